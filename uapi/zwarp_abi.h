@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * Everything that the module and the provider share.
+ *
+ * Objects are made with the standard uverbs commands; the structures named
+ * *_req and *_resp travel in their driver-specific part. They grow only at the
+ * end. The module refuses a non-zero byte that it does not know, in a request
+ * or in a ring entry, and answers with as much as the caller has room for.
+ */
+#ifndef ZWARP_ABI_H
+#define ZWARP_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+/* Additions are announced by feature bits, and leave this number alone. */
+#define ZW_ABI_VERSION		1
+
+/* Outside the kernel's enum rdma_driver_id, so that it can never clash. */
+#define ZW_DRIVER_ID		0x7a77
+
+#define ZW_MAX_SGE		16
+#define ZW_MAX_INLINE		256
+
+struct zw_context_req {
+	__u32 features;		/* what the provider needs; none are defined */
+	__u32 reserved;
+};
+
+struct zw_context_resp {
+	__u32 features;		/* what the module offers; ignore unknown bits */
+	__s32 doorbell_fd;	/* close-on-exec; the provider closes it */
+};
+
+/* On doorbell_fd, with a QP number as the argument: look at both its rings. */
+#define ZW_DOORBELL_QP		_IO('z', 0x70)
+
+/* Where to find a ring: map the uverbs descriptor, shared and writable. */
+struct zw_ring_info {
+	__aligned_u64 mmap_offset;
+	__aligned_u64 mmap_length;
+	__u32 entries;		/* a power of two; all can be in use at once */
+	__u32 stride;		/* bytes from one entry to the next */
+};
+
+struct zw_cq_resp {
+	struct zw_ring_info ring;
+};
+
+struct zw_qp_resp {
+	struct zw_ring_info send;
+	struct zw_ring_info recv;
+};
+
+/*
+ * A ring starts with this header, one cache line a word, and its entries follow
+ * at once. Indices run freely and wrap at 2^32; index i is in slot
+ * i & (entries - 1). The producer fills an entry and then stores tail with
+ * release order; the consumer gives slots back through head in the same way.
+ *
+ * The process produces on work rings. After moving tail it issues a full
+ * barrier and rings the doorbell if flags has ZW_RING_DOORBELL.
+ *
+ * The module produces on completion rings. To ask for an event the process ORs
+ * a ZW_ARM_* bit into arm atomically and issues a full barrier; the module
+ * clears the word when it raises the event.
+ */
+struct zw_ring_header {
+	__u32 tail;
+	__u32 reserved0[15];
+	__u32 head;
+	__u32 reserved1[15];
+	__u32 flags;		/* written by the module; ignore unknown bits */
+	__u32 reserved2[15];
+	__u32 arm;
+	__u32 reserved3[15];
+};
+
+#define ZW_RING_DOORBELL	(1U << 0)
+/* The QP's state does not allow posting here. */
+#define ZW_RING_CLOSED		(1U << 1)
+/* A completion was lost for lack of room; no more will be added. */
+#define ZW_RING_OVERRUN		(1U << 2)
+
+#define ZW_ARM_SOLICITED	(1U << 0)
+#define ZW_ARM_ANY		(1U << 1)
+
+struct zw_sge {
+	__aligned_u64 addr;
+	__u32 length;
+	__u32 lkey;
+};
+
+#define ZW_SEND_FENCE		(1U << 0)
+#define ZW_SEND_SIGNALED	(1U << 1)
+#define ZW_SEND_SOLICITED	(1U << 2)
+#define ZW_SEND_INLINE		(1U << 3)
+
+/* Followed by num_sge struct zw_sge or, if inline, inline_length bytes. */
+struct zw_send_entry {
+	__aligned_u64 wr_id;
+	__u8 opcode;		/* enum ib_uverbs_wr_opcode */
+	__u8 flags;		/* ZW_SEND_* */
+	__u8 num_sge;
+	__u8 reserved0;
+	__u32 inline_length;
+	__aligned_u64 remote_addr;
+	__u32 rkey;		/* of the target, or the key to invalidate */
+	__u32 reserved1;
+	__aligned_u64 reserved2[2];
+};
+
+/* Followed by num_sge struct zw_sge. */
+struct zw_recv_entry {
+	__aligned_u64 wr_id;
+	__u32 num_sge;
+	__u32 reserved;
+};
+
+/* status, opcode and flags are numbered as in libibverbs' struct ibv_wc. */
+struct zw_completion_entry {
+	__aligned_u64 wr_id;
+	__u8 status;
+	__u8 opcode;
+	__u16 flags;
+	__u32 length;
+	__u32 qp_num;
+	__u32 invalidated_rkey;
+	/* 0, or 0x10000 | the first two bytes of the Terminate behind an error */
+	__u32 vendor_error;
+	__u32 reserved0;
+	__aligned_u64 reserved1[2];
+};
+
+#endif
