@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * The messages between two zwarp ends; Documentation/wire.md specifies them.
+ *
+ * A report confirms frames as placed, which gives lent pages back, and says how
+ * many Sends have a receive waiting. A Send within that limit needs no answer.
+ * Any other is sent at a venture: if it finds no receive, it is refused, and all
+ * requests are dropped until it comes again. Reports and Read Responses still
+ * pass, and the receiver buffers nothing.
+ */
+#include "internal.h"
+
+#define HELLO		1
+#define HELLO_SIZE	4
+#define REPORT		2
+#define REPORT_SIZE	16
+
+#define REPORT_REFUSED	0x01
+#define REPORT_READY	0x02
+
+static bool put(struct zw_qp *qp, const u8 *body, u32 len)
+{
+	struct zw_message message;
+
+	zw_message_control(&message, ZW_EXTENSION, ZW_QUEUE_EXTENSION, 0, body,
+			   len);
+	return zw_frame_put(qp, &message);
+}
+
+bool zw_ext_put_hello(struct zw_qp *qp)
+{
+	u8 body[HELLO_SIZE] = { HELLO, qp->terms.extension };
+
+	qp->ext.on = put(qp, body, sizeof(body));
+	return qp->ext.on;
+}
+
+static u32 receive_limit(struct zw_qp *qp)
+{
+	return qp->rq.msn + qp->rq.filling + zw_host_recv_count(qp);
+}
+
+/* Worth a few bytes once the peer knows of under half of our receives. */
+static bool limit_is_stale(struct zw_qp *qp)
+{
+	u32 msn = qp->rq.msn, told = qp->ext.told_limit;
+	u32 known = zw_before(told, msn) ? 0 : told - msn;
+
+	return receive_limit(qp) - msn > 2 * known;
+}
+
+bool zw_ext_put_report(struct zw_qp *qp, bool riding)
+{
+	struct zw_extension *ext = &qp->ext;
+	u8 body[REPORT_SIZE] = { REPORT };
+	u32 limit;
+
+	if (qp->rq.starved && zw_host_recv_count(qp)) {
+		qp->rq.starved = false;
+		ext->report_flags |= REPORT_READY;
+		ext->report_owed = true;
+	}
+	if (!ext->report_owed && !(riding && limit_is_stale(qp)))
+		return true;
+
+	limit = receive_limit(qp);
+	body[1] = ext->report_flags;
+	zw_put32(body + 4, qp->rx.frames);
+	zw_put32(body + 8, limit);
+	zw_put32(body + 12, qp->rq.msn);
+	if (!put(qp, body, sizeof(body)))
+		return false;
+	ext->told_limit = limit;
+	ext->report_flags = 0;
+	ext->report_owed = false;
+	return true;
+}
+
+void zw_ext_refuse(struct zw_qp *qp)
+{
+	qp->rx.dropped = true;
+	qp->ext.discarding = true;
+	qp->ext.report_flags = REPORT_REFUSED;
+	qp->ext.report_owed = true;
+}
+
+bool zw_ext_discards(struct zw_qp *qp)
+{
+	const struct zw_header *header = &qp->rx.header;
+
+	if (!zw_is_send(header->opcode))
+		return header->opcode == ZW_WRITE ||
+		       header->opcode == ZW_READ_REQUEST;
+	if (header->msn == qp->rq.msn && !header->offset)
+		qp->ext.discarding = false;
+	return qp->ext.discarding;
+}
+
+static u32 report_received(struct zw_qp *qp, const u8 *body)
+{
+	struct zw_tx *tx = &qp->tx;
+	u32 behind = (u32)tx->frames - zw_get32(body + 4);
+
+	if (behind > tx->frames - tx->confirmed)
+		return ZW_ERR_MALFORMED;
+	/* First, because the frames confirmed include those dropped. */
+	if (body[1] & REPORT_REFUSED) {
+		if (!zw_sq_rewind(qp, zw_get32(body + 12)))
+			return ZW_ERR_MALFORMED;
+		qp->ext.waiting = true;
+	}
+	if (body[1] & REPORT_READY)
+		qp->ext.waiting = false;
+	qp->ext.send_limit = zw_get32(body + 8);
+	zw_qp_confirm(qp, tx->frames - behind);
+	return ZW_NO_ERROR;
+}
+
+/* Later versions may make these messages longer. */
+u32 zw_ext_received(struct zw_qp *qp, const u8 *body, u32 len)
+{
+	if (qp->ext.on && len >= REPORT_SIZE && body[0] == REPORT)
+		return report_received(qp, body);
+	if (qp->ext.on || qp->terms.initiator || len < HELLO_SIZE ||
+	    body[0] != HELLO || !body[1] || body[1] > qp->terms.extension)
+		return ZW_ERR_MALFORMED;
+	qp->terms.extension = body[1];
+	qp->ext.on = true;
+	return ZW_NO_ERROR;
+}

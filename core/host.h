@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * What the core needs from its host, bound at link time.
+ *
+ * The core has no sockets, locks, clock or threads. The host makes sure that
+ * only one call is under way for a queue pair, and none of these functions may
+ * call back into the core. Its zw_platform.h supplies u8 to u64, bool, size_t,
+ * the mem*() functions and zw_read_barrier().
+ */
+#ifndef ZW_CORE_HOST_H
+#define ZW_CORE_HOST_H
+
+#include <zw_platform.h>
+
+struct zw_completion;
+struct zw_qp;
+struct zw_receive;
+struct zw_region;
+struct zw_request;
+
+/* Work queues */
+
+/*
+ * Copies request number @index into @req, whose spans have room for the QP's
+ * limit, and returns false if it has not been posted. A request that makes no
+ * sense is returned with a status and no spans. Inline data must stay where it
+ * is until the request is retired.
+ */
+bool zw_host_send_fetch(struct zw_qp *qp, u32 index, struct zw_request *req);
+/* The requests before number @index are finished with. */
+void zw_host_send_retire(struct zw_qp *qp, u32 index);
+u32 zw_host_recv_count(struct zw_qp *qp);
+/* Takes the oldest receive off its queue, if there is one. */
+bool zw_host_recv_take(struct zw_qp *qp, struct zw_receive *recv);
+void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
+
+/* Memory */
+
+/* A region stays usable until it is put; see zw_qp_revoke(). */
+struct zw_region *zw_host_region_get(struct zw_qp *qp, u32 key);
+void zw_host_region_put(struct zw_region *region);
+/* Returns false unless @key is one that this QP's peer may invalidate. */
+bool zw_host_invalidate(struct zw_qp *qp, u32 key);
+
+/* Input: @at is an offset into the bytes offered to zw_rx_run(). */
+
+void zw_host_rx_read(struct zw_qp *qp, u32 at, void *to, u32 len);
+u32 zw_host_rx_crc(struct zw_qp *qp, u32 at, u32 len, u32 crc);
+void zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_region *region,
+		      u64 addr, u32 len);
+/* Stores a message's last bytes in ascending order, after all earlier ones. */
+void zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+			u32 len);
+
+/*
+ * Output. Frames are appended to a batch, which the host gives to TCP when
+ * zw_tx_fill() returns. Either end of a frame may refuse it for lack of room,
+ * and then none of it is in the batch. Payload is copied, and summed into @crc
+ * (unless that is NULL) from the copy.
+ *
+ * The payload of a frame begun with @lend is passed by reference instead. Until
+ * the frame is confirmed, the host must be able to spoil its header and trailer
+ * in flight with zw_spoil_header() and zw_spoil_trailer().
+ */
+
+u32 zw_host_tx_mss(struct zw_qp *qp);
+bool zw_host_tx_can_lend(struct zw_qp *qp);
+bool zw_host_tx_begin(struct zw_qp *qp, const u8 *header, u32 len, bool lend);
+void zw_host_tx_bytes(struct zw_qp *qp, const u8 *from, u32 len, u32 *crc);
+void zw_host_tx_region(struct zw_qp *qp, struct zw_region *region, u64 addr,
+		       u32 len, u32 *crc);
+bool zw_host_tx_end(struct zw_qp *qp, const u8 *trailer, u32 len);
+
+/* Behaves as zw_crc32c(), by the fastest means that the host has. */
+u32 zw_host_crc32c(u32 crc, const void *data, size_t len);
+
+/* The host itself counts lent and staged bytes: only it sees their fate. */
+enum zw_counter {
+	ZW_TX_ZEROCOPY_BYTES,
+	ZW_TX_COPIED_BYTES,
+	ZW_RX_PLACED_BYTES,
+	ZW_RX_STAGED_BYTES,
+	ZW_CRC_ERRORS,
+	ZW_TERMINATES_SENT,
+	ZW_TERMINATES_RECEIVED,
+	ZW_LATE_RECEIVES,
+	ZW_COUNTERS
+};
+
+void zw_host_count(struct zw_qp *qp, enum zw_counter counter, u32 amount);
+
+#endif

@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * A reliable queue pair and its stream: the core's interface to a host.
+ *
+ * The host offers arriving bytes to zw_rx_run(), collects frames to send with
+ * zw_tx_fill(), and calls zw_sq_retire() after either. Whatever ends the stream
+ * leaves the state at ZW_CLOSING. The host then sends the last frames that
+ * zw_tx_fill() gives, makes sure that no lent page can still be delivered, and
+ * only then calls zw_qp_flush().
+ */
+#ifndef ZW_CORE_QP_H
+#define ZW_CORE_QP_H
+
+#include "host.h"
+#include "startup.h"
+#include "terminate.h"
+#include "work.h"
+
+/* Below this, a copy costs less than waiting to get the pages back. */
+#define ZW_LEND_MIN	32768
+
+enum zw_state {
+	ZW_IDLE,
+	ZW_RUNNING,
+	ZW_CLOSING,
+	ZW_CLOSED,
+};
+
+/* Free-running indices, with retired <= sent <= fetched. */
+struct zw_sq {
+	struct zw_request *requests;
+	u32 depth;		/* a power of two */
+	u32 retired, sent, fetched;
+	u32 send_msn, read_msn;	/* the next to use */
+	u32 reads;		/* outstanding */
+	u32 oldest_read;
+	u32 read_placed;	/* bytes of its response so far */
+	bool rtr_read;		/* a response is due that no request awaits */
+};
+
+struct zw_rq {
+	struct zw_receive receive;
+	u32 msn;		/* of the Send in progress, or the next */
+	bool filling;		/* whether receive is in use */
+	bool starved;		/* a Send found no receive */
+};
+
+struct zw_response {
+	struct zw_span source;
+	u64 sink_offset;
+	u32 sink_stag;
+};
+
+struct zw_loan {
+	struct zw_region *region;
+	u64 frame;
+};
+
+/* The peer's Reads: those to answer, and answers that TCP may still hold. */
+struct zw_responder {
+	struct zw_response queue[ZW_MAX_READS];
+	struct zw_loan loans[ZW_MAX_READS];
+	u32 queue_head, queue_tail;
+	u32 loan_head, loan_tail;
+	u32 msn;
+};
+
+struct zw_extension {
+	u32 send_limit;		/* our Sends before this MSN have a receive */
+	u32 told_limit;		/* the same, as we last told the peer */
+	u8 report_flags;	/* for the next report */
+	bool on;
+	bool report_owed;
+	bool waiting;		/* our Send was refused; no request may leave */
+	bool discarding;	/* we refused a Send, and drop requests */
+};
+
+/* A message being cut into frames. */
+struct zw_message {
+	struct zw_header header;	/* that of its first frame */
+	const struct zw_span *spans;
+	const u8 *bytes;		/* if there are no spans */
+	u32 length;
+	u32 sent;
+	bool lend;
+	bool confirm;			/* ask for a report at its end */
+	u8 body[ZW_READ_REQUEST_SIZE];	/* for bytes to point at */
+};
+
+enum zw_source {
+	ZW_FROM_NONE,
+	ZW_FROM_SQ,
+	ZW_FROM_RESPONDER,
+};
+
+/* Frames are numbered from 1 in each direction. */
+struct zw_tx {
+	struct zw_message message;
+	u64 frames;
+	u64 last_lent;
+	u64 confirmed;
+	u32 segment;		/* size of a TCP segment, towards a plain peer */
+	u32 room;		/* left in the current one */
+	u8 source;		/* of message */
+	u8 last_source;
+	bool opened;		/* see opening.c */
+	u8 terminate_size;	/* 0 unless one is waiting to leave */
+	u8 terminate[ZW_TERMINATE_MAX];
+};
+
+struct zw_rx {
+	struct zw_header header;
+	struct zw_cursor sink;	/* where payload goes */
+	struct zw_span target;	/* of a Write */
+	u64 frames;
+	u32 left;		/* payload bytes of this frame not yet taken */
+	u32 seal;		/* its CRC field, as it should be */
+	bool in_frame;
+	bool dropped;		/* the frame is read and ignored */
+	u8 raw[ZW_HEADER_MAX];
+};
+
+struct zw_qp {
+	const void *domain;
+	enum zw_state state;
+	struct zw_terms terms;
+	u32 error;		/* the Terminate that ended the stream, if any */
+	bool peer_terminated;	/* whether it came from the peer */
+
+	struct zw_sq sq;
+	struct zw_rq rq;
+	struct zw_tx tx;
+	struct zw_rx rx;
+	struct zw_extension ext;
+	struct zw_responder responder;
+};
+
+/* @requests has @depth entries, and @spans @max_spans for each of them. */
+void zw_qp_init(struct zw_qp *qp, const void *domain,
+		struct zw_request *requests, u32 depth, struct zw_span *spans,
+		u32 max_spans);
+void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms);
+
+/* Ends the stream without a Terminate, or with one. The first end counts. */
+void zw_qp_close(struct zw_qp *qp);
+void zw_qp_fail(struct zw_qp *qp, u32 error);
+
+/* Completes all that is posted, also when called again later. */
+void zw_qp_flush(struct zw_qp *qp);
+/* Back to ZW_IDLE after a flush. Request numbers carry on. */
+void zw_qp_reset(struct zw_qp *qp);
+
+/*
+ * Returns whether the QP holds @region, and if so ends the stream. The region
+ * is put by zw_qp_flush().
+ */
+bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region);
+
+/* Whether TCP, or a peer's socket on this machine, may still read our pages. */
+static inline bool zw_qp_on_loan(const struct zw_qp *qp)
+{
+	return qp->tx.last_lent > qp->tx.confirmed;
+}
+
+/*
+ * Nothing reads the frames up to number @frame any more. A zwarp peer says so
+ * itself; for a plain one, the host must.
+ */
+void zw_qp_confirm(struct zw_qp *qp, u64 frame);
+
+/* Whether a newly posted request, or receive, would be acted on at once. */
+static inline bool zw_qp_wants_request(const struct zw_qp *qp)
+{
+	return qp->sq.sent == qp->sq.fetched;
+}
+
+static inline bool zw_qp_wants_receive(const struct zw_qp *qp)
+{
+	return qp->rq.starved || qp->state == ZW_CLOSED;
+}
+
+/*
+ * Takes what it can of the @len bytes that follow those taken before, and
+ * returns how many. The host offers the rest again, with more behind it; that
+ * is less than one frame unless zw_rx_stalled().
+ */
+u32 zw_rx_run(struct zw_qp *qp, u32 len);
+
+/* A plain peer's Send waits for a receive. The host decides for how long. */
+static inline bool zw_rx_stalled(const struct zw_qp *qp)
+{
+	return qp->rq.starved && !qp->ext.on;
+}
+
+void zw_rx_give_up(struct zw_qp *qp);
+
+/* Fills an empty batch. Returns true if there was more than it had room for. */
+bool zw_tx_fill(struct zw_qp *qp);
+
+/* Completes the requests that are done, in order. */
+void zw_sq_retire(struct zw_qp *qp);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Who may touch which registered memory. */
+#ifndef ZW_CORE_REGION_H
+#define ZW_CORE_REGION_H
+
+#include "bytes.h"
+
+struct zw_qp;
+
+/* Numbered as verbs numbers them. Local reading is always allowed. */
+#define ZW_LOCAL_WRITE	0x1
+#define ZW_REMOTE_WRITE	0x2
+#define ZW_REMOTE_READ	0x4
+
+/* The host embeds this in its own record, and does not change it once in use. */
+struct zw_region {
+	const void *domain;
+	u64 base;
+	u64 length;
+	u32 rights;
+};
+
+struct zw_span {
+	u64 addr;
+	u32 length;
+	u32 key;
+	struct zw_region *region;	/* held, between bind and release */
+};
+
+enum zw_access {
+	ZW_ACCESS_OK,
+	ZW_ACCESS_BAD_KEY,
+	ZW_ACCESS_BAD_DOMAIN,
+	ZW_ACCESS_BAD_RIGHTS,
+	ZW_ACCESS_WRAPS,
+	ZW_ACCESS_BAD_BOUNDS,
+};
+
+/* An empty span needs no region, whatever its key and address. */
+enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights);
+void zw_span_release(struct zw_span *span);
+
+/* Binds all or none. Returns an enum zw_status, and the total in @length. */
+u8 zw_spans_bind(struct zw_qp *qp, struct zw_span *spans, u32 count, u32 rights,
+		 u32 *length);
+void zw_spans_release(struct zw_span *spans, u32 count);
+bool zw_spans_use(const struct zw_span *spans, u32 count,
+		  const struct zw_region *region);
+
+/* A position in a list of spans; @offset may lie beyond the first. */
+struct zw_cursor {
+	const struct zw_span *span;
+	u32 offset;
+};
+
+/*
+ * Steps over up to @len bytes that lie in one span, which cursor->span then
+ * names. The caller knows that @len more bytes exist, and that it is not 0.
+ */
+static inline u32 zw_cursor_next(struct zw_cursor *cursor, u32 len, u64 *addr)
+{
+	while (cursor->offset >= cursor->span->length) {
+		cursor->offset -= cursor->span->length;
+		cursor->span++;
+	}
+	len = zw_min(len, cursor->span->length - cursor->offset);
+	*addr = cursor->span->addr + cursor->offset;
+	cursor->offset += len;
+	return len;
+}
+
+#endif

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Takes frames from the byte stream, and has their payload copied once.
+ *
+ * With CRC on, nothing is done with a frame until it is whole and its sum is
+ * right. With CRC off, payload is placed as it comes.
+ *
+ * On a local path the bytes on offer may be the sender's own pages, and can
+ * change under us once it has given up on them. It spoils the frame's header and
+ * trailer first. So the header is read once, the trailer is read again after the
+ * payload, and a message's last bytes are stored only if it was intact.
+ */
+#include "crc32c.h"
+#include "internal.h"
+
+/* Programs poll on a message's last byte or word. */
+#define LAST_BYTES	8
+
+struct window {
+	u32 at;
+	u32 left;
+};
+
+static void advance(struct window *window, u32 len)
+{
+	window->at += len;
+	window->left -= len;
+}
+
+/* @copied bytes of the frame are in rx.raw, and are summed from there. */
+static bool crc_is_good(struct zw_qp *qp, u32 at, u32 copied, u32 size)
+{
+	u32 summed = size - ZW_CRC_SIZE;
+	u8 field[ZW_CRC_SIZE];
+	u32 crc;
+
+	copied = zw_min(copied, summed);
+	crc = zw_host_crc32c(ZW_CRC_SEED, qp->rx.raw, copied);
+	if (copied < summed)
+		crc = zw_host_rx_crc(qp, at + copied, summed - copied, crc);
+	qp->rx.seal = ~crc;
+	zw_host_rx_read(qp, at + summed, field, sizeof(field));
+	return zw_get_le32(field) == qp->rx.seal;
+}
+
+static void count_frame(struct zw_qp *qp)
+{
+	if (qp->state != ZW_RUNNING)
+		return;
+	qp->rx.frames++;
+	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
+		qp->ext.report_owed = true;
+}
+
+static void take_control(struct zw_qp *qp, struct window *window, u32 size)
+{
+	const struct zw_header *header = &qp->rx.header;
+	u32 len = zw_min(header->length, ZW_CONTROL_MAX);
+	u8 body[ZW_CONTROL_MAX];
+
+	if (!qp->rx.dropped) {
+		zw_host_rx_read(qp, window->at + ZW_HEADER_MAX, body, len);
+		zw_inbound_control(qp, body, len);
+	}
+	advance(window, size);
+	count_frame(qp);
+}
+
+/* This and continue_frame() return whether to go on. */
+static bool start_frame(struct zw_qp *qp, struct window *window)
+{
+	u32 copied = zw_min(window->left, ZW_HEADER_MAX);
+	struct zw_rx *rx = &qp->rx;
+	bool valid, control;
+	u32 size;
+
+	if (copied <= ZW_LENGTH_SIZE)
+		return false;
+	zw_host_rx_read(qp, window->at, rx->raw, copied);
+	if (qp->ext.on && rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT) {
+		zw_qp_close(qp);
+		return false;
+	}
+	size = zw_frame_size(rx->raw);
+	if (copied < zw_min(size, ZW_HEADER_MAX))
+		return false;
+	valid = zw_header_decode(&rx->header, rx->raw, copied);
+	control = valid && zw_inbound_is_control(&rx->header);
+	if ((qp->terms.crc || control) && window->left < size)
+		return false;
+
+	if (qp->terms.crc && !crc_is_good(qp, window->at, copied, size)) {
+		zw_host_count(qp, ZW_CRC_ERRORS, 1);
+		zw_qp_fail(qp, ZW_ERR_CRC);
+		return false;
+	}
+	if (!valid) {
+		zw_qp_fail(qp, ZW_ERR_MALFORMED);
+		return false;
+	}
+
+	zw_inbound_open(qp);
+	if (qp->state != ZW_RUNNING || zw_rx_stalled(qp))
+		return false;
+	if (control) {
+		take_control(qp, window, size);
+		return true;
+	}
+	advance(window, zw_header_size(rx->header.control));
+	rx->left = rx->header.length;
+	rx->in_frame = true;
+	return true;
+}
+
+static void place(struct zw_qp *qp, struct window *window, u32 len)
+{
+	struct zw_rx *rx = &qp->rx;
+
+	rx->left -= len;
+	if (rx->dropped) {
+		advance(window, len);
+		return;
+	}
+	while (len) {
+		u64 addr;
+		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
+
+		zw_host_rx_place(qp, window->at, rx->sink.span->region, addr,
+				 piece);
+		advance(window, piece);
+		len -= piece;
+	}
+}
+
+static void place_last(struct zw_rx *rx, const u8 *bytes, u32 len)
+{
+	while (len) {
+		u64 addr;
+		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
+
+		zw_host_place_last(rx->sink.span->region, addr, bytes, piece);
+		bytes += piece;
+		len -= piece;
+	}
+}
+
+static bool was_spoilt(struct zw_qp *qp, u32 end)
+{
+	u8 field[ZW_CRC_SIZE];
+
+	if (!qp->ext.on || !(qp->rx.header.control & ZW_DDP_LENT))
+		return false;
+	zw_read_barrier();
+	zw_host_rx_read(qp, end - ZW_CRC_SIZE, field, sizeof(field));
+	return zw_get_le32(field) != qp->rx.seal;
+}
+
+static bool continue_frame(struct zw_qp *qp, struct window *window)
+{
+	struct zw_rx *rx = &qp->rx;
+	const struct zw_header *header = &rx->header;
+	u32 held = 0, rest;
+	u8 last[LAST_BYTES];
+
+	if (header->control & ZW_DDP_LAST)
+		held = zw_min(header->length, LAST_BYTES);
+	rest = held + zw_trailer_size(header->length);
+
+	place(qp, window, zw_min(rx->left - held, window->left));
+	if (rx->left > held || window->left < rest)
+		return false;
+
+	if (held)
+		zw_host_rx_read(qp, window->at, last, held);
+	advance(window, rest);
+	if (was_spoilt(qp, window->at)) {
+		zw_qp_close(qp);
+		return false;
+	}
+	rx->in_frame = false;
+	if (!rx->dropped) {
+		place_last(rx, last, held);
+		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
+		zw_inbound_placed(qp);
+	}
+	count_frame(qp);
+	return true;
+}
+
+u32 zw_rx_run(struct zw_qp *qp, u32 len)
+{
+	struct window window = { .left = len };
+
+	while (qp->state == ZW_RUNNING) {
+		if (!(qp->rx.in_frame ? continue_frame(qp, &window) :
+					start_frame(qp, &window)))
+			return qp->state == ZW_RUNNING ? window.at : len;
+	}
+	return len;
+}
+
+void zw_rx_give_up(struct zw_qp *qp)
+{
+	zw_qp_fail_frame(qp, ZW_ERR_NO_BUFFER, NULL);
+}

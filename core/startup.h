@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* MPA start-up: RFC 5044 section 7, RFC 6581, and zwarp's offer. */
+#ifndef ZW_CORE_STARTUP_H
+#define ZW_CORE_STARTUP_H
+
+#include <zw_platform.h>
+
+#define ZW_STARTUP_HEADER	20
+#define ZW_STARTUP_MAX		(ZW_STARTUP_HEADER + 512)
+/* What a program may pass: the rest is for RFC 6581 and the extensions. */
+#define ZW_PRIVATE_MAX		500
+
+#define ZW_EXTENSION_VERSION	1
+
+/* The message by which an initiator lets the responder speak first. */
+#define ZW_RTR_SEND		0x1
+#define ZW_RTR_WRITE		0x2
+#define ZW_RTR_READ		0x4
+
+/* This end's wishes. */
+struct zw_wishes {
+	const void *private_data;
+	u16 private_length;	/* at most ZW_PRIVATE_MAX */
+	u16 ird, ord;		/* at most ZW_MAX_READS */
+	u8 revision;		/* an initiator's: 1 or 2 */
+	bool crc;
+	bool strict;		/* neither offer nor accept extensions */
+};
+
+/* What was agreed. */
+struct zw_terms {
+	u32 error;		/* if set, the stream is to open with a Terminate */
+	u16 ird, ord;
+	u8 rtr;			/* one ZW_RTR_*, or 0 */
+	/* The version, or 0. At a responder it awaits the initiator's hello. */
+	u8 extension;
+	bool initiator;
+	bool crc;
+};
+
+enum zw_startup_result {
+	ZW_STARTUP_MORE,
+	ZW_STARTUP_DONE,
+	ZW_STARTUP_REJECTED,
+	ZW_STARTUP_MARKERS,	/* well-formed, but asks for what we lack */
+	ZW_STARTUP_MALFORMED,
+};
+
+/* The peer's start-up frame, as it arrives and once it is parsed. */
+struct zw_startup {
+	u8 frame[ZW_STARTUP_MAX];
+	u16 received;
+	bool initiator;		/* whether this end is */
+
+	const u8 *private_data;
+	u16 private_length;
+	u16 ird, ord;		/* the peer's, held to ZW_MAX_READS */
+	u16 ird_word, ord_word;	/* as sent, if enhanced */
+	u8 extension;
+	bool enhanced;
+};
+
+void zw_startup_init(struct zw_startup *peer, bool initiator);
+/* How many bytes may be put at frame + received; never any of the stream. */
+u32 zw_startup_wanted(const struct zw_startup *peer);
+enum zw_startup_result zw_startup_received(struct zw_startup *peer, u32 len);
+
+/* These write at most ZW_STARTUP_MAX bytes, and return how many. */
+u32 zw_startup_request(const struct zw_wishes *wishes, u8 *to);
+u32 zw_startup_accept(const struct zw_startup *peer,
+		      const struct zw_wishes *wishes, struct zw_terms *terms,
+		      u8 *to);
+u32 zw_startup_reject(const struct zw_startup *peer,
+		      const struct zw_wishes *wishes, u8 *to);
+
+/* For an initiator, once the reply is ZW_STARTUP_DONE. */
+void zw_startup_conclude(const struct zw_startup *peer,
+			 const struct zw_wishes *wishes, struct zw_terms *terms);
+
+#endif

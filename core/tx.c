@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Decides what leaves next. Reports go out between any two frames; requests and
+ * Read Responses take turns, a whole message at a time.
+ */
+#include "internal.h"
+
+static bool take_from(struct zw_qp *qp, enum zw_source source)
+{
+	struct zw_tx *tx = &qp->tx;
+
+	if (!(source == ZW_FROM_SQ ? zw_sq_next(qp, &tx->message) :
+				     zw_responder_next(qp, &tx->message)))
+		return false;
+	tx->source = source;
+	tx->last_source = source;
+	return true;
+}
+
+static bool have_message(struct zw_qp *qp)
+{
+	if (qp->tx.source != ZW_FROM_NONE)
+		return true;
+	if (qp->tx.last_source == ZW_FROM_RESPONDER)
+		return take_from(qp, ZW_FROM_SQ) ||
+		       take_from(qp, ZW_FROM_RESPONDER);
+	return take_from(qp, ZW_FROM_RESPONDER) || take_from(qp, ZW_FROM_SQ);
+}
+
+static bool fill_running(struct zw_qp *qp)
+{
+	struct zw_tx *tx = &qp->tx;
+	bool busy;
+
+	if (!tx->opened) {
+		if (!zw_opening_put(qp))
+			return true;
+		if (!tx->opened)
+			return false;
+	}
+	busy = have_message(qp);
+	if (qp->ext.on && !zw_ext_put_report(qp, busy))
+		return true;
+
+	for (; busy; busy = have_message(qp)) {
+		do {
+			if (!zw_frame_put(qp, &tx->message))
+				return true;
+		} while (tx->message.sent < tx->message.length);
+
+		if (tx->source == ZW_FROM_SQ)
+			zw_sq_sent(qp, &tx->message);
+		else
+			zw_responder_sent(qp, &tx->message);
+		tx->source = ZW_FROM_NONE;
+	}
+	return false;
+}
+
+static bool fill_closing(struct zw_qp *qp)
+{
+	struct zw_tx *tx = &qp->tx;
+	struct zw_message message;
+
+	/* Nothing is sent in answer to a Terminate. */
+	if (qp->peer_terminated)
+		return false;
+	if (qp->ext.on && !zw_ext_put_report(qp, false))
+		return true;
+	if (!tx->terminate_size)
+		return false;
+	zw_message_control(&message, ZW_TERMINATE, ZW_QUEUE_TERMINATE, 1,
+			   tx->terminate, tx->terminate_size);
+	if (!zw_frame_put(qp, &message))
+		return true;
+	tx->terminate_size = 0;
+	return false;
+}
+
+bool zw_tx_fill(struct zw_qp *qp)
+{
+	if (qp->state != ZW_RUNNING && qp->state != ZW_CLOSING)
+		return false;
+	zw_frame_new_batch(qp);
+	return qp->state == ZW_RUNNING ? fill_running(qp) : fill_closing(qp);
+}
