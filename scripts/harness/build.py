@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Calls to the project's Makefile."""
+
+from pathlib import Path
+
+from . import host
+from .kernels import Kernel
+
+
+def make(*arguments: host.Argument) -> str:
+    with host.locked(host.BUILD):
+        return host.output(["make", "-s", f"-j{host.CPUS}", *arguments], cwd=host.REPO)
+
+
+def for_kernel(kernel: Kernel) -> list[str]:
+    return [f"KVER={kernel.release}", f"KDIR={kernel.headers}"]
+
+
+def stage(kernel: Kernel, root: Path) -> None:
+    """Build zwarp and install it under root, where later builds cannot disturb a guest."""
+    make("install", *for_kernel(kernel), f"DESTDIR={root}")

@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""scripts/demo: zwarp in a guest, for a look, a prompt or one command."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+from . import drivers, kernels, network, packages, perftest, qemu, terminal
+from .cli import HarnessError, progress, run_main
+from .guest import Guest
+from .network import Pair
+
+_SHOWN = (("ib_write_bw", ["-s", "1048576", "-n", "200"]),
+          ("ib_write_lat", ["-s", "8", "-n", "1000"]))
+
+_BANNER = """
+You are root in a guest running Linux {release}, with two RDMA devices joined by veth:
+  {server.device} on {server.netdev}: {server.ipv4}, {server.ipv6}
+  {client.device} on {client.netdev}: {client.ipv4}, {client.ipv6}
+Try:
+  ibv_devinfo
+  ib_write_bw -R -d {server.device} & sleep 2; ib_write_bw -R -d {client.device} {server.ipv4}
+  rdma statistic show
+Your files are at their usual paths. What you write is lost when you leave, except in
+folders given with --share. Leave with exit.
+"""
+
+
+def _folder(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text).resolve()
+
+
+def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        prog="scripts/demo", usage="%(prog)s [options] [--shell | -- COMMAND [ARGUMENT...]]",
+        description="Build zwarp, load it in a QEMU guest, and show ibv_devinfo, ib_write_bw and "
+        "ib_write_lat there. The host's kernel is left alone; root is needed only to install "
+        "missing packages.",
+        epilog="COMMAND runs as root in the guest, in the current folder, and its exit status is "
+        "returned. It finds zwarp0 at 10.0.0.1 and zwarp1 at 10.0.0.2.")
+    parser.add_argument("--shell", action="store_true", help="give a prompt in the guest")
+    parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
+                        help=f"{' or '.join(kernels.SERIES)} (default: %(default)s)")
+    parser.add_argument("--share", metavar="FOLDER", type=_folder, action="append", default=[],
+                        help="let the guest's writes to this folder reach the host")
+    parser.add_argument("--driver", choices=drivers.NAMES, default="zwarp",
+                        help="run one of the kernel's drivers instead, to compare")
+    parser.add_argument("--debug", action="store_true", help="turn on slub_debug")
+
+    split = words.index("--") if "--" in words else len(words)
+    options, command = parser.parse_args(words[:split]), words[split + 1:]
+    if "--" in words and not command:
+        parser.error("a command must follow --")
+    if command and options.shell:
+        parser.error("give either --shell or a command")
+    return options, command
+
+
+def _show(pair: Pair) -> None:
+    print("$ ibv_devinfo", pair.server.run(["ibv_devinfo"]).stdout, sep="\n", flush=True)
+    for tool, arguments in _SHOWN:
+        progress(f"Running {tool} from {pair.client.device} to {pair.server.device}")
+        client = perftest.run(pair, tool, arguments)
+        perftest.rows(client)
+        print(f"$ {shlex.join(client.argv)}", client.stdout, sep="\n", flush=True)
+    if not pair.server.guest.kvm:
+        progress("These figures are the emulator's; scripts/bench compares drivers on it")
+    progress("Done. For a prompt in the guest, run scripts/demo --shell")
+
+
+def main() -> int:
+    options, command = _parse(sys.argv[1:])
+    packages.require(packages.GUEST)
+    kernel = kernels.get(options.kernel)
+    drivers.prepare(options.driver, kernel)
+
+    progress(f"Booting Linux {kernel.release} "
+             + ("with KVM" if qemu.kvm_looks_usable() else "under emulation (no usable KVM)"))
+    with Guest(qemu.Machine(kernel, options.debug, options.share)) as guest:
+        progress(f"Loading {options.driver}")
+        pair = network.side_by_side(guest)
+        for node in pair:
+            drivers.attach(node, options.driver)
+
+        status = 0
+        try:
+            if options.shell:
+                print(_BANNER.format(release=kernel.release, **pair._asdict()), flush=True)
+                status = terminal.attach(guest, [r"PS1=zwarp-guest:\w# ", "bash", "--norc", "-i"])
+            elif command:
+                status = terminal.attach(guest, command)
+            else:
+                _show(pair)
+        finally:
+            if guest.channel.alive and guest.trouble():
+                raise HarnessError(f"the guest's kernel reported:\n{guest.trouble()}")
+    return status
+
+
+if __name__ == "__main__":
+    run_main("scripts/demo", main)

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The machine that runs the guests: its folders, locks and programs."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Callable, Iterator, Optional, Sequence, Union
+
+from .cli import HarnessError
+
+Argument = Union[str, int, Path]
+
+REPO = Path(__file__).resolve().parents[2]
+BUILD = REPO / "build"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "zwarp"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# An ordinary user's PATH lacks sbin, where depmod and modprobe are.
+USER_PATH = f"{os.environ.get('PATH', '/usr/bin')}:{SYSTEM_PATH}"
+CPUS = len(os.sched_getaffinity(0))
+
+
+def which(program: str) -> Optional[str]:
+    return shutil.which(program, path=USER_PATH)
+
+
+def output(argv: Sequence[Argument], cwd: Optional[Path] = None) -> str:
+    """Run a program quietly and return its standard output; all it said is in the error."""
+    words = [str(word) for word in argv]
+    try:
+        done = subprocess.run(words, cwd=cwd, env={**os.environ, "PATH": USER_PATH, "LC_ALL": "C"},
+                              stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                              errors="replace")
+    except OSError as error:
+        raise HarnessError(f"cannot run {words[0]}: {error.strerror}") from None
+    if done.returncode:
+        raise HarnessError(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs of the harness out of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = open(folder / ".lock", "w")
+    except OSError as error:
+        raise HarnessError(f"cannot write to {folder}: {error.strerror}") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def cached(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Return the folder, after filling it if need be. A half-filled one is never seen."""
+    if not folder.exists():
+        with locked(folder.parent):
+            if not folder.exists():
+                partial = folder.with_name(folder.name + ".partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                fill(partial)
+                partial.rename(folder)
+    return folder

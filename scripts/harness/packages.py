@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Debian packages: those installed on the host, and those only unpacked into the cache."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Callable, Mapping, Sequence
+
+from . import host
+from .cli import HarnessError, progress
+
+# Each package, with the program or header that shows its presence on any distribution.
+Needs = Mapping[str, str]
+
+GUEST: Needs = {
+    "make": "make",
+    "gcc": "gcc",
+    "g++": "g++",
+    "libelf1": "",
+    "libssl3": "",
+    "xz-utils": "xz",
+    "kmod": "depmod",
+    "iproute2": "rdma",
+    "qemu-system-x86": "qemu-system-x86_64",
+    "libibverbs-dev": "/usr/include/infiniband/verbs.h",
+    "librdmacm-dev": "/usr/include/rdma/rdma_cma.h",
+    "ibverbs-utils": "ibv_devinfo",
+    "rdmacm-utils": "rping",
+    "perftest": "ib_write_bw",
+}
+
+
+def on_debian_12() -> bool:
+    try:
+        lines = Path("/etc/os-release").read_text().splitlines()
+    except OSError:
+        return False
+    return "ID=debian" in lines and 'VERSION_ID="12"' in lines
+
+
+def require(needs: Needs) -> None:
+    """Install what is missing on Debian 12, and name it elsewhere."""
+    if not on_debian_12():
+        absent = [f"{sign} (Debian's {package})" for package, sign in needs.items()
+                  if sign and not (host.which(sign) or sign[0] == "/" and Path(sign).exists())]
+        if absent:
+            raise HarnessError("please install these first:\n  " + "\n  ".join(absent))
+        return
+
+    listing = host.output(["dpkg-query", "-W", "-f", "${Package} ${db:Status-Status}\n"])
+    missing = [name for name in needs if f"{name} installed" not in listing.splitlines()]
+    if missing:
+        _install(missing)
+
+
+def _install(names: Sequence[str]) -> None:
+    if os.geteuid() and not host.which("sudo"):
+        raise HarnessError("packages are missing and there is no sudo. As root, run:\n"
+                           f"  apt-get install --no-install-recommends {' '.join(names)}")
+    progress(f"Installing {' '.join(names)}")
+    apt = ["sudo"] if os.geteuid() else []
+    apt += ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
+    _update(apt)
+    host.output([*apt, "install", "-y", "--no-install-recommends", "--no-remove", *names])
+
+
+def _update(apt: Sequence[str]) -> None:
+    try:
+        host.output([*apt, "update"])
+    except HarnessError as error:
+        # The repository that failed may be one that is not needed.
+        progress(f"Going on, although {error}")
+
+
+def unpack(name: str, root: Path, follow: str = "") -> None:
+    """Unpack a package under root, with those dependencies that match the pattern follow.
+
+    Nothing is installed, so this needs no privilege and cannot touch the boot set-up.
+    """
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        def download(options: Sequence[str]) -> None:
+            names = _closure(name, follow, options)
+            host.output(["apt-get", *options, "download", *names], cwd=Path(scratch))
+
+        _with_current_lists(download, Path(scratch))
+        for archive in Path(scratch).glob("*.deb"):
+            host.output(["dpkg-deb", "-x", archive, root])
+
+
+def _closure(name: str, follow: str, options: Sequence[str]) -> list[str]:
+    names = [name]
+    for package in names:
+        listing = host.output(["apt-cache", *options, "depends", "--important", package])
+        names += [found for found in re.findall(r"Depends: (\S+)", listing)
+                  if re.fullmatch(follow, found) and found not in names]
+    return names
+
+
+def _with_current_lists(action: Callable[[Sequence[str]], None], scratch: Path) -> None:
+    """The system's package lists may be empty or stale, and only root can refresh those."""
+    try:
+        action([])
+    except HarnessError:
+        (scratch / "lists/partial").mkdir(parents=True)
+        options = ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+        _update(["apt-get", *options])
+        action(options)

@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Starting QEMU."""
+
+import ctypes
+import os
+import re
+import signal
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional, Sequence
+
+from . import host, packages
+from .kernels import Kernel
+
+CPUS = 2
+_PR_SET_PDEATHSIG = 1
+
+_COMMAND_LINE = [
+    "console=ttyS0", "loglevel=5", "oops=panic", "panic=-1", "nokaslr", "mitigations=off",
+    "tsc=reliable", "no_timer_check", "cryptomgr.notests", "net.ifnames=0",
+    # Guest.start_all_cpus() explains these two.
+    "maxcpus=1", "noreplace-smp",
+]
+_DEBUG_COMMAND_LINE = ["slub_debug=FZP", "sysctl.kernel.hung_task_timeout_secs=60"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a guest is made of."""
+
+    kernel: Kernel
+    debug: bool = False  # check the kernel's heap, at some cost in speed
+    shares: Sequence[Path] = ()  # host folders that the guest may write to
+    cable: Optional[socket.socket] = None  # eth0 sends its frames here
+    mac: str = ""
+    memory_mib: int = 3072
+
+
+def kvm_looks_usable() -> bool:
+    """Some virtual machines have a /dev/kvm without the processor feature behind it."""
+    return (os.access("/dev/kvm", os.R_OK | os.W_OK)
+            and bool(re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())))
+
+
+def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
+          kvm: bool) -> "subprocess.Popen[bytes]":
+    """Start QEMU, with the agent's port on channel, and the console and any errors in log."""
+    command_line = _COMMAND_LINE + (_DEBUG_COMMAND_LINE if machine.debug else [])
+    argv = [
+        host.which("qemu-system-x86_64") or "qemu-system-x86_64",
+        "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+        *(["-accel", "kvm", "-cpu", "host"] if kvm else
+          ["-accel", "tcg,thread=multi", "-cpu", _emulated_cpu()]),
+        "-smp", str(CPUS), "-m", str(machine.memory_mib),
+        "-kernel", str(machine.kernel.image), "-initrd", str(initramfs),
+        "-append", " ".join(command_line),
+        "-device", "virtio-serial-pci",
+        "-chardev", f"socket,id=agent,fd={channel.fileno()}",
+        "-device", "virtserialport,chardev=agent",
+        *_export("host", Path("/"), ",readonly=on"),
+    ]
+    for index, folder in enumerate(machine.shares):
+        argv += _export(f"share{index}", folder)
+    inherited = [channel.fileno()]
+    if machine.cable:
+        inherited.append(machine.cable.fileno())
+        argv += ["-netdev", f"socket,id=cable,fd={machine.cable.fileno()}",
+                 "-device", f"virtio-net-pci,netdev=cable,mac={machine.mac},romfile="]
+
+    # QEMU must not outlive the harness, even one that is killed.
+    prctl = ctypes.CDLL(None).prctl
+    with open(log, "wb") as console:
+        return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=console, stderr=console,
+                                pass_fds=inherited, start_new_session=True,
+                                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL))
+
+
+def _emulated_cpu() -> str:
+    """Emulated AVX is slow, but other distributions may have built their programs for it."""
+    return "Westmere" if packages.on_debian_12() else "max"
+
+
+def _export(tag: str, folder: Path, options: str = "") -> list[str]:
+    path = str(folder).replace(",", ",,")
+    return ["-virtfs",
+            f"local,mount_tag={tag},path={path},security_model=none,multidevs=remap{options}"]
