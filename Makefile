@@ -3,7 +3,7 @@
 #   make [KVER=release]       the module and the provider, under build/
 #   make module, provider     one of them
 #   make install [KVER=release] [DESTDIR=dir] [PREFIX=/usr]
-#   make test-programs        what scripts/test runs
+#   make test-programs, unit-tests    what scripts/test runs
 #   make clean
 #
 # KDIR names the kernel headers, and KBUILD_FLAGS reaches Kbuild ("W=1 C=2").
@@ -32,7 +32,7 @@ UNIT_TESTS :=
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all module provider headers install install-module install-provider \
-	test-programs list-unit-tests clean
+	test-programs unit-tests clean
 
 -include provider/build.mk $(wildcard tests/*/build.mk)
 
@@ -63,10 +63,11 @@ install-module: $(MODULE)
 	install -D -m 644 $< '$(DESTDIR)/lib/modules/$(KVER)/extra/zwarp.ko'
 	$(if $(DESTDIR),,depmod $(KVER))
 
-test-programs: $(TEST_PROGRAMS) $(UNIT_TESTS)
+test-programs: $(TEST_PROGRAMS)
 
-list-unit-tests:
-	@echo $(UNIT_TESTS)
+# Builds them, and prints their names.
+unit-tests: $(UNIT_TESTS)
+	@echo $^
 
 clean:
 	rm -rf $(BUILD)

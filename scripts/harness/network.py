@@ -4,8 +4,7 @@
 import socket
 import sys
 import time
-from contextlib import ExitStack
-from typing import Any, NamedTuple, Optional
+from typing import Any, Callable, NamedTuple, Optional
 
 from . import qemu
 from .guest import Command, Guest, Shell
@@ -37,6 +36,7 @@ class Node(Shell):
         self.ipv4 = f"10.0.0.{index + 1}"
         self.ipv6 = f"fd00::{index + 1}"
         self.device = ""
+        self._impaired = False
 
     def ip(self, *commands: str, family: str = "") -> None:
         """Run several commands of ip(8) for the price of one."""
@@ -44,13 +44,16 @@ class Node(Shell):
 
     def netem(self, settings: str) -> None:
         """Impair what this end sends, as in "loss 1% delay 2ms"; "" makes it perfect again."""
-        if not self._impaired():
-            self.guest.undo.callback(self.run, ["tc", "qdisc", "del", "dev", self.netdev, "root"])
+        # Changing the qdisc, where removing it would drop the packets that it holds.
         self.run(["tc", "qdisc", "replace", "dev", self.netdev, "root", "netem",
                   *(settings or "loss 0% delay 0ms").split()])
+        if not self._impaired:
+            self._impaired = True
+            self.guest.undo.callback(self._remove_netem)
 
-    def _impaired(self) -> bool:
-        return "netem" in self.run(["tc", "qdisc", "show", "dev", self.netdev]).stdout
+    def _remove_netem(self) -> None:
+        self._impaired = False
+        self.run(["tc", "qdisc", "del", "dev", self.netdev, "root"])
 
     def set_mtu(self, mtu: int) -> None:
         self.guest.undo.callback(self.ip, f"link set {self.netdev} mtu 1500")
@@ -146,13 +149,12 @@ def side_by_side(guest: Guest) -> Pair:
     return _warmed_up(pair)
 
 
-def two_guests(kernel: Kernel, resources: ExitStack, debug: bool = False) -> Pair:
-    """Boot two guests with a cable between their virtio cards. Closing resources ends them."""
+def two_guests(kernel: Kernel, boot: Callable[[qemu.Machine], Guest]) -> Pair:
+    """Join the virtio cards of two guests by a cable. boot makes each guest, and owns it."""
     nodes = []
     for index, cable in enumerate(socket.socketpair()):
-        resources.enter_context(cable)
-        machine = qemu.Machine(kernel, debug, cable=cable, mac=f"52:54:00:00:00:0{index + 1}")
-        guest = resources.enter_context(Guest(machine))
+        with cable:
+            guest = boot(qemu.Machine(kernel, cable=cable, mac=f"52:54:00:00:00:0{index + 1}"))
         guest.run(["modprobe", "virtio_net"])
         nodes.append(Node(guest, "", "eth0", index))
         _configure(nodes[-1])

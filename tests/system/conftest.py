@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Fixtures for tests that run in guests.
+
+Most tests need only `pair`:
+
+    def test_something(pair, port):
+        server, client = pair
+        drivers.set_parameters(server.guest, crc=0)      # from harness import drivers
+        client.netem("loss 1% delay 2ms")
+        server.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096")
+        listener = server.spawn(["rping", "-s", "-C", 1, "-v", "-p", port])
+        server.wait_for_listener(port, listener)
+        client.run(["rping", "-c", "-C", 1, "-a", server.ipv4, "-p", port], timeout=30)
+        assert "ping data" in listener.wait().stdout
+        assert server.counters()["crc_errors"] == 0
+
+A node (harness/network.py) has ipv4, ipv6, netdev, device and guest; netem(), set_mtu(), ip(),
+counters(), link_bytes() and wait_for_listener(). Like its guest, it is also a Shell
+(harness/guest.py): run(), spawn(), read(), write(), sysctl(). pair.converse() runs a server
+and a client. A Process (harness/process.py) has status, stdout, stderr, wait(), expect(),
+send() and kill(). Programs start in the top folder of the checkout, after `make
+test-programs`, so "build/..." names them. guest.shared is a folder that both sides can write.
+
+drivers.attach(node, "siw") swaps a node's device for siw's; drivers.unload(guest, "zwarp") is
+rmmod. guest.undo.callback(...) takes back any other change when the test ends.
+
+Each test is generated for every kernel, unless marked `kernels("6.12")`, and for the network
+"namespaces", unless marked `networks("namespaces", "side_by_side", "two_guests")` or a part of
+that. One marked `long` runs only with --long.
+
+Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
+changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.
+"""
+
+import itertools
+import warnings
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from harness import build, drivers, kernels
+from lab import Lab
+
+_LAB = pytest.StashKey[Lab]()
+_PORTS = itertools.count(20000, 10)
+
+
+@pytest.fixture
+def kernel(request):
+    """The kernel that this instance of the test is for: a harness.kernels.Kernel."""
+    return kernels.get(request.param)
+
+
+@pytest.fixture
+def bare_pair(request, kernel, network_name, test_programs):
+    """Two nodes, (server, client), with rdma_ucm loaded but no driver or device."""
+    lab = request.config.stash[_LAB]
+    yield lab.borrow(kernel, network_name)
+    lab.give_back()
+
+
+@pytest.fixture
+def pair(request, bare_pair):
+    """Two nodes with the devices zwarp0 and zwarp1, of a module loaded for this test."""
+    for node in bare_pair:
+        drivers.attach(node, request.config.getoption("driver"))
+    return bare_pair
+
+
+@pytest.fixture
+def guest(bare_pair):
+    """The server's guest, as the Shell of its initial namespace."""
+    return bare_pair.server.guest
+
+
+@pytest.fixture
+def port():
+    """The first of ten ports that no other test uses."""
+    return next(_PORTS)
+
+
+@pytest.fixture(scope="session")
+def test_programs():
+    build.make("test-programs")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernel", choices=kernels.SERIES, action="append",
+                     help="test on this kernel only")
+    parser.addoption("--long", action="store_true", help="include the tests marked long")
+    parser.addoption("--driver", choices=drivers.NAMES, default="zwarp",
+                     help="give `pair` another driver, to check a test itself")
+
+
+def pytest_configure(config):
+    config.stash[_LAB] = Lab()
+    config.add_cleanup(config.stash[_LAB].close)
+
+
+def pytest_generate_tests(metafunc):
+    def marked(name, default):
+        mark = metafunc.definition.get_closest_marker(name)
+        return mark.args if mark else default
+
+    if "kernel" in metafunc.fixturenames:
+        metafunc.parametrize("kernel", marked("kernels", kernels.SERIES), indirect=True)
+    if "network_name" in metafunc.fixturenames:
+        metafunc.parametrize("network_name", marked("networks", ["namespaces"]))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    def needs(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return parameters.get("kernel", ""), parameters.get("network_name", "")
+
+    def wanted(item):
+        return (needs(item)[0] in ("", *(config.getoption("kernel") or kernels.SERIES))
+                and (config.getoption("long") or not item.get_closest_marker("long")))
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    # Tests that can share a boot go together.
+    items[:] = sorted(filter(wanted, items), key=needs)
+
+
+def pytest_runtest_protocol(item, nextitem):
+    """Run a test once more if QEMU, and not the guest's kernel, was what failed."""
+    lab = item.config.stash[_LAB]
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    lab.emulator_failed = False
+    reports = runtestprotocol(item, log=False, nextitem=nextitem)
+    if reports[0].failed:  # perhaps in a boot, whose console has not been read yet
+        lab.close()
+    if lab.emulator_failed:
+        warnings.warn(f"QEMU ran a stale breakpoint; repeating {item.nodeid}")
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Keeps the guests of one kernel and network running from test to test."""
+
+import dataclasses
+from contextlib import ExitStack
+from typing import Optional
+
+from harness import kernel_log, leaks, network, qemu
+from harness.cli import HarnessError
+from harness.guest import Guest
+from harness.kernels import Kernel
+from harness.network import Pair
+
+
+class Lab:
+    def __init__(self) -> None:
+        self.emulator_failed = False
+        self._resources = ExitStack()
+        self._running: Optional[tuple[Kernel, str]] = None
+
+    def borrow(self, kernel: Kernel, name: str) -> Pair:
+        """Return the named network with no driver loaded, booting only if need be."""
+        if self._running != (kernel, name):
+            self.close()
+            self._pair = self._boot(kernel, name)
+            self._holdings = {guest: leaks.holdings(guest) for guest in self._pair.guests}
+            self._running = (kernel, name)
+        for node in self._pair:
+            node.device = ""
+        return self._pair
+
+    def give_back(self) -> None:
+        """Check the guests. Any that are not clean are never used again."""
+        try:
+            try:
+                for guest in self._pair.guests:
+                    guest.stop_processes()
+                for guest in self._pair.guests:
+                    leaks.restore_and_check(guest, self._holdings[guest])
+            finally:
+                for guest in self._pair.guests:
+                    if guest.trouble():
+                        raise HarnessError(f"the guest's kernel reported:\n{guest.trouble()}")
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._running = None
+        self._resources.close()
+
+    def _boot(self, kernel: Kernel, name: str) -> Pair:
+        if name == "two_guests":
+            return network.two_guests(kernel, self._guest)
+        join = {"namespaces": network.namespaces, "side_by_side": network.side_by_side}[name]
+        return join(self._guest(qemu.Machine(kernel)))
+
+    def _guest(self, machine: qemu.Machine) -> Guest:
+        guest = self._resources.enter_context(Guest(dataclasses.replace(machine, debug=True)))
+        self._resources.callback(self._note_cause, guest)
+        # libibverbs opens every provider listed here, each time that a program starts.
+        guest.run("find /etc/libibverbs.d -type f ! -name 'siw.*' ! -name 'rxe.*' -delete")
+        return guest
+
+    def _note_cause(self, guest: Guest) -> None:
+        self.emulator_failed |= not guest.kvm and kernel_log.is_patching_race(guest.console())
