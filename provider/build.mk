@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+PROVIDER_DIR ?= $(abspath $(PREFIX)/lib/$(shell $(CXX) -print-multiarch)/libibverbs)
+
+# libibverbs opens the name that carries its private ABI number.
+PROVIDER_ABIS := $(shell sed -n 's/^constexpr .* known_abis{\(.*\)};$$/\1/p' provider/private_abi.cpp | tr -d ,)
+PROVIDER_NAMES := $(PROVIDER_ABIS:%=libzwarp-rdmav%.so)
+PROVIDER_LIBRARY := $(BUILD)/lib/$(firstword $(PROVIDER_NAMES))
+PROVIDER_LINKS := $(filter-out $(PROVIDER_LIBRARY),$(PROVIDER_NAMES:%=$(BUILD)/lib/%))
+PROVIDER_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard provider/*.cpp provider/ring/*.cpp))
+
+.PHONY: provider install-provider
+
+provider: $(PROVIDER_LIBRARY) $(PROVIDER_LINKS)
+
+$(PROVIDER_OBJECTS): $(BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -I. -fPIC -fvisibility=hidden -fno-exceptions -c -o $@ $<
+
+$(PROVIDER_LIBRARY): $(PROVIDER_OBJECTS)
+	@mkdir -p $(@D)
+	$(CXX) $(LDFLAGS) -shared -static-libgcc -Wl,--as-needed,--no-undefined -o $@ $^ -ldl -pthread
+
+$(PROVIDER_LINKS): | $(PROVIDER_LIBRARY)
+	ln -sf $(notdir $(PROVIDER_LIBRARY)) $@
+
+# The driver file gives a full path, which works for any PREFIX and needs no ldconfig.
+install-provider: provider
+	install -d $(DESTDIR)$(PROVIDER_DIR) $(DESTDIR)/etc/libibverbs.d
+	install -m 644 $(PROVIDER_LIBRARY) $(DESTDIR)$(PROVIDER_DIR)
+	cp -Pf $(PROVIDER_LINKS) $(DESTDIR)$(PROVIDER_DIR)
+	echo 'driver $(PROVIDER_DIR)/libzwarp' >$(DESTDIR)/etc/libibverbs.d/zwarp.driver
+	chmod 644 $(DESTDIR)/etc/libibverbs.d/zwarp.driver
+
+-include $(PROVIDER_OBJECTS:.o=.d)

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/context.h"
+
+#include <unistd.h>
+
+#include "provider/command.h"
+#include "uapi/zwarp_abi.h"
+
+namespace zwarp {
+
+int open_context(ibv_context *context)
+{
+    ib_uverbs_get_context request{};
+    ib_uverbs_get_context_resp response{};
+    zw_context_req driver_request{};
+    zw_context_resp driver_response{};
+
+    if (const int error = execute(context, {IB_USER_VERBS_CMD_GET_CONTEXT, &request, &response,
+                                            &driver_request, &driver_response}))
+        return error;
+
+    // The library reads events from this descriptor, and closes it.
+    context->async_fd = static_cast<int>(response.async_fd);
+    context->num_comp_vectors = static_cast<int>(response.num_comp_vectors);
+    static_cast<Context *>(context)->doorbell_fd = driver_response.doorbell_fd;
+    return 0;
+}
+
+void close_context(ibv_context *context)
+{
+    close(static_cast<Context *>(context)->doorbell_fd);
+}
+
+} // namespace zwarp

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Completion queues.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace zwarp {
+
+ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, int vector);
+int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions);
+int req_notify_cq(ibv_cq *cq, int solicited_only);
+int destroy_cq(ibv_cq *cq);
+
+void discard_completions(ibv_cq *cq, uint32_t qp_num);
+
+} // namespace zwarp

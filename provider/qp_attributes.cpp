@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/qp_attributes.h"
+
+#include <cstring>
+
+#include "provider/command.h"
+#include "provider/qp.h"
+
+namespace zwarp {
+namespace {
+
+// These three copy the fields that the library and the kernel name alike, in either direction.
+void copy_route(auto &to, const auto &from)
+{
+    to.flow_label = from.flow_label;
+    to.sgid_index = from.sgid_index;
+    to.hop_limit = from.hop_limit;
+    to.traffic_class = from.traffic_class;
+}
+
+void copy_link(auto &to, const auto &from)
+{
+    to.dlid = from.dlid;
+    to.sl = from.sl;
+    to.src_path_bits = from.src_path_bits;
+    to.static_rate = from.static_rate;
+    to.is_global = from.is_global;
+    to.port_num = from.port_num;
+}
+
+void copy_settings(auto &to, const auto &from)
+{
+    to.qp_state = static_cast<decltype(to.qp_state)>(from.qp_state);
+    to.cur_qp_state = static_cast<decltype(to.cur_qp_state)>(from.cur_qp_state);
+    to.path_mtu = static_cast<decltype(to.path_mtu)>(from.path_mtu);
+    to.path_mig_state = static_cast<decltype(to.path_mig_state)>(from.path_mig_state);
+    to.qkey = from.qkey;
+    to.rq_psn = from.rq_psn;
+    to.sq_psn = from.sq_psn;
+    to.dest_qp_num = from.dest_qp_num;
+    to.qp_access_flags = from.qp_access_flags;
+    to.pkey_index = from.pkey_index;
+    to.alt_pkey_index = from.alt_pkey_index;
+    to.max_rd_atomic = from.max_rd_atomic;
+    to.max_dest_rd_atomic = from.max_dest_rd_atomic;
+    to.min_rnr_timer = from.min_rnr_timer;
+    to.port_num = from.port_num;
+    to.timeout = from.timeout;
+    to.retry_cnt = from.retry_cnt;
+    to.rnr_retry = from.rnr_retry;
+    to.alt_port_num = from.alt_port_num;
+    to.alt_timeout = from.alt_timeout;
+}
+
+ib_uverbs_qp_dest to_kernel(const ibv_ah_attr &address)
+{
+    ib_uverbs_qp_dest destination{};
+
+    std::memcpy(destination.dgid, address.grh.dgid.raw, sizeof(destination.dgid));
+    copy_route(destination, address.grh);
+    copy_link(destination, address);
+    return destination;
+}
+
+ibv_ah_attr from_kernel(const ib_uverbs_qp_dest &destination)
+{
+    ibv_ah_attr address{};
+
+    std::memcpy(address.grh.dgid.raw, destination.dgid, sizeof(destination.dgid));
+    copy_route(address.grh, destination);
+    copy_link(address, destination);
+    return address;
+}
+
+} // namespace
+
+int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
+{
+    ib_uverbs_modify_qp request{};
+
+    // The kernel ignores the fields that the mask does not select.
+    request.qp_handle = qp->handle;
+    request.attr_mask = static_cast<uint32_t>(mask);
+    request.dest = to_kernel(attr->ah_attr);
+    request.alt_dest = to_kernel(attr->alt_ah_attr);
+    request.en_sqd_async_notify = attr->en_sqd_async_notify;
+    copy_settings(request, *attr);
+    if (const int error = execute(qp->context, {IB_USER_VERBS_CMD_MODIFY_QP, &request}))
+        return error;
+
+    if ((request.attr_mask & IBV_QP_STATE) != 0 && request.qp_state == IBV_QPS_RESET)
+        discard_completions(qp);
+    return 0;
+}
+
+int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_attr)
+{
+    ib_uverbs_query_qp request{};
+    ib_uverbs_query_qp_resp response{};
+
+    request.qp_handle = qp->handle;
+    request.attr_mask = static_cast<uint32_t>(mask);
+    if (const int error = execute(qp->context, {IB_USER_VERBS_CMD_QUERY_QP, &request, &response}))
+        return error;
+
+    *attr = {};
+    attr->cap = read_capabilities(response);
+    attr->ah_attr = from_kernel(response.dest);
+    attr->alt_ah_attr = from_kernel(response.alt_dest);
+    attr->sq_draining = response.sq_draining;
+    copy_settings(*attr, response);
+
+    *init_attr = {
+        .qp_context = qp->qp_context,
+        .send_cq = qp->send_cq,
+        .recv_cq = qp->recv_cq,
+        .srq = qp->srq,
+        .cap = attr->cap,
+        .qp_type = qp->qp_type,
+        .sq_sig_all = response.sq_sig_all,
+    };
+    return 0;
+}
+
+// The module places each message in order and makes its last byte visible last.
+int query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /*flags*/)
+{
+    return 1;
+}
+
+} // namespace zwarp

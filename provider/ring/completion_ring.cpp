@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/ring/completion_ring.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace zwarp {
+namespace {
+
+void read_entry(ibv_wc &completion, const zw_completion_entry &entry)
+{
+    completion = {};
+    completion.wr_id = entry.wr_id;
+    completion.status = static_cast<ibv_wc_status>(entry.status);
+    completion.opcode = static_cast<ibv_wc_opcode>(entry.opcode);
+    completion.vendor_err = entry.vendor_error;
+    completion.byte_len = entry.length;
+    completion.invalidated_rkey = entry.invalidated_rkey;
+    completion.qp_num = entry.qp_num;
+    completion.wc_flags = entry.flags;
+}
+
+} // namespace
+
+// When a device is removed the kernel may put other pages behind its mappings.
+// Indices that make no sense then count as an empty ring.
+uint32_t CompletionRing::ready(uint32_t head) const
+{
+    const uint32_t count = ring_.tail().load(std::memory_order_acquire) - head;
+
+    return count <= ring_.entries() ? count : 0;
+}
+
+int CompletionRing::take(int capacity, ibv_wc *completions)
+{
+    const std::lock_guard guard(lock_);
+    const uint32_t head = ring_.head().load(std::memory_order_relaxed);
+    const uint32_t count = std::min(ready(head), static_cast<uint32_t>(std::max(capacity, 0)));
+
+    for (uint32_t i = 0; i < count; i++)
+        read_entry(completions[i], ring_.at<zw_completion_entry>(head + i));
+    ring_.head().store(head + count, std::memory_order_release);
+    return static_cast<int>(count);
+}
+
+void CompletionRing::discard(uint32_t qp_num)
+{
+    const std::lock_guard guard(lock_);
+    const uint32_t head = ring_.head().load(std::memory_order_relaxed);
+    const uint32_t tail = head + ready(head);
+    uint32_t first_kept = tail;
+
+    // Only head is ours to move, so the survivors close ranks towards tail.
+    for (uint32_t index = tail; index != head; index--) {
+        const auto &entry = ring_.at<zw_completion_entry>(index - 1);
+
+        if (entry.qp_num != qp_num)
+            ring_.at<zw_completion_entry>(--first_kept) = entry;
+    }
+    ring_.head().store(first_kept, std::memory_order_release);
+}
+
+} // namespace zwarp
