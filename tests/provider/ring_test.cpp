@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/ring/ring.h"
+
+#include <gtest/gtest.h>
+
+namespace zwarp {
+namespace {
+
+bool holds(uint32_t entries, uint32_t stride, uint64_t slot_bytes, size_t entry_size)
+{
+    return Ring::holds({.mmap_offset = 0,
+                        .mmap_length = sizeof(zw_ring_header) + slot_bytes,
+                        .entries = entries,
+                        .stride = stride},
+                       entry_size);
+}
+
+TEST(Ring, AcceptsOnlyAShapeThatFitsItsMapping)
+{
+    EXPECT_TRUE(holds(4, 64, 256, 64));
+    EXPECT_FALSE(holds(4, 64, 255, 64));
+    EXPECT_FALSE(holds(4, 64, 256, 65));
+    EXPECT_FALSE(holds(3, 64, 256, 64));
+    EXPECT_FALSE(holds(0, 64, 256, 64));
+    EXPECT_FALSE(holds(4, 60, 256, 48));
+    EXPECT_FALSE(holds(1U << 26U, 64, 256, 64));
+}
+
+} // namespace
+} // namespace zwarp
