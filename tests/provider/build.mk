@@ -2,7 +2,8 @@
 
 PROVIDER_TEST := $(BUILD)/tests/provider/provider_test
 PROVIDER_TEST_STAND_IN := $(BUILD)/tests/provider/libstand_in.so
-PROVIDER_TEST_SOURCES := $(wildcard tests/provider/*_test.cpp provider/ring/*.cpp) provider/private_abi.cpp
+PROVIDER_TEST_SOURCES := $(wildcard tests/provider/*_test.cpp) \
+	$(filter-out provider/plugin.cpp,$(PROVIDER_SOURCES))
 PROVIDER_TEST_OBJECTS := $(PROVIDER_TEST_SOURCES:%.cpp=$(BUILD)/tests/provider/objects/%.o)
 PROVIDER_TEST_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -18,6 +19,6 @@ $(PROVIDER_TEST_STAND_IN): tests/provider/stand_in.cpp
 	$(CXX) $(CXXFLAGS) -I. -fPIC -shared -o $@ $< -Wl,--no-as-needed -libverbs -ldl
 
 $(PROVIDER_TEST): $(PROVIDER_TEST_OBJECTS) | $(PROVIDER_TEST_STAND_IN) $(PROVIDER_LIBRARY)
-	$(CXX) $(PROVIDER_TEST_FLAGS) -o $@ $^ -lgtest_main -lgtest -libverbs -ldl -pthread
+	$(CXX) $(PROVIDER_TEST_FLAGS) -Wl,--wrap=ioctl -o $@ $^ -lgtest_main -lgtest -libverbs -ldl -pthread
 
 -include $(PROVIDER_TEST_OBJECTS:.o=.d) $(PROVIDER_TEST_STAND_IN:.so=.d)
