@@ -66,8 +66,8 @@ private:
         length_ += sizeof(attribute);
     }
 
-    alignas(ib_uverbs_ioctl_hdr) std::array<
-        std::byte, sizeof(ib_uverbs_ioctl_hdr) + max_attributes * sizeof(ib_uverbs_attr)> bytes_{};
+    alignas(ib_uverbs_ioctl_hdr)
+        std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr) + max_attributes * sizeof(ib_uverbs_attr)> bytes_{};
     uint16_t length_ = sizeof(ib_uverbs_ioctl_hdr);
 };
 

@@ -15,7 +15,7 @@ struct Part {
     Part() = default;
 
     template <typename Structure>
-    Part(Structure *structure) // NOLINT(*-explicit-*): keeps commands readable
+    Part(Structure *structure) // implicit, to keep commands readable
         : data(structure), size(sizeof(Structure))
     {
     }

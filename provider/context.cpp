@@ -15,8 +15,8 @@ int open_context(ibv_context *context)
     zw_context_req driver_request{};
     zw_context_resp driver_response{};
 
-    if (const int error = execute(context, {IB_USER_VERBS_CMD_GET_CONTEXT, &request, &response,
-                                            &driver_request, &driver_response}))
+    if (const int error = execute(
+            context, {IB_USER_VERBS_CMD_GET_CONTEXT, &request, &response, &driver_request, &driver_response}))
         return error;
 
     // The library reads events from this descriptor, and closes it.

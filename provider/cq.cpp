@@ -42,8 +42,7 @@ ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, 
     request.cqe = static_cast<uint32_t>(entries);
     request.comp_vector = static_cast<uint32_t>(vector);
     request.comp_channel = channel != nullptr ? channel->fd : -1;
-    if (const int error =
-            execute(context, {IB_USER_VERBS_CMD_CREATE_CQ, &request, &response, {}, &rings}))
+    if (const int error = execute(context, {IB_USER_VERBS_CMD_CREATE_CQ, &request, &response, {}, &rings}))
         return no_object(error);
 
     cq->context = context;

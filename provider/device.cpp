@@ -13,10 +13,9 @@ namespace {
 
 void read_identity(ibv_device_attr &attr, const ib_uverbs_query_device_resp &response)
 {
-    (void)std::snprintf(attr.fw_ver, sizeof(attr.fw_ver), "%u.%u.%u",
-                        static_cast<uint16_t>(response.fw_ver >> 32U),
-                        static_cast<uint16_t>(response.fw_ver >> 16U),
-                        static_cast<uint16_t>(response.fw_ver));
+    (void)std::snprintf(
+        attr.fw_ver, sizeof(attr.fw_ver), "%u.%u.%u", static_cast<uint16_t>(response.fw_ver >> 32U),
+        static_cast<uint16_t>(response.fw_ver >> 16U), static_cast<uint16_t>(response.fw_ver));
     attr.node_guid = response.node_guid;
     attr.sys_image_guid = response.sys_image_guid;
     attr.vendor_id = response.vendor_id;
@@ -57,8 +56,8 @@ void read_limits(ibv_device_attr &attr, const ib_uverbs_query_device_resp &respo
 
 } // namespace
 
-int query_device(ibv_context *context, const ibv_query_device_ex_input *input,
-                 ibv_device_attr_ex *attr, size_t attr_size)
+int query_device(ibv_context *context, const ibv_query_device_ex_input *input, ibv_device_attr_ex *attr,
+                 size_t attr_size)
 {
     constexpr uint32_t number = IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE;
     ib_uverbs_ex_query_device request{};

@@ -18,8 +18,8 @@ int Mapping::map(const ibv_context *context, const zw_ring_info &info, size_t en
     if (!Ring::holds(info, entry_size))
         return EPROTO;
 
-    void *memory = mmap(nullptr, info.mmap_length, PROT_READ | PROT_WRITE, MAP_SHARED,
-                        context->cmd_fd, static_cast<off_t>(info.mmap_offset));
+    void *memory = mmap(nullptr, info.mmap_length, PROT_READ | PROT_WRITE, MAP_SHARED, context->cmd_fd,
+                        static_cast<off_t>(info.mmap_offset));
     if (memory == MAP_FAILED)
         return errno;
 

@@ -91,9 +91,8 @@ void free_context(void *context)
 
 void *open_context(ibv_device *device, int command_fd, void * /*vendor_data*/)
 {
-    void *context = binding.new_context(device, command_fd,
-                                        binding.public_offset + binding.context_size, nullptr,
-                                        ZW_DRIVER_ID);
+    void *context = binding.new_context(device, command_fd, binding.public_offset + binding.context_size,
+                                        nullptr, ZW_DRIVER_ID);
     if (context == nullptr)
         return nullptr;
 
@@ -142,18 +141,20 @@ constexpr LibraryDriver driver{
 
 bool refuse(const char *problem, const char *subject = "")
 {
-    (void)std::fprintf(stderr, "zwarp: cannot bind this libibverbs, so no device is offered: %s%s\n",
-                       problem, subject);
+    (void)std::fprintf(stderr, "zwarp: cannot bind this libibverbs, so no device is offered: %s%s\n", problem,
+                       subject);
     return false;
 }
 
-template <typename Function> bool look_up(void *library, const char *name, Function *&function)
+template <typename Function>
+bool look_up(void *library, const char *name, Function *&function)
 {
     function = reinterpret_cast<Function *>(dlsym(library, name));
     return function != nullptr;
 }
 
-template <typename Function> bool require(void *library, const char *name, Function *&function)
+template <typename Function>
+bool require(void *library, const char *name, Function *&function)
 {
     return look_up(library, name, function) || refuse("it lacks ", name);
 }
@@ -196,23 +197,27 @@ bool find_public_part(const void *scratch, const ibv_device *device)
 
 size_t last_marker;
 
-template <size_t Index> int marker()
+template <size_t Index>
+int marker()
 {
     last_marker = Index;
     return EOPNOTSUPP;
 }
 
-template <typename Function> Slot to_slot(Function *function)
+template <typename Function>
+Slot to_slot(Function *function)
 {
     return reinterpret_cast<Slot>(function);
 }
 
-template <size_t... Index> Table make_markers(std::index_sequence<Index...> /*indices*/)
+template <size_t... Index>
+Table make_markers(std::index_sequence<Index...> /*indices*/)
 {
     return {to_slot(marker<Index>)...};
 }
 
-template <typename Function> bool place(const char *name, size_t slot, Function *verb)
+template <typename Function>
+bool place(const char *name, size_t slot, Function *verb)
 {
     if (slot >= max_slots || binding.table[slot] != nullptr)
         return refuse("there is no place for ", name);

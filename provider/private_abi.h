@@ -27,8 +27,7 @@ struct Verbs {
     // These two look after our part of a context. The first returns 0 or an errno value.
     int (*open_context)(ibv_context *);
     void (*close_context)(ibv_context *);
-    int (*query_device)(ibv_context *, const ibv_query_device_ex_input *, ibv_device_attr_ex *,
-                        size_t);
+    int (*query_device)(ibv_context *, const ibv_query_device_ex_input *, ibv_device_attr_ex *, size_t);
     int (*query_port)(ibv_context *, uint8_t, ibv_port_attr *);
     ibv_pd *(*alloc_pd)(ibv_context *);
     int (*dealloc_pd)(ibv_pd *);

@@ -23,8 +23,7 @@ struct Qp : LibraryQp, Object {
     Mapping recv_mapping;
 };
 
-int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &granted,
-                     zw_qp_resp &rings)
+int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &granted, zw_qp_resp &rings)
 {
     ib_uverbs_create_qp request{};
     ib_uverbs_create_qp_resp response{};
@@ -41,8 +40,7 @@ int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &grant
     request.max_inline_data = attr.cap.max_inline_data;
     request.sq_sig_all = attr.sq_sig_all != 0 ? 1 : 0;
     request.qp_type = static_cast<uint8_t>(attr.qp_type);
-    if (const int error =
-            execute(qp.context, {IB_USER_VERBS_CMD_CREATE_QP, &request, &response, {}, &rings}))
+    if (const int error = execute(qp.context, {IB_USER_VERBS_CMD_CREATE_QP, &request, &response, {}, &rings}))
         return error;
 
     qp.handle = response.qp_handle;

@@ -15,7 +15,8 @@ int destroy_qp(ibv_qp *qp);
 void discard_completions(const ibv_qp *qp);
 
 // The kernel's answers to create and to query name these alike.
-template <typename Response> ibv_qp_cap read_capabilities(const Response &response)
+template <typename Response>
+ibv_qp_cap read_capabilities(const Response &response)
 {
     return {
         .max_send_wr = response.max_send_wr,

@@ -22,16 +22,14 @@ public:
         const uint32_t flags = ring_.flags().load(std::memory_order_acquire);
 
         // Sequentially consistent, so that it cannot pass an earlier arm().
-        if (ring_.tail().load(std::memory_order_seq_cst) !=
-            ring_.head().load(std::memory_order_relaxed))
+        if (ring_.tail().load(std::memory_order_seq_cst) != ring_.head().load(std::memory_order_relaxed))
             return take(capacity, completions);
         return (flags & ZW_RING_OVERRUN) != 0 ? -EOVERFLOW : 0;
     }
 
     void arm(bool solicited_only)
     {
-        ring_.arm().fetch_or(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY,
-                             std::memory_order_seq_cst);
+        ring_.arm().fetch_or(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY, std::memory_order_seq_cst);
     }
 
     // Drops one QP's completions and keeps the order of the rest.

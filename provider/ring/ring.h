@@ -16,8 +16,7 @@ public:
     Ring() = default;
 
     Ring(void *memory, const zw_ring_info &info)
-        : header_(static_cast<zw_ring_header *>(memory)), mask_(info.entries - 1),
-          stride_(info.stride)
+        : header_(static_cast<zw_ring_header *>(memory)), mask_(info.entries - 1), stride_(info.stride)
     {
     }
 
@@ -36,7 +35,8 @@ public:
     [[nodiscard]] auto flags() const { return std::atomic_ref(header_->flags); }
     [[nodiscard]] auto arm() const { return std::atomic_ref(header_->arm); }
 
-    template <typename Entry> [[nodiscard]] Entry &at(uint32_t index) const
+    template <typename Entry>
+    [[nodiscard]] Entry &at(uint32_t index) const
     {
         auto *slots = reinterpret_cast<std::byte *>(header_ + 1);
 

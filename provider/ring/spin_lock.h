@@ -13,8 +13,8 @@ class SpinLock {
 public:
     void lock()
     {
-        while (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
-            wait();
+        while (held_.exchange(true, std::memory_order_acquire))
+            [[unlikely]] wait();
     }
 
     void unlock() { held_.store(false, std::memory_order_release); }

@@ -10,7 +10,8 @@
 namespace zwarp {
 
 // The producing end of a send or receive ring, for any number of threads.
-template <typename Format> class WorkRing {
+template <typename Format>
+class WorkRing {
 public:
     using Request = typename Format::Request;
 
@@ -22,7 +23,8 @@ public:
 
     // Posts a list up to its first bad request, and returns as ibv_post_send does.
     // Calls doorbell() if the consumer has asked to be told of new entries.
-    template <typename Doorbell> int post(Request *request, Request **bad, Doorbell doorbell)
+    template <typename Doorbell>
+    int post(Request *request, Request **bad, Doorbell doorbell)
     {
         int error = 0;
 

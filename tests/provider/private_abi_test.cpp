@@ -18,7 +18,8 @@ namespace {
 std::vector<size_t> calls;
 int open_error;
 
-template <size_t Offset, typename Result, typename... Arguments> Result spy(Arguments... /*unused*/)
+template <size_t Offset, typename Result, typename... Arguments>
+Result spy(Arguments... /*unused*/)
 {
     calls.push_back(Offset);
     if constexpr (Offset == offsetof(Verbs, open_context))
@@ -31,29 +32,15 @@ template <size_t Offset, typename Result, typename... Arguments> Result spy(Argu
 #define SPY(verb) .verb = spy<ID(verb)>
 
 constexpr Verbs spies{
-    SPY(open_context),
-    SPY(close_context),
-    SPY(query_device),
-    SPY(query_port),
-    SPY(alloc_pd),
-    SPY(dealloc_pd),
-    SPY(reg_mr),
-    SPY(dereg_mr),
-    SPY(create_cq),
-    SPY(poll_cq),
-    SPY(req_notify_cq),
-    SPY(destroy_cq),
-    SPY(create_qp),
-    SPY(modify_qp),
-    SPY(query_qp),
-    SPY(query_qp_data_in_order),
-    SPY(post_send),
-    SPY(post_recv),
-    SPY(destroy_qp),
+    SPY(open_context), SPY(close_context), SPY(query_device),  SPY(query_port),
+    SPY(alloc_pd),     SPY(dealloc_pd),    SPY(reg_mr),        SPY(dereg_mr),
+    SPY(create_cq),    SPY(poll_cq),       SPY(req_notify_cq), SPY(destroy_cq),
+    SPY(create_qp),    SPY(modify_qp),     SPY(query_qp),      SPY(query_qp_data_in_order),
+    SPY(post_send),    SPY(post_recv),     SPY(destroy_qp),
 };
 
-#define EXPECT_REACHES(verb, call) \
-    (calls.clear(), (void)(call)); \
+#define EXPECT_REACHES(verb, call)                                                                           \
+    (calls.clear(), (void)(call));                                                                           \
     EXPECT_EQ(calls, std::vector{ID(verb)}) << #call
 
 void *load(const char *relative_path)

@@ -210,7 +210,6 @@ TEST_F(QpLife, DestroySucceedsWithoutTheDeviceButNotWhileBusy)
 
 } // namespace
 
-// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*,*-identifier-naming): the linker's name for it
 extern "C" int __wrap_ioctl(int /*fd*/, unsigned long request, void *argument)
 {
     errno = kernel.error;

@@ -10,7 +10,8 @@ using zwarp::Oddity;
 
 namespace {
 
-template <typename Function> Function *real(Function * /*ours*/, const char *name)
+template <typename Function>
+Function *real(Function * /*ours*/, const char *name)
 {
     return reinterpret_cast<Function *>(dlsym(RTLD_DEFAULT, name));
 }
@@ -26,7 +27,6 @@ void verbs_register_driver_34(const void *driver)
     stand_in.driver = driver;
 }
 
-// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*,*-identifier-naming): the library's name for it
 void *_verbs_init_and_alloc_context(void *device, int fd, size_t size, size_t offset, uint32_t id)
 {
     if (stand_in.oddity == Oddity::no_context)

@@ -15,10 +15,13 @@ namespace {
 constexpr uint32_t ring_size = 4;
 constexpr uint32_t start = PlainRing::start;
 
-template <typename Format> constexpr Format limits{.max_sge = 2};
-template <> constexpr SendFormat limits<SendFormat>{.max_sge = 2, .max_inline = 40};
+template <typename Format>
+constexpr Format limits{.max_sge = 2};
+template <>
+constexpr SendFormat limits<SendFormat>{.max_sge = 2, .max_inline = 40};
 
-template <typename Format> struct Posting : testing::Test {
+template <typename Format>
+struct Posting : testing::Test {
     using Request = typename Format::Request;
     using Entry = typename Format::Entry;
 
@@ -41,10 +44,7 @@ template <typename Format> struct Posting : testing::Test {
         return ring.post(&first, &bad, [this] { used_at_doorbell.push_back(memory.used()); });
     }
 
-    [[nodiscard]] const Entry &entry(uint32_t position) const
-    {
-        return memory.at<Entry>(start + position);
-    }
+    [[nodiscard]] const Entry &entry(uint32_t position) const { return memory.at<Entry>(start + position); }
 
     PlainRing memory{ring_size, limits<Format>.entry_size()};
     WorkRing<Format> ring;
@@ -142,8 +142,7 @@ TYPED_TEST(Posting, LosesNothingFromManyThreads)
             typename TypeParam::Request request{};
             typename TypeParam::Request *refused = nullptr;
 
-            for (request.wr_id = poster; request.wr_id < uint64_t{posters} * each;
-                 request.wr_id += posters) {
+            for (request.wr_id = poster; request.wr_id < uint64_t{posters} * each; request.wr_id += posters) {
                 while (this->ring.post(&request, &refused, [] {}) == ENOMEM)
                     std::this_thread::yield();
             }
@@ -265,9 +264,8 @@ TEST_F(Sending, RefusesAnInlineReadAndUnknownFlags)
 
 TEST_F(Sending, RefusesOtherOpcodes)
 {
-    for (const auto opcode :
-         {IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND_WITH_IMM, IBV_WR_ATOMIC_CMP_AND_SWP,
-          IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_LOCAL_INV, IBV_WR_BIND_MW, IBV_WR_TSO})
+    for (const auto opcode : {IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND_WITH_IMM, IBV_WR_ATOMIC_CMP_AND_SWP,
+                              IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_LOCAL_INV, IBV_WR_BIND_MW, IBV_WR_TSO})
         expect_refusal(request(opcode), EOPNOTSUPP);
 }
 
