@@ -57,12 +57,14 @@ void answer(uint64_t command, void *response, void *driver_response)
 
 void receive(const ib_uverbs_ioctl_hdr &header)
 {
-    const auto find = [&header](uint16_t id) -> uint64_t {
+    // What the caller left no room for is thrown away.
+    std::array<uint64_t, 16> nowhere{};
+    const auto find = [&](uint16_t id) -> uint64_t {
         for (const ib_uverbs_attr &attribute : std::span(&header.attrs[0], header.num_attrs)) {
             if (attribute.attr_id == id)
                 return attribute.data;
         }
-        return 0;
+        return reinterpret_cast<uintptr_t>(nowhere.data());
     };
 
     kernel.commands.push_back(find(UVERBS_ATTR_WRITE_CMD));
