@@ -9,7 +9,7 @@ from .kernels import Kernel
 
 def make(*arguments: host.Argument) -> str:
     with host.locked(host.BUILD):
-        return host.output(["make", "-s", f"-j{host.CPUS}", *arguments], cwd=host.REPO)
+        return host.output(["make", "-s", f"-j{host.CPUS}", *arguments], cwd=host.REPO, merged=True)
 
 
 def for_kernel(kernel: Kernel) -> list[str]:

@@ -19,6 +19,12 @@ def progress(message: str) -> None:
     print(f"==> [{minutes}:{seconds:02}] {message}", file=sys.stderr, flush=True)
 
 
+def split_at_dashes(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return the words before and after "--". argparse would drop a second one."""
+    index = words.index("--") if "--" in words else len(words)
+    return words[:index], words[index + 1:]
+
+
 def run_main(name: str, main: Callable[[], int]) -> NoReturn:
     """Run a command so that signals, too, unwind and remove its guests and files."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

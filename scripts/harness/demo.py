@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from . import drivers, kernels, network, packages, perftest, qemu, terminal
-from .cli import HarnessError, progress, run_main
+from .cli import progress, run_main, split_at_dashes
 from .guest import Guest
 from .network import Pair
 
@@ -50,8 +50,8 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
                         help="run one of the kernel's drivers instead, to compare")
     parser.add_argument("--debug", action="store_true", help="turn on slub_debug")
 
-    split = words.index("--") if "--" in words else len(words)
-    options, command = parser.parse_args(words[:split]), words[split + 1:]
+    own, command = split_at_dashes(words)
+    options = parser.parse_args(own)
     if "--" in words and not command:
         parser.error("a command must follow --")
     if command and options.shell:
@@ -95,8 +95,7 @@ def main() -> int:
             else:
                 _show(pair)
         finally:
-            if guest.channel.alive and guest.trouble():
-                raise HarnessError(f"the guest's kernel reported:\n{guest.trouble()}")
+            guest.check_kernel()
     return status
 
 

@@ -1,19 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The RDMA drivers that a guest can run: zwarp, and the kernel's siw and rxe as its peers."""
 
-import re
-import tempfile
 from pathlib import Path
 
-from . import build, host, packages
-from .cli import HarnessError, progress
+from . import build, kernel_source
+from .cli import progress
 from .guest import Guest
 from .kernels import Kernel
 from .network import Node
 
 # siw-gso is siw with its try_gso constant switched on, which gives its best speed.
 NAMES = ("zwarp", "siw", "siw-gso", "rxe")
-SIW_SERIES = "6.12"
+PREREQUISITE = "rdma_ucm"
 
 
 def prepare(driver: str, kernel: Kernel) -> None:
@@ -26,12 +24,13 @@ def prepare(driver: str, kernel: Kernel) -> None:
 
 
 def load(guest: Guest, driver: str, **parameters: object) -> None:
-    """Load a driver until the guest is next restored."""
+    """Load a driver until the guest is next restored. rxe takes no parameters."""
     settings = [f"{name}={value}" for name, value in parameters.items()]
     if driver == "rxe":
-        guest.run(["modprobe", "rdma_rxe", *settings])
+        guest.run(["modprobe", "--all", PREREQUISITE, "rdma_rxe"])
     else:
         if driver not in guest.installed:
+            guest.run(["modprobe", PREREQUISITE])
             guest.installed[driver] = _install(guest, driver)
         guest.run(["insmod", guest.installed[driver], *settings])
     guest.undo.callback(unload, guest, driver)
@@ -54,10 +53,10 @@ def is_loaded(guest: Guest, driver: str) -> bool:
 
 def attach(node: Node, driver: str) -> None:
     """Give a node a device of this driver in place of the one it has, loading it if need be."""
-    if node.device in node.guest.listdir("/sys/class/infiniband"):
-        node.run(["rdma", "link", "delete", node.device])
     if not is_loaded(node.guest, driver):
         load(node.guest, driver)
+    if node.device in node.guest.listdir("/sys/class/infiniband"):
+        node.run(["rdma", "link", "delete", node.device])
     kind = _link_type(driver)
     node.device = f"{kind}{node.index}"
     node.run(["rdma", "link", "add", node.device, "type", kind, "netdev", node.netdev])
@@ -93,27 +92,4 @@ def _install(guest: Guest, driver: str) -> str:
 
 
 def _siw_module(driver: str, kernel: Kernel) -> Path:
-    if kernel.series != SIW_SERIES or not packages.on_debian_12():
-        raise HarnessError(f"siw is only available for Debian 12's Linux {SIW_SERIES}")
-    return host.cached(kernel.root / "siw", lambda root: _build_siw(kernel, root)) / f"{driver}.ko"
-
-
-def _build_siw(kernel: Kernel, root: Path) -> None:
-    """Debian's kernels leave siw out, so it comes from their source package."""
-    progress("Building siw from Debian's kernel source")
-    name = f"linux-source-{kernel.series}"
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        source = Path(scratch)
-        packages.unpack(name, source)
-        host.output(["tar", "-xf", f"usr/src/{name}.tar.xz", "--use-compress-program=xz -T0",
-                     "--strip-components=5", f"{name}/drivers/infiniband/sw/siw"], cwd=source)
-        for driver, try_gso in (("siw", "false"), ("siw-gso", "true")):
-            main = source / "siw_main.c"
-            text, count = re.subn(r"(?m)^(const bool try_gso)\b.*;", rf"\1 = {try_gso};",
-                                  main.read_text())
-            if count != 1:
-                raise HarnessError("siw's source no longer has the try_gso constant")
-            main.write_text(text)
-            host.output(["make", f"-j{host.CPUS}", "-C", kernel.headers, f"M={source}",
-                         "CONFIG_RDMA_SIW=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
-            host.output(["strip", "--strip-debug", "-o", root / f"{driver}.ko", source / "siw.ko"])
+    return kernel_source.siw_module(kernel, try_gso=driver == "siw-gso")

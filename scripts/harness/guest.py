@@ -11,7 +11,7 @@ from typing import Any, Mapping, Optional, Sequence, Union
 
 from . import host, initramfs, kernel_log, qemu
 from .channel import Channel, GuestDied
-from .cli import progress
+from .cli import HarnessError, progress
 from .process import Process, Sink
 
 # A string is a shell command; a sequence is a program and its arguments.
@@ -122,7 +122,7 @@ class Guest(Shell):
             self._qemu = qemu.start(machine, self._folder / "initramfs", self._folder / "console",
                                     theirs, kvm)
         self._resources.callback(self._stop)
-        self.channel = Channel(ours, lambda: self.trouble() or self.console()[-4000:])
+        self.channel = Channel(ours, lambda: self._trouble() or self.console()[-4000:])
         self.channel.wait_for_agent(_KVM_BOOT_SECONDS if kvm else _BOOT_SECONDS)
 
     def _stop(self) -> None:
@@ -141,9 +141,19 @@ class Guest(Shell):
     def console(self) -> str:
         return (self._folder / "console").read_text(errors="replace")
 
-    def trouble(self) -> str:
-        """Return the kernel's warnings and crashes so far, if any."""
-        return kernel_log.trouble(self.console())
+    def emulator_failed(self) -> bool:
+        return not self.kvm and kernel_log.is_patching_race(self.console())
+
+    def _trouble(self) -> str:
+        report = kernel_log.trouble(self.console())
+        if self.emulator_failed():
+            report += "\nThis is a known fault of QEMU's and not of the kernel's. Try again."
+        return report
+
+    def check_kernel(self) -> None:
+        """Raise if the kernel has warned or crashed."""
+        if report := self._trouble():
+            raise HarnessError(f"the guest's kernel reported:\n{report}")
 
     def stop_processes(self) -> None:
         running = [process for process in self.processes if process.status is None]

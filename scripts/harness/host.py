@@ -27,17 +27,18 @@ def which(program: str) -> Optional[str]:
     return shutil.which(program, path=USER_PATH)
 
 
-def output(argv: Sequence[Argument], cwd: Optional[Path] = None) -> str:
-    """Run a program quietly and return its standard output; all it said is in the error."""
+def output(argv: Sequence[Argument], cwd: Optional[Path] = None, merged: bool = False) -> str:
+    """Run a program quietly and return its standard output, with its standard error if merged."""
     words = [str(word) for word in argv]
     try:
         done = subprocess.run(words, cwd=cwd, env={**os.environ, "PATH": USER_PATH, "LC_ALL": "C"},
-                              stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                              errors="replace")
+                              stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT if merged else subprocess.PIPE,
+                              text=True, errors="replace")
     except OSError as error:
         raise HarnessError(f"cannot run {words[0]}: {error.strerror}") from None
     if done.returncode:
-        raise HarnessError(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr}")
+        raise HarnessError(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr or ''}")
     return done.stdout
 
 

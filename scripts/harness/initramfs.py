@@ -71,7 +71,7 @@ def _decompressed(module: Path, scratch: Path) -> bytes:
 def _archive(files: Mapping[str, bytes]) -> bytes:
     """Return a cpio archive in the "newc" format, the one that the kernel reads."""
     folders = sorted({str(parent) for name in files for parent in Path(name).parents} - {"."})
-    entries = [(name, stat.S_IFDIR, b"") for name in folders]
+    entries: list[tuple[str, int, bytes]] = [(name, stat.S_IFDIR, b"") for name in folders]
     entries += [(name, stat.S_IFREG, data) for name, data in files.items()]
     archive = bytearray()
     for inode, (name, kind, data) in enumerate([*entries, ("TRAILER!!!", 0, b"")]):

@@ -173,6 +173,5 @@ def _warmed_up(pair: Pair) -> Pair:
     pair.client.run([sys.executable, "-I", "-S", "-c", _WARM_UP,
                      pair.server.ipv4, pair.server.ipv6])
     for guest in pair.guests:
-        guest.run(["modprobe", "rdma_ucm"])
         guest.start_all_cpus()
     return pair

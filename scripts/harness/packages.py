@@ -10,7 +10,8 @@ from typing import Callable, Mapping, Sequence
 from . import host
 from .cli import HarnessError, progress
 
-# Each package, with the program or header that shows its presence on any distribution.
+# Each package, with the program or header that shows its presence on any distribution,
+# unless it is only ever needed on Debian.
 Needs = Mapping[str, str]
 
 GUEST: Needs = {
@@ -18,7 +19,6 @@ GUEST: Needs = {
     "gcc": "gcc",
     "g++": "g++",
     "libelf1": "",
-    "libssl3": "",
     "xz-utils": "xz",
     "kmod": "depmod",
     "iproute2": "rdma",
@@ -29,6 +29,7 @@ GUEST: Needs = {
     "rdmacm-utils": "rping",
     "perftest": "ib_write_bw",
 }
+BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": ""}
 
 
 def on_debian_12() -> bool:

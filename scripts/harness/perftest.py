@@ -40,7 +40,7 @@ def run(pair: Pair, tool: str, arguments: Sequence[Argument] = (), timeout: floa
 
     The options are those of Shell.spawn().
     """
-    common = [tool, "-R", "-F", "-p", port, *arguments]
+    common: list[Argument] = [tool, "-R", "-F", "-p", port, *arguments]
     return pair.converse([*common, "-d", pair.server.device],
                          [*common, "-d", pair.client.device, pair.server.ipv4],
                          port, timeout, **options)[1]

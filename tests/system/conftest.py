@@ -22,11 +22,13 @@ send() and kill(). Programs start in the top folder of the checkout, after `make
 test-programs`, so "build/..." names them. guest.shared is a folder that both sides can write.
 
 drivers.attach(node, "siw") swaps a node's device for siw's; drivers.unload(guest, "zwarp") is
-rmmod. guest.undo.callback(...) takes back any other change when the test ends.
+rmmod. guest.undo.callback(...) takes back any other change when the test ends. While it has
+devices in two namespaces, siw can listen only on a given address.
 
 Each test is generated for every kernel, unless marked `kernels("6.12")`, and for the network
 "namespaces", unless marked `networks("namespaces", "side_by_side", "two_guests")` or a part of
-that. One marked `long` runs only with --long.
+that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. A
+test marked `long` runs only with --long.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
 changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.

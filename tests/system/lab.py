@@ -5,8 +5,7 @@ import dataclasses
 from contextlib import ExitStack
 from typing import Optional
 
-from harness import kernel_log, leaks, network, qemu
-from harness.cli import HarnessError
+from harness import drivers, leaks, network, qemu
 from harness.guest import Guest
 from harness.kernels import Kernel
 from harness.network import Pair
@@ -20,7 +19,7 @@ class Lab:
 
     def borrow(self, kernel: Kernel, name: str) -> Pair:
         """Return the named network with no driver loaded, booting only if need be."""
-        if self._running != (kernel, name):
+        if self._running != (kernel, name) or name == "untouched":
             self.close()
             self._pair = self._boot(kernel, name)
             self._holdings = {guest: leaks.holdings(guest) for guest in self._pair.guests}
@@ -39,8 +38,7 @@ class Lab:
                     leaks.restore_and_check(guest, self._holdings[guest])
             finally:
                 for guest in self._pair.guests:
-                    if guest.trouble():
-                        raise HarnessError(f"the guest's kernel reported:\n{guest.trouble()}")
+                    guest.check_kernel()
         except BaseException:
             self.close()
             raise
@@ -50,17 +48,23 @@ class Lab:
         self._resources.close()
 
     def _boot(self, kernel: Kernel, name: str) -> Pair:
+        if name == "untouched":
+            return network.side_by_side(self._guest(qemu.Machine(kernel)))
         if name == "two_guests":
-            return network.two_guests(kernel, self._guest)
-        join = {"namespaces": network.namespaces, "side_by_side": network.side_by_side}[name]
-        return join(self._guest(qemu.Machine(kernel)))
+            pair = network.two_guests(kernel, self._guest)
+        else:
+            join = {"namespaces": network.namespaces, "side_by_side": network.side_by_side}[name]
+            pair = join(self._guest(qemu.Machine(kernel)))
+        for guest in pair.guests:
+            guest.run(["modprobe", drivers.PREREQUISITE])
+            # libibverbs opens every provider listed here, each time that a program starts.
+            guest.run("find /etc/libibverbs.d -type f ! -name 'siw.*' ! -name 'rxe.*' -delete")
+        return pair
 
     def _guest(self, machine: qemu.Machine) -> Guest:
         guest = self._resources.enter_context(Guest(dataclasses.replace(machine, debug=True)))
         self._resources.callback(self._note_cause, guest)
-        # libibverbs opens every provider listed here, each time that a program starts.
-        guest.run("find /etc/libibverbs.d -type f ! -name 'siw.*' ! -name 'rxe.*' -delete")
         return guest
 
     def _note_cause(self, guest: Guest) -> None:
-        self.emulator_failed |= not guest.kvm and kernel_log.is_patching_race(guest.console())
+        self.emulator_failed |= guest.emulator_failed()

@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""scripts/bench: zwarp against its peers, taking turns in one boot."""
+
+import argparse
+import itertools
+import sys
+from statistics import median
+from typing import Callable, Collection, Iterator, Mapping, Sequence
+
+from . import drivers, kernel_source, kernels, network, packages, qemu, workloads
+from .cli import progress, run_main
+from .guest import Guest
+from .network import Pair
+from .process import CommandFailed
+from .workloads import Workload
+
+# Each peer's driver, and the module parameters that make it what it is.
+_PEERS: dict[str, tuple[str, dict[str, int]]] = {
+    "zwarp": ("zwarp", {"crc": 0}),
+    "zwarp-crc": ("zwarp", {"crc": 1}),
+    "siw": ("siw", {}),
+    "siw-gso": ("siw-gso", {}),
+    "rxe": ("rxe", {}),
+    "tcp": ("", {}),
+}
+
+
+def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in names:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(names)}")
+        return list(dict.fromkeys(text.split(",")))
+    return parse
+
+
+def _between(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
+        return int(text)
+    return parse
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description="Compare zwarp with siw, rxe and plain TCP across veth "
+        "in one guest. The peers take turns, so that a busy host slows them all alike.",
+        epilog="zwarp has crc=0, zwarp-crc has crc=1, and siw-gso is siw built with try_gso.")
+    parser.add_argument("--rows", type=_some_of(workloads.ALL), default=list(workloads.ALL),
+                        metavar="A,B", help=f"some of {', '.join(workloads.ALL)}")
+    parser.add_argument("--peers", type=_some_of(_PEERS), metavar="A,B",
+                        help=f"some of {', '.join(_PEERS)}; ratios are for the first")
+    parser.add_argument("--rounds", type=_between(1, 100), default=5, help="(default: 5)")
+    parser.add_argument("--seconds", type=_between(1, 60), default=2,
+                        help="length of each timed run (default: 2)")
+    parser.add_argument("--mtu", type=_between(1280, 65535), default=1500, help="(default: 1500)")
+    parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
+                        help=f"(default: %(default)s; siw needs {kernel_source.SERIES})")
+    options = parser.parse_args()
+    has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
+    options.peers = options.peers or [name for name in _PEERS if has_siw or "siw" not in name]
+    return options
+
+
+def _take_turn(pair: Pair, peer: str, options: argparse.Namespace,
+               ports: Iterator[int]) -> Iterator[tuple[str, float]]:
+    """Yield a figure for each row that works. Only this peer's driver is loaded meanwhile."""
+    guest = pair.server.guest
+    driver, parameters = _PEERS[peer]
+    for node in pair:
+        node.set_mtu(options.mtu)
+        if driver:
+            drivers.attach(node, driver)
+    drivers.set_parameters(guest, **parameters)
+
+    for row in options.rows:
+        workload = workloads.ALL[row]
+        measure = workload.over_rdma if driver else workload.over_tcp
+        try:
+            figure = measure(pair, next(ports), options.seconds)
+        except CommandFailed as error:
+            progress(f"{peer} {row} failed: {error}")
+            guest.stop_processes()
+        else:
+            progress(f"  {peer} {row}: {figure:.1f} {workload.unit}")
+            yield row, figure
+    guest.restore()
+    guest.check_kernel()
+
+
+def table(workload: Workload, samples: Mapping[str, Sequence[float]]) -> str:
+    """Spread is the range over the median. The ratio is the first peer's median over each."""
+    first = next(iter(samples))
+    title = f"{workload.title}, {workload.unit}"
+    lines = [f"{title:26}{'median':>9}{'lowest':>9}{'highest':>9}{'spread':>8}  {first} / peer"
+             f" ({'lower' if workload.is_latency else 'higher'} is better)"]
+    for peer, figures in samples.items():
+        if not figures or not median(figures):
+            lines.append(f"  {peer:24}{'failed':>9}")
+            continue
+        middle, low, high = median(figures), min(figures), max(figures)
+        ratio = f"{median(samples[first]) / middle:8.2f}" if samples[first] else ""
+        lines.append(f"  {peer:24}{middle:9.1f}{low:9.1f}{high:9.1f}"
+                     f"{(high - low) / middle:8.0%}{ratio}")
+    return "\n".join(lines)
+
+
+def main() -> int:
+    options = _parse()
+    packages.require({**packages.GUEST, **packages.BENCH})
+    kernel = kernels.get(options.kernel)
+    for driver in dict.fromkeys(_PEERS[peer][0] for peer in options.peers if peer != "tcp"):
+        drivers.prepare(driver, kernel)
+
+    samples: dict[str, dict[str, list[float]]] = {
+        row: {peer: [] for peer in options.peers} for row in options.rows}
+    ports = itertools.cycle(range(20000, 30000))
+    progress(f"Booting Linux {kernel.release}")
+    with Guest(qemu.Machine(kernel)) as guest:
+        pair = network.side_by_side(guest)
+        for number in range(options.rounds):
+            progress(f"Round {number + 1} of {options.rounds}")
+            # Each round starts with another peer, in case going first matters.
+            start = number % len(options.peers)
+            for peer in options.peers[start:] + options.peers[:start]:
+                for row, figure in _take_turn(pair, peer, options, ports):
+                    samples[row][peer].append(figure)
+
+    print(f"Linux {kernel.release}, {'KVM' if guest.kvm else 'emulated'}, {qemu.CPUS} CPUs, "
+          f"veth, MTU {options.mtu}, rounds: {options.rounds}")
+    for row, by_peer in samples.items():
+        print(f"\n{table(workloads.ALL[row], by_peer)}")
+    lost = sum(options.rounds - len(figures)
+               for by_peer in samples.values() for figures in by_peer.values())
+    if lost:
+        print(f"scripts/bench: {lost} of the runs failed; see above", file=sys.stderr)
+    return 1 if lost else 0
+
+
+if __name__ == "__main__":
+    run_main("scripts/bench", main)
