@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Everything the program can run.
+#pragma once
+
+#include <functional>
+
+#include "link.h"
+
+namespace verbs_test {
+
+struct Case {
+    std::string name;
+    std::function<void(const Rig &)> run;
+};
+
+using Cases = std::vector<Case>;
+
+Cases data_cases();
+Cases request_cases();
+Cases connection_cases();
+Cases limit_cases();
+Cases fault_cases();
+Cases zero_copy_cases();
+
+// These are one end only, and have another process as their peer.
+void run_stream(const Options &options);
+void run_agent(const Options &options);
+
+} // namespace verbs_test

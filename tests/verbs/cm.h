@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// rdma_cm's events, and listening for connections.
+#pragma once
+
+#include "host.h"
+#include "owned.h"
+
+namespace verbs_test {
+
+struct CmEvent {
+    rdma_cm_event_type type;
+    int status;
+    rdma_cm_id *id;
+    std::string private_data;
+};
+
+bool readable(int fd, int milliseconds);
+CmChannel open_channel();
+CmId create_id(rdma_event_channel *channel);
+CmEvent next_event(rdma_event_channel *channel);
+CmEvent expect_event(rdma_event_channel *channel, rdma_cm_event_type type);
+
+struct ConnectRequest {
+    CmId id;
+    std::string private_data;
+};
+
+class Listener {
+public:
+    Listener(const Host &host, std::uint16_t port);
+    [[nodiscard]] ConnectRequest next_request() const;
+
+private:
+    CmChannel channel_ = open_channel();
+    CmId id_;
+};
+
+} // namespace verbs_test

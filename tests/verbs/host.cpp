@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "host.h"
+
+#include <cstring>
+
+#include <fcntl.h>
+#include <netdb.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "check.h"
+
+namespace verbs_test {
+
+Host Host::parse(const std::string &spec)
+{
+    const std::size_t at = spec.find('@');
+
+    return {spec.substr(0, at), at == std::string::npos ? "" : spec.substr(at + 1)};
+}
+
+sockaddr_storage Host::socket_address(std::uint16_t port) const
+{
+    addrinfo hints{};
+    addrinfo *found = nullptr;
+    sockaddr_storage result{};
+
+    hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+    require(getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) == 0,
+            "not an IP address: '", address, "'");
+    std::memcpy(&result, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    return result;
+}
+
+Visit::Visit(const Host &host)
+{
+    if (host.netns.empty())
+        return;
+
+    const int away = open(("/run/netns/" + host.netns).c_str(), O_RDONLY | O_CLOEXEC);
+
+    require(away >= 0, "no network namespace '", host.netns, "'");
+    home_ = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+
+    const int result = setns(away, CLONE_NEWNET);
+
+    close(away);
+    succeed(result, "setns");
+}
+
+Visit::~Visit()
+{
+    if (home_ < 0)
+        return;
+    setns(home_, CLONE_NEWNET);
+    close(home_);
+}
+
+} // namespace verbs_test

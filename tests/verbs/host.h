@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Where one end of a connection lives. One process can be both ends.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <sys/socket.h>
+
+namespace verbs_test {
+
+struct Host {
+    std::string address;
+    std::string netns; // as named by "ip netns"; empty for the caller's own
+
+    // ADDRESS or ADDRESS@NETNS
+    static Host parse(const std::string &spec);
+    [[nodiscard]] sockaddr_storage socket_address(std::uint16_t port) const;
+};
+
+// Keeps the calling thread in a host's network namespace.
+class Visit {
+public:
+    explicit Visit(const Host &host);
+    ~Visit();
+    Visit(const Visit &) = delete;
+    Visit &operator=(const Visit &) = delete;
+
+private:
+    int home_ = -1;
+};
+
+} // namespace verbs_test

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Ownership of the libraries' objects.
+#pragma once
+
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <type_traits>
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+namespace verbs_test {
+
+template <auto destroy>
+struct Destroy {
+    template <typename T>
+    void operator()(T *object) const
+    {
+        if constexpr (std::is_void_v<decltype(destroy(object))>) {
+            destroy(object);
+        } else if (destroy(object) != 0) {
+            // A destructor cannot throw, and this must not pass unseen.
+            std::cout << "FAILED to destroy an object" << std::endl;
+            std::_Exit(EXIT_FAILURE);
+        }
+    }
+};
+
+using Pd = std::unique_ptr<ibv_pd, Destroy<ibv_dealloc_pd>>;
+using Mr = std::unique_ptr<ibv_mr, Destroy<ibv_dereg_mr>>;
+using Cq = std::unique_ptr<ibv_cq, Destroy<ibv_destroy_cq>>;
+using Qp = std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>>;
+using CqChannel = std::unique_ptr<ibv_comp_channel, Destroy<ibv_destroy_comp_channel>>;
+using CmId = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_id>>;
+using CmChannel = std::unique_ptr<rdma_event_channel, Destroy<rdma_destroy_event_channel>>;
+// The QP of an identifier, without the identifier itself.
+using CmQp = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_qp>>;
+
+} // namespace verbs_test
