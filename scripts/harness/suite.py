@@ -17,7 +17,8 @@ _NEEDS: dict[str, packages.Needs] = {
              "sparse": "sparse", "clang-format": "clang-format", "clang-tidy": "clang-tidy",
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "unit": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
-    "system": {"python3-pytest": "pytest", "tshark": "tshark", **packages.BENCH},
+    "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
+               **packages.BENCH},
 }
 _UNIT_TEST_SECONDS = 600
 
