@@ -192,6 +192,12 @@ static inline bool zw_rx_stalled(const struct zw_qp *qp)
 	return qp->rq.starved && !qp->ext.on;
 }
 
+/* Ends the wait: because a receive has been posted, or with a Terminate. */
+static inline void zw_rx_resume(struct zw_qp *qp)
+{
+	qp->rq.starved = false;
+}
+
 void zw_rx_give_up(struct zw_qp *qp);
 
 /* Fills an empty batch. Returns true if there was more than it had room for. */

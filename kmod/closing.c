@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Ends a connection so that its flush can be trusted.
+ *
+ * With no page on loan, all that TCP has is copies: the socket goes on to deliver
+ * them by itself, and the QP is flushed at once.
+ *
+ * With pages on loan, a graceful close first waits for the peer to close too, so
+ * that what was completed gets there. Then the lent frames are spoilt and the
+ * connection is reset. The flush comes when this machine's transmit queues have
+ * let go of the pages, because a frame's trailer may have left before a
+ * retransmission of its payload, and a plain peer ignores trailers without CRC.
+ */
+#include "engine.h"
+#include "link.h"
+
+#define PEER_TIME	(5 * HZ)
+#define DRAIN_TIME	(HZ / 10)
+
+static void report_error(struct zwk_qp *qp)
+{
+	const struct zw_qp *core = &qp->core;
+	struct ib_event event = {
+		.device = qp->ib->device,
+		.element.qp = qp->ib,
+		.event = IB_EVENT_QP_FATAL,
+	};
+
+	ibdev_notice_ratelimited(event.device, "QP %u: %s Terminate %u/%u/%#04x: %s\n",
+				 qp->ib->qp_num,
+				 core->peer_terminated ? "received" : "sent",
+				 (core->error >> 12) & 0xf,
+				 (core->error >> 8) & 0xf, core->error & 0xff,
+				 zw_error_name(core->error));
+	if (!core->peer_terminated && zw_error_is_access(core->error))
+		event.event = IB_EVENT_QP_ACCESS_ERR;
+	if (!qp->discarding && qp->ib->event_handler)
+		qp->ib->event_handler(&event, qp->ib->qp_context);
+}
+
+static void begin(struct zwk_qp *qp)
+{
+	struct zwk_link *link = qp->link;
+
+	qp->state = IB_QPS_ERR;
+	link->phase = ZWK_LINK_CLOSING;
+	link->deadline = jiffies + PEER_TIME;
+	if (qp->core.error)
+		report_error(qp);
+	zwk_output_fill_last(qp);
+}
+
+static bool worth_waiting(const struct zwk_qp *qp)
+{
+	const struct zwk_link *link = qp->link;
+
+	return link->urgency == ZWK_GRACEFUL && !qp->core.peer_terminated &&
+	       !(link->sk->sk_shutdown & RCV_SHUTDOWN) &&
+	       time_before(jiffies, link->deadline);
+}
+
+static void reset(struct zwk_link *link)
+{
+	zwk_seals_spoil(&link->seals);
+	zwk_output_drop(link);
+	link->sk->sk_prot->disconnect(link->sk, 0);
+	link->phase = ZWK_LINK_RESET;
+	link->deadline = jiffies + DRAIN_TIME;
+}
+
+static bool pages_are_queued(const struct zwk_link *link)
+{
+	return zwk_loans_held(link) || (sk_wmem_alloc_get(link->sk) &&
+					time_before(jiffies, link->deadline));
+}
+
+void zwk_closing_advance(struct zwk_qp *qp)
+{
+	struct zwk_link *link = qp->link;
+
+	if (link->phase == ZWK_LINK_OPEN)
+		begin(qp);
+
+	if (link->phase == ZWK_LINK_CLOSING) {
+		zwk_output_finish(link);
+		if (!zw_qp_on_loan(&qp->core)) {
+			zwk_link_detach(qp);
+			zwk_linger(link);
+			return;
+		}
+		if (worth_waiting(qp)) {
+			zwk_engine_wake_by(qp, link->deadline);
+			return;
+		}
+		reset(link);
+	}
+
+	if (link->urgency != ZWK_NOW && pages_are_queued(link)) {
+		/* A loan wakes us when it comes back; the socket's count does not. */
+		if (time_before(jiffies, link->deadline))
+			zwk_engine_wake_by(qp, jiffies + 1);
+		return;
+	}
+	zwk_link_detach(qp);
+	zwk_link_free(link);
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* What connecting and accepting have in common. */
+#include "cm.h"
+#include "engine.h"
+#include "main.h"
+
+static int check_param(struct zwk_qp *qp, const struct iw_cm_conn_param *param)
+{
+	struct ib_device *ibdev = qp->ib->device;
+
+	/* The number is only a number: rdma_cm has not checked whose it is. */
+	if (!uid_eq(qp->owner, current_euid()) && qp->owner_mm != current->mm)
+		return zwk_refuse(ibdev, -EPERM, "QP %u belongs to another user",
+				  param->qpn);
+	if (param->ird > ZW_MAX_READS || param->ord > ZW_MAX_READS ||
+	    param->private_data_len > ZW_PRIVATE_MAX)
+		return zwk_refuse(ibdev, -EINVAL,
+				  "a connection has at most %d Reads and %d private bytes",
+				  ZW_MAX_READS, ZW_PRIVATE_MAX);
+	if (qp->cm_id || (qp->state != IB_QPS_INIT && qp->state != IB_QPS_RTR))
+		return zwk_refuse(ibdev, -EINVAL,
+				  "QP %u is connected, or not in INIT or RTR",
+				  param->qpn);
+	return 0;
+}
+
+struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
+			      const struct iw_cm_conn_param *param,
+			      struct zw_wishes *wishes)
+{
+	struct zwk_qp *qp = zwk_qp_find(param->qpn);
+	int err;
+
+	if (!qp)
+		return ERR_PTR(-EINVAL);
+	zwk_engine_lock(qp);
+	err = check_param(qp, param);
+	if (err) {
+		zwk_cm_unlock_qp(qp);
+		return ERR_PTR(err);
+	}
+	*wishes = (struct zw_wishes) {
+		.private_data = param->private_data,
+		.private_length = param->private_data_len,
+		.ird = param->ird,
+		.ord = param->ord,
+		.revision = 2,
+	};
+	zwk_settings(wishes);
+	return qp;
+}
+
+void zwk_cm_unlock_qp(struct zwk_qp *qp)
+{
+	zwk_engine_unlock(qp);
+	zwk_qp_put(qp);
+}
+
+int zwk_cm_check_startup(const struct zw_startup *peer, int result,
+			 const struct sockaddr_storage *remote)
+{
+	const char *why;
+	int err;
+
+	if (result == ZW_STARTUP_MALFORMED) {
+		why = "does not speak MPA revision 1 or 2";
+		err = -EPROTO;
+	} else if (result == ZW_STARTUP_MARKERS) {
+		why = "asks for MPA markers, which are not supported";
+		err = -EOPNOTSUPP;
+	} else if (peer->private_length > U8_MAX) {
+		why = "sent more than the 255 private bytes that rdma_cm can pass";
+		err = -EMSGSIZE;
+	} else {
+		return 0;
+	}
+	pr_notice_ratelimited("%pISpc %s\n", remote, why);
+	return err;
+}
+
+void zwk_cm_describe(struct iw_cm_event *event, const struct zw_startup *peer)
+{
+	event->private_data = peer->private_length ? (void *)peer->private_data :
+						     NULL;
+	event->private_data_len = peer->private_length;
+	event->ird = peer->ird;
+	event->ord = peer->ord;
+}
+
+void zwk_cm_hold(struct zwk_qp *qp, struct iw_cm_id *id)
+{
+	lockdep_assert_held(&qp->lock);
+	id->add_ref(id);
+	qp->cm_id = id;
+}
+
+void zwk_cm_release(struct zwk_qp *qp)
+{
+	lockdep_assert_held(&qp->lock);
+	qp->cm_id->rem_ref(qp->cm_id);
+	qp->cm_id = NULL;
+}
+
+void zwk_cm_closed(struct zwk_qp *qp)
+{
+	struct iw_cm_event event = { .event = IW_CM_EVENT_CLOSE };
+
+	if (!qp->cm_id)
+		return;
+	/* iw_cm set memory aside for this, so it cannot fail. */
+	qp->cm_id->event_handler(qp->cm_id, &event);
+	zwk_cm_release(qp);
+}

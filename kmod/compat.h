@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* All that differs between kernels. The rest is written for the newest. */
+#ifndef ZWK_COMPAT_H
+#define ZWK_COMPAT_H
+
+#include <net/tcp.h>
+#include <rdma/uverbs_ioctl.h>
+
+#include "probes.h"
+
+#ifdef ZWK_HAVE_CREATE_CQ_ATTRS
+#define zwk_cq_call uverbs_attr_bundle
+
+static inline struct ib_udata *zwk_cq_udata(struct zwk_cq_call *call)
+{
+	return call ? &call->driver_udata : NULL;
+}
+#else
+#define zwk_cq_call ib_udata
+
+static inline struct ib_udata *zwk_cq_udata(struct zwk_cq_call *call)
+{
+	return call;
+}
+#endif
+
+#ifdef ZWK_HAVE_UBUF_OPS
+static inline void zwk_ubuf_set_ops(struct ubuf_info *ubuf,
+				    const struct ubuf_info_ops *ops)
+{
+	ubuf->ops = ops;
+}
+#else
+struct ubuf_info_ops {
+	void (*complete)(struct sk_buff *skb, struct ubuf_info *ubuf,
+			 bool zerocopy);
+};
+
+static inline void zwk_ubuf_set_ops(struct ubuf_info *ubuf,
+				    const struct ubuf_info_ops *ops)
+{
+	ubuf->callback = ops->complete;
+}
+#endif
+
+/* tcp_sendmsg_locked() for whole bio_vecs, passed by reference. */
+#ifndef ZWK_HAVE_SENDPAGE
+static inline int zwk_tcp_splice(struct sock *sk, struct msghdr *msg, u32 len)
+{
+	msg->msg_flags |= MSG_SPLICE_PAGES;
+	return tcp_sendmsg_locked(sk, msg, len);
+}
+#else
+/* These kernels may define MSG_SPLICE_PAGES, but their TCP ignores it. */
+static inline int zwk_tcp_splice(struct sock *sk, struct msghdr *msg, u32 len)
+{
+	const struct bio_vec *piece = msg->msg_iter.bvec;
+	struct sk_buff *tail;
+	int sent = 0;
+
+	for (; sent < len; piece++) {
+		int flags = msg->msg_flags;
+		int ret;
+
+		if (sent + piece->bv_len < len)
+			flags |= MSG_MORE | MSG_SENDPAGE_NOTLAST;
+		ret = tcp_sendpage_locked(sk, piece->bv_page, piece->bv_offset,
+					  piece->bv_len, flags);
+		if (ret < 0)
+			return sent ?: ret;
+		sent += ret;
+		if (ret < piece->bv_len)
+			return sent;
+	}
+	tail = tcp_write_queue_tail(sk);
+	if (tail && (msg->msg_flags & MSG_EOR))
+		TCP_SKB_CB(tail)->eor = 1;
+	return sent;
+}
+#endif
+
+#endif

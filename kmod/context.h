@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_CONTEXT_H
+#define ZWK_CONTEXT_H
+
+#include <rdma/uverbs_ioctl.h>
+
+struct zwk_context {
+	struct ib_ucontext ib;
+	/* Never reused; ties QPs to a doorbell, which may outlive the context. */
+	unsigned long serial;
+};
+
+static inline struct zwk_context *zwk_context_of(struct ib_udata *udata)
+{
+	return rdma_udata_to_drv_context(udata, struct zwk_context, ib);
+}
+
+int zwk_alloc_context(struct ib_ucontext *ibctx, struct ib_udata *udata);
+void zwk_release_context(struct ib_ucontext *ibctx);
+
+#endif

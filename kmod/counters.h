@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_COUNTERS_H
+#define ZWK_COUNTERS_H
+
+#include <rdma/ib_verbs.h>
+
+#include "../core/host.h"
+
+struct zwk_counters {
+	u64 value[ZW_COUNTERS];
+};
+
+struct rdma_hw_stats *zwk_alloc_stats(struct ib_device *ibdev, u32 port);
+int zwk_get_stats(struct ib_device *ibdev, struct rdma_hw_stats *stats,
+		  u32 port, int index);
+
+#endif

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "cq.h"
+#include "device.h"
+
+int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
+		  struct zwk_cq_call *call)
+{
+	struct zwk_device *device = zwk_device(ibcq->device);
+	struct ib_udata *udata = zwk_cq_udata(call);
+	struct zwk_cq *cq = zwk_cq(ibcq);
+	struct zw_cq_resp resp;
+	int err;
+
+	err = zwk_check_udata(&device->ib, udata, 0);
+	if (err)
+		return err;
+	if (attr->flags)
+		return zwk_refuse(&device->ib, -EOPNOTSUPP,
+				  "CQ flags %#x are not supported", attr->flags);
+	if (!attr->cqe || attr->cqe > ZWK_MAX_CQE)
+		return zwk_refuse(&device->ib, -EINVAL,
+				  "a CQ has 1 to %d entries, not %u",
+				  ZWK_MAX_CQE, attr->cqe);
+	err = zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs");
+	if (err)
+		return err;
+
+	err = zwk_ring_create(&cq->ring, udata, attr->cqe,
+			      sizeof(struct zw_completion_entry), &resp.ring);
+	if (err)
+		goto uncharge;
+	spin_lock_init(&cq->lock);
+	ibcq->cqe = cq->ring.entries;
+	err = zwk_respond(udata, &resp, sizeof(resp));
+	if (err)
+		goto destroy_ring;
+	return 0;
+
+destroy_ring:
+	zwk_ring_destroy(&cq->ring);
+uncharge:
+	atomic_dec(&device->cqs);
+	return err;
+}
+
+int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata)
+{
+	zwk_ring_destroy(&zwk_cq(ibcq)->ring);
+	atomic_dec(&zwk_device(ibcq->device)->cqs);
+	return 0;
+}
+
+static void overrun(struct zwk_cq *cq)
+{
+	struct ib_event event = {
+		.device = cq->ib.device,
+		.element.cq = &cq->ib,
+		.event = IB_EVENT_CQ_ERR,
+	};
+
+	lockdep_assert_held(&cq->lock);
+	zwk_ring_set_flags(&cq->ring, ZW_RING_OVERRUN);
+	ibdev_notice_ratelimited(cq->ib.device, "a CQ of %u entries overran\n",
+				 cq->ring.entries);
+	if (cq->ib.event_handler)
+		cq->ib.event_handler(&event, cq->ib.cq_context);
+}
+
+static void notify(struct zwk_cq *cq, bool solicited)
+{
+	u32 wanted = ZW_ARM_ANY | (solicited ? ZW_ARM_SOLICITED : 0);
+	u32 *arm = &cq->ring.header->arm;
+
+	/* Pairs with the process's barrier between arming and polling. */
+	smp_mb();
+	if ((READ_ONCE(*arm) & wanted) && xchg(arm, 0) && cq->ib.comp_handler)
+		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
+}
+
+bool zwk_cq_add(struct zwk_cq *cq, const struct zw_completion_entry *entry,
+		bool solicited)
+{
+	struct zwk_ring *ring = &cq->ring;
+	bool added;
+
+	spin_lock_bh(&cq->lock);
+	/* Pairs with the process's release of the slots that it has read. */
+	if (cq->tail - smp_load_acquire(&ring->header->head) >= ring->entries &&
+	    !ring->flags)
+		overrun(cq);
+	added = !ring->flags;
+	if (added) {
+		memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
+		/* Publishes the entry, and the data that it announces. */
+		smp_store_release(&ring->header->tail, ++cq->tail);
+	}
+	spin_unlock_bh(&cq->lock);
+
+	notify(cq, solicited || !added);
+	return added;
+}

@@ -1,0 +1,361 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The RDMA device: what it reports, and how it follows its netdev. */
+#include <linux/etherdevice.h>
+#include <net/addrconf.h>
+#include <rdma/rdma_netlink.h>
+
+#include "cm.h"
+#include "context.h"
+#include "cq.h"
+#include "mr.h"
+#include "qp.h"
+
+/* A locally administered OUI. Some programs take vendor 0 for rxe. */
+#define VENDOR_ID	0x7a7770
+#define DRIVER_ID	((enum rdma_driver_id)ZW_DRIVER_ID)
+#define PORT		1
+
+int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
+		      const char *what)
+{
+	if (atomic_add_unless(count, 1, limit))
+		return 0;
+	return zwk_refuse(ibdev, -ENOMEM, "already has %d %s", limit, what);
+}
+
+int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
+		    size_t known)
+{
+	if (!udata)
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "kernel consumers are not supported");
+	if (udata->inlen > known &&
+	    !ib_is_udata_cleared(udata, known, udata->inlen - known))
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "the provider needs a newer module");
+	return 0;
+}
+
+int zwk_respond(struct ib_udata *udata, void *resp, size_t size)
+{
+	if (udata->outlen < size)
+		return -EINVAL;
+	/* A newer provider reads zeros in the fields that we do not have. */
+	if (clear_user(udata->outbuf + size, udata->outlen - size))
+		return -EFAULT;
+	return ib_copy_to_udata(udata, resp, size);
+}
+
+int zwk_reserve_random(struct xarray *table, u32 *index)
+{
+	int err;
+
+	do {
+		*index = 2 + get_random_u32_below(0xffffff - 2);
+		err = xa_insert(table, *index, NULL, GFP_KERNEL_ACCOUNT);
+	} while (err == -EBUSY);
+	return err;
+}
+
+static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
+			struct ib_udata *udata)
+{
+	*attr = (struct ib_device_attr) {
+		.sys_image_guid = ibdev->node_guid,
+		.vendor_id = VENDOR_ID,
+		.vendor_part_id = ZW_DRIVER_ID,
+		.device_cap_flags = IB_DEVICE_PORT_ACTIVE_EVENT |
+				    IB_DEVICE_SYS_IMAGE_GUID,
+		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
+		.max_mr_size = ZWK_MAX_MR_SIZE,
+		.page_size_cap = PAGE_SIZE,
+		.max_pd = ZWK_MAX_PD,
+		.max_mr = ZWK_MAX_MR,
+		.max_cq = ZWK_MAX_CQ,
+		.max_cqe = ZWK_MAX_CQE,
+		.max_qp = ZWK_MAX_QP,
+		.max_qp_wr = ZWK_MAX_WR,
+		.max_send_sge = ZW_MAX_SGE,
+		.max_recv_sge = ZW_MAX_SGE,
+		.max_sge_rd = ZW_MAX_SGE,
+		.max_qp_rd_atom = ZW_MAX_READS,
+		.max_qp_init_rd_atom = ZW_MAX_READS,
+		.max_res_rd_atom = ZW_MAX_READS * ZWK_MAX_QP,
+		.atomic_cap = IB_ATOMIC_NONE,
+		.max_pkeys = 1,
+	};
+	return 0;
+}
+
+static bool is_active(const struct net_device *netdev)
+{
+	return netif_running(netdev) && netif_carrier_ok(netdev);
+}
+
+static int query_port(struct ib_device *ibdev, u32 port,
+		      struct ib_port_attr *attr)
+{
+	struct net_device *netdev = zwk_device(ibdev)->netdev;
+	bool active = is_active(netdev);
+
+	attr->state = active ? IB_PORT_ACTIVE : IB_PORT_DOWN;
+	attr->phys_state = active ? IB_PORT_PHYS_STATE_LINK_UP :
+				    IB_PORT_PHYS_STATE_DISABLED;
+	attr->max_mtu = IB_MTU_4096;
+	attr->active_mtu = ib_mtu_int_to_enum(READ_ONCE(netdev->mtu));
+	attr->port_cap_flags = IB_PORT_CM_SUP;
+	attr->max_msg_sz = ZW_MAX_MESSAGE;
+	attr->gid_tbl_len = 1;
+	attr->pkey_tbl_len = 1;
+	return ib_get_eth_speed(ibdev, port, &attr->active_speed,
+				&attr->active_width);
+}
+
+static int get_port_immutable(struct ib_device *ibdev, u32 port,
+			      struct ib_port_immutable *immutable)
+{
+	immutable->gid_tbl_len = 1;
+	immutable->pkey_tbl_len = 1;
+	immutable->core_cap_flags = RDMA_CORE_PORT_IWARP;
+	return 0;
+}
+
+/* rdma_cm finds an iWARP device by a GID that is its netdev's address. */
+static int query_gid(struct ib_device *ibdev, u32 port, int index,
+		     union ib_gid *gid)
+{
+	const struct net_device *netdev = zwk_device(ibdev)->netdev;
+
+	memset(gid, 0, sizeof(*gid));
+	memcpy(gid->raw, netdev->dev_addr,
+	       min_t(size_t, netdev->addr_len, sizeof(*gid)));
+	/* ib_core drops a GID of all zeros. */
+	if (!memchr_inv(gid, 0, sizeof(*gid)))
+		gid->global.interface_id = ibdev->node_guid;
+	return 0;
+}
+
+static int query_pkey(struct ib_device *ibdev, u32 port, u16 index, u16 *pkey)
+{
+	*pkey = IB_DEFAULT_PKEY_FULL;
+	return index ? -EINVAL : 0;
+}
+
+static enum rdma_link_layer get_link_layer(struct ib_device *ibdev, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
+}
+
+/*
+ * rdma_cm ignores a device that lacks the kernel's own verbs. Nothing reaches
+ * these, because a kernel caller is refused its PD and CQ.
+ */
+static int refuse_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+			    const struct ib_send_wr **bad)
+{
+	*bad = wr;
+	return -EOPNOTSUPP;
+}
+
+static int refuse_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
+			    const struct ib_recv_wr **bad)
+{
+	*bad = wr;
+	return -EOPNOTSUPP;
+}
+
+static int refuse_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
+{
+	return -EOPNOTSUPP;
+}
+
+static int refuse_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return -EOPNOTSUPP;
+}
+
+static struct ib_mr *refuse_dma_mr(struct ib_pd *pd, int access)
+{
+	return ERR_PTR(-EOPNOTSUPP);
+}
+
+static void dealloc_driver(struct ib_device *ibdev)
+{
+	struct zwk_device *device = zwk_device(ibdev);
+
+	WARN_ON(!xa_empty(&device->regions));
+	free_percpu(device->counters);
+	dev_put(device->netdev);
+}
+
+static const struct ib_device_ops device_ops = {
+	.owner = THIS_MODULE,
+	.driver_id = DRIVER_ID,
+	.uverbs_abi_ver = ZW_ABI_VERSION,
+
+	.dealloc_driver = dealloc_driver,
+	.query_device = query_device,
+	.query_port = query_port,
+	.query_gid = query_gid,
+	.query_pkey = query_pkey,
+	.get_port_immutable = get_port_immutable,
+	.get_link_layer = get_link_layer,
+	.alloc_hw_port_stats = zwk_alloc_stats,
+	.get_hw_stats = zwk_get_stats,
+
+	.alloc_ucontext = zwk_alloc_context,
+	.dealloc_ucontext = zwk_release_context,
+	.disassociate_ucontext = zwk_release_context,
+	.mmap = zwk_ring_mmap,
+	.mmap_free = zwk_ring_mmap_free,
+	.alloc_pd = zwk_alloc_pd,
+	.dealloc_pd = zwk_dealloc_pd,
+	.reg_user_mr = zwk_reg_mr,
+	.dereg_mr = zwk_dereg_mr,
+	.create_cq = zwk_create_cq,
+	.destroy_cq = zwk_destroy_cq,
+	.create_qp = zwk_create_qp,
+	.modify_qp = zwk_modify_qp,
+	.query_qp = zwk_query_qp,
+	.destroy_qp = zwk_destroy_qp,
+
+	.post_send = refuse_post_send,
+	.post_recv = refuse_post_recv,
+	.poll_cq = refuse_poll_cq,
+	.req_notify_cq = refuse_notify_cq,
+	.get_dma_mr = refuse_dma_mr,
+
+	.iw_get_qp = zwk_iw_get_qp,
+	.iw_add_ref = zwk_iw_add_ref,
+	.iw_rem_ref = zwk_iw_rem_ref,
+	.iw_connect = zwk_connect,
+	.iw_accept = zwk_accept,
+	.iw_reject = zwk_reject,
+	.iw_create_listen = zwk_create_listen,
+	.iw_destroy_listen = zwk_destroy_listen,
+
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, zwk_context, ib),
+	INIT_RDMA_OBJ_SIZE(ib_pd, zwk_pd, ib),
+	INIT_RDMA_OBJ_SIZE(ib_cq, zwk_cq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_qp, zwk_qp_handle, ib),
+};
+
+static void describe(struct ib_device *ibdev, const struct net_device *netdev)
+{
+	u8 mac[ETH_ALEN];
+
+	if (netdev->addr_len == ETH_ALEN && !is_zero_ether_addr(netdev->dev_addr))
+		ether_addr_copy(mac, netdev->dev_addr);
+	else
+		eth_random_addr(mac);
+	addrconf_addr_eui48((u8 *)&ibdev->node_guid, mac);
+	strscpy(ibdev->node_desc, "zwarp software iWARP",
+		sizeof(ibdev->node_desc));
+	strscpy(ibdev->iw_ifname, netdev->name, sizeof(ibdev->iw_ifname));
+	ibdev->iw_driver_flags = IW_F_NO_PORT_MAP;
+	ibdev->node_type = RDMA_NODE_RNIC;
+	ibdev->phys_port_cnt = 1;
+	ibdev->num_comp_vectors = num_possible_cpus();
+}
+
+static int register_device(const char *name, struct net_device *netdev)
+{
+	struct zwk_device *device = ib_alloc_device(zwk_device, ib);
+	int err = -ENOMEM;
+
+	if (!device)
+		return err;
+	dev_hold(netdev);
+	device->netdev = netdev;
+	device->active = is_active(netdev);
+	xa_init_flags(&device->regions, XA_FLAGS_ACCOUNT);
+	describe(&device->ib, netdev);
+	ib_set_device_ops(&device->ib, &device_ops);
+
+	device->counters = alloc_percpu(struct zwk_counters);
+	if (device->counters)
+		err = ib_device_set_netdev(&device->ib, netdev, PORT);
+	if (!err)
+		err = ib_register_device(&device->ib, name, NULL);
+	if (err)
+		ib_dealloc_device(&device->ib);
+	return err;
+}
+
+int zwk_device_add(const char *name, struct net_device *netdev)
+{
+	static DEFINE_MUTEX(adding);	/* keeps it to one device a netdev */
+	struct ib_device *other;
+	int err;
+
+	mutex_lock(&adding);
+	other = ib_device_get_by_netdev(netdev, DRIVER_ID);
+	if (other) {
+		err = zwk_refuse(other, -EEXIST, "already serves %s",
+				 netdev->name);
+		ib_device_put(other);
+	} else {
+		err = register_device(name, netdev);
+	}
+	mutex_unlock(&adding);
+	return err;
+}
+
+static void announce(struct ib_device *ibdev, enum ib_event_type type)
+{
+	struct ib_event event = {
+		.device = ibdev,
+		.element.port_num = PORT,
+		.event = type,
+	};
+
+	ib_dispatch_event(&event);
+}
+
+static int netdev_event(struct notifier_block *block, unsigned long event,
+			void *info)
+{
+	struct net_device *netdev = netdev_notifier_info_to_dev(info);
+	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, DRIVER_ID);
+	struct zwk_device *device;
+
+	if (!ibdev)
+		return NOTIFY_DONE;
+	device = zwk_device(ibdev);
+	if (event == NETDEV_UNREGISTER) {
+		ib_unregister_device_queued(ibdev);
+	} else if (event == NETDEV_CHANGEADDR) {
+		announce(ibdev, IB_EVENT_GID_CHANGE);
+	} else if (device->active != is_active(netdev)) {
+		device->active = !device->active;
+		announce(ibdev, device->active ? IB_EVENT_PORT_ACTIVE :
+						 IB_EVENT_PORT_ERR);
+	}
+	ib_device_put(ibdev);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block netdev_notifier = {
+	.notifier_call = netdev_event,
+};
+
+static struct rdma_link_ops link_ops = {
+	.type = "zwarp",
+	.newlink = zwk_device_add,
+};
+
+int zwk_devices_init(void)
+{
+	int err = register_netdevice_notifier(&netdev_notifier);
+
+	if (!err)
+		rdma_link_register(&link_ops);
+	return err;
+}
+
+void zwk_devices_exit(void)
+{
+	rdma_link_unregister(&link_ops);
+	ib_unregister_driver(DRIVER_ID);
+	unregister_netdevice_notifier(&netdev_notifier);
+}

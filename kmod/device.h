@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_DEVICE_H
+#define ZWK_DEVICE_H
+
+#include <linux/netdevice.h>
+#include <rdma/ib_verbs.h>
+
+#include "counters.h"
+
+#define ZWK_MAX_PD	65536
+#define ZWK_MAX_MR	262144
+#define ZWK_MAX_CQ	65536
+#define ZWK_MAX_QP	65536
+#define ZWK_MAX_CQE	1048576
+#define ZWK_MAX_WR	16384
+
+struct zwk_device {
+	struct ib_device ib;
+	struct net_device *netdev;	/* held while the device exists */
+	struct zwk_counters __percpu *counters;
+	struct xarray regions;		/* by the upper 24 bits of their keys */
+	atomic_t pds, mrs, cqs, qps;
+	bool active;			/* as last announced; under RTNL */
+};
+
+static inline struct zwk_device *zwk_device(struct ib_device *ibdev)
+{
+	return container_of(ibdev, struct zwk_device, ib);
+}
+
+/* Logs why something was refused, and yields @err. */
+#define zwk_refuse(ibdev, err, fmt, ...) ({				\
+	ibdev_notice_ratelimited(ibdev, fmt "\n", ##__VA_ARGS__);	\
+	err;								\
+})
+
+/* Counts one more object, unless @limit exist. */
+int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
+		      const char *what);
+/* Refuses kernel callers, and driver data beyond @known bytes that is not 0. */
+int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
+		    size_t known);
+int zwk_respond(struct ib_udata *udata, void *resp, size_t size);
+/* Reserves a random unused 24-bit index, other than 0, 1 and all ones. */
+int zwk_reserve_random(struct xarray *table, u32 *index);
+
+int zwk_device_add(const char *name, struct net_device *netdev);
+int zwk_devices_init(void);
+void zwk_devices_exit(void);
+
+#endif

@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Decides who runs a QP's core, and for how long.
+ *
+ * Work is done where it turns up: by the poster at the doorbell, and in the
+ * socket's receive callback. Each has a budget, and leaves the rest to a worker.
+ *
+ * Sending may process the socket's backlog, and so call us back. That needs the
+ * socket to be owned by a process, so the callback runs the core only when it is
+ * not. Otherwise it leaves a note, which the owner sees before it goes.
+ */
+#include <linux/delay.h>
+
+#include "cm.h"
+#include "engine.h"
+#include "link.h"
+#include "main.h"
+
+#define WOKEN		0
+/* Passes that one caller makes before it gives way. */
+#define PASSES		16
+/* How long a plain peer's Send waits for a receive. */
+#define STALL_TIME	(5 * HZ)
+#define STOP_TIME	HZ
+
+struct budget {
+	u32 input, output;	/* bytes in one pass */
+	gfp_t gfp;
+};
+
+static const struct budget callback_budget = { SZ_128K, SZ_16K, GFP_ATOMIC };
+static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
+
+void zwk_engine_wake(struct zwk_qp *qp)
+{
+	set_bit(WOKEN, &qp->woken);
+	/* Pairs with zwk_engine_unlock(): one of us sees the other. */
+	smp_mb__after_atomic();
+	if (!mutex_is_locked(&qp->lock))
+		queue_work(zwk_engine_queue, &qp->work);
+}
+
+void zwk_engine_wake_by(struct zwk_qp *qp, unsigned long when)
+{
+	timer_reduce(&qp->timer, when);
+}
+
+static void lock_link(struct zwk_qp *qp)
+{
+	if (qp->link)
+		lock_sock(qp->link->sk);
+}
+
+static void unlock_link(struct zwk_qp *qp)
+{
+	if (qp->link)
+		release_sock(qp->link->sk);
+}
+
+void zwk_engine_lock(struct zwk_qp *qp)
+{
+	mutex_lock(&qp->lock);
+	lock_link(qp);
+}
+
+void zwk_engine_unlock(struct zwk_qp *qp)
+{
+	unlock_link(qp);
+	mutex_unlock(&qp->lock);
+	/* Pairs with zwk_engine_wake(). */
+	smp_mb();
+	if (test_bit(WOKEN, &qp->woken))
+		queue_work(zwk_engine_queue, &qp->work);
+}
+
+static void limit_stall(struct zwk_qp *qp)
+{
+	struct zwk_link *link = qp->link;
+
+	if (!link->stalled || link->stalled_msn != qp->core.rq.msn) {
+		link->stalled = true;
+		link->stalled_msn = qp->core.rq.msn;
+		link->deadline = jiffies + STALL_TIME;
+	}
+	if (time_after_eq(jiffies, link->deadline))
+		zw_rx_give_up(&qp->core);
+	else
+		zwk_engine_wake_by(qp, link->deadline);
+}
+
+/* This and its like return whether there is more to do at once. */
+static bool receive(struct zwk_qp *qp, u32 budget)
+{
+	struct zw_qp *core = &qp->core;
+	struct sock *sk = qp->link->sk;
+	bool broken = sk->sk_state == TCP_CLOSE;
+
+	/* What a zwarp peer sent before a reset may point at pages it has reused. */
+	if (!(broken && core->ext.on)) {
+		switch (zwk_input_run(qp, budget)) {
+		case ZWK_INPUT_MORE:
+			return true;
+		case ZWK_INPUT_NO_MEMORY:
+			zwk_engine_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+			return false;
+		case ZWK_INPUT_DONE:
+			break;
+		}
+	}
+	if (zw_rx_stalled(core) && !broken)
+		limit_stall(qp);
+	else if (sk->sk_shutdown & RCV_SHUTDOWN)
+		zw_qp_close(core);
+	return false;
+}
+
+static bool transmit(struct zwk_qp *qp, u32 budget)
+{
+	struct zwk_link *link = qp->link;
+	bool more = true;
+
+	if (zwk_output_push(link)) {
+		more = zwk_output_fill(qp, budget);
+		if (!zwk_output_pending(&link->output)) {
+			if (!more)
+				return false;
+		} else if (zwk_output_push(link)) {
+			return more;
+		}
+	}
+	/* A full socket says when it has room again; a lack of memory does not. */
+	if (sk_stream_is_writeable(link->sk) ||
+	    !zwk_output_pending(&link->output))
+		zwk_engine_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+	return false;
+}
+
+static bool pump(struct zwk_qp *qp, const struct budget *budget)
+{
+	struct zwk_link *link = qp->link;
+	bool more;
+
+	link->sk->sk_allocation = budget->gfp;
+	zwk_loans_reap(link);
+	more = receive(qp, budget->input);
+	/* A report leaves before the completion of the Read that it confirms. */
+	if (qp->core.state == ZW_RUNNING)
+		more |= transmit(qp, budget->output);
+	zw_sq_retire(&qp->core);
+	if (qp->overrun)
+		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
+	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
+}
+
+void zwk_engine_data_ready(struct sock *sk)
+{
+	struct zwk_qp *qp = sk->sk_user_data;
+
+	if (sock_owned_by_user_nocheck(sk) || qp->core.state != ZW_RUNNING ||
+	    pump(qp, &callback_budget) || qp->core.state != ZW_RUNNING)
+		zwk_engine_wake(qp);
+}
+
+static bool pass(struct zwk_qp *qp)
+{
+	struct zw_qp *core = &qp->core;
+
+	if (qp->dial)
+		zwk_dial_advance(qp);
+	if (qp->link) {
+		bool more = pump(qp, &process_budget);
+
+		if (core->state == ZW_CLOSING)
+			zwk_closing_advance(qp);
+		if (qp->link) {
+			sk_flush_backlog(qp->link->sk);
+			return more;
+		}
+	}
+	if (core->state != ZW_IDLE) {
+		qp->state = IB_QPS_ERR;
+		zw_qp_flush(core);
+		zwk_cm_closed(qp);
+	}
+	return zwk_queues_publish(qp, false);
+}
+
+void zwk_engine_run(struct zwk_qp *qp)
+{
+	int passes = PASSES;
+
+	lockdep_assert_held(&qp->lock);
+	for (;;) {
+		/* The atomic orders this pass after the news that it answers. */
+		if (test_bit(WOKEN, &qp->woken))
+			test_and_clear_bit(WOKEN, &qp->woken);
+		if (pass(qp))
+			set_bit(WOKEN, &qp->woken);
+		if (!test_bit(WOKEN, &qp->woken) || !--passes)
+			return;
+		cond_resched();
+	}
+}
+
+void zwk_engine_doorbell(struct zwk_qp *qp)
+{
+	if (!mutex_trylock(&qp->lock)) {
+		zwk_engine_wake(qp);
+		return;
+	}
+	lock_link(qp);
+	zwk_engine_run(qp);
+	zwk_engine_unlock(qp);
+}
+
+void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency)
+{
+	lockdep_assert_held(&qp->lock);
+	zw_qp_close(&qp->core);
+	if (qp->link && qp->link->urgency < urgency)
+		qp->link->urgency = urgency;
+}
+
+void zwk_engine_stop(struct zwk_qp *qp)
+{
+	unsigned long deadline = jiffies + STOP_TIME;
+
+	for (;;) {
+		zwk_engine_close(qp, time_before(jiffies, deadline) ? ZWK_ABRUPT :
+								      ZWK_NOW);
+		zwk_engine_run(qp);
+		if (!qp->link)
+			return;
+		unlock_link(qp);
+		usleep_range(1000, 2000);
+		lock_link(qp);
+	}
+}
+
+void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)
+{
+	zwk_engine_lock(qp);
+	/* The confirmation that frees the region may be waiting to be read. */
+	zwk_engine_run(qp);
+	if (zw_qp_revoke(&qp->core, region)) {
+		ibdev_notice_ratelimited(qp->ib->device,
+					 "QP %u: a region was deregistered while in use\n",
+					 qp->ib->qp_num);
+		zwk_engine_stop(qp);
+	}
+	zwk_engine_unlock(qp);
+}
+
+static void work(struct work_struct *item)
+{
+	struct zwk_qp *qp = container_of(item, struct zwk_qp, work);
+
+	zwk_engine_lock(qp);
+	zwk_engine_run(qp);
+	zwk_engine_unlock(qp);
+}
+
+static void timer_expired(struct timer_list *timer)
+{
+	zwk_engine_wake(container_of(timer, struct zwk_qp, timer));
+}
+
+void zwk_engine_init(struct zwk_qp *qp)
+{
+	mutex_init(&qp->lock);
+	INIT_WORK(&qp->work, work);
+	timer_setup(&qp->timer, timer_expired, 0);
+	zwk_queues_publish(qp, false);
+}
+
+/* With no link or dial, the work item does not set the timer again. */
+void zwk_engine_destroy(struct zwk_qp *qp)
+{
+	timer_delete_sync(&qp->timer);
+	cancel_work_sync(&qp->work);
+	mutex_destroy(&qp->lock);
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Offers the socket's bytes to the core where they lie, in their skbs.
+ *
+ * The core leaves a frame alone until it can check its CRC. Left in the socket,
+ * such a part could fill the window and never be completed, so it is taken out by
+ * reference, as a clone. A peer that sends tiny segments would make those pin far
+ * more memory than they carry, so past a bound the bytes are copied instead.
+ */
+#include <net/tcp.h>
+
+#include "link.h"
+#include "mr.h"
+
+/* Holds the largest frame from a card that spends a page on each packet. */
+#define HELD_MEMORY_MAX	SZ_256K
+#define STAGE_SIZE	SKB_WITH_OVERHEAD(PAGE_SIZE)
+
+struct held {
+	u32 offset, length;
+	bool staged;
+};
+
+static struct held *held(struct sk_buff *skb)
+{
+	return (struct held *)skb->cb;
+}
+
+static struct zwk_input *input_of(struct zw_qp *core)
+{
+	return &zwk_qp_of(core)->link->input;
+}
+
+/* Turns *@at into an offset in its skb, and cuts *@len to what lies there. */
+static struct sk_buff *locate(struct zwk_input *input, u32 *at, u32 *len)
+{
+	struct sk_buff *skb;
+
+	if (*at >= input->held_bytes) {
+		*at += input->offset - input->held_bytes;
+		return input->skb;
+	}
+	for (skb = input->held.next; *at >= held(skb)->length; skb = skb->next)
+		*at -= held(skb)->length;
+	*len = min(*len, held(skb)->length - *at);
+	*at += held(skb)->offset;
+	return skb;
+}
+
+void zw_host_rx_read(struct zw_qp *core, u32 at, void *to, u32 len)
+{
+	while (len) {
+		u32 offset = at, piece = len;
+		struct sk_buff *skb = locate(input_of(core), &offset, &piece);
+
+		/* Fails only for device memory. Stale bytes must not pass for data. */
+		if (skb_copy_bits(skb, offset, to, piece))
+			memset(to, 0, piece);
+		at += piece;
+		to += piece;
+		len -= piece;
+	}
+}
+
+static u32 sum_skb(struct sk_buff *skb, u32 offset, u32 len, u32 crc)
+{
+	struct skb_seq_state state;
+	u32 done = 0, piece;
+	const u8 *data;
+
+	skb_prepare_seq_read(skb, offset, offset + len, &state);
+	while ((piece = skb_seq_read(done, &data, &state))) {
+		piece = min(piece, len - done);
+		crc = zw_host_crc32c(crc, data, piece);
+		done += piece;
+	}
+	return crc;
+}
+
+u32 zw_host_rx_crc(struct zw_qp *core, u32 at, u32 len, u32 crc)
+{
+	while (len) {
+		u32 offset = at, piece = len;
+		struct sk_buff *skb = locate(input_of(core), &offset, &piece);
+
+		crc = sum_skb(skb, offset, piece, crc);
+		at += piece;
+		len -= piece;
+	}
+	return crc;
+}
+
+void zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_region *region,
+		      u64 addr, u32 len)
+{
+	while (len) {
+		u32 piece = len;
+		void *to = zwk_region_map(region, addr, &piece);
+
+		zw_host_rx_read(core, at, to, piece);
+		at += piece;
+		addr += piece;
+		len -= piece;
+	}
+}
+
+/* An aligned word goes in one store, so that a poller never sees half of it. */
+void zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+			u32 len)
+{
+	while (len) {
+		u32 piece = 1;
+		void *to = zwk_region_map(region, addr, &piece);
+		u64 wide;
+		u32 word;
+
+		/* Pairs with the program's reading the data after its last byte. */
+		smp_wmb();
+		if (len >= 8 && IS_ALIGNED(addr, 8)) {
+			piece = sizeof(wide);
+			memcpy(&wide, from, piece);
+			WRITE_ONCE(*(u64 *)to, wide);
+		} else if (len >= 4 && IS_ALIGNED(addr, 4)) {
+			piece = sizeof(word);
+			memcpy(&word, from, piece);
+			WRITE_ONCE(*(u32 *)to, word);
+		} else {
+			WRITE_ONCE(*(u8 *)to, *from);
+		}
+		addr += piece;
+		from += piece;
+		len -= piece;
+	}
+}
+
+static void append(struct zwk_input *input, struct sk_buff *skb,
+		   struct held part)
+{
+	*held(skb) = part;
+	__skb_queue_tail(&input->held, skb);
+	input->held_bytes += part.length;
+	input->held_memory += skb->truesize;
+}
+
+/* This and hold() take from the current skb, and return how much. */
+static u32 stage(struct zwk_qp *qp, u32 offset, u32 len)
+{
+	struct zwk_input *input = &qp->link->input;
+	struct sk_buff *skb = skb_peek_tail(&input->held);
+
+	if (!skb || !held(skb)->staged || !skb_tailroom(skb)) {
+		skb = alloc_skb(STAGE_SIZE,
+				qp->link->sk->sk_allocation | __GFP_NOWARN);
+		if (!skb)
+			return 0;
+		append(input, skb, (struct held) { .staged = true });
+	}
+	len = min_t(u32, len, skb_tailroom(skb));
+	skb_copy_bits(input->skb, offset, skb_put(skb, len), len);
+	held(skb)->length += len;
+	input->held_bytes += len;
+	zw_host_count(&qp->core, ZW_RX_STAGED_BYTES, len);
+	return len;
+}
+
+static u32 hold(struct zwk_qp *qp, u32 offset, u32 len)
+{
+	struct zwk_input *input = &qp->link->input;
+	struct sk_buff *clone;
+
+	if (input->held_memory >= HELD_MEMORY_MAX)
+		return stage(qp, offset, len);
+	clone = skb_clone(input->skb, qp->link->sk->sk_allocation | __GFP_NOWARN);
+	if (!clone)
+		return 0;
+	append(input, clone, (struct held) { offset, len });
+	return len;
+}
+
+static void drop_held(struct zwk_input *input, u32 len)
+{
+	input->held_bytes -= len;
+	while (len) {
+		struct sk_buff *skb = skb_peek(&input->held);
+
+		if (len < held(skb)->length) {
+			held(skb)->offset += len;
+			held(skb)->length -= len;
+			return;
+		}
+		len -= held(skb)->length;
+		input->held_memory -= skb->truesize;
+		__skb_unlink(skb, &input->held);
+		consume_skb(skb);
+	}
+}
+
+/* Returns how many of the @len bytes behind the held ones the core took. */
+static u32 offer(struct zwk_qp *qp, u32 len)
+{
+	struct zwk_input *input = &qp->link->input;
+	u32 taken = zw_rx_run(&qp->core, input->held_bytes + len);
+	u32 from_held = min(taken, input->held_bytes);
+
+	drop_held(input, from_held);
+	return taken - from_held;
+}
+
+static int take_skb(read_descriptor_t *desc, struct sk_buff *skb,
+		    unsigned int offset, size_t len)
+{
+	struct zwk_qp *qp = desc->arg.data;
+	struct zwk_input *input = &qp->link->input;
+	u32 taken;
+
+	if (zw_rx_stalled(&qp->core))
+		return 0;
+	input->skb = skb;
+	input->offset = offset;
+	taken = offer(qp, len);
+	if (taken < len && !zw_rx_stalled(&qp->core)) {
+		taken += hold(qp, offset + taken, len - taken);
+		if (!taken)
+			desc->error = -ENOMEM;
+	}
+	desc->count -= min_t(size_t, desc->count, taken);
+	return taken;
+}
+
+enum zwk_input_result zwk_input_run(struct zwk_qp *qp, u32 budget)
+{
+	read_descriptor_t desc = { .arg.data = qp, .count = budget };
+	struct sock *sk = qp->link->sk;
+
+	if (zw_rx_stalled(&qp->core)) {
+		if (!zw_host_recv_count(&qp->core))
+			return ZWK_INPUT_DONE;
+		zw_rx_resume(&qp->core);
+		offer(qp, 0);
+	}
+	if (skb_queue_empty(&sk->sk_receive_queue))
+		return ZWK_INPUT_DONE;
+	/* Urgent data has no place in iWARP, and TCP would not read past it. */
+	if (tcp_sk(sk)->urg_data) {
+		zw_qp_fail(&qp->core, ZW_ERR_MALFORMED);
+		return ZWK_INPUT_DONE;
+	}
+
+	tcp_read_sock(sk, &desc, take_skb);
+	if (desc.error)
+		return ZWK_INPUT_NO_MEMORY;
+	if (desc.count || skb_queue_empty(&sk->sk_receive_queue))
+		return ZWK_INPUT_DONE;
+	return ZWK_INPUT_MORE;
+}

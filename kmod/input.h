@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_INPUT_H
+#define ZWK_INPUT_H
+
+#include <linux/skbuff.h>
+
+struct zwk_qp;
+
+/* The bytes on offer to the core: those held, then those of the current skb. */
+struct zwk_input {
+	struct sk_buff_head held;
+	u32 held_bytes;
+	u32 held_memory;
+	struct sk_buff *skb;
+	u32 offset;
+};
+
+enum zwk_input_result {
+	ZWK_INPUT_DONE,		/* the socket is empty, or the core is stalled */
+	ZWK_INPUT_MORE,
+	ZWK_INPUT_NO_MEMORY,
+};
+
+enum zwk_input_result zwk_input_run(struct zwk_qp *qp, u32 budget);
+
+#endif

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Joins a connected socket to a QP, and parts them again. */
+#include "link.h"
+#include "main.h"
+
+struct zwk_link *zwk_link_create(struct socket *sock)
+{
+	struct zwk_link *link;
+
+	/* A BPF socket map has claimed the socket and its callbacks. */
+	if (sock->sk->sk_user_data)
+		return ERR_PTR(-EBUSY);
+	link = kmem_cache_zalloc(zwk_caches[ZWK_LINK], GFP_KERNEL);
+	if (!link)
+		return ERR_PTR(-ENOMEM);
+	link->sock = sock;
+	link->sk = sock->sk;
+	__skb_queue_head_init(&link->input.held);
+	INIT_LIST_HEAD(&link->seals.pages);
+	INIT_LIST_HEAD(&link->loans.list);
+	link->loans.copy_until = jiffies;
+	return link;
+}
+
+void zwk_link_free(struct zwk_link *link)
+{
+	zwk_output_destroy(link);
+	sock_release(link->sock);
+	kmem_cache_free(zwk_caches[ZWK_LINK], link);
+}
+
+/* Room to send, a change of state or an error: all but arriving data. */
+static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
+		       void *key)
+{
+	zwk_engine_wake(container_of(watch, struct zwk_link, watch)->qp);
+	return 0;
+}
+
+void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
+		     const struct zw_terms *terms)
+{
+	struct sock *sk = link->sk;
+
+	lockdep_assert_held(&qp->lock);
+	lock_sock(sk);
+	link->qp = qp;
+	qp->link = link;
+	qp->state = IB_QPS_RTS;
+	zw_qp_start(&qp->core, terms);
+	zwk_queues_publish(qp, false);
+
+	/* We send from the receive callback, on whichever task it interrupts. */
+	sk->sk_use_task_frag = false;
+	link->saved_data_ready = sk->sk_data_ready;
+	sk->sk_user_data = qp;
+	WRITE_ONCE(sk->sk_data_ready, zwk_engine_data_ready);
+	init_waitqueue_func_entry(&link->watch, socket_woke);
+	add_wait_queue(sk_sleep(sk), &link->watch);
+	/* Nothing will announce what has arrived already. */
+	zwk_engine_wake(qp);
+}
+
+void zwk_link_detach(struct zwk_qp *qp)
+{
+	struct zwk_link *link = qp->link;
+	struct sock *sk = link->sk;
+
+	lockdep_assert_held(&qp->lock);
+	/* TCP calls sk_data_ready under the lock that we hold. */
+	WRITE_ONCE(sk->sk_data_ready, link->saved_data_ready);
+	sk->sk_user_data = NULL;
+	remove_wait_queue(sk_sleep(sk), &link->watch);
+	zwk_loans_abandon(link);
+	zwk_seals_free(&link->seals);
+	__skb_queue_purge(&link->input.held);
+	link->qp = NULL;
+	qp->link = NULL;
+	release_sock(sk);
+}

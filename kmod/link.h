@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* A QP's TCP connection. While attached, all of it belongs to the engine. */
+#ifndef ZWK_LINK_H
+#define ZWK_LINK_H
+
+#include "engine.h"
+#include "input.h"
+#include "loan.h"
+#include "output.h"
+#include "seal.h"
+#include "task.h"
+
+/* When to try again after an allocation has failed. */
+#define ZWK_RETRY_TIME	(HZ / 50)
+
+enum zwk_phase {
+	ZWK_LINK_OPEN,
+	ZWK_LINK_CLOSING,
+	ZWK_LINK_RESET,
+};
+
+struct zwk_link {
+	struct socket *sock;
+	struct sock *sk;
+	struct zwk_qp *qp;		/* while attached */
+	wait_queue_entry_t watch;
+	void (*saved_data_ready)(struct sock *sk);
+
+	enum zwk_phase phase;
+	enum zwk_urgency urgency;
+	unsigned long deadline;		/* of a stall, or of the phase */
+	u32 stalled_msn;
+	bool stalled;
+	bool plain;			/* the peer has no extensions */
+
+	struct zwk_input input;
+	struct zwk_seals seals;
+	struct zwk_loans loans;
+	struct zwk_task linger;
+	struct zwk_output output;
+};
+
+/* Takes over @sock if it succeeds. */
+struct zwk_link *zwk_link_create(struct socket *sock);
+void zwk_link_free(struct zwk_link *link);
+
+/* With the engine locked, as it still is afterwards. */
+void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
+		     const struct zw_terms *terms);
+void zwk_link_detach(struct zwk_qp *qp);
+
+/* linger.c: delivers the rest of a detached link's output, and frees it. */
+void zwk_linger(struct zwk_link *link);
+
+#endif

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Gathers frames into a batch, and gives it to TCP in one call.
+ *
+ * TCP always takes the batch by reference. Small payloads are copied, once, with
+ * their headers into pages of ours; large ones are the program's own pages, between
+ * a header and a trailer on a seal page.
+ */
+#include "compat.h"
+#include "link.h"
+#include "mr.h"
+
+/* Kept for a report and a Terminate, each of which may straddle two pages. */
+#define LAST_PIECES	4
+
+static struct zwk_link *link_of(struct zw_qp *core)
+{
+	return zwk_qp_of(core)->link;
+}
+
+static void add_piece(struct zwk_output *output, struct page *page, u32 offset,
+		      u32 len)
+{
+	struct bio_vec *next = &output->pieces[output->size.pieces];
+
+	if (output->size.pieces && next[-1].bv_page == page &&
+	    next[-1].bv_offset + next[-1].bv_len == offset) {
+		next[-1].bv_len += len;
+	} else if (output->size.pieces < output->limit.pieces) {
+		get_page(page);
+		*next = (struct bio_vec) {
+			.bv_page = page,
+			.bv_offset = offset,
+			.bv_len = len,
+		};
+		output->size.pieces++;
+	} else {
+		output->failed = true;
+		return;
+	}
+	output->size.bytes += len;
+}
+
+static void add_copy(struct zwk_link *link, const u8 *from, u32 len, u32 *crc)
+{
+	struct zwk_output *output = &link->output;
+	struct page_frag *stage = &output->stage;
+
+	while (len && !output->failed) {
+		u32 piece;
+		void *to;
+
+		if (!skb_page_frag_refill(1, stage, link->sk->sk_allocation |
+						    __GFP_NOWARN)) {
+			output->failed = true;
+			return;
+		}
+		piece = min_t(u32, len, stage->size - stage->offset);
+		to = page_address(stage->page) + stage->offset;
+		memcpy(to, from, piece);
+		if (crc)
+			*crc = zw_host_crc32c(*crc, to, piece);
+		add_piece(output, stage->page, stage->offset, piece);
+		stage->offset += piece;
+		from += piece;
+		len -= piece;
+	}
+}
+
+static void add_framing(struct zwk_link *link, const u8 *from, u32 len,
+			enum zwk_seal_part part)
+{
+	struct zwk_output *output = &link->output;
+	struct page *page;
+	u32 offset;
+
+	if (!output->lending) {
+		add_copy(link, from, len, NULL);
+		return;
+	}
+	page = zwk_seals_write(&link->seals, part, from, len, &offset,
+			       link->sk->sk_allocation);
+	if (page)
+		add_piece(output, page, offset, len);
+	else
+		output->failed = true;
+}
+
+static void add_lent(struct zwk_output *output, struct zw_region *region,
+		     u64 addr, u32 len, u32 *crc)
+{
+	struct page **page = zwk_region_pages(region, addr);
+	u32 offset = offset_in_page(addr);
+
+	output->size.lent_bytes += len;
+	for (; len && !output->failed; page++, offset = 0) {
+		u32 piece = min_t(u32, len, PAGE_SIZE - offset);
+
+		if (crc)
+			*crc = zw_host_crc32c(*crc, page_address(*page) + offset,
+					      piece);
+		add_piece(output, *page, offset, piece);
+		len -= piece;
+	}
+}
+
+/* Takes bytes off the end of the batch until it has this size. */
+static void cut_back(struct zwk_output *output, const struct zwk_extent *size)
+{
+	u32 excess = output->size.bytes - size->bytes;
+
+	while (output->size.pieces > size->pieces) {
+		struct bio_vec *last = &output->pieces[--output->size.pieces];
+
+		excess -= last->bv_len;
+		put_page(last->bv_page);
+	}
+	if (excess)
+		output->pieces[size->pieces - 1].bv_len -= excess;
+	output->size = *size;
+}
+
+u32 zw_host_tx_mss(struct zw_qp *core)
+{
+	return tcp_sk(link_of(core)->sk)->mss_cache;
+}
+
+bool zw_host_tx_can_lend(struct zw_qp *core)
+{
+	struct zwk_link *link = link_of(core);
+	struct dst_entry *route;
+	bool gathers;
+
+	if (!core->ext.on && time_before(jiffies, link->loans.copy_until))
+		return false;
+	/* TCP itself always claims scatter-gather, and has the stack copy later. */
+	rcu_read_lock();
+	route = __sk_dst_get(link->sk);
+	gathers = !route || (READ_ONCE(route->dev)->features & NETIF_F_SG);
+	rcu_read_unlock();
+	return gathers;
+}
+
+bool zw_host_tx_begin(struct zw_qp *core, const u8 *header, u32 len, bool lend)
+{
+	struct zwk_link *link = link_of(core);
+	struct zwk_output *output = &link->output;
+
+	if (output->size.bytes >= output->limit.bytes)
+		return false;
+	if (lend && !core->ext.on && !zwk_loan_open(link))
+		return false;
+	output->before = output->size;
+	output->lending = lend;
+	output->failed = false;
+	add_framing(link, header, len, ZWK_SEAL_HEADER);
+	return true;
+}
+
+void zw_host_tx_bytes(struct zw_qp *core, const u8 *from, u32 len, u32 *crc)
+{
+	add_copy(link_of(core), from, len, crc);
+}
+
+void zw_host_tx_region(struct zw_qp *core, struct zw_region *region, u64 addr,
+		       u32 len, u32 *crc)
+{
+	struct zwk_link *link = link_of(core);
+
+	if (link->output.lending) {
+		add_lent(&link->output, region, addr, len, crc);
+		return;
+	}
+	while (len) {
+		u32 piece = len;
+		const void *from = zwk_region_map(region, addr, &piece);
+
+		add_copy(link, from, piece, crc);
+		addr += piece;
+		len -= piece;
+	}
+}
+
+bool zw_host_tx_end(struct zw_qp *core, const u8 *trailer, u32 len)
+{
+	struct zwk_link *link = link_of(core);
+	struct zwk_output *output = &link->output;
+
+	add_framing(link, trailer, len, ZWK_SEAL_TRAILER);
+	if (output->failed)
+		cut_back(output, &output->before);
+	return !output->failed;
+}
+
+bool zwk_output_fill(struct zwk_qp *qp, u32 budget)
+{
+	struct zwk_link *link = qp->link;
+	struct zwk_output *output = &link->output;
+	bool more;
+
+	output->limit.bytes = budget;
+	output->limit.pieces = ZWK_BATCH_PIECES - LAST_PIECES;
+	more = zw_tx_fill(&qp->core);
+	link->plain = !qp->core.ext.on;
+
+	if (link->loans.open)
+		zwk_loan_describe(link, qp->core.tx.frames,
+				  output->size.lent_bytes);
+	else if (output->size.lent_bytes)
+		zw_host_count(&qp->core, ZW_TX_ZEROCOPY_BYTES,
+			      output->size.lent_bytes);
+	return more;
+}
+
+void zwk_output_fill_last(struct zwk_qp *qp)
+{
+	struct zwk_output *output = &qp->link->output;
+
+	output->limit.bytes = U32_MAX;
+	output->limit.pieces = ZWK_BATCH_PIECES;
+	zw_tx_fill(&qp->core);
+}
+
+static void advance(struct zwk_link *link, u32 len)
+{
+	struct zwk_output *output = &link->output;
+
+	output->size.bytes -= len;
+	while (len) {
+		struct bio_vec *piece = &output->pieces[output->first];
+
+		if (len < piece->bv_len) {
+			piece->bv_offset += len;
+			piece->bv_len -= len;
+			return;
+		}
+		len -= piece->bv_len;
+		put_page(piece->bv_page);
+		output->first++;
+	}
+	if (output->size.bytes)
+		return;
+	output->size = (struct zwk_extent) {};
+	output->first = 0;
+	if (link->loans.open)
+		zwk_loan_close(link);
+}
+
+bool zwk_output_push(struct zwk_link *link)
+{
+	struct zwk_output *output = &link->output;
+	struct msghdr msg = { .msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL };
+	int sent;
+
+	if (!zwk_output_pending(output))
+		return true;
+	iov_iter_bvec(&msg.msg_iter, ITER_SOURCE, output->pieces + output->first,
+		      output->size.pieces - output->first, output->size.bytes);
+	/* The core lays out each batch as the start of a segment. */
+	if (link->plain)
+		msg.msg_flags |= MSG_EOR;
+
+	if (link->loans.open) {
+		msg.msg_flags |= MSG_ZEROCOPY;
+		msg.msg_ubuf = &link->loans.open->ubuf;
+		sent = tcp_sendmsg_locked(link->sk, &msg, output->size.bytes);
+	} else {
+		sent = zwk_tcp_splice(link->sk, &msg, output->size.bytes);
+	}
+	/* An error that lasts shows in the socket's state. */
+	if (sent > 0)
+		advance(link, sent);
+	return !zwk_output_pending(output);
+}
+
+bool zwk_output_finish(struct zwk_link *link)
+{
+	struct sock *sk = link->sk;
+
+	if (!zwk_output_push(link))
+		return false;
+	if (!(sk->sk_shutdown & SEND_SHUTDOWN)) {
+		WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | SEND_SHUTDOWN);
+		sk->sk_prot->shutdown(sk, SEND_SHUTDOWN);
+	}
+	return true;
+}
+
+void zwk_output_drop(struct zwk_link *link)
+{
+	advance(link, link->output.size.bytes);
+}
+
+void zwk_output_destroy(struct zwk_link *link)
+{
+	zwk_output_drop(link);
+	if (link->output.stage.page)
+		put_page(link->output.stage.page);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_OUTPUT_H
+#define ZWK_OUTPUT_H
+
+#include <linux/bvec.h>
+#include <linux/mm_types.h>
+
+#define ZWK_BATCH_PIECES	128
+
+struct zwk_link;
+struct zwk_qp;
+
+struct zwk_extent {
+	u32 pieces;
+	u32 bytes;
+	u32 lent_bytes;
+};
+
+/* A batch of frames on its way to TCP. Each piece holds its page. */
+struct zwk_output {
+	struct zwk_extent size;
+	struct zwk_extent limit;
+	u32 first;			/* the pieces before it are TCP's now */
+	struct page_frag stage;		/* where copies go */
+
+	/* The frame being added */
+	struct zwk_extent before;
+	bool lending;
+	bool failed;
+
+	struct bio_vec pieces[ZWK_BATCH_PIECES];
+};
+
+static inline bool zwk_output_pending(const struct zwk_output *output)
+{
+	return output->size.bytes;
+}
+
+/* Has the core fill the empty batch; returns whether it has more. */
+bool zwk_output_fill(struct zwk_qp *qp, u32 budget);
+/* Adds a closing core's last frames, for which room is always kept. */
+void zwk_output_fill_last(struct zwk_qp *qp);
+/* Returns whether the batch is empty afterwards. */
+bool zwk_output_push(struct zwk_link *link);
+/* The same, and sends a FIN behind it. */
+bool zwk_output_finish(struct zwk_link *link);
+void zwk_output_drop(struct zwk_link *link);
+void zwk_output_destroy(struct zwk_link *link);
+
+#endif

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Each part compiles only if the kernel has the feature; see Kbuild. */
+
+#ifdef PROBE_CREATE_CQ_ATTRS
+#include <rdma/ib_verbs.h>
+
+static inline int probe(struct ib_device_ops *ops,
+			struct uverbs_attr_bundle *attrs)
+{
+	return ops->create_cq(NULL, NULL, attrs);
+}
+#endif
+
+#ifdef PROBE_SENDPAGE
+#include <net/tcp.h>
+
+static inline int probe(struct sock *sk, struct page *page)
+{
+	return tcp_sendpage_locked(sk, page, 0, 1, 0);
+}
+#endif
+
+#ifdef PROBE_UBUF_OPS
+#include <linux/skbuff.h>
+
+static inline bool probe(struct ubuf_info *ubuf)
+{
+	return ubuf->ops->complete;
+}
+#endif

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Creating, finding and destroying queue pairs. */
+#include "context.h"
+#include "engine.h"
+#include "main.h"
+#include "mr.h"
+
+/* All devices' QPs, by their random numbers. */
+static DEFINE_XARRAY_FLAGS(qps, XA_FLAGS_ACCOUNT);
+
+struct zwk_qp *zwk_qp_find(unsigned long number)
+{
+	struct zwk_qp *qp;
+
+	rcu_read_lock();
+	qp = xa_load(&qps, number);
+	if (qp && !refcount_inc_not_zero(&qp->refs))
+		qp = NULL;
+	rcu_read_unlock();
+	return qp;
+}
+
+void zwk_qp_put(struct zwk_qp *qp)
+{
+	if (refcount_dec_and_test(&qp->refs))
+		complete(&qp->unused);
+}
+
+/*
+ * iw_cm follows each lookup with iw_add_ref(), but the QP could be destroyed in
+ * between. So the lookup takes the reference.
+ */
+struct ib_qp *zwk_iw_get_qp(struct ib_device *ibdev, int number)
+{
+	struct zwk_qp *qp = zwk_qp_find(number);
+
+	if (!qp)
+		return NULL;
+	if (&qp->device->ib == ibdev)
+		return qp->ib;
+	zwk_qp_put(qp);
+	return NULL;
+}
+
+void zwk_iw_add_ref(struct ib_qp *ibqp)
+{
+}
+
+void zwk_iw_rem_ref(struct ib_qp *ibqp)
+{
+	zwk_qp_put(zwk_qp(ibqp));
+}
+
+static int check_attr(struct ib_device *ibdev, const struct ib_qp_init_attr *attr)
+{
+	const struct ib_qp_cap *cap = &attr->cap;
+
+	if (attr->qp_type != IB_QPT_RC || attr->srq || attr->create_flags)
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "only RC QPs without SRQ or flags are supported");
+	if (!attr->send_cq || !attr->recv_cq)
+		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
+	if (max(cap->max_send_wr, cap->max_recv_wr) > ZWK_MAX_WR ||
+	    max(cap->max_send_sge, cap->max_recv_sge) > ZW_MAX_SGE ||
+	    cap->max_inline_data > ZW_MAX_INLINE)
+		return zwk_refuse(ibdev, -EINVAL,
+				  "a QP has at most %d requests, %d SGEs and %d inline bytes",
+				  ZWK_MAX_WR, ZW_MAX_SGE, ZW_MAX_INLINE);
+	return 0;
+}
+
+/* On failure, free_queues() undoes whatever was done. */
+static int create_queues(struct zwk_qp *qp, struct ib_udata *udata)
+{
+	struct ib_qp_cap *cap = &qp->cap;
+	struct zw_qp_resp resp;
+	u32 stride;
+	int err;
+
+	stride = max_t(u32, cap->max_send_sge * sizeof(struct zw_sge),
+		       cap->max_inline_data);
+	stride = ALIGN(sizeof(struct zw_send_entry) + stride, 64);
+	err = zwk_ring_create(&qp->send, udata, cap->max_send_wr, stride,
+			      &resp.send);
+	if (err)
+		return err;
+	cap->max_send_wr = qp->send.entries;
+	cap->max_inline_data = min_t(u32, stride - sizeof(struct zw_send_entry),
+				     ZW_MAX_INLINE);
+
+	stride = sizeof(struct zw_recv_entry) +
+		 cap->max_recv_sge * sizeof(struct zw_sge);
+	err = zwk_ring_create(&qp->recv, udata, cap->max_recv_wr, stride,
+			      &resp.recv);
+	if (err)
+		return err;
+	cap->max_recv_wr = qp->recv.entries;
+
+	qp->requests = kvcalloc(cap->max_send_wr, sizeof(*qp->requests),
+				GFP_KERNEL_ACCOUNT);
+	qp->spans = kvcalloc(cap->max_send_wr * cap->max_send_sge,
+			     sizeof(*qp->spans), GFP_KERNEL_ACCOUNT);
+	if (!qp->requests || !qp->spans)
+		return -ENOMEM;
+	return zwk_respond(udata, &resp, sizeof(resp));
+}
+
+static void free_queues(struct zwk_qp *qp)
+{
+	kvfree(qp->spans);
+	kvfree(qp->requests);
+	zwk_ring_destroy(&qp->recv);
+	zwk_ring_destroy(&qp->send);
+}
+
+static void publish(struct zwk_qp *qp)
+{
+	struct zwk_pd *pd = zwk_pd(qp->ib->pd);
+
+	/* As on other iWARP devices, receives can be posted from the start. */
+	qp->state = IB_QPS_INIT;
+	refcount_set(&qp->refs, 1);
+	init_completion(&qp->unused);
+	zw_qp_init(&qp->core, &pd->ib, qp->requests, qp->cap.max_send_wr,
+		   qp->spans, qp->cap.max_send_sge);
+	zwk_engine_init(qp);
+
+	mutex_lock(&pd->lock);
+	list_add(&qp->pd_node, &pd->qps);
+	mutex_unlock(&pd->lock);
+	xa_store(&qps, qp->ib->qp_num, qp, GFP_KERNEL);
+}
+
+int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
+		  struct ib_udata *udata)
+{
+	struct zwk_device *device = zwk_device(ibqp->device);
+	struct zwk_qp *qp;
+	int err;
+
+	err = zwk_check_udata(&device->ib, udata, 0) ?:
+	      check_attr(&device->ib, attr) ?:
+	      zwk_device_charge(&device->ib, &device->qps, ZWK_MAX_QP, "QPs");
+	if (err)
+		return err;
+	err = -ENOMEM;
+	qp = kmem_cache_zalloc(zwk_caches[ZWK_QP], GFP_KERNEL);
+	if (!qp)
+		goto uncharge;
+	qp->ib = ibqp;
+	qp->device = device;
+	qp->context = zwk_context_of(udata)->serial;
+	qp->owner = current_euid();
+	qp->owner_mm = current->mm;
+	qp->cap = attr->cap;
+	qp->signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
+	err = create_queues(qp, udata) ?: zwk_reserve_random(&qps, &ibqp->qp_num);
+	if (err)
+		goto free;
+
+	attr->cap = qp->cap;
+	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
+	publish(qp);
+	return 0;
+
+free:
+	free_queues(qp);
+	kmem_cache_free(zwk_caches[ZWK_QP], qp);
+uncharge:
+	atomic_dec(&device->qps);
+	return err;
+}
+
+static void free_qp(struct rcu_head *rcu)
+{
+	kmem_cache_free(zwk_caches[ZWK_QP], container_of(rcu, struct zwk_qp, rcu));
+}
+
+int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
+{
+	struct zwk_pd *pd = zwk_pd(ibqp->pd);
+	struct zwk_qp *qp = zwk_qp(ibqp);
+
+	xa_erase(&qps, ibqp->qp_num);
+
+	/* Afterwards it has no socket or region, and can get none. */
+	zwk_engine_lock(qp);
+	qp->discarding = true;
+	zwk_engine_stop(qp);
+	zwk_engine_unlock(qp);
+
+	/* Deregistration reaches it only through this list. */
+	mutex_lock(&pd->lock);
+	list_del(&qp->pd_node);
+	mutex_unlock(&pd->lock);
+
+	/*
+	 * A doorbell ends by itself. iw_cm lets go when it handles the event
+	 * that stopping sent, or when its connect or accept is refused.
+	 */
+	zwk_qp_put(qp);
+	wait_for_completion(&qp->unused);
+
+	/* Only the timer and the work item can still wake the engine. */
+	zwk_engine_destroy(qp);
+	free_queues(qp);
+	atomic_dec(&qp->device->qps);
+	call_rcu(&qp->rcu, free_qp);
+	return 0;
+}

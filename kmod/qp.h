@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * A queue pair. Locks, outermost first:
+ *
+ *   zwk_pd.lock  ->  zwk_qp.lock  ->  the socket's lock  ->  zwk_cq.lock
+ *
+ * The core and all that is marked "engine" belong to whoever holds the socket's
+ * lock if the QP has a link, and zwk_qp.lock otherwise. Process context takes
+ * both, through zwk_engine_lock(); the receive callback has only the socket's.
+ */
+#ifndef ZWK_QP_H
+#define ZWK_QP_H
+
+#include <rdma/iw_cm.h>
+
+#include "../core/qp.h"
+#include "device.h"
+#include "ring.h"
+
+struct zwk_qp {
+	/* Fixed at creation */
+	struct ib_qp *ib;
+	struct zwk_device *device;
+	unsigned long context;		/* zwk_context.serial */
+	struct ib_qp_cap cap;
+	struct zw_request *requests;
+	struct zw_span *spans;
+	kuid_t owner;
+	const struct mm_struct *owner_mm;	/* only ever compared */
+	bool signal_all;
+
+	refcount_t refs;		/* the table's, doorbells' and iw_cm's */
+	struct completion unused;
+	struct rcu_head rcu;
+	struct list_head pd_node;
+
+	unsigned long woken;		/* bit 0: the engine should run again */
+	struct work_struct work;
+	struct timer_list timer;
+
+	struct mutex lock;		/* guards the next five */
+	enum ib_qp_state state;
+	int access;
+	struct iw_cm_id *cm_id;		/* held while it is owed an event */
+	struct zwk_dial *dial;
+	struct zwk_link *link;		/* changes under both locks */
+
+	/* Engine */
+	struct zwk_ring send, recv;
+	u32 recv_head;
+	bool overrun;			/* a completion was lost */
+	bool discarding;		/* completions and events are not wanted */
+	struct zw_qp core;
+};
+
+/* ib_core frees its part at once, while lookups under RCU may still see ours. */
+struct zwk_qp_handle {
+	struct ib_qp ib;
+	struct zwk_qp *qp;
+};
+
+static inline struct zwk_qp *zwk_qp(struct ib_qp *ibqp)
+{
+	return container_of(ibqp, struct zwk_qp_handle, ib)->qp;
+}
+
+static inline struct zwk_qp *zwk_qp_of(struct zw_qp *core)
+{
+	return container_of(core, struct zwk_qp, core);
+}
+
+/* Returns the QP with a reference, or NULL. */
+struct zwk_qp *zwk_qp_find(unsigned long number);
+void zwk_qp_put(struct zwk_qp *qp);
+
+int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
+		  struct ib_udata *udata);
+int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata);
+struct ib_qp *zwk_iw_get_qp(struct ib_device *ibdev, int number);
+void zwk_iw_add_ref(struct ib_qp *ibqp);
+void zwk_iw_rem_ref(struct ib_qp *ibqp);
+
+/* qp_state.c */
+int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
+		  struct ib_udata *udata);
+int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
+		 struct ib_qp_init_attr *init);
+
+/*
+ * queues.c: tells the process whether it may post, and when to ring. With
+ * @congested, the engine will look at the send ring again unasked. Returns true
+ * if something was posted that nobody will ring for.
+ */
+bool zwk_queues_publish(struct zwk_qp *qp, bool congested);
+
+#endif

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * The headers and trailers of lent frames.
+ *
+ * Lent pages cannot be called back: they may wait in a queueing discipline, or in
+ * the socket of a peer on this machine, ahead of any reset. But their framing
+ * travels by reference too, so changing it here changes it wherever the payload
+ * is still only a reference, and the receiver then drops the frame.
+ *
+ * A slot has one frame's trailer and the next one's header, which meet at a fixed
+ * point. So they make one fragment, and can be spoilt without keeping a list.
+ */
+#include <linux/mm.h>
+
+#include "../core/wire.h"
+#include "seal.h"
+
+#define SLOT_SIZE	32
+#define JOINT		8
+/* Far more frames than TCP ever holds; only a hostile local reader gets here. */
+#define PAGES_MAX	1024
+
+static_assert(ZW_TRAILER_MAX <= JOINT && JOINT + ZW_HEADER_MAX <= SLOT_SIZE);
+
+static void drop(struct zwk_seals *seals, struct page *page)
+{
+	list_del(&page->lru);
+	seals->count--;
+	put_page(page);
+}
+
+static bool add_page(struct zwk_seals *seals, gfp_t gfp)
+{
+	struct page *page, *next, *fresh = alloc_page(gfp | __GFP_NOWARN);
+
+	if (!fresh)
+		return false;
+	/* A page that only we refer to is in no packet. */
+	list_for_each_entry_safe(page, next, &seals->pages, lru) {
+		if (page_ref_count(page) > 1 && seals->count < PAGES_MAX)
+			break;
+		drop(seals, page);
+	}
+	list_add_tail(&fresh->lru, &seals->pages);
+	seals->count++;
+	seals->slot = 0;
+	return true;
+}
+
+struct page *zwk_seals_write(struct zwk_seals *seals, enum zwk_seal_part part,
+			     const u8 *from, u32 len, u32 *offset, gfp_t gfp)
+{
+	bool header = part == ZWK_SEAL_HEADER;
+	struct page *page;
+
+	if (!seals->count || !header || seals->has_header) {
+		if (seals->count && seals->slot + SLOT_SIZE < PAGE_SIZE)
+			seals->slot += SLOT_SIZE;
+		else if (!add_page(seals, gfp))
+			return NULL;
+	}
+	seals->has_header = header;
+	page = list_last_entry(&seals->pages, struct page, lru);
+	*offset = seals->slot + JOINT - (header ? 0 : len);
+	memcpy(page_address(page) + *offset, from, len);
+	return page;
+}
+
+void zwk_seals_spoil(struct zwk_seals *seals)
+{
+	struct page *page;
+	u32 slot;
+
+	list_for_each_entry(page, &seals->pages, lru) {
+		for (slot = 0; slot < PAGE_SIZE; slot += SLOT_SIZE) {
+			u8 *joint = page_address(page) + slot + JOINT;
+
+			zw_spoil_trailer(joint);
+			zw_spoil_header(joint);
+		}
+	}
+	/* Whoever sees the payload change sees this; pairs with zw_read_barrier(). */
+	smp_mb();
+}
+
+void zwk_seals_free(struct zwk_seals *seals)
+{
+	struct page *page, *next;
+
+	list_for_each_entry_safe(page, next, &seals->pages, lru)
+		drop(seals, page);
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* A socket that no QP looks after, served by a worker when it stirs. */
+#ifndef ZWK_TASK_H
+#define ZWK_TASK_H
+
+#include <linux/net.h>
+#include <linux/workqueue.h>
+
+#define ZWK_TASK_DONE	(-1L)
+#define ZWK_TASK_IDLE	(-2L)
+
+struct zwk_task;
+
+struct zwk_task_ops {
+	/* Returns the jiffies until it should run anyway, or ZWK_TASK_*. */
+	long (*run)(struct zwk_task *task);
+	/* Releases the socket, and whatever the task is part of. */
+	void (*free)(struct zwk_task *task);
+};
+
+struct zwk_task {
+	const struct zwk_task_ops *ops;
+	struct socket *sock;
+	wait_queue_entry_t watch;
+	struct delayed_work work;
+	u32 id;			/* never 0, and slow to be reused */
+};
+
+/* On success the task may run, and be freed, before this returns. */
+int zwk_task_start(struct zwk_task *task, struct socket *sock,
+		   const struct zwk_task_ops *ops);
+/* Stops the task and makes it the caller's; NULL if it has ended. */
+struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops);
+
+int zwk_tasks_init(void);
+void zwk_tasks_exit(void);
+
+#endif
