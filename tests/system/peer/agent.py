@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The verbs end of a connection: drives `verbs-test agent` (tests/verbs/agent.cpp)."""
+
+import subprocess
+from typing import NamedTuple, Union
+
+# As in <infiniband/verbs.h>.
+LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ = 1, 2, 4
+ALL_RIGHTS = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ
+WR_WRITE, WR_SEND, WR_READ, WR_SEND_WITH_INV = 0, 2, 4, 9
+SIGNALED, SOLICITED = 2, 4
+SUCCESS, LOC_LEN_ERR, FLUSH_ERR, REM_ACCESS_ERR = 0, 1, 5, 10
+QP_FATAL, QP_ACCESS_ERR = 1, 3
+
+
+class Region(NamedTuple):
+    number: int
+    address: int
+    key: int
+
+
+class Agent:
+    def __init__(self, program: str, host: str, port: int) -> None:
+        self._process = subprocess.Popen(
+            [program, "--passive", host, "--port", str(port), "agent"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._answer("start")
+
+    def close(self) -> None:
+        self._process.communicate()
+        assert self._process.returncode == 0, "the agent failed"
+
+    def call(self, command: str, *arguments: Union[int, str, bytes]) -> list[str]:
+        words = ["x" + each.hex() if isinstance(each, bytes) else str(each) for each in arguments]
+        assert self._process.stdin
+        self._process.stdin.write(" ".join([command, *words]) + "\n")
+        self._process.stdin.flush()
+        return self._answer(command)
+
+    def _answer(self, command: str) -> list[str]:
+        assert self._process.stdout
+        line = self._process.stdout.readline()
+        assert line.startswith("ok"), f"{command}: {line.strip() or 'the agent ended'}"
+        return line.split()[1:]
+
+    def request(self) -> bytes:
+        """Wait for a connection request, and return its private data."""
+        return bytes.fromhex(self.call("request")[0][1:])
+
+    def expect_event(self, name: str) -> bytes:
+        """Wait for an rdma_cm event, and return its private data."""
+        found, data = self.call("event")
+        assert found == "RDMA_CM_EVENT_" + name, f"{found} in place of {name}"
+        return bytes.fromhex(data[1:])
+
+    def expect_async_event(self, kind: int) -> None:
+        found = int(self.call("async")[0])
+        assert found == kind, f"asynchronous event {found} in place of {kind}"
+
+    def region(self, contents: bytes, rights: int = ALL_RIGHTS, other_pd: bool = False) -> Region:
+        return Region(*map(int, self.call("region", rights, int(other_pd), contents)))
+
+    def load(self, region: Region) -> bytes:
+        return bytes.fromhex(self.call("load", region.number)[0][1:])
+
+    def post(self, opcode: int, local: Region, address: int = 0, key: int = 0,
+             flags: int = 0) -> None:
+        """Post a request for all of a region, whose number is also the request's id."""
+        self.call("post", local.number, opcode, SIGNALED | flags, local.number, address, key)
+
+    def receive(self, local: Region) -> None:
+        self.call("receive", local.number, local.number)
+
+    def expect_completion(self, queue: str, local: Region, status: int = SUCCESS) -> int:
+        """Take a completion from "send" or "receive", and return its length."""
+        number, found, length = map(int, self.call("completion", queue))
+        assert (number, found) == (local.number, status), \
+            f"{queue} {number} has status {found}; expected {local.number} with {status}"
+        return length

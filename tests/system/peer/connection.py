@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""One iWARP stream, in either role. It checks the framing of all that it receives."""
+
+import select
+import socket
+
+from . import mpa, rdmap
+from .rdmap import Segment
+
+# Only a failing case waits this long.
+PATIENCE = 90
+
+
+class Connection:
+    def __init__(self, tcp: socket.socket) -> None:
+        tcp.settimeout(PATIENCE)
+        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.tcp = tcp
+        self.crc = False
+        self.largest_fpdu = 0  # of those received
+        self._sent_msn = [0, 0, 0]
+        self._received_msn = [0, 0, 0]
+
+    def send_startup(self, key: bytes, startup: mpa.Startup) -> None:
+        self.crc |= bool(startup.flags & mpa.CRC)
+        self.tcp.sendall(startup.encode(key))
+
+    def receive_startup(self, key: bytes) -> mpa.Startup:
+        startup = mpa.Startup.read(self._read, key)
+        self.crc |= bool(startup.flags & mpa.CRC)
+        return startup
+
+    def numbered(self, message: Segment) -> Segment:
+        """Give a message the next sequence number of its queue, if it needs one."""
+        if rdmap.is_tagged(message.opcode):
+            return message
+        queue = rdmap.queue_of(message.opcode)
+        self._sent_msn[queue] += 1
+        return message._replace(msn=self._sent_msn[queue])
+
+    def frame(self, segment: Segment) -> bytes:
+        return mpa.frame(segment.encode(), self.crc)
+
+    def send(self, message: Segment, segment_size: int = 1400) -> Segment:
+        """Send a whole message, and return it with its number."""
+        message = self.numbered(message)
+        self.tcp.sendall(b"".join(map(self.frame, message.cut(segment_size))))
+        return message
+
+    def receive(self) -> Segment:
+        """Return the next message, as if it had been one segment."""
+        message = self._receive_segment()
+        while not message.last:
+            more = self._receive_segment()
+            assert ((more.opcode, more.stag, more.msn, more.offset) ==
+                    (message.opcode, message.stag, message.msn,
+                     message.offset + len(message.payload))), "a segment is out of place"
+            message = message._replace(payload=message.payload + more.payload, last=more.last)
+        if not rdmap.is_tagged(message.opcode):
+            queue = rdmap.queue_of(message.opcode)
+            self._received_msn[queue] += 1
+            assert (message.msn, message.offset) == (self._received_msn[queue], 0), \
+                f"MSN {message.msn} and MO {message.offset} on queue {queue}"
+        return message
+
+    def expect(self, opcode: int) -> Segment:
+        message = self.receive()
+        assert message.opcode == opcode, \
+            f"opcode {message.opcode} in place of {opcode}: {message.payload[:8].hex()}"
+        return message
+
+    def expect_silence(self, seconds: float = 0.2) -> None:
+        assert not select.select([self.tcp], [], [], seconds)[0], "the other end spoke or closed"
+
+    def expect_close(self) -> None:
+        try:
+            extra = self.tcp.recv(64)
+        except ConnectionResetError:
+            return
+        assert not extra, f"expected the end of the stream, got {extra.hex()}"
+
+    def _receive_segment(self) -> Segment:
+        ulpdu = mpa.read_ulpdu(self._read, self.crc)
+        self.largest_fpdu = max(self.largest_fpdu, mpa.fpdu_size(len(ulpdu)))
+        return Segment.decode(ulpdu)
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            more = self.tcp.recv(size - len(data))
+            assert more, "the other end closed"
+            data += more
+        return data

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Runs verbs-test (tests/verbs) on the nodes of a pair."""
+
+PROGRAM = "build/tests/verbs/verbs-test"
+
+# Beyond the program's own patience, so that it gets to say what it was waiting for.
+TIMEOUT = 900
+
+
+def host(node, family="ipv4"):
+    """Return a node as the program names it."""
+    return getattr(node, family) + (f"@{node.netns}" if node.netns else "")
+
+
+def expect_all_passed(process):
+    print(process.output)
+    process.expect(r"^all \d+ cases passed$")
+
+
+def run_cases(pair, *prefixes, options=(), family="ipv4"):
+    """Run cases that must all pass. The client is their active end."""
+    server, client = pair
+    expect_all_passed(server.guest.run(
+        [PROGRAM, "--active", host(client, family), "--passive", host(server, family), *options,
+         *prefixes], timeout=TIMEOUT))
+
+
+def start_stream(pair, port, rounds=0):
+    """Start both ends of a stream, and return their processes as (server, client)."""
+    server, client = pair
+    common = ["--passive", server.ipv4, "--port", port, "--rounds", rounds, "stream"]
+    listener = server.spawn([PROGRAM, *common])
+    listener.expect("^listening$", TIMEOUT)
+    return listener, client.spawn([PROGRAM, "--active", client.ipv4, *common])
+
+
+def run_stream(pair, port, rounds):
+    for process in start_stream(pair, port, rounds):
+        process.wait(TIMEOUT).expect(r"^verified [1-9]\d* bytes$")
+
+
+def use_large_plain_frames(pair):
+    """Make each end a plain peer of the other, with frames of more than a page."""
+    for node in pair:
+        node.write("/sys/module/zwarp/parameters/strict", 1)
+        node.set_mtu(9000)
