@@ -32,14 +32,14 @@ static inline u32 zw_get_le32(const u8 *p)
 
 static inline void zw_put16(u8 *p, u16 value)
 {
-	p[0] = (u8)(value >> 8);
-	p[1] = (u8)value;
+	p[0] = value >> 8;
+	p[1] = value & 0xff;
 }
 
 static inline void zw_put32(u8 *p, u32 value)
 {
-	zw_put16(p, (u16)(value >> 16));
-	zw_put16(p + 2, (u16)value);
+	zw_put16(p, value >> 16);
+	zw_put16(p + 2, value & 0xffff);
 }
 
 static inline void zw_put64(u8 *p, u64 value)

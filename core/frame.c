@@ -48,15 +48,13 @@ static bool size_frame(const struct zw_qp *qp, struct zw_header *header,
 	const struct zw_tx *tx = &qp->tx;
 	u32 overhead = zw_header_size(header->control) + ZW_CRC_SIZE;
 
-	if (qp->ext.on)
-		header->length = zw_min(left, LARGE_PAYLOAD);
-	else if (left + overhead <= tx->room)
-		header->length = left;
-	else if (left + overhead <= tx->segment ||
-		 tx->room < overhead + FILL_MIN)
+	if (qp->ext.on || left + overhead <= tx->room) {
+		header->length = qp->ext.on ? zw_min(left, LARGE_PAYLOAD) : left;
+		return true;
+	}
+	if (left + overhead <= tx->segment || tx->room < overhead + FILL_MIN)
 		return false;
-	else
-		header->length = tx->room - overhead;
+	header->length = tx->room - overhead;
 	return true;
 }
 

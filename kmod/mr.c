@@ -19,9 +19,9 @@
 #define HARMLESS	(IB_ACCESS_REMOTE_ATOMIC | IB_ACCESS_MW_BIND | \
 			 IB_ACCESS_HUGETLB | IB_ACCESS_OPTIONAL)
 
-static_assert(ZW_LOCAL_WRITE == IB_ACCESS_LOCAL_WRITE &&
-	      ZW_REMOTE_WRITE == IB_ACCESS_REMOTE_WRITE &&
-	      ZW_REMOTE_READ == IB_ACCESS_REMOTE_READ);
+static_assert(ZW_LOCAL_WRITE == IB_ACCESS_LOCAL_WRITE);
+static_assert(ZW_REMOTE_WRITE == IB_ACCESS_REMOTE_WRITE);
+static_assert(ZW_REMOTE_READ == IB_ACCESS_REMOTE_READ);
 
 int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 {
@@ -49,7 +49,7 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	mr->umem = ib_umem_get(ibdev, start, length, access);
 	if (PTR_ERR(mr->umem) == -ENOMEM)
 		return zwk_refuse(ibdev, -ENOMEM,
-				  "cannot pin %llu bytes: is ulimit -l too low?",
+				  "cannot lock %llu bytes: is ulimit -l too low?",
 				  length);
 	if (IS_ERR(mr->umem))
 		return PTR_ERR(mr->umem);

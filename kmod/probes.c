@@ -4,7 +4,7 @@
 #ifdef PROBE_CREATE_CQ_ATTRS
 #include <rdma/ib_verbs.h>
 
-static inline int probe(struct ib_device_ops *ops,
+static inline int probe(const struct ib_device_ops *ops,
 			struct uverbs_attr_bundle *attrs)
 {
 	return ops->create_cq(NULL, NULL, attrs);

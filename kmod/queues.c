@@ -6,9 +6,9 @@
 #define SEND_FLAGS (ZW_SEND_FENCE | ZW_SEND_SIGNALED | ZW_SEND_SOLICITED)
 
 static_assert(ZW_MAX_SGE <= ZW_MAX_SPANS);
-static_assert(ZW_SEND_FENCE == ZW_WORK_FENCE &&
-	      ZW_SEND_SIGNALED == ZW_WORK_SIGNALED &&
-	      ZW_SEND_SOLICITED == ZW_WORK_SOLICITED);
+static_assert(ZW_SEND_FENCE == ZW_WORK_FENCE);
+static_assert(ZW_SEND_SIGNALED == ZW_WORK_SIGNALED);
+static_assert(ZW_SEND_SOLICITED == ZW_WORK_SOLICITED);
 
 static void copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count)
 {

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Every byte of every operation arrives, on good networks and bad ones."""
+
+import pytest
+
+import verbs
+from harness import drivers
+
+MIB = 1 << 20
+
+either_crc = pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+
+
+def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4"):
+    drivers.set_parameters(pair.server.guest, crc=crc)
+    before = pair.server.link_bytes()
+    verbs.run_cases(pair, "data/", *also, options=["--max-size", max_size], family=family)
+    assert pair.server.link_bytes() - before > 3 * max_size, "the traffic avoided the link"
+    for node in pair:
+        counters = node.counters()
+        assert counters["crc_errors"] == counters["terminates_sent"] == 0
+
+
+def tcp_statistic(node, name):
+    names, values = (line.split() for line in node.read("/proc/thread-self/net/snmp").splitlines()
+                     if line.startswith("Tcp:"))
+    return int(values[names.index(name)])
+
+
+@either_crc
+def test_clean_link(pair, crc):
+    check_data(pair, crc)
+
+
+@either_crc
+def test_loss_and_delay(pair, crc):
+    before = tcp_statistic(pair.client, "RetransSegs")
+    for node in pair:
+        node.netem("loss 1% delay 1ms")
+    check_data(pair, crc, also=["disconnect/"])
+    assert tcp_statistic(pair.client, "RetransSegs") > before
+
+
+@either_crc
+def test_smallest_receive_buffer(pair, crc):
+    for node in pair:
+        node.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096")
+    check_data(pair, crc)
+
+
+def test_ipv6(pair):
+    check_data(pair, crc=1, max_size=MIB, family="ipv6")
+
+
+def test_plain_frames(pair):
+    drivers.set_parameters(pair.server.guest, strict=1)
+    check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])
+
+
+@either_crc
+def test_large_plain_frames_under_loss(pair, crc):
+    """Requests complete when TCP lets go of them, which has to be after any retransmission."""
+    verbs.use_large_plain_frames(pair)
+    for node in pair:
+        node.netem("loss 1% delay 1ms")
+    check_data(pair, crc, max_size=4 * MIB, also=["disconnect/"])
