@@ -34,6 +34,8 @@ struct zw_context_resp {
 
 /* On doorbell_fd, with a QP number as the argument: look at both its rings. */
 #define ZW_DOORBELL_QP		_IO('z', 0x70)
+/* The same, with an SRQ's number. */
+#define ZW_DOORBELL_SRQ		_IO('z', 0x71)
 
 /* Where to find a ring: map the uverbs descriptor, shared and writable. */
 struct zw_ring_info {
@@ -43,13 +45,24 @@ struct zw_ring_info {
 	__u32 stride;		/* bytes from one entry to the next */
 };
 
+/*
+ * Also answers a resize, during which the process must neither poll nor arm. The
+ * new ring has the old one's indices, unread entries and arm bits.
+ */
 struct zw_cq_resp {
 	struct zw_ring_info ring;
 };
 
+/* With an SRQ, recv is all zeros. */
 struct zw_qp_resp {
 	struct zw_ring_info send;
 	struct zw_ring_info recv;
+};
+
+struct zw_srq_resp {
+	struct zw_ring_info ring;
+	__u32 number;
+	__u32 reserved;
 };
 
 /*
@@ -96,18 +109,49 @@ struct zw_sge {
 #define ZW_SEND_SOLICITED	(1U << 2)
 #define ZW_SEND_INLINE		(1U << 3)
 
-/* Followed by num_sge struct zw_sge or, if inline, inline_length bytes. */
+/* An address handle's content. The module keeps none, and checks it on use. */
+struct zw_address {
+	__u8 gid[16];
+	__u8 source_index;	/* in the GID table */
+	__u8 traffic_class;
+	__u8 hop_limit;
+	__u8 reserved;
+};
+
+/*
+ * Followed by num_sge struct zw_sge or, if inline, inline_length bytes. Fields
+ * that an opcode has no use for are zero.
+ */
 struct zw_send_entry {
 	__aligned_u64 wr_id;
 	__u8 opcode;		/* enum ib_uverbs_wr_opcode */
 	__u8 flags;		/* ZW_SEND_* */
 	__u8 num_sge;
-	__u8 reserved0;
+	__u8 reserved;
 	__u32 inline_length;
-	__aligned_u64 remote_addr;
-	__u32 rkey;		/* of the target, or the key to invalidate */
-	__u32 reserved1;
-	__aligned_u64 reserved2[2];
+	/* Of the target; or the key to invalidate, a window's key, or a Q_Key. */
+	__u32 rkey;
+	__be32 immediate;
+	union {
+		struct {
+			__aligned_u64 addr;
+			__aligned_u64 compare_add;
+			__aligned_u64 swap;
+		} remote;
+		/* A length of 0 unbinds a window of type 1. */
+		struct {
+			__aligned_u64 addr;
+			__aligned_u64 length;
+			__u32 lkey;		/* of the region */
+			__u8 access;		/* enum ib_uverbs_access_flags */
+			__u8 key;		/* the low byte of the new key */
+			__u16 reserved;
+		} bind;
+		struct {
+			struct zw_address address;
+			__u32 qp_num;
+		} datagram;
+	};
 };
 
 /* Followed by num_sge struct zw_sge. */
@@ -125,11 +169,16 @@ struct zw_completion_entry {
 	__u16 flags;
 	__u32 length;
 	__u32 qp_num;
-	__u32 invalidated_rkey;
+	union {
+		__u32 invalidated_rkey;
+		__be32 immediate;
+	};
 	/* 0, or 0x10000 | the first two bytes of the Terminate behind an error */
 	__u32 vendor_error;
-	__u32 reserved0;
-	__aligned_u64 reserved1[2];
+	__u32 source_qp;	/* of a datagram */
+	/* CLOCK_MONOTONIC in nanoseconds, if the CQ was made to have it. */
+	__aligned_u64 timestamp;
+	__aligned_u64 reserved;
 };
 
 #endif
