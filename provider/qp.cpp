@@ -65,7 +65,7 @@ void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
     qp.pd = pd;
     qp.send_cq = attr.send_cq;
     qp.recv_cq = attr.recv_cq;
-    qp.state = IBV_QPS_INIT;
+    qp.state = attr.qp_type == IBV_QPT_RC ? IBV_QPS_INIT : IBV_QPS_RESET;
     qp.qp_type = attr.qp_type;
     pthread_mutex_init(&qp.mutex, nullptr);
     pthread_cond_init(&qp.cond, nullptr);
@@ -73,7 +73,8 @@ void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
 
 int map_rings(Qp &qp, const ibv_qp_cap &granted, const zw_qp_resp &rings)
 {
-    const SendFormat send{.max_sge = granted.max_send_sge, .max_inline = granted.max_inline_data};
+    const SendFormat send{
+        .max_sge = granted.max_send_sge, .max_inline = granted.max_inline_data, .type = qp.qp_type};
     const RecvFormat recv{.max_sge = granted.max_recv_sge};
 
     if (const int error = qp.send_mapping.map(qp.context, rings.send, send.entry_size()))
@@ -102,7 +103,7 @@ ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
     ibv_qp_cap granted{};
     zw_qp_resp rings{};
 
-    if (attr->qp_type != IBV_QPT_RC || attr->srq != nullptr)
+    if (operations_of(attr->qp_type) == 0 || attr->srq != nullptr)
         return no_object(EOPNOTSUPP);
     if (attr->send_cq == nullptr || attr->recv_cq == nullptr)
         return no_object(EINVAL);

@@ -17,6 +17,7 @@ void read_entry(ibv_wc &completion, const zw_completion_entry &entry)
     completion.byte_len = entry.length;
     completion.invalidated_rkey = entry.invalidated_rkey;
     completion.qp_num = entry.qp_num;
+    completion.src_qp = entry.source_qp;
     completion.wc_flags = entry.flags;
 }
 

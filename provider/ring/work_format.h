@@ -9,6 +9,7 @@
 #include <cstring>
 #include <span>
 
+#include "provider/ring/address_handle.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp {
@@ -26,12 +27,25 @@ inline void write_sges(void *destination, std::span<const ibv_sge> sges)
         *next++ = {.addr = sge.addr, .length = sge.length, .lkey = sge.lkey};
 }
 
+// One bit for each opcode that InfiniBand allows on this type of QP.
+constexpr uint32_t operations_of(ibv_qp_type type)
+{
+    constexpr uint32_t datagram = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+    constexpr uint32_t connected = datagram | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                                   IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+    constexpr uint32_t reliable = connected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                  IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV;
+
+    return type == IBV_QPT_RC ? reliable : type == IBV_QPT_UC ? connected : type == IBV_QPT_UD ? datagram : 0;
+}
+
 struct SendFormat {
     using Request = ibv_send_wr;
     using Entry = zw_send_entry;
 
     uint32_t max_sge = 0;
     uint32_t max_inline = 0;
+    ibv_qp_type type = IBV_QPT_RC;
 
     [[nodiscard]] size_t entry_size() const
     {
@@ -62,24 +76,50 @@ struct SendFormat {
     }
 
 private:
-    static int write_operation(Entry &entry, const Request &request)
+    int write_operation(Entry &entry, const Request &request) const
     {
+        if (request.opcode > IBV_WR_SEND_WITH_INV) [[unlikely]]
+            return EOPNOTSUPP;
+        if ((operations_of(type) & 1U << request.opcode) == 0) [[unlikely]]
+            return EINVAL;
+
+        entry.opcode = static_cast<uint8_t>(request.opcode);
         switch (request.opcode) {
+        case IBV_WR_RDMA_WRITE_WITH_IMM:
+            entry.immediate = request.imm_data;
+            [[fallthrough]];
         case IBV_WR_RDMA_WRITE:
         case IBV_WR_RDMA_READ:
-            entry.remote_addr = request.wr.rdma.remote_addr;
+            entry.remote.addr = request.wr.rdma.remote_addr;
             entry.rkey = request.wr.rdma.rkey;
-            break;
+            return 0;
+        case IBV_WR_ATOMIC_CMP_AND_SWP:
+            entry.remote.swap = request.wr.atomic.swap;
+            [[fallthrough]];
+        case IBV_WR_ATOMIC_FETCH_AND_ADD:
+            entry.remote.addr = request.wr.atomic.remote_addr;
+            entry.remote.compare_add = request.wr.atomic.compare_add;
+            entry.rkey = request.wr.atomic.rkey;
+            return 0;
         case IBV_WR_SEND_WITH_INV:
+        case IBV_WR_LOCAL_INV:
             entry.rkey = request.invalidate_rkey;
-            break;
+            return 0;
+        case IBV_WR_SEND_WITH_IMM:
+            entry.immediate = request.imm_data;
+            [[fallthrough]];
         case IBV_WR_SEND:
-            break;
+            if (type != IBV_QPT_UD)
+                return 0;
+            if (request.wr.ud.ah == nullptr) [[unlikely]]
+                return EINVAL;
+            entry.datagram.address = static_cast<const AddressHandle *>(request.wr.ud.ah)->address;
+            entry.datagram.qp_num = request.wr.ud.remote_qpn;
+            entry.rkey = request.wr.ud.remote_qkey;
+            return 0;
         default:
             return EOPNOTSUPP;
         }
-        entry.opcode = static_cast<uint8_t>(request.opcode);
-        return 0;
     }
 
     int write_inline(Entry &entry, std::span<const ibv_sge> sges) const
@@ -87,7 +127,7 @@ private:
         auto *data = reinterpret_cast<std::byte *>(&entry + 1);
         uint32_t length = 0;
 
-        if (entry.opcode == IBV_WR_RDMA_READ) [[unlikely]]
+        if (entry.opcode > IBV_WR_SEND_WITH_IMM && entry.opcode != IBV_WR_SEND_WITH_INV) [[unlikely]]
             return EINVAL;
 
         for (const ibv_sge &sge : sges) {

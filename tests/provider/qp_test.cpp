@@ -126,7 +126,7 @@ TEST_F(QpLife, CreationReportsWhatWasGranted)
 
 TEST_F(QpLife, CreationRefusesOtherTypesAndAMissingCq)
 {
-    init.qp_type = IBV_QPT_UD;
+    init.qp_type = IBV_QPT_RAW_PACKET;
     EXPECT_EQ(creation_error(), EOPNOTSUPP);
     init.qp_type = IBV_QPT_RC;
     init.recv_cq = nullptr;

@@ -216,7 +216,7 @@ TEST_F(Sending, SetsOnlyTheFieldsOfItsOpcode)
 
     expected.opcode = IB_UVERBS_WR_RDMA_WRITE;
     expected.flags = ZW_SEND_FENCE;
-    expected.remote_addr = 0x100000008;
+    expected.remote.addr = 0x100000008;
     expected.rkey = 9;
     expect_entry(request(IBV_WR_RDMA_WRITE, IBV_SEND_FENCE), expected);
 
@@ -264,9 +264,7 @@ TEST_F(Sending, RefusesAnInlineReadAndUnknownFlags)
 
 TEST_F(Sending, RefusesOtherOpcodes)
 {
-    for (const auto opcode : {IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND_WITH_IMM, IBV_WR_ATOMIC_CMP_AND_SWP,
-                              IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_LOCAL_INV, IBV_WR_BIND_MW, IBV_WR_TSO})
-        expect_refusal(request(opcode), EOPNOTSUPP);
+    expect_refusal(request(IBV_WR_TSO), EOPNOTSUPP);
 }
 
 } // namespace
