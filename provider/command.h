@@ -32,6 +32,11 @@ struct Command {
     Part driver_response{};
 };
 
+constexpr uint32_t extended(uint32_t number)
+{
+    return IB_USER_VERBS_CMD_FLAG_EXTENDED | number;
+}
+
 // Both return 0 or an errno value, and leave a failure in errno too.
 int execute(const ibv_context *context, const Command &command);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/context.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "provider/command.h"
@@ -29,6 +30,13 @@ int open_context(ibv_context *context)
 void close_context(ibv_context *context)
 {
     close(static_cast<Context *>(context)->doorbell_fd);
+}
+
+// A failure is not the poster's to handle: its requests are in the ring and cannot
+// be taken back. It means that the device has gone, which an event reports.
+void ring_doorbell(const ibv_context *context, unsigned long doorbell, uint32_t number)
+{
+    ioctl(static_cast<const Context *>(context)->doorbell_fd, doorbell, static_cast<unsigned long>(number));
 }
 
 } // namespace zwarp

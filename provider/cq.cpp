@@ -6,17 +6,51 @@
 #include "provider/command.h"
 #include "provider/mapping.h"
 #include "provider/object.h"
-#include "provider/ring/completion_ring.h"
+#include "provider/ring/extended_cq.h"
 
 namespace zwarp {
 namespace {
 
-struct Cq : ibv_cq, Object {
-    CompletionRing ring;
+struct Cq : ExtendedCq, Object {
+    // An ibv_cq is the front of an ibv_cq_ex.
+    static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
+
     Mapping mapping;
 };
 
-int destroy_in_kernel(const ibv_cq &cq, ib_uverbs_destroy_cq_resp &response)
+bool supported(const ibv_cq_init_attr_ex &attr)
+{
+    // Taking locks that the program does not need breaks no promise.
+    constexpr uint32_t known_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+
+    if ((attr.wc_flags & ~Cq::readable_fields) != 0)
+        return false;
+    return attr.comp_mask == 0 ||
+           (attr.comp_mask == IBV_CQ_INIT_ATTR_MASK_FLAGS && (attr.flags & ~known_flags) == 0);
+}
+
+int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
+{
+    ib_uverbs_ex_create_cq request{};
+    ib_uverbs_ex_create_cq_resp response{};
+
+    // Events carry this back, and the library takes it for the ibv_cq.
+    request.user_handle = reinterpret_cast<uintptr_t>(&cq);
+    request.cqe = attr.cqe;
+    request.comp_vector = attr.comp_vector;
+    request.comp_channel = attr.channel != nullptr ? attr.channel->fd : -1;
+    if ((attr.wc_flags & Cq::timestamps) != 0)
+        request.flags = IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+    if (const int error =
+            execute(cq.context, {extended(IB_USER_VERBS_EX_CMD_CREATE_CQ), &request, &response, {}, &rings}))
+        return error;
+
+    cq.handle = response.base.cq_handle;
+    cq.cqe = static_cast<int>(response.base.cqe);
+    return 0;
+}
+
+int destroy_in_kernel(const Cq &cq, ib_uverbs_destroy_cq_resp &response)
 {
     ib_uverbs_destroy_cq request{};
 
@@ -24,30 +58,48 @@ int destroy_in_kernel(const ibv_cq &cq, ib_uverbs_destroy_cq_resp &response)
     return execute_destroy(cq.context, {IB_USER_VERBS_CMD_DESTROY_CQ, &request, &response});
 }
 
+int move_to_new_ring(Cq &cq, Ring &ring, int entries)
+{
+    ib_uverbs_resize_cq request{};
+    ib_uverbs_resize_cq_resp response{};
+    zw_cq_resp rings{};
+
+    request.cq_handle = cq.handle;
+    request.cqe = static_cast<uint32_t>(entries);
+    if (const int error = execute(cq.context, {IB_USER_VERBS_CMD_RESIZE_CQ, &request, &response, {}, &rings}))
+        return error;
+
+    const uint32_t head = ring.head().load(std::memory_order_relaxed);
+
+    if (const int error = cq.mapping.map(cq.context, rings.ring, sizeof(zw_completion_entry))) {
+        // The module has left this ring, so pollers would wait on it for ever.
+        ring.flags().fetch_or(ZW_RING_OVERRUN, std::memory_order_relaxed);
+        return error;
+    }
+    ring = cq.mapping.ring();
+    // After such a failure, the module has not seen what was polled since.
+    ring.head().store(head, std::memory_order_release);
+    cq.cqe = static_cast<int>(response.cqe);
+    return 0;
+}
+
 } // namespace
 
 // The library fills in the rest of the ibv_cq when this returns.
-ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, int vector)
+ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
 {
-    ib_uverbs_create_cq request{};
-    ib_uverbs_create_cq_resp response{};
     zw_cq_resp rings{};
-    auto cq = std::make_unique<Cq>();
 
+    if (!supported(*attr))
+        return no_object(EOPNOTSUPP);
+
+    auto cq = std::make_unique<Cq>();
     if (!cq)
         return no_object(ENOMEM);
 
-    // Events carry this back, and the library takes it for the ibv_cq.
-    request.user_handle = reinterpret_cast<uintptr_t>(static_cast<ibv_cq *>(cq.get()));
-    request.cqe = static_cast<uint32_t>(entries);
-    request.comp_vector = static_cast<uint32_t>(vector);
-    request.comp_channel = channel != nullptr ? channel->fd : -1;
-    if (const int error = execute(context, {IB_USER_VERBS_CMD_CREATE_CQ, &request, &response, {}, &rings}))
-        return no_object(error);
-
     cq->context = context;
-    cq->handle = response.cq_handle;
-    cq->cqe = static_cast<int>(response.cqe);
+    if (const int error = create_in_kernel(*cq, *attr, rings))
+        return no_object(error);
     if (const int error = cq->mapping.map(context, rings.ring, sizeof(zw_completion_entry))) {
         ib_uverbs_destroy_cq_resp no_events{};
 
@@ -58,33 +110,51 @@ ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, 
     return cq.release();
 }
 
+ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, int vector)
+{
+    ibv_cq_init_attr_ex attr{};
+
+    attr.cqe = static_cast<uint32_t>(entries);
+    attr.channel = channel;
+    attr.comp_vector = static_cast<uint32_t>(vector);
+    return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
+}
+
 int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 {
-    return static_cast<Cq *>(cq)->ring.poll(capacity, completions);
+    return Cq::from(cq).ring.poll(capacity, completions);
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)
 {
-    static_cast<Cq *>(cq)->ring.arm(solicited_only != 0);
+    Cq::from(cq).ring.arm(solicited_only != 0);
     return 0;
+}
+
+int resize_cq(ibv_cq *cq, int entries)
+{
+    Cq &ours = Cq::from(cq);
+
+    return ours.ring.replace([&](Ring &ring) { return move_to_new_ring(ours, ring, entries); });
 }
 
 int destroy_cq(ibv_cq *cq)
 {
+    Cq &ours = Cq::from(cq);
     ib_uverbs_destroy_cq_resp response{};
 
-    if (const int error = destroy_in_kernel(*cq, response))
+    if (const int error = destroy_in_kernel(ours, response))
         return error;
 
-    await_acknowledgements(*cq, cq->comp_events_completed, response.comp_events_reported);
-    await_acknowledgements(*cq, cq->async_events_completed, response.async_events_reported);
-    delete static_cast<Cq *>(cq);
+    await_acknowledgements(ours, ours.comp_events_completed, response.comp_events_reported);
+    await_acknowledgements(ours, ours.async_events_completed, response.async_events_reported);
+    delete &ours;
     return 0;
 }
 
 void discard_completions(ibv_cq *cq, uint32_t qp_num)
 {
-    static_cast<Cq *>(cq)->ring.discard(qp_num);
+    Cq::from(cq).ring.discard(qp_num);
 }
 
 } // namespace zwarp

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "provider/command.h"
+#include "provider/ring/clock.h"
 
 namespace zwarp {
 namespace {
@@ -59,20 +60,28 @@ void read_limits(ibv_device_attr &attr, const ib_uverbs_query_device_resp &respo
 int query_device(ibv_context *context, const ibv_query_device_ex_input *input, ibv_device_attr_ex *attr,
                  size_t attr_size)
 {
-    constexpr uint32_t number = IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE;
     ib_uverbs_ex_query_device request{};
     ib_uverbs_ex_query_device_resp response{};
     ibv_device_attr_ex known{};
 
     if (input != nullptr && input->comp_mask != 0)
         return EINVAL;
-    if (const int error = execute(context, {number, &request, &response}))
+    if (const int error =
+            execute(context, {extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE), &request, &response}))
         return error;
 
     read_identity(known.orig_attr, response.base);
     read_limits(known.orig_attr, response.base);
     known.device_cap_flags_ex = response.device_cap_flags_ex;
     known.phys_port_cnt_ex = response.base.phys_port_cnt;
+    known.completion_timestamp_mask = response.timestamp_mask;
+    known.hca_core_clock = response.hca_core_clock;
+    // uverbs has no field for these. TCP paces at any rate.
+    known.packet_pacing_caps = {
+        .qp_rate_limit_min = 1,
+        .qp_rate_limit_max = UINT32_MAX,
+        .supported_qpts = 1U << IBV_QPT_RC | 1U << IBV_QPT_UC,
+    };
 
     // The caller's structure may be from an older or a newer header than ours.
     std::memset(attr, 0, attr_size);
@@ -110,6 +119,15 @@ int query_port(ibv_context *context, uint8_t port, ibv_port_attr *attr)
     attr->phys_state = response.phys_state;
     attr->link_layer = response.link_layer;
     attr->flags = response.flags;
+    return 0;
+}
+
+int query_rt_values(ibv_context * /*context*/, ibv_values_ex *values)
+{
+    if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
+        return EINVAL;
+    if (values->comp_mask != 0)
+        values->raw_clock = raw_clock();
     return 0;
 }
 

@@ -9,6 +9,11 @@ namespace zwarp {
 
 Mapping::~Mapping()
 {
+    unmap();
+}
+
+void Mapping::unmap()
+{
     if (memory_ != nullptr)
         munmap(memory_, info_.mmap_length);
 }
@@ -23,6 +28,7 @@ int Mapping::map(const ibv_context *context, const zw_ring_info &info, size_t en
     if (memory == MAP_FAILED)
         return errno;
 
+    unmap();
     memory_ = memory;
     info_ = info;
     return 0;

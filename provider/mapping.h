@@ -16,11 +16,14 @@ public:
     ~Mapping();
 
     // Returns 0 or an errno value; EPROTO if entries of this size would not fit.
+    // An earlier mapping goes only when the new one is there.
     int map(const ibv_context *context, const zw_ring_info &info, size_t entry_size);
 
     [[nodiscard]] Ring ring() const { return {memory_, info_}; }
 
 private:
+    void unmap();
+
     void *memory_ = nullptr;
     zw_ring_info info_{};
 };

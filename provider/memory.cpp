@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "provider/command.h"
+#include "provider/context.h"
 #include "provider/object.h"
 #include "provider/private_abi.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 struct Pd : ibv_pd, Object {};
 struct Mr : LibraryMr, Object {};
+struct Mw : ibv_mw, Object {};
 
 } // namespace
 
@@ -64,6 +66,33 @@ ibv_mr *reg_mr(ibv_pd *pd, void *address, size_t length, uint64_t iova, int acce
     return mr.release();
 }
 
+// On success the library records the new PD and range. It takes the cause of a failure from errno.
+int rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t length, int access)
+{
+    ib_uverbs_rereg_mr request{};
+    ib_uverbs_rereg_mr_resp response{};
+
+    request.mr_handle = mr->handle;
+    request.flags = static_cast<uint32_t>(changes);
+    request.start = request.hca_va = reinterpret_cast<uintptr_t>(address);
+    request.length = length;
+    // The library drops these hints when it registers, but not here.
+    request.access_flags = static_cast<uint32_t>(access & ~IBV_ACCESS_OPTIONAL_RANGE);
+    if ((changes & IBV_REREG_MR_CHANGE_PD) != 0) {
+        if (!belongs_to(mr->context, pd))
+            return errno = EINVAL;
+        request.pd_handle = pd->handle;
+    }
+    if (const int error = execute(mr->context, {IB_USER_VERBS_CMD_REREG_MR, &request, &response}))
+        return error;
+
+    mr->lkey = response.lkey;
+    mr->rkey = response.rkey;
+    if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0)
+        static_cast<Mr *>(mr)->access = access;
+    return 0;
+}
+
 int dereg_mr(ibv_mr *mr)
 {
     ib_uverbs_dereg_mr request{.mr_handle = mr->handle};
@@ -71,6 +100,41 @@ int dereg_mr(ibv_mr *mr)
     if (const int error = execute_destroy(mr->context, {IB_USER_VERBS_CMD_DEREG_MR, &request}))
         return error;
     delete static_cast<Mr *>(mr);
+    return 0;
+}
+
+ibv_mw *alloc_mw(ibv_pd *pd, ibv_mw_type type)
+{
+    ib_uverbs_alloc_mw request{};
+    ib_uverbs_alloc_mw_resp response{};
+
+    if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
+        return no_object(EINVAL);
+
+    auto window = std::make_unique<Mw>();
+    if (!window)
+        return no_object(ENOMEM);
+
+    request.pd_handle = pd->handle;
+    request.mw_type = static_cast<uint8_t>(type);
+    if (const int error = execute(pd->context, {IB_USER_VERBS_CMD_ALLOC_MW, &request, &response}))
+        return no_object(error);
+
+    window->context = pd->context;
+    window->pd = pd;
+    window->rkey = response.rkey;
+    window->handle = response.mw_handle;
+    window->type = type;
+    return window.release();
+}
+
+int dealloc_mw(ibv_mw *window)
+{
+    ib_uverbs_dealloc_mw request{.mw_handle = window->handle};
+
+    if (const int error = execute_destroy(window->context, {IB_USER_VERBS_CMD_DEALLOC_MW, &request}))
+        return error;
+    delete static_cast<Mw *>(window);
     return 0;
 }
 

@@ -25,7 +25,7 @@ inline std::nullptr_t no_object(int error)
     return nullptr;
 }
 
-// A program may still hold an event that points at a CQ or QP being destroyed.
+// A program may still hold an event that points at a queue being destroyed.
 // Waits until its count of acknowledgements has caught up with the kernel's.
 template <typename Queue>
 void await_acknowledgements(Queue &queue, const uint32_t &acknowledged, uint32_t reported)

@@ -11,9 +11,11 @@
 #include "provider/private_abi.h"
 
 #include <dlfcn.h>
+#include <sys/types.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -46,6 +48,18 @@ struct LibraryDevice : ibv_device {
     std::array<std::byte, 512> rest;
 };
 
+// The front of what the library has learnt about a device before it offers it to us.
+struct FoundDevice {
+    std::array<void *, 4> links;
+    unsigned flags;
+    std::array<char, IBV_SYSFS_NAME_MAX> uverbs_name;
+    dev_t number;
+    std::array<char, IBV_SYSFS_NAME_MAX + IBV_SYSFS_PATH_MAX + 512> names;
+    uint64_t guid;
+    uint32_t driver_id;
+    ibv_node_type node_type;
+};
+
 struct LibraryDriver {
     const char *name;
     uint32_t oldest_kernel_abi;
@@ -55,7 +69,7 @@ struct LibraryDriver {
     void *unused_match_callback;
     void *(*open)(ibv_device *, int command_fd, void *);
     void *unused_import_callback;
-    LibraryDevice *(*new_device)(void *);
+    LibraryDevice *(*new_device)(FoundDevice *);
     void (*free_device)(LibraryDevice *);
 };
 
@@ -71,6 +85,9 @@ struct Binding {
 
     size_t public_offset;
     size_t context_size;
+    size_t extended_flag_offset;
+    std::byte extended_flag;
+    ibv_node_type node_type;
     Table table;
     Verbs verbs;
 };
@@ -111,8 +128,22 @@ void close_context(ibv_context *context)
     free_context(reinterpret_cast<std::byte *>(context) - binding.public_offset);
 }
 
-LibraryDevice *new_device(void * /*sysfs_entry*/)
+// When new_device returns, the library overwrites the device's node and transport
+// types from this record. Programs read them before they open anything.
+void set_node_type(FoundDevice &found)
 {
+    if (found.driver_id == ZW_DRIVER_ID && found.node_type == IBV_NODE_RNIC)
+        found.node_type = binding.node_type;
+    else
+        (void)std::fputs(
+            "zwarp: ZWARP_TRANSPORT is ignored: this libibverbs describes devices in an unknown layout\n",
+            stderr);
+}
+
+LibraryDevice *new_device(FoundDevice *found)
+{
+    if (binding.node_type != IBV_NODE_RNIC)
+        set_node_type(*found);
     return static_cast<LibraryDevice *>(std::calloc(1, sizeof(LibraryDevice)));
 }
 
@@ -187,7 +218,8 @@ bool find_public_part(const void *scratch, const ibv_device *device)
         size_t size = 0;
 
         std::memcpy(&size, bytes + offset - sizeof(size), sizeof(size));
-        if (candidate->device == device && size == offset + sizeof(ibv_context)) {
+        if (candidate->device == device && size == offset + sizeof(ibv_context) &&
+            candidate->abi_compat == __VERBS_ABI_IS_EXTENDED) {
             binding.public_offset = offset;
             return true;
         }
@@ -225,29 +257,63 @@ bool place(const char *name, size_t slot, Function *verb)
     return true;
 }
 
-bool place_copied_verbs(const Table &markers, const ibv_context_ops &ops)
+// The slot that a public field was copied from, or max_slots.
+template <typename Function>
+size_t slot_copied_to(const Table &markers, Function *field)
 {
+    return static_cast<size_t>(std::ranges::find(markers, to_slot(field)) - markers.begin());
+}
+
+bool place_copied_verbs(const Table &markers, const verbs_context &more)
+{
+    const ibv_context_ops &ops = more.context.ops;
     const Verbs &verbs = binding.verbs;
     const auto copied = [&markers](const char *name, auto *field, auto *verb) {
-        const auto slot = std::ranges::find(markers, to_slot(field)) - markers.begin();
-
-        return place(name, static_cast<size_t>(slot), verb);
+        return place(name, slot_copied_to(markers, field), verb);
     };
 
     return copied("ibv_alloc_pd", ops._compat_alloc_pd, verbs.alloc_pd) &&
            copied("ibv_dealloc_pd", ops._compat_dealloc_pd, verbs.dealloc_pd) &&
            copied("ibv_reg_mr", ops._compat_reg_mr, verbs.reg_mr) &&
+           copied("ibv_rereg_mr", ops._compat_rereg_mr, verbs.rereg_mr) &&
            copied("ibv_dereg_mr", ops._compat_dereg_mr, verbs.dereg_mr) &&
+           copied("ibv_alloc_mw", ops.alloc_mw, verbs.alloc_mw) &&
+           copied("ibv_bind_mw", ops.bind_mw, verbs.bind_mw) &&
+           copied("ibv_dealloc_mw", ops.dealloc_mw, verbs.dealloc_mw) &&
+           copied("ibv_create_ah", ops._compat_create_ah, verbs.create_ah) &&
+           copied("ibv_destroy_ah", ops._compat_destroy_ah, verbs.destroy_ah) &&
            copied("ibv_create_cq", ops._compat_create_cq, verbs.create_cq) &&
            copied("ibv_poll_cq", ops.poll_cq, verbs.poll_cq) &&
            copied("ibv_req_notify_cq", ops.req_notify_cq, verbs.req_notify_cq) &&
+           copied("ibv_resize_cq", ops._compat_resize_cq, verbs.resize_cq) &&
            copied("ibv_destroy_cq", ops._compat_destroy_cq, verbs.destroy_cq) &&
+           copied("ibv_create_srq", ops._compat_create_srq, verbs.create_srq) &&
+           copied("ibv_create_srq_ex", more.create_srq_ex, verbs.create_srq_ex) &&
+           copied("ibv_modify_srq", ops._compat_modify_srq, verbs.modify_srq) &&
+           copied("ibv_query_srq", ops._compat_query_srq, verbs.query_srq) &&
+           copied("ibv_post_srq_recv", ops.post_srq_recv, verbs.post_srq_recv) &&
+           copied("ibv_destroy_srq", ops._compat_destroy_srq, verbs.destroy_srq) &&
            copied("ibv_create_qp", ops._compat_create_qp, verbs.create_qp) &&
+           copied("ibv_create_qp_ex", more.create_qp_ex, verbs.create_qp_ex) &&
            copied("ibv_modify_qp", ops._compat_modify_qp, verbs.modify_qp) &&
+           copied("ibv_modify_qp_rate_limit", more.modify_qp_rate_limit, verbs.modify_qp_rate_limit) &&
            copied("ibv_query_qp", ops._compat_query_qp, verbs.query_qp) &&
            copied("ibv_post_send", ops.post_send, verbs.post_send) &&
            copied("ibv_post_recv", ops.post_recv, verbs.post_recv) &&
-           copied("ibv_destroy_qp", ops._compat_destroy_qp, verbs.destroy_qp);
+           copied("ibv_attach_mcast", ops._compat_attach_mcast, verbs.attach_mcast) &&
+           copied("ibv_detach_mcast", ops._compat_detach_mcast, verbs.detach_mcast) &&
+           copied("ibv_destroy_qp", ops._compat_destroy_qp, verbs.destroy_qp) &&
+           copied("ibv_query_rt_values_ex", more.query_rt_values, verbs.query_rt_values);
+}
+
+// This one has no copy, and no public function reaches it on a scratch context.
+// The table is sorted by name, so it is the only slot between two that we can find.
+bool place_create_cq_ex(const Table &markers, const verbs_context &more)
+{
+    const size_t slot = slot_copied_to(markers, more.context.ops._compat_create_cq) + 1;
+    const bool enclosed = slot_copied_to(markers, more.ibv_create_flow) == slot + 1;
+
+    return place("ibv_create_cq_ex", enclosed ? slot : max_slots, binding.verbs.create_cq_ex);
 }
 
 // The slot that a public function ends up in, or max_slots.
@@ -274,8 +340,8 @@ bool place_hidden_verbs(void *library, ibv_context *context)
 
     // Old releases lack this one, and on some processors the library answers it alone.
     const char *const in_order = "ibv_query_qp_data_in_order";
-    qp.context = context;
-    const size_t slot = slot_called_by<ibv_qp *>(library, in_order, &qp, IBV_WR_RDMA_WRITE, 0U);
+    qp.qp_base.context = context;
+    const size_t slot = slot_called_by(library, in_order, &qp.qp_base, IBV_WR_RDMA_WRITE, 0U);
 
     return (slot == max_slots || place(in_order, slot, verbs.query_qp_data_in_order)) &&
            called("ibv_query_device", verbs.query_device, &device) &&
@@ -283,18 +349,33 @@ bool place_hidden_verbs(void *library, ibv_context *context)
            called("ibv_close_device", close_context);
 }
 
-// Shows that the library looks for a QP's extension inside LibraryQp, and not in our fields.
-bool check_qp_size(void *library)
+// Finds the bit that ibv_qp_to_qp_ex tests. It has to lie behind the calls that we
+// fill in, and inside LibraryQp, or the library would take our fields for it.
+bool find_extended_flag(void *library)
 {
+    constexpr size_t first = offsetof(ibv_qp_ex, wr_abort) + sizeof(ibv_qp_ex::wr_abort);
     struct {
         LibraryQp qp;
         std::array<uint8_t, 1024> beyond;
     } scratch{};
+    auto *bytes = reinterpret_cast<std::byte *>(&scratch.qp);
     ibv_qp_ex *(*to_extended)(ibv_qp *) = nullptr;
 
+    if (!require(library, "ibv_qp_to_qp_ex", to_extended))
+        return false;
+
     scratch.beyond.fill(UINT8_MAX);
-    return require(library, "ibv_qp_to_qp_ex", to_extended) &&
-           (to_extended(&scratch.qp) == nullptr || refuse("its QP has an unknown layout"));
+    if (to_extended(&scratch.qp.qp_base) == nullptr) {
+        for (size_t bit = first * CHAR_BIT; bit < sizeof(LibraryQp) * CHAR_BIT; bit++) {
+            binding.extended_flag_offset = bit / CHAR_BIT;
+            binding.extended_flag = std::byte{1} << bit % CHAR_BIT;
+            mark_extended(scratch.qp);
+            if (to_extended(&scratch.qp.qp_base) == &scratch.qp)
+                return true;
+            bytes[binding.extended_flag_offset] = {};
+        }
+    }
+    return refuse("its QP has an unknown layout");
 }
 
 bool fill_table(void *library)
@@ -310,9 +391,10 @@ bool fill_table(void *library)
     bool filled = find_public_part(scratch, &device);
     if (filled) {
         const Table markers = make_markers(std::make_index_sequence<max_slots>());
+        const verbs_context &more = *verbs_get_ctx(public_part(scratch));
 
         binding.set_table(scratch, markers.data());
-        filled = place_copied_verbs(markers, public_part(scratch)->ops) &&
+        filled = place_copied_verbs(markers, more) && place_create_cq_ex(markers, more) &&
                  place_hidden_verbs(library, public_part(scratch));
     }
     free_context(scratch);
@@ -321,7 +403,12 @@ bool fill_table(void *library)
 
 } // namespace
 
-bool register_provider(void *library, const Verbs &verbs, size_t context_size)
+void mark_extended(LibraryQp &qp)
+{
+    reinterpret_cast<std::byte *>(&qp)[binding.extended_flag_offset] |= binding.extended_flag;
+}
+
+bool register_provider(void *library, const Verbs &verbs, size_t context_size, ibv_node_type node_type)
 {
     // To dlsym, a null handle would mean the whole process.
     if (library == nullptr)
@@ -330,7 +417,8 @@ bool register_provider(void *library, const Verbs &verbs, size_t context_size)
     binding = {};
     binding.verbs = verbs;
     binding.context_size = context_size;
-    if (!find_entry_points(library) || !fill_table(library) || !check_qp_size(library))
+    binding.node_type = node_type;
+    if (!find_entry_points(library) || !fill_table(library) || !find_extended_flag(library))
         return false;
 
     binding.register_driver(&driver);

@@ -1,27 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/qp.h"
 
-#include <sys/ioctl.h>
-
 #include <memory>
 
 #include "provider/command.h"
-#include "provider/context.h"
 #include "provider/cq.h"
-#include "provider/mapping.h"
-#include "provider/object.h"
-#include "provider/private_abi.h"
-#include "provider/ring/work_ring.h"
+#include "provider/posting.h"
 
 namespace zwarp {
 namespace {
-
-struct Qp : LibraryQp, Object {
-    SendRing send_ring;
-    Mapping send_mapping;
-    RecvRing recv_ring;
-    Mapping recv_mapping;
-};
 
 int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &granted, zw_qp_resp &rings)
 {
@@ -34,12 +21,17 @@ int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &grant
     request.send_cq_handle = attr.send_cq->handle;
     request.recv_cq_handle = attr.recv_cq->handle;
     request.max_send_wr = attr.cap.max_send_wr;
-    request.max_recv_wr = attr.cap.max_recv_wr;
     request.max_send_sge = attr.cap.max_send_sge;
-    request.max_recv_sge = attr.cap.max_recv_sge;
     request.max_inline_data = attr.cap.max_inline_data;
     request.sq_sig_all = attr.sq_sig_all != 0 ? 1 : 0;
     request.qp_type = static_cast<uint8_t>(attr.qp_type);
+    if (attr.srq != nullptr) {
+        request.is_srq = 1;
+        request.srq_handle = attr.srq->handle;
+    } else {
+        request.max_recv_wr = attr.cap.max_recv_wr;
+        request.max_recv_sge = attr.cap.max_recv_sge;
+    }
     if (const int error = execute(qp.context, {IB_USER_VERBS_CMD_CREATE_QP, &request, &response, {}, &rings}))
         return error;
 
@@ -65,7 +57,9 @@ void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
     qp.pd = pd;
     qp.send_cq = attr.send_cq;
     qp.recv_cq = attr.recv_cq;
-    qp.state = attr.qp_type == IBV_QPT_RC ? IBV_QPS_INIT : IBV_QPS_RESET;
+    qp.srq = attr.srq;
+    // Only a record of the last modify or query. Programs expect this of every device, iWARP too.
+    qp.state = IBV_QPS_RESET;
     qp.qp_type = attr.qp_type;
     pthread_mutex_init(&qp.mutex, nullptr);
     pthread_cond_init(&qp.cond, nullptr);
@@ -73,69 +67,92 @@ void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
 
 int map_rings(Qp &qp, const ibv_qp_cap &granted, const zw_qp_resp &rings)
 {
+    const ibv_qp &base = qp.qp_base;
     const SendFormat send{
-        .max_sge = granted.max_send_sge, .max_inline = granted.max_inline_data, .type = qp.qp_type};
+        .max_sge = granted.max_send_sge, .max_inline = granted.max_inline_data, .type = base.qp_type};
     const RecvFormat recv{.max_sge = granted.max_recv_sge};
 
-    if (const int error = qp.send_mapping.map(qp.context, rings.send, send.entry_size()))
+    if (const int error = qp.send_mapping.map(base.context, rings.send, send.entry_size()))
         return error;
-    if (const int error = qp.recv_mapping.map(qp.context, rings.recv, recv.entry_size()))
-        return error;
-
     qp.send_ring.attach(qp.send_mapping.ring(), send);
+    if (base.srq != nullptr)
+        return 0;
+
+    if (const int error = qp.recv_mapping.map(base.context, rings.recv, recv.entry_size()))
+        return error;
     qp.recv_ring.attach(qp.recv_mapping.ring(), recv);
     return 0;
 }
 
-// A failure is not the poster's to handle: its requests are in the ring and cannot
-// be taken back. It means that the device has gone, which an event reports.
-void ring_doorbell(const ibv_qp *qp)
+// An extension that is named but asks for nothing is accepted.
+bool supported(const ibv_qp_init_attr_ex &attr)
 {
-    ioctl(static_cast<const Context *>(qp->context)->doorbell_fd, ZW_DOORBELL_QP,
-          static_cast<unsigned long>(qp->qp_num));
+    constexpr uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                               IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    const auto names = [&attr](uint32_t field) { return (attr.comp_mask & field) != 0; };
+    const uint64_t operations = operations_of(attr.qp_type);
+
+    return operations != 0 && !names(~known) &&
+           !(names(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) &&
+           !(names(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && attr.max_tso_header != 0) &&
+           !(names(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (attr.send_ops_flags & ~operations) != 0);
 }
 
 } // namespace
 
-// ibv_create_qp_ex comes here too, when a PD is its only extension.
 ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
 {
     ibv_qp_cap granted{};
     zw_qp_resp rings{};
 
-    if (operations_of(attr->qp_type) == 0 || attr->srq != nullptr)
+    if (operations_of(attr->qp_type) == 0)
         return no_object(EOPNOTSUPP);
-    if (attr->send_cq == nullptr || attr->recv_cq == nullptr)
-        return no_object(EINVAL);
-    // Another context's handle could name an unrelated CQ of this one.
-    if (attr->send_cq->context != pd->context || attr->recv_cq->context != pd->context)
+    if (!belongs_to(pd->context, attr->send_cq) || !belongs_to(pd->context, attr->recv_cq) ||
+        (attr->srq != nullptr && !belongs_to(pd->context, attr->srq)))
         return no_object(EINVAL);
 
     auto qp = std::make_unique<Qp>();
     if (!qp)
         return no_object(ENOMEM);
 
-    describe(*qp, pd, *attr);
-    if (const int error = create_in_kernel(*qp, *attr, granted, rings))
+    describe(qp->qp_base, pd, *attr);
+    if (const int error = create_in_kernel(qp->qp_base, *attr, granted, rings))
         return no_object(error);
     if (const int error = map_rings(*qp, granted, rings)) {
         ib_uverbs_destroy_qp_resp no_events{};
 
-        destroy_in_kernel(*qp, no_events);
+        destroy_in_kernel(qp->qp_base, no_events);
         return no_object(error);
     }
     attr->cap = granted;
-    return qp.release();
+    return &qp.release()->qp_base;
 }
 
-[[gnu::flatten]] int post_send(ibv_qp *qp, ibv_send_wr *requests, ibv_send_wr **bad)
+ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 {
-    return static_cast<Qp *>(qp)->send_ring.post(requests, bad, [qp] { ring_doorbell(qp); });
-}
+    ibv_qp_init_attr basic{
+        .qp_context = attr->qp_context,
+        .send_cq = attr->send_cq,
+        .recv_cq = attr->recv_cq,
+        .srq = attr->srq,
+        .cap = attr->cap,
+        .qp_type = attr->qp_type,
+        .sq_sig_all = attr->sq_sig_all,
+    };
 
-[[gnu::flatten]] int post_recv(ibv_qp *qp, ibv_recv_wr *requests, ibv_recv_wr **bad)
-{
-    return static_cast<Qp *>(qp)->recv_ring.post(requests, bad, [qp] { ring_doorbell(qp); });
+    if (!supported(*attr))
+        return no_object(EOPNOTSUPP);
+    if ((attr->comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
+        return no_object(EINVAL);
+
+    ibv_qp *qp = create_qp(attr->pd, &basic);
+    if (qp == nullptr)
+        return nullptr;
+
+    attr->cap = basic.cap;
+    if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
+        enable_batches(Qp::from(qp));
+    return qp;
 }
 
 int destroy_qp(ibv_qp *qp)
@@ -147,7 +164,7 @@ int destroy_qp(ibv_qp *qp)
 
     discard_completions(qp);
     await_acknowledgements(*qp, qp->events_completed, response.events_reported);
-    delete static_cast<Qp *>(qp);
+    delete &Qp::from(qp);
     return 0;
 }
 

@@ -1,14 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Queue pairs: their life, and posting to them.
+// Queue pairs, from creation to destruction.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
+
+#include "provider/context.h"
+#include "provider/mapping.h"
+#include "provider/object.h"
+#include "provider/private_abi.h"
+#include "provider/ring/send_ring.h"
+
 namespace zwarp {
 
+struct Qp : LibraryQp, Object {
+    // An ibv_qp is the first member of an ibv_qp_ex.
+    static Qp &from(ibv_qp *qp) { return *static_cast<Qp *>(reinterpret_cast<ibv_qp_ex *>(qp)); }
+
+    void ring_doorbell() const { zwarp::ring_doorbell(qp_base.context, ZW_DOORBELL_QP, qp_base.qp_num); }
+
+    SendRing send_ring;
+    Mapping send_mapping;
+    // Unused with an SRQ.
+    RecvRing recv_ring;
+    Mapping recv_mapping;
+    // The one attribute that uverbs can set but not report.
+    std::atomic<uint32_t> rate_limit;
+};
+
 ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr);
-int post_send(ibv_qp *qp, ibv_send_wr *requests, ibv_send_wr **bad);
-int post_recv(ibv_qp *qp, ibv_recv_wr *requests, ibv_recv_wr **bad);
+ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr);
 int destroy_qp(ibv_qp *qp);
 
 // For a QP that can complete nothing more: takes what it did complete out of its CQs.

@@ -3,31 +3,14 @@
 
 #include <cstring>
 
+#include "provider/address_vector.h"
 #include "provider/command.h"
 #include "provider/qp.h"
 
 namespace zwarp {
 namespace {
 
-// These three copy the fields that the library and the kernel name alike, in either direction.
-void copy_route(auto &to, const auto &from)
-{
-    to.flow_label = from.flow_label;
-    to.sgid_index = from.sgid_index;
-    to.hop_limit = from.hop_limit;
-    to.traffic_class = from.traffic_class;
-}
-
-void copy_link(auto &to, const auto &from)
-{
-    to.dlid = from.dlid;
-    to.sl = from.sl;
-    to.src_path_bits = from.src_path_bits;
-    to.static_rate = from.static_rate;
-    to.is_global = from.is_global;
-    to.port_num = from.port_num;
-}
-
+// Copies the fields that the library and the kernel name alike, in either direction.
 void copy_settings(auto &to, const auto &from)
 {
     to.qp_state = static_cast<decltype(to.qp_state)>(from.qp_state);
@@ -76,21 +59,41 @@ ibv_ah_attr from_kernel(const ib_uverbs_qp_dest &destination)
 
 int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 {
-    ib_uverbs_modify_qp request{};
+    const bool sets_rate = (mask & IBV_QP_RATE_LIMIT) != 0;
+    ib_uverbs_ex_modify_qp request{};
+    ib_uverbs_ex_modify_qp_resp response{};
 
     // The kernel ignores the fields that the mask does not select.
-    request.qp_handle = qp->handle;
-    request.attr_mask = static_cast<uint32_t>(mask);
-    request.dest = to_kernel(attr->ah_attr);
-    request.alt_dest = to_kernel(attr->alt_ah_attr);
-    request.en_sqd_async_notify = attr->en_sqd_async_notify;
-    copy_settings(request, *attr);
-    if (const int error = execute(qp->context, {IB_USER_VERBS_CMD_MODIFY_QP, &request}))
+    request.base.qp_handle = qp->handle;
+    request.base.attr_mask = static_cast<uint32_t>(mask);
+    request.base.dest = to_kernel(attr->ah_attr);
+    request.base.alt_dest = to_kernel(attr->alt_ah_attr);
+    request.base.en_sqd_async_notify = attr->en_sqd_async_notify;
+    copy_settings(request.base, *attr);
+    request.rate_limit = sets_rate ? attr->rate_limit : 0;
+    if (const int error =
+            execute(qp->context, {extended(IB_USER_VERBS_EX_CMD_MODIFY_QP), &request, &response}))
         return error;
 
-    if ((request.attr_mask & IBV_QP_STATE) != 0 && request.qp_state == IBV_QPS_RESET)
+    const bool resets = (mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET;
+
+    if (sets_rate || resets)
+        Qp::from(qp).rate_limit = request.rate_limit;
+    if (resets)
         discard_completions(qp);
     return 0;
+}
+
+// TCP chooses the size of packets and bursts, so those two hints are ignored.
+int modify_qp_rate_limit(ibv_qp *qp, ibv_qp_rate_limit_attr *attr)
+{
+    ibv_qp_attr rate{};
+
+    if (attr->comp_mask != 0)
+        return EINVAL;
+
+    rate.rate_limit = attr->rate_limit;
+    return modify_qp(qp, &rate, IBV_QP_RATE_LIMIT);
 }
 
 int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_attr)
@@ -108,6 +111,7 @@ int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_att
     attr->ah_attr = from_kernel(response.dest);
     attr->alt_ah_attr = from_kernel(response.alt_dest);
     attr->sq_draining = response.sq_draining;
+    attr->rate_limit = Qp::from(qp).rate_limit;
     copy_settings(*attr, response);
 
     *init_attr = {

@@ -3,6 +3,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstring>
+
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp {
@@ -11,5 +13,16 @@ namespace zwarp {
 struct AddressHandle : ibv_ah {
     zw_address address;
 };
+
+inline zw_address address_of(const ibv_global_route &route)
+{
+    zw_address address{};
+
+    std::memcpy(address.gid, route.dgid.raw, sizeof(address.gid));
+    address.source_index = route.sgid_index;
+    address.traffic_class = route.traffic_class;
+    address.hop_limit = route.hop_limit;
+    return address;
+}
 
 } // namespace zwarp

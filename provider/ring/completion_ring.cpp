@@ -2,7 +2,7 @@
 #include "provider/ring/completion_ring.h"
 
 #include <algorithm>
-#include <mutex>
+#include <cerrno>
 
 namespace zwarp {
 namespace {
@@ -15,10 +15,15 @@ void read_entry(ibv_wc &completion, const zw_completion_entry &entry)
     completion.opcode = static_cast<ibv_wc_opcode>(entry.opcode);
     completion.vendor_err = entry.vendor_error;
     completion.byte_len = entry.length;
-    completion.invalidated_rkey = entry.invalidated_rkey;
+    completion.invalidated_rkey = entry.invalidated_rkey; // or the immediate data
     completion.qp_num = entry.qp_num;
     completion.src_qp = entry.source_qp;
     completion.wc_flags = entry.flags;
+}
+
+void read_entry(zw_completion_entry &copy, const zw_completion_entry &entry)
+{
+    copy = entry;
 }
 
 } // namespace
@@ -27,21 +32,47 @@ void read_entry(ibv_wc &completion, const zw_completion_entry &entry)
 // Indices that make no sense then count as an empty ring.
 uint32_t CompletionRing::ready(uint32_t head) const
 {
-    const uint32_t count = ring_.tail().load(std::memory_order_acquire) - head;
+    // Sequentially consistent, so that it cannot pass an earlier arm().
+    const uint32_t count = ring_.tail().load(std::memory_order_seq_cst) - head;
 
     return count <= ring_.entries() ? count : 0;
 }
 
-int CompletionRing::take(int capacity, ibv_wc *completions)
+template <typename Completion>
+int CompletionRing::take(int capacity, Completion *completions)
 {
     const std::lock_guard guard(lock_);
+    // Read before tail, so that an overrun never hides the entries that led to it.
+    const uint32_t flags = ring_.flags().load(std::memory_order_acquire);
     const uint32_t head = ring_.head().load(std::memory_order_relaxed);
-    const uint32_t count = std::min(ready(head), static_cast<uint32_t>(std::max(capacity, 0)));
+    const uint32_t waiting = ready(head);
+
+    if (waiting == 0)
+        return (flags & ZW_RING_OVERRUN) != 0 ? -EOVERFLOW : 0;
+
+    const uint32_t count = std::min(waiting, static_cast<uint32_t>(std::max(capacity, 0)));
 
     for (uint32_t i = 0; i < count; i++)
         read_entry(completions[i], ring_.at<zw_completion_entry>(head + i));
     ring_.head().store(head + count, std::memory_order_release);
     return static_cast<int>(count);
+}
+
+int CompletionRing::poll(int capacity, ibv_wc *completions)
+{
+    return take(capacity, completions);
+}
+
+int CompletionRing::poll(zw_completion_entry &entry)
+{
+    return take(1, &entry);
+}
+
+void CompletionRing::arm(bool solicited_only)
+{
+    const std::lock_guard guard(lock_);
+
+    ring_.arm().fetch_or(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY, std::memory_order_seq_cst);
 }
 
 void CompletionRing::discard(uint32_t qp_num)

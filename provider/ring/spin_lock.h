@@ -7,7 +7,7 @@
 
 namespace zwarp {
 
-// For sections that make no system call. Uncontended, it costs one atomic
+// For sections that are nearly always short. Uncontended, it costs one atomic
 // instruction, half as many as a mutex.
 class SpinLock {
 public:

@@ -27,46 +27,62 @@ public:
     int post(Request *request, Request **bad, Doorbell doorbell)
     {
         int error = 0;
-
-        lock_.lock();
-        const uint32_t first = ring_.tail().load(std::memory_order_relaxed);
-        uint32_t tail = first;
+        uint32_t tail = lock();
 
         for (; request != nullptr; request = request->next, tail++) {
-            error = write(tail, *request);
+            error = check_room(tail);
+            if (error == 0) [[likely]]
+                error = format_.write(slot(tail), *request);
             if (error != 0) [[unlikely]] {
                 *bad = request;
                 break;
             }
         }
-
-        // The consumer sets its flag and then reads tail; we do the reverse.
-        // Sequential consistency makes at least one of us see the other.
-        ring_.tail().store(tail, std::memory_order_seq_cst);
-        lock_.unlock();
-
-        // The doorbell may transmit, so other posters must not wait for it.
-        if (tail != first && (ring_.flags().load(std::memory_order_seq_cst) & ZW_RING_DOORBELL) != 0)
-            doorbell();
+        publish_and_unlock(tail, doorbell);
         return error;
     }
 
-private:
-    int write(uint32_t index, const Request &request)
+protected:
+    // Returns the index of the first free slot.
+    uint32_t lock()
+    {
+        lock_.lock();
+        return ring_.tail().load(std::memory_order_relaxed);
+    }
+
+    void unlock() { lock_.unlock(); }
+
+    template <typename Doorbell>
+    void publish_and_unlock(uint32_t tail, Doorbell doorbell)
+    {
+        // The consumer sets its flag and then reads tail; we do the reverse.
+        // Sequential consistency makes at least one of us see the other.
+        const uint32_t first = ring_.tail().exchange(tail, std::memory_order_seq_cst);
+
+        // The doorbell may transmit, so other posters must not wait for it.
+        unlock();
+        if (tail != first && (ring_.flags().load(std::memory_order_seq_cst) & ZW_RING_DOORBELL) != 0)
+            doorbell();
+    }
+
+    [[nodiscard]] int check_room(uint32_t index) const
     {
         if ((ring_.flags().load(std::memory_order_relaxed) & ZW_RING_CLOSED) != 0) [[unlikely]]
             return EINVAL;
         if (index - ring_.head().load(std::memory_order_acquire) >= ring_.entries()) [[unlikely]]
             return ENOMEM;
-        return format_.write(ring_.at<typename Format::Entry>(index), request);
+        return 0;
     }
 
+    [[nodiscard]] auto &slot(uint32_t index) const { return ring_.at<typename Format::Entry>(index); }
+    [[nodiscard]] const Format &format() const { return format_; }
+
+private:
     Ring ring_;
     Format format_;
     SpinLock lock_; // guards tail and the free slots
 };
 
-using SendRing = WorkRing<SendFormat>;
 using RecvRing = WorkRing<RecvFormat>;
 
 } // namespace zwarp

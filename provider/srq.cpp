@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/srq.h"
+
+#include <memory>
+
+#include "provider/command.h"
+#include "provider/context.h"
+#include "provider/mapping.h"
+#include "provider/object.h"
+#include "provider/ring/work_ring.h"
+
+namespace zwarp {
+namespace {
+
+struct Srq : ibv_srq, Object {
+    RecvRing ring;
+    Mapping mapping;
+    uint32_t number;
+};
+
+int destroy_in_kernel(const ibv_srq &srq, ib_uverbs_destroy_srq_resp &response)
+{
+    ib_uverbs_destroy_srq request{};
+
+    request.srq_handle = srq.handle;
+    return execute_destroy(srq.context, {IB_USER_VERBS_CMD_DESTROY_SRQ, &request, &response});
+}
+
+// The library does this after ibv_create_srq, but not after ibv_create_srq_ex.
+void describe(ibv_srq &srq, ibv_pd *pd, void *srq_context)
+{
+    srq.context = pd->context;
+    srq.srq_context = srq_context;
+    srq.pd = pd;
+    pthread_mutex_init(&srq.mutex, nullptr);
+    pthread_cond_init(&srq.cond, nullptr);
+}
+
+ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
+{
+    ib_uverbs_create_srq request{};
+    ib_uverbs_create_srq_resp response{};
+    zw_srq_resp rings{};
+    auto srq = std::make_unique<Srq>();
+
+    if (!srq)
+        return no_object(ENOMEM);
+
+    describe(*srq, pd, srq_context);
+    // Events carry this back, and the library takes it for the ibv_srq.
+    request.user_handle = reinterpret_cast<uintptr_t>(static_cast<ibv_srq *>(srq.get()));
+    request.pd_handle = pd->handle;
+    // srq_limit has no meaning here, and programs leave it unset.
+    request.max_wr = attr.max_wr;
+    request.max_sge = attr.max_sge;
+    if (const int error =
+            execute(pd->context, {IB_USER_VERBS_CMD_CREATE_SRQ, &request, &response, {}, &rings}))
+        return no_object(error);
+
+    const RecvFormat format{.max_sge = response.max_sge};
+
+    srq->handle = response.srq_handle;
+    srq->number = rings.number;
+    if (const int error = srq->mapping.map(pd->context, rings.ring, format.entry_size())) {
+        ib_uverbs_destroy_srq_resp no_events{};
+
+        destroy_in_kernel(*srq, no_events);
+        return no_object(error);
+    }
+    srq->ring.attach(srq->mapping.ring(), format);
+    attr.max_wr = response.max_wr;
+    attr.max_sge = response.max_sge;
+    return srq.release();
+}
+
+} // namespace
+
+ibv_srq *create_srq(ibv_pd *pd, ibv_srq_init_attr *attr)
+{
+    return create(pd, attr->srq_context, attr->attr);
+}
+
+// The known fields that are ignored here belong to the other types.
+ibv_srq *create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr)
+{
+    if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED ||
+        ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr->srq_type != IBV_SRQT_BASIC))
+        return no_object(EOPNOTSUPP);
+    if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
+        return no_object(EINVAL);
+    return create(attr->pd, attr->srq_context, attr->attr);
+}
+
+int modify_srq(ibv_srq *srq, ibv_srq_attr *attr, int mask)
+{
+    ib_uverbs_modify_srq request{};
+
+    request.srq_handle = srq->handle;
+    request.attr_mask = static_cast<uint32_t>(mask);
+    request.max_wr = attr->max_wr;
+    request.srq_limit = attr->srq_limit;
+    return execute(srq->context, {IB_USER_VERBS_CMD_MODIFY_SRQ, &request});
+}
+
+int query_srq(ibv_srq *srq, ibv_srq_attr *attr)
+{
+    ib_uverbs_query_srq request{};
+    ib_uverbs_query_srq_resp response{};
+
+    request.srq_handle = srq->handle;
+    if (const int error = execute(srq->context, {IB_USER_VERBS_CMD_QUERY_SRQ, &request, &response}))
+        return error;
+
+    *attr = {.max_wr = response.max_wr, .max_sge = response.max_sge, .srq_limit = response.srq_limit};
+    return 0;
+}
+
+[[gnu::flatten]] int post_srq_recv(ibv_srq *srq, ibv_recv_wr *requests, ibv_recv_wr **bad)
+{
+    auto *ours = static_cast<Srq *>(srq);
+
+    return ours->ring.post(requests, bad,
+                           [ours] { ring_doorbell(ours->context, ZW_DOORBELL_SRQ, ours->number); });
+}
+
+int destroy_srq(ibv_srq *srq)
+{
+    ib_uverbs_destroy_srq_resp response{};
+
+    if (const int error = destroy_in_kernel(*srq, response))
+        return error;
+
+    await_acknowledgements(*srq, srq->events_completed, response.events_reported);
+    delete static_cast<Srq *>(srq);
+    return 0;
+}
+
+} // namespace zwarp
