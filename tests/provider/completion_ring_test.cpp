@@ -58,6 +58,7 @@ TEST_F(Polling, FillsInAWholeCompletion)
     entry.length = 6;
     entry.invalidated_rkey = 7;
     entry.vendor_error = 0x11100;
+    entry.source_qp = 8;
     std::memset(&completion, 1, sizeof(completion));
 
     ASSERT_EQ(ring.poll(1, &completion), 1);
@@ -69,7 +70,8 @@ TEST_F(Polling, FillsInAWholeCompletion)
     EXPECT_EQ(completion.byte_len, 6U);
     EXPECT_EQ(completion.invalidated_rkey, 7U);
     EXPECT_EQ(completion.vendor_err, 0x11100U);
-    EXPECT_EQ(completion.src_qp, 0U);
+    EXPECT_EQ(completion.src_qp, 8U);
+    EXPECT_EQ(completion.slid, 0U);
 }
 
 TEST_F(Polling, TakesNoMoreThanAskedInOrderAcrossTheWrap)

@@ -32,16 +32,52 @@ Result spy(Arguments... /*unused*/)
 #define SPY(verb) .verb = spy<ID(verb)>
 
 constexpr Verbs spies{
-    SPY(open_context), SPY(close_context), SPY(query_device),  SPY(query_port),
-    SPY(alloc_pd),     SPY(dealloc_pd),    SPY(reg_mr),        SPY(dereg_mr),
-    SPY(create_cq),    SPY(poll_cq),       SPY(req_notify_cq), SPY(destroy_cq),
-    SPY(create_qp),    SPY(modify_qp),     SPY(query_qp),      SPY(query_qp_data_in_order),
-    SPY(post_send),    SPY(post_recv),     SPY(destroy_qp),
+    SPY(open_context),
+    SPY(close_context),
+    SPY(query_device),
+    SPY(query_port),
+    SPY(query_rt_values),
+    SPY(alloc_pd),
+    SPY(dealloc_pd),
+    SPY(reg_mr),
+    SPY(rereg_mr),
+    SPY(dereg_mr),
+    SPY(alloc_mw),
+    SPY(bind_mw),
+    SPY(dealloc_mw),
+    SPY(create_ah),
+    SPY(destroy_ah),
+    SPY(create_cq),
+    SPY(create_cq_ex),
+    SPY(poll_cq),
+    SPY(req_notify_cq),
+    SPY(resize_cq),
+    SPY(destroy_cq),
+    SPY(create_srq),
+    SPY(create_srq_ex),
+    SPY(modify_srq),
+    SPY(query_srq),
+    SPY(post_srq_recv),
+    SPY(destroy_srq),
+    SPY(create_qp),
+    SPY(create_qp_ex),
+    SPY(modify_qp),
+    SPY(modify_qp_rate_limit),
+    SPY(query_qp),
+    SPY(query_qp_data_in_order),
+    SPY(post_send),
+    SPY(post_recv),
+    SPY(attach_mcast),
+    SPY(detach_mcast),
+    SPY(destroy_qp),
 };
 
-#define EXPECT_REACHES(verb, call)                                                                           \
-    (calls.clear(), (void)(call));                                                                           \
-    EXPECT_EQ(calls, std::vector{ID(verb)}) << #call
+void expect_only(size_t verb, const char *call)
+{
+    EXPECT_EQ(calls, std::vector{verb}) << call;
+}
+
+#define EXPECT_REACHES(verb, call) (calls.clear(), (void)(call), expect_only(ID(verb), #call))
 
 void *load(const char *relative_path)
 {
@@ -64,7 +100,7 @@ struct Binding : testing::Test {
     // libibverbs can open a device that has no kernel side, given the driver and a reference.
     ibv_context *open()
     {
-        EXPECT_TRUE(register_provider(library, spies, context_size));
+        EXPECT_TRUE(register_provider(library, spies, context_size, IBV_NODE_RNIC));
         device.driver = stand_in->driver;
         calls.clear();
         return device.driver != nullptr ? ibv_open_device(&device.verbs) : nullptr;
@@ -73,7 +109,7 @@ struct Binding : testing::Test {
     void expect_refusal(void *handle, const std::string &reason) const
     {
         testing::internal::CaptureStderr();
-        EXPECT_FALSE(register_provider(handle, spies, context_size));
+        EXPECT_FALSE(register_provider(handle, spies, context_size, IBV_NODE_RNIC));
         EXPECT_EQ(testing::internal::GetCapturedStderr(),
                   "zwarp: cannot bind this libibverbs, so no device is offered: " + reason + "\n");
         EXPECT_EQ(stand_in->driver, nullptr);
@@ -96,7 +132,7 @@ struct Bound : Binding {
         ASSERT_NO_FATAL_FAILURE(Binding::SetUp());
         context = open();
         ASSERT_NE(context, nullptr);
-        pd.context = mr.context = cq.context = qp.context = context;
+        pd.context = mr.context = cq.context = qp.context = srq.context = ah.context = mw.context = context;
     }
 
     void TearDown() override
@@ -109,7 +145,11 @@ struct Bound : Binding {
     ibv_pd pd{};
     LibraryMr mr{};
     ibv_cq cq{};
-    LibraryQp qp{};
+    LibraryQp whole_qp{};
+    ibv_qp &qp = whole_qp.qp_base;
+    ibv_srq srq{};
+    ibv_ah ah{};
+    ibv_mw mw{};
 };
 
 TEST_F(Binding, OpensAndClosesAContextWithRoomForOurPart)
@@ -137,6 +177,7 @@ TEST_F(Bound, DeviceAndMemoryVerbsReachTheirFunctions)
 {
     ibv_device_attr_ex attr{};
     ibv_port_attr port{};
+    ibv_mw_bind bind{};
 
     EXPECT_REACHES(query_device, ibv_query_device(context, &attr.orig_attr));
     EXPECT_REACHES(query_device, ibv_query_device_ex(context, nullptr, &attr));
@@ -145,10 +186,20 @@ TEST_F(Bound, DeviceAndMemoryVerbsReachTheirFunctions)
     EXPECT_REACHES(dealloc_pd, ibv_dealloc_pd(&pd));
     EXPECT_REACHES(reg_mr, ibv_reg_mr_iova2(&pd, &port, sizeof(port), 0, 0));
     EXPECT_REACHES(dereg_mr, ibv_dereg_mr(&mr));
+    EXPECT_REACHES(rereg_mr, ibv_rereg_mr(&mr, IBV_REREG_MR_CHANGE_PD, &pd, nullptr, 0, 0));
+    EXPECT_REACHES(query_rt_values, ibv_query_rt_values_ex(context, nullptr));
+    mw.type = IBV_MW_TYPE_1;
+    EXPECT_REACHES(alloc_mw, ibv_alloc_mw(&pd, IBV_MW_TYPE_1));
+    EXPECT_REACHES(bind_mw, ibv_bind_mw(&qp, &mw, &bind));
+    EXPECT_REACHES(dealloc_mw, ibv_dealloc_mw(&mw));
 }
 
 TEST_F(Bound, CqVerbsReachTheirFunctions)
 {
+    ibv_cq_init_attr_ex extended{};
+
+    EXPECT_REACHES(create_cq_ex, ibv_create_cq_ex(context, &extended));
+    EXPECT_REACHES(resize_cq, ibv_resize_cq(&cq, 2));
     EXPECT_REACHES(create_cq, ibv_create_cq(context, 1, nullptr, nullptr, 0));
     EXPECT_REACHES(poll_cq, ibv_poll_cq(&cq, 0, nullptr));
     EXPECT_REACHES(req_notify_cq, ibv_req_notify_cq(&cq, 0));
@@ -165,6 +216,9 @@ TEST_F(Bound, QpVerbsReachTheirFunctions)
     extended.pd = &pd;
     EXPECT_REACHES(create_qp, ibv_create_qp(&pd, &init));
     EXPECT_REACHES(create_qp, ibv_create_qp_ex(context, &extended));
+    extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    EXPECT_REACHES(create_qp_ex, ibv_create_qp_ex(context, &extended));
+    EXPECT_REACHES(modify_qp_rate_limit, ibv_modify_qp_rate_limit(&qp, nullptr));
     EXPECT_REACHES(modify_qp, ibv_modify_qp(&qp, &attr, 0));
     EXPECT_REACHES(query_qp, ibv_query_qp(&qp, &attr, 0, &init));
     EXPECT_REACHES(post_send, ibv_post_send(&qp, nullptr, nullptr));
@@ -175,22 +229,39 @@ TEST_F(Bound, QpVerbsReachTheirFunctions)
 #endif
 }
 
+TEST_F(Bound, SrqAndDatagramVerbsReachTheirFunctions)
+{
+    ibv_srq_init_attr init{};
+    ibv_srq_init_attr_ex extended{};
+
+    EXPECT_REACHES(create_srq, ibv_create_srq(&pd, &init));
+    EXPECT_REACHES(create_srq_ex, ibv_create_srq_ex(context, &extended));
+    EXPECT_REACHES(modify_srq, ibv_modify_srq(&srq, &init.attr, 0));
+    EXPECT_REACHES(query_srq, ibv_query_srq(&srq, &init.attr));
+    EXPECT_REACHES(post_srq_recv, ibv_post_srq_recv(&srq, nullptr, nullptr));
+    EXPECT_REACHES(destroy_srq, ibv_destroy_srq(&srq));
+    EXPECT_REACHES(create_ah, ibv_create_ah(&pd, nullptr));
+    EXPECT_REACHES(destroy_ah, ibv_destroy_ah(&ah));
+    EXPECT_REACHES(attach_mcast, ibv_attach_mcast(&qp, nullptr, 0));
+    EXPECT_REACHES(detach_mcast, ibv_detach_mcast(&qp, nullptr, 0));
+}
+
+TEST_F(Bound, OnlyAMarkedQpIsExtended)
+{
+    EXPECT_EQ(ibv_qp_to_qp_ex(&qp), nullptr);
+    mark_extended(whole_qp);
+    EXPECT_EQ(ibv_qp_to_qp_ex(&qp), &whole_qp);
+}
+
 TEST_F(Bound, OtherVerbsAreNotSupported)
 {
     const auto failure = [](const void *object) { return object == nullptr ? std::exchange(errno, 0) : 0; };
-    ibv_srq_init_attr srq{};
-    ibv_ah_attr address{};
-    ibv_cq_init_attr_ex extended_cq{};
-    ibv_qp_init_attr_ex extended_qp{};
+    ibv_xrcd_init_attr domain{};
+    ibv_flow_attr flow{};
 
-    extended_qp.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    EXPECT_EQ(failure(ibv_create_srq(&pd, &srq)), EOPNOTSUPP);
-    EXPECT_EQ(failure(ibv_create_ah(&pd, &address)), EOPNOTSUPP);
-    EXPECT_EQ(failure(ibv_alloc_mw(&pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
-    EXPECT_EQ(failure(ibv_create_cq_ex(context, &extended_cq)), EOPNOTSUPP);
-    EXPECT_EQ(failure(ibv_create_qp_ex(context, &extended_qp)), EOPNOTSUPP);
-    EXPECT_EQ(ibv_resize_cq(&cq, 2), EOPNOTSUPP);
-    EXPECT_EQ(ibv_qp_to_qp_ex(&qp), nullptr);
+    EXPECT_EQ(failure(ibv_open_xrcd(context, &domain)), EOPNOTSUPP);
+    EXPECT_EQ(failure(ibv_create_flow(&qp, &flow)), EOPNOTSUPP);
+    EXPECT_EQ(failure(ibv_alloc_null_mr(&pd)), EOPNOTSUPP);
 }
 
 TEST_F(Binding, RefusesWhatIsNotAKnownLibibverbs)

@@ -1,116 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The provider's own share of a QP's life, in cases that a real device rarely offers.
-// The linker sends its ioctl calls here, and a memory file holds the rings.
+// QPs, and the objects that they post with: SRQs and address handles.
 #include "provider/qp.h"
 
-#include <gtest/gtest.h>
-#include <rdma/ib_user_ioctl_cmds.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <array>
 #include <future>
-#include <span>
-#include <utility>
-#include <vector>
 
-#include "provider/context.h"
-#include "provider/cq.h"
-#include "provider/mapping.h"
+#include "provider/datagram.h"
 #include "provider/memory.h"
+#include "provider/posting.h"
 #include "provider/qp_attributes.h"
+#include "provider/srq.h"
+#include "tests/provider/fake_device.h"
 
 namespace zwarp {
 namespace {
 
-constexpr uint32_t qp_num = 77;
-constexpr uint64_t ring_bytes = 65536;
+constexpr uint32_t qp_num = FakeKernel::qp_num;
 
-constexpr zw_ring_info ring_number(uint64_t number)
-{
-    return {.mmap_offset = number * ring_bytes, .mmap_length = ring_bytes, .entries = 4, .stride = 128};
-}
+struct QpLife : FakeDevice {
+    int creation_error() { return failure(create_qp(&pd, &init)); }
 
-struct Answers {
-    int error = 0;
-    uint32_t events = 0;
-    zw_qp_resp qp_rings{ring_number(1), ring_number(2)};
-    std::vector<uint64_t> commands;
-    std::vector<uintptr_t> doorbells;
-} kernel;
-
-void answer(uint64_t command, void *response, void *driver_response)
-{
-    if (command == IB_USER_VERBS_CMD_CREATE_CQ) {
-        static_cast<zw_cq_resp *>(driver_response)->ring = ring_number(0);
-    } else if (command == IB_USER_VERBS_CMD_CREATE_QP) {
-        static_cast<ib_uverbs_create_qp_resp *>(response)->qpn = qp_num;
-        static_cast<ib_uverbs_create_qp_resp *>(response)->max_inline_data = 64;
-        *static_cast<zw_qp_resp *>(driver_response) = kernel.qp_rings;
-    } else if (command == IB_USER_VERBS_CMD_DESTROY_CQ) {
-        *static_cast<ib_uverbs_destroy_cq_resp *>(response) = {kernel.events, kernel.events};
-    } else if (command == IB_USER_VERBS_CMD_DESTROY_QP) {
-        *static_cast<ib_uverbs_destroy_qp_resp *>(response) = {kernel.events};
-    }
-}
-
-void receive(const ib_uverbs_ioctl_hdr &header)
-{
-    // What the caller left no room for is thrown away.
-    std::array<uint64_t, 16> nowhere{};
-    const auto find = [&](uint16_t id) -> uint64_t {
-        for (const ib_uverbs_attr &attribute : std::span(&header.attrs[0], header.num_attrs)) {
-            if (attribute.attr_id == id)
-                return attribute.data;
-        }
-        return reinterpret_cast<uintptr_t>(nowhere.data());
-    };
-
-    kernel.commands.push_back(find(UVERBS_ATTR_WRITE_CMD));
-    answer(kernel.commands.back(), reinterpret_cast<void *>(find(UVERBS_ATTR_CORE_OUT)),
-           reinterpret_cast<void *>(find(UVERBS_ATTR_UHW_OUT)));
-}
-
-struct QpLife : testing::Test {
-    void SetUp() override
-    {
-        kernel = {};
-        context.cmd_fd = memfd_create("rings", 0);
-        ASSERT_EQ(ftruncate(context.cmd_fd, 3 * ring_bytes), 0);
-        pd.context = &context;
-        cq = create_cq(&context, 4, nullptr, 0);
-        init.send_cq = init.recv_cq = cq;
-        init.qp_type = IBV_QPT_RC;
-        qp = create_qp(&pd, &init);
-        ASSERT_NE(qp, nullptr);
-    }
-
-    void TearDown() override
-    {
-        kernel = {};
-        if (qp != nullptr)
-            destroy_qp(qp);
-        if (cq != nullptr)
-            destroy_cq(cq);
-        close(context.cmd_fd);
-    }
-
-    // The module's view of a ring.
-    Ring ring(uint64_t number)
-    {
-        EXPECT_EQ(views.at(number).map(&context, ring_number(number), 0), 0);
-        return views.at(number).ring();
-    }
-
-    int creation_error() { return create_qp(&pd, &init) == nullptr ? errno : 0; }
-
-    Context context{};
-    ibv_pd pd{};
-    ibv_qp_init_attr init{};
-    ibv_cq *cq = nullptr;
-    ibv_qp *qp = nullptr;
-    std::array<Mapping, 3> views;
+    ibv_srq_init_attr srq_init{};
 };
 
 bool blocks(const std::future<int> &call)
@@ -137,7 +46,7 @@ TEST_F(QpLife, CreationIsUndoneIfARingIsUnusable)
 {
     kernel.qp_rings.recv.stride = 8;
     EXPECT_EQ(creation_error(), EPROTO);
-    EXPECT_EQ(kernel.commands.back(), IB_USER_VERBS_CMD_DESTROY_QP);
+    EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_DESTROY_QP);
 }
 
 TEST_F(QpLife, EachRingAsksForItsOwnDoorbell)
@@ -145,17 +54,17 @@ TEST_F(QpLife, EachRingAsksForItsOwnDoorbell)
     ibv_send_wr send{};
     ibv_recv_wr recv{};
 
-    ring(2).flags() = ZW_RING_DOORBELL;
+    ring(recv_ring).flags() = ZW_RING_DOORBELL;
     EXPECT_EQ(post_send(qp, &send, nullptr), 0);
-    EXPECT_EQ(ring(1).tail(), 1U);
+    EXPECT_EQ(ring(send_ring).tail(), 1U);
     EXPECT_TRUE(kernel.doorbells.empty());
     EXPECT_EQ(post_recv(qp, &recv, nullptr), 0);
-    EXPECT_EQ(kernel.doorbells, std::vector<uintptr_t>{qp_num});
+    EXPECT_EQ(kernel.doorbells, (FakeKernel::Doorbells{{ZW_DOORBELL_QP, qp_num}}));
 }
 
 TEST_F(QpLife, OnlyResetAndDestroyDiscardCompletions)
 {
-    const Ring completions = ring(0);
+    const Ring completions = ring(cq_ring);
     ibv_qp_attr attr{};
 
     completions.at<zw_completion_entry>(completions.tail()++).qp_num = qp_num;
@@ -178,6 +87,13 @@ TEST_F(QpLife, DestroyWaitsForEveryEventToBeAcknowledged)
     event.element.qp = qp;
     event.event_type = IBV_EVENT_QP_FATAL;
     auto call = std::async(std::launch::async, destroy_qp, std::exchange(qp, nullptr));
+    ASSERT_TRUE(blocks(call));
+    ibv_ack_async_event(&event);
+    EXPECT_EQ(call.get(), 0);
+
+    event.element.srq = create_srq(&pd, &srq_init);
+    event.event_type = IBV_EVENT_SRQ_LIMIT_REACHED;
+    call = std::async(std::launch::async, destroy_srq, event.element.srq);
     ASSERT_TRUE(blocks(call));
     ibv_ack_async_event(&event);
     EXPECT_EQ(call.get(), 0);
@@ -210,19 +126,113 @@ TEST_F(QpLife, DestroySucceedsWithoutTheDeviceButNotWhileBusy)
     EXPECT_EQ(dealloc_pd(other_pd), 0);
 }
 
-} // namespace
-
-extern "C" int __wrap_ioctl(int /*fd*/, unsigned long request, void *argument)
+TEST_F(QpLife, ExtendedCreationRefusesWhatTheTypeCannotDo)
 {
-    errno = kernel.error;
-    if (kernel.error != 0)
-        return -1;
+    ibv_qp_init_attr_ex attr{};
 
-    if (request == ZW_DOORBELL_QP)
-        kernel.doorbells.push_back(reinterpret_cast<uintptr_t>(argument));
-    else
-        receive(*static_cast<ib_uverbs_ioctl_hdr *>(argument));
-    return 0;
+    attr.send_cq = attr.recv_cq = cq;
+    attr.pd = &pd;
+    attr.qp_type = IBV_QPT_UC;
+    attr.comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    EXPECT_EQ(failure(create_qp_ex(&context, &attr)), EINVAL);
+
+    attr.comp_mask |= IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    attr.send_ops_flags = IBV_QP_EX_WITH_RDMA_READ;
+    EXPECT_EQ(failure(create_qp_ex(&context, &attr)), EOPNOTSUPP);
+    attr.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE;
+    attr.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+    EXPECT_EQ(failure(create_qp_ex(&context, &attr)), EOPNOTSUPP);
+
+    attr.create_flags = 0;
+    destroy_qp(qp);
+    qp = create_qp_ex(&context, &attr);
+    ASSERT_NE(qp, nullptr);
+    EXPECT_EQ(attr.cap.max_inline_data, 64U);
+    EXPECT_NE(Qp::from(qp).wr_start, nullptr);
 }
 
+TEST_F(QpLife, ARateLimitIsRememberedUntilReset)
+{
+    ibv_qp_rate_limit_attr limit{.rate_limit = 5000, .max_burst_sz = 0, .typical_pkt_sz = 0, .comp_mask = 0};
+    ibv_qp_attr attr{};
+    const auto reported = [&] { return query_qp(qp, &attr, 0, &init), attr.rate_limit; };
+
+    EXPECT_EQ(modify_qp_rate_limit(qp, &limit), 0);
+    EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().base.attr_mask, IBV_QP_RATE_LIMIT);
+    EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().rate_limit, 5000U);
+
+    limit.rate_limit = 1;
+    kernel.error = EINVAL;
+    EXPECT_EQ(modify_qp_rate_limit(qp, &limit), EINVAL);
+    kernel.error = 0;
+    EXPECT_EQ(reported(), 5000U);
+
+    attr.qp_state = IBV_QPS_RESET;
+    EXPECT_EQ(modify_qp(qp, &attr, IBV_QP_STATE), 0);
+    EXPECT_EQ(reported(), 0U);
+}
+
+TEST_F(QpLife, WithAnSrqReceivesGoOnlyThere)
+{
+    const Ring shared = ring(srq_ring);
+    ibv_recv_wr recv{.wr_id = 9, .next = nullptr, .sg_list = nullptr, .num_sge = 0};
+    ibv_recv_wr *bad = nullptr;
+
+    init.srq = create_srq(&pd, &srq_init);
+    EXPECT_EQ(srq_init.attr.max_wr, 4U);
+    kernel.qp_rings.recv = {};
+    remake_qp();
+    ASSERT_NE(qp, nullptr);
+    EXPECT_EQ(kernel.request<ib_uverbs_create_qp>().is_srq, 1);
+    EXPECT_EQ(kernel.request<ib_uverbs_create_qp>().srq_handle, FakeKernel::handle);
+    EXPECT_EQ(post_recv(qp, &recv, &bad), EINVAL);
+    EXPECT_EQ(bad, &recv);
+
+    EXPECT_EQ(post_srq_recv(init.srq, &recv, &bad), 0);
+    shared.flags() = ZW_RING_DOORBELL;
+    EXPECT_EQ(post_srq_recv(init.srq, &recv, &bad), 0);
+    EXPECT_EQ(shared.at<zw_recv_entry>(1).wr_id, 9U);
+    EXPECT_EQ(kernel.doorbells, (FakeKernel::Doorbells{{ZW_DOORBELL_SRQ, FakeKernel::srq_num}}));
+    destroy_srq(init.srq);
+}
+
+TEST_F(QpLife, AnSrqMustBeBasicAndHaveAUsableRing)
+{
+    ibv_srq_init_attr_ex attr{};
+
+    attr.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ;
+    attr.pd = &pd;
+    attr.srq_type = IBV_SRQT_XRC;
+    EXPECT_EQ(failure(create_srq_ex(&context, &attr)), EOPNOTSUPP);
+    attr.srq_type = IBV_SRQT_BASIC;
+    kernel.shared_ring.stride = 40;
+    EXPECT_EQ(failure(create_srq_ex(&context, &attr)), EPROTO);
+    EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_DESTROY_SRQ);
+}
+
+TEST_F(QpLife, ADatagramKeepsItsAddressAfterTheHandleHasGone)
+{
+    const zw_address expected{{0xfe, 0x80, 1}, 2, 3, 4, 0};
+    ibv_ah_attr attr{};
+    ibv_send_wr send{};
+
+    init.qp_type = IBV_QPT_UD;
+    remake_qp();
+    attr.grh = {
+        .dgid = {{0xfe, 0x80, 1}}, .flow_label = 0, .sgid_index = 2, .hop_limit = 4, .traffic_class = 3};
+    send.opcode = IBV_WR_SEND;
+    send.wr.ud = {.ah = create_ah(&pd, &attr), .remote_qpn = UINT32_MAX, .remote_qkey = 6};
+    EXPECT_EQ(kernel.request<ib_uverbs_create_ah>().attr.grh.dgid[1], 0x80);
+    send.wr.ud.ah->context = &context;
+    EXPECT_EQ(post_send(qp, &send, nullptr), 0);
+    EXPECT_EQ(destroy_ah(send.wr.ud.ah), 0);
+
+    const auto &entry = ring(send_ring).at<zw_send_entry>(0);
+
+    EXPECT_EQ(std::memcmp(&entry.datagram.address, &expected, sizeof(expected)), 0);
+    EXPECT_EQ(entry.datagram.qp_num, 0xffffffU);
+    EXPECT_EQ(entry.rkey, 6U);
+}
+
+} // namespace
 } // namespace zwarp

@@ -225,6 +225,62 @@ TEST_F(Sending, SetsOnlyTheFieldsOfItsOpcode)
     expect_entry(request(IBV_WR_RDMA_READ, IBV_SEND_SIGNALED), expected);
 }
 
+TEST_F(Sending, CarriesImmediateDataAndAtomicOperands)
+{
+    zw_send_entry expected{};
+
+    expected.opcode = IB_UVERBS_WR_SEND_WITH_IMM;
+    expected.immediate = 7;
+    expect_entry(request(IBV_WR_SEND_WITH_IMM), expected);
+
+    expected.opcode = IB_UVERBS_WR_RDMA_WRITE_WITH_IMM;
+    expected.remote.addr = 0x100000008;
+    expected.rkey = 9;
+    expect_entry(request(IBV_WR_RDMA_WRITE_WITH_IMM), expected);
+
+    ibv_send_wr atomic = request(IBV_WR_ATOMIC_FETCH_AND_ADD);
+
+    atomic.wr.atomic = {.remote_addr = 16, .compare_add = 1ULL << 40U, .swap = 1ULL << 50U, .rkey = 9};
+    expected.opcode = IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD;
+    expected.immediate = 0;
+    expected.remote = {.addr = 16, .compare_add = 1ULL << 40U, .swap = 0};
+    expect_entry(atomic, expected);
+
+    atomic.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
+    expected.opcode = IB_UVERBS_WR_ATOMIC_CMP_AND_SWP;
+    expected.remote.swap = 1ULL << 50U;
+    expect_entry(atomic, expected);
+}
+
+TEST_F(Sending, BindsAndInvalidatesWithoutTheList)
+{
+    std::array<ibv_sge, 3> leftovers{};
+    ibv_send_wr bind = request(IBV_WR_BIND_MW, IBV_SEND_INLINE, leftovers);
+    ibv_mw window{.context = nullptr, .pd = nullptr, .rkey = 0xabcd01, .handle = 0, .type = IBV_MW_TYPE_2};
+    ibv_mr region{};
+    zw_send_entry expected{};
+
+    expected.opcode = IB_UVERBS_WR_LOCAL_INV;
+    expected.rkey = 7;
+    expect_entry(request(IBV_WR_LOCAL_INV, 0, leftovers), expected);
+
+    region.lkey = 5;
+    bind.bind_mw = {&window, 0xabcd42, {&region, 3, 4, IBV_ACCESS_ZERO_BASED | IBV_ACCESS_RELAXED_ORDERING}};
+    expected.opcode = IB_UVERBS_WR_BIND_MW;
+    expected.rkey = 0xabcd01;
+    expected.bind = {
+        .addr = 3, .length = 4, .lkey = 5, .access = IBV_ACCESS_ZERO_BASED, .key = 0x42, .reserved = 0};
+    expect_entry(bind, expected);
+
+    window.type = IBV_MW_TYPE_1;
+    expect_refusal(bind, EINVAL);
+    window.type = IBV_MW_TYPE_2;
+    bind.bind_mw.bind_info = {&region, 3, 4, 1U << 8U};
+    expect_refusal(bind, EINVAL);
+    bind.bind_mw.bind_info = {nullptr, 3, 4, 0};
+    expect_refusal(bind, EINVAL);
+}
+
 TEST_F(Sending, GathersInlineDataUpToTheLimit)
 {
     const std::string first(13, 'a');
@@ -258,13 +314,29 @@ TEST_F(Sending, RefusesTooMuchInlineData)
 TEST_F(Sending, RefusesAnInlineReadAndUnknownFlags)
 {
     expect_refusal(request(IBV_WR_RDMA_READ, IBV_SEND_INLINE), EINVAL);
+    expect_refusal(request(IBV_WR_ATOMIC_CMP_AND_SWP, IBV_SEND_INLINE), EINVAL);
     expect_refusal(request(IBV_WR_SEND, IBV_SEND_IP_CSUM), EINVAL);
     expect_refusal(request(IBV_WR_SEND, 1U << 8U), EINVAL);
 }
 
-TEST_F(Sending, RefusesOtherOpcodes)
+TEST_F(Sending, RefusesWhatTheTypeOfQpLacks)
 {
     expect_refusal(request(IBV_WR_TSO), EOPNOTSUPP);
+
+    ring.attach(memory, {.type = IBV_QPT_UC});
+    for (const auto opcode :
+         {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_SEND_WITH_INV})
+        expect_refusal(request(opcode), EINVAL);
+
+    ring.attach(memory, {.type = IBV_QPT_UD});
+    for (const auto opcode :
+         {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_LOCAL_INV})
+        expect_refusal(request(opcode), EINVAL);
+
+    ibv_send_wr unaddressed = request(IBV_WR_SEND);
+
+    unaddressed.wr.ud.ah = nullptr;
+    expect_refusal(unaddressed, EINVAL);
 }
 
 } // namespace

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/provider/fake_kernel.h"
+
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+
+#include <array>
+#include <cerrno>
+#include <span>
+
+#include "provider/command.h"
+
+namespace zwarp {
+
+FakeKernel kernel;
+
+namespace {
+
+template <typename Structure>
+Structure &as(void *memory)
+{
+    return *static_cast<Structure *>(memory);
+}
+
+void answer_creation(void *response, void *driver_response)
+{
+    switch (kernel.command) {
+    case extended(IB_USER_VERBS_EX_CMD_CREATE_CQ):
+        as<zw_cq_resp>(driver_response).ring = ring_info(cq_ring);
+        break;
+    case IB_USER_VERBS_CMD_CREATE_QP:
+        as<ib_uverbs_create_qp_resp>(response).qp_handle = FakeKernel::handle;
+        as<ib_uverbs_create_qp_resp>(response).qpn = FakeKernel::qp_num;
+        as<ib_uverbs_create_qp_resp>(response).max_inline_data = 64;
+        as<zw_qp_resp>(driver_response) = kernel.qp_rings;
+        break;
+    case IB_USER_VERBS_CMD_CREATE_SRQ:
+        as<ib_uverbs_create_srq_resp>(response).srq_handle = FakeKernel::handle;
+        as<ib_uverbs_create_srq_resp>(response).max_wr = 4;
+        as<ib_uverbs_create_srq_resp>(response).max_sge = 2;
+        as<zw_srq_resp>(driver_response) = {kernel.shared_ring, FakeKernel::srq_num, 0};
+        break;
+    case IB_USER_VERBS_CMD_ALLOC_MW:
+        as<ib_uverbs_alloc_mw_resp>(response).mw_handle = FakeKernel::handle;
+        as<ib_uverbs_alloc_mw_resp>(response).rkey = FakeKernel::key;
+        break;
+    default:
+        break;
+    }
+}
+
+void answer(void *response, void *driver_response)
+{
+    switch (kernel.command) {
+    case IB_USER_VERBS_CMD_RESIZE_CQ:
+        as<zw_cq_resp>(driver_response).ring = kernel.resize();
+        as<ib_uverbs_resize_cq_resp>(response).cqe = as<zw_cq_resp>(driver_response).ring.entries;
+        break;
+    case IB_USER_VERBS_CMD_REREG_MR:
+        as<ib_uverbs_rereg_mr_resp>(response).lkey = FakeKernel::key;
+        as<ib_uverbs_rereg_mr_resp>(response).rkey = FakeKernel::key;
+        break;
+    case IB_USER_VERBS_CMD_DESTROY_CQ:
+        as<ib_uverbs_destroy_cq_resp>(response) = {kernel.events, kernel.events};
+        break;
+    case IB_USER_VERBS_CMD_DESTROY_QP:
+        as<ib_uverbs_destroy_qp_resp>(response) = {kernel.events};
+        break;
+    case IB_USER_VERBS_CMD_DESTROY_SRQ:
+        as<ib_uverbs_destroy_srq_resp>(response) = {kernel.events};
+        break;
+    default:
+        answer_creation(response, driver_response);
+    }
+}
+
+void receive(const ib_uverbs_ioctl_hdr &header)
+{
+    // What the caller left no room for is thrown away.
+    std::array<uint64_t, 16> nowhere{};
+    void *response = nowhere.data();
+    void *driver_response = nowhere.data();
+
+    for (const ib_uverbs_attr &attribute : std::span(&header.attrs[0], header.num_attrs)) {
+        void *address = reinterpret_cast<void *>(attribute.data);
+
+        if (attribute.attr_id == UVERBS_ATTR_WRITE_CMD) {
+            kernel.command = attribute.data;
+        } else if (attribute.attr_id == UVERBS_ATTR_CORE_IN) {
+            const auto *bytes = static_cast<const std::byte *>(
+                attribute.len <= sizeof(attribute.data) ? static_cast<const void *>(&attribute.data)
+                                                        : address);
+
+            kernel.request_bytes.assign(bytes, bytes + attribute.len);
+        } else if (attribute.attr_id == UVERBS_ATTR_CORE_OUT) {
+            response = address;
+        } else if (attribute.attr_id == UVERBS_ATTR_UHW_OUT) {
+            driver_response = address;
+        }
+    }
+    answer(response, driver_response);
+}
+
+} // namespace
+
+extern "C" int __wrap_ioctl(int /*fd*/, unsigned long request, void *argument)
+{
+    errno = kernel.error;
+    if (kernel.error != 0)
+        return -1;
+
+    if (request == RDMA_VERBS_IOCTL)
+        receive(*static_cast<ib_uverbs_ioctl_hdr *>(argument));
+    else
+        kernel.doorbells.emplace_back(request, reinterpret_cast<uintptr_t>(argument));
+    return 0;
+}
+
+} // namespace zwarp

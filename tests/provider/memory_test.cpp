@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/memory.h"
+
+#include "provider/posting.h"
+#include "tests/provider/fake_device.h"
+
+namespace zwarp {
+namespace {
+
+using Memory = FakeDevice;
+
+TEST_F(Memory, ReregistrationBringsNewKeysAndRefusesAForeignPd)
+{
+    constexpr int changes =
+        IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS;
+    ibv_mr *mr = reg_mr(&pd, nullptr, 0, 0, 0);
+    ibv_pd foreign{};
+
+    mr->context = &context;
+    EXPECT_EQ(rereg_mr(mr, changes, &foreign, &pd, 8, 0), EINVAL);
+    EXPECT_EQ(rereg_mr(mr, changes, nullptr, &pd, 8, 0), EINVAL);
+    EXPECT_EQ(rereg_mr(mr, changes, &pd, &pd, 8, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING), 0);
+
+    const auto &request = kernel.request<ib_uverbs_rereg_mr>();
+    const auto address = reinterpret_cast<uintptr_t>(&pd);
+
+    EXPECT_EQ((std::vector<uint64_t>{request.flags, request.pd_handle, request.start, request.hca_va,
+                                     request.length, request.access_flags, mr->lkey, mr->rkey}),
+              (std::vector<uint64_t>{changes, pd.handle, address, address, 8, IBV_ACCESS_REMOTE_READ,
+                                     FakeKernel::key, FakeKernel::key}));
+    dereg_mr(mr);
+}
+
+TEST_F(Memory, AWindowGetsItsNextKeyOnlyFromABindThatIsPosted)
+{
+    const Ring sends = ring(send_ring);
+    ibv_mw *window = alloc_mw(&pd, IBV_MW_TYPE_1);
+    ibv_mw_bind how{};
+
+    how.wr_id = 9;
+    sends.flags() = ZW_RING_CLOSED;
+    EXPECT_EQ(bind_mw(qp, window, &how), EINVAL);
+    EXPECT_EQ(window->rkey, FakeKernel::key);
+
+    sends.flags() = ZW_RING_DOORBELL;
+    EXPECT_EQ(bind_mw(qp, window, &how), 0);
+    EXPECT_EQ(window->rkey, 0x12345600U);
+    EXPECT_EQ(kernel.doorbells.size(), 1U);
+
+    const auto &entry = sends.at<zw_send_entry>(0);
+
+    EXPECT_EQ((std::vector<uint64_t>{sends.tail(), entry.wr_id, entry.opcode, entry.rkey, entry.bind.key}),
+              (std::vector<uint64_t>{1, 9, IB_UVERBS_WR_BIND_MW, FakeKernel::key, 0}));
+    EXPECT_EQ(dealloc_mw(window), 0);
+    EXPECT_EQ(kernel.request<ib_uverbs_dealloc_mw>().mw_handle, FakeKernel::handle);
+}
+
+} // namespace
+} // namespace zwarp
