@@ -35,9 +35,11 @@ bool zw_ext_put_hello(struct zw_qp *qp)
 	return qp->ext.on;
 }
 
+/* Shared receives cannot be promised to one peer. */
 static u32 receive_limit(struct zw_qp *qp)
 {
-	return qp->rq.msn + qp->rq.filling + zw_host_recv_count(qp);
+	return qp->rq.msn + qp->rq.filling +
+	       (qp->setup.shared_receives ? 0 : zw_host_recv_count(qp));
 }
 
 /* Worth a few bytes once the peer knows of under half of our receives. */
@@ -46,7 +48,7 @@ static bool limit_is_stale(struct zw_qp *qp)
 	u32 msn = qp->rq.msn, told = qp->ext.told_limit;
 	u32 known = zw_before(told, msn) ? 0 : told - msn;
 
-	return receive_limit(qp) - msn > 2 * known;
+	return qp->setup.service == ZW_IWARP && receive_limit(qp) - msn > 2 * known;
 }
 
 bool zw_ext_put_report(struct zw_qp *qp, bool riding)
@@ -65,7 +67,8 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 
 	limit = receive_limit(qp);
 	body[1] = ext->report_flags;
-	zw_put32(body + 4, qp->rx.frames);
+	body[2] = qp->setup.rnr_timer;
+	zw_put32(body + 4, qp->rx.position);
 	zw_put32(body + 8, limit);
 	zw_put32(body + 12, qp->rq.msn);
 	if (!put(qp, body, sizeof(body)))
@@ -88,31 +91,42 @@ bool zw_ext_discards(struct zw_qp *qp)
 {
 	const struct zw_header *header = &qp->rx.header;
 
-	if (!zw_is_send(header->opcode))
+	if (!zw_takes_receive(header->opcode))
 		return header->opcode == ZW_WRITE ||
-		       header->opcode == ZW_READ_REQUEST;
+		       zw_asks_response(header->opcode);
 	if (header->msn == qp->rq.msn && !header->offset)
 		qp->ext.discarding = false;
 	return qp->ext.discarding;
 }
 
+/* The codes stand for 10, 20, 30, 40, 60, 80, 120 us and so on; 0 follows 31. */
+u32 zw_ext_retry_time(const struct zw_qp *qp)
+{
+	u32 code = qp->ext.peer_rnr_timer ? qp->ext.peer_rnr_timer : 32;
+
+	return code == 1 ? 10 : (code % 2 ? 15U : 10U) << (code / 2);
+}
+
 static u32 report_received(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_tx *tx = &qp->tx;
-	u32 behind = (u32)tx->frames - zw_get32(body + 4);
+	u32 behind = (u32)tx->position - zw_get32(body + 4);
 
-	if (behind > tx->frames - tx->confirmed)
+	/* A lie would let the peer read pages after they have been reused. */
+	if (behind > tx->position - tx->confirmed ||
+	    behind < zw_host_tx_unacknowledged(qp))
 		return ZW_ERR_MALFORMED;
 	/* First, because the frames confirmed include those dropped. */
 	if (body[1] & REPORT_REFUSED) {
 		if (!zw_sq_rewind(qp, zw_get32(body + 12)))
 			return ZW_ERR_MALFORMED;
 		qp->ext.waiting = true;
+		qp->ext.peer_rnr_timer = body[2] & 0x1f;
 	}
 	if (body[1] & REPORT_READY)
 		qp->ext.waiting = false;
 	qp->ext.send_limit = zw_get32(body + 8);
-	zw_qp_confirm(qp, tx->frames - behind);
+	zw_qp_confirm(qp, tx->position - behind);
 	return ZW_NO_ERROR;
 }
 

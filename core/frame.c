@@ -129,9 +129,9 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 		return false;
 
 	message->sent += header.length;
-	tx->frames++;
+	tx->position += size;
 	if (message->lend)
-		tx->last_lent = tx->frames;
+		tx->last_lent = tx->position;
 	else if (carries_data(header.opcode))
 		zw_host_count(qp, ZW_TX_COPIED_BYTES, header.length);
 	if (!qp->ext.on)

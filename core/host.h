@@ -12,6 +12,7 @@
 
 #include <zw_platform.h>
 
+struct zw_atomic;
 struct zw_completion;
 struct zw_qp;
 struct zw_receive;
@@ -39,17 +40,25 @@ void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
 /* A region stays usable until it is put; see zw_qp_revoke(). */
 struct zw_region *zw_host_region_get(struct zw_qp *qp, u32 key);
 void zw_host_region_put(struct zw_region *region);
-/* Returns false unless @key is one that this QP's peer may invalidate. */
-bool zw_host_invalidate(struct zw_qp *qp, u32 key);
+/* These return whether the key, or the request, allowed it. */
+bool zw_host_invalidate(struct zw_qp *qp, u32 key, bool by_peer);
+bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
+
+/*
+ * A window may be invalidated through another QP at any moment. From then on this
+ * and the two functions that place bytes store nothing, and return false.
+ */
+bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
+		    u64 *old);
 
 /* Input: @at is an offset into the bytes offered to zw_rx_run(). */
 
 void zw_host_rx_read(struct zw_qp *qp, u32 at, void *to, u32 len);
 u32 zw_host_rx_crc(struct zw_qp *qp, u32 at, u32 len, u32 crc);
-void zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_region *region,
+bool zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_region *region,
 		      u64 addr, u32 len);
 /* Stores a message's last bytes in ascending order, after all earlier ones. */
-void zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
 			u32 len);
 
 /*
@@ -64,6 +73,8 @@ void zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
  */
 
 u32 zw_host_tx_mss(struct zw_qp *qp);
+/* Bytes of frames that are known not to have reached the peer's TCP. */
+u32 zw_host_tx_unacknowledged(struct zw_qp *qp);
 bool zw_host_tx_can_lend(struct zw_qp *qp);
 bool zw_host_tx_begin(struct zw_qp *qp, const u8 *header, u32 len, bool lend);
 void zw_host_tx_bytes(struct zw_qp *qp, const u8 *from, u32 len, u32 *crc);
@@ -84,6 +95,7 @@ enum zw_counter {
 	ZW_TERMINATES_SENT,
 	ZW_TERMINATES_RECEIVED,
 	ZW_LATE_RECEIVES,
+	ZW_DATAGRAMS_DROPPED,
 	ZW_COUNTERS
 };
 

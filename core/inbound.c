@@ -10,7 +10,7 @@ bool zw_inbound_is_control(const struct zw_header *header)
 
 static bool queue_exists(const struct zw_qp *qp, u32 queue)
 {
-	return queue <= ZW_QUEUE_TERMINATE ||
+	return queue <= ZW_QUEUE_ATOMIC ||
 	       (queue == ZW_QUEUE_EXTENSION && qp->terms.extension);
 }
 
@@ -21,14 +21,49 @@ static bool opcode_fits(const struct zw_header *header)
 		       header->opcode == ZW_READ_RESPONSE;
 	switch (header->queue) {
 	case ZW_QUEUE_SEND:
-		return zw_is_send(header->opcode);
+		return zw_takes_receive(header->opcode);
 	case ZW_QUEUE_READ:
-		return header->opcode == ZW_READ_REQUEST;
+		return zw_asks_response(header->opcode);
+	case ZW_QUEUE_ATOMIC:
+		return header->opcode == ZW_ATOMIC_RESPONSE;
 	case ZW_QUEUE_TERMINATE:
 		return header->opcode == ZW_TERMINATE;
 	default:
 		return header->opcode == ZW_EXTENSION;
 	}
+}
+
+/* Of the messages that are one frame of a fixed size; 0 for the others. */
+static u32 fixed_size(u8 opcode)
+{
+	switch (opcode) {
+	case ZW_READ_REQUEST:
+		return ZW_READ_REQUEST_SIZE;
+	case ZW_IMMEDIATE:
+	case ZW_IMMEDIATE_SE:
+		return ZW_IMMEDIATE_SIZE;
+	case ZW_ATOMIC_REQUEST:
+		return ZW_ATOMIC_REQUEST_SIZE;
+	case ZW_ATOMIC_RESPONSE:
+		return ZW_ATOMIC_RESPONSE_SIZE;
+	default:
+		return 0;
+	}
+}
+
+static u32 check_size(const struct zw_header *header)
+{
+	u32 size = fixed_size(header->opcode);
+
+	if (!size)
+		return ZW_NO_ERROR;
+	if (header->offset)
+		return ZW_ERR_MESSAGE_OFFSET;
+	if (header->length > size)
+		return ZW_ERR_TOO_LONG;
+	if (header->length < size || !(header->control & ZW_DDP_LAST))
+		return ZW_ERR_MALFORMED;
+	return ZW_NO_ERROR;
 }
 
 /* DDP's checks come before RDMAP's. */
@@ -42,24 +77,46 @@ static u32 check_form(const struct zw_qp *qp, const struct zw_header *header)
 		return ZW_ERR_QUEUE;
 	if (header->rdmap_version != ZW_RDMAP_VERSION)
 		return ZW_ERR_RDMAP_VERSION;
-	return opcode_fits(header) ? ZW_NO_ERROR : ZW_ERR_OPCODE;
+	if (!opcode_fits(header) || (zw_asks_response(header->opcode) &&
+				     qp->setup.service == ZW_UNRELIABLE))
+		return ZW_ERR_OPCODE;
+	return check_size(header);
 }
 
 static u32 open_write(struct zw_qp *qp)
 {
 	struct zw_rx *rx = &qp->rx;
+	u32 error = ZW_NO_ERROR;
+
+	if (rx->write_ended) {
+		rx->written = 0;
+		rx->write_lost = false;
+	}
+	rx->written += rx->header.length;
+	rx->write_ended = rx->header.control & ZW_DDP_LAST;
 
 	rx->target.addr = rx->header.offset;
 	rx->target.length = rx->header.length;
 	rx->target.key = rx->header.stag;
 	rx->sink = (struct zw_cursor) { &rx->target, 0 };
-	return zw_sink_error(zw_span_bind(qp, &rx->target, ZW_REMOTE_WRITE));
+	if (!rx->write_lost)
+		error = zw_sink_error(zw_span_bind(qp, &rx->target,
+						   ZW_REMOTE_WRITE));
+	if (qp->setup.service != ZW_UNRELIABLE)
+		return error;
+	if (error) {
+		rx->write_lost = true;
+		zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+	}
+	rx->dropped = rx->write_lost;
+	return ZW_NO_ERROR;
 }
 
 static u32 open_frame(struct zw_qp *qp)
 {
 	struct zw_rx *rx = &qp->rx;
 	u32 error = check_form(qp, &rx->header);
+	u8 opcode = rx->header.opcode;
 
 	if (error)
 		return error;
@@ -67,12 +124,15 @@ static u32 open_frame(struct zw_qp *qp)
 		      (qp->ext.discarding && zw_ext_discards(qp));
 	if (rx->dropped)
 		return ZW_NO_ERROR;
-	if (rx->header.opcode == ZW_WRITE)
+	rx->heard |= opcode != ZW_EXTENSION;
+	if (opcode == ZW_WRITE)
 		return open_write(qp);
-	if (rx->header.opcode == ZW_READ_RESPONSE)
-		return zw_sq_open_response(qp);
-	if (zw_is_send(rx->header.opcode))
+	if (opcode == ZW_READ_RESPONSE)
+		return zw_response_open(qp);
+	if (zw_takes_receive(opcode))
 		return zw_rq_open_send(qp);
+	if (zw_asks_response(opcode) && rx->header.msn != qp->responder.msn)
+		return ZW_ERR_MSN;
 	return ZW_NO_ERROR;
 }
 
@@ -91,31 +151,11 @@ void zw_inbound_placed(struct zw_qp *qp)
 	if (qp->rx.header.opcode == ZW_WRITE)
 		zw_span_release(&qp->rx.target);
 	else if (qp->rx.header.opcode == ZW_READ_RESPONSE)
-		error = zw_sq_response_placed(qp);
+		error = zw_response_placed(qp);
 	else
 		error = zw_rq_send_placed(qp);
 	if (error)
 		zw_qp_fail_frame(qp, error, NULL);
-}
-
-static void read_requested(struct zw_qp *qp, const u8 *body, u32 len)
-{
-	const struct zw_header *header = &qp->rx.header;
-	u32 error;
-
-	if (header->msn != qp->responder.msn)
-		error = ZW_ERR_MSN;
-	else if (header->offset)
-		error = ZW_ERR_MESSAGE_OFFSET;
-	else if (len > ZW_READ_REQUEST_SIZE)
-		error = ZW_ERR_TOO_LONG;
-	else if (len < ZW_READ_REQUEST_SIZE || !(header->control & ZW_DDP_LAST))
-		error = ZW_ERR_MALFORMED;
-	else
-		error = zw_responder_add(qp, body);
-	if (error)
-		zw_qp_fail_frame(qp, error,
-				 zw_error_is_access(error) ? body : NULL);
 }
 
 static void terminated(struct zw_qp *qp, const u8 *body, u32 len)
@@ -126,24 +166,38 @@ static void terminated(struct zw_qp *qp, const u8 *body, u32 len)
 	qp->error = zw_terminate_decode(body, len, &header, &has_header);
 	qp->peer_terminated = true;
 	zw_host_count(qp, ZW_TERMINATES_RECEIVED, 1);
-	zw_qp_close(qp);
-	zw_sq_blame(qp, qp->error, has_header ? &header : NULL);
+	zw_qp_lose(qp);
+	if (qp->setup.service != ZW_UNRELIABLE)
+		zw_sq_blame(qp, qp->error, has_header ? &header : NULL);
 }
 
 void zw_inbound_control(struct zw_qp *qp, const u8 *body, u32 len)
 {
-	u32 error;
+	const u8 *quoted = NULL;
+	u32 error = ZW_NO_ERROR;
 
 	switch (qp->rx.header.opcode) {
 	case ZW_READ_REQUEST:
-		read_requested(qp, body, len);
+		error = zw_responder_read(qp, body);
+		if (zw_error_is_access(error))
+			quoted = body;
+		break;
+	case ZW_ATOMIC_REQUEST:
+		error = zw_responder_atomic(qp, body);
+		break;
+	case ZW_ATOMIC_RESPONSE:
+		error = zw_response_atomic(qp, body);
+		break;
+	case ZW_IMMEDIATE:
+	case ZW_IMMEDIATE_SE:
+		zw_rq_immediate(qp, body);
 		break;
 	case ZW_TERMINATE:
 		terminated(qp, body, len);
 		break;
 	default:
 		error = zw_ext_received(qp, body, len);
-		if (error)
-			zw_qp_fail_frame(qp, error, NULL);
 	}
+	if (error)
+		zw_qp_fail_frame(qp, error, quoted);
 }

@@ -12,7 +12,7 @@
 #define ZW_SINK_STAG		0x7a770001U
 
 /* The longest untagged message that is for the core itself. */
-#define ZW_CONTROL_MAX		ZW_TERMINATE_MAX
+#define ZW_CONTROL_MAX		(ZW_ATOMIC_REQUEST_SIZE + 4)
 
 static inline bool zw_before(u32 a, u32 b)
 {
@@ -22,6 +22,67 @@ static inline bool zw_before(u32 a, u32 b)
 static inline bool zw_is_send(u8 opcode)
 {
 	return opcode >= ZW_SEND && opcode <= ZW_SEND_SE_INV;
+}
+
+static inline bool zw_is_immediate(u8 opcode)
+{
+	return opcode == ZW_IMMEDIATE || opcode == ZW_IMMEDIATE_SE;
+}
+
+static inline bool zw_takes_receive(u8 opcode)
+{
+	return zw_is_send(opcode) || zw_is_immediate(opcode);
+}
+
+static inline bool zw_asks_response(u8 opcode)
+{
+	return opcode == ZW_READ_REQUEST || opcode == ZW_ATOMIC_REQUEST;
+}
+
+static inline bool zw_op_is_atomic(u8 op)
+{
+	return op == ZW_OP_COMPARE_SWAP || op == ZW_OP_FETCH_ADD;
+}
+
+static inline bool zw_op_reads(u8 op)
+{
+	return op == ZW_OP_READ || zw_op_is_atomic(op);
+}
+
+static inline bool zw_op_is_local(u8 op)
+{
+	return op == ZW_OP_BIND || op == ZW_OP_INVALIDATE;
+}
+
+static inline bool zw_needs_receive(const struct zw_request *req)
+{
+	return req->op == ZW_OP_SEND || (req->flags & ZW_WORK_IMMEDIATE);
+}
+
+static inline struct zw_request *zw_slot(const struct zw_sq *sq, u32 index)
+{
+	return &sq->requests[index & (sq->depth - 1)];
+}
+
+static inline bool zw_rx_is_open(const struct zw_qp *qp)
+{
+	return qp->state == ZW_RUNNING && !qp->rx.halted;
+}
+
+/* Stores a few bytes of our own, in order. False if the region has ended. */
+static inline bool zw_cursor_store(struct zw_cursor *cursor, const u8 *bytes,
+				   u32 len)
+{
+	while (len) {
+		u64 addr;
+		u32 piece = zw_cursor_next(cursor, len, &addr);
+
+		if (!zw_host_place_last(cursor->span->region, addr, bytes, piece))
+			return false;
+		bytes += piece;
+		len -= piece;
+	}
+	return true;
 }
 
 /* A one-frame untagged message. */
@@ -65,28 +126,50 @@ void zw_inbound_open(struct zw_qp *qp);
 void zw_inbound_control(struct zw_qp *qp, const u8 *body, u32 len);
 void zw_inbound_placed(struct zw_qp *qp);
 
+/* request.c */
+bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req);
+void zw_request_validate(struct zw_qp *qp, struct zw_request *req);
+void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
+			 struct zw_message *message);
+bool zw_request_produced(const struct zw_request *req,
+			 const struct zw_header *header);
+
+/* response.c */
+u32 zw_response_open(struct zw_qp *qp);
+u32 zw_response_placed(struct zw_qp *qp);
+u32 zw_response_atomic(struct zw_qp *qp, const u8 *body);
+
 /* sq.c */
 bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);
 /* The peer dropped everything from this Send on. False if there is none. */
 bool zw_sq_rewind(struct zw_qp *qp, u32 msn);
-u32 zw_sq_open_response(struct zw_qp *qp);
-u32 zw_sq_response_placed(struct zw_qp *qp);
+/* The stream is lost. Returns false if a request has failed by that. */
+bool zw_sq_abandon(struct zw_qp *qp);
 void zw_sq_blame(struct zw_qp *qp, u32 error, const struct zw_header *header);
 bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region);
 void zw_sq_flush(struct zw_qp *qp);
 
 /* rq.c */
+bool zw_rq_take(struct zw_qp *qp);
+void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done);
+void zw_rq_immediate(struct zw_qp *qp, const u8 *body);
 u32 zw_rq_open_send(struct zw_qp *qp);
 u32 zw_rq_send_placed(struct zw_qp *qp);
 bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region);
 void zw_rq_flush(struct zw_qp *qp);
 
 /* responder.c */
-u32 zw_responder_add(struct zw_qp *qp, const u8 *read_request);
+static inline bool zw_responder_is_idle(const struct zw_qp *qp)
+{
+	return qp->responder.queue_head == qp->responder.queue_tail;
+}
+
+u32 zw_responder_read(struct zw_qp *qp, const u8 *body);
+u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body);
 bool zw_responder_next(struct zw_qp *qp, struct zw_message *message);
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message);
-void zw_responder_release(struct zw_qp *qp, u64 frame);
+void zw_responder_release(struct zw_qp *qp, u64 position);
 bool zw_responder_uses(const struct zw_qp *qp, const struct zw_region *region);
 void zw_responder_flush(struct zw_qp *qp);
 

@@ -18,18 +18,34 @@ void zw_qp_init(struct zw_qp *qp, const void *domain,
 
 void zw_qp_reset(struct zw_qp *qp)
 {
-	const void *domain = qp->domain;
-	struct zw_sq sq = {
+	qp->sq = (struct zw_sq) {
 		.requests = qp->sq.requests,
 		.depth = qp->sq.depth,
 		.retired = qp->sq.retired,
 		.sent = qp->sq.retired,
-		.fetched = qp->sq.retired,
+		.fetched = qp->sq.fetched,
 	};
+	qp->rq.skipping = false;
+	memset(&qp->terms, 0, sizeof(qp->terms));
+	memset(&qp->tx, 0, sizeof(qp->tx));
+	memset(&qp->rx, 0, sizeof(qp->rx));
+	memset(&qp->ext, 0, sizeof(qp->ext));
+	memset(&qp->responder, 0, sizeof(qp->responder));
+	qp->error = ZW_NO_ERROR;
+	qp->peer_terminated = false;
+	qp->lost = false;
+	qp->state = ZW_IDLE;
+}
 
-	memset(qp, 0, sizeof(*qp));
-	qp->domain = domain;
-	qp->sq = sq;
+/* A receive that was being filled is kept for the next Send. */
+bool zw_qp_restart(struct zw_qp *qp)
+{
+	if (!zw_qp_may_restart(qp) || !zw_sq_abandon(qp))
+		return false;
+	zw_span_release(&qp->rx.target);
+	zw_responder_flush(qp);
+	zw_qp_reset(qp);
+	return true;
 }
 
 void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
@@ -38,8 +54,12 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
 	qp->state = ZW_RUNNING;
 	qp->sq.send_msn = 1;
 	qp->sq.read_msn = 1;
+	qp->sq.atomic_msn = 1;
 	qp->rq.msn = 1;
 	qp->responder.msn = 1;
+	qp->responder.atomic_msn = 1;
+	qp->ext.on = terms->looped;
+	qp->tx.opened = terms->looped;
 	qp->ext.send_limit = 1;
 	qp->ext.told_limit = 1;
 	if (terms->error)
@@ -48,6 +68,7 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
 
 void zw_qp_close(struct zw_qp *qp)
 {
+	qp->lost = false;
 	if (qp->state >= ZW_CLOSING)
 		return;
 	qp->state = ZW_CLOSING;
@@ -56,34 +77,48 @@ void zw_qp_close(struct zw_qp *qp)
 	qp->ext.report_owed = qp->ext.on;
 }
 
-static void terminate(struct zw_qp *qp, u32 error, const u8 *header,
-		      const u8 *read_request)
+void zw_qp_lose(struct zw_qp *qp)
 {
+	bool blameless = zw_rx_is_open(qp);
+
 	if (qp->state != ZW_RUNNING)
 		return;
+	zw_qp_close(qp);
+	qp->lost = blameless;
+}
+
+/* Takes nothing more from the peer, and has a Terminate ready for it. */
+static void halt(struct zw_qp *qp, u32 error, const u8 *header,
+		 const u8 *read_request)
+{
+	if (!zw_rx_is_open(qp))
+		return;
+	qp->rx.halted = true;
 	qp->error = error;
 	qp->tx.terminate_size = zw_terminate_encode(qp->tx.terminate, error,
 						    header, read_request);
 	zw_host_count(qp, ZW_TERMINATES_SENT, 1);
-	zw_qp_close(qp);
 }
 
 void zw_qp_fail(struct zw_qp *qp, u32 error)
 {
-	terminate(qp, error, NULL, NULL);
+	halt(qp, error, NULL, NULL);
+	zw_qp_close(qp);
 }
 
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 {
 	/* RFC 5040 has a local error quote nothing. */
-	terminate(qp, error, error == ZW_ERR_LOCAL ? NULL : qp->rx.raw,
-		  read_request);
+	halt(qp, error, error == ZW_ERR_LOCAL ? NULL : qp->rx.raw, read_request);
+	/* On InfiniBand, the Reads before a faulty request still succeed. */
+	if (qp->setup.service != ZW_RELIABLE || zw_responder_is_idle(qp))
+		zw_qp_close(qp);
 }
 
-void zw_qp_confirm(struct zw_qp *qp, u64 frame)
+void zw_qp_confirm(struct zw_qp *qp, u64 position)
 {
-	qp->tx.confirmed = frame;
-	zw_responder_release(qp, frame);
+	qp->tx.confirmed = position;
+	zw_responder_release(qp, position);
 }
 
 bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region)
@@ -93,18 +128,20 @@ bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region)
 
 	if (requested || receiving)
 		zw_qp_fail(qp, ZW_ERR_LOCAL);
-	else if (qp->rx.target.region == region)
+	else if (zw_region_within(qp->rx.target.region, region))
 		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
 	else if (zw_responder_uses(qp, region))
 		zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
 	else
 		return false;
+	zw_qp_close(qp);
 	return true;
 }
 
 void zw_qp_flush(struct zw_qp *qp)
 {
 	qp->state = ZW_CLOSED;
+	qp->lost = false;
 	qp->rq.starved = false;
 	zw_span_release(&qp->rx.target);
 	zw_responder_flush(qp);

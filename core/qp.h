@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * A reliable queue pair and its stream: the core's interface to a host.
+ * A queue pair and its stream: the core's interface to a host.
  *
  * The host offers arriving bytes to zw_rx_run(), collects frames to send with
  * zw_tx_fill(), and calls zw_sq_retire() after either. Whatever ends the stream
  * leaves the state at ZW_CLOSING. The host then sends the last frames that
  * zw_tx_fill() gives, makes sure that no lent page can still be delivered, and
- * only then calls zw_qp_flush().
+ * only then calls zw_qp_restart() or zw_qp_flush().
  */
 #ifndef ZW_CORE_QP_H
 #define ZW_CORE_QP_H
@@ -26,13 +26,32 @@ enum zw_state {
 	ZW_CLOSED,
 };
 
+enum zw_service {
+	/* The QP lives and dies with its stream, and success means "sent". */
+	ZW_IWARP,
+	/* These are InfiniBand's RC, UC and UD. */
+	ZW_RELIABLE,
+	ZW_UNRELIABLE,
+	ZW_DATAGRAM,
+};
+
+/* The host's to set. It outlasts streams, and zw_qp_reset() leaves it alone. */
+struct zw_setup {
+	enum zw_service service;
+	u32 denied;		/* ZW_REMOTE_* that the QP does not grant */
+	u8 rnr_timer;		/* coded as in verbs */
+	bool shared_receives;
+	bool paused;		/* start no further request */
+};
+
 /* Free-running indices, with retired <= sent <= fetched. */
 struct zw_sq {
 	struct zw_request *requests;
 	u32 depth;		/* a power of two */
 	u32 retired, sent, fetched;
 	u32 send_msn, read_msn;	/* the next to use */
-	u32 reads;		/* outstanding */
+	u32 atomic_msn;		/* of the next Atomic Response */
+	u32 reads;		/* outstanding, with atomics */
 	u32 oldest_read;
 	u32 read_placed;	/* bytes of its response so far */
 	bool rtr_read;		/* a response is due that no request awaits */
@@ -43,32 +62,36 @@ struct zw_rq {
 	u32 msn;		/* of the Send in progress, or the next */
 	bool filling;		/* whether receive is in use */
 	bool starved;		/* a Send found no receive */
+	bool skipping;		/* the rest of an unreliable Send is dropped */
 };
 
 struct zw_response {
 	struct zw_span source;
-	u64 sink_offset;
-	u32 sink_stag;
+	u64 sink_offset;	/* or an atomic's result */
+	u32 sink_stag;		/* or its id */
+	bool atomic;
 };
 
 struct zw_loan {
 	struct zw_region *region;
-	u64 frame;
+	u64 end;
 };
 
-/* The peer's Reads: those to answer, and answers that TCP may still hold. */
+/* The peer's Reads and atomics, and answers that TCP may still hold. */
 struct zw_responder {
 	struct zw_response queue[ZW_MAX_READS];
 	struct zw_loan loans[ZW_MAX_READS];
 	u32 queue_head, queue_tail;
 	u32 loan_head, loan_tail;
 	u32 msn;
+	u32 atomic_msn;		/* for the next Atomic Response */
 };
 
 struct zw_extension {
 	u32 send_limit;		/* our Sends before this MSN have a receive */
 	u32 told_limit;		/* the same, as we last told the peer */
 	u8 report_flags;	/* for the next report */
+	u8 peer_rnr_timer;
 	bool on;
 	bool report_owed;
 	bool waiting;		/* our Send was refused; no request may leave */
@@ -84,7 +107,7 @@ struct zw_message {
 	u32 sent;
 	bool lend;
 	bool confirm;			/* ask for a report at its end */
-	u8 body[ZW_READ_REQUEST_SIZE];	/* for bytes to point at */
+	u8 body[ZW_ATOMIC_REQUEST_SIZE];	/* for bytes to point at */
 };
 
 enum zw_source {
@@ -93,10 +116,10 @@ enum zw_source {
 	ZW_FROM_RESPONDER,
 };
 
-/* Frames are numbered from 1 in each direction. */
+/* A position is a count of the bytes of frames, in one direction. */
 struct zw_tx {
 	struct zw_message message;
-	u64 frames;
+	u64 position;
 	u64 last_lent;
 	u64 confirmed;
 	u32 segment;		/* size of a TCP segment, towards a plain peer */
@@ -112,9 +135,14 @@ struct zw_rx {
 	struct zw_header header;
 	struct zw_cursor sink;	/* where payload goes */
 	struct zw_span target;	/* of a Write */
-	u64 frames;
+	u64 position;
 	u32 left;		/* payload bytes of this frame not yet taken */
 	u32 seal;		/* its CRC field, as it should be */
+	u32 written;		/* bytes of the latest Write, for its immediate */
+	bool write_ended;
+	bool write_lost;	/* an unreliable one, in whole or in part */
+	bool heard;		/* a request has come */
+	bool halted;		/* a Terminate waits for earlier responses */
 	bool in_frame;
 	bool dropped;		/* the frame is read and ignored */
 	u8 raw[ZW_HEADER_MAX];
@@ -122,10 +150,12 @@ struct zw_rx {
 
 struct zw_qp {
 	const void *domain;
+	struct zw_setup setup;
 	enum zw_state state;
 	struct zw_terms terms;
 	u32 error;		/* the Terminate that ended the stream, if any */
 	bool peer_terminated;	/* whether it came from the peer */
+	bool lost;		/* the stream was ended by the peer alone */
 
 	struct zw_sq sq;
 	struct zw_rq rq;
@@ -144,6 +174,25 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms);
 /* Ends the stream without a Terminate, or with one. The first end counts. */
 void zw_qp_close(struct zw_qp *qp);
 void zw_qp_fail(struct zw_qp *qp, u32 error);
+/* The peer has closed or vanished. */
+void zw_qp_lose(struct zw_qp *qp);
+
+static inline bool zw_qp_may_restart(const struct zw_qp *qp)
+{
+	return qp->lost && qp->setup.service != ZW_IWARP;
+}
+
+/*
+ * An InfiniBand QP does not notice that its peer has gone, unless a request is
+ * under way. Returns true if this one is back in ZW_IDLE, with its receives.
+ */
+bool zw_qp_restart(struct zw_qp *qp);
+
+/* Whether a request has passed either way on this stream. */
+static inline bool zw_qp_was_used(const struct zw_qp *qp)
+{
+	return qp->rx.heard || qp->tx.last_source != ZW_FROM_NONE;
+}
 
 /* Completes all that is posted, also when called again later. */
 void zw_qp_flush(struct zw_qp *qp);
@@ -151,8 +200,8 @@ void zw_qp_flush(struct zw_qp *qp);
 void zw_qp_reset(struct zw_qp *qp);
 
 /*
- * Returns whether the QP holds @region, and if so ends the stream. The region
- * is put by zw_qp_flush().
+ * Lets go of @region, or returns true and ends the stream if that cannot be done.
+ * The region is then put by zw_qp_flush().
  */
 bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region);
 
@@ -163,10 +212,10 @@ static inline bool zw_qp_on_loan(const struct zw_qp *qp)
 }
 
 /*
- * Nothing reads the frames up to number @frame any more. A zwarp peer says so
+ * Nothing reads the frames before @position any more. A zwarp peer says so
  * itself; for a plain one, the host must.
  */
-void zw_qp_confirm(struct zw_qp *qp, u64 frame);
+void zw_qp_confirm(struct zw_qp *qp, u64 position);
 
 /* Whether a newly posted request, or receive, would be acted on at once. */
 static inline bool zw_qp_wants_request(const struct zw_qp *qp)
@@ -205,5 +254,21 @@ bool zw_tx_fill(struct zw_qp *qp);
 
 /* Completes the requests that are done, in order. */
 void zw_sq_retire(struct zw_qp *qp);
+
+/*
+ * Does local work, and returns the next request for the wire, if it may leave. With
+ * no stream, the host passes it with zw_sq_skip() or fails it with zw_sq_give_up().
+ */
+struct zw_request *zw_sq_head(struct zw_qp *qp);
+void zw_sq_skip(struct zw_qp *qp);
+void zw_sq_give_up(struct zw_qp *qp, enum zw_status status);
+
+static inline bool zw_sq_is_drained(const struct zw_qp *qp)
+{
+	return qp->sq.retired == qp->sq.fetched;
+}
+
+/* While ext.waiting: the microseconds that one retry stands for. */
+u32 zw_ext_retry_time(const struct zw_qp *qp);
 
 #endif

@@ -1,22 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "qp.h"
 
+static bool covers(const struct zw_region *region, u64 addr, u64 length)
+{
+	u64 offset = addr - region->base;
+
+	return addr >= region->base && offset <= region->length &&
+	       length <= region->length - offset;
+}
+
+bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
+			struct zw_region *parent, u64 addr,
+			const struct zw_binding *binding, bool tied)
+{
+	u32 needed = ZW_BINDABLE;
+
+	if (binding->rights & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC))
+		needed |= ZW_LOCAL_WRITE;
+	if (parent->domain != qp->domain || (parent->rights & needed) != needed ||
+	    !binding->length || !covers(parent, addr, binding->length) ||
+	    (!tied && (binding->rights & ZW_ZERO_BASED)))
+		return false;
+	*window = (struct zw_region) {
+		.domain = parent->domain,
+		.base = binding->rights & ZW_ZERO_BASED ? 0 : addr,
+		.length = binding->length,
+		.rights = binding->rights & ZW_REMOTE_RIGHTS,
+		.parent = parent,
+		.only = tied ? qp : NULL,
+	};
+	return true;
+}
+
 static enum zw_access check(const struct zw_qp *qp,
 			    const struct zw_region *region,
 			    const struct zw_span *span, u32 rights)
 {
-	u64 offset = span->addr - region->base;
-
-	if (region->domain != qp->domain)
+	if (region->parent && !(rights & ZW_REMOTE_RIGHTS))
+		return ZW_ACCESS_BAD_KEY;
+	if (region->domain != qp->domain || (region->only && region->only != qp))
 		return ZW_ACCESS_BAD_DOMAIN;
-	if ((region->rights & rights) != rights)
+	if ((region->rights & rights) != rights || (qp->setup.denied & rights))
 		return ZW_ACCESS_BAD_RIGHTS;
 	if (span->addr + (span->length - 1) < span->addr)
 		return ZW_ACCESS_WRAPS;
-	if (span->addr < region->base || offset > region->length ||
-	    span->length > region->length - offset)
-		return ZW_ACCESS_BAD_BOUNDS;
-	return ZW_ACCESS_OK;
+	return covers(region, span->addr, span->length) ? ZW_ACCESS_OK :
+							  ZW_ACCESS_BAD_BOUNDS;
 }
 
 enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights)

@@ -11,6 +11,10 @@ struct zw_qp;
 #define ZW_LOCAL_WRITE	0x1
 #define ZW_REMOTE_WRITE	0x2
 #define ZW_REMOTE_READ	0x4
+#define ZW_REMOTE_ATOMIC 0x8
+#define ZW_BINDABLE	0x10
+#define ZW_ZERO_BASED	0x20
+#define ZW_REMOTE_RIGHTS (ZW_REMOTE_WRITE | ZW_REMOTE_READ | ZW_REMOTE_ATOMIC)
 
 /* The host embeds this in its own record, and does not change it once in use. */
 struct zw_region {
@@ -18,7 +22,34 @@ struct zw_region {
 	u64 base;
 	u64 length;
 	u32 rights;
+
+	/* Of a window's binding, which only peers can use */
+	struct zw_region *parent;
+	const struct zw_qp *only;	/* if set, no other QP's peer may */
 };
+
+/* A request to open a window on a region. */
+struct zw_binding {
+	u64 length;
+	u32 region_key;
+	u8 rights;
+	u8 key;			/* the low byte of the window's new key */
+};
+
+/* Whether @held, which may be NULL, is @region or a window on it. */
+static inline bool zw_region_within(const struct zw_region *held,
+				    const struct zw_region *region)
+{
+	return held && (held == region || held->parent == region);
+}
+
+/*
+ * Describes in @window what @binding asks for at @addr of @parent, if that is
+ * allowed. A window of type 2 is @tied to the QP that binds it.
+ */
+bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
+			struct zw_region *parent, u64 addr,
+			const struct zw_binding *binding, bool tied);
 
 struct zw_span {
 	u64 addr;

@@ -1,31 +1,69 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Answers the peer's Reads, in order. */
+/* Answers the peer's Reads and atomics, in order. */
 #include "internal.h"
 
-u32 zw_responder_add(struct zw_qp *qp, const u8 *read_request)
+/* The place for one more response, if the peer may ask for it. */
+static struct zw_response *vacancy(struct zw_qp *qp)
 {
 	struct zw_responder *responder = &qp->responder;
-	struct zw_response *response;
-	struct zw_read_request read;
-	u32 error;
 
 	if (responder->queue_tail - responder->queue_head >= qp->terms.ird)
-		return ZW_ERR_NO_BUFFER;
-	zw_read_request_decode(&read, read_request);
+		return NULL;
+	return &responder->queue[responder->queue_tail % ZW_MAX_READS];
+}
 
-	response = &responder->queue[responder->queue_tail % ZW_MAX_READS];
-	response->source.addr = read.source_offset;
-	response->source.length = read.length;
-	response->source.key = read.source_stag;
-	response->sink_offset = read.sink_offset;
-	response->sink_stag = read.sink_stag;
-	error = zw_source_error(zw_span_bind(qp, &response->source,
-					     ZW_REMOTE_READ));
-	if (error)
-		return error;
+static u32 enqueue(struct zw_responder *responder)
+{
 	responder->queue_tail++;
 	responder->msn++;
 	return ZW_NO_ERROR;
+}
+
+u32 zw_responder_read(struct zw_qp *qp, const u8 *body)
+{
+	struct zw_response *response = vacancy(qp);
+	struct zw_read_request read;
+	u32 error;
+
+	if (!response)
+		return ZW_ERR_NO_BUFFER;
+	zw_read_request_decode(&read, body);
+	if (read.length > ZW_MAX_MESSAGE)
+		return ZW_ERR_SOURCE_BOUNDS;
+	*response = (struct zw_response) {
+		.source = { read.source_offset, read.length, read.source_stag },
+		.sink_offset = read.sink_offset,
+		.sink_stag = read.sink_stag,
+	};
+	error = zw_source_error(zw_span_bind(qp, &response->source,
+					     ZW_REMOTE_READ));
+	return error ? error : enqueue(&qp->responder);
+}
+
+u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
+{
+	struct zw_response *response = vacancy(qp);
+	struct zw_atomic atomic;
+	struct zw_span target;
+	u32 error;
+
+	if (!response)
+		return ZW_ERR_NO_BUFFER;
+	zw_atomic_decode(&atomic, body);
+	if (atomic.code != ZW_FETCH_ADD && atomic.code != ZW_COMPARE_SWAP)
+		return ZW_ERR_OPCODE;
+	if (atomic.offset % sizeof(u64))
+		return ZW_ERR_MISALIGNED;
+	target = (struct zw_span) { atomic.offset, sizeof(u64), atomic.stag };
+	error = zw_source_error(zw_span_bind(qp, &target, ZW_REMOTE_ATOMIC));
+	if (error)
+		return error;
+
+	*response = (struct zw_response) { .sink_stag = atomic.id, .atomic = true };
+	if (!zw_host_atomic(target.region, &atomic, &response->sink_offset))
+		error = ZW_ERR_SOURCE_STAG;
+	zw_span_release(&target);
+	return error ? error : enqueue(&qp->responder);
 }
 
 static struct zw_response *oldest(struct zw_responder *responder)
@@ -38,8 +76,16 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 	struct zw_responder *responder = &qp->responder;
 	const struct zw_response *response = oldest(responder);
 
-	if (responder->queue_head == responder->queue_tail)
+	if (zw_responder_is_idle(qp))
 		return false;
+	if (response->atomic) {
+		zw_put32(message->body, response->sink_stag);
+		zw_put64(message->body + 4, response->sink_offset);
+		zw_message_control(message, ZW_ATOMIC_RESPONSE, ZW_QUEUE_ATOMIC,
+				   responder->atomic_msn++, message->body,
+				   ZW_ATOMIC_RESPONSE_SIZE);
+		return true;
+	}
 	message->header = (struct zw_header) {
 		.control = ZW_DDP_TAGGED,
 		.opcode = ZW_READ_RESPONSE,
@@ -64,14 +110,14 @@ void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message)
 
 	if (message->lend) {
 		responder->loans[responder->loan_tail++ % ZW_MAX_READS] =
-			(struct zw_loan) { source->region, qp->tx.frames };
+			(struct zw_loan) { source->region, qp->tx.position };
 		source->region = NULL;
 	}
 	zw_span_release(source);
 	responder->queue_head++;
 }
 
-void zw_responder_release(struct zw_qp *qp, u64 frame)
+void zw_responder_release(struct zw_qp *qp, u64 position)
 {
 	struct zw_responder *responder = &qp->responder;
 
@@ -80,7 +126,7 @@ void zw_responder_release(struct zw_qp *qp, u64 frame)
 		struct zw_loan *loan =
 			&responder->loans[responder->loan_head % ZW_MAX_READS];
 
-		if (loan->frame > frame)
+		if (loan->end > position)
 			break;
 		zw_host_region_put(loan->region);
 	}
@@ -92,10 +138,12 @@ bool zw_responder_uses(const struct zw_qp *qp, const struct zw_region *region)
 	u32 i;
 
 	for (i = responder->queue_head; i != responder->queue_tail; i++)
-		if (responder->queue[i % ZW_MAX_READS].source.region == region)
+		if (zw_region_within(responder->queue[i % ZW_MAX_READS].source.region,
+				     region))
 			return true;
 	for (i = responder->loan_head; i != responder->loan_tail; i++)
-		if (responder->loans[i % ZW_MAX_READS].region == region)
+		if (zw_region_within(responder->loans[i % ZW_MAX_READS].region,
+				     region))
 			return true;
 	return false;
 }
@@ -107,5 +155,5 @@ void zw_responder_flush(struct zw_qp *qp)
 	for (; responder->queue_head != responder->queue_tail;
 	     responder->queue_head++)
 		zw_span_release(&oldest(responder)->source);
-	zw_responder_release(qp, qp->tx.frames);
+	zw_responder_release(qp, qp->tx.position);
 }

@@ -2,19 +2,51 @@
 /* Matches the peer's Sends to receives. */
 #include "internal.h"
 
-static void complete(struct zw_qp *qp, struct zw_completion *done)
+bool zw_rq_take(struct zw_qp *qp)
+{
+	struct zw_receive *receive = &qp->rq.receive;
+
+	if (qp->rq.filling)
+		return true;
+	if (!zw_host_recv_take(qp, receive))
+		return false;
+	qp->rq.starved = false;
+	qp->rq.filling = true;
+	if (!receive->status)
+		receive->status = zw_spans_bind(qp, receive->spans,
+						receive->span_count,
+						ZW_LOCAL_WRITE, &receive->length);
+	return true;
+}
+
+void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done)
 {
 	struct zw_receive *receive = &qp->rq.receive;
 
 	done->id = receive->id;
-	done->op = ZW_OP_RECEIVE;
+	if (done->op != ZW_OP_RECEIVE_WRITE)
+		done->op = ZW_OP_RECEIVE;
 	zw_spans_release(receive->spans, receive->span_count);
 	qp->rq.filling = false;
 	zw_host_complete(qp, done);
 }
 
+static void skip(struct zw_qp *qp)
+{
+	qp->rx.dropped = true;
+	qp->rq.skipping = !(qp->rx.header.control & ZW_DDP_LAST);
+	if (qp->rq.skipping)
+		return;
+	qp->rq.msn++;
+	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+}
+
 static void starve(struct zw_qp *qp)
 {
+	if (qp->setup.service == ZW_UNRELIABLE) {
+		skip(qp);
+		return;
+	}
 	if (!qp->rq.starved)
 		zw_host_count(qp, ZW_LATE_RECEIVES, 1);
 	qp->rq.starved = true;
@@ -22,29 +54,24 @@ static void starve(struct zw_qp *qp)
 		zw_ext_refuse(qp);
 }
 
+/* Also opens an Immediate Data message, which uses none of its receive's room. */
 u32 zw_rq_open_send(struct zw_qp *qp)
 {
 	const struct zw_header *header = &qp->rx.header;
-	struct zw_rq *rq = &qp->rq;
-	struct zw_receive *receive = &rq->receive;
+	bool immediate = zw_is_immediate(header->opcode);
+	struct zw_receive *receive = &qp->rq.receive;
 
-	if (header->msn != rq->msn)
+	if (header->msn != qp->rq.msn)
 		return ZW_ERR_MSN;
-	if (!rq->filling) {
-		if (!zw_host_recv_take(qp, receive)) {
-			starve(qp);
-			return ZW_NO_ERROR;
-		}
-		rq->starved = false;
-		rq->filling = true;
-		if (!receive->status)
-			receive->status = zw_spans_bind(qp, receive->spans,
-							receive->span_count,
-							ZW_LOCAL_WRITE,
-							&receive->length);
-		if (receive->status)
-			return ZW_ERR_LOCAL;
+	if (qp->rq.skipping || (immediate && qp->rx.write_lost) ||
+	    !zw_rq_take(qp)) {
+		starve(qp);
+		return ZW_NO_ERROR;
 	}
+	if (receive->status)
+		return ZW_ERR_LOCAL;
+	if (immediate)
+		return ZW_NO_ERROR;
 	if (header->offset + header->length > receive->length) {
 		receive->status = ZW_LOCAL_LENGTH_ERROR;
 		return header->offset > receive->length ?
@@ -66,14 +93,34 @@ u32 zw_rq_send_placed(struct zw_qp *qp)
 	if (header->opcode == ZW_SEND_SE || header->opcode == ZW_SEND_SE_INV)
 		done.flags |= ZW_WORK_SOLICITED;
 	if (header->opcode == ZW_SEND_INV || header->opcode == ZW_SEND_SE_INV) {
-		if (!zw_host_invalidate(qp, header->stag))
+		if (!zw_host_invalidate(qp, header->stag, true))
 			return ZW_ERR_CANNOT_INVALIDATE;
 		done.flags |= ZW_WORK_INVALIDATE;
 		done.invalidated_key = header->stag;
+	} else if (qp->ext.on && (header->control & ZW_DDP_IMMEDIATE)) {
+		done.flags |= ZW_WORK_IMMEDIATE;
+		done.immediate = header->stag;
 	}
 	qp->rq.msn++;
-	complete(qp, &done);
+	zw_rq_complete(qp, &done);
 	return ZW_NO_ERROR;
+}
+
+/* The message does not carry the length of the Write that it follows. */
+void zw_rq_immediate(struct zw_qp *qp, const u8 *body)
+{
+	struct zw_completion done = {
+		.op = ZW_OP_RECEIVE_WRITE,
+		.flags = ZW_WORK_IMMEDIATE,
+		.immediate = zw_get32(body),
+		.length = qp->rx.written,
+	};
+
+	if (qp->rx.header.opcode == ZW_IMMEDIATE_SE)
+		done.flags |= ZW_WORK_SOLICITED;
+	qp->rx.written = 0;
+	qp->rq.msn++;
+	zw_rq_complete(qp, &done);
 }
 
 bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region)
@@ -83,7 +130,7 @@ bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region)
 	if (!qp->rq.filling ||
 	    !zw_spans_use(receive->spans, receive->span_count, region))
 		return false;
-	if (qp->state == ZW_RUNNING)
+	if (qp->state < ZW_CLOSING)
 		receive->status = ZW_LOCAL_PROTECTION_ERROR;
 	return true;
 }
@@ -92,15 +139,15 @@ void zw_rq_flush(struct zw_qp *qp)
 {
 	struct zw_completion done = { .error = qp->error };
 	struct zw_receive *receive = &qp->rq.receive;
-	u32 count = zw_host_recv_count(qp);
+	u32 count = qp->setup.shared_receives ? 0 : zw_host_recv_count(qp);
 
 	if (qp->rq.filling) {
 		done.status = receive->status ? receive->status : ZW_FLUSHED;
-		complete(qp, &done);
+		zw_rq_complete(qp, &done);
 	}
 	done.status = ZW_FLUSHED;
 	while (count-- && zw_host_recv_take(qp, receive)) {
 		receive->span_count = 0;
-		complete(qp, &done);
+		zw_rq_complete(qp, &done);
 	}
 }

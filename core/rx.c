@@ -45,9 +45,9 @@ static bool crc_is_good(struct zw_qp *qp, u32 at, u32 copied, u32 size)
 
 static void count_frame(struct zw_qp *qp)
 {
-	if (qp->state != ZW_RUNNING)
+	if (!zw_rx_is_open(qp))
 		return;
-	qp->rx.frames++;
+	qp->rx.position += zw_frame_size(qp->rx.raw);
 	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
 		qp->ext.report_owed = true;
 }
@@ -78,7 +78,7 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 		return false;
 	zw_host_rx_read(qp, window->at, rx->raw, copied);
 	if (qp->ext.on && rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT) {
-		zw_qp_close(qp);
+		zw_qp_lose(qp);
 		return false;
 	}
 	size = zw_frame_size(rx->raw);
@@ -100,7 +100,7 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	}
 
 	zw_inbound_open(qp);
-	if (qp->state != ZW_RUNNING || zw_rx_stalled(qp))
+	if (!zw_rx_is_open(qp) || zw_rx_stalled(qp))
 		return false;
 	if (control) {
 		take_control(qp, window, size);
@@ -112,36 +112,33 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	return true;
 }
 
-static void place(struct zw_qp *qp, struct window *window, u32 len)
+/* A window was invalidated in the middle of the frame. */
+static bool sink_has_gone(struct zw_qp *qp)
+{
+	zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
+	return false;
+}
+
+static bool place(struct zw_qp *qp, struct window *window, u32 len)
 {
 	struct zw_rx *rx = &qp->rx;
 
 	rx->left -= len;
 	if (rx->dropped) {
 		advance(window, len);
-		return;
+		return true;
 	}
 	while (len) {
 		u64 addr;
 		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
 
-		zw_host_rx_place(qp, window->at, rx->sink.span->region, addr,
-				 piece);
+		if (!zw_host_rx_place(qp, window->at, rx->sink.span->region, addr,
+				      piece))
+			return false;
 		advance(window, piece);
 		len -= piece;
 	}
-}
-
-static void place_last(struct zw_rx *rx, const u8 *bytes, u32 len)
-{
-	while (len) {
-		u64 addr;
-		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
-
-		zw_host_place_last(rx->sink.span->region, addr, bytes, piece);
-		bytes += piece;
-		len -= piece;
-	}
+	return true;
 }
 
 static bool was_spoilt(struct zw_qp *qp, u32 end)
@@ -166,7 +163,8 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 		held = zw_min(header->length, LAST_BYTES);
 	rest = held + zw_trailer_size(header->length);
 
-	place(qp, window, zw_min(rx->left - held, window->left));
+	if (!place(qp, window, zw_min(rx->left - held, window->left)))
+		return sink_has_gone(qp);
 	if (rx->left > held || window->left < rest)
 		return false;
 
@@ -174,12 +172,13 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 		zw_host_rx_read(qp, window->at, last, held);
 	advance(window, rest);
 	if (was_spoilt(qp, window->at)) {
-		zw_qp_close(qp);
+		zw_qp_lose(qp);
 		return false;
 	}
 	rx->in_frame = false;
 	if (!rx->dropped) {
-		place_last(rx, last, held);
+		if (!zw_cursor_store(&rx->sink, last, held))
+			return sink_has_gone(qp);
 		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
 		zw_inbound_placed(qp);
 	}
@@ -191,10 +190,10 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len)
 {
 	struct window window = { .left = len };
 
-	while (qp->state == ZW_RUNNING) {
+	while (zw_rx_is_open(qp)) {
 		if (!(qp->rx.in_frame ? continue_frame(qp, &window) :
 					start_frame(qp, &window)))
-			return qp->state == ZW_RUNNING ? window.at : len;
+			return zw_rx_is_open(qp) ? window.at : len;
 	}
 	return len;
 }

@@ -194,6 +194,7 @@ static void agree(const struct zw_startup *peer, const struct zw_wishes *wishes,
 		.extension = wishes->strict ? 0 : peer->extension,
 		.initiator = peer->initiator,
 		.crc = wishes->crc || (peer->frame[AT_FLAGS] & FLAG_CRC),
+		.rfc7306 = wishes->rfc7306,
 	};
 }
 
@@ -260,4 +261,16 @@ void zw_startup_conclude(const struct zw_startup *peer,
 	}
 	if (peer_to_peer(peer) && !terms->rtr)
 		terms->error = ZW_ERR_NO_RTR;
+}
+
+void zw_startup_loop(const struct zw_wishes *wishes, struct zw_terms *terms)
+{
+	*terms = (struct zw_terms) {
+		.ird = wishes->ird,
+		.ord = wishes->ord,
+		.extension = ZW_EXTENSION_VERSION,
+		.initiator = true,
+		.crc = wishes->crc,
+		.looped = true,
+	};
 }

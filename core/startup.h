@@ -25,6 +25,7 @@ struct zw_wishes {
 	u8 revision;		/* an initiator's: 1 or 2 */
 	bool crc;
 	bool strict;		/* neither offer nor accept extensions */
+	bool rfc7306;		/* a plain peer is known to have it */
 };
 
 /* What was agreed. */
@@ -36,6 +37,8 @@ struct zw_terms {
 	u8 extension;
 	bool initiator;
 	bool crc;
+	bool rfc7306;
+	bool looped;		/* the stream leads back to this very QP */
 };
 
 enum zw_startup_result {
@@ -76,5 +79,7 @@ u32 zw_startup_reject(const struct zw_startup *peer,
 /* For an initiator, once the reply is ZW_STARTUP_DONE. */
 void zw_startup_conclude(const struct zw_startup *peer,
 			 const struct zw_wishes *wishes, struct zw_terms *terms);
+/* For a stream that leads back to its own QP, and has no start-up frames. */
+void zw_startup_loop(const struct zw_wishes *wishes, struct zw_terms *terms);
 
 #endif

@@ -94,7 +94,8 @@ u8 zw_error_status(u32 error)
 		return ZW_REMOTE_ACCESS_ERROR;
 	if (error == ZW_ERR_NO_BUFFER)
 		return ZW_RECEIVER_NOT_READY;
-	if (error == ZW_ERR_OPCODE || same_type(error, ZW_ERR_TOO_LONG))
+	if (error == ZW_ERR_OPCODE || error == ZW_ERR_MISALIGNED ||
+	    same_type(error, ZW_ERR_TOO_LONG))
 		return ZW_REMOTE_INVALID_REQUEST;
 	return ZW_REMOTE_OPERATION_ERROR;
 }
@@ -104,6 +105,10 @@ const char *zw_error_name(u32 error)
 	switch (error) {
 	case ZW_ERR_LOCAL:
 		return "bad local request, receive or key";
+	case ZW_ERR_NOT_AGREED:
+		return "immediate data or an atomic for a peer that is not zwarp (see the rfc7306 parameter)";
+	case ZW_ERR_MISALIGNED:
+		return "misaligned atomic, or a fault at the peer";
 	case ZW_ERR_SOURCE_STAG:
 	case ZW_ERR_SINK_STAG:
 		return "unknown key";

@@ -21,6 +21,8 @@ static bool have_message(struct zw_qp *qp)
 {
 	if (qp->tx.source != ZW_FROM_NONE)
 		return true;
+	if (qp->rx.halted)
+		return take_from(qp, ZW_FROM_RESPONDER);
 	if (qp->tx.last_source == ZW_FROM_RESPONDER)
 		return take_from(qp, ZW_FROM_SQ) ||
 		       take_from(qp, ZW_FROM_RESPONDER);
@@ -54,6 +56,8 @@ static bool fill_running(struct zw_qp *qp)
 			zw_responder_sent(qp, &tx->message);
 		tx->source = ZW_FROM_NONE;
 	}
+	if (qp->rx.halted)
+		zw_qp_close(qp);
 	return false;
 }
 

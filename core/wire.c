@@ -64,3 +64,39 @@ void zw_read_request_decode(struct zw_read_request *read, const u8 *from)
 	read->source_stag = zw_get32(from + 16);
 	read->source_offset = zw_get64(from + 20);
 }
+
+void zw_atomic_encode(const struct zw_atomic *atomic, u8 *to)
+{
+	zw_put32(to, atomic->code);
+	zw_put32(to + 4, atomic->id);
+	zw_put32(to + 8, atomic->stag);
+	zw_put64(to + 12, atomic->offset);
+	zw_put64(to + 20, atomic->data);
+	zw_put64(to + 28, atomic->mask);
+	zw_put64(to + 36, atomic->compare);
+	zw_put64(to + 44, atomic->compare_mask);
+}
+
+void zw_atomic_decode(struct zw_atomic *atomic, const u8 *from)
+{
+	atomic->code = from[3] & 0x0f;
+	atomic->id = zw_get32(from + 4);
+	atomic->stag = zw_get32(from + 8);
+	atomic->offset = zw_get64(from + 12);
+	atomic->data = zw_get64(from + 20);
+	atomic->mask = zw_get64(from + 28);
+	atomic->compare = zw_get64(from + 36);
+	atomic->compare_mask = zw_get64(from + 44);
+}
+
+u64 zw_atomic_apply(const struct zw_atomic *atomic, u64 old)
+{
+	u64 data = atomic->data, mask = atomic->mask;
+
+	/* Here a bit of the mask is the top of a field, and passes on no carry. */
+	if (atomic->code == ZW_FETCH_ADD)
+		return ((old & ~mask) + (data & ~mask)) ^ ((old ^ data) & mask);
+	if ((old ^ atomic->compare) & atomic->compare_mask)
+		return old;
+	return (old & ~mask) | (data & mask);
+}

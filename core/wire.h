@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The layout of frames: MPA (RFC 5044), DDP (5041) and RDMAP (5040). */
+/* The layout of frames: MPA (RFC 5044), DDP (5041) and RDMAP (5040, 7306). */
 #ifndef ZW_CORE_WIRE_H
 #define ZW_CORE_WIRE_H
 
@@ -14,12 +14,16 @@
 #define ZW_ULPDU_MIN		128
 #define ZW_ULPDU_MAX		64768
 #define ZW_READ_REQUEST_SIZE	28
+#define ZW_IMMEDIATE_SIZE	8
+#define ZW_ATOMIC_REQUEST_SIZE	52
+#define ZW_ATOMIC_RESPONSE_SIZE	12
 
 /* DDP's control byte */
 #define ZW_DDP_TAGGED		0x80
 #define ZW_DDP_LAST		0x40
 #define ZW_DDP_CONFIRM		0x20	/* extension: answer with a report */
 #define ZW_DDP_LENT		0x10	/* extension: may be spoilt in flight */
+#define ZW_DDP_IMMEDIATE	0x08	/* extension: a Send's stag is immediate data */
 #define ZW_DDP_VERSION_MASK	0x03
 #define ZW_DDP_VERSION		1
 #define ZW_DDP_SPOILT		0xff
@@ -35,6 +39,10 @@ enum zw_opcode {
 	ZW_SEND_SE = 0x5,
 	ZW_SEND_SE_INV = 0x6,
 	ZW_TERMINATE = 0x7,
+	ZW_IMMEDIATE = 0x8,
+	ZW_IMMEDIATE_SE = 0x9,
+	ZW_ATOMIC_REQUEST = 0xa,
+	ZW_ATOMIC_RESPONSE = 0xb,
 	ZW_EXTENSION = 0xf,	/* for experiments, by RFC 6580 */
 };
 
@@ -42,6 +50,7 @@ enum zw_queue {
 	ZW_QUEUE_SEND = 0,
 	ZW_QUEUE_READ = 1,
 	ZW_QUEUE_TERMINATE = 2,
+	ZW_QUEUE_ATOMIC = 3,
 	ZW_QUEUE_EXTENSION = 0x7a77,
 };
 
@@ -64,6 +73,23 @@ struct zw_read_request {
 	u32 source_stag;
 	u32 length;
 };
+
+enum zw_atomic_code {
+	ZW_FETCH_ADD = 0,
+	ZW_COMPARE_SWAP = 2,
+};
+
+struct zw_atomic {
+	u64 offset;
+	u64 data, mask;		/* to add or swap */
+	u64 compare, compare_mask;
+	u32 id;
+	u32 stag;
+	u8 code;
+};
+
+/* What a word that held @old is to hold. */
+u64 zw_atomic_apply(const struct zw_atomic *atomic, u64 old);
 
 /* With the length field. */
 static inline u32 zw_header_size(u8 control)
@@ -107,5 +133,7 @@ u32 zw_header_encode(const struct zw_header *header, u8 *to);
 bool zw_header_decode(struct zw_header *header, const u8 *from, u32 len);
 void zw_read_request_encode(const struct zw_read_request *read, u8 *to);
 void zw_read_request_decode(struct zw_read_request *read, const u8 *from);
+void zw_atomic_encode(const struct zw_atomic *atomic, u8 *to);
+void zw_atomic_decode(struct zw_atomic *atomic, const u8 *from);
 
 #endif

@@ -16,9 +16,11 @@ enum zw_status {
 	ZW_LOCAL_OPERATION_ERROR = 2,
 	ZW_LOCAL_PROTECTION_ERROR = 4,
 	ZW_FLUSHED = 5,
+	ZW_WINDOW_ERROR = 6,
 	ZW_REMOTE_INVALID_REQUEST = 9,
 	ZW_REMOTE_ACCESS_ERROR = 10,
 	ZW_REMOTE_OPERATION_ERROR = 11,
+	ZW_NO_ANSWER = 12,
 	ZW_RECEIVER_NOT_READY = 13,
 };
 
@@ -27,13 +29,33 @@ enum zw_op {
 	ZW_OP_SEND = 0,
 	ZW_OP_WRITE = 1,
 	ZW_OP_READ = 2,
+	ZW_OP_COMPARE_SWAP = 3,
+	ZW_OP_FETCH_ADD = 4,
+	ZW_OP_BIND = 5,
+	ZW_OP_INVALIDATE = 6,
 	ZW_OP_RECEIVE = 128,
+	ZW_OP_RECEIVE_WRITE = 129,
 };
 
 #define ZW_WORK_FENCE		0x01
 #define ZW_WORK_SIGNALED	0x02
 #define ZW_WORK_SOLICITED	0x04
 #define ZW_WORK_INVALIDATE	0x08
+#define ZW_WORK_IMMEDIATE	0x10
+#define ZW_WORK_DATAGRAM	0x20
+
+/* An IPv6 address, or an IPv4 one mapped into that form. */
+struct zw_gid {
+	u8 raw[16];
+};
+
+struct zw_destination {
+	struct zw_gid gid;
+	u32 qp_number;
+	u8 source_index;	/* in the host's table of GIDs */
+	u8 traffic_class;
+	u8 hop_limit;
+};
 
 struct zw_request {
 	u64 id;
@@ -41,7 +63,16 @@ struct zw_request {
 	struct zw_span *spans;
 	const u8 *inline_data;	/* in place of spans, or NULL */
 	u32 length;		/* the host sets it only with inline_data */
-	u32 remote_key;		/* the target, or the key to invalidate */
+	u32 remote_key;		/* or a window's, one to invalidate, or a Q_Key */
+	u32 immediate;
+	union {
+		struct {
+			u64 compare_add;
+			u64 swap;
+		} atomic;
+		struct zw_binding binding;
+		struct zw_destination destination;
+	};
 	u8 op;
 	u8 flags;		/* ZW_WORK_* */
 	u8 span_count;
@@ -49,8 +80,11 @@ struct zw_request {
 
 	/* The rest is the core's. */
 	u32 msn;
-	u64 awaits;		/* the frame that must be confirmed, or 0 */
-	bool reading;		/* a Read whose response has not all come */
+	u64 awaits;		/* the position that must be confirmed, or 0 */
+	bool reading;		/* its response has not all come */
+	bool lent;
+	bool performed;		/* its local work, or the Write before its immediate */
+	bool stripped;		/* it left, and then one of its regions went */
 };
 
 struct zw_receive {
@@ -65,10 +99,12 @@ struct zw_completion {
 	u64 id;
 	u32 length;
 	u32 invalidated_key;
+	u32 immediate;
+	u32 source_qp;
 	u32 error;		/* enum zw_error */
 	u8 op;
 	u8 status;
-	u8 flags;		/* ZW_WORK_SOLICITED, ZW_WORK_INVALIDATE */
+	u8 flags;		/* of a receive: ZW_WORK_* */
 };
 
 #endif

@@ -20,29 +20,24 @@
 static void report_error(struct zwk_qp *qp)
 {
 	const struct zw_qp *core = &qp->core;
-	struct ib_event event = {
-		.device = qp->ib->device,
-		.element.qp = qp->ib,
-		.event = IB_EVENT_QP_FATAL,
-	};
 
-	ibdev_notice_ratelimited(event.device, "QP %u: %s Terminate %u/%u/%#04x: %s\n",
+	ibdev_notice_ratelimited(qp->ib->device, "QP %u: %s Terminate %u/%u/%#04x: %s\n",
 				 qp->ib->qp_num,
 				 core->peer_terminated ? "received" : "sent",
 				 (core->error >> 12) & 0xf,
 				 (core->error >> 8) & 0xf, core->error & 0xff,
 				 zw_error_name(core->error));
 	if (!core->peer_terminated && zw_error_is_access(core->error))
-		event.event = IB_EVENT_QP_ACCESS_ERR;
-	if (!qp->discarding && qp->ib->event_handler)
-		qp->ib->event_handler(&event, qp->ib->qp_context);
+		zwk_qp_raise(qp, IB_EVENT_QP_ACCESS_ERR);
+	/* On InfiniBand, a requester hears of its fault by the completion alone. */
+	else if (!core->peer_terminated || core->setup.service == ZW_IWARP)
+		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
 }
 
 static void begin(struct zwk_qp *qp)
 {
 	struct zwk_link *link = qp->link;
 
-	qp->state = IB_QPS_ERR;
 	link->phase = ZWK_LINK_CLOSING;
 	link->deadline = jiffies + PEER_TIME;
 	if (qp->core.error)
@@ -97,7 +92,7 @@ void zwk_closing_advance(struct zwk_qp *qp)
 
 	if (link->urgency != ZWK_NOW && pages_are_queued(link)) {
 		/* A loan wakes us when it comes back; the socket's count does not. */
-		if (time_before(jiffies, link->deadline))
+		if (!zwk_loans_held(link) || time_before(jiffies, link->deadline))
 			zwk_engine_wake_by(qp, jiffies + 1);
 		return;
 	}

@@ -2,7 +2,7 @@
 /* What connecting and accepting have in common. */
 #include "cm.h"
 #include "engine.h"
-#include "main.h"
+#include "settings.h"
 
 static int check_param(struct zwk_qp *qp, const struct iw_cm_conn_param *param)
 {
@@ -17,9 +17,10 @@ static int check_param(struct zwk_qp *qp, const struct iw_cm_conn_param *param)
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a connection has at most %d Reads and %d private bytes",
 				  ZW_MAX_READS, ZW_PRIVATE_MAX);
-	if (qp->cm_id || (qp->state != IB_QPS_INIT && qp->state != IB_QPS_RTR))
+	if (qp->cm_id || qp->core.setup.service != ZW_IWARP ||
+	    (qp->state != IB_QPS_INIT && qp->state != IB_QPS_RTR))
 		return zwk_refuse(ibdev, -EINVAL,
-				  "QP %u is connected, or not in INIT or RTR",
+				  "QP %u is connected, not RC, or not in INIT or RTR",
 				  param->qpn);
 	return 0;
 }

@@ -8,17 +8,15 @@
 
 #include "qp.h"
 
-/* How long start-up may take, the other program's decision included. */
-#define ZWK_STARTUP_TIME	(30 * HZ)
-
-struct zwk_listener;
-
 /* iw_cm keeps no namespace, but its only user passes its own id as context. */
+static inline const struct rdma_cm_id *zwk_cm_owner(const struct iw_cm_id *id)
+{
+	return id->context;
+}
+
 static inline struct net *zwk_cm_net(const struct iw_cm_id *id)
 {
-	const struct rdma_cm_id *owner = id->context;
-
-	return owner->route.addr.dev_addr.net;
+	return zwk_cm_owner(id)->route.addr.dev_addr.net;
 }
 
 /* cm.c */
@@ -38,20 +36,15 @@ void zwk_cm_release(struct zwk_qp *qp);
 /* Tells iw_cm that the connection has ended, if there was one. */
 void zwk_cm_closed(struct zwk_qp *qp);
 
-/* dial.c */
+/* connect.c */
 int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param);
-void zwk_dial_advance(struct zwk_qp *qp);
+void zwk_connect_advance(struct zwk_qp *qp);
 
 /* listener.c */
 int zwk_create_listen(struct iw_cm_id *id, int backlog);
 int zwk_destroy_listen(struct iw_cm_id *id);
-/* Passes a request to the program; -EAGAIN means that its backlog is full. */
-int zwk_listener_announce(struct zwk_listener *listener,
-			  struct iw_cm_event *event);
-void zwk_listener_put(struct zwk_listener *listener);
 
-/* caller.c: takes over @sock and a reference to @listener. */
-void zwk_caller_start(struct zwk_listener *listener, struct socket *sock);
+/* accept.c */
 int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param);
 int zwk_reject(struct iw_cm_id *id, const void *private_data, u8 length);
 

@@ -8,6 +8,7 @@
 
 #include "context.h"
 #include "engine.h"
+#include "srq.h"
 
 static long ring_doorbell(struct file *file, unsigned int command,
 			  unsigned long number)
@@ -15,6 +16,8 @@ static long ring_doorbell(struct file *file, unsigned int command,
 	struct zwk_qp *qp;
 	long err = -EINVAL;
 
+	if (command == ZW_DOORBELL_SRQ)
+		return zwk_srq_doorbell(number, (unsigned long)file->private_data);
 	if (command != ZW_DOORBELL_QP)
 		return -ENOTTY;
 	qp = zwk_qp_find(number);

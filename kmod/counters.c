@@ -11,11 +11,17 @@ static const struct rdma_stat_desc names[ZW_COUNTERS] = {
 	[ZW_TERMINATES_SENT].name = "terminates_sent",
 	[ZW_TERMINATES_RECEIVED].name = "terminates_received",
 	[ZW_LATE_RECEIVES].name = "late_receives",
+	[ZW_DATAGRAMS_DROPPED].name = "datagrams_dropped",
 };
+
+void zwk_count(struct zwk_device *device, enum zw_counter counter, u32 amount)
+{
+	this_cpu_add(device->counters->value[counter], amount);
+}
 
 void zw_host_count(struct zw_qp *core, enum zw_counter counter, u32 amount)
 {
-	this_cpu_add(zwk_qp_of(core)->device->counters->value[counter], amount);
+	zwk_count(zwk_qp_of(core)->device, counter, amount);
 }
 
 struct rdma_hw_stats *zwk_alloc_stats(struct ib_device *ibdev, u32 port)

@@ -10,6 +10,9 @@ struct zwk_counters {
 	u64 value[ZW_COUNTERS];
 };
 
+struct zwk_device;
+
+void zwk_count(struct zwk_device *device, enum zw_counter counter, u32 amount);
 struct rdma_hw_stats *zwk_alloc_stats(struct ib_device *ibdev, u32 port);
 int zwk_get_stats(struct ib_device *ibdev, struct rdma_hw_stats *stats,
 		  u32 port, int index);

@@ -2,6 +2,14 @@
 #include "cq.h"
 #include "device.h"
 
+static int check_size(struct ib_device *ibdev, u32 entries)
+{
+	if (entries && entries <= ZWK_MAX_CQE)
+		return 0;
+	return zwk_refuse(ibdev, -EINVAL, "a CQ has 1 to %d entries, not %u",
+			  ZWK_MAX_CQE, entries);
+}
+
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		  struct zwk_cq_call *call)
 {
@@ -14,14 +22,11 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	err = zwk_check_udata(&device->ib, udata, 0);
 	if (err)
 		return err;
-	if (attr->flags)
+	if (attr->flags & ~IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)
 		return zwk_refuse(&device->ib, -EOPNOTSUPP,
 				  "CQ flags %#x are not supported", attr->flags);
-	if (!attr->cqe || attr->cqe > ZWK_MAX_CQE)
-		return zwk_refuse(&device->ib, -EINVAL,
-				  "a CQ has 1 to %d entries, not %u",
-				  ZWK_MAX_CQE, attr->cqe);
-	err = zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs");
+	err = check_size(&device->ib, attr->cqe) ?:
+	      zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs");
 	if (err)
 		return err;
 
@@ -30,6 +35,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	if (err)
 		goto uncharge;
 	spin_lock_init(&cq->lock);
+	cq->timestamps = attr->flags;
 	ibcq->cqe = cq->ring.entries;
 	err = zwk_respond(udata, &resp, sizeof(resp));
 	if (err)
@@ -40,6 +46,52 @@ destroy_ring:
 	zwk_ring_destroy(&cq->ring);
 uncharge:
 	atomic_dec(&device->cqs);
+	return err;
+}
+
+/* Leaves in @ring the one that is not in use. */
+static int move_to(struct zwk_cq *cq, struct zwk_ring *ring, u32 wanted)
+{
+	u32 index, head = READ_ONCE(cq->ring.header->head);
+
+	lockdep_assert_held(&cq->lock);
+	if (cq->tail - head > min(wanted, cq->ring.entries) || cq->ring.flags)
+		return -EINVAL;
+	for (index = head; index != cq->tail; index++)
+		memcpy(zwk_ring_entry(ring, index), zwk_ring_entry(&cq->ring, index),
+		       ring->stride);
+	ring->header->head = head;
+	ring->header->tail = cq->tail;
+	ring->header->arm = READ_ONCE(cq->ring.header->arm);
+	swap(cq->ring, *ring);
+	cq->ib.cqe = cq->ring.entries;
+	return 0;
+}
+
+int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
+{
+	struct zwk_cq *cq = zwk_cq(ibcq);
+	struct zw_cq_resp resp;
+	struct zwk_ring ring;
+	int err;
+
+	err = zwk_check_udata(ibcq->device, udata, 0) ?:
+	      check_size(ibcq->device, entries) ?:
+	      zwk_ring_create(&ring, udata, entries,
+			      sizeof(struct zw_completion_entry), &resp.ring);
+	if (err)
+		return err;
+	err = zwk_respond(udata, &resp, sizeof(resp));
+	if (!err) {
+		spin_lock_bh(&cq->lock);
+		err = move_to(cq, &ring, entries);
+		spin_unlock_bh(&cq->lock);
+	}
+	zwk_ring_destroy(&ring);
+	if (err == -EINVAL)
+		return zwk_refuse(ibcq->device, err,
+				  "a CQ has overrun, or holds more than %d entries",
+				  entries);
 	return err;
 }
 
@@ -66,22 +118,21 @@ static void overrun(struct zwk_cq *cq)
 		cq->ib.event_handler(&event, cq->ib.cq_context);
 }
 
-static void notify(struct zwk_cq *cq, bool solicited)
+static bool take_arm(struct zwk_cq *cq, bool solicited)
 {
 	u32 wanted = ZW_ARM_ANY | (solicited ? ZW_ARM_SOLICITED : 0);
 	u32 *arm = &cq->ring.header->arm;
 
 	/* Pairs with the process's barrier between arming and polling. */
 	smp_mb();
-	if ((READ_ONCE(*arm) & wanted) && xchg(arm, 0) && cq->ib.comp_handler)
-		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
+	return (READ_ONCE(*arm) & wanted) && xchg(arm, 0);
 }
 
-bool zwk_cq_add(struct zwk_cq *cq, const struct zw_completion_entry *entry,
+bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited)
 {
 	struct zwk_ring *ring = &cq->ring;
-	bool added;
+	bool added, armed;
 
 	spin_lock_bh(&cq->lock);
 	/* Pairs with the process's release of the slots that it has read. */
@@ -90,12 +141,16 @@ bool zwk_cq_add(struct zwk_cq *cq, const struct zw_completion_entry *entry,
 		overrun(cq);
 	added = !ring->flags;
 	if (added) {
+		if (cq->timestamps)
+			entry->timestamp = ktime_get_ns();
 		memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
 		/* Publishes the entry, and the data that it announces. */
 		smp_store_release(&ring->header->tail, ++cq->tail);
 	}
+	armed = take_arm(cq, solicited || !added);
 	spin_unlock_bh(&cq->lock);
 
-	notify(cq, solicited || !added);
+	if (armed && cq->ib.comp_handler)
+		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
 	return added;
 }

@@ -7,9 +7,10 @@
 
 struct zwk_cq {
 	struct ib_cq ib;
-	spinlock_t lock;	/* guards tail, the ring's flags and its entries */
+	spinlock_t lock;	/* guards the ring and tail */
 	struct zwk_ring ring;
 	u32 tail;
+	bool timestamps;
 };
 
 static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
@@ -19,10 +20,11 @@ static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
 
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		  struct zwk_cq_call *call);
+int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata);
 int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 
 /* Returns false if the CQ has overrun. */
-bool zwk_cq_add(struct zwk_cq *cq, const struct zw_completion_entry *entry,
+bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited);
 
 #endif

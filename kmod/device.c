@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The RDMA device: what it reports, and how it follows its netdev. */
 #include <linux/etherdevice.h>
+#include <linux/ethtool.h>
 #include <net/addrconf.h>
 #include <rdma/rdma_netlink.h>
 
 #include "cm.h"
 #include "context.h"
 #include "cq.h"
+#include "datagrams.h"
 #include "mr.h"
+#include "multicast.h"
 #include "qp.h"
+#include "srq.h"
+#include "window.h"
 
 /* A locally administered OUI. Some programs take vendor 0 for rxe. */
 #define VENDOR_ID	0x7a7770
@@ -65,7 +70,10 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.vendor_id = VENDOR_ID,
 		.vendor_part_id = ZW_DRIVER_ID,
 		.device_cap_flags = IB_DEVICE_PORT_ACTIVE_EVENT |
-				    IB_DEVICE_SYS_IMAGE_GUID,
+				    IB_DEVICE_SYS_IMAGE_GUID |
+				    IB_DEVICE_RC_RNR_NAK_GEN |
+				    IB_DEVICE_MEM_WINDOW |
+				    IB_DEVICE_MEM_WINDOW_TYPE_2B,
 		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
 		.max_mr_size = ZWK_MAX_MR_SIZE,
 		.page_size_cap = PAGE_SIZE,
@@ -81,7 +89,17 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.max_qp_rd_atom = ZW_MAX_READS,
 		.max_qp_init_rd_atom = ZW_MAX_READS,
 		.max_res_rd_atom = ZW_MAX_READS * ZWK_MAX_QP,
-		.atomic_cap = IB_ATOMIC_NONE,
+		.atomic_cap = IB_ATOMIC_HCA,
+		.max_mw = ZWK_MAX_MW,
+		.max_ah = ZWK_MAX_AH,
+		.max_srq = ZWK_MAX_SRQ,
+		.max_srq_wr = ZWK_MAX_WR,
+		.max_srq_sge = ZW_MAX_SGE,
+		.max_mcast_grp = ZWK_MAX_GROUPS,
+		.max_mcast_qp_attach = ZWK_MAX_MEMBERS,
+		.max_total_mcast_qp_attach = ZWK_MAX_GROUPS * ZWK_MAX_MEMBERS,
+		.timestamp_mask = U64_MAX,
+		.hca_core_clock = USEC_PER_SEC,
 		.max_pkeys = 1,
 	};
 	return 0;
@@ -102,11 +120,16 @@ static int query_port(struct ib_device *ibdev, u32 port,
 	attr->phys_state = active ? IB_PORT_PHYS_STATE_LINK_UP :
 				    IB_PORT_PHYS_STATE_DISABLED;
 	attr->max_mtu = IB_MTU_4096;
-	attr->active_mtu = ib_mtu_int_to_enum(READ_ONCE(netdev->mtu));
+	attr->active_mtu = zwk_device_mtu(zwk_device(ibdev));
 	attr->port_cap_flags = IB_PORT_CM_SUP;
 	attr->max_msg_sz = ZW_MAX_MESSAGE;
-	attr->gid_tbl_len = 1;
+	attr->gid_tbl_len = ZWK_GIDS;
 	attr->pkey_tbl_len = 1;
+	/* ib_core would log a line at each query of a netdev that has no speed. */
+	attr->active_speed = IB_SPEED_QDR;
+	attr->active_width = IB_WIDTH_1X;
+	if (!netdev->ethtool_ops->get_link_ksettings)
+		return 0;
 	return ib_get_eth_speed(ibdev, port, &attr->active_speed,
 				&attr->active_width);
 }
@@ -114,24 +137,9 @@ static int query_port(struct ib_device *ibdev, u32 port,
 static int get_port_immutable(struct ib_device *ibdev, u32 port,
 			      struct ib_port_immutable *immutable)
 {
-	immutable->gid_tbl_len = 1;
+	immutable->gid_tbl_len = ZWK_GIDS;
 	immutable->pkey_tbl_len = 1;
 	immutable->core_cap_flags = RDMA_CORE_PORT_IWARP;
-	return 0;
-}
-
-/* rdma_cm finds an iWARP device by a GID that is its netdev's address. */
-static int query_gid(struct ib_device *ibdev, u32 port, int index,
-		     union ib_gid *gid)
-{
-	const struct net_device *netdev = zwk_device(ibdev)->netdev;
-
-	memset(gid, 0, sizeof(*gid));
-	memcpy(gid->raw, netdev->dev_addr,
-	       min_t(size_t, netdev->addr_len, sizeof(*gid)));
-	/* ib_core drops a GID of all zeros. */
-	if (!memchr_inv(gid, 0, sizeof(*gid)))
-		gid->global.interface_id = ibdev->node_guid;
 	return 0;
 }
 
@@ -196,7 +204,7 @@ static const struct ib_device_ops device_ops = {
 	.dealloc_driver = dealloc_driver,
 	.query_device = query_device,
 	.query_port = query_port,
-	.query_gid = query_gid,
+	.query_gid = zwk_query_gid,
 	.query_pkey = query_pkey,
 	.get_port_immutable = get_port_immutable,
 	.get_link_layer = get_link_layer,
@@ -211,8 +219,20 @@ static const struct ib_device_ops device_ops = {
 	.alloc_pd = zwk_alloc_pd,
 	.dealloc_pd = zwk_dealloc_pd,
 	.reg_user_mr = zwk_reg_mr,
+	.rereg_user_mr = zwk_rereg_mr,
 	.dereg_mr = zwk_dereg_mr,
+	.alloc_mw = zwk_alloc_window,
+	.dealloc_mw = zwk_dealloc_window,
+	.create_user_ah = zwk_create_ah,
+	.destroy_ah = zwk_destroy_ah,
+	.attach_mcast = zwk_attach_multicast,
+	.detach_mcast = zwk_detach_multicast,
+	.create_srq = zwk_create_srq,
+	.modify_srq = zwk_modify_srq,
+	.query_srq = zwk_query_srq,
+	.destroy_srq = zwk_destroy_srq,
 	.create_cq = zwk_create_cq,
+	.resize_cq = zwk_resize_cq,
 	.destroy_cq = zwk_destroy_cq,
 	.create_qp = zwk_create_qp,
 	.modify_qp = zwk_modify_qp,
@@ -238,6 +258,9 @@ static const struct ib_device_ops device_ops = {
 	INIT_RDMA_OBJ_SIZE(ib_pd, zwk_pd, ib),
 	INIT_RDMA_OBJ_SIZE(ib_cq, zwk_cq, ib),
 	INIT_RDMA_OBJ_SIZE(ib_qp, zwk_qp_handle, ib),
+	INIT_RDMA_OBJ_SIZE(ib_srq, zwk_srq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_mw, zwk_window_handle, ib),
+	INIT_RDMA_OBJ_SIZE(ib_ah, zwk_ah, ib),
 };
 
 static void describe(struct ib_device *ibdev, const struct net_device *netdev)
@@ -267,9 +290,12 @@ static int register_device(const char *name, struct net_device *netdev)
 		return err;
 	dev_hold(netdev);
 	device->netdev = netdev;
+	device->net = dev_net(netdev);
 	device->active = is_active(netdev);
 	xa_init_flags(&device->regions, XA_FLAGS_ACCOUNT);
+	INIT_LIST_HEAD(&device->groups);
 	describe(&device->ib, netdev);
+	zwk_gids_init(device);
 	ib_set_device_ops(&device->ib, &device_ops);
 
 	device->counters = alloc_percpu(struct zwk_counters);
@@ -282,29 +308,39 @@ static int register_device(const char *name, struct net_device *netdev)
 	return err;
 }
 
+struct zwk_device *zwk_device_get(struct net_device *netdev)
+{
+	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, DRIVER_ID);
+
+	return ibdev ? zwk_device(ibdev) : NULL;
+}
+
 int zwk_device_add(const char *name, struct net_device *netdev)
 {
 	static DEFINE_MUTEX(adding);	/* keeps it to one device a netdev */
-	struct ib_device *other;
+	struct zwk_device *device;
 	int err;
 
 	mutex_lock(&adding);
-	other = ib_device_get_by_netdev(netdev, DRIVER_ID);
-	if (other) {
-		err = zwk_refuse(other, -EEXIST, "already serves %s",
+	device = zwk_device_get(netdev);
+	if (device) {
+		err = zwk_refuse(&device->ib, -EEXIST, "already serves %s",
 				 netdev->name);
-		ib_device_put(other);
 	} else {
 		err = register_device(name, netdev);
+		device = zwk_device_get(netdev);
 	}
 	mutex_unlock(&adding);
+	/* An address may have changed while nobody could find the device. */
+	if (device)
+		zwk_gids_refresh(device);
 	return err;
 }
 
-static void announce(struct ib_device *ibdev, enum ib_event_type type)
+void zwk_device_announce(struct zwk_device *device, enum ib_event_type type)
 {
 	struct ib_event event = {
-		.device = ibdev,
+		.device = &device->ib,
 		.element.port_num = PORT,
 		.event = type,
 	};
@@ -316,22 +352,18 @@ static int netdev_event(struct notifier_block *block, unsigned long event,
 			void *info)
 {
 	struct net_device *netdev = netdev_notifier_info_to_dev(info);
-	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, DRIVER_ID);
-	struct zwk_device *device;
+	struct zwk_device *device = zwk_device_get(netdev);
 
-	if (!ibdev)
+	if (!device)
 		return NOTIFY_DONE;
-	device = zwk_device(ibdev);
 	if (event == NETDEV_UNREGISTER) {
-		ib_unregister_device_queued(ibdev);
-	} else if (event == NETDEV_CHANGEADDR) {
-		announce(ibdev, IB_EVENT_GID_CHANGE);
+		ib_unregister_device_queued(&device->ib);
 	} else if (device->active != is_active(netdev)) {
 		device->active = !device->active;
-		announce(ibdev, device->active ? IB_EVENT_PORT_ACTIVE :
-						 IB_EVENT_PORT_ERR);
+		zwk_device_announce(device, device->active ? IB_EVENT_PORT_ACTIVE :
+							     IB_EVENT_PORT_ERR);
 	}
-	ib_device_put(ibdev);
+	zwk_gids_refresh(device);
 	return NOTIFY_OK;
 }
 
@@ -348,7 +380,12 @@ int zwk_devices_init(void)
 {
 	int err = register_netdevice_notifier(&netdev_notifier);
 
-	if (!err)
+	if (err)
+		return err;
+	err = zwk_gid_notifiers_init();
+	if (err)
+		unregister_netdevice_notifier(&netdev_notifier);
+	else
 		rdma_link_register(&link_ops);
 	return err;
 }
@@ -357,5 +394,6 @@ void zwk_devices_exit(void)
 {
 	rdma_link_unregister(&link_ops);
 	ib_unregister_driver(DRIVER_ID);
+	zwk_gid_notifiers_exit();
 	unregister_netdevice_notifier(&netdev_notifier);
 }

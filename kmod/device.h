@@ -6,26 +6,40 @@
 #include <rdma/ib_verbs.h>
 
 #include "counters.h"
+#include "gid.h"
 
 #define ZWK_MAX_PD	65536
 #define ZWK_MAX_MR	262144
 #define ZWK_MAX_CQ	65536
 #define ZWK_MAX_QP	65536
+#define ZWK_MAX_SRQ	65536
+#define ZWK_MAX_MW	262144
+#define ZWK_MAX_AH	1048576
+#define ZWK_MAX_GROUPS	1024
+#define ZWK_MAX_MEMBERS	256
 #define ZWK_MAX_CQE	1048576
 #define ZWK_MAX_WR	16384
 
 struct zwk_device {
 	struct ib_device ib;
 	struct net_device *netdev;	/* held while the device exists */
+	struct net *net;		/* the netdev's; not held */
 	struct zwk_counters __percpu *counters;
 	struct xarray regions;		/* by the upper 24 bits of their keys */
-	atomic_t pds, mrs, cqs, qps;
+	struct zwk_gids gids;
+	struct list_head groups;	/* see multicast.c */
+	atomic_t pds, mrs, cqs, qps, srqs, windows, ahs, group_count;
 	bool active;			/* as last announced; under RTNL */
 };
 
 static inline struct zwk_device *zwk_device(struct ib_device *ibdev)
 {
 	return container_of(ibdev, struct zwk_device, ib);
+}
+
+static inline enum ib_mtu zwk_device_mtu(const struct zwk_device *device)
+{
+	return ib_mtu_int_to_enum(READ_ONCE(device->netdev->mtu));
 }
 
 /* Logs why something was refused, and yields @err. */
@@ -44,6 +58,9 @@ int zwk_respond(struct ib_udata *udata, void *resp, size_t size);
 /* Reserves a random unused 24-bit index, other than 0, 1 and all ones. */
 int zwk_reserve_random(struct xarray *table, u32 *index);
 
+/* The netdev's device, if it has one; drop it with ib_device_put(). */
+struct zwk_device *zwk_device_get(struct net_device *netdev);
+void zwk_device_announce(struct zwk_device *device, enum ib_event_type type);
 int zwk_device_add(const char *name, struct net_device *netdev);
 int zwk_devices_init(void);
 void zwk_devices_exit(void);

@@ -12,6 +12,8 @@
 #include <linux/delay.h>
 
 #include "cm.h"
+#include "datagrams.h"
+#include "dial.h"
 #include "engine.h"
 #include "link.h"
 #include "main.h"
@@ -22,6 +24,7 @@
 /* How long a plain peer's Send waits for a receive. */
 #define STALL_TIME	(5 * HZ)
 #define STOP_TIME	HZ
+#define RETRY_FOR_EVER	7
 
 struct budget {
 	u32 input, output;	/* bytes in one pass */
@@ -73,19 +76,30 @@ void zwk_engine_unlock(struct zwk_qp *qp)
 		queue_work(zwk_engine_queue, &qp->work);
 }
 
-static void limit_stall(struct zwk_qp *qp)
+/* Whether the Send with this number has waited @time since it first did. */
+static bool has_waited(struct zwk_qp *qp, struct zwk_wait *wait, u32 msn,
+		       unsigned long time)
 {
-	struct zwk_link *link = qp->link;
+	if (!wait->begun || wait->msn != msn)
+		*wait = (struct zwk_wait) { jiffies + time, msn, true };
+	if (time_after_eq(jiffies, wait->deadline))
+		return true;
+	zwk_engine_wake_by(qp, wait->deadline);
+	return false;
+}
 
-	if (!link->stalled || link->stalled_msn != qp->core.rq.msn) {
-		link->stalled = true;
-		link->stalled_msn = qp->core.rq.msn;
-		link->deadline = jiffies + STALL_TIME;
-	}
-	if (time_after_eq(jiffies, link->deadline))
-		zw_rx_give_up(&qp->core);
-	else
-		zwk_engine_wake_by(qp, link->deadline);
+static void limit_refusal(struct zwk_qp *qp)
+{
+	struct zw_qp *core = &qp->core;
+	u32 retries = qp->attr.rnr_retry;
+	unsigned long time;
+
+	if (retries == RETRY_FOR_EVER || core->setup.service != ZW_RELIABLE)
+		return;
+	/* The current tick may be nearly over. */
+	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;
+	if (has_waited(qp, &qp->link->refusal, core->sq.send_msn, time))
+		zw_sq_give_up(core, ZW_RECEIVER_NOT_READY);
 }
 
 /* This and its like return whether there is more to do at once. */
@@ -107,10 +121,12 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 			break;
 		}
 	}
-	if (zw_rx_stalled(core) && !broken)
-		limit_stall(qp);
-	else if (sk->sk_shutdown & RCV_SHUTDOWN)
-		zw_qp_close(core);
+	if (zw_rx_stalled(core) && !broken) {
+		if (has_waited(qp, &qp->link->stall, core->rq.msn, STALL_TIME))
+			zw_rx_give_up(core);
+	} else if (sk->sk_shutdown & RCV_SHUTDOWN) {
+		zw_qp_lose(core);
+	}
 	return false;
 }
 
@@ -143,12 +159,17 @@ static bool pump(struct zwk_qp *qp, const struct budget *budget)
 	link->sk->sk_allocation = budget->gfp;
 	zwk_loans_reap(link);
 	more = receive(qp, budget->input);
+	if (qp->core.ext.waiting)
+		limit_refusal(qp);
 	/* A report leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
+	if (qp->core.tx.opened)
+		zwk_rendezvous_settle(qp);
 	zw_sq_retire(&qp->core);
 	if (qp->overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
+	zwk_qp_raise_owed(qp);
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
 }
 
@@ -161,28 +182,52 @@ void zwk_engine_data_ready(struct sock *sk)
 		zwk_engine_wake(qp);
 }
 
+static bool pass_unlinked(struct zwk_qp *qp)
+{
+	switch (qp->core.setup.service) {
+	case ZW_IWARP:
+		if (qp->dial)
+			zwk_connect_advance(qp);
+		return false;
+	case ZW_DATAGRAM:
+		return zwk_datagrams_send(qp);
+	default:
+		return zwk_rendezvous_advance(qp);
+	}
+}
+
 static bool pass(struct zwk_qp *qp)
 {
 	struct zw_qp *core = &qp->core;
+	bool more = !qp->link && pass_unlinked(qp);
 
-	if (qp->dial)
-		zwk_dial_advance(qp);
 	if (qp->link) {
-		bool more = pump(qp, &process_budget);
+		bool was_used;
 
+		more = pump(qp, &process_budget);
 		if (core->state == ZW_CLOSING)
 			zwk_closing_advance(qp);
 		if (qp->link) {
 			sk_flush_backlog(qp->link->sk);
 			return more;
 		}
+		was_used = zw_qp_was_used(core);
+		more = zw_qp_restart(core);
+		if (more)
+			zwk_rendezvous_again(qp, was_used);
 	}
-	if (core->state != ZW_IDLE) {
-		qp->state = IB_QPS_ERR;
-		zw_qp_flush(core);
+	if (qp->overrun)
+		zw_qp_close(core);
+	if (core->state == ZW_IDLE) {
+		zwk_qp_raise_owed(qp);
+	} else {
+		if (core->setup.service != ZW_IWARP)
+			zwk_dial_end(qp);
+		zwk_qp_enter_error(qp);
 		zwk_cm_closed(qp);
+		more = false;
 	}
-	return zwk_queues_publish(qp, false);
+	return zwk_queues_publish(qp, false) || more;
 }
 
 void zwk_engine_run(struct zwk_qp *qp)

@@ -10,7 +10,7 @@
 #include <net/tcp.h>
 
 #include "link.h"
-#include "mr.h"
+#include "region.h"
 
 /* Holds the largest frame from a card that spends a page on each packet. */
 #define HELD_MEMORY_MAX	SZ_256K
@@ -90,9 +90,11 @@ u32 zw_host_rx_crc(struct zw_qp *core, u32 at, u32 len, u32 crc)
 	return crc;
 }
 
-void zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_region *region,
+bool zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_region *region,
 		      u64 addr, u32 len)
 {
+	if (!zwk_region_enter(region))
+		return false;
 	while (len) {
 		u32 piece = len;
 		void *to = zwk_region_map(region, addr, &piece);
@@ -102,35 +104,8 @@ void zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_region *region,
 		addr += piece;
 		len -= piece;
 	}
-}
-
-/* An aligned word goes in one store, so that a poller never sees half of it. */
-void zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
-			u32 len)
-{
-	while (len) {
-		u32 piece = 1;
-		void *to = zwk_region_map(region, addr, &piece);
-		u64 wide;
-		u32 word;
-
-		/* Pairs with the program's reading the data after its last byte. */
-		smp_wmb();
-		if (len >= 8 && IS_ALIGNED(addr, 8)) {
-			piece = sizeof(wide);
-			memcpy(&wide, from, piece);
-			WRITE_ONCE(*(u64 *)to, wide);
-		} else if (len >= 4 && IS_ALIGNED(addr, 4)) {
-			piece = sizeof(word);
-			memcpy(&word, from, piece);
-			WRITE_ONCE(*(u32 *)to, word);
-		} else {
-			WRITE_ONCE(*(u8 *)to, *from);
-		}
-		addr += piece;
-		from += piece;
-		len -= piece;
-	}
+	zwk_region_leave(region);
+	return true;
 }
 
 static void append(struct zwk_input *input, struct sk_buff *skb,

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Joins a connected socket to a QP, and parts them again. */
+#include <net/inet_connection_sock.h>
+
 #include "link.h"
 #include "main.h"
 
@@ -37,6 +39,20 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 	return 0;
 }
 
+void zwk_link_tune(struct zwk_link *link)
+{
+	unsigned long rate = zwk_qp_rate(link->qp);
+	struct sock *sk = link->sk;
+
+	/* What SO_MAX_PACING_RATE and TCP_USER_TIMEOUT do, with the lock in hand. */
+	if (rate != ~0UL)
+		cmpxchg(&sk->sk_pacing_status, SK_PACING_NONE, SK_PACING_NEEDED);
+	WRITE_ONCE(sk->sk_max_pacing_rate, rate);
+	WRITE_ONCE(sk->sk_pacing_rate, min(sk->sk_pacing_rate, rate));
+	if (link->qp->core.setup.service != ZW_IWARP)
+		WRITE_ONCE(inet_csk(sk)->icsk_user_timeout, zwk_qp_patience(link->qp));
+}
+
 void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 		     const struct zw_terms *terms)
 {
@@ -46,9 +62,11 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	lock_sock(sk);
 	link->qp = qp;
 	qp->link = link;
-	qp->state = IB_QPS_RTS;
+	if (qp->core.setup.service == ZW_IWARP)
+		qp->state = IB_QPS_RTS;
 	zw_qp_start(&qp->core, terms);
 	zwk_queues_publish(qp, false);
+	zwk_link_tune(link);
 
 	/* We send from the receive callback, on whichever task it interrupts. */
 	sk->sk_use_task_frag = false;

@@ -19,6 +19,13 @@ enum zwk_phase {
 	ZWK_LINK_RESET,
 };
 
+/* A Send's wait for a receive. */
+struct zwk_wait {
+	unsigned long deadline;
+	u32 msn;
+	bool begun;
+};
+
 struct zwk_link {
 	struct socket *sock;
 	struct sock *sk;
@@ -28,9 +35,8 @@ struct zwk_link {
 
 	enum zwk_phase phase;
 	enum zwk_urgency urgency;
-	unsigned long deadline;		/* of a stall, or of the phase */
-	u32 stalled_msn;
-	bool stalled;
+	unsigned long deadline;		/* of the phase */
+	struct zwk_wait stall, refusal;
 	bool plain;			/* the peer has no extensions */
 
 	struct zwk_input input;
@@ -48,6 +54,8 @@ void zwk_link_free(struct zwk_link *link);
 void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 		     const struct zw_terms *terms);
 void zwk_link_detach(struct zwk_qp *qp);
+/* Applies the QP's attributes to the socket. */
+void zwk_link_tune(struct zwk_link *link);
 
 /* linger.c: delivers the rest of a detached link's output, and frees it. */
 void zwk_linger(struct zwk_link *link);

@@ -7,20 +7,17 @@
 #include <net/sock.h>
 #include <rdma/ib_addr.h>
 
+#include "caller.h"
 #include "cm.h"
-#include "link.h"
 #include "socket.h"
 
-/* Connections that have yet to send their request; as many more wait in TCP. */
-#define CALLERS_MAX	1024
-
 struct zwk_listener {
-	struct zwk_task task;
+	struct zwk_acceptor acceptor;
 	struct list_head node;
 	struct list_head members;
 	struct net *net;	/* held by the socket, while there are members */
 	struct sockaddr_storage address;
-	refcount_t refs;	/* the socket's, and one for each caller */
+	enum rdma_ucm_port_space space;
 };
 
 struct member {
@@ -33,39 +30,94 @@ struct member {
 static DEFINE_MUTEX(listeners_lock);
 static LIST_HEAD(listeners);
 
-void zwk_listener_put(struct zwk_listener *listener)
+static struct zwk_device *device_of(const struct member *member)
 {
-	if (refcount_dec_and_test(&listener->refs))
-		kfree(listener);
+	return zwk_device(member->id->device);
 }
 
-static long listener_run(struct zwk_task *task)
+/* The device that rdma_cm will take the connection to be on. */
+static struct iw_cm_id *choose(struct zwk_listener *listener,
+			       const struct sockaddr_storage *local)
 {
-	struct zwk_listener *listener = container_of(task, struct zwk_listener,
-						     task);
-	struct socket *sock;
+	struct rdma_dev_addr owner = { .net = listener->net };
+	struct iw_cm_id *same_address = NULL;
+	struct member *member;
+
+	if (list_empty(&listener->members) ||
+	    rdma_translate_ip((const struct sockaddr *)local, &owner))
+		return NULL;
+	list_for_each_entry(member, &listener->members, node) {
+		struct net_device *netdev = device_of(member)->netdev;
+
+		if (netdev->ifindex == owner.bound_dev_if)
+			return member->id;
+		if (!same_address && netdev->addr_len &&
+		    !memcmp(netdev->dev_addr, owner.src_dev_addr, netdev->addr_len))
+			same_address = member->id;
+	}
+	return same_address;
+}
+
+static bool is_loopback(const struct sockaddr_storage *address)
+{
+	struct in6_addr gid = zwk_socket_gid(address);
+
+	return ipv6_addr_loopback(&gid) || ipv6_addr_v4mapped_loopback(&gid);
+}
+
+/* With no device on lo, rdma_cm takes the call only if another seems its target. */
+static struct iw_cm_id *redirect(struct zwk_listener *listener,
+				 struct sockaddr_storage *local)
+{
+	u16 port = ntohs(((struct sockaddr_in *)local)->sin_port);
+	struct in6_addr address;
+	struct member *member;
+
+	list_for_each_entry(member, &listener->members, node) {
+		struct zwk_device *device = device_of(member);
+
+		if (!(device->netdev->flags & IFF_LOOPBACK) &&
+		    zwk_gids_primary(device, local->ss_family == AF_INET, &address)) {
+			zwk_socket_address(local, &address, port,
+					   device->netdev->ifindex);
+			return member->id;
+		}
+	}
+	return NULL;
+}
+
+static int announce(struct zwk_acceptor *acceptor, struct zwk_caller *caller)
+{
+	struct zwk_listener *listener = container_of(acceptor, struct zwk_listener,
+						     acceptor);
+	struct iw_cm_event event = {
+		.event = IW_CM_EVENT_CONNECT_REQUEST,
+		.provider_data = (void *)(unsigned long)caller->task.id,
+	};
+	struct iw_cm_id *id;
 	int err;
 
-	if (refcount_read(&listener->refs) > CALLERS_MAX)
-		return ZWK_RETRY_TIME;
-	err = kernel_accept(task->sock, &sock, O_NONBLOCK);
+	err = zwk_socket_names(caller->task.sock, &event.local_addr,
+			       &event.remote_addr) ?:
+	      zwk_cm_check_startup(&caller->peer, caller->result,
+				   &event.remote_addr);
 	if (err)
-		return err == -EAGAIN ? ZWK_TASK_IDLE : ZWK_RETRY_TIME;
-	refcount_inc(&listener->refs);
-	zwk_caller_start(listener, sock);
-	return 0;
-}
+		return err;
+	zwk_cm_describe(&event, &caller->peer);
 
-static void listener_free(struct zwk_task *task)
-{
-	sock_release(task->sock);
-	zwk_listener_put(container_of(task, struct zwk_listener, task));
+	mutex_lock(&listeners_lock);
+	id = choose(listener, &event.local_addr);
+	if (!id && is_loopback(&event.local_addr))
+		id = redirect(listener, &event.local_addr);
+	/* It fails if the program's backlog is full. */
+	err = id && id->event_handler(id, &event) ? -EAGAIN : 0;
+	mutex_unlock(&listeners_lock);
+	if (id)
+		return err;
+	pr_notice_ratelimited("%pISpc called %pISpc, where no device listens\n",
+			      &event.remote_addr, &event.local_addr);
+	return -ENODEV;
 }
-
-static const struct zwk_task_ops listener_ops = {
-	.run = listener_run,
-	.free = listener_free,
-};
 
 static struct zwk_listener *open_listener(struct iw_cm_id *id)
 {
@@ -74,7 +126,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	int err = -ENOMEM;
 
 	sock = zwk_socket_listen(zwk_cm_net(id), &id->local_addr, id->afonly,
-				 CALLERS_MAX);
+				 ZWK_CALLERS_MAX);
 	if (IS_ERR(sock))
 		return zwk_refuse(id->device, ERR_CAST(sock),
 				  "cannot listen on TCP %pISpc: %pe",
@@ -85,8 +137,11 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	listener->net = zwk_cm_net(id);
 	listener->address = id->local_addr;
 	INIT_LIST_HEAD(&listener->members);
-	refcount_set(&listener->refs, 1);
-	err = zwk_task_start(&listener->task, sock, &listener_ops);
+	listener->space = zwk_cm_owner(id)->ps;
+	listener->acceptor.announce = announce;
+	/* Accepted sockets inherit it. */
+	zwk_socket_set_class(sock, id->tos);
+	err = zwk_acceptor_start(&listener->acceptor, sock);
 	if (err)
 		goto free;
 	list_add(&listener->node, &listeners);
@@ -104,8 +159,10 @@ static struct zwk_listener *find_or_open(struct iw_cm_id *id)
 	struct zwk_listener *listener;
 
 	lockdep_assert_held(&listeners_lock);
+	/* rdma_cm gives a port to one program at a time, in each port space. */
 	list_for_each_entry(listener, &listeners, node)
 		if (listener->net == zwk_cm_net(id) &&
+		    listener->space == zwk_cm_owner(id)->ps &&
 		    !memcmp(&listener->address, &id->local_addr,
 			    rdma_addr_size_kss(&id->local_addr)))
 			return listener;
@@ -117,7 +174,7 @@ int zwk_create_listen(struct iw_cm_id *id, int backlog)
 	struct zwk_listener *listener;
 	struct member *member;
 
-	if (!net_eq(zwk_cm_net(id), dev_net(zwk_device(id->device)->netdev)))
+	if (!net_eq(zwk_cm_net(id), zwk_device(id->device)->net))
 		return 0;
 	member = kzalloc(sizeof(*member), GFP_KERNEL_ACCOUNT);
 	if (!member)
@@ -148,48 +205,13 @@ int zwk_destroy_listen(struct iw_cm_id *id)
 	mutex_lock(&listeners_lock);
 	list_del(&member->node);
 	if (list_empty(&listener->members)) {
+		struct socket *sock = listener->acceptor.task.sock;
+
 		list_del(&listener->node);
-		/* A listener never ends by itself, so the claim succeeds. */
-		listener_free(zwk_task_claim(listener->task.id, &listener_ops));
+		zwk_acceptor_stop(&listener->acceptor);
+		sock_release(sock);
 	}
 	mutex_unlock(&listeners_lock);
 	kfree(member);
 	return 0;
-}
-
-/* The device that rdma_cm will take the connection to be on. */
-static struct iw_cm_id *choose(struct zwk_listener *listener,
-			       const struct sockaddr_storage *local)
-{
-	struct rdma_dev_addr owner = { .net = listener->net };
-	struct iw_cm_id *same_address = NULL;
-	struct member *member;
-
-	if (list_empty(&listener->members) ||
-	    rdma_translate_ip((const struct sockaddr *)local, &owner))
-		return NULL;
-	list_for_each_entry(member, &listener->members, node) {
-		struct net_device *netdev = zwk_device(member->id->device)->netdev;
-
-		if (netdev->ifindex == owner.bound_dev_if)
-			return member->id;
-		if (!same_address &&
-		    !memcmp(netdev->dev_addr, owner.src_dev_addr, netdev->addr_len))
-			same_address = member->id;
-	}
-	return same_address;
-}
-
-int zwk_listener_announce(struct zwk_listener *listener,
-			  struct iw_cm_event *event)
-{
-	struct iw_cm_id *id;
-	int err = -ENODEV;
-
-	mutex_lock(&listeners_lock);
-	id = choose(listener, &event->local_addr);
-	if (id)
-		err = id->event_handler(id, event) ? -EAGAIN : 0;
-	mutex_unlock(&listeners_lock);
-	return err;
 }

@@ -74,11 +74,11 @@ bool zwk_loan_open(struct zwk_link *link)
 	return true;
 }
 
-void zwk_loan_describe(struct zwk_link *link, u64 frame, u32 bytes)
+void zwk_loan_describe(struct zwk_link *link, u64 position, u32 bytes)
 {
 	struct zwk_loan *loan = link->loans.open;
 
-	loan->frame = frame;
+	loan->end = position;
 	loan->bytes = bytes;
 	loan->end_seq = tcp_sk(link->sk)->write_seq + link->output.size.bytes;
 }
@@ -116,7 +116,7 @@ void zwk_loans_reap(struct zwk_link *link)
 		zw_host_count(core, loan->copied ? ZW_TX_COPIED_BYTES :
 						   ZW_TX_ZEROCOPY_BYTES,
 			      loan->bytes);
-		zw_qp_confirm(core, loan->frame);
+		zw_qp_confirm(core, loan->end);
 		list_del(&loan->node);
 		free_loan(loan);
 	}

@@ -11,7 +11,7 @@ struct zwk_qp;
 struct zwk_loan {
 	struct ubuf_info ubuf;
 	struct list_head node;
-	u64 frame;		/* the batch's last */
+	u64 end;		/* of the batch, as the core counts */
 	u32 bytes;
 	u32 end_seq;
 	bool copied;		/* the stack took a copy after all */
@@ -29,7 +29,7 @@ struct zwk_loans {
 
 /* Makes sure that the batch in hand has a loan. */
 bool zwk_loan_open(struct zwk_link *link);
-void zwk_loan_describe(struct zwk_link *link, u64 frame, u32 bytes);
+void zwk_loan_describe(struct zwk_link *link, u64 position, u32 bytes);
 /* TCP has been given all of the batch that it is going to get. */
 void zwk_loan_close(struct zwk_link *link);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Loading, unloading and parameters. */
+/* Loading and unloading. */
 #include <linux/module.h>
 #include <linux/nsproxy.h>
 
@@ -13,22 +13,8 @@ static char *netdev;
 module_param(netdev, charp, 0444);
 MODULE_PARM_DESC(netdev, "Network interfaces to make devices on, such as eth0,eth1");
 
-static bool crc = true;
-module_param(crc, bool, 0644);
-MODULE_PARM_DESC(crc, "Ask for CRCs; they are off only if both ends say no (default: 1)");
-
-static bool strict;
-module_param(strict, bool, 0644);
-MODULE_PARM_DESC(strict, "Neither offer nor accept zwarp's extensions (default: 0)");
-
 struct kmem_cache *zwk_caches[ZWK_KINDS];
 struct workqueue_struct *zwk_engine_queue;
-
-void zwk_settings(struct zw_wishes *wishes)
-{
-	wishes->crc = READ_ONCE(crc);
-	wishes->strict = READ_ONCE(strict);
-}
 
 static void destroy_caches(void)
 {
@@ -48,6 +34,7 @@ static int __init create_caches(void)
 	} kinds[ZWK_KINDS] = {
 		[ZWK_QP] = { "zwarp_qp", sizeof(struct zwk_qp) },
 		[ZWK_MR] = { "zwarp_mr", sizeof(struct zwk_mr) },
+		[ZWK_BINDING] = { "zwarp_binding", sizeof(struct zwk_region) },
 		[ZWK_LINK] = { "zwarp_link", sizeof(struct zwk_link) },
 		[ZWK_LOAN] = { "zwarp_loan", sizeof(struct zwk_loan) },
 	};

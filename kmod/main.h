@@ -5,12 +5,11 @@
 #include <linux/slab.h>
 #include <linux/workqueue.h>
 
-#include "../core/startup.h"
-
 /* A cache for each kind, so that a leak shows when the module is unloaded. */
 enum zwk_kind {
 	ZWK_QP,
 	ZWK_MR,
+	ZWK_BINDING,
 	ZWK_LINK,
 	ZWK_LOAN,
 	ZWK_KINDS
@@ -19,8 +18,5 @@ enum zwk_kind {
 extern struct kmem_cache *zwk_caches[ZWK_KINDS];
 /* Runs the queue pairs' engines. */
 extern struct workqueue_struct *zwk_engine_queue;
-
-/* Fills in what the module's parameters decide for a new connection. */
-void zwk_settings(struct zw_wishes *wishes);
 
 #endif

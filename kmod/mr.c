@@ -1,27 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/*
- * Protection domains and pinned memory regions.
- *
- * A key is 24 random bits that index the device's table, and 8 more. A region is
- * found under RCU and then counted. Only a QP's engine does that, so once the key
- * is gone, locking each QP of the domain finds every lasting reference.
- */
+/* Protection domains and pinned memory regions. */
 #include <rdma/ib_umem.h>
 
 #include "engine.h"
 #include "main.h"
 #include "mr.h"
 
-#define KEY_SHIFT	8
 #define RIGHTS		(IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | \
-			 IB_ACCESS_REMOTE_READ)
-/* Programs ask for these out of habit; they grant nothing here. */
-#define HARMLESS	(IB_ACCESS_REMOTE_ATOMIC | IB_ACCESS_MW_BIND | \
-			 IB_ACCESS_HUGETLB | IB_ACCESS_OPTIONAL)
+			 IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC | \
+			 IB_ACCESS_MW_BIND)
+/* Hints, which change nothing here. */
+#define HARMLESS	(IB_ACCESS_HUGETLB | IB_ACCESS_OPTIONAL)
 
 static_assert(ZW_LOCAL_WRITE == IB_ACCESS_LOCAL_WRITE);
 static_assert(ZW_REMOTE_WRITE == IB_ACCESS_REMOTE_WRITE);
 static_assert(ZW_REMOTE_READ == IB_ACCESS_REMOTE_READ);
+static_assert(ZW_REMOTE_ATOMIC == IB_ACCESS_REMOTE_ATOMIC);
+static_assert(ZW_BINDABLE == IB_ACCESS_MW_BIND);
+static_assert(ZW_ZERO_BASED == IB_ZERO_BASED);
 
 int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 {
@@ -30,6 +26,7 @@ int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 
 	mutex_init(&pd->lock);
 	INIT_LIST_HEAD(&pd->qps);
+	INIT_LIST_HEAD(&pd->windows);
 	return zwk_check_udata(&device->ib, udata, 0) ?:
 	       zwk_device_charge(&device->ib, &device->pds, ZWK_MAX_PD, "PDs");
 }
@@ -54,13 +51,13 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	if (IS_ERR(mr->umem))
 		return PTR_ERR(mr->umem);
 
-	mr->pages = kvmalloc_array(ib_umem_num_pages(mr->umem),
-				   sizeof(*mr->pages), GFP_KERNEL_ACCOUNT);
-	if (!mr->pages) {
+	next = kvmalloc_array(ib_umem_num_pages(mr->umem), sizeof(*next),
+			      GFP_KERNEL_ACCOUNT);
+	if (!next) {
 		ib_umem_release(mr->umem);
 		return -ENOMEM;
 	}
-	next = mr->pages;
+	mr->region.pages = next;
 	for_each_sgtable_page(&mr->umem->sgt_append.sgt, &iter, 0)
 		*next++ = sg_page_iter_page(&iter);
 	return 0;
@@ -68,7 +65,7 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 
 static void unpin(struct zwk_mr *mr)
 {
-	kvfree(mr->pages);
+	kvfree(mr->region.pages);
 	ib_umem_release(mr->umem);
 }
 
@@ -110,17 +107,22 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	if (err)
 		goto unpin;
 
-	mr->region = (struct zw_region) {
+	mr->region.core = (struct zw_region) {
 		.domain = ibpd,
 		.base = iova,
 		.length = length,
 		.rights = access & RIGHTS,
 	};
-	mr->ib.lkey = index << KEY_SHIFT | get_random_u8();
-	mr->ib.rkey = mr->ib.lkey;
-	refcount_set(&mr->refs, 1);
+	mr->region.origin = iova & PAGE_MASK;
+	mr->region.key = index << ZWK_KEY_SHIFT | get_random_u8();
+	mr->ib.lkey = mr->region.key;
+	mr->ib.rkey = mr->region.key;
+	mr->ib.iova = iova;
+	mr->ib.length = length;
+	mr->access = access;
+	refcount_set(&mr->region.refs, 1);
 	init_completion(&mr->unused);
-	xa_store(&device->regions, index, mr, GFP_KERNEL);
+	xa_store(&device->regions, index, &mr->region, GFP_KERNEL);
 	return &mr->ib;
 
 unpin:
@@ -132,6 +134,37 @@ uncharge:
 	return ERR_PTR(err);
 }
 
+static int forbid_windows(struct zwk_mr *mr)
+{
+	if (atomic_cmpxchg(&mr->windows, 0, -1) <= 0)
+		return 0;
+	return zwk_refuse(mr->ib.device, -EBUSY,
+			  "a region still has windows bound to it");
+}
+
+/* ib_core puts the new region in the old one's place, and deregisters that. */
+struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
+			   u64 iova, int access, struct ib_pd *ibpd,
+			   struct ib_udata *udata)
+{
+	struct zwk_mr *old = container_of(ibmr, struct zwk_mr, ib);
+	int err = forbid_windows(old);
+	struct ib_mr *fresh;
+
+	if (err)
+		return ERR_PTR(err);
+	if (!(flags & IB_MR_REREG_TRANS)) {
+		start = old->umem->address;
+		length = old->region.core.length;
+		iova = old->region.core.base;
+	}
+	fresh = zwk_reg_mr(ibpd, start, length, iova,
+			   flags & IB_MR_REREG_ACCESS ? access : old->access, udata);
+	if (IS_ERR(fresh))
+		atomic_set(&old->windows, 0);
+	return fresh;
+}
+
 static void recall(struct zwk_mr *mr)
 {
 	struct zwk_pd *pd = zwk_pd(mr->ib.pd);
@@ -139,57 +172,35 @@ static void recall(struct zwk_mr *mr)
 
 	mutex_lock(&pd->lock);
 	list_for_each_entry(qp, &pd->qps, pd_node) {
-		if (!refcount_read(&mr->refs))
+		if (!refcount_read(&mr->region.refs))
 			break;
-		zwk_engine_revoke(qp, &mr->region);
+		zwk_engine_revoke(qp, &mr->region.core);
 	}
 	mutex_unlock(&pd->lock);
 }
 
 static void free_mr(struct rcu_head *rcu)
 {
-	kmem_cache_free(zwk_caches[ZWK_MR], container_of(rcu, struct zwk_mr, rcu));
+	kmem_cache_free(zwk_caches[ZWK_MR],
+			container_of(rcu, struct zwk_mr, region.rcu));
 }
 
 int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 {
 	struct zwk_mr *mr = container_of(ibmr, struct zwk_mr, ib);
 	struct zwk_device *device = zwk_device(ibmr->device);
+	int err = forbid_windows(mr);
 
-	xa_erase(&device->regions, ibmr->lkey >> KEY_SHIFT);
-	if (!refcount_dec_and_test(&mr->refs)) {
+	if (err)
+		return err;
+	xa_erase(&device->regions, mr->region.key >> ZWK_KEY_SHIFT);
+	if (!refcount_dec_and_test(&mr->region.refs)) {
 		recall(mr);
 		/* A QP of another domain holds it just long enough to see that. */
 		wait_for_completion(&mr->unused);
 	}
 	unpin(mr);
-	call_rcu(&mr->rcu, free_mr);
+	call_rcu(&mr->region.rcu, free_mr);
 	atomic_dec(&device->mrs);
 	return 0;
-}
-
-struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
-{
-	struct zwk_mr *mr;
-
-	rcu_read_lock();
-	mr = xa_load(&zwk_qp_of(core)->device->regions, key >> KEY_SHIFT);
-	if (mr && (mr->ib.lkey != key || !refcount_inc_not_zero(&mr->refs)))
-		mr = NULL;
-	rcu_read_unlock();
-	return mr ? &mr->region : NULL;
-}
-
-void zw_host_region_put(struct zw_region *region)
-{
-	struct zwk_mr *mr = container_of(region, struct zwk_mr, region);
-
-	if (refcount_dec_and_test(&mr->refs))
-		complete(&mr->unused);
-}
-
-/* Every region here is shared by its domain's QPs, so no peer may end it. */
-bool zw_host_invalidate(struct zw_qp *core, u32 key)
-{
-	return false;
 }

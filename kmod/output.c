@@ -8,7 +8,7 @@
  */
 #include "compat.h"
 #include "link.h"
-#include "mr.h"
+#include "region.h"
 
 /* Kept for a report and a Terminate, each of which may straddle two pages. */
 #define LAST_PIECES	4
@@ -89,8 +89,8 @@ static void add_framing(struct zwk_link *link, const u8 *from, u32 len,
 static void add_lent(struct zwk_output *output, struct zw_region *region,
 		     u64 addr, u32 len, u32 *crc)
 {
-	struct page **page = zwk_region_pages(region, addr);
-	u32 offset = offset_in_page(addr);
+	u32 offset;
+	struct page **page = zwk_region_pages(region, addr, &offset);
 
 	output->size.lent_bytes += len;
 	for (; len && !output->failed; page++, offset = 0) {
@@ -123,6 +123,14 @@ static void cut_back(struct zwk_output *output, const struct zwk_extent *size)
 u32 zw_host_tx_mss(struct zw_qp *core)
 {
 	return tcp_sk(link_of(core)->sk)->mss_cache;
+}
+
+u32 zw_host_tx_unacknowledged(struct zw_qp *core)
+{
+	const struct zwk_link *link = link_of(core);
+	const struct tcp_sock *tcp = tcp_sk(link->sk);
+
+	return tcp->write_seq - tcp->snd_una + link->output.size.bytes;
 }
 
 bool zw_host_tx_can_lend(struct zw_qp *core)
@@ -204,7 +212,7 @@ bool zwk_output_fill(struct zwk_qp *qp, u32 budget)
 	link->plain = !qp->core.ext.on;
 
 	if (link->loans.open)
-		zwk_loan_describe(link, qp->core.tx.frames,
+		zwk_loan_describe(link, qp->core.tx.position,
 				  output->size.lent_bytes);
 	else if (output->size.lent_bytes)
 		zw_host_count(&qp->core, ZW_TX_ZEROCOPY_BYTES,

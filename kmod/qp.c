@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Creating, finding and destroying queue pairs. */
+#include <linux/sched/mm.h>
+
 #include "context.h"
 #include "engine.h"
 #include "main.h"
 #include "mr.h"
+#include "port.h"
+#include "srq.h"
+#include "window.h"
+
+#define NUMBER_TRIES	256
 
 /* All devices' QPs, by their random numbers. */
 static DEFINE_XARRAY_FLAGS(qps, XA_FLAGS_ACCOUNT);
@@ -51,13 +58,18 @@ void zwk_iw_rem_ref(struct ib_qp *ibqp)
 	zwk_qp_put(zwk_qp(ibqp));
 }
 
-static int check_attr(struct ib_device *ibdev, const struct ib_qp_init_attr *attr)
+static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr)
 {
-	const struct ib_qp_cap *cap = &attr->cap;
+	struct ib_qp_cap *cap = &attr->cap;
 
-	if (attr->qp_type != IB_QPT_RC || attr->srq || attr->create_flags)
+	if (attr->srq) {
+		cap->max_recv_wr = 0;
+		cap->max_recv_sge = 0;
+	}
+	if ((attr->qp_type != IB_QPT_RC && attr->qp_type != IB_QPT_UC &&
+	     attr->qp_type != IB_QPT_UD) || attr->create_flags)
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
-				  "only RC QPs without SRQ or flags are supported");
+				  "only RC, UC and UD QPs without flags are supported");
 	if (!attr->send_cq || !attr->recv_cq)
 		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
 	if (max(cap->max_send_wr, cap->max_recv_wr) > ZWK_MAX_WR ||
@@ -73,7 +85,7 @@ static int check_attr(struct ib_device *ibdev, const struct ib_qp_init_attr *att
 static int create_queues(struct zwk_qp *qp, struct ib_udata *udata)
 {
 	struct ib_qp_cap *cap = &qp->cap;
-	struct zw_qp_resp resp;
+	struct zw_qp_resp resp = {};
 	u32 stride;
 	int err;
 
@@ -88,13 +100,11 @@ static int create_queues(struct zwk_qp *qp, struct ib_udata *udata)
 	cap->max_inline_data = min_t(u32, stride - sizeof(struct zw_send_entry),
 				     ZW_MAX_INLINE);
 
-	stride = sizeof(struct zw_recv_entry) +
-		 cap->max_recv_sge * sizeof(struct zw_sge);
-	err = zwk_ring_create(&qp->recv, udata, cap->max_recv_wr, stride,
-			      &resp.recv);
+	if (!qp->srq)
+		err = zwk_receives_create(&qp->recv, udata, &cap->max_recv_wr,
+					  cap->max_recv_sge, &resp.recv);
 	if (err)
 		return err;
-	cap->max_recv_wr = qp->recv.entries;
 
 	qp->requests = kvcalloc(cap->max_send_wr, sizeof(*qp->requests),
 				GFP_KERNEL_ACCOUNT);
@@ -109,20 +119,43 @@ static void free_queues(struct zwk_qp *qp)
 {
 	kvfree(qp->spans);
 	kvfree(qp->requests);
-	zwk_ring_destroy(&qp->recv);
+	zwk_ring_destroy(&qp->recv.ring);
 	zwk_ring_destroy(&qp->send);
 }
 
-static void publish(struct zwk_qp *qp)
+static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
+{
+	int err;
+
+	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM :
+								SOCK_STREAM);
+	if (IS_ERR(qp->port))
+		return PTR_ERR(qp->port);
+	/* Other namespaces' ports draw on the same numbers, which can run out. */
+	for (int tries = NUMBER_TRIES; tries; tries--) {
+		qp->ib->qp_num = zwk_port_random_number(qp->port);
+		err = xa_insert(&qps, qp->ib->qp_num, NULL, GFP_KERNEL_ACCOUNT);
+		if (err != -EBUSY)
+			break;
+	}
+	if (err)
+		zwk_port_put(qp->port);
+	return err;
+}
+
+static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	struct zwk_pd *pd = zwk_pd(qp->ib->pd);
 
-	/* As on other iWARP devices, receives can be posted from the start. */
-	qp->state = IB_QPS_INIT;
+	qp->owner = current_euid();
+	qp->owner_mm = current->mm;
+	mmgrab(qp->owner_mm);
+	INIT_LIST_HEAD(&qp->srq_node);
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
 	zw_qp_init(&qp->core, &pd->ib, qp->requests, qp->cap.max_send_wr,
 		   qp->spans, qp->cap.max_send_sge);
+	zwk_qp_init_state(qp, type);
 	zwk_engine_init(qp);
 
 	mutex_lock(&pd->lock);
@@ -150,17 +183,16 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	qp->ib = ibqp;
 	qp->device = device;
 	qp->context = zwk_context_of(udata)->serial;
-	qp->owner = current_euid();
-	qp->owner_mm = current->mm;
+	qp->srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->cap = attr->cap;
 	qp->signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
-	err = create_queues(qp, udata) ?: zwk_reserve_random(&qps, &ibqp->qp_num);
+	err = create_queues(qp, udata) ?: reserve_number(qp, attr->qp_type);
 	if (err)
 		goto free;
 
 	attr->cap = qp->cap;
 	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
-	publish(qp);
+	publish(qp, attr->qp_type);
 	return 0;
 
 free:
@@ -192,17 +224,22 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	/* Deregistration reaches it only through this list. */
 	mutex_lock(&pd->lock);
 	list_del(&qp->pd_node);
+	zwk_windows_untie(qp);
 	mutex_unlock(&pd->lock);
 
 	/*
-	 * A doorbell ends by itself. iw_cm lets go when it handles the event
-	 * that stopping sent, or when its connect or accept is refused.
+	 * A doorbell, a call and a datagram end by themselves. iw_cm lets go when
+	 * it handles the event that stopping sent, or its connect or accept fails.
 	 */
 	zwk_qp_put(qp);
 	wait_for_completion(&qp->unused);
 
+	if (qp->srq)
+		zwk_srq_forget(qp->srq, qp);
 	/* Only the timer and the work item can still wake the engine. */
 	zwk_engine_destroy(qp);
+	zwk_port_put(qp->port);
+	mmdrop(qp->owner_mm);
 	free_queues(qp);
 	atomic_dec(&qp->device->qps);
 	call_rcu(&qp->rcu, free_qp);

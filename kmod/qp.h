@@ -2,7 +2,7 @@
 /*
  * A queue pair. Locks, outermost first:
  *
- *   zwk_pd.lock  ->  zwk_qp.lock  ->  the socket's lock  ->  zwk_cq.lock
+ *   zwk_pd.lock  ->  zwk_qp.lock  ->  the socket's lock  ->  spinlocks
  *
  * The core and all that is marked "engine" belong to whoever holds the socket's
  * lock if the QP has a link, and zwk_qp.lock otherwise. Process context takes
@@ -15,7 +15,8 @@
 
 #include "../core/qp.h"
 #include "device.h"
-#include "ring.h"
+#include "receives.h"
+#include "rendezvous.h"
 
 struct zwk_qp {
 	/* Fixed at creation */
@@ -25,29 +26,37 @@ struct zwk_qp {
 	struct ib_qp_cap cap;
 	struct zw_request *requests;
 	struct zw_span *spans;
+	struct zwk_port *port;
+	struct zwk_srq *srq;
 	kuid_t owner;
-	const struct mm_struct *owner_mm;	/* only ever compared */
+	struct mm_struct *owner_mm;
 	bool signal_all;
 
 	refcount_t refs;		/* the table's, doorbells' and iw_cm's */
 	struct completion unused;
 	struct rcu_head rcu;
 	struct list_head pd_node;
+	struct list_head srq_node;
 
 	unsigned long woken;		/* bit 0: the engine should run again */
 	struct work_struct work;
 	struct timer_list timer;
 
-	struct mutex lock;		/* guards the next five */
-	enum ib_qp_state state;
-	int access;
+	struct mutex lock;		/* guards the next two */
 	struct iw_cm_id *cm_id;		/* held while it is owed an event */
 	struct zwk_dial *dial;
-	struct zwk_link *link;		/* changes under both locks */
+
+	/* These change under both locks. */
+	struct zwk_link *link;
+	enum ib_qp_state state;
+	struct ib_qp_attr attr;		/* as the program set them */
 
 	/* Engine */
-	struct zwk_ring send, recv;
-	u32 recv_head;
+	struct zwk_ring send;
+	struct zwk_receives recv;	/* unless it has an SRQ */
+	struct zwk_rendezvous rendezvous;
+	bool has_windows;
+	bool owes_established, owes_drained;	/* asynchronous events */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 	struct zw_qp core;
@@ -81,6 +90,15 @@ void zwk_iw_add_ref(struct ib_qp *ibqp);
 void zwk_iw_rem_ref(struct ib_qp *ibqp);
 
 /* qp_state.c */
+void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type);
+/* These need the engine. */
+void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type);
+void zwk_qp_raise_owed(struct zwk_qp *qp);
+void zwk_qp_enter_error(struct zwk_qp *qp);
+/* The milliseconds for which a silent peer is waited for; 0 if there is no limit. */
+u32 zwk_qp_patience(const struct zwk_qp *qp);
+/* In bytes a second, or ~0UL. */
+unsigned long zwk_qp_rate(const struct zwk_qp *qp);
 int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 		  struct ib_udata *udata);
 int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,

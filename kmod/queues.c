@@ -1,50 +1,83 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Carries work between a QP's rings and the core. */
+#include <linux/nospec.h>
+
 #include "cq.h"
 #include "qp.h"
+#include "srq.h"
 
 #define SEND_FLAGS (ZW_SEND_FENCE | ZW_SEND_SIGNALED | ZW_SEND_SOLICITED)
 
-static_assert(ZW_MAX_SGE <= ZW_MAX_SPANS);
 static_assert(ZW_SEND_FENCE == ZW_WORK_FENCE);
 static_assert(ZW_SEND_SIGNALED == ZW_WORK_SIGNALED);
 static_assert(ZW_SEND_SOLICITED == ZW_WORK_SOLICITED);
 
-static void copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count)
-{
-	for (; count--; span++, sge++)
-		*span = (struct zw_span) {
-			.addr = READ_ONCE(sge->addr),
-			.length = READ_ONCE(sge->length),
-			.key = READ_ONCE(sge->lkey),
-		};
-}
+static const struct operation {
+	bool known;
+	u8 op, flags;
+} operations[] = {
+	[IB_UVERBS_WR_RDMA_WRITE] = { true, ZW_OP_WRITE },
+	[IB_UVERBS_WR_RDMA_WRITE_WITH_IMM] = { true, ZW_OP_WRITE, ZW_WORK_IMMEDIATE },
+	[IB_UVERBS_WR_SEND] = { true, ZW_OP_SEND },
+	[IB_UVERBS_WR_SEND_WITH_IMM] = { true, ZW_OP_SEND, ZW_WORK_IMMEDIATE },
+	[IB_UVERBS_WR_RDMA_READ] = { true, ZW_OP_READ },
+	[IB_UVERBS_WR_ATOMIC_CMP_AND_SWP] = { true, ZW_OP_COMPARE_SWAP },
+	[IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD] = { true, ZW_OP_FETCH_ADD },
+	[IB_UVERBS_WR_LOCAL_INV] = { true, ZW_OP_INVALIDATE },
+	[IB_UVERBS_WR_BIND_MW] = { true, ZW_OP_BIND },
+	[IB_UVERBS_WR_SEND_WITH_INV] = { true, ZW_OP_SEND, ZW_WORK_INVALIDATE },
+};
 
 static bool translate_opcode(struct zw_request *req, u8 opcode)
 {
-	switch (opcode) {
-	case IB_UVERBS_WR_RDMA_WRITE:
-		req->op = ZW_OP_WRITE;
-		return true;
-	case IB_UVERBS_WR_RDMA_READ:
-		req->op = ZW_OP_READ;
-		return true;
-	case IB_UVERBS_WR_SEND_WITH_INV:
-		req->flags |= ZW_WORK_INVALIDATE;
-		fallthrough;
-	default:
-		req->op = ZW_OP_SEND;
-		return opcode == IB_UVERBS_WR_SEND ||
-		       opcode == IB_UVERBS_WR_SEND_WITH_INV;
+	const struct operation *operation;
+
+	req->op = ZW_OP_SEND;
+	if (opcode >= ARRAY_SIZE(operations))
+		return false;
+	operation = &operations[array_index_nospec(opcode, ARRAY_SIZE(operations))];
+	req->op = operation->op;
+	req->flags |= operation->flags;
+	return operation->known;
+}
+
+static bool translate_operands(struct zw_request *req,
+			       const struct zw_send_entry *entry, bool datagram)
+{
+	const struct zw_address *address = &entry->datagram.address;
+
+	req->remote_key = entry->rkey;
+	req->immediate = be32_to_cpu(entry->immediate);
+	req->remote_addr = entry->remote.addr;
+	if (datagram) {
+		req->destination = (struct zw_destination) {
+			.qp_number = entry->datagram.qp_num & 0xffffff,
+			.source_index = address->source_index,
+			.traffic_class = address->traffic_class,
+			.hop_limit = address->hop_limit,
+		};
+		memcpy(&req->destination.gid, address->gid, sizeof(address->gid));
+		return !address->reserved;
 	}
+	if (req->op == ZW_OP_BIND) {
+		req->binding = (struct zw_binding) {
+			.length = entry->bind.length,
+			.region_key = entry->bind.lkey,
+			.rights = entry->bind.access,
+			.key = entry->bind.key,
+		};
+		return !entry->bind.reserved;
+	}
+	req->atomic.compare_add = entry->remote.compare_add;
+	req->atomic.swap = entry->remote.swap;
+	return req->op == ZW_OP_COMPARE_SWAP || req->op == ZW_OP_FETCH_ADD ||
+	       !(entry->remote.compare_add | entry->remote.swap);
 }
 
 static bool is_well_formed(const struct zw_send_entry *entry,
 			   const struct ib_qp_cap *cap)
 {
-	if ((entry->flags & ~(SEND_FLAGS | ZW_SEND_INLINE)) ||
-	    entry->reserved0 || entry->reserved1 || entry->reserved2[0] ||
-	    entry->reserved2[1])
+	if ((entry->flags & ~(SEND_FLAGS | ZW_SEND_INLINE)) || entry->reserved)
 		return false;
 	if (entry->flags & ZW_SEND_INLINE)
 		return !entry->num_sge &&
@@ -65,14 +98,13 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 	barrier_data(&entry);
 
 	req->id = entry.wr_id;
-	req->remote_addr = entry.remote_addr;
-	req->remote_key = entry.rkey;
 	req->flags = (entry.flags & SEND_FLAGS) |
 		     (qp->signal_all ? ZW_WORK_SIGNALED : 0);
 	req->inline_data = NULL;
 	req->span_count = 0;
 	req->status = ZW_SUCCESS;
 	if (!translate_opcode(req, entry.opcode) ||
+	    !translate_operands(req, &entry, core->setup.service == ZW_DATAGRAM) ||
 	    !is_well_formed(&entry, &qp->cap)) {
 		req->status = ZW_LOCAL_OPERATION_ERROR;
 	} else if (entry.flags & ZW_SEND_INLINE) {
@@ -80,7 +112,8 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 		req->length = entry.inline_length;
 	} else {
 		req->span_count = entry.num_sge;
-		copy_spans(req->spans, (const void *)(shared + 1), entry.num_sge);
+		zwk_copy_spans(req->spans, (const void *)(shared + 1),
+			       entry.num_sge);
 	}
 	return true;
 }
@@ -94,71 +127,85 @@ u32 zw_host_recv_count(struct zw_qp *core)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
 
-	return zwk_ring_posted(&qp->recv, qp->recv_head);
+	return zwk_receives_count(qp->srq ? &qp->srq->receives : &qp->recv);
 }
 
 bool zw_host_recv_take(struct zw_qp *core, struct zw_receive *recv)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
-	const struct zw_recv_entry *shared;
-	u32 count;
 
-	if (!zw_host_recv_count(core))
-		return false;
-	shared = zwk_ring_entry(&qp->recv, qp->recv_head);
-	count = READ_ONCE(shared->num_sge);
-	recv->id = READ_ONCE(shared->wr_id);
-	recv->status = ZW_SUCCESS;
-	if (count > qp->cap.max_recv_sge || READ_ONCE(shared->reserved)) {
-		recv->status = ZW_LOCAL_OPERATION_ERROR;
-		count = 0;
+	return qp->srq ? zwk_srq_take(qp->srq, recv) :
+			 zwk_receives_take(&qp->recv, recv);
+}
+
+static void describe_receive(struct zw_completion_entry *entry,
+			     const struct zw_completion *done)
+{
+	if (done->flags & ZW_WORK_INVALIDATE) {
+		entry->flags = IB_WC_WITH_INVALIDATE;
+		entry->invalidated_rkey = done->invalidated_key;
+	} else if (done->flags & ZW_WORK_IMMEDIATE) {
+		entry->flags = IB_WC_WITH_IMM;
+		entry->immediate = cpu_to_be32(done->immediate);
 	}
-	recv->span_count = count;
-	copy_spans(recv->spans, (const void *)(shared + 1), count);
-	zwk_ring_consumed(&qp->recv, ++qp->recv_head);
-	return true;
+	if (done->flags & ZW_WORK_DATAGRAM) {
+		entry->flags |= IB_WC_GRH;
+		entry->source_qp = done->source_qp;
+	}
 }
 
 void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
-	struct ib_cq *cq = done->op == ZW_OP_RECEIVE ? qp->ib->recv_cq :
-						       qp->ib->send_cq;
+	struct ib_cq *cq = qp->ib->send_cq;
 	struct zw_completion_entry entry = {
 		.wr_id = done->id,
 		.status = done->status,
 		.opcode = done->op,
-		.flags = done->flags & ZW_WORK_INVALIDATE ?
-			 IB_WC_WITH_INVALIDATE : 0,
 		.length = done->length,
 		.qp_num = qp->ib->qp_num,
-		.invalidated_rkey = done->invalidated_key,
 		.vendor_error = done->error,
 	};
 
+	if (done->op >= ZW_OP_RECEIVE) {
+		cq = qp->ib->recv_cq;
+		describe_receive(&entry, done);
+	}
 	if (!qp->discarding &&
 	    !zwk_cq_add(zwk_cq(cq), &entry,
 			done->status || (done->flags & ZW_WORK_SOLICITED)))
 		qp->overrun = true;
 }
 
+static bool publish_send(struct zwk_qp *qp, bool congested)
+{
+	u32 flags = 0;
+
+	if (qp->state < IB_QPS_RTS)
+		flags = ZW_RING_CLOSED;
+	else if (zw_qp_wants_request(&qp->core) && !congested)
+		flags = ZW_RING_DOORBELL;
+	return zwk_ring_set_flags(&qp->send, flags) &&
+	       zwk_ring_posted(&qp->send, qp->core.sq.fetched);
+}
+
+static bool publish_recv(struct zwk_qp *qp)
+{
+	u32 flags = 0;
+
+	if (qp->srq)
+		return qp->core.rq.starved && zwk_srq_await(qp->srq, qp);
+	if (qp->state == IB_QPS_RESET)
+		flags = ZW_RING_CLOSED;
+	else if (zw_qp_wants_receive(&qp->core))
+		flags = ZW_RING_DOORBELL;
+	return zwk_ring_set_flags(&qp->recv.ring, flags) &&
+	       zwk_receives_count(&qp->recv);
+}
+
 bool zwk_queues_publish(struct zwk_qp *qp, bool congested)
 {
-	struct zw_qp *core = &qp->core;
-	u32 send = 0, recv = 0;
-	bool missed;
+	bool missed = publish_send(qp, congested);
 
-	if (core->state == ZW_IDLE)
-		send = ZW_RING_CLOSED;
-	else if (zw_qp_wants_request(core) && !congested)
-		send = ZW_RING_DOORBELL;
-	if (core->state == ZW_IDLE && qp->state == IB_QPS_RESET)
-		recv = ZW_RING_CLOSED;
-	else if (zw_qp_wants_receive(core))
-		recv = ZW_RING_DOORBELL;
-
-	missed = zwk_ring_set_flags(&qp->send, send) &&
-		 zwk_ring_posted(&qp->send, core->sq.fetched);
-	return (zwk_ring_set_flags(&qp->recv, recv) &&
-		zw_host_recv_count(core)) || missed;
+	return publish_recv(qp) || missed;
 }

@@ -10,22 +10,71 @@ static int address_size(const struct sockaddr_storage *address)
 	return rdma_addr_size((const struct sockaddr *)address);
 }
 
+void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
+			u16 port, int ifindex)
+{
+	memset(to, 0, sizeof(*to));
+	if (ipv6_addr_v4mapped(gid))
+		*(struct sockaddr_in *)to = (struct sockaddr_in) {
+			.sin_family = AF_INET,
+			.sin_port = htons(port),
+			.sin_addr.s_addr = gid->s6_addr32[3],
+		};
+	else
+		*(struct sockaddr_in6 *)to = (struct sockaddr_in6) {
+			.sin6_family = AF_INET6,
+			.sin6_port = htons(port),
+			.sin6_addr = *gid,
+			.sin6_scope_id = ipv6_iface_scope_id(gid, ifindex),
+		};
+}
+
+struct in6_addr zwk_socket_gid(const struct sockaddr_storage *address)
+{
+	struct in6_addr gid;
+
+	if (address->ss_family == AF_INET6)
+		return ((const struct sockaddr_in6 *)address)->sin6_addr;
+	ipv6_addr_set_v4mapped(((const struct sockaddr_in *)address)->sin_addr.s_addr,
+			       &gid);
+	return gid;
+}
+
+int zwk_socket_option(struct socket *sock, int level, int name, int value)
+{
+	return sock->ops->setsockopt(sock, level, name, KERNEL_SOCKPTR(&value),
+				     sizeof(value));
+}
+
+void zwk_socket_set_class(struct socket *sock, u8 traffic_class)
+{
+	ip_sock_set_tos(sock->sk, traffic_class);
+	if (sock->sk->sk_family == AF_INET6)
+		zwk_socket_option(sock, SOL_IPV6, IPV6_TCLASS, traffic_class);
+}
+
 /*
  * Not a "kernel" socket: it acts for the program that asked, whose security
  * policy applies, and it must keep its namespace alive while TCP winds it up.
  */
-static struct socket *create(struct net *net, int family)
+static struct socket *create(struct net *net, int family, int type, bool reuse)
 {
 	struct socket *sock;
 	int err;
 
 	if (family != AF_INET && family != AF_INET6)
 		return ERR_PTR(-EAFNOSUPPORT);
-	err = __sock_create(net, family, SOCK_STREAM, IPPROTO_TCP, &sock, 0);
+	/* The device's namespace may be on its way out. */
+	if (!maybe_get_net(net))
+		return ERR_PTR(-ENODEV);
+	err = __sock_create(net, family, type, 0, &sock, 0);
+	put_net(net);
 	if (err)
 		return ERR_PTR(err);
-	sock_set_reuseaddr(sock->sk);
-	tcp_sock_set_nodelay(sock->sk);
+	if (reuse)
+		sock_set_reuseaddr(sock->sk);
+	if (type == SOCK_STREAM)
+		tcp_sock_set_nodelay(sock->sk);
 	return sock;
 }
 
@@ -35,42 +84,73 @@ static int bind_to(struct socket *sock, struct sockaddr_storage address)
 			   address_size(&address));
 }
 
-static struct socket *dial(struct net *net, const struct sockaddr_storage *local,
-			   struct sockaddr_storage remote)
+/* Both families keep the port in the same place. */
+static void set_port(struct sockaddr_storage *address, u16 port)
 {
-	struct socket *sock = create(net, remote.ss_family);
+	((struct sockaddr_in *)address)->sin_port = htons(port);
+}
+
+struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse)
+{
+	struct sockaddr_storage any = {
+		.ss_family = ipv6_mod_enabled() ? AF_INET6 : AF_INET,
+	};
+	struct socket *sock = create(net, any.ss_family, type, reuse);
 	int err;
 
 	if (IS_ERR(sock))
 		return sock;
-	err = bind_to(sock, *local) ?:
-	      kernel_connect(sock, (struct sockaddr *)&remote,
-			     address_size(&remote), O_NONBLOCK);
+	sock->sk->sk_ipv6only = false;
+	set_port(&any, port);
+	err = bind_to(sock, any);
+	if (!err)
+		return sock;
+	sock_release(sock);
+	return ERR_PTR(err);
+}
+
+static struct socket *dial(const struct zwk_route *route, bool any_port)
+{
+	struct sockaddr_storage local = route->local, remote = route->remote;
+	struct socket *sock;
+	int err;
+
+	sock = create(route->net, remote.ss_family, SOCK_STREAM, true);
+	if (IS_ERR(sock))
+		return sock;
+	zwk_socket_set_class(sock, route->traffic_class);
+	if (any_port)
+		set_port(&local, 0);
+	err = bind_to(sock, local);
+	/* TCP's simultaneous open then makes the socket its own peer. */
+	if (route->looped) {
+		remote = local;
+		set_port(&remote, inet_sk(sock->sk)->inet_num);
+	}
+	if (!err)
+		err = kernel_connect(sock, (struct sockaddr *)&remote,
+				     address_size(&remote), O_NONBLOCK);
 	if (!err || err == -EINPROGRESS)
 		return sock;
 	sock_release(sock);
 	return ERR_PTR(err);
 }
 
-struct socket *zwk_socket_connect(struct net *net,
-				  const struct sockaddr_storage *local,
-				  const struct sockaddr_storage *remote)
+struct socket *zwk_socket_connect(const struct zwk_route *route)
 {
-	struct socket *sock = dial(net, local, *remote);
-	struct sockaddr_storage any_port = *local;
+	struct socket *sock = dial(route, false);
 
-	if (sock != ERR_PTR(-EADDRINUSE) && sock != ERR_PTR(-EADDRNOTAVAIL))
-		return sock;
-	/* rdma_cm chose the port without asking TCP. Both families keep it here. */
-	((struct sockaddr_in *)&any_port)->sin_port = 0;
-	return dial(net, &any_port, *remote);
+	/* rdma_cm chooses its port without asking TCP. */
+	if (sock == ERR_PTR(-EADDRINUSE) || sock == ERR_PTR(-EADDRNOTAVAIL))
+		return dial(route, true);
+	return sock;
 }
 
 struct socket *zwk_socket_listen(struct net *net,
 				 const struct sockaddr_storage *local,
 				 bool v6only, int backlog)
 {
-	struct socket *sock = create(net, local->ss_family);
+	struct socket *sock = create(net, local->ss_family, SOCK_STREAM, true);
 	int err;
 
 	if (IS_ERR(sock))
@@ -88,14 +168,8 @@ static void unmap(struct sockaddr_storage *address)
 {
 	struct sockaddr_in6 six = *(struct sockaddr_in6 *)address;
 
-	if (six.sin6_family != AF_INET6 || !ipv6_addr_v4mapped(&six.sin6_addr))
-		return;
-	memset(address, 0, sizeof(*address));
-	*(struct sockaddr_in *)address = (struct sockaddr_in) {
-		.sin_family = AF_INET,
-		.sin_port = six.sin6_port,
-		.sin_addr.s_addr = six.sin6_addr.s6_addr32[3],
-	};
+	if (six.sin6_family == AF_INET6 && ipv6_addr_v4mapped(&six.sin6_addr))
+		zwk_socket_address(address, &six.sin6_addr, ntohs(six.sin6_port), 0);
 }
 
 int zwk_socket_names(struct socket *sock, struct sockaddr_storage *local,

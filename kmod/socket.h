@@ -3,14 +3,29 @@
 #ifndef ZWK_SOCKET_H
 #define ZWK_SOCKET_H
 
+#include <linux/in6.h>
 #include <linux/net.h>
 #include <linux/socket.h>
 
 #include "../core/startup.h"
 
-struct socket *zwk_socket_connect(struct net *net,
-				  const struct sockaddr_storage *local,
-				  const struct sockaddr_storage *remote);
+struct zwk_route {
+	struct net *net;
+	struct sockaddr_storage local, remote;
+	u8 traffic_class;
+	bool looped;		/* connect the socket to itself */
+};
+
+/* @ifindex is the scope of a link-local address. */
+void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
+			u16 port, int ifindex);
+struct in6_addr zwk_socket_gid(const struct sockaddr_storage *address);
+int zwk_socket_option(struct socket *sock, int level, int name, int value);
+void zwk_socket_set_class(struct socket *sock, u8 traffic_class);
+/* For both families, if the kernel has IPv6. Also makes UDP sockets. */
+struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse);
+
+struct socket *zwk_socket_connect(const struct zwk_route *route);
 struct socket *zwk_socket_listen(struct net *net,
 				 const struct sockaddr_storage *local,
 				 bool v6only, int backlog);

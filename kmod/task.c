@@ -11,17 +11,17 @@
 #include "task.h"
 
 static DEFINE_XARRAY_ALLOC1(tasks);
-static struct workqueue_struct *queue;
+struct workqueue_struct *zwk_task_queue;
 
 static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
-	mod_delayed_work(queue, &container_of(watch, struct zwk_task, watch)->work,
-			 0);
+	mod_delayed_work(zwk_task_queue,
+			 &container_of(watch, struct zwk_task, watch)->work, 0);
 	return 0;
 }
 
-static void work(struct work_struct *item)
+void zwk_task_work(struct work_struct *item)
 {
 	struct zwk_task *task = container_of(item, struct zwk_task, work.work);
 	long delay = task->ops->run(task);
@@ -30,7 +30,7 @@ static void work(struct work_struct *item)
 		return;
 	if (delay != ZWK_TASK_DONE) {
 		/* Does nothing if the socket has stirred meanwhile. */
-		queue_delayed_work(queue, &task->work, delay);
+		queue_delayed_work(zwk_task_queue, &task->work, delay);
 	} else if (xa_cmpxchg(&tasks, task->id, task, NULL, 0) == task) {
 		remove_wait_queue(sk_sleep(task->sock->sk), &task->watch);
 		cancel_delayed_work(&task->work);
@@ -38,8 +38,8 @@ static void work(struct work_struct *item)
 	}
 }
 
-int zwk_task_start(struct zwk_task *task, struct socket *sock,
-		   const struct zwk_task_ops *ops)
+int zwk_task_launch(struct zwk_task *task, struct socket *sock,
+		    const struct zwk_task_ops *ops)
 {
 	wait_queue_head_t *sleepers = sk_sleep(sock->sk);
 	static u32 next;
@@ -47,7 +47,6 @@ int zwk_task_start(struct zwk_task *task, struct socket *sock,
 
 	task->ops = ops;
 	task->sock = sock;
-	INIT_DELAYED_WORK(&task->work, work);
 	init_waitqueue_func_entry(&task->watch, socket_woke);
 	err = xa_alloc_cyclic(&tasks, &task->id, task, xa_limit_31b, &next,
 			      GFP_KERNEL);
@@ -57,7 +56,7 @@ int zwk_task_start(struct zwk_task *task, struct socket *sock,
 	/* One step, so that the task cannot end between the two. */
 	spin_lock_irq(&sleepers->lock);
 	__add_wait_queue(sleepers, &task->watch);
-	queue_delayed_work(queue, &task->work, 0);
+	queue_delayed_work(zwk_task_queue, &task->work, 0);
 	spin_unlock_irq(&sleepers->lock);
 	return 0;
 }
@@ -80,8 +79,8 @@ struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops
 
 int zwk_tasks_init(void)
 {
-	queue = alloc_workqueue("zwarp_cm", WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
-	return queue ? 0 : -ENOMEM;
+	zwk_task_queue = alloc_workqueue("zwarp_cm", WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
+	return zwk_task_queue ? 0 : -ENOMEM;
 }
 
 /* With no QP or listener left, no task is started any more. */
@@ -96,5 +95,5 @@ void zwk_tasks_exit(void)
 			task->ops->free(task);
 	}
 	/* Waits for those that are freeing themselves. */
-	destroy_workqueue(queue);
+	destroy_workqueue(zwk_task_queue);
 }

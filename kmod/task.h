@@ -27,10 +27,23 @@ struct zwk_task {
 };
 
 /* On success the task may run, and be freed, before this returns. */
-int zwk_task_start(struct zwk_task *task, struct socket *sock,
-		   const struct zwk_task_ops *ops);
+int zwk_task_launch(struct zwk_task *task, struct socket *sock,
+		    const struct zwk_task_ops *ops);
+void zwk_task_work(struct work_struct *item);
+
+/* A macro, so that lockdep tells the kinds of task apart. */
+#define zwk_task_start(task, sock, ops) ({				\
+	struct zwk_task *__task = (task);				\
+									\
+	INIT_DELAYED_WORK(&__task->work, zwk_task_work);		\
+	zwk_task_launch(__task, sock, ops);				\
+})
+
 /* Stops the task and makes it the caller's; NULL if it has ended. */
 struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops);
+
+/* Runs the tasks, and other work that is in no hurry. */
+extern struct workqueue_struct *zwk_task_queue;
 
 int zwk_tasks_init(void);
 void zwk_tasks_exit(void);

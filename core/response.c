@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The answers to our Reads and atomics. Each is for the oldest one outstanding. */
+#include "internal.h"
+
+static struct zw_request *oldest(const struct zw_sq *sq)
+{
+	return zw_slot(sq, sq->oldest_read);
+}
+
+static void answered(struct zw_sq *sq)
+{
+	oldest(sq)->reading = false;
+	sq->read_placed = 0;
+	if (--sq->reads)
+		while (!oldest(sq)->reading)
+			sq->oldest_read++;
+}
+
+u32 zw_response_open(struct zw_qp *qp)
+{
+	const struct zw_header *header = &qp->rx.header;
+	const struct zw_sq *sq = &qp->sq;
+	const struct zw_request *req = oldest(sq);
+
+	if (sq->rtr_read)
+		return header->length ? ZW_ERR_SINK_BOUNDS : ZW_NO_ERROR;
+	if (!sq->reads || req->op != ZW_OP_READ)
+		return ZW_ERR_OPCODE;
+	if (!header->length)
+		return ZW_NO_ERROR;
+	if (header->stag != ZW_SINK_STAG)
+		return ZW_ERR_SINK_STAG;
+	if (header->offset > req->length ||
+	    header->length > req->length - header->offset ||
+	    header->length > req->length - sq->read_placed)
+		return ZW_ERR_SINK_BOUNDS;
+	qp->rx.sink = (struct zw_cursor) { req->spans, header->offset };
+	return ZW_NO_ERROR;
+}
+
+u32 zw_response_placed(struct zw_qp *qp)
+{
+	struct zw_sq *sq = &qp->sq;
+
+	sq->read_placed += qp->rx.header.length;
+	if (!(qp->rx.header.control & ZW_DDP_LAST))
+		return ZW_NO_ERROR;
+	if (sq->rtr_read) {
+		sq->rtr_read = false;
+		return ZW_NO_ERROR;
+	}
+	if (sq->read_placed != oldest(sq)->length)
+		return ZW_ERR_MALFORMED;
+	answered(sq);
+	return ZW_NO_ERROR;
+}
+
+u32 zw_response_atomic(struct zw_qp *qp, const u8 *body)
+{
+	struct zw_sq *sq = &qp->sq;
+	const struct zw_request *req = oldest(sq);
+	struct zw_cursor sink = { req->spans, 0 };
+	u64 old = zw_get64(body + 4);
+
+	if (sq->rtr_read || !sq->reads || !zw_op_is_atomic(req->op))
+		return ZW_ERR_OPCODE;
+	if (qp->rx.header.msn != sq->atomic_msn)
+		return ZW_ERR_MSN;
+	if (zw_get32(body) != req->msn)
+		return ZW_ERR_MALFORMED;
+	sq->atomic_msn++;
+	zw_cursor_store(&sink, (const u8 *)&old, sizeof(old));
+	answered(sq);
+	return ZW_NO_ERROR;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* The accepting side of start-up, for rdma_cm's listeners and for the rendezvous. */
+#ifndef ZWK_CALLER_H
+#define ZWK_CALLER_H
+
+#include "../core/startup.h"
+#include "task.h"
+
+/* Connections that have yet to send their request; as many more wait in TCP. */
+#define ZWK_CALLERS_MAX	1024
+
+struct zwk_caller;
+struct zwk_qp;
+
+/*
+ * Takes the connections of a listening socket. It starts a structure from
+ * kmalloc(), which is freed with the last reference. One of the two functions is
+ * set, and gets each caller whose request has come.
+ */
+struct zwk_acceptor {
+	struct zwk_task task;
+	refcount_t refs;	/* its owner's, and one for each caller */
+	/* Returns 0 if the caller will be claimed, -EAGAIN or another errno. */
+	int (*announce)(struct zwk_acceptor *acceptor, struct zwk_caller *caller);
+	/* May accept the caller. It is rejected otherwise. */
+	void (*answer)(struct zwk_caller *caller);
+};
+
+struct zwk_caller {
+	struct zwk_task task;
+	struct zwk_acceptor *acceptor;	/* until it has been announced */
+	unsigned long deadline;
+	int result;
+	struct zw_startup peer;
+};
+
+/* The socket stays its owner's. */
+int zwk_acceptor_start(struct zwk_acceptor *acceptor, struct socket *sock);
+void zwk_acceptor_stop(struct zwk_acceptor *acceptor);
+
+/* By its task's id; NULL if it has given up. */
+struct zwk_caller *zwk_caller_claim(unsigned long id);
+/* Gives the QP, whose engine is locked, its link. */
+int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
+		      const struct zw_wishes *wishes);
+/* Rejects the caller unless it has been accepted, and frees it. */
+int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
+		       u8 length);
+
+#endif

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* The connecting side of start-up. All of it needs the QP's engine locked. */
+#ifndef ZWK_DIAL_H
+#define ZWK_DIAL_H
+
+#include "qp.h"
+#include "socket.h"
+
+/* How long start-up may take, the other program's decision included. */
+#define ZWK_STARTUP_TIME	(30 * HZ)
+#define ZWK_DIAL_PENDING	1
+
+struct zwk_dial {
+	struct zwk_qp *qp;
+	struct zwk_route route;
+	struct socket *sock;
+	wait_queue_entry_t watch;
+	unsigned long deadline;
+	bool requested;
+	int result;		/* of reading the reply */
+	struct zw_wishes wishes;
+	struct zw_startup peer;
+	u8 private_data[ZW_PRIVATE_MAX];
+};
+
+/* Sets qp->dial. */
+int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
+		   const struct zw_wishes *wishes);
+/* Returns ZWK_DIAL_PENDING, 0 once there is a reply of any kind, or an errno. */
+int zwk_dial_advance(struct zwk_dial *dial);
+/* Gives the QP its link. */
+int zwk_dial_establish(struct zwk_dial *dial);
+void zwk_dial_end(struct zwk_qp *qp);
+
+#endif

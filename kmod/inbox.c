@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * A datagram stays in the socket while its header is read and its payload is copied
+ * to each QP that it is for, and is then dropped.
+ */
+#include <net/sock.h>
+
+#include "datagrams.h"
+#include "engine.h"
+#include "inbox.h"
+#include "main.h"
+#include "socket.h"
+
+#define BUFFER_SIZE	SZ_2M
+#define BUDGET		64
+
+void zwk_inbox_deliver(struct zwk_inbox *inbox, struct zwk_qp *qp,
+		       const struct zw_datagram *datagram)
+{
+	u8 header[ZW_DATAGRAM_HEADER];
+	struct zwk_vector vector;
+	struct msghdr msg = {};
+	struct zw_cursor sink;
+
+	zwk_engine_lock(qp);
+	if (qp->state < IB_QPS_RTR) {
+		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
+	} else if (zw_datagram_open(&qp->core, qp->attr.qkey, datagram, &sink)) {
+		zwk_vector_init(&vector, header);
+		zwk_vector_add(&vector, sink, datagram->length);
+		if (kernel_recvmsg(inbox->sock, &msg, vector.pieces, vector.count,
+				   vector.bytes, MSG_DONTWAIT | MSG_PEEK) == vector.bytes)
+			zw_datagram_placed(&qp->core, datagram);
+	}
+	if (qp->core.state != ZW_IDLE || qp->overrun)
+		zwk_engine_run(qp);
+	zwk_engine_unlock(qp);
+}
+
+/* Returns false if there was none. */
+static bool take_one(struct zwk_inbox *inbox)
+{
+	struct sockaddr_storage from;
+	struct msghdr msg = { .msg_name = &from };
+	u8 header[ZW_DATAGRAM_HEADER];
+	struct kvec vec = { header, sizeof(header) };
+	struct zw_datagram datagram;
+	struct in6_addr source;
+	bool wanted = false;
+	int size;
+
+	/* This also drops datagrams with a bad checksum. */
+	size = kernel_recvmsg(inbox->sock, &msg, &vec, 1, sizeof(header),
+			      MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
+	if (size < 0)
+		return size != -EAGAIN;
+	if (zw_datagram_decode(&datagram, header, size)) {
+		source = zwk_socket_gid(&from);
+		memcpy(&datagram.source, &source, sizeof(source));
+		wanted = inbox->handler(inbox, &datagram);
+	}
+	if (!wanted)
+		zwk_count(inbox->device, ZW_DATAGRAMS_DROPPED, 1);
+	kernel_recvmsg(inbox->sock, &msg, &vec, 1, 0, MSG_DONTWAIT);
+	return true;
+}
+
+static void work(struct work_struct *item)
+{
+	struct zwk_inbox *inbox = container_of(item, struct zwk_inbox, work);
+	int budget = BUDGET;
+
+	while (take_one(inbox)) {
+		if (!--budget) {
+			queue_work(zwk_engine_queue, item);
+			return;
+		}
+	}
+}
+
+static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
+		       void *key)
+{
+	if (!key || (key_to_poll(key) & EPOLLIN))
+		queue_work(zwk_engine_queue,
+			   &container_of(watch, struct zwk_inbox, watch)->work);
+	return 0;
+}
+
+void zwk_inbox_start(struct zwk_inbox *inbox, struct zwk_device *device,
+		     struct socket *sock, zwk_inbox_handler *handler)
+{
+	inbox->device = device;
+	inbox->sock = sock;
+	inbox->handler = handler;
+	sock_set_rcvbuf(sock->sk, BUFFER_SIZE);
+	WRITE_ONCE(sock->sk->sk_sndbuf, BUFFER_SIZE);
+	INIT_WORK(&inbox->work, work);
+	init_waitqueue_func_entry(&inbox->watch, socket_woke);
+	add_wait_queue(sk_sleep(sock->sk), &inbox->watch);
+	queue_work(zwk_engine_queue, &inbox->work);
+}
+
+void zwk_inbox_stop(struct zwk_inbox *inbox)
+{
+	remove_wait_queue(sk_sleep(inbox->sock->sk), &inbox->watch);
+	cancel_work_sync(&inbox->work);
+}

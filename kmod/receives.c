@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "receives.h"
+
+static_assert(ZW_MAX_SGE <= ZW_MAX_SPANS);
+
+int zwk_receives_create(struct zwk_receives *queue, struct ib_udata *udata,
+			u32 *max_wr, u32 max_sge, struct zw_ring_info *info)
+{
+	int err = zwk_ring_create(&queue->ring, udata, *max_wr,
+				  sizeof(struct zw_recv_entry) +
+				  max_sge * sizeof(struct zw_sge), info);
+
+	queue->max_sge = max_sge;
+	*max_wr = queue->ring.entries;
+	return err;
+}
+
+void zwk_copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count)
+{
+	for (; count--; span++, sge++)
+		*span = (struct zw_span) {
+			.addr = READ_ONCE(sge->addr),
+			.length = READ_ONCE(sge->length),
+			.key = READ_ONCE(sge->lkey),
+		};
+}
+
+bool zwk_receives_take(struct zwk_receives *queue, struct zw_receive *recv)
+{
+	const struct zw_recv_entry *shared;
+	u32 count;
+
+	if (!zwk_receives_count(queue))
+		return false;
+	shared = zwk_ring_entry(&queue->ring, queue->head);
+	count = READ_ONCE(shared->num_sge);
+	recv->id = READ_ONCE(shared->wr_id);
+	recv->status = ZW_SUCCESS;
+	if (count > queue->max_sge || READ_ONCE(shared->reserved)) {
+		recv->status = ZW_LOCAL_OPERATION_ERROR;
+		count = 0;
+	}
+	recv->span_count = count;
+	zwk_copy_spans(recv->spans, (const void *)(shared + 1), count);
+	WRITE_ONCE(queue->head, queue->head + 1);
+	zwk_ring_consumed(&queue->ring, queue->head);
+	return true;
+}

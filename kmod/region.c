@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Finds memory by its key, and stores into it.
+ *
+ * A region is found under RCU and then counted. Only a QP's engine does that, so
+ * once a key is gone, locking each QP of the domain finds every lasting reference.
+ * A window is invalidated by an engine, which cannot wait for the others; so each
+ * store through one holds its binding's lock.
+ */
+#include "mr.h"
+#include "qp.h"
+#include "window.h"
+
+struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
+{
+	struct zwk_region *region;
+	void *entry;
+
+	rcu_read_lock();
+	entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZWK_KEY_SHIFT);
+	region = xa_pointer_tag(entry) ? zwk_window_binding(xa_untag_pointer(entry)) :
+					 entry;
+	if (region && (region->key != key || !refcount_inc_not_zero(&region->refs)))
+		region = NULL;
+	rcu_read_unlock();
+	return region ? &region->core : NULL;
+}
+
+void zw_host_region_put(struct zw_region *core)
+{
+	if (!refcount_dec_and_test(&zwk_region(core)->refs))
+		return;
+	if (core->parent)
+		zwk_binding_free(zwk_region(core));
+	else
+		complete(&zwk_mr_of(core)->unused);
+}
+
+bool zwk_region_enter(struct zw_region *core)
+{
+	struct zwk_region *region = zwk_region(core);
+
+	if (!core->parent)
+		return true;
+	spin_lock_bh(&region->lock);
+	if (!region->ended) {
+		__release(&region->lock);
+		return true;
+	}
+	spin_unlock_bh(&region->lock);
+	return false;
+}
+
+void zwk_region_leave(struct zw_region *core)
+{
+	if (core->parent) {
+		__acquire(&zwk_region(core)->lock);
+		spin_unlock_bh(&zwk_region(core)->lock);
+	}
+}
+
+/* An aligned word goes in one store, so that a poller never sees half of it. */
+static u32 store_word(void *to, const u8 *from, u32 len)
+{
+	u64 wide;
+	u32 word;
+
+	if (len >= sizeof(wide) && IS_ALIGNED((unsigned long)to, sizeof(wide))) {
+		memcpy(&wide, from, sizeof(wide));
+		WRITE_ONCE(*(u64 *)to, wide);
+		return sizeof(wide);
+	}
+	if (len >= sizeof(word) && IS_ALIGNED((unsigned long)to, sizeof(word))) {
+		memcpy(&word, from, sizeof(word));
+		WRITE_ONCE(*(u32 *)to, word);
+		return sizeof(word);
+	}
+	WRITE_ONCE(*(u8 *)to, *from);
+	return 1;
+}
+
+bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+			u32 len)
+{
+	if (!zwk_region_enter(region))
+		return false;
+	while (len) {
+		u32 piece = 1;
+		void *to = zwk_region_map(region, addr, &piece);
+
+		/* Pairs with the program's reading the data after its last byte. */
+		smp_wmb();
+		piece = store_word(to, from, len);
+		addr += piece;
+		from += piece;
+		len -= piece;
+	}
+	zwk_region_leave(region);
+	return true;
+}
+
+bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
+		    u64 *old)
+{
+	u32 len = 1;
+	u64 *word = zwk_region_map(region, atomic->offset, &len);
+
+	/* A zero-based window may start anywhere. */
+	if (!IS_ALIGNED((unsigned long)word, sizeof(*word)) ||
+	    !zwk_region_enter(region))
+		return false;
+	do {
+		*old = READ_ONCE(*word);
+	} while (cmpxchg64(word, *old, zw_atomic_apply(atomic, *old)) != *old);
+	zwk_region_leave(region);
+	return true;
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Makes the TCP connection for two QPs that were connected by hand.
+ *
+ * At RTR each end listens, and then calls once: the later one finds the earlier. If
+ * the calls cross, both ends keep the same one. After that an end calls only while
+ * a request waits, so a QP whose peer never comes costs nothing.
+ */
+#include <net/ipv6.h>
+#include <net/tcp.h>
+
+#include "caller.h"
+#include "dial.h"
+#include "engine.h"
+#include "port.h"
+#include "settings.h"
+
+#define PAUSE_MIN	DIV_ROUND_UP(HZ, 200)
+#define PAUSE_MAX	(HZ / 2)
+
+static bool is_looped(struct zwk_qp *qp)
+{
+	return qp->attr.dest_qp_num == qp->ib->qp_num &&
+	       zwk_gids_include(qp->device, &qp->rendezvous.remote);
+}
+
+static u16 peer_port(const struct zwk_qp *qp)
+{
+	return zw_port_of(qp->port->range, qp->attr.dest_qp_num);
+}
+
+static int call(struct zwk_qp *qp)
+{
+	struct zw_greeting greeting = {
+		.service = qp->core.setup.service,
+		.from = qp->ib->qp_num,
+		.to = qp->attr.dest_qp_num,
+	};
+	struct zwk_route route = {
+		.net = qp->device->net,
+		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
+		.looped = is_looped(qp),
+	};
+	int ifindex = qp->device->netdev->ifindex;
+	u8 buffer[ZW_GREETING_SIZE];
+	struct zw_wishes wishes = {};
+
+	zwk_socket_address(&route.local, &qp->rendezvous.local, 0, ifindex);
+	zwk_socket_address(&route.remote, &qp->rendezvous.remote, peer_port(qp),
+			   ifindex);
+	zwk_settings(&wishes);
+	zw_rendezvous_wishes(&wishes, &greeting, buffer);
+	return zwk_dial_start(qp, &route, &wishes);
+}
+
+static int expect_call(struct zwk_qp *qp)
+{
+	int err;
+
+	if (qp->rendezvous.expecting || is_looped(qp))
+		return 0;
+	qp->rendezvous.expecting = true;
+	err = zwk_port_expect(qp->port);
+	if (!err)
+		return 0;
+	zwk_rendezvous_settle(qp);
+	return zwk_refuse(qp->ib->device, err, "cannot listen on TCP port %u: %pe",
+			  qp->port->number, ERR_PTR(err));
+}
+
+void zwk_rendezvous_settle(struct zwk_qp *qp)
+{
+	if (!qp->rendezvous.expecting)
+		return;
+	qp->rendezvous.expecting = false;
+	zwk_port_expect_less(qp->port);
+}
+
+int zwk_rendezvous_begin(struct zwk_qp *qp)
+{
+	int err = expect_call(qp);
+
+	if (!err)
+		qp->rendezvous.error = call(qp);
+	return err;
+}
+
+void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used)
+{
+	qp->rendezvous.needed = false;
+	qp->rendezvous.bereft |= was_used;
+	/* With nothing said yet, the peer may as well never have come. */
+	if (!qp->rendezvous.bereft)
+		expect_call(qp);
+}
+
+/* Returns ZWK_DIAL_PENDING, 0 if the QP has its link, or an errno. */
+static int finish_call(struct zwk_qp *qp)
+{
+	struct zwk_dial *dial = qp->dial;
+	int ret = zwk_dial_advance(dial);
+
+	if (ret == ZWK_DIAL_PENDING)
+		return ret;
+	if (!ret && dial->result == ZW_STARTUP_REJECTED)
+		ret = -ENXIO;
+	else if (!ret && !dial->route.looped &&
+		 (dial->result != ZW_STARTUP_DONE || !dial->peer.extension))
+		ret = -EPROTO;
+	ret = ret ?: zwk_dial_establish(dial);
+	zwk_dial_end(qp);
+	return ret;
+}
+
+static const char *explain(int error)
+{
+	switch (error) {
+	case -ENXIO:
+	case -ECONNREFUSED:
+	case -ECONNRESET:
+		return "that QP is gone, or is not connected to this one";
+	case -EPROTO:
+		return "something other than zwarp listens there";
+	default:
+		return "check the route, the firewall and the ports parameter";
+	}
+}
+
+static bool give_up(struct zwk_qp *qp)
+{
+	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
+	u32 budget = qp->core.sq.depth;
+
+	zwk_dial_end(qp);
+	rendezvous->needed = false;
+	rendezvous->bereft = true;
+	if (qp->core.setup.service == ZW_UNRELIABLE) {
+		while (budget-- && zw_sq_head(&qp->core)) {
+			zw_sq_skip(&qp->core);
+			zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
+		}
+		return true;
+	}
+	ibdev_notice_ratelimited(qp->ib->device,
+				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
+				 qp->ib->qp_num, qp->attr.dest_qp_num,
+				 &rendezvous->remote, peer_port(qp),
+				 explain(rendezvous->error));
+	zw_sq_give_up(&qp->core, ZW_NO_ANSWER);
+	return true;
+}
+
+/* A request waits. */
+static bool insist(struct zwk_qp *qp, bool failed)
+{
+	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
+	u32 patience = zwk_qp_patience(qp);
+	unsigned long deadline;
+
+	if (!rendezvous->needed) {
+		rendezvous->needed = true;
+		rendezvous->since = jiffies;
+		rendezvous->next_call = jiffies;
+		rendezvous->pause = PAUSE_MIN;
+	} else if (failed && rendezvous->bereft) {
+		return give_up(qp);
+	}
+
+	deadline = rendezvous->since + msecs_to_jiffies(patience);
+	if (patience && time_after_eq(jiffies, deadline))
+		return give_up(qp);
+	if (patience)
+		zwk_engine_wake_by(qp, deadline);
+
+	if (!qp->dial && time_after_eq(jiffies, rendezvous->next_call)) {
+		rendezvous->next_call = jiffies + rendezvous->pause;
+		rendezvous->pause = min_t(unsigned long, 2 * rendezvous->pause,
+					  PAUSE_MAX);
+		rendezvous->error = call(qp);
+	}
+	if (!qp->dial)
+		zwk_engine_wake_by(qp, rendezvous->next_call);
+	return false;
+}
+
+bool zwk_rendezvous_advance(struct zwk_qp *qp)
+{
+	int ret = qp->dial ? finish_call(qp) : 0;
+	bool more = false;
+
+	lockdep_assert_held(&qp->lock);
+	if (qp->link || qp->core.state != ZW_IDLE)
+		return false;
+	if (ret < 0)
+		qp->rendezvous.error = ret;
+	if (qp->state >= IB_QPS_RTS && zw_sq_head(&qp->core))
+		more = insist(qp, ret < 0);
+	zw_sq_retire(&qp->core);
+	/* Requests that were dropped or local may have filled the queue. */
+	return more || (qp->state == IB_QPS_RTS && zw_qp_wants_request(&qp->core) &&
+			zwk_ring_posted(&qp->send, qp->core.sq.fetched));
+}
+
+static bool is_expected(struct zwk_qp *qp, const struct zw_greeting *greeting,
+			struct socket *sock)
+{
+	const struct zwk_rendezvous *rendezvous = &qp->rendezvous;
+	struct sockaddr_storage local, remote;
+	struct in6_addr from;
+
+	/* With a link, its socket's lock is held, and another may not be taken. */
+	if (qp->link || !rendezvous->expecting || qp->core.state != ZW_IDLE ||
+	    zwk_socket_names(sock, &local, &remote))
+		return false;
+	from = zwk_socket_gid(&remote);
+	return net_eq(sock_net(sock->sk), qp->device->net) &&
+	       inet_sk(sock->sk)->inet_num == qp->port->number &&
+	       greeting->service == qp->core.setup.service &&
+	       greeting->from == qp->attr.dest_qp_num &&
+	       ipv6_addr_equal(&from, &rendezvous->remote);
+}
+
+/* A call that has not sent its request cannot have been accepted. */
+static bool own_call_prevails(const struct zwk_qp *qp)
+{
+	return qp->dial && qp->dial->requested &&
+	       zw_rendezvous_prevails(qp->ib->qp_num,
+				      (const void *)&qp->rendezvous.local,
+				      qp->attr.dest_qp_num,
+				      (const void *)&qp->rendezvous.remote);
+}
+
+void zwk_rendezvous_answer(struct zwk_caller *caller)
+{
+	struct socket *sock = caller->task.sock;
+	struct zw_greeting greeting;
+	struct zw_wishes wishes = {};
+	struct zwk_qp *qp;
+
+	if (!zw_greeting_decode(&greeting, &caller->peer)) {
+		pr_notice_ratelimited("TCP port %u was called by something other than a QP\n",
+				      inet_sk(sock->sk)->inet_num);
+		return;
+	}
+	/* An early call is normal, so the caller reports it if it goes on failing. */
+	qp = zwk_qp_find(greeting.to);
+	if (!qp)
+		return;
+	zwk_engine_lock(qp);
+	/* The end of an earlier link, or the reply to our call, may be waiting. */
+	zwk_engine_run(qp);
+	if (is_expected(qp, &greeting, sock) && !own_call_prevails(qp)) {
+		zwk_dial_end(qp);
+		zwk_socket_set_class(sock, qp->attr.ah_attr.grh.traffic_class);
+		zwk_settings(&wishes);
+		zw_rendezvous_wishes(&wishes, NULL, NULL);
+		zwk_caller_accept(caller, qp, &wishes);
+		zwk_engine_wake(qp);
+	}
+	zwk_engine_unlock(qp);
+	zwk_qp_put(qp);
+}

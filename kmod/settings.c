@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The parameters that can be changed at any time. */
+#include <linux/module.h>
+
+#include "settings.h"
+
+static bool crc = true;
+module_param(crc, bool, 0644);
+MODULE_PARM_DESC(crc, "Ask for CRCs; they are off only if both ends say no (default: 1)");
+
+static bool strict;
+module_param(strict, bool, 0644);
+MODULE_PARM_DESC(strict, "Neither offer nor accept zwarp's extensions through rdma_cm (default: 0)");
+
+static bool rfc7306;
+module_param(rfc7306, bool, 0644);
+MODULE_PARM_DESC(rfc7306, "Peers that are not zwarp have immediate data and atomics (default: 0)");
+
+/* One word, so that both halves change at once. */
+static u32 ports = (u32)ZW_FIRST_PORT << 16 | ZW_LAST_PORT;
+
+static int set_ports(const char *text, const struct kernel_param *param)
+{
+	unsigned int first, last;
+	char more;
+
+	if (sscanf(text, " %6u - %6u %c", &first, &last, &more) != 2 || !first ||
+	    first >= last || last > U16_MAX) {
+		pr_err("ports=: give a range of at least two ports, such as %d-%d\n",
+		       ZW_FIRST_PORT, ZW_LAST_PORT);
+		return -EINVAL;
+	}
+	WRITE_ONCE(ports, first << 16 | last);
+	return 0;
+}
+
+static int get_ports(char *text, const struct kernel_param *param)
+{
+	struct zw_ports range = zwk_settings_ports();
+
+	return sysfs_emit(text, "%u-%u\n", range.first, range.last);
+}
+
+static const struct kernel_param_ops ports_ops = {
+	.set = set_ports,
+	.get = get_ports,
+};
+module_param_cb(ports, &ports_ops, NULL, 0644);
+MODULE_PARM_DESC(ports, "TCP and UDP ports for QPs without rdma_cm, the same on all hosts (default: 62500-63500)");
+
+void zwk_settings(struct zw_wishes *wishes)
+{
+	wishes->crc = READ_ONCE(crc);
+	wishes->strict = READ_ONCE(strict);
+	wishes->rfc7306 = READ_ONCE(rfc7306);
+}
+
+struct zw_ports zwk_settings_ports(void)
+{
+	u32 range = READ_ONCE(ports);
+
+	return (struct zw_ports) { range >> 16, range & 0xffff };
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_SETTINGS_H
+#define ZWK_SETTINGS_H
+
+#include "../core/rendezvous.h"
+
+/* Fills in what the module's parameters decide for a new connection. */
+void zwk_settings(struct zw_wishes *wishes);
+struct zw_ports zwk_settings_ports(void);
+
+#endif

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Shared receive queues. */
+#include "context.h"
+#include "engine.h"
+#include "srq.h"
+
+/* For doorbells, which hold its lock for as long as they use an SRQ. */
+static DEFINE_XARRAY_FLAGS(srqs, XA_FLAGS_ACCOUNT);
+
+static int check_attr(struct ib_device *ibdev, const struct ib_srq_init_attr *init)
+{
+	if (init->srq_type != IB_SRQT_BASIC)
+		return zwk_refuse(ibdev, -EOPNOTSUPP, "only basic SRQs are supported");
+	if (!init->attr.max_wr || init->attr.max_wr > ZWK_MAX_WR ||
+	    init->attr.max_sge > ZW_MAX_SGE)
+		return zwk_refuse(ibdev, -EINVAL,
+				  "an SRQ has 1 to %d requests of at most %d SGEs",
+				  ZWK_MAX_WR, ZW_MAX_SGE);
+	return 0;
+}
+
+int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
+		   struct ib_udata *udata)
+{
+	struct zwk_device *device = zwk_device(ibsrq->device);
+	struct zwk_srq *srq = zwk_srq(ibsrq);
+	struct zw_srq_resp resp = {};
+	int err;
+
+	err = zwk_check_udata(&device->ib, udata, 0) ?:
+	      check_attr(&device->ib, init) ?:
+	      zwk_device_charge(&device->ib, &device->srqs, ZWK_MAX_SRQ, "SRQs");
+	if (err)
+		return err;
+	spin_lock_init(&srq->lock);
+	INIT_LIST_HEAD(&srq->starved);
+	srq->context = zwk_context_of(udata)->serial;
+	err = zwk_reserve_random(&srqs, &srq->number);
+	if (err)
+		goto uncharge;
+	resp.number = srq->number;
+	err = zwk_receives_create(&srq->receives, udata, &init->attr.max_wr,
+				  init->attr.max_sge, &resp.ring) ?:
+	      zwk_respond(udata, &resp, sizeof(resp));
+	if (err)
+		goto release;
+	xa_store(&srqs, srq->number, srq, GFP_KERNEL);
+	return 0;
+
+release:
+	zwk_ring_destroy(&srq->receives.ring);
+	xa_erase(&srqs, srq->number);
+uncharge:
+	atomic_dec(&device->srqs);
+	return err;
+}
+
+int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
+		   enum ib_srq_attr_mask mask, struct ib_udata *udata)
+{
+	struct zwk_srq *srq = zwk_srq(ibsrq);
+	int err = zwk_check_udata(ibsrq->device, udata, 0);
+
+	if (err || !mask)
+		return err;
+	if (mask & ~IB_SRQ_LIMIT)
+		return zwk_refuse(ibsrq->device, -EOPNOTSUPP,
+				  "only an SRQ's limit can be changed");
+	if (attr->srq_limit > srq->receives.ring.entries)
+		return zwk_refuse(ibsrq->device, -EINVAL,
+				  "an SRQ's limit cannot exceed its size");
+	spin_lock_bh(&srq->lock);
+	srq->limit = attr->srq_limit;
+	spin_unlock_bh(&srq->lock);
+	return 0;
+}
+
+int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr)
+{
+	struct zwk_srq *srq = zwk_srq(ibsrq);
+
+	attr->max_wr = srq->receives.ring.entries;
+	attr->max_sge = srq->receives.max_sge;
+	attr->srq_limit = READ_ONCE(srq->limit);
+	return 0;
+}
+
+int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
+{
+	struct zwk_srq *srq = zwk_srq(ibsrq);
+
+	xa_erase(&srqs, srq->number);
+	zwk_ring_destroy(&srq->receives.ring);
+	atomic_dec(&zwk_device(ibsrq->device)->srqs);
+	return 0;
+}
+
+bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
+{
+	struct ib_event event = {
+		.device = srq->ib.device,
+		.element.srq = &srq->ib,
+		.event = IB_EVENT_SRQ_LIMIT_REACHED,
+	};
+	bool taken, low;
+
+	spin_lock_bh(&srq->lock);
+	taken = zwk_receives_take(&srq->receives, recv);
+	low = taken && zwk_receives_count(&srq->receives) < srq->limit;
+	if (low)
+		srq->limit = 0;
+	spin_unlock_bh(&srq->lock);
+
+	if (low && srq->ib.event_handler)
+		srq->ib.event_handler(&event, srq->ib.srq_context);
+	return taken;
+}
+
+bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp)
+{
+	bool missed = false;
+
+	spin_lock_bh(&srq->lock);
+	if (list_empty(&qp->srq_node)) {
+		list_add_tail(&qp->srq_node, &srq->starved);
+		zwk_ring_set_flags(&srq->receives.ring, ZW_RING_DOORBELL);
+		missed = zwk_receives_count(&srq->receives);
+	}
+	spin_unlock_bh(&srq->lock);
+	return missed;
+}
+
+void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp)
+{
+	spin_lock_bh(&srq->lock);
+	list_del_init(&qp->srq_node);
+	spin_unlock_bh(&srq->lock);
+}
+
+static void wake_starved(struct zwk_srq *srq)
+{
+	struct zwk_qp *qp, *next;
+
+	spin_lock_bh(&srq->lock);
+	zwk_ring_set_flags(&srq->receives.ring, 0);
+	list_for_each_entry_safe(qp, next, &srq->starved, srq_node) {
+		list_del_init(&qp->srq_node);
+		zwk_engine_wake(qp);
+	}
+	spin_unlock_bh(&srq->lock);
+}
+
+int zwk_srq_doorbell(unsigned long number, unsigned long context)
+{
+	struct zwk_srq *srq;
+	int err = -EINVAL;
+
+	xa_lock(&srqs);
+	srq = xa_load(&srqs, number);
+	if (srq && srq->context == context) {
+		wake_starved(srq);
+		err = 0;
+	}
+	xa_unlock(&srqs);
+	return err;
+}
