@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+CORE_TEST := $(BUILD)/tests/core/core_test
+CORE_TEST_DIR := $(BUILD)/tests/core/objects
+CORE_TEST_CORE := $(patsubst %.c,$(CORE_TEST_DIR)/%.o,$(wildcard core/*.c))
+CORE_TEST_CASES := $(patsubst %.cpp,$(CORE_TEST_DIR)/%.o,$(wildcard tests/core/*_test.cpp))
+CORE_TEST_HELPERS := $(patsubst %.cpp,$(CORE_TEST_DIR)/%.o,\
+	$(filter-out %_test.cpp,$(wildcard tests/core/host/*.cpp tests/core/*.cpp)))
+CORE_TEST_OBJECTS := $(CORE_TEST_CORE) $(CORE_TEST_HELPERS) $(CORE_TEST_CASES)
+CORE_TEST_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+UNIT_TESTS += $(CORE_TEST)
+
+$(CORE_TEST_CORE): $(CORE_TEST_DIR)/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -g -O1 -Wall -Wextra -Werror -MMD $(CORE_TEST_FLAGS) -Itests/core -c -o $@ $<
+
+# The helpers touch every byte. The cases would take longer to optimise than to run.
+$(CORE_TEST_HELPERS): CORE_TEST_LEVEL := -O1
+$(CORE_TEST_CASES): CORE_TEST_LEVEL := -O0
+
+$(CORE_TEST_HELPERS) $(CORE_TEST_CASES): $(CORE_TEST_DIR)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(CORE_TEST_FLAGS) $(CORE_TEST_LEVEL) -g1 -I. -Itests/core -c -o $@ $<
+
+$(CORE_TEST): $(CORE_TEST_OBJECTS)
+	$(CXX) $(CORE_TEST_FLAGS) -o $@ $^ -lgtest_main -lgtest -pthread
+
+-include $(CORE_TEST_OBJECTS:.o=.d)

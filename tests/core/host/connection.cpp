@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/core/host/connection.h"
+
+#include <algorithm>
+
+namespace zwarp::model {
+
+zw_startup_result feed(zw_startup &peer, View bytes, size_t step)
+{
+    zw_startup_result result = ZW_STARTUP_MORE;
+
+    while (result == ZW_STARTUP_MORE && !bytes.empty()) {
+        const size_t size = std::min({bytes.size(), step, size_t{zw_startup_wanted(&peer)}});
+
+        require(size > 0, "an unfinished start-up frame wants more");
+        if (size == 0)
+            break;
+        std::copy_n(bytes.begin(), size, peer.frame + peer.received);
+        bytes = bytes.subspan(size);
+        result = zw_startup_received(&peer, size);
+    }
+    return result;
+}
+
+Connection::Connection(const Mode &mode)
+{
+    open(mode);
+}
+
+void Connection::open(const Mode &mode)
+{
+    const zw_wishes wishes{nullptr, 0, mode.reads, mode.reads, 2, mode.crc, !mode.extended};
+    u8 frame[ZW_STARTUP_MAX];
+    zw_startup peer;
+    zw_terms terms;
+
+    for (Endpoint *end : {&a, &b}) {
+        end->wire = {};
+        end->input.clear();
+    }
+
+    zw_startup_init(&peer, false);
+    u32 size = zw_startup_request(&wishes, frame);
+    require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own request is understood");
+    size = zw_startup_accept(&peer, &wishes, &terms, frame);
+    zw_qp_start(&b, &terms);
+
+    zw_startup_init(&peer, true);
+    require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own reply is understood");
+    zw_startup_conclude(&peer, &wishes, &terms);
+    zw_qp_start(&a, &terms);
+
+    settle();
+    require(a.ext.on == mode.extended && b.ext.on == mode.extended, "extensions are on if both want them");
+}
+
+void Connection::age(u32 count)
+{
+    for (Endpoint *end : {&a, &b}) {
+        end->first_request = end->sq.retired = end->sq.sent = end->sq.fetched = count;
+        end->sq.send_msn = end->rq.msn = end->ext.send_limit = end->ext.told_limit = count;
+        end->sq.read_msn = end->responder.msn = count;
+        end->responder.queue_head = end->responder.queue_tail = count;
+        end->responder.loan_head = end->responder.loan_tail = count;
+        end->tx.frames = end->tx.confirmed = end->rx.frames = count;
+    }
+}
+
+void Connection::deliver(Endpoint &from, size_t most)
+{
+    peer_of(from).receive(from.wire.take(most));
+    from.acknowledge();
+}
+
+void Connection::settle()
+{
+    // A receive may have been posted that ends a stall.
+    a.receive();
+    b.receive();
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (Endpoint *end : {&a, &b}) {
+            end->transmit_all();
+            moved |= !end->wire.empty();
+            deliver(*end);
+        }
+    }
+    if (a.state != ZW_RUNNING || b.state != ZW_RUNNING) {
+        a.finish();
+        b.finish();
+    }
+}
+
+} // namespace zwarp::model

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/core/host/region.h"
+
+#include <algorithm>
+
+namespace zwarp::model {
+namespace {
+
+constexpr size_t guard_size = 64;
+constexpr u8 guard_byte = 0xa5;
+
+bool is_guard(View bytes)
+{
+    return std::count(bytes.begin(), bytes.end(), guard_byte) == guard_size;
+}
+
+} // namespace
+
+Bytes noise(size_t size, u64 seed)
+{
+    Random random(seed);
+    Bytes bytes(size + sizeof(u64));
+
+    for (size_t at = 0; at < size; at += sizeof(u64)) {
+        const u64 word = random.next();
+        memcpy(&bytes[at], &word, sizeof(word));
+    }
+    bytes.resize(size);
+    return bytes;
+}
+
+Region::Region(const zw_region &attributes, u32 key)
+    : zw_region(attributes), key(key), storage_(length + 2 * guard_size, guard_byte)
+{
+    std::ranges::copy(original(), storage_.begin() + guard_size);
+}
+
+Region::~Region()
+{
+    require(holders == 0, "every region is put in the end");
+    require(is_guard(View(storage_).first(guard_size)) && is_guard(View(storage_).last(guard_size)),
+            "guard bytes stay as they are");
+}
+
+Bytes Region::bytes(u32 offset, u32 size) const
+{
+    const u8 *start = storage_.data() + guard_size + offset;
+    return {start, start + size};
+}
+
+Bytes Region::original() const
+{
+    return noise(length, key);
+}
+
+void Region::scribble()
+{
+    for (u8 &byte : std::span(storage_).subspan(guard_size, length))
+        byte++;
+}
+
+std::span<u8> Region::access(u64 addr, u32 size)
+{
+    const u64 offset = addr - base;
+
+    require(holders > 0, "a region is held while it is used");
+    require(offset <= length && size <= length - offset, "an access stays inside its region");
+    return {storage_.data() + guard_size + offset, size};
+}
+
+} // namespace zwarp::model

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#pragma once
+
+#include "tests/core/host/base.h"
+
+namespace zwarp::model {
+
+constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_WRITE | ZW_REMOTE_READ;
+
+using Spans = std::vector<zw_span>;
+
+Bytes noise(size_t size, u64 seed);
+
+// Registered memory between guard bytes. It starts out as noise of its own, so any region serves as a
+// source or as a sink. Its end checks the guards and the reference count.
+class Region : public zw_region {
+public:
+    Region(const zw_region &attributes, u32 key);
+    Region(const Region &) = delete;
+    ~Region();
+
+    zw_span span(u32 offset, u32 size) const { return {base + offset, size, key, nullptr}; }
+    zw_span whole() const { return span(0, length); }
+
+    Bytes bytes(u32 offset, u32 size) const;
+    Bytes bytes() const { return bytes(0, length); }
+    Bytes original() const;
+    bool unchanged() const { return bytes() == original(); }
+    // Changes every byte, as a program does that reuses a buffer.
+    void scribble();
+
+    // For the core, which must hold the region and stay inside it.
+    std::span<u8> access(u64 addr, u32 size);
+
+    const u32 key;
+    int holders = 0;
+    bool registered = true;
+    bool peer_may_invalidate = false;
+
+private:
+    Bytes storage_;
+};
+
+} // namespace zwarp::model

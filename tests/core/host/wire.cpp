@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/core/host/wire.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace zwarp::model {
+
+void Wire::open_batch(size_t room)
+{
+    room_ = room;
+}
+
+bool Wire::begin_frame(View header, bool lend)
+{
+    require(frame_.empty(), "a frame ends before the next begins");
+    if (header.size() > room_)
+        return false;
+    lending_ = lend;
+    frame_.push_back({.copy{header.begin(), header.end()}, .kind = lend ? Kind::lent_header : Kind::other});
+    return true;
+}
+
+void Wire::add_payload(View bytes, bool lendable)
+{
+    require(!frame_.empty(), "payload belongs to a frame");
+    if (lending_ && lendable)
+        frame_.push_back({.loan = bytes});
+    else
+        frame_.push_back({.copy{bytes.begin(), bytes.end()}});
+}
+
+bool Wire::end_frame(View trailer, u64 number)
+{
+    std::vector<Piece> frame = std::exchange(frame_, {});
+    size_t size = 0;
+
+    frame.push_back({.copy{trailer.begin(), trailer.end()},
+                     .kind = lending_ ? Kind::lent_trailer : Kind::other,
+                     .ends_frame = number});
+    for (const Piece &piece : frame)
+        size += piece.bytes().size();
+    if (size > room_)
+        return false;
+    room_ -= size;
+    for (Piece &piece : frame)
+        pieces_.push_back(std::move(piece));
+    return true;
+}
+
+Bytes Wire::take(size_t most)
+{
+    Bytes taken;
+
+    while (!pieces_.empty() && taken.size() < most) {
+        const Piece &piece = pieces_.front();
+        const View rest = piece.bytes().subspan(taken_of_first_);
+        const size_t size = std::min(rest.size(), most - taken.size());
+
+        append(taken, rest.first(size));
+        taken_of_first_ += size;
+        if (size == rest.size()) {
+            last_taken_ = std::max(last_taken_, piece.ends_frame);
+            taken_of_first_ = 0;
+            pieces_.pop_front();
+        }
+    }
+    return taken;
+}
+
+void Wire::spoil()
+{
+    for (Piece &piece : pieces_) {
+        if (piece.kind == Kind::lent_header)
+            zw_spoil_header(piece.copy.data());
+        if (piece.kind == Kind::lent_trailer)
+            zw_spoil_trailer(piece.copy.data() + piece.copy.size());
+        piece.kind = Kind::other;
+    }
+}
+
+} // namespace zwarp::model

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#pragma once
+
+#include <deque>
+
+#include "tests/core/host/base.h"
+
+namespace zwarp::model {
+
+// One direction of a stream. It refers to lent payload, and reads it only when that is taken.
+class Wire {
+public:
+    // Starts a batch. A frame that would make it larger than room is refused, at one end or the other.
+    void open_batch(size_t room);
+    bool begin_frame(View header, bool lend);
+    void add_payload(View bytes, bool lendable);
+    bool end_frame(View trailer, u64 number);
+
+    Bytes take(size_t most = unlimited);
+    bool empty() const { return pieces_.empty(); }
+    // The number of the last frame that was taken whole.
+    u64 last_taken() const { return last_taken_; }
+
+    // Reaches the framing of lent frames, as far as it has not been taken.
+    void spoil();
+
+private:
+    enum class Kind { other, lent_header, lent_trailer };
+
+    struct Piece {
+        Bytes copy{};
+        View loan{};
+        Kind kind = Kind::other;
+        u64 ends_frame = 0;
+
+        View bytes() const { return copy.empty() ? loan : copy; }
+    };
+
+    std::deque<Piece> pieces_;
+    size_t taken_of_first_ = 0;
+    u64 last_taken_ = 0;
+
+    std::vector<Piece> frame_;
+    size_t room_ = 0;
+    bool lending_ = false;
+};
+
+} // namespace zwarp::model

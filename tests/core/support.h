@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Joins the in-memory host to GoogleTest.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "tests/core/frame.h"
+#include "tests/core/host/connection.h"
+
+namespace zwarp::model {
+
+constexpr Mode plain{.extended = false};
+constexpr Mode plain_without_crc{.extended = false, .crc = false};
+constexpr Mode extended{};
+constexpr Mode extended_without_crc{.crc = false};
+
+// Long enough to be lent, and to need two frames between zwarp ends.
+constexpr u32 large = 100000;
+// No region has it.
+constexpr u32 unknown_key = 0xdead;
+// What the core calls the sink of every Read.
+constexpr Remote read_sink{0, 0x7a770001};
+
+void PrintTo(const Mode &mode, std::ostream *out);
+
+struct ModeTest : testing::TestWithParam<Mode>, Connection {
+    ModeTest() : Connection(GetParam()) {}
+};
+
+#define IN_MODES(suite, ...)                                                                                 \
+    INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(__VA_ARGS__), testing::PrintToStringParamName())
+#define IN_EVERY_MODE(suite) IN_MODES(suite, plain, plain_without_crc, extended, extended_without_crc)
+
+// Ids with their statuses, such as "1 ok, 2 flushed".
+std::string outcomes(const Completions &completions);
+
+// Takes all that an end has to send off its wire, without delivering it.
+Bytes output(Endpoint &end);
+std::vector<Frame> output_frames(Endpoint &end);
+
+// What the spans hold, one after another.
+Bytes gather(const Endpoint &end, const Spans &spans);
+// The region's original bytes, with the data spread over the spans.
+Bytes scattered(const Region &region, const Spans &spans, View data);
+
+} // namespace zwarp::model
