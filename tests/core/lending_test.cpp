@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Payload that is sent by reference: when it comes back, and what becomes of it if it is given up.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+struct Lending : ModeTest {
+    Lending() { a.mss = b.mss = 8948; }
+
+    Region &source = a.add_region(large);
+    Region &target = b.add_region(large);
+};
+IN_EVERY_MODE(Lending);
+
+TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
+{
+    a.post_write({source.whole()}, remote(target));
+    a.post_write({}, {});
+    b.receive(output(a));
+    EXPECT_EQ(target.bytes(), source.bytes());
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
+              std::tuple("", true, 1));
+
+    if (GetParam().extended)
+        a.receive(output(b));
+    else
+        a.acknowledge();
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
+              std::tuple("1 ok, 2 ok", false, 0));
+    EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], 0U);
+}
+
+TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
+{
+    a.post_write({source.whole()}, remote(target));
+    a.post({ZW_OP_WRITE, {source.whole()}, remote(target), 0});
+    a.transmit_all();
+    deliver(a, 2 * large);
+    a.receive(output(b));
+    EXPECT_EQ(std::tuple(a.requests_retired, source.holders), std::tuple(1U, 1));
+    settle();
+    EXPECT_EQ(std::tuple(a.requests_retired, source.holders), std::tuple(2U, 0));
+}
+
+TEST_P(Lending, WhatIsNotLentCompletesAtOnceAndMayBeOverwritten)
+{
+    const struct {
+        u32 size, mss;
+        bool host_can, lent;
+    } cases[] = {
+        {ZW_LEND_MIN - 1, 8948, true, false},
+        {ZW_LEND_MIN, 8948, true, true},
+        {large, 8948, false, false},
+        {large, 4116, true, true},
+        {large, 4115, true, GetParam().extended},
+    };
+
+    for (const auto &one : cases) {
+        const Bytes data = source.bytes(0, one.size);
+
+        a.mss = one.mss;
+        a.can_lend = one.host_can;
+        a.on_completion = [&](const zw_completion &) { source.scribble(); };
+        a.post_write({source.span(0, one.size)}, remote(target));
+        a.transmit_all();
+        EXPECT_EQ(a.requests.empty(), !one.lent) << one.size << " bytes, MSS " << one.mss;
+        settle();
+        EXPECT_EQ(target.bytes(0, one.size), data);
+    }
+}
+
+TEST_P(Lending, AReadResponseIsLentOnlyWithoutCrc)
+{
+    const bool lent = !GetParam().crc;
+
+    b.post_read({target.whole()}, remote(source));
+    a.receive(output(b));
+    a.transmit_all();
+    EXPECT_EQ(std::tuple(zw_qp_on_loan(&a), source.holders), std::tuple(lent, int{lent}));
+    // The owner may do this at any time, and it must not break the stream.
+    source.scribble();
+    settle();
+    EXPECT_EQ(target.bytes(), lent ? source.bytes() : source.original());
+    EXPECT_EQ(std::tuple(outcomes(b.requests_done), source.holders), std::tuple("1 ok", 0));
+}
+
+TEST(Loans, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
+{
+    Connection link(plain_without_crc);
+    Endpoint &end = link.b;
+    const Region &source = end.add_region(ZW_LEND_MIN);
+
+    end.mss = 65483;
+    for (u32 msn = 1; msn <= ZW_MAX_READS + 2; msn++) {
+        end.receive(read_frame(msn, remote(source), ZW_LEND_MIN).encode());
+        ASSERT_EQ(output_frames(end).at(0).payload, source.bytes());
+    }
+    EXPECT_EQ(std::tuple(source.holders, end.counters[ZW_TX_COPIED_BYTES]),
+              std::tuple(ZW_MAX_READS, 2U * ZW_LEND_MIN));
+    end.acknowledge();
+    EXPECT_EQ(source.holders, 0);
+}
+
+// A plain peer without CRC cannot tell; there the host must wait for its queues to drain.
+struct Spoiling : ModeTest {};
+IN_MODES(Spoiling, plain, extended, extended_without_crc);
+
+TEST_P(Spoiling, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
+{
+    // Before and after the control byte, in each frame's payload, and near the very end.
+    for (const size_t arrived : {0U, 2U, 3U, 20U, 5000U, 61470U, 70000U, large + 20}) {
+        for (const u8 op : {ZW_OP_SEND, ZW_OP_WRITE}) {
+            SCOPED_TRACE(arrived);
+            Connection link(GetParam());
+            Region &source = link.a.add_region(large), &sink = link.b.add_region(large);
+            const Bytes last = sink.bytes(large - 8, 8);
+
+            link.a.mss = 65483;
+            link.b.post_receive({sink.whole()});
+            link.a.post({op, {source.whole()}, remote(sink)});
+            link.a.transmit_all();
+            link.deliver(link.a, arrived);
+            link.a.finish();
+            source.scribble();
+            link.deliver(link.a);
+
+            EXPECT_EQ(std::tuple(link.b.state, sink.bytes(large - 8, 8)), std::tuple(ZW_CLOSING, last));
+            link.settle();
+            EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done),
+                      "1 flushed; 1 flushed");
+        }
+    }
+}
+
+struct LocalSpoiling : ModeTest {};
+IN_MODES(LocalSpoiling, extended, extended_without_crc);
+
+TEST_P(LocalSpoiling, ASpoiltHeaderClosesWithoutATerminate)
+{
+    const Region &target = b.add_region(large);
+
+    a.post_write({a.add_region(large).whole()}, remote(target));
+    a.transmit_all();
+    a.finish();
+    deliver(a);
+    EXPECT_EQ(std::tuple(b.state, b.error, target.unchanged()), std::tuple(ZW_CLOSING, 0U, true));
+}
+
+// On a local path the receiver reads the sender's own pages, so this can happen after the CRC is checked.
+TEST_P(LocalSpoiling, AFrameSpoiltWhileItIsPlacedIsNotDelivered)
+{
+    const Region &sink = b.add_region(ZW_LEND_MIN);
+    const Bytes last = sink.bytes(ZW_LEND_MIN - 8, 8);
+
+    b.post_receive({sink.whole()});
+    b.on_placement = [&] { zw_spoil_trailer(b.input.data() + b.input.size()); };
+    a.post_send({a.add_region(ZW_LEND_MIN).whole()});
+    settle();
+    EXPECT_EQ(sink.bytes(ZW_LEND_MIN - 8, 8), last);
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 flushed; 1 flushed");
+}
+
+} // namespace
+} // namespace zwarp::model
