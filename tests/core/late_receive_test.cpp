@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A Send that finds no receive: a zwarp peer is told to send it again, and a plain one is kept waiting.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+struct LateReceive : ModeTest {};
+IN_EVERY_MODE(LateReceive);
+
+TEST_P(LateReceive, NothingOvertakesTheSendAndAllIsCarriedOutOnce)
+{
+    for (const u32 size : {0U, 100U, large}) {
+        SCOPED_TRACE(size);
+        Connection link(GetParam());
+        Endpoint &sender = link.a, &receiver = link.b;
+        const Region &source = sender.add_region(size), &copy = sender.add_region(size);
+        const Region &sink = receiver.add_region(size), &target = receiver.add_region(size);
+
+        sender.post_send({source.whole()});
+        sender.post_write({source.whole()}, remote(target));
+        sender.post_read({copy.whole()}, remote(sink));
+        link.settle();
+        link.settle();
+        EXPECT_TRUE(target.unchanged() && copy.unchanged() && zw_qp_wants_receive(&receiver));
+        EXPECT_EQ(zw_rx_stalled(&receiver), !GetParam().extended);
+
+        receiver.post_receive({sink.whole()});
+        link.settle();
+        EXPECT_EQ(join({sink.bytes(), target.bytes(), copy.bytes()}),
+                  join({source.bytes(), source.bytes(), source.bytes()}));
+        EXPECT_EQ(std::tuple(outcomes(sender.requests_done), outcomes(receiver.receives_done),
+                             receiver.counters[ZW_LATE_RECEIVES], receiver.counters[ZW_RX_PLACED_BYTES]),
+                  std::tuple("1 ok, 2 ok, 3 ok", "1 ok", 1U, 2 * size));
+    }
+}
+
+TEST_P(LateReceive, EachReceiveLetsOneSendThrough)
+{
+    const Region &source = a.add_region(40), &sink = b.add_region(40);
+
+    for (u32 i = 0; i < 40; i++)
+        a.post({.inline_data = source.bytes(i, 1)});
+    for (u32 i = 0; i < 40; i++) {
+        settle();
+        ASSERT_EQ(b.receives_done.size(), i);
+        b.post_receive({sink.span(i, 1)});
+    }
+    settle();
+    EXPECT_EQ(sink.bytes(), source.bytes());
+}
+
+struct Stall : ModeTest {};
+IN_MODES(Stall, plain, plain_without_crc);
+
+TEST_P(Stall, GivingUpBlamesTheSend)
+{
+    a.mss = 8948;
+    a.post_send({a.add_region(large).whole()});
+    const Bytes sent = output(a);
+    b.receive(sent);
+    EXPECT_EQ(b.input, sent);
+
+    zw_rx_give_up(&b);
+    const Bytes answer = output(b);
+    EXPECT_EQ(parse(answer, false).at(0).payload, join({hex("1202c000"), parse(sent, false).at(0).header()}));
+    a.receive(answer);
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 not ready");
+}
+
+struct Refusal : ModeTest {
+    Region &source = a.add_region(large);
+    Region &sink = b.add_region(large);
+};
+IN_MODES(Refusal, extended, extended_without_crc);
+
+TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
+{
+    a.post_send({source.span(0, 10)});
+    b.receive(output(a));
+    EXPECT_EQ(b.input, Bytes());
+    const Bytes refused = output(b);
+    EXPECT_EQ(parse(refused, false).at(0).payload, hex("02010000 00000002 00000001 00000001"));
+
+    a.receive(refused);
+    a.post_write({}, {});
+    EXPECT_EQ(std::tuple(output(a), outcomes(a.requests_done)), std::tuple(Bytes(), ""));
+
+    b.post_receive({sink.whole()});
+    EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000002 00000002 00000001"));
+}
+
+TEST_P(Refusal, ASendWithAKnownReceiveNeedsNoAnswer)
+{
+    b.post_receive({sink.whole()});
+    // News of the receive rides on other traffic.
+    EXPECT_EQ(output(b), Bytes());
+    b.post_write({}, {});
+    settle();
+
+    a.post_send({source.span(0, 10)});
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), output(b)), std::tuple("1 ok", Bytes()));
+    a.post_send({source.span(0, 10)});
+    a.transmit_all();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok");
+}
+
+TEST_P(Refusal, ResponsesAndReportsGetPastAWaitingSend)
+{
+    const Region &early = a.add_region(large), &copy = b.add_region(large), &target = a.add_region(large);
+
+    a.post_read({early.whole()}, remote(sink));
+    a.post_send({source.whole()});
+    settle();
+    b.post_read({copy.whole()}, remote(source));
+    b.post_write({sink.whole()}, remote(target));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok; 1 ok, 2 ok");
+    EXPECT_EQ(join({early.bytes(), copy.bytes(), target.bytes()}),
+              join({sink.bytes(), source.bytes(), sink.bytes()}));
+}
+
+TEST_P(Refusal, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
+{
+    a.post_send({source.whole()});
+    EXPECT_TRUE(a.transmit(70000));
+    deliver(a);
+    b.post_receive({sink.whole()});
+    a.receive(output(b));
+    settle();
+    EXPECT_EQ(sink.bytes(), source.bytes());
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 ok; 1 ok");
+}
+
+TEST_P(Refusal, ASendWhoseNumberHasWrappedIsStillBeyondTheLimit)
+{
+    age(UINT32_MAX);
+    b.post_receive({sink.span(0, 1)});
+    a.post_send({source.span(0, 1)});
+    a.transmit_all();
+    deliver(a);
+    a.post_send({source.span(1, 1)});
+    a.transmit_all();
+    a.receive(output(b));
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok");
+
+    settle();
+    b.post_receive({sink.span(1, 1)});
+    settle();
+    EXPECT_EQ(sink.bytes(0, 2), source.bytes(0, 2));
+}
+
+TEST_P(Refusal, AWaitingSendIsFlushedAndNeverSucceeds)
+{
+    a.post_send({source.span(0, 10)});
+    a.post_write({}, {});
+    b.receive(output(a));
+    // The refusal leaves in the closing report, which also confirms both frames.
+    b.finish();
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 flushed, 2 flushed");
+}
+
+// The first attempt is only dropped, but its CRC is checked before that.
+TEST_P(Refusal, ACopiedReplayDoesNotCompleteWhileTheFirstAttemptIsOnLoan)
+{
+    a.on_completion = [&](const zw_completion &) { source.scribble(); };
+    a.post_send({source.whole()});
+    a.transmit_all();
+    deliver(a, 70000);
+    b.post_receive({sink.whole()});
+    a.can_lend = false;
+    a.receive(output(b));
+    a.transmit_all();
+    EXPECT_EQ(outcomes(a.requests_done), "");
+    settle();
+    EXPECT_EQ(std::tuple(outcomes(b.receives_done), b.error), std::tuple("1 ok", 0U));
+    EXPECT_EQ(sink.bytes(), source.original());
+}
+
+} // namespace
+} // namespace zwarp::model

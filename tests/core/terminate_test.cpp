@@ -1,0 +1,369 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Faults: the Terminate on the wire, the completions at both ends, and memory left alone.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+// The code is layer, type and error, as on the wire. Returns all that the end sent.
+Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header = {}, const Bytes &read = {})
+{
+    const u8 flags = (header.empty() ? 0 : 0xc0) | (read.empty() ? 0 : 0x20);
+    const Frame expected = terminate_frame(join({big_endian(code, 2), {flags, 0}, header, read}));
+    Bytes sent = output(end);
+    const std::vector<Frame> frames = parse(sent, end.terms.crc);
+
+    EXPECT_EQ(frames.empty() ? Bytes() : frames.back().encode(), expected.encode());
+    EXPECT_EQ(std::tuple(end.state, end.error, end.counters[ZW_TERMINATES_SENT]),
+              std::tuple(ZW_CLOSING, 0x10000U | code, 1U));
+    return sent;
+}
+
+void expect_memory_unchanged(const Endpoint &end)
+{
+    for (const auto &[key, region] : end.regions)
+        EXPECT_TRUE(region.unchanged()) << "region " << key;
+}
+
+struct AccessFault {
+    const char *what;
+    void (*arrange)(Region &region, Remote &where);
+    u16 write_code, read_code;
+};
+
+// Each spoils an access of 100 bytes to a region of that size.
+const AccessFault access_faults[] = {
+    {"unknown key", [](Region &, Remote &where) { where.key = unknown_key; }, 0x1100, 0x0100},
+    {"deregistered", [](Region &region, Remote &) { region.registered = false; }, 0x1100, 0x0100},
+    {"one byte before", [](Region &, Remote &where) { where.addr--; }, 0x1101, 0x0101},
+    {"one byte beyond", [](Region &, Remote &where) { where.addr++; }, 0x1101, 0x0101},
+    {"4 GiB beyond", [](Region &, Remote &where) { where.addr += u64{1} << 32; }, 0x1101, 0x0101},
+    {"other domain", [](Region &region, Remote &) { region.domain = &region; }, 0x1102, 0x0103},
+    {"no rights", [](Region &region, Remote &) { region.rights = 0; }, 0x0102, 0x0102},
+    {"wrap", [](Region &, Remote &where) { where.addr = UINT64_MAX - 98; }, 0x1103, 0x0104},
+};
+
+struct Terminate : ModeTest {};
+IN_EVERY_MODE(Terminate);
+
+TEST_P(Terminate, ABadWriteOrReadIsQuotedAndBlamed)
+{
+    for (const AccessFault &fault : access_faults) {
+        for (const bool read : {false, true}) {
+            SCOPED_TRACE(std::string(fault.what) + (read ? ", Read" : ", Write"));
+            Connection link(GetParam());
+            Region &region = link.b.add_region(100);
+            Remote where = remote(region);
+
+            fault.arrange(region, where);
+            // The first Read keeps a small Write from completing before the Terminate comes.
+            link.a.post_read({}, {});
+            link.b.receive(output(link.a));
+            const Bytes response = output(link.b);
+            link.a.post({u8(read ? ZW_OP_READ : ZW_OP_WRITE), {link.a.add_region(100).whole()}, where, 0});
+            link.a.post_write({link.a.add_region(10).whole()}, remote(link.b.add_region(10)));
+            link.b.post_receive({});
+            const Bytes sent = output(link.a);
+            const Frame bad = parse(sent, false).at(0);
+            const u16 code = read ? fault.read_code : fault.write_code;
+
+            link.b.receive(sent);
+            link.a.receive(
+                join({response, expect_terminate(link.b, code, bad.header(), read ? bad.payload : Bytes())}));
+            link.settle();
+            EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done),
+                      "1 ok, 2 remote access, 3 flushed; 1 flushed");
+            EXPECT_EQ(link.a.requests_done.at(1).error, 0x10000U | code);
+            expect_memory_unchanged(link.a);
+            expect_memory_unchanged(link.b);
+        }
+    }
+}
+
+TEST_P(Terminate, OneRightDoesNotGiveAnother)
+{
+    for (const auto &[op, right] :
+         {std::pair<u8, u32>{ZW_OP_WRITE, ZW_REMOTE_WRITE}, {ZW_OP_READ, ZW_REMOTE_READ}}) {
+        Connection link(GetParam());
+
+        link.a.post({op, {link.a.add_region(9).whole()}, remote(link.b.add_region(9, all_rights & ~right))});
+        link.settle();
+        EXPECT_EQ(link.a.error, ZW_ERR_RIGHTS);
+        expect_memory_unchanged(link.a);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST_P(Terminate, ABadLocalSpanFailsItsRequestAfterTheEarlierOnes)
+{
+    for (const AccessFault &fault : access_faults) {
+        SCOPED_TRACE(fault.what);
+        Connection link(GetParam());
+        const Region &good = link.a.add_region(100), &source = link.b.add_region(200);
+        Region &region = link.a.add_region(100);
+        Remote where = remote(region);
+
+        fault.arrange(region, where);
+        link.a.post_read({}, {});
+        link.a.post({ZW_OP_READ, {good.whole(), {where.addr, 100, where.key, nullptr}}, remote(source), 0});
+        link.a.post_write({good.whole()}, remote(source));
+        link.b.receive(output(link.a));
+        link.a.receive(output(link.b));
+        link.b.receive(expect_terminate(link.a, 0x0000));
+        link.settle();
+        EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 local protection, 3 flushed");
+        expect_memory_unchanged(link.a);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST_P(Terminate, ASenselessRequestFailsLocally)
+{
+    const zw_span half{0, ZW_MAX_MESSAGE / 2 + 1, unknown_key, nullptr};
+    const std::tuple<Request, u16, const char *> cases[] = {
+        {{.status = ZW_LOCAL_OPERATION_ERROR}, 1, "1 local operation"},
+        {{.op = ZW_OP_READ, .inline_data = {1}}, 1, "1 local operation"},
+        {{.op = ZW_OP_READ}, 0, "1 local operation"},
+        {{.spans = {half, half}}, 1, "1 local length"},
+        {{.spans = {half, half, half, half}}, 1, "1 local length"},
+    };
+
+    for (const auto &[request, reads, outcome] : cases) {
+        Connection link({GetParam().extended, GetParam().crc, reads});
+
+        link.a.post(request);
+        expect_terminate(link.a, 0x0000);
+        link.a.finish();
+        EXPECT_EQ(outcomes(link.a.requests_done), outcome);
+    }
+}
+
+TEST_P(Terminate, ASendThatItsReceiveCannotTakeFailsBoth)
+{
+    const struct {
+        u32 size, rights;
+        u8 status;
+        u16 code;
+        const char *outcome;
+    } cases[] = {
+        {99, all_rights, ZW_SUCCESS, 0x1205, "1 invalid request; 1 local length, 2 flushed"},
+        {100, ZW_REMOTE_READ, ZW_SUCCESS, 0x0000, "1 remote operation; 1 local protection, 2 flushed"},
+        {0, 0, ZW_LOCAL_OPERATION_ERROR, 0x0000, "1 remote operation; 1 local operation, 2 flushed"},
+    };
+
+    for (const auto &one : cases) {
+        Connection link(GetParam());
+        const Region &sink = link.b.add_region(one.size, one.rights);
+
+        link.b.receives.push_back({one.status ? Spans() : Spans{sink.whole()}, one.status});
+        link.b.post_receive({link.b.add_region(100).whole()});
+        link.a.post_send({link.a.add_region(100).whole()});
+        const Bytes sent = output(link.a);
+        link.b.receive(sent);
+        link.a.receive(
+            expect_terminate(link.b, one.code, one.code ? parse(sent, false).at(0).header() : Bytes()));
+        link.settle();
+
+        // Towards a plain peer the Send had completed when it left.
+        std::string expected = one.outcome;
+        if (!GetParam().extended)
+            expected.replace(0, expected.find(';'), "1 ok");
+        EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done), expected);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST_P(Terminate, AKeyThatCannotBeInvalidatedFailsTheSend)
+{
+    const Region &shared = b.add_region(1);
+
+    b.post_receive({});
+    a.post({ZW_OP_SEND, {}, remote(shared), ZW_WORK_INVALIDATE});
+    const Bytes sent = output(a);
+    b.receive(sent);
+    a.receive(expect_terminate(b, 0x0209, parse(sent, false).at(0).header()));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), GetParam().extended ? "1 remote access" : "");
+    EXPECT_EQ(outcomes(b.receives_done), "1 flushed");
+}
+
+TEST_P(Terminate, AMalformedFrameGetsItsCodeAndNothingAfterItCounts)
+{
+    const Bytes data = noise(10, 1), read = read_frame(1, {}, 0).payload;
+    const u32 extension_queue = GetParam().extended ? 0x7a78 : 0x7a77;
+    const std::tuple<const char *, u16, Frame> cases[] = {
+        {"tagged DDP version", 0x1104, {0xc240, 0, 0, 0, 0, data}},
+        {"untagged DDP version", 0x1206, {0x4043, 0, 0, 0, 1, data}},
+        {"DDP is checked first", 0x1201, {0x4183, 0, 0, 3, 1, data}},
+        {"RDMAP version", 0x0205, {0x4183, 0, 0, 0, 1, data}},
+        {"queue not agreed", 0x1201, {0x414f, 0, 0, extension_queue, 0, data}},
+        {"tagged Send", 0x0206, {0xc143, 0, 0, 0, 0, data}},
+        {"untagged Write", 0x0206, {0x4140, 0, 0, 0, 1, data}},
+        {"Send on the Read queue", 0x0206, {0x4143, 0, 0, 1, 1, data}},
+        {"Send on the Terminate queue", 0x0206, {0x4143, 0, 0, 2, 1, data}},
+        {"reserved opcode", 0x0206, {0x414c, 0, 0, 0, 1, data}},
+        {"response without a Read", 0x0206, response_frame(read_sink, data)},
+        {"Send too early", 0x1203, send_frame(2, data)},
+        {"Send too late", 0x1203, send_frame(0, data)},
+        {"Send beyond its receive", 0x1204, {0x4143, 0, 101, 0, 1, data}},
+        {"Send whose offset wraps", 0x1204, {0x4143, 0, 0xfffffffe, 0, 1, data}},
+        {"Send that ends too late", 0x1205, {0x4143, 0, 91, 0, 1, data}},
+        {"Read out of turn", 0x1203, read_frame(2, {}, 0)},
+        {"Read with an offset", 0x1204, {0x4141, 0, 4, 1, 1, read}},
+        {"long Read Request", 0x1205, {0x4141, 0, 0, 1, 1, Bytes(1000)}},
+        {"short Read Request", 0x02ff, {0x4141, 0, 0, 1, 1, Bytes(27)}},
+        {"unfinished Read Request", 0x02ff, {0x0141, 0, 0, 1, 1, read}},
+    };
+
+    for (const auto &[what, code, frame] : cases) {
+        SCOPED_TRACE(what);
+        Connection link(GetParam());
+        const Region &sink = link.b.add_region(100);
+
+        link.b.post_receive({sink.whole()});
+        link.b.receive(join({frame.encode(), write_frame(remote(sink), data).encode()}));
+        link.b.receive(send_frame(1, data).encode());
+        expect_terminate(link.b, code, frame.header());
+        EXPECT_EQ(outcomes(link.b.receives_done), "");
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST_P(Terminate, AFrameShorterThanItsHeaderIsMalformed)
+{
+    for (size_t size = 0; size < 18; size++) {
+        Connection link(GetParam());
+
+        link.b.receive(fpdu(View(send_frame(1, {}).header()).subspan(2, size)));
+        expect_terminate(link.b, 0x02ff);
+    }
+}
+
+TEST_P(Terminate, OneReadMoreThanTheIrdFindsNoBuffer)
+{
+    const Region &source = b.add_region(10);
+    Frame frame;
+
+    for (u32 msn = 1; msn <= GetParam().reads + 1U; msn++) {
+        frame = read_frame(msn, remote(source), 10);
+        b.receive(frame.encode());
+    }
+    expect_terminate(b, 0x1202, frame.header());
+}
+
+TEST_P(Terminate, AResponseMustFitItsRead)
+{
+    const std::tuple<const char *, u16, Frame> cases[] = {
+        {"other key", 0x1100, response_frame({0, 0xa000}, Bytes(10))},
+        {"too long", 0x1101, response_frame(read_sink, Bytes(11))},
+        {"ends too late", 0x1101, response_frame({1, read_sink.key}, Bytes(10))},
+        {"offset wraps", 0x1101, response_frame({UINT64_MAX, read_sink.key}, Bytes(2))},
+        {"too short", 0x02ff, response_frame(read_sink, {})},
+    };
+
+    for (const auto &[what, code, frame] : cases) {
+        SCOPED_TRACE(what);
+        Connection link(GetParam());
+
+        link.a.post_read({link.a.add_region(30).span(10, 10)}, {});
+        output(link.a);
+        link.a.receive(frame.encode());
+        expect_terminate(link.a, code, frame.header());
+        link.a.finish();
+        EXPECT_EQ(outcomes(link.a.requests_done), "1 flushed");
+        expect_memory_unchanged(link.a);
+    }
+}
+
+TEST_P(Terminate, APeersCodeBecomesAStatusAndIsNotAnswered)
+{
+    const Bytes second = read_frame(2, {}, 0).header();
+    const std::tuple<Bytes, u32, const char *> cases[] = {
+        {hex("00000000"), ZW_ERR_LOCAL, "1 remote operation, 2 flushed"},
+        {hex("20020000"), ZW_ERR_CRC, "1 remote operation, 2 flushed"},
+        {hex("11040000"), ZW_ERR_TAGGED_VERSION, "1 remote operation, 2 flushed"},
+        {hex("02060000"), ZW_ERR_OPCODE, "1 invalid request, 2 flushed"},
+        {hex("12020000"), ZW_ERR_NO_BUFFER, "1 not ready, 2 flushed"},
+        {hex("01"), ZW_ERR_MALFORMED, "1 remote operation, 2 flushed"},
+        {hex("0101c000 002e41"), ZW_ERR_SOURCE_BOUNDS, "1 remote access, 2 flushed"},
+        {join({hex("0101c000"), second, Bytes(500)}), ZW_ERR_SOURCE_BOUNDS, "1 flushed, 2 remote access"},
+        // As siw sends it from a little-endian machine.
+        {join({hex("10010300"), second}), ZW_ERR_SOURCE_BOUNDS, "1 flushed, 2 remote access"},
+    };
+
+    for (const auto &[payload, error, outcome] : cases) {
+        Connection link(GetParam());
+
+        link.a.post_read({}, {});
+        link.a.post_read({}, {});
+        output(link.a);
+        link.a.receive(terminate_frame(payload).encode());
+        link.a.finish();
+        EXPECT_EQ(
+            std::tuple(outcomes(link.a.requests_done), link.a.error, link.a.peer_terminated, output(link.a)),
+            std::tuple(outcome, error, true, Bytes()));
+    }
+}
+
+TEST_P(Terminate, AWriteThatWasPlacedIsNotBlamedForALongerOneToTheSameAddress)
+{
+    const Region &source = a.add_region(101), &target = b.add_region(100);
+
+    a.post_read({}, {});
+    b.receive(output(a));
+    b.transmit_all();
+    a.post_write({source.span(0, 100)}, remote(target));
+    a.post_write({source.whole()}, remote(target));
+    settle();
+    EXPECT_EQ(target.bytes(), source.bytes(0, 100));
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 remote access");
+}
+
+struct Checked : ModeTest {};
+IN_MODES(Checked, plain, extended);
+
+TEST_P(Checked, AnyFlippedBitBehindTheLengthIsACrcErrorAndPlacesNothing)
+{
+    for (size_t bit = 16; bit < 32 * 8; bit++) {
+        Connection link(GetParam());
+        Bytes bytes = write_frame(remote(link.b.add_region(300)), noise(9, 1)).encode();
+
+        bytes.at(bit / 8) ^= 1 << bit % 8;
+        link.b.receive(bytes);
+        expect_terminate(link.b, 0x2002);
+        EXPECT_EQ(link.b.counters[ZW_CRC_ERRORS], 1U);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST(Report, ThatMakesNoSenseEndsTheStream)
+{
+    // Only the hello has been sent.
+    for (const char *body :
+         {"02000000 00000002 00000001 00000001", "02010000 00000001 00000001 00000001",
+          "02000000 00000001 00000001 000000", "03000000 00000001 00000001 00000001", "01010000"}) {
+        SCOPED_TRACE(body);
+        Connection link;
+        const Frame frame = extension_frame(hex(body));
+
+        link.a.receive(frame.encode());
+        expect_terminate(link.a, 0x02ff, frame.header());
+    }
+}
+
+TEST(Report, BeforeATerminateSaysWhichOfTwoEqualWritesWasPlaced)
+{
+    Connection link;
+    const Region &source = link.a.add_region(ZW_LEND_MIN);
+    Region &target = link.b.add_region(ZW_LEND_MIN);
+
+    link.a.post_write({source.whole()}, remote(target));
+    link.b.receive(output(link.a));
+    link.b.deregister(target);
+    link.a.post_write({source.whole()}, remote(target));
+    link.settle();
+    EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 remote access");
+}
+
+} // namespace
+} // namespace zwarp::model
