@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#pragma once
+
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+
+// Random requests from one end to the other, each with regions of its own that have the least rights
+// needed. It acts as a program may: it checks data at each completion, and then reuses the buffers.
+class Workload {
+public:
+    // Sizes are below 2^size_bits.
+    Workload(Endpoint &from, Endpoint &to, Random &random, u32 count, u32 size_bits);
+
+    // These return false once there is nothing more to post.
+    bool post_request();
+    bool post_receive();
+    void post_all();
+
+    // For the completions of requests at one end, and of receives at the other.
+    void request_completed(const zw_completion &done);
+    void receive_completed(const zw_completion &done);
+    void expect_finished() const;
+
+private:
+    struct Job {
+        Request request;
+        Bytes data;
+        Region *source = nullptr;
+        Region *sink = nullptr;
+        Spans sink_spans;
+    };
+
+    Job plan(Random &random, u32 size_bits);
+    static void expect_placed(const Job &job);
+
+    Endpoint &from_, &to_;
+    std::vector<Job> jobs_;
+    std::vector<size_t> sends_; // indices of jobs
+    size_t posted_ = 0, completed_ = 0, receives_posted_ = 0, received_ = 0, seen_at_peer_ = 0;
+};
+
+} // namespace zwarp::model
