@@ -11,10 +11,10 @@ MIB = 1 << 20
 either_crc = pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
 
 
-def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4"):
+def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=()):
     drivers.set_parameters(pair.server.guest, crc=crc)
     before = pair.server.link_bytes()
-    verbs.run_cases(pair, "data/", *also, options=["--max-size", max_size], family=family)
+    verbs.run_cases(pair, "data/", *also, options=["--max-size", max_size, *options], family=family)
     assert pair.server.link_bytes() - before > 3 * max_size, "the traffic avoided the link"
     for node in pair:
         counters = node.counters()
@@ -50,6 +50,22 @@ def test_smallest_receive_buffer(pair, crc):
 
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
+
+
+@pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
+def test_by_hand(pair, family, crc):
+    check_data(pair, crc, max_size=MIB, also=["requests/", "late/"], family=family,
+               options=["--by-hand"])
+
+
+@pytest.mark.long
+@either_crc
+def test_by_hand_under_loss(pair, crc):
+    for node in pair:
+        node.netem("loss 1% delay 1ms")
+    check_data(pair, crc, also=["requests/", "late/", "immediate/", "atomics/", "srq/late",
+                                "by-hand/same-moment", "by-hand/reconnect", "by-hand/receiver-"],
+               options=["--by-hand"])
 
 
 def test_plain_frames(pair):

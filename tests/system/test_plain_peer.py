@@ -17,10 +17,22 @@ def test_peer_agrees_with_the_example_in_rfc_5044():
     assert mpa.crc32c(bytes(4) + frame[:-4]).to_bytes(4, "little") == bytes.fromhex("52239983")
 
 
-@pytest.mark.parametrize("group", ["startup", "traffic", "faults"])
-def test_against_the_peer(pair, port, group):
+def run_peer(pair, port, *groups):
     server, client = pair
+    other_address = "10.0.0.3"
+    client.ip(f"address add {other_address}/24 dev {client.netdev}")
+    client.guest.undo.callback(client.ip, f"address del {other_address}/24 dev {client.netdev}")
     verbs.expect_all_passed(client.run(
         [sys.executable, "-S", "-m", "peer", verbs.PROGRAM, server.device, verbs.host(server),
-         port, client.ipv4, group],
+         port, client.ipv4, other_address, *groups],
         env={"PYTHONPATH": str(Path(__file__).parent)}, timeout=verbs.TIMEOUT))
+
+
+@pytest.mark.parametrize("group", ["startup", "traffic", "faults"])
+def test_against_the_peer(pair, port, group):
+    run_peer(pair, port, group)
+
+
+def test_rfc7306_rendezvous_and_datagrams(pair, port):
+    with verbs.expect_in_log(pair.server.guest, "rfc7306=1"):
+        run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")

@@ -6,6 +6,9 @@ import pytest
 import verbs
 from harness import drivers
 
+BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/", "wr-calls/",
+                "threads/")
+
 
 @pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
 def test_requests(pair, crc):
@@ -23,3 +26,18 @@ def test_connections(pair):
 
 def test_limits(pair):
     verbs.run_cases(pair, "limits/")
+
+
+def test_operations_and_objects(pair):
+    verbs.run_cases(pair, *BEYOND_IWARP)
+
+
+def test_operations_and_objects_by_hand(pair):
+    """These are posted with ibv_wr_*, and go without CRC."""
+    drivers.set_parameters(pair.server.guest, crc=0)
+    verbs.run_cases(pair, *BEYOND_IWARP, options=["--by-hand", "--wr-calls"])
+
+
+def test_unreliable_transports_and_service_quality(pair):
+    verbs.run_cases(pair, "uc/", "ud/", "classes/", "pacing/")
+    verbs.run_cases(pair, "uc/operations", "ud/", "classes/", options=["--wr-calls"], family="ipv6")

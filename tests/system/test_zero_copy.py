@@ -31,6 +31,12 @@ def test_with_crc(pair, pluggable):
                     "abandon/")
 
 
+def test_by_hand(pair, pluggable):
+    drivers.set_parameters(pair.server.guest, crc=0)
+    verbs.run_cases(pair, "placed/", "referenced/", "completion/", "flush/", "abandon/",
+                    options=["--by-hand"])
+
+
 def test_towards_a_plain_peer(pair, pluggable):
     """veth copies such packets as it delivers them, which is after the plug."""
     verbs.use_large_plain_frames(pair)

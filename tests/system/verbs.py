@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Runs verbs-test (tests/verbs) on the nodes of a pair."""
 
+import contextlib
+
 PROGRAM = "build/tests/verbs/verbs-test"
 
 # Beyond the program's own patience, so that it gets to say what it was waiting for.
@@ -17,12 +19,24 @@ def expect_all_passed(process):
     process.expect(r"^all \d+ cases passed$")
 
 
-def run_cases(pair, *prefixes, options=(), family="ipv4"):
-    """Run cases that must all pass. The client is their active end."""
+def start_cases(pair, *prefixes, options=(), family="ipv4"):
+    """Start cases whose active end is the client."""
     server, client = pair
-    expect_all_passed(server.guest.run(
-        [PROGRAM, "--active", host(client, family), "--passive", host(server, family), *options,
-         *prefixes], timeout=TIMEOUT))
+    return server.guest.spawn([PROGRAM, "--active", host(client, family),
+                               "--passive", host(server, family), *options, *prefixes])
+
+
+def run_cases(pair, *prefixes, **settings):
+    """Run cases that must all pass."""
+    expect_all_passed(start_cases(pair, *prefixes, **settings).wait(TIMEOUT))
+
+
+@contextlib.contextmanager
+def expect_in_log(guest, words):
+    """Check that the kernel logs these words meanwhile."""
+    before = guest.run(["dmesg"]).stdout.count(words)
+    yield
+    assert guest.run(["dmesg"]).stdout.count(words) > before, f"the log does not say {words!r}"
 
 
 def start_stream(pair, port, rounds=0):

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "cases.h"
-#include "check.h"
+#include "datagram.h"
+#include "window.h"
 
 namespace verbs_test {
 namespace {
@@ -69,12 +70,17 @@ public:
             {"request", &Agent::request},
             {"accept", &Agent::accept},
             {"reject", &Agent::reject},
+            {"qp", &Agent::qp},
+            {"join", &Agent::join},
+            {"attach", &Agent::attach},
             {"disconnect", &Agent::disconnect},
             {"abort", &Agent::abort},
             {"event", &Agent::event},
             {"async", &Agent::async_event},
             {"region", &Agent::region},
             {"load", &Agent::load},
+            {"window", &Agent::window},
+            {"invalidate", &Agent::invalidate},
             {"post", &Agent::post},
             {"receive", &Agent::receive},
             {"completion", &Agent::completion},
@@ -134,6 +140,36 @@ private:
         return "";
     }
 
+    // TYPE -> NUMBER, of a QP that is not for rdma_cm
+    std::string qp(Words &words)
+    {
+        const Shape shape{.type = static_cast<ibv_qp_type>(words.next())};
+
+        end_ = std::make_unique<Endpoint>(Device::of(options_.passive), shape);
+        return text(end_->address().number);
+    }
+
+    // ADDRESS NUMBER, of the QP to connect to or to send datagrams to
+    std::string join(Words &words)
+    {
+        const QpAddress peer{gid_of(words.next<std::string>()), words.next<std::uint32_t>()};
+
+        if (end().qp()->qp_type == IBV_QPT_UD)
+            route_ = std::make_unique<Route>(end(), peer);
+        else
+            end().join(peer);
+        return "";
+    }
+
+    // GID 1|0, to attach to that multicast group or to detach from it
+    std::string attach(Words &words)
+    {
+        const ibv_gid group = gid_of(words.next<std::string>());
+
+        succeed((words.next<bool>() ? ibv_attach_mcast : ibv_detach_mcast)(end().qp(), &group, 0), "attach");
+        return "";
+    }
+
     std::string disconnect(Words & /*words*/)
     {
         end().disconnect();
@@ -157,13 +193,13 @@ private:
     // -> TYPE
     std::string async_event(Words & /*words*/) { return text(end().next_async_event()); }
 
-    // RIGHTS OTHER_PD CONTENTS -> REGION ADDRESS KEY
+    // RIGHTS OTHER_PD CONTENTS PAGE_OFFSET -> REGION ADDRESS KEY
     std::string region(Words &words)
     {
         const auto rights = words.next<unsigned>();
         ibv_pd *pd = words.next<bool>() ? other_pds_.emplace_back(end().other_pd()).get() : end().pd();
         const std::string contents = words.bytes();
-        const Region &made = regions_.emplace_back(pd, contents.size(), rights, page - 7);
+        const Region &made = regions_.emplace_back(pd, contents.size(), rights, words.next() % page);
 
         std::copy(contents.begin(), contents.end(), made.bytes().begin());
         return text(regions_.size() - 1, ' ', made.remote().address, ' ', made.remote().key);
@@ -172,7 +208,23 @@ private:
     // REGION -> CONTENTS
     std::string load(Words &words) { return to_hex(regions_.at(words.next()).bytes()); }
 
-    // ID OPCODE FLAGS REGION ADDRESS KEY
+    // REGION -> KEY, of a window of type 2 on all of it
+    std::string window(Words &words)
+    {
+        const Region &region = regions_.at(words.next());
+
+        window_ = std::make_unique<Window>(end(), IBV_MW_TYPE_2);
+        return text(window_->bind(region, {0, region.size()}).key);
+    }
+
+    std::string invalidate(Words & /*words*/)
+    {
+        require(window_ != nullptr, "there is no window");
+        window_->invalidate();
+        return "";
+    }
+
+    // ID OPCODE FLAGS REGION ADDRESS KEY IMMEDIATE OPERAND SWAP
     std::string post(Words &words)
     {
         Request request{words.next(), static_cast<ibv_wr_opcode>(words.next())};
@@ -180,6 +232,13 @@ private:
         request.flags = words.next<unsigned>();
         request.local = regions_.at(words.next()).sges();
         request.remote = {words.next(), words.next<std::uint32_t>()};
+        request.immediate = htobe32(words.next<std::uint32_t>());
+        request.operand = words.next();
+        request.swap = words.next();
+        if (route_ != nullptr) {
+            request.route = route_->ah.get();
+            request.qp_num = route_->qp_num;
+        }
         end().post(request);
         return "";
     }
@@ -193,13 +252,14 @@ private:
         return "";
     }
 
-    // send|receive -> ID STATUS LENGTH
+    // send|receive -> ID STATUS LENGTH OPCODE FLAGS IMMEDIATE SOURCE_QP
     std::string completion(Words &words)
     {
         const ibv_wc done =
             next_completion(words.next<std::string>() == "send" ? end().send_cq() : end().recv_cq());
 
-        return text(done.wr_id, ' ', done.status, ' ', done.byte_len);
+        return text(done.wr_id, ' ', done.status, ' ', done.byte_len, ' ', done.opcode, ' ', done.wc_flags,
+                    ' ', be32toh(done.imm_data), ' ', done.src_qp);
     }
 
     // Fails if a completion is waiting.
@@ -217,6 +277,8 @@ private:
         const auto regions = std::exchange(regions_, {});
 
         request_.reset();
+        window_.reset();
+        route_.reset();
         if (end != nullptr)
             end->destroy_qp();
         for (const Region &region : regions)
@@ -230,6 +292,8 @@ private:
     std::unique_ptr<Endpoint> end_;
     std::vector<Pd> other_pds_;
     std::vector<Region> regions_;
+    std::unique_ptr<Window> window_;
+    std::unique_ptr<Route> route_;
 };
 
 } // namespace

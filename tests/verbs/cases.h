@@ -21,6 +21,12 @@ Cases connection_cases();
 Cases limit_cases();
 Cases fault_cases();
 Cases zero_copy_cases();
+Cases by_hand_cases();
+Cases operation_cases();
+Cases memory_cases();
+Cases queue_cases();
+Cases unreliable_cases();
+Cases service_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);

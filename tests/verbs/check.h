@@ -17,6 +17,8 @@ using namespace std::chrono_literals;
 
 // Only a failing case waits this long, so a loaded machine cannot fail one.
 constexpr std::chrono::seconds patience = 90s;
+// How long something that must not happen is given to show itself.
+constexpr auto moment = 40ms;
 
 template <typename... Parts>
 std::string text(const Parts &...parts)
@@ -44,6 +46,14 @@ inline void succeed(int result, const char *call)
 {
     if (result != 0)
         throw std::system_error(result == -1 ? errno : std::abs(result), std::generic_category(), call);
+}
+
+inline void expect_error(int result, int wanted, const std::string &what)
+{
+    const int error = result == -1 ? errno : std::abs(result);
+
+    require(error == wanted, what, " should give '", std::generic_category().message(wanted), "', not '",
+            std::generic_category().message(error), "'");
 }
 
 template <typename T>

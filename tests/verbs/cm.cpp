@@ -19,12 +19,18 @@ CmChannel open_channel()
     return CmChannel(created(rdma_create_event_channel(), "rdma_create_event_channel"));
 }
 
-CmId create_id(rdma_event_channel *channel)
+CmId create_id(rdma_event_channel *channel, std::uint8_t type_of_service)
 {
     rdma_cm_id *id = nullptr;
 
     succeed(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
-    return CmId(id);
+
+    CmId owned(id);
+
+    if (type_of_service != 0)
+        succeed(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &type_of_service, 1),
+                "rdma_set_option");
+    return owned;
 }
 
 CmEvent next_event(rdma_event_channel *channel)
@@ -52,12 +58,12 @@ CmEvent expect_event(rdma_event_channel *channel, rdma_cm_event_type type)
     return event;
 }
 
-Listener::Listener(const Host &host, std::uint16_t port)
+Listener::Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service)
 {
     const Visit visit(host);
     sockaddr_storage address = host.socket_address(port);
 
-    id_ = create_id(channel_.get());
+    id_ = create_id(channel_.get(), type_of_service);
     succeed(rdma_bind_addr(id_.get(), reinterpret_cast<sockaddr *>(&address)), "rdma_bind_addr");
     succeed(rdma_listen(id_.get(), 8), "rdma_listen");
 }

@@ -16,7 +16,7 @@ struct CmEvent {
 
 bool readable(int fd, int milliseconds);
 CmChannel open_channel();
-CmId create_id(rdma_event_channel *channel);
+CmId create_id(rdma_event_channel *channel, std::uint8_t type_of_service);
 CmEvent next_event(rdma_event_channel *channel);
 CmEvent expect_event(rdma_event_channel *channel, rdma_cm_event_type type);
 
@@ -27,7 +27,8 @@ struct ConnectRequest {
 
 class Listener {
 public:
-    Listener(const Host &host, std::uint16_t port);
+    Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service = 0);
+    [[nodiscard]] ibv_context *context() const { return id_->verbs; }
     [[nodiscard]] ConnectRequest next_request() const;
 
 private:

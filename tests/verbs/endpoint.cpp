@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "endpoint.h"
 
-#include <algorithm>
-
 #include "check.h"
 
 namespace verbs_test {
@@ -21,13 +19,6 @@ ibv_wc expect_completion(const ibv_qp *qp, ibv_cq *cq, std::uint64_t id, ibv_wc_
 
 } // namespace
 
-const char *name_of(ibv_wr_opcode opcode)
-{
-    if (opcode == IBV_WR_RDMA_WRITE)
-        return "write";
-    return opcode == IBV_WR_RDMA_READ ? "read" : "send";
-}
-
 std::optional<ibv_wc> poll_completion(ibv_cq *cq)
 {
     ibv_wc done{};
@@ -45,50 +36,90 @@ ibv_wc next_completion(ibv_cq *cq)
     return done.value();
 }
 
+void expect_cq_event(const Endpoint &end, ibv_cq *cq)
+{
+    ibv_cq *raised = nullptr;
+    void *context = nullptr;
+
+    require(readable(cq->channel->fd, patience / 1ms), "gave up waiting for a CQ event");
+    succeed(ibv_get_cq_event(cq->channel, &raised, &context), "ibv_get_cq_event");
+    ibv_ack_cq_events(raised, 1);
+    require(raised == cq && context == &end, "an event names the wrong CQ");
+}
+
 Endpoint::Endpoint(const Host &self, const Host &peer, std::uint16_t port, const Shape &shape)
-    : host_(self), reads_(shape.reads)
+    : host_(self), shape_(shape), channel_(open_channel())
 {
     const Visit visit(self);
     sockaddr_storage from = self.socket_address(0);
     sockaddr_storage to = peer.socket_address(port);
 
-    id_ = create_id(events());
+    id_ = create_id(events(), shape.traffic_class);
     succeed(rdma_resolve_addr(id_.get(), reinterpret_cast<sockaddr *>(&from),
                               reinterpret_cast<sockaddr *>(&to), patience / 1ms),
             "rdma_resolve_addr");
     expect_event(events(), RDMA_CM_EVENT_ADDR_RESOLVED);
     succeed(rdma_resolve_route(id_.get(), patience / 1ms), "rdma_resolve_route");
     expect_event(events(), RDMA_CM_EVENT_ROUTE_RESOLVED);
-    create_qp(shape);
+    create_qp();
 }
 
-Endpoint::Endpoint(CmId request, const Shape &shape) : reads_(shape.reads), id_(std::move(request))
+Endpoint::Endpoint(CmId request, const Shape &shape)
+    : shape_(shape), channel_(open_channel()), id_(std::move(request))
 {
     succeed(rdma_migrate_id(id_.get(), events()), "rdma_migrate_id");
-    create_qp(shape);
+    create_qp();
 }
 
-void Endpoint::create_qp(const Shape &shape)
+Endpoint::Endpoint(const Device &device, const Shape &shape) : shape_(shape), device_(&device)
+{
+    create_qp();
+    modify(to_init());
+    if (shape.type == IBV_QPT_UD)
+        join({});
+}
+
+void Endpoint::create_qp()
 {
     const auto sges = static_cast<std::uint32_t>(limits().max_sge);
     const auto create_cq = [&] {
         return Cq(
-            created(ibv_create_cq(context(), static_cast<int>(2 * shape.depth), this, cq_channel_.get(), 0),
+            created(ibv_create_cq(context(), static_cast<int>(2 * shape_.depth), this, cq_channel_.get(), 0),
                     "ibv_create_cq"));
     };
-    ibv_qp_init_attr wanted{};
+    ibv_qp_init_attr_ex wanted{};
 
-    pd_ = other_pd();
-    cq_channel_.reset(created(ibv_create_comp_channel(context()), "ibv_create_comp_channel"));
-    send_cq_ = create_cq();
-    recv_cq_ = create_cq();
-    wanted.qp_context = this;
+    if (shape_.pd == nullptr)
+        pd_ = other_pd();
+    if (shape_.cq == nullptr) {
+        cq_channel_.reset(created(ibv_create_comp_channel(context()), "ibv_create_comp_channel"));
+        send_cq_ = create_cq();
+        recv_cq_ = create_cq();
+    }
+    wanted.qp_context = &mailbox_;
     wanted.send_cq = send_cq();
     wanted.recv_cq = recv_cq();
-    wanted.cap = {shape.depth, shape.depth, sges, sges, shape.inline_bytes};
-    wanted.qp_type = IBV_QPT_RC;
-    succeed(rdma_create_qp(id_.get(), pd(), &wanted), "rdma_create_qp");
-    qp_.reset(id_.get());
+    wanted.srq = shape_.srq;
+    wanted.cap = {shape_.depth, shape_.depth, sges, sges, shape_.inline_bytes};
+    wanted.qp_type = shape_.type;
+    wanted.pd = pd();
+    wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
+    if (shape_.wr_calls) {
+        wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        wanted.send_ops_flags = wr_calls_of(shape_.type);
+    }
+    if (by_hand()) {
+        own_qp_.reset(created(ibv_create_qp_ex(context(), &wanted), "ibv_create_qp_ex"));
+    } else {
+        succeed(rdma_create_qp_ex(id_.get(), &wanted), "rdma_create_qp_ex");
+        cm_qp_.reset(id_.get());
+    }
+}
+
+void Endpoint::destroy_qp()
+{
+    cm_qp_.reset();
+    own_qp_.reset();
 }
 
 ibv_device_attr Endpoint::limits() const
@@ -109,7 +140,10 @@ ibv_qp_attr Endpoint::attributes() const
     ibv_qp_attr now{};
     ibv_qp_init_attr initial{};
 
-    succeed(ibv_query_qp(qp(), &now, IBV_QP_STATE | IBV_QP_CAP, &initial), "ibv_query_qp");
+    succeed(ibv_query_qp(qp(), &now,
+                         IBV_QP_STATE | IBV_QP_CAP | (by_hand() ? to_rtr({}).mask | to_rts().mask : 0),
+                         &initial),
+            "ibv_query_qp");
     return now;
 }
 
@@ -119,8 +153,8 @@ rdma_conn_param Endpoint::parameters(const std::string &private_data) const
 
     offer.private_data = private_data.data();
     offer.private_data_len = static_cast<std::uint8_t>(private_data.size());
-    offer.responder_resources = reads_;
-    offer.initiator_depth = reads_;
+    offer.responder_resources = shape_.reads;
+    offer.initiator_depth = shape_.reads;
     return offer;
 }
 
@@ -145,32 +179,78 @@ void Endpoint::disconnect() const
     succeed(rdma_disconnect(id_.get()), "rdma_disconnect");
 }
 
-void Endpoint::move_to_error() const
+Change Endpoint::to_init() const
 {
-    ibv_qp_attr change{};
+    Change change{{}, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT};
 
-    change.qp_state = IBV_QPS_ERR;
-    succeed(ibv_modify_qp(qp(), &change, IBV_QP_STATE), "ibv_modify_qp");
+    change.mask |= shape_.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+    change.values.qp_state = IBV_QPS_INIT;
+    change.values.port_num = 1;
+    change.values.qkey = default_qkey;
+    change.values.qp_access_flags = shape_.rights;
+    return change;
 }
 
-int Endpoint::try_post(std::vector<Request> requests) const
+Change Endpoint::to_rtr(const QpAddress &peer) const
 {
-    std::vector<ibv_send_wr> chain(requests.size());
-    ibv_send_wr *refused = nullptr;
+    Change change{{}, IBV_QP_STATE};
 
-    for (std::size_t i = 0; i < chain.size(); i++) {
-        Request &request = requests[i];
+    if (shape_.type != IBV_QPT_UD)
+        change.mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    if (shape_.type == IBV_QPT_RC)
+        change.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    change.values.qp_state = IBV_QPS_RTR;
+    change.values.ah_attr = device_->address_vector(peer.gid);
+    change.values.ah_attr.grh.traffic_class = shape_.traffic_class;
+    change.values.ah_attr.static_rate = shape_.static_rate;
+    change.values.path_mtu = IBV_MTU_1024;
+    change.values.dest_qp_num = peer.number;
+    change.values.max_dest_rd_atomic = shape_.reads;
+    change.values.min_rnr_timer = shape_.min_rnr_timer;
+    return change;
+}
 
-        chain[i].wr_id = request.id;
-        chain[i].next = i + 1 < chain.size() ? &chain[i + 1] : nullptr;
-        chain[i].sg_list = request.local.data();
-        chain[i].num_sge = static_cast<int>(request.local.size());
-        chain[i].opcode = request.opcode;
-        chain[i].send_flags = request.flags;
-        chain[i].invalidate_rkey = request.remote.key;
-        chain[i].wr.rdma = {request.remote.address, request.remote.key};
-    }
-    return ibv_post_send(qp(), chain.data(), &refused);
+Change Endpoint::to_rts() const
+{
+    Change change{{}, IBV_QP_STATE | IBV_QP_SQ_PSN};
+
+    if (shape_.type == IBV_QPT_RC)
+        change.mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    change.values.qp_state = IBV_QPS_RTS;
+    change.values.timeout = shape_.timeout;
+    change.values.retry_cnt = 7;
+    change.values.rnr_retry = shape_.rnr_retry;
+    change.values.max_rd_atomic = shape_.reads;
+    return change;
+}
+
+void Endpoint::join(const QpAddress &peer) const
+{
+    modify(to_rtr(peer));
+    modify(to_rts());
+}
+
+int Endpoint::try_modify(Change change) const
+{
+    return ibv_modify_qp(qp(), &change.values, change.mask);
+}
+
+void Endpoint::modify(const Change &change) const
+{
+    succeed(try_modify(change), "ibv_modify_qp");
+}
+
+void Endpoint::move_to(ibv_qp_state state) const
+{
+    Change change{{}, IBV_QP_STATE};
+
+    change.values.qp_state = state;
+    modify(change);
+}
+
+int Endpoint::try_post(Requests requests) const
+{
+    return shape_.wr_calls ? post_by_wr_calls(qp(), requests) : post_as_list(qp(), std::move(requests));
 }
 
 int Endpoint::try_receive(std::uint64_t id, Sges sges) const
@@ -181,7 +261,7 @@ int Endpoint::try_receive(std::uint64_t id, Sges sges) const
     return ibv_post_recv(qp(), &request, &refused);
 }
 
-void Endpoint::post(std::vector<Request> requests) const
+void Endpoint::post(Requests requests) const
 {
     succeed(try_post(std::move(requests)), "ibv_post_send");
 }
@@ -198,10 +278,24 @@ ibv_wc Endpoint::expect_send(std::uint64_t id, ibv_wc_status status) const
 
 ibv_wc Endpoint::expect_receive(std::uint64_t id, std::size_t length) const
 {
-    const ibv_wc done = expect_completion(qp(), recv_cq(), id, IBV_WC_SUCCESS);
+    return expect_arrival({id, IBV_WR_SEND}, length);
+}
 
-    require(done.opcode == IBV_WC_RECV, "a receive completed with opcode ", done.opcode);
+ibv_wc Endpoint::expect_arrival(const Request &request, std::size_t length) const
+{
+    const ibv_wc done = expect_completion(qp(), recv_cq(), request.id, IBV_WC_SUCCESS);
+    const unsigned flags = (has_immediate(request.opcode) ? IBV_WC_WITH_IMM : 0) |
+                           (request.opcode == IBV_WR_SEND_WITH_INV ? IBV_WC_WITH_INV : 0) |
+                           (shape_.type == IBV_QPT_UD ? IBV_WC_GRH : 0);
+
+    require(done.opcode == (is_write(request.opcode) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV),
+            "a receive completed with opcode ", done.opcode);
     require(done.byte_len == length, "received ", done.byte_len, " bytes, not ", length);
+    require(done.wc_flags == flags, "a receive has the flags ", done.wc_flags, ", not ", flags);
+    require(!has_immediate(request.opcode) || done.imm_data == request.immediate,
+            "the immediate data changed");
+    require(request.opcode != IBV_WR_SEND_WITH_INV || done.invalidated_rkey == request.remote.key,
+            "a receive names the wrong key as invalidated");
     return done;
 }
 
@@ -218,38 +312,39 @@ void Endpoint::expect_no_completions() const
     }
 }
 
-// Endpoints on one device share its events, so each is filed with its owner.
-ibv_event_type Endpoint::next_async_event()
+void Endpoint::expect_quiet() const
 {
-    while (async_events_.empty()) {
-        ibv_async_event event{};
-
-        require(readable(context()->async_fd, patience / 1ms), "gave up waiting for an asynchronous event");
-        succeed(ibv_get_async_event(context(), &event), "ibv_get_async_event");
-        ibv_ack_async_event(&event);
-        if (event.event_type >= IBV_EVENT_QP_FATAL && event.event_type <= IBV_EVENT_QP_ACCESS_ERR)
-            static_cast<Endpoint *>(event.element.qp->qp_context)->async_events_.push_back(event.event_type);
-    }
-
-    const ibv_event_type type = async_events_.front();
-
-    async_events_.pop_front();
-    return type;
+    std::this_thread::sleep_for(moment);
+    expect_no_completions();
 }
 
-void Endpoint::expect_async_event(ibv_event_type type)
+void Endpoint::expect_state(ibv_qp_state state) const
 {
-    const ibv_event_type got = next_async_event();
+    const ibv_qp_state found = attributes().qp_state;
 
-    require(got == type, "expected the event '", ibv_event_type_str(type), "', got '",
-            ibv_event_type_str(got), "'");
+    require(found == state, "the QP is in state ", found, ", not ", state);
 }
 
 void Endpoint::expect_broken() const
 {
-    expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
+    if (!by_hand())
+        expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
     await("the QP to be in error", [&] { return attributes().qp_state == IBV_QPS_ERR; });
     expect_no_completions();
+}
+
+void Endpoint::notice_peer_gone() const
+{
+    constexpr std::uint64_t probe_id = 0xffff'0000'0000'0002;
+
+    if (by_hand()) {
+        expect_state(IBV_QPS_RTS);
+        post({probe_id, IBV_WR_RDMA_WRITE});
+        expect_send(probe_id, IBV_WC_RETRY_EXC_ERR);
+    } else {
+        expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
+    }
+    await("the QP to be in error", [&] { return attributes().qp_state == IBV_QPS_ERR; });
 }
 
 } // namespace verbs_test

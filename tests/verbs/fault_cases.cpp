@@ -88,10 +88,15 @@ public:
         before_.complete();
     }
 
-    void expect_the_rest_flushed() const
+    // By hand, a peer that had no part in the fault hears nothing of it.
+    void expect_the_rest_flushed(bool local) const
     {
         link_.active.expect_send(3, IBV_WC_WR_FLUSH_ERR);
         link_.active.expect_send(4, IBV_WC_WR_FLUSH_ERR);
+        if (local && link_.passive.by_hand()) {
+            link_.passive.expect_no_completions();
+            link_.passive.notice_peer_gone();
+        }
         for (const Endpoint *end : {&link_.active, &link_.passive}) {
             end->expect_failed_receive(10);
             end->expect_failed_receive(11);
@@ -113,6 +118,13 @@ void expect_terminate(const ibv_wc &done, std::uint32_t code)
             ", not Terminate 0x", code);
 }
 
+// By hand, the failed request says it all.
+void expect_fatal_event(const Endpoint &requester)
+{
+    if (!requester.by_hand())
+        requester.expect_async_event(IBV_EVENT_QP_FATAL);
+}
+
 void local_fault(const Rig &rig, ibv_wr_opcode opcode, Flaw flaw, std::size_t size)
 {
     const Link link(rig);
@@ -124,13 +136,13 @@ void local_fault(const Rig &rig, ibv_wr_opcode opcode, Flaw flaw, std::size_t si
     (read ? far : near.region).fill(0);
     sandwich.post({2, opcode, near.local, far.remote()});
     link.active.expect_send(2, IBV_WC_LOC_PROT_ERR);
-    sandwich.expect_the_rest_flushed();
+    sandwich.expect_the_rest_flushed(true);
     (read ? near.region : far).expect_blank();
 }
 
 void remote_fault(const Rig &rig, ibv_wr_opcode opcode, const Fault &fault, std::size_t size)
 {
-    Link link(rig);
+    const Link link(rig);
     const bool read = opcode == IBV_WR_RDMA_READ;
     const Region near(link.active.pd(), size);
     const Flawed far(link.passive, size, fault.flaw, read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
@@ -138,7 +150,7 @@ void remote_fault(const Rig &rig, ibv_wr_opcode opcode, const Fault &fault, std:
 
     (read ? far.region : near).fill(0);
     sandwich.post({2, opcode, near.sges(), far.remote});
-    if (read || size >= by_reference) {
+    if (read || size >= by_reference || link.active.by_hand()) {
         expect_terminate(link.active.expect_send(2, IBV_WC_REM_ACCESS_ERR),
                          read ? fault.read_code : fault.write_code);
     } else {
@@ -149,8 +161,8 @@ void remote_fault(const Rig &rig, ibv_wr_opcode opcode, const Fault &fault, std:
                 "request ", done.wr_id, " ended with '", ibv_wc_status_str(done.status), "'");
     }
     link.passive.expect_async_event(IBV_EVENT_QP_ACCESS_ERR);
-    link.active.expect_async_event(IBV_EVENT_QP_FATAL);
-    sandwich.expect_the_rest_flushed();
+    expect_fatal_event(link.active);
+    sandwich.expect_the_rest_flushed(false);
 
     if (read) {
         near.expect_blank();
@@ -166,7 +178,7 @@ void remote_fault(const Rig &rig, ibv_wr_opcode opcode, const Fault &fault, std:
 }
 
 // Sends into the given receive, and returns the sender's completion.
-ibv_wc failed_send(Link &link, Request send, const Sges &receive, ibv_wc_status status)
+ibv_wc failed_send(const Link &link, Request send, const Sges &receive, ibv_wc_status status)
 {
     link.passive.receive(1, receive);
     link.passive.receive(2, {});
@@ -176,7 +188,7 @@ ibv_wc failed_send(Link &link, Request send, const Sges &receive, ibv_wc_status 
 
     const ibv_wc done = next_completion(link.active.send_cq());
 
-    link.active.expect_async_event(IBV_EVENT_QP_FATAL);
+    expect_fatal_event(link.active);
     link.active.expect_broken();
     link.passive.expect_broken();
     return done;
@@ -184,14 +196,18 @@ ibv_wc failed_send(Link &link, Request send, const Sges &receive, ibv_wc_status 
 
 void receive_fault(const Rig &rig, Flaw flaw)
 {
-    Link link(rig);
-    const Region source(link.active.pd(), large);
-    const Flawed target(link.passive, large, flaw, IBV_ACCESS_LOCAL_WRITE);
+    const Link link(rig);
+    const std::size_t size = link.active.by_hand() ? small : large;
+    const Region source(link.active.pd(), size);
+    const Flawed target(link.passive, size, flaw, IBV_ACCESS_LOCAL_WRITE);
 
     source.fill(0);
-    require(failed_send(link, {1, IBV_WR_SEND, source.sges()}, target.local, IBV_WC_LOC_PROT_ERR).status !=
-                IBV_WC_SUCCESS,
-            "a Send that was never placed succeeded");
+
+    const ibv_wc_status status =
+        failed_send(link, {1, IBV_WR_SEND, source.sges()}, target.local, IBV_WC_LOC_PROT_ERR).status;
+
+    require(link.active.by_hand() ? status == IBV_WC_REM_OP_ERR : status != IBV_WC_SUCCESS,
+            "a Send that was never placed ended with '", ibv_wc_status_str(status), "'");
     target.region.expect_blank();
 }
 
@@ -208,7 +224,7 @@ void short_receive(const Rig &rig, std::size_t size, std::size_t room)
     const std::size_t placed = size == small ? 0 : std::min(room, match_pattern(target.bytes(), 0));
 
     target.expect({{0, placed}}, 0);
-    if (size >= by_reference) {
+    if (size >= by_reference || link.active.by_hand()) {
         require(done.status == IBV_WC_REM_INV_REQ_ERR, "the Send ended with '",
                 ibv_wc_status_str(done.status), "'");
         expect_terminate(done, 0x1205);
@@ -245,7 +261,8 @@ void post_after_error(const Rig &rig)
     link.active.expect_send(1, IBV_WC_WR_FLUSH_ERR);
     link.active.expect_failed_receive(2);
     link.active.expect_broken();
-    link.passive.expect_broken();
+    link.passive.notice_peer_gone();
+    link.passive.expect_no_completions();
     transfer.target.expect_blank();
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "host.h"
 
+#include <cstdio>
 #include <cstring>
 
 #include <fcntl.h>
@@ -31,6 +32,18 @@ sockaddr_storage Host::socket_address(std::uint16_t port) const
     std::memcpy(&result, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     return result;
+}
+
+std::string Host::run(const std::string &command) const
+{
+    const Visit visit(*this);
+    FILE *pipe = created(popen(("exec " + command).c_str(), "re"), "popen");
+    std::string output;
+
+    for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;)
+        output += static_cast<char>(byte);
+    require(pclose(pipe) == 0, "failed: ", command);
+    return output;
 }
 
 Visit::Visit(const Host &host)

@@ -22,6 +22,8 @@ A HOST is ADDRESS or ADDRESS@NETNS.
   --max-size BYTES  the longest message (64 MiB)
   --rounds N        the stream's length; by default, until the peer dies
   --greet           start each connection with a Send from the active host
+  --by-hand         connect with ibv_modify_qp wherever a case leaves the choice
+  --wr-calls        post with ibv_wr_* in place of ibv_post_send
 )";
 
 // Returns the words that follow the options.
@@ -51,6 +53,10 @@ std::vector<std::string> parse(std::deque<std::string> words, Options &options)
             options.rounds = std::stoul(take());
         else if (option == "--greet")
             options.greet = true;
+        else if (option == "--by-hand")
+            options.by_hand = true;
+        else if (option == "--wr-calls")
+            options.wr_calls = true;
         else
             fail(usage);
     }
@@ -64,7 +70,8 @@ Cases select(const std::vector<std::string> &prefixes)
     Cases chosen;
 
     for (const auto group :
-         {data_cases, request_cases, connection_cases, limit_cases, fault_cases, zero_copy_cases}) {
+         {data_cases, request_cases, connection_cases, limit_cases, fault_cases, zero_copy_cases,
+          by_hand_cases, operation_cases, memory_cases, queue_cases, unreliable_cases, service_cases}) {
         for (Case &each : group())
             all.push_back(std::move(each));
     }

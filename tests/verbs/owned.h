@@ -9,6 +9,7 @@
 
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <unistd.h>
 
 namespace verbs_test {
 
@@ -27,8 +28,17 @@ struct Destroy {
     }
 };
 
+// ibv_dealloc_mw() is static, and so cannot be part of a type that files share.
+struct DestroyMw {
+    void operator()(ibv_mw *window) const { Destroy<ibv_dealloc_mw>()(window); }
+};
+
+using Context = std::unique_ptr<ibv_context, Destroy<ibv_close_device>>;
 using Pd = std::unique_ptr<ibv_pd, Destroy<ibv_dealloc_pd>>;
 using Mr = std::unique_ptr<ibv_mr, Destroy<ibv_dereg_mr>>;
+using Mw = std::unique_ptr<ibv_mw, DestroyMw>;
+using Ah = std::unique_ptr<ibv_ah, Destroy<ibv_destroy_ah>>;
+using Srq = std::unique_ptr<ibv_srq, Destroy<ibv_destroy_srq>>;
 using Cq = std::unique_ptr<ibv_cq, Destroy<ibv_destroy_cq>>;
 using Qp = std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>>;
 using CqChannel = std::unique_ptr<ibv_comp_channel, Destroy<ibv_destroy_comp_channel>>;
@@ -36,5 +46,18 @@ using CmId = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_id>>;
 using CmChannel = std::unique_ptr<rdma_event_channel, Destroy<rdma_destroy_event_channel>>;
 // The QP of an identifier, without the identifier itself.
 using CmQp = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_qp>>;
+
+class Descriptor {
+public:
+    explicit Descriptor(int number) : number_(number) {}
+    ~Descriptor() { close(number_); }
+    Descriptor(const Descriptor &) = delete;
+    Descriptor &operator=(const Descriptor &) = delete;
+
+    [[nodiscard]] int get() const { return number_; }
+
+private:
+    int number_;
+};
 
 } // namespace verbs_test

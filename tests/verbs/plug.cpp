@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "plug.h"
 
-#include <array>
 #include <cstdio>
 #include <cstring>
 
@@ -50,14 +49,7 @@ Plug::~Plug()
 
 std::string Plug::qdisc(const std::string &verb, const std::string &arguments) const
 {
-    const Visit visit(host_);
-    const std::string command = text("exec tc -s -j qdisc ", verb, " dev ", interface_, ' ', arguments);
-    FILE *pipe = created(popen(command.c_str(), "re"), "popen");
-    std::array<char, 1024> output{};
-    const std::size_t length = std::fread(output.data(), 1, output.size(), pipe);
-
-    require(pclose(pipe) == 0, "failed: ", command);
-    return {output.data(), length};
+    return host_.run(text("tc -s -j qdisc ", verb, " dev ", interface_, ' ', arguments));
 }
 
 void Plug::await_backlog(std::size_t bytes) const

@@ -13,6 +13,7 @@ constexpr std::size_t kib = 1024;
 constexpr std::size_t mib = 1024 * kib;
 constexpr std::size_t page = 4 * kib;
 constexpr unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+constexpr unsigned atomic_rights = all_rights | IBV_ACCESS_REMOTE_ATOMIC;
 
 struct Piece {
     std::size_t offset;
@@ -38,6 +39,7 @@ public:
     [[nodiscard]] Sges sges() const;
     [[nodiscard]] Sges sges(const Pieces &pieces) const;
     [[nodiscard]] Remote remote(std::size_t offset = 0) const;
+    [[nodiscard]] ibv_mr *mr() const { return mr_.get(); }
     void deregister() { mr_.reset(); }
 
     void fill(std::size_t phase) const { write_pattern(bytes_, phase); }

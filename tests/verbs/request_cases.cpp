@@ -160,17 +160,6 @@ void last_byte_lands_last(const Rig &rig)
     }
 }
 
-void expect_cq_event(const Endpoint &end, ibv_cq *cq)
-{
-    ibv_cq *raised = nullptr;
-    void *context = nullptr;
-
-    require(readable(cq->channel->fd, patience / 1ms), "gave up waiting for a CQ event");
-    succeed(ibv_get_cq_event(cq->channel, &raised, &context), "ibv_get_cq_event");
-    ibv_ack_cq_events(raised, 1);
-    require(raised == cq && context == &end, "an event names the wrong CQ");
-}
-
 void cq_events(const Rig &rig)
 {
     const Link link(rig);
@@ -246,6 +235,24 @@ void late_receives(const Rig &rig)
     run_late_receives(rig, std::vector<std::size_t>(48, by_reference - 1), 50ms);
 }
 
+// Each end's Send waits, and neither holds up the Read that went before it.
+void late_in_both_directions(const Rig &rig)
+{
+    const Link link(rig);
+    Transfer there(link.active, link.passive, 100);
+    Transfer back(link.passive, link.active, 3 * by_reference);
+    Transfer fetched_here(link.passive, link.active, 300 * kib);
+    Transfer fetched_there(link.active, link.passive, 300 * kib);
+
+    link.active.post({fetched_here.prepare(IBV_WR_RDMA_READ, 1), there.prepare_request(IBV_WR_SEND, 2)});
+    link.passive.post({fetched_there.prepare(IBV_WR_RDMA_READ, 1), back.prepare_request(IBV_WR_SEND, 2)});
+    for (const Transfer *transfer : {&fetched_here, &fetched_there, &back, &there}) {
+        transfer->post_receive();
+        transfer->complete();
+        transfer->verify_arrival();
+    }
+}
+
 // A plain peer's Send would be given up after five seconds.
 void very_late_receives(const Rig &rig)
 {
@@ -266,6 +273,7 @@ Cases request_cases()
         {"requests/last-byte-lands-last", last_byte_lands_last},
         {"requests/cq-events", cq_events},
         {"late/receives", late_receives},
+        {"late/in-both-directions", late_in_both_directions},
         {"very-late/receives", very_late_receives},
     };
 }

@@ -19,6 +19,13 @@ constexpr std::size_t held = by_reference;
 // How long a wrong, early completion is given to show itself.
 constexpr auto grace = 300ms;
 
+// One made by hand comes about in the background, and could not get past a plug.
+void await_connection(const Link &link)
+{
+    if (link.active.by_hand())
+        settle(link.active, link.passive);
+}
+
 // Changes the source once TCP has all of it, and says which version must arrive.
 void change_in_flight(const Rig &rig, ibv_wr_opcode opcode, std::size_t size, bool change_arrives)
 {
@@ -45,6 +52,9 @@ void overwrite_on_completion(const Rig &rig, ibv_wr_opcode opcode, bool signalle
 {
     const Link link(rig);
     Transfer transfer(link.active, link.passive, held, {1, 3});
+
+    await_connection(link);
+
     Request request = transfer.prepare(opcode, 1);
     const Plug plug(rig.options.active);
 
@@ -63,6 +73,33 @@ void overwrite_on_completion(const Rig &rig, ibv_wr_opcode opcode, bool signalle
     transfer.source.scribble();
     released.get();
     transfer.verify();
+}
+
+// By hand, not even a request that was copied succeeds before it has arrived.
+void success_means_placed(const Rig &rig)
+{
+    const Link link(rig, {.by_hand = true});
+    std::deque<Transfer> transfers;
+    Requests requests;
+
+    await_connection(link);
+    for (const auto opcode :
+         {IBV_WR_RDMA_WRITE, IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND_WITH_IMM})
+        requests.push_back(
+            transfers.emplace_back(link.active, link.passive, 500).prepare(opcode, requests.size()));
+    // The sender hears of the receives, and so has no reason of that kind to wait.
+    settle(link.passive, link.active);
+
+    const Plug plug(rig.options.active);
+
+    link.active.post(requests);
+    plug.await_backlog(500);
+    link.active.expect_quiet();
+    plug.release();
+    for (const Transfer &transfer : transfers) {
+        transfer.complete();
+        transfer.verify();
+    }
 }
 
 enum class Abort { error_state, destroy, deregister };
@@ -100,6 +137,9 @@ void overwrite_on_flush(const Rig &rig, ibv_wr_opcode opcode, Abort how)
 {
     Link link(rig);
     Transfer transfer(link.active, link.passive, held, {1, 3});
+
+    await_connection(link);
+
     const Plug plug(rig.options.active);
     std::promise<void> overwritten;
 
@@ -116,7 +156,7 @@ void overwrite_on_flush(const Rig &rig, ibv_wr_opcode opcode, Abort how)
     overwritten.set_value();
     released.get();
 
-    expect_event(link.passive.events(), RDMA_CM_EVENT_DISCONNECTED);
+    link.passive.notice_peer_gone();
     if (opcode == IBV_WR_SEND ? next_completion(link.passive.recv_cq()).status == IBV_WC_SUCCESS
                               : transfer.target.bytes().back() != blank_byte)
         transfer.target.expect(transfer.phase);
@@ -131,15 +171,17 @@ void abandon_waiting_send(const Rig &rig, std::size_t size, Abort how)
     Region source(link.active.pd(), size);
     const Region target(link.passive.pd(), size);
 
+    await_connection(link);
     source.fill(0);
     link.active.post({1, IBV_WR_SEND, source.sges()});
     std::this_thread::sleep_for(30ms);
     abort_and_overwrite(link.active, source, how);
     link.passive.receive(1, target.sges());
+    link.passive.notice_peer_gone();
     if (next_completion(link.passive.recv_cq()).status == IBV_WC_SUCCESS)
         target.expect(0);
     target.expect_guards();
-    link.passive.expect_broken();
+    link.passive.expect_no_completions();
 }
 
 // Once deregistration returns, not even the rest of a message is written.
@@ -191,6 +233,7 @@ Cases zero_copy_cases()
         {"read-response/copied",
          [](const Rig &rig) { change_in_flight(rig, IBV_WR_RDMA_READ, held, false); }},
         {"abandon/deregister-target", deregister_target},
+        {"placed/before-success", success_means_placed},
     };
 
     add_operation(cases, IBV_WR_RDMA_WRITE);

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""python3 -m peer PROGRAM DEVICE HOST PORT ADDRESS GROUP
+"""python3 -m peer PROGRAM DEVICE HOST PORT ADDRESS OTHER_ADDRESS GROUP...
 
-Runs a module of peer.cases from ADDRESS against the RDMA device DEVICE, which the verbs-test
-PROGRAM drives at HOST (ADDRESS@NETNS). Both listen on PORT.
+Runs modules of peer.cases from ADDRESS against the RDMA device DEVICE, which the verbs-test
+PROGRAM drives at HOST (ADDRESS@NETNS). Both listen on PORT. OTHER_ADDRESS is a second address
+of the peer's.
 """
 
 import importlib
@@ -14,10 +15,12 @@ from .cases import Rig
 from .connection import PATIENCE
 
 
-def main(program: str, device: str, host: str, port: str, address: str, group: str) -> int:
-    module = importlib.import_module(f"{__package__}.cases.{group}")
-    cases = {name: case for name, case in vars(module).items() if name.startswith("case_")}
-    rig = Rig(program, device, host, int(port), address)
+def main(program: str, device: str, host: str, port: str, address: str, other_address: str,
+         *groups: str) -> int:
+    modules = {group: importlib.import_module(f"{__package__}.cases.{group}") for group in groups}
+    cases = {f"{group}.{name}": case for group, module in modules.items()
+             for name, case in vars(module).items() if name.startswith("case_")}
+    rig = Rig(program, device, host, int(port), address, other_address)
     passed = 0
     for name, case in cases.items():
         start = time.monotonic()
@@ -41,4 +44,4 @@ def main(program: str, device: str, host: str, port: str, address: str, group: s
     return 0
 
 
-sys.exit(main(*sys.argv[1:]) if len(sys.argv) == 7 else __doc__)
+sys.exit(main(*sys.argv[1:]) if len(sys.argv) > 7 else __doc__)

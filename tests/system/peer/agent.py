@@ -5,11 +5,15 @@ import subprocess
 from typing import NamedTuple, Union
 
 # As in <infiniband/verbs.h>.
-LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ = 1, 2, 4
+LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC, MW_BIND = 1, 2, 4, 8, 16
 ALL_RIGHTS = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ
-WR_WRITE, WR_SEND, WR_READ, WR_SEND_WITH_INV = 0, 2, 4, 9
+WR_WRITE, WR_WRITE_WITH_IMM, WR_SEND, WR_SEND_WITH_IMM, WR_READ = 0, 1, 2, 3, 4
+WR_COMPARE_SWAP, WR_FETCH_ADD, WR_SEND_WITH_INV = 5, 6, 9
 SIGNALED, SOLICITED = 2, 4
-SUCCESS, LOC_LEN_ERR, FLUSH_ERR, REM_ACCESS_ERR = 0, 1, 5, 10
+SUCCESS, LOC_LEN_ERR, LOC_QP_OP_ERR, FLUSH_ERR, REM_ACCESS_ERR = 0, 1, 2, 5, 10
+WC_RECV, WC_RECV_RDMA_WITH_IMM = 128, 129
+WC_GRH, WC_WITH_IMM, WC_WITH_INV = 1, 2, 8
+RC, UC, UD = 2, 3, 4
 QP_FATAL, QP_ACCESS_ERR = 1, 3
 
 
@@ -17,6 +21,14 @@ class Region(NamedTuple):
     number: int
     address: int
     key: int
+
+
+class Completion(NamedTuple):
+    length: int
+    opcode: int
+    flags: int
+    immediate: int  # as a big-endian number
+    source_qp: int
 
 
 class Agent:
@@ -57,23 +69,29 @@ class Agent:
         found = int(self.call("async")[0])
         assert found == kind, f"asynchronous event {found} in place of {kind}"
 
-    def region(self, contents: bytes, rights: int = ALL_RIGHTS, other_pd: bool = False) -> Region:
-        return Region(*map(int, self.call("region", rights, int(other_pd), contents)))
+    def create_qp(self, kind: int) -> int:
+        """Make a QP that is not for rdma_cm, and return its number."""
+        return int(self.call("qp", kind)[0])
+
+    def region(self, contents: bytes, rights: int = ALL_RIGHTS, other_pd: bool = False,
+               page_offset: int = 4089) -> Region:
+        return Region(*map(int, self.call("region", rights, int(other_pd), contents, page_offset)))
 
     def load(self, region: Region) -> bytes:
         return bytes.fromhex(self.call("load", region.number)[0][1:])
 
     def post(self, opcode: int, local: Region, address: int = 0, key: int = 0,
-             flags: int = 0) -> None:
+             flags: int = 0, immediate: int = 0, operand: int = 0, swap: int = 0) -> None:
         """Post a request for all of a region, whose number is also the request's id."""
-        self.call("post", local.number, opcode, SIGNALED | flags, local.number, address, key)
+        self.call("post", local.number, opcode, SIGNALED | flags, local.number, address, key,
+                  immediate, operand, swap)
 
     def receive(self, local: Region) -> None:
         self.call("receive", local.number, local.number)
 
-    def expect_completion(self, queue: str, local: Region, status: int = SUCCESS) -> int:
-        """Take a completion from "send" or "receive", and return its length."""
-        number, found, length = map(int, self.call("completion", queue))
+    def expect_completion(self, queue: str, local: Region, status: int = SUCCESS) -> Completion:
+        """Take a completion from "send" or "receive"."""
+        number, found, *rest = map(int, self.call("completion", queue))
         assert (number, found) == (local.number, status), \
             f"{queue} {number} has status {found}; expected {local.number} with {status}"
-        return length
+        return Completion(*rest)

@@ -18,8 +18,8 @@ class Connection:
         self.tcp = tcp
         self.crc = False
         self.largest_fpdu = 0  # of those received
-        self._sent_msn = [0, 0, 0]
-        self._received_msn = [0, 0, 0]
+        self._sent_msn = [0, 0, 0, 0]
+        self._received_msn = [0, 0, 0, 0]
 
     def send_startup(self, key: bytes, startup: mpa.Startup) -> None:
         self.crc |= bool(startup.flags & mpa.CRC)

@@ -1,15 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""DDP segments (RFC 5041), and the RDMAP messages that they carry (RFC 5040)."""
+"""DDP segments (RFC 5041), and the RDMAP messages that they carry (RFC 5040 and 7306)."""
 
 import struct
 from typing import NamedTuple
 
 WRITE, READ_REQUEST, READ_RESPONSE, SEND = 0, 1, 2, 3
 SEND_INVALIDATE, SEND_SOLICITED, SEND_SOLICITED_INVALIDATE, TERMINATE = 4, 5, 6, 7
+IMMEDIATE, IMMEDIATE_SOLICITED, ATOMIC_REQUEST, ATOMIC_RESPONSE = 8, 9, 10, 11
+FETCH_ADD, COMPARE_SWAP = 0, 2
+ALL_ONES = 2**64 - 1
 
 _TAGGED = struct.Struct("!BBIQ")
 _UNTAGGED = struct.Struct("!BBIIII")
 _READ_REQUEST = struct.Struct("!IQIIQ")
+_ATOMIC_REQUEST = struct.Struct("!IIIQQQQQ")
 
 
 def is_tagged(opcode: int) -> bool:
@@ -17,7 +21,7 @@ def is_tagged(opcode: int) -> bool:
 
 
 def queue_of(opcode: int) -> int:
-    return {READ_REQUEST: 1, TERMINATE: 2}.get(opcode, 0)
+    return {READ_REQUEST: 1, ATOMIC_REQUEST: 1, TERMINATE: 2, ATOMIC_RESPONSE: 3}.get(opcode, 0)
 
 
 class Segment(NamedTuple):
@@ -42,7 +46,7 @@ class Segment(NamedTuple):
     @staticmethod
     def decode(ulpdu: bytes) -> "Segment":
         opcode, last = ulpdu[1] & 0x0F, bool(ulpdu[0] & 0x40)
-        assert opcode <= TERMINATE, f"opcode {opcode} is not in RFC 5040"
+        assert opcode <= ATOMIC_RESPONSE, f"opcode {opcode} is in no RFC"
         if is_tagged(opcode):
             _, _, stag, offset = _TAGGED.unpack_from(ulpdu)
             segment = Segment(opcode, ulpdu[_TAGGED.size:], stag, offset, 0, last)
@@ -76,6 +80,29 @@ class ReadRequest(NamedTuple):
 
     def response(self, data: bytes) -> Segment:
         return Segment(READ_RESPONSE, data, self.sink_stag, self.sink_offset)
+
+
+class AtomicRequest(NamedTuple):
+    """The defaults are those of a plain FetchAdd."""
+
+    operation: int
+    identifier: int
+    stag: int
+    offset: int
+    data: int
+    mask: int = 0
+    compare: int = 0
+    compare_mask: int = ALL_ONES
+
+    def encode(self) -> bytes:
+        return _ATOMIC_REQUEST.pack(*self)
+
+    @staticmethod
+    def decode(payload: bytes) -> "AtomicRequest":
+        return AtomicRequest(*_ATOMIC_REQUEST.unpack(payload))
+
+    def response(self, original: int) -> Segment:
+        return Segment(ATOMIC_RESPONSE, struct.pack("!IQ", self.identifier, original))
 
 
 class Terminate(NamedTuple):

@@ -16,10 +16,13 @@ noise = random.Random(1).randbytes
 class Rig:
     """The peer's sockets on one side, and the driver under an agent on the other."""
 
-    def __init__(self, program: str, device: str, host: str, port: int, address: str) -> None:
+    def __init__(self, program: str, device: str, host: str, port: int, address: str,
+                 other_address: str) -> None:
         self.agent = Agent(program, host, port)
         self._device = device
-        self._theirs = (host.partition("@")[0], port)
+        self.address, self.other_address = address, other_address
+        self.their_address = host.partition("@")[0]
+        self._theirs = (self.their_address, port)
         self._ours = (address, port)
         self._listener = socket.create_server(self._ours)
         self._listener.settimeout(PATIENCE)
@@ -38,7 +41,7 @@ class Rig:
         self._listener.close()
         self.agent.close()
 
-    def set_parameter(self, name: str, value: int) -> None:
+    def set_parameter(self, name: str, value: object) -> None:
         self._parameters.setdefault(name, self._swap_parameter(name, str(value)))
 
     @staticmethod
@@ -54,9 +57,15 @@ class Rig:
             ["rdma", "statistic", "show", "link", f"{self._device}/1"], text=True).split()
         return dict(zip(words[2::2], map(int, words[3::2])))
 
+    def open_socket(self, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """Return a socket that lasts until the next reset."""
+        self._sockets.append(opened := socket.socket(type=kind))
+        opened.settimeout(PATIENCE)
+        return opened
+
     def dial(self, mss: int = 0) -> Connection:
         """Open TCP to the agent's listener."""
-        self._sockets.append(tcp := socket.socket())
+        tcp = self.open_socket()
         if mss:
             tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, mss)
         peer = Connection(tcp)
@@ -107,7 +116,7 @@ class Rig:
         return region
 
     def expect_received(self, region: Region, data: bytes) -> None:
-        assert self.agent.expect_completion("receive", region) == len(data)
+        assert self.agent.expect_completion("receive", region).length == len(data)
         assert self.agent.load(region) == data, "the Send arrived changed"
 
     def send_in(self, peer: Connection, size: int = 50, segment_size: int = 1400) -> None:

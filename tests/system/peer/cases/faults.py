@@ -7,9 +7,10 @@ import time
 from typing import Iterator, Optional
 
 from .. import rdmap
-from ..agent import (ALL_RIGHTS, FLUSH_ERR, LOC_LEN_ERR, LOCAL_WRITE, QP_ACCESS_ERR, QP_FATAL,
-                     REM_ACCESS_ERR, REMOTE_READ, REMOTE_WRITE, WR_READ, WR_WRITE, Region)
-from ..connection import Connection
+from ..agent import (ALL_RIGHTS, FLUSH_ERR, LOC_LEN_ERR, LOCAL_WRITE, MW_BIND, QP_ACCESS_ERR,
+                     QP_FATAL, REM_ACCESS_ERR, REMOTE_READ, REMOTE_WRITE, WC_WITH_INV, WR_READ,
+                     WR_WRITE, Region)
+from ..connection import PATIENCE, Connection
 from ..rdmap import ReadRequest, Segment, Terminate
 from . import Rig, noise
 
@@ -126,6 +127,37 @@ def case_user_key_cannot_be_invalidated(rig: Rig) -> None:
                      peer.send(Segment(rdmap.SEND_INVALIDATE, noise(SIZE), receive.key)))
     assert rig.agent.call("completion", "receive")[1] != "0"
     expect_broken(rig)
+
+
+def case_nothing_is_written_after_invalidation(rig: Rig) -> None:
+    """With CRC off, the window closes in the middle of a frame that is being placed."""
+    rig.set_parameter("crc", 0)
+    peer = rig.initiate(0)
+    data, region = noise(2 * SIZE), rig.agent.region(bytes(2 * SIZE), LOCAL_WRITE | MW_BIND)
+    key = int(rig.agent.call("window", region.number)[0])
+    write = Segment(rdmap.WRITE, data, key, region.address)
+    frame, half = peer.frame(write), 2 + len(write.header()) + SIZE
+    peer.tcp.sendall(frame[:half])
+    deadline = time.monotonic() + PATIENCE
+    while rig.agent.load(region)[:SIZE] != data[:SIZE]:
+        assert time.monotonic() < deadline, "the first half was not placed"
+    rig.agent.call("invalidate")
+    peer.tcp.sendall(frame[half:])
+    assert Terminate.decode(peer.expect(rdmap.TERMINATE).payload).cause == (1, 1, 0)
+    peer.tcp.close()
+    expect_broken(rig)
+    assert rig.agent.load(region) == data[:SIZE] + bytes(SIZE)
+
+
+def case_window_is_invalidated_by_a_send(rig: Rig) -> None:
+    peer = rig.initiate()
+    region, receive = rig.agent.region(bytes(SIZE), LOCAL_WRITE | MW_BIND), rig.post_receive(0)
+    key = int(rig.agent.call("window", region.number)[0])
+    write = peer.send(Segment(rdmap.WRITE, noise(SIZE), key, region.address))
+    peer.send(Segment(rdmap.SEND_INVALIDATE, b"", key))
+    assert rig.agent.expect_completion("receive", receive).flags == WC_WITH_INV
+    expect_terminate(peer, (1, 1, 0), peer.send(write._replace(payload=noise(SIZE))))
+    assert rig.agent.load(region) == write.payload
 
 
 def start_read(rig: Rig, peer: Connection) -> tuple[Region, Segment]:

@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""QPs that are connected with ibv_modify_qp, and the GIDs that name their ends."""
+
+import copy
+import ipaddress
+import time
+
+import pytest
+
+import verbs
+from harness.network import Pair
+
+GID_SLOTS = 32
+
+
+def test_connections(pair, port):
+    # These do nothing but wait, so they go on meanwhile.
+    absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
+    absent_uc = verbs.start_cases(pair, "absent/uc-peer", options=["--port", port + 1])
+    with verbs.expect_in_log(pair.server.guest, "pass a GID index"):
+        verbs.run_cases(pair, "by-hand/")
+    for process in (absent, absent_uc):
+        verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
+
+
+@pytest.mark.long
+@pytest.mark.networks("namespaces", "side_by_side")
+def test_connections_over_ipv6(pair):
+    verbs.run_cases(pair, "by-hand/", "very-late/", options=["--by-hand"], family="ipv6")
+
+
+def gid(text):
+    return ipaddress.IPv6Address(text if ":" in text else "::ffff:" + text)
+
+
+def await_gids(node, condition):
+    """Wait for the table, as a dictionary of the slots in use, to meet a condition."""
+    folder = f"/sys/class/infiniband/{node.device}/ports/1/gids"
+    deadline = time.monotonic() + 60
+    while True:
+        slots = (gid(node.guest.read(f"{folder}/{slot}").strip()) for slot in range(GID_SLOTS))
+        table = {slot: found for slot, found in enumerate(slots) if int(found)}
+        if condition(table):
+            return table
+        assert time.monotonic() < deadline, table
+        time.sleep(0.05)
+
+
+def test_gid_table_follows_the_addresses(pair):
+    server, client = pair
+    moved = copy.copy(server)
+    moved.ipv4 = "10.0.0.9"
+    first, ipv6, added = map(gid, (server.ipv4, server.ipv6, moved.ipv4))
+
+    def change(verb, address):
+        server.ip(f"address {verb} {address}/24 dev {server.netdev}")
+
+    def restore():
+        server.run(["ip", "-4", "address", "flush", "dev", server.netdev])
+        change("add", server.ipv4)
+
+    table = await_gids(server, lambda table: (table.get(0), table.get(1)) == (first, ipv6))
+    assert table[GID_SLOTS - 1].is_link_local
+    server.guest.undo.callback(restore)
+    server.sysctl(f"net.ipv4.conf.{server.netdev}.promote_secondaries", 1)
+
+    change("add", moved.ipv4)
+    table = await_gids(server, lambda table: added in table.values())
+    assert (table[0], table[1]) == (first, ipv6)
+    verbs.run_cases(Pair(moved, client), "by-hand/either-side-first", "ud/reply")
+
+    change("del", server.ipv4)
+    await_gids(server, lambda table: table.get(0) == added and first not in table.values())
+    verbs.run_cases(Pair(moved, client), "by-hand/either-side-first")
+
+    change("del", moved.ipv4)
+    await_gids(server, lambda table: table.get(0) == ipv6 and added not in table.values())
