@@ -60,7 +60,8 @@ def test_gid_table_follows_the_addresses(pair):
         change("add", server.ipv4)
 
     table = await_gids(server, lambda table: (table.get(0), table.get(1)) == (first, ipv6))
-    assert table[GID_SLOTS - 1].is_link_local
+    mac = server.run(["ip", "-brief", "link", "show", server.netdev]).stdout.split()[2]
+    assert table[GID_SLOTS - 1].packed == bytes.fromhex(mac.replace(":", "")) + bytes(10)
     server.guest.undo.callback(restore)
     server.sysctl(f"net.ipv4.conf.{server.netdev}.promote_secondaries", 1)
 

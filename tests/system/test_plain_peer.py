@@ -34,5 +34,5 @@ def test_against_the_peer(pair, port, group):
 
 
 def test_rfc7306_rendezvous_and_datagrams(pair, port):
-    with verbs.expect_in_log(pair.server.guest, "rfc7306=1"):
+    with verbs.expect_in_log(pair.server.guest, "rfc7306 parameter"):
         run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")

@@ -194,8 +194,8 @@ void first_states(const Rig &rig)
         ibv_qp_attr now{};
 
         succeed(ibv_query_qp(qp.get(), &now, IBV_QP_STATE, &wanted), "ibv_query_qp");
-        require(now.qp_state == (type == IBV_QPT_RC ? IBV_QPS_INIT : IBV_QPS_RESET) && wanted.qp_type == type,
-                "a new QP of type ", type, " has type ", wanted.qp_type, " and state ", now.qp_state);
+        require(now.qp_state == IBV_QPS_INIT && wanted.qp_type == type, "a new QP of type ", type,
+                " has type ", wanted.qp_type, " and state ", now.qp_state);
     }
 }
 
@@ -487,9 +487,9 @@ Cases by_hand_cases()
         {"by-hand/many-at-once", many_at_once},
         {"by-hand/reconnect", reconnect},
         {"by-hand/new-peer-after-error", new_peer_after_error},
+        {"by-hand/bad-address-vectors", bad_address_vectors},
         {"by-hand/states", states},
         {"by-hand/first-states", first_states},
-        {"by-hand/bad-address-vectors", bad_address_vectors},
         {"by-hand/access-flags", access_flags},
         {"by-hand/served-in-rtr", served_in_rtr},
         {"by-hand/send-queue-drain", send_queue_drain},

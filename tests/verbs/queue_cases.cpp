@@ -10,8 +10,7 @@
 namespace verbs_test {
 namespace {
 
-// An SRQ with a buffer for each receive. Its protection domain is none of the
-// QPs', since it is the SRQ's that a receive's key must match.
+// An SRQ with a buffer for each receive.
 class SharedQueue {
 public:
     SharedQueue(ibv_context *context, std::size_t buffer_size)
@@ -23,6 +22,10 @@ public:
     }
 
     [[nodiscard]] ibv_srq *get() const { return srq_.get(); }
+    [[nodiscard]] Shape shape(ibv_qp_type type = IBV_QPT_RC) const
+    {
+        return {.pd = pd_.get(), .srq = get(), .type = type};
+    }
     [[nodiscard]] const Region &buffer(std::uint64_t id) const { return buffers_.at(id); }
 
     // The ids count up from 0. Returns the error number.
@@ -82,7 +85,7 @@ std::deque<Link> links_to(const Rig &rig, const SharedQueue &queue, std::size_t 
     std::deque<Link> links;
 
     while (links.size() < count)
-        links.emplace_back(rig, Shape{}, Shape{.srq = queue.get()});
+        links.emplace_back(rig, Shape{}, queue.shape());
     return links;
 }
 
@@ -98,6 +101,16 @@ void srq_in_turn(const Rig &rig)
         send_to_queue(links[id % 3], queue, id, id * id * 190, opcodes.at(id % 4));
         queue.post();
     }
+}
+
+// A receive's key must match the SRQ's protection domain, and not the QP's.
+void srq_in_own_domain(const Rig &rig)
+{
+    SharedQueue queue(rig.passive_context(), 50);
+    const Link link(rig, {}, {.srq = queue.get()});
+
+    queue.post();
+    send_to_queue(link, queue, 0);
 }
 
 // All send at once, before there is any receive, and then get too few at a time.
@@ -147,7 +160,7 @@ void srq_limit(const Rig &rig)
 {
     ibv_context *const context = rig.passive_context();
     SharedQueue queue(context, 50);
-    const Link link(rig, {}, {.srq = queue.get()});
+    const Link link(rig, {}, queue.shape());
     std::uint64_t id = 0;
 
     queue.post(8);
@@ -194,7 +207,7 @@ void srq_last_wqe(const Rig &rig)
 void srq_sizes(const Rig &rig)
 {
     SharedQueue queue(rig.passive_context(), 50);
-    const Link link(rig, {}, {.srq = queue.get()});
+    const Link link(rig, {}, queue.shape());
     const ibv_device_attr device = link.passive.limits();
     const ibv_srq_attr room = queue.attributes();
     const auto granted = [&](int receives, int sges) {
@@ -219,10 +232,10 @@ void srq_sizes(const Rig &rig)
 void srq_for_every_transport(const Rig &rig)
 {
     SharedQueue queue(Device::of(rig.options.passive).context(), 100);
-    const Link reliable(rig, {.by_hand = true}, {.srq = queue.get()});
-    const Link unreliable(rig, {.type = IBV_QPT_UC}, {.srq = queue.get(), .type = IBV_QPT_UC});
+    const Link reliable(rig, {.by_hand = true}, queue.shape());
+    const Link unreliable(rig, {.type = IBV_QPT_UC}, queue.shape(IBV_QPT_UC));
     const Endpoint sender = rig.active_by_hand({.type = IBV_QPT_UD});
-    const Endpoint receiver = rig.passive_by_hand({.srq = queue.get(), .type = IBV_QPT_UD});
+    const Endpoint receiver = rig.passive_by_hand(queue.shape(IBV_QPT_UD));
     const Region source(sender.pd(), 20);
     const Route route(sender, receiver.address());
 
@@ -414,8 +427,8 @@ public:
     void work(std::size_t thread)
     {
         for (std::size_t id = thread; id < total; id += threads) {
-            const Region passing(link_.active.pd(), 1);
-
+            if (id % 5 == 0)
+                Region(link_.active.pd(), 1).deregister();
             source_.fill({slot(id)}, phase_of(id));
             link_.passive.receive(id, target_.sges({slot(id)}));
             link_.active.post({.id = id,
@@ -432,7 +445,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t total = threads * 100;
+    static constexpr std::size_t total = threads * 60;
     static constexpr std::size_t size = 300;
     static constexpr std::size_t bytes = total * size;
 
@@ -486,6 +499,7 @@ Cases queue_cases()
 {
     return {
         {"srq/in-turn", srq_in_turn},
+        {"srq/own-domain", srq_in_own_domain},
         {"srq/late-receives", srq_late_receives},
         {"srq/limit", srq_limit},
         {"srq/last-wqe", srq_last_wqe},

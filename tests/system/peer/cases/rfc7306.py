@@ -31,15 +31,15 @@ def case_not_sent_unless_allowed(rig: Rig) -> None:
         peer = rig.initiate()
         region = rig.agent.region(bytes(8))
         rig.agent.post(verb, region, OFFSET, STAG)
-        expect_terminate(peer, (0, 0, 0))
+        expect_terminate(peer, (0, 0, 1))
         rig.agent.expect_completion("send", region, LOC_QP_OP_ERR)
         expect_broken(rig)
         rig.reset()
 
 
 def case_immediate_out(rig: Rig) -> None:
-    rig.set_parameter("rfc7306", 1)
     for connect in (rig.initiate, rig.respond):
+        rig.set_parameter("rfc7306", 1)
         peer = connect()
         for size, flags, control in ((3000, 0, "4148"), (0, SOLICITED, "4149")):
             data = noise(size)
@@ -80,8 +80,8 @@ def case_immediate_must_have_eight_bytes(rig: Rig) -> None:
 
 
 def case_atomics_out(rig: Rig) -> None:
-    rig.set_parameter("rfc7306", 1)
     for connect in (rig.initiate, rig.respond):
+        rig.set_parameter("rfc7306", 1)
         peer = connect()
         for verb, operation, operands in (
                 (WR_FETCH_ADD, 0, "1112131415161718 0000000000000000 0000000000000000"),
