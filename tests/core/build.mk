@@ -11,9 +11,11 @@ CORE_TEST_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 UNIT_TESTS += $(CORE_TEST)
 
+# As in the kernel, an initializer may leave its last fields to be zero.
 $(CORE_TEST_CORE): $(CORE_TEST_DIR)/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -g -O1 -Wall -Wextra -Werror -MMD $(CORE_TEST_FLAGS) -Itests/core -c -o $@ $<
+	$(CC) -std=gnu11 -g -O1 -Wall -Wextra -Wno-missing-field-initializers -Werror -MMD \
+		$(CORE_TEST_FLAGS) -Itests/core -c -o $@ $<
 
 # The helpers touch every byte. The cases would take longer to optimise than to run.
 $(CORE_TEST_HELPERS): CORE_TEST_LEVEL := -O1

@@ -81,14 +81,15 @@ TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
     b.receive(output(a));
     EXPECT_EQ(b.input, Bytes());
     const Bytes refused = output(b);
-    EXPECT_EQ(parse(refused, false).at(0).payload, hex("02010000 00000002 00000001 00000001"));
+    // The hello and the Send were 64 bytes.
+    EXPECT_EQ(parse(refused, false).at(0).payload, hex("02010000 00000040 00000001 00000001"));
 
     a.receive(refused);
     a.post_write({}, {});
     EXPECT_EQ(std::tuple(output(a), outcomes(a.requests_done)), std::tuple(Bytes(), ""));
 
     b.post_receive({sink.whole()});
-    EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000002 00000002 00000001"));
+    EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000040 00000002 00000001"));
 }
 
 TEST_P(Refusal, ASendWithAKnownReceiveNeedsNoAnswer)

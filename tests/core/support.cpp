@@ -19,12 +19,16 @@ const char *status_name(u8 status)
         return "local protection";
     case ZW_FLUSHED:
         return "flushed";
+    case ZW_WINDOW_ERROR:
+        return "window";
     case ZW_REMOTE_INVALID_REQUEST:
         return "invalid request";
     case ZW_REMOTE_ACCESS_ERROR:
         return "remote access";
     case ZW_REMOTE_OPERATION_ERROR:
         return "remote operation";
+    case ZW_NO_ANSWER:
+        return "no answer";
     case ZW_RECEIVER_NOT_READY:
         return "not ready";
     default:

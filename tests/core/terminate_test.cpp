@@ -194,7 +194,7 @@ TEST_P(Terminate, AMalformedFrameGetsItsCodeAndNothingAfterItCounts)
     const std::tuple<const char *, u16, Frame> cases[] = {
         {"tagged DDP version", 0x1104, {0xc240, 0, 0, 0, 0, data}},
         {"untagged DDP version", 0x1206, {0x4043, 0, 0, 0, 1, data}},
-        {"DDP is checked first", 0x1201, {0x4183, 0, 0, 3, 1, data}},
+        {"DDP is checked first", 0x1201, {0x4183, 0, 0, 4, 1, data}},
         {"RDMAP version", 0x0205, {0x4183, 0, 0, 0, 1, data}},
         {"queue not agreed", 0x1201, {0x414f, 0, 0, extension_queue, 0, data}},
         {"tagged Send", 0x0206, {0xc143, 0, 0, 0, 0, data}},
@@ -338,10 +338,10 @@ TEST_P(Checked, AnyFlippedBitBehindTheLengthIsACrcErrorAndPlacesNothing)
 
 TEST(Report, ThatMakesNoSenseEndsTheStream)
 {
-    // Only the hello has been sent.
+    // Only the hello's 28 bytes have been sent.
     for (const char *body :
-         {"02000000 00000002 00000001 00000001", "02010000 00000001 00000001 00000001",
-          "02000000 00000001 00000001 000000", "03000000 00000001 00000001 00000001", "01010000"}) {
+         {"02000000 0000001d 00000001 00000001", "02010000 0000001c 00000001 00000001",
+          "02000000 0000001c 00000001 000000", "03000000 0000001c 00000001 00000001", "01010000"}) {
         SCOPED_TRACE(body);
         Connection link;
         const Frame frame = extension_frame(hex(body));

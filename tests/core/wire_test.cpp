@@ -205,9 +205,9 @@ TEST(Wire, ZwarpEndsUseLargeFramesAndAskForOneReport)
     const Bytes sent = output(link.a);
     EXPECT_EQ(sent, join({first.encode(), second.encode()}));
 
-    // Three frames with the hello, no Send has a receive, and Send 1 is next.
+    // 100,068 bytes with the hello, no Send has a receive, and Send 1 is next.
     link.b.receive(sent);
-    EXPECT_EQ(output(link.b), extension_frame(hex("02000000 00000003 00000001 00000001")).encode());
+    EXPECT_EQ(output(link.b), extension_frame(hex("02000000 000186e4 00000001 00000001")).encode());
 }
 
 } // namespace

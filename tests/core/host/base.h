@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "core/crc32c.h"
+#include "core/datagram.h"
 #include "core/qp.h"
 }
 

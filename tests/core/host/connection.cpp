@@ -29,12 +29,13 @@ Connection::Connection(const Mode &mode)
 
 void Connection::open(const Mode &mode)
 {
-    const zw_wishes wishes{nullptr, 0, mode.reads, mode.reads, 2, mode.crc, !mode.extended};
+    const zw_wishes wishes{nullptr, 0, mode.reads, mode.reads, 2, mode.crc, !mode.extended, mode.rfc7306};
     u8 frame[ZW_STARTUP_MAX];
     zw_startup peer;
     zw_terms terms;
 
     for (Endpoint *end : {&a, &b}) {
+        end->setup.service = mode.service;
         end->wire = {};
         end->input.clear();
     }
@@ -60,9 +61,10 @@ void Connection::age(u32 count)
         end->first_request = end->sq.retired = end->sq.sent = end->sq.fetched = count;
         end->sq.send_msn = end->rq.msn = end->ext.send_limit = end->ext.told_limit = count;
         end->sq.read_msn = end->responder.msn = count;
+        end->sq.atomic_msn = end->responder.atomic_msn = count;
         end->responder.queue_head = end->responder.queue_tail = count;
         end->responder.loan_head = end->responder.loan_tail = count;
-        end->tx.frames = end->tx.confirmed = end->rx.frames = count;
+        end->tx.position = end->tx.confirmed = end->rx.position = count;
     }
 }
 
@@ -86,8 +88,8 @@ void Connection::settle()
         }
     }
     if (a.state != ZW_RUNNING || b.state != ZW_RUNNING) {
-        a.finish();
-        b.finish();
+        a.hang_up();
+        b.hang_up();
     }
 }
 

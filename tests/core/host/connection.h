@@ -9,6 +9,8 @@ struct Mode {
     bool extended = true; // otherwise each end is a plain peer to the other
     bool crc = true;
     u16 reads = 4; // IRD and ORD
+    zw_service service = ZW_IWARP;
+    bool rfc7306 = false; // whether a plain peer is known to have it
 };
 
 // Feeds a start-up frame in the pieces that the core asks for, of at most step bytes.
@@ -18,13 +20,13 @@ zw_startup_result feed(zw_startup &peer, View bytes, size_t step = unlimited);
 struct Connection {
     explicit Connection(const Mode &mode = {});
 
-    // Also serves to connect again after zw_qp_reset().
+    // Also serves to connect again after zw_qp_reset() or zw_qp_restart().
     void open(const Mode &mode);
     // Sets the counters of an idle connection as if it had run for long, so that they soon wrap.
     void age(u32 count);
     Endpoint &peer_of(const Endpoint &end) { return &end == &a ? b : a; }
     void deliver(Endpoint &from, size_t most = unlimited);
-    // Runs until nothing moves. If the stream has ended by then, both ends are finished.
+    // Runs until nothing moves. If the stream has ended by then, both ends hang up.
     void settle();
 
     Endpoint a{0xa000}, b{0xb000};

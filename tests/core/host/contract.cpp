@@ -13,24 +13,26 @@ Endpoint &host(zw_qp *qp)
     return *static_cast<Endpoint *>(qp);
 }
 
-Region *find_region(zw_qp *qp, u32 key)
-{
-    const auto found = host(qp).regions.find(key);
-    return found != host(qp).regions.end() && found->second.registered ? &found->second : nullptr;
-}
-
 View offered(zw_qp *qp, u32 at, u32 len)
 {
     require(u64{at} + len <= host(qp).input.size(), "only offered bytes are read");
     return {host(qp).input.data() + at, len};
 }
 
-void store(zw_region *target, u64 addr, View bytes)
+bool has_ended(const Region &region)
+{
+    return region.parent && !region.registered;
+}
+
+bool store(zw_region *target, u64 addr, View bytes)
 {
     auto *region = static_cast<Region *>(target);
 
     require(region->rights & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE), "a read-only region is not written");
+    if (has_ended(*region))
+        return false;
     std::ranges::copy(bytes, region->access(addr, bytes.size()).begin());
+    return true;
 }
 
 void add_payload(zw_qp *qp, View bytes, bool lendable, u32 *crc)
@@ -63,6 +65,13 @@ bool zw_host_send_fetch(zw_qp *qp, u32 index, zw_request *req)
     req->status = request.status;
     req->remote_addr = request.remote.addr;
     req->remote_key = request.remote.key;
+    req->immediate = request.immediate;
+    if (qp->setup.service == ZW_DATAGRAM)
+        req->destination = request.destination;
+    else if (request.op == ZW_OP_BIND)
+        req->binding = request.binding;
+    else
+        req->atomic = {request.compare_add, request.swap};
     req->span_count = copy_spans(request.spans, req->spans);
     req->inline_data = nullptr;
     if (!request.inline_data.empty()) {
@@ -86,12 +95,12 @@ void zw_host_send_retire(zw_qp *qp, u32 index)
 
 u32 zw_host_recv_count(zw_qp *qp)
 {
-    return host(qp).receives.size();
+    return host(qp).receives_owner().receives.size();
 }
 
 bool zw_host_recv_take(zw_qp *qp, zw_receive *recv)
 {
-    Endpoint &end = host(qp);
+    Endpoint &end = host(qp).receives_owner();
 
     if (end.receives.empty())
         return false;
@@ -105,7 +114,7 @@ bool zw_host_recv_take(zw_qp *qp, zw_receive *recv)
 void zw_host_complete(zw_qp *qp, const zw_completion *done)
 {
     Endpoint &end = host(qp);
-    Completions &queue = done->op == ZW_OP_RECEIVE ? end.receives_done : end.requests_done;
+    Completions &queue = is_receive(*done) ? end.receives_done : end.requests_done;
 
     require(queue.empty() || queue.back().id < done->id, "completions come once, and in order");
     queue.push_back(*done);
@@ -115,25 +124,43 @@ void zw_host_complete(zw_qp *qp, const zw_completion *done)
 
 zw_region *zw_host_region_get(zw_qp *qp, u32 key)
 {
-    Region *region = find_region(qp, key);
+    Region *region = host(qp).find_region(key);
 
     if (region)
-        region->holders++;
+        region->hold(1);
     return region;
 }
 
 void zw_host_region_put(zw_region *region)
 {
-    require(static_cast<Region *>(region)->holders-- > 0, "only a held region is put");
+    static_cast<Region *>(region)->hold(-1);
 }
 
-bool zw_host_invalidate(zw_qp *qp, u32 key)
+bool zw_host_invalidate(zw_qp *qp, u32 key, bool by_peer)
 {
-    Region *region = find_region(qp, key);
+    host(qp).local_operations += !by_peer;
+    return host(qp).invalidate(key, by_peer);
+}
 
-    if (!region || !region->peer_may_invalidate)
+bool zw_host_bind(zw_qp *qp, const zw_request *req)
+{
+    host(qp).local_operations++;
+    return host(qp).bind({.remote = {req->remote_addr, req->remote_key}, .binding = req->binding});
+}
+
+bool zw_host_atomic(zw_region *target, const zw_atomic *atomic, u64 *old)
+{
+    auto *region = static_cast<Region *>(target);
+
+    require(region->rights & ZW_REMOTE_ATOMIC, "an atomic has the right");
+    require(atomic->offset % sizeof(u64) == 0, "an atomic is aligned");
+    if (has_ended(*region))
         return false;
-    region->registered = false;
+    u8 *word = region->access(atomic->offset, sizeof(u64)).data();
+
+    memcpy(old, word, sizeof(u64));
+    const u64 value = zw_atomic_apply(atomic, *old);
+    memcpy(word, &value, sizeof(u64));
     return true;
 }
 
@@ -147,21 +174,28 @@ u32 zw_host_rx_crc(zw_qp *qp, u32 at, u32 len, u32 crc)
     return zw_host_crc32c(crc, offered(qp, at, len).data(), len);
 }
 
-void zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
+bool zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
 {
-    store(region, addr, offered(qp, at, len));
+    if (!store(region, addr, offered(qp, at, len)))
+        return false;
     if (host(qp).on_placement)
         host(qp).on_placement();
+    return true;
 }
 
-void zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
+bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
 {
-    store(region, addr, {from, len});
+    return store(region, addr, {from, len});
 }
 
 u32 zw_host_tx_mss(zw_qp *qp)
 {
     return host(qp).mss;
+}
+
+u32 zw_host_tx_unacknowledged(zw_qp *qp)
+{
+    return host(qp).wire.size();
 }
 
 bool zw_host_tx_can_lend(zw_qp *qp)
@@ -186,7 +220,7 @@ void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc
 
 bool zw_host_tx_end(zw_qp *qp, const u8 *trailer, u32 len)
 {
-    return host(qp).wire.end_frame({trailer, len}, qp->tx.frames + 1);
+    return host(qp).wire.end_frame({trailer, len}, qp->tx.position);
 }
 
 u32 zw_host_crc32c(u32 crc, const void *data, size_t len)

@@ -3,6 +3,34 @@
 
 namespace zwarp::model {
 
+Request with_immediate(Request request, u32 immediate)
+{
+    request.flags |= ZW_WORK_IMMEDIATE;
+    request.immediate = immediate;
+    return request;
+}
+
+Request fetch_add(const Spans &result, Remote word, u64 addend)
+{
+    return {.op = ZW_OP_FETCH_ADD, .spans = result, .remote = word, .compare_add = addend};
+}
+
+Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap)
+{
+    return {.op = ZW_OP_COMPARE_SWAP, .spans = result, .remote = word, .compare_add = compare, .swap = swap};
+}
+
+Request bind_window(u32 key, const zw_span &range, u8 rights)
+{
+    return {
+        .op = ZW_OP_BIND, .remote = {range.addr, key}, .binding = {range.length, range.key, rights, u8(key)}};
+}
+
+Request invalidate_window(u32 key)
+{
+    return {.op = ZW_OP_INVALIDATE, .remote = {0, key}};
+}
+
 Endpoint::Endpoint(u32 first_key) : next_key_(first_key), slots_(depth), slot_spans_(depth * ZW_MAX_SPANS)
 {
     zw_qp_init(this, this, slots_.data(), depth, slot_spans_.data(), ZW_MAX_SPANS);
@@ -20,7 +48,8 @@ Region &Endpoint::add_region(u32 length, u32 rights)
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | 0x1003;
 
-    return regions.try_emplace(key, zw_region{domain, base, length, rights}, key).first->second;
+    return regions.try_emplace(key, zw_region{domain, base, length, rights, nullptr, nullptr}, key)
+        .first->second;
 }
 
 bool Endpoint::deregister(Region &region)
@@ -36,11 +65,70 @@ bool Endpoint::deregister(Region &region)
     return held;
 }
 
+u32 Endpoint::add_window(bool tied)
+{
+    windows_.emplace(next_key_, Window{tied});
+    return next_key_++ << 8;
+}
+
+Window *Endpoint::find_window(u32 key)
+{
+    const auto found = owner_->windows_.find(key >> 8);
+    return found != owner_->windows_.end() ? &found->second : nullptr;
+}
+
+Region *Endpoint::find_region(u32 key)
+{
+    const auto found = owner_->regions.find(key);
+    const Window *window = find_window(key);
+    Region *region = window ? window->binding : nullptr;
+
+    if (found != owner_->regions.end())
+        region = &found->second;
+    return region && region->key == key && region->registered ? region : nullptr;
+}
+
+bool Endpoint::bind(const Request &request)
+{
+    Window *window = find_window(request.remote.key);
+    Region *parent = find_region(request.binding.region_key);
+    zw_region attributes;
+
+    if (!window || !parent || (window->tied && window->binding) ||
+        !zw_window_describe(&attributes, this, parent, request.remote.addr, &request.binding, window->tied))
+        return false;
+    if (window->binding)
+        window->binding->registered = false;
+    window->binding = &owner_->bindings_.emplace_back(
+        attributes, (request.remote.key & ~0xffU) | request.binding.key, request.remote.addr);
+    window->binding->peer_may_invalidate = window->tied;
+    return true;
+}
+
+bool Endpoint::invalidate(u32 key, bool by_peer)
+{
+    Region *region = find_region(key);
+
+    if (!region || !region->peer_may_invalidate || (by_peer && region->only && region->only != this))
+        return false;
+    region->registered = false;
+    if (region->parent)
+        find_window(key)->binding = nullptr;
+    return true;
+}
+
+void Endpoint::share(Endpoint &other)
+{
+    owner_ = &other;
+    domain = other.domain;
+    shared_ = other.shared_ = true;
+}
+
 void Endpoint::receive(View bytes)
 {
     append(input, bytes);
     if (zw_rx_stalled(this)) {
-        if (receives.empty())
+        if (receives_owner().receives.empty())
             return;
         zw_rx_resume(this);
     }
@@ -81,18 +169,28 @@ void Endpoint::acknowledge()
     zw_sq_retire(this);
 }
 
-void Endpoint::finish()
+void Endpoint::hang_up()
 {
-    zw_qp_close(this);
+    if (state == ZW_IDLE)
+        return;
+    zw_qp_lose(this);
     transmit_all();
     if (zw_qp_on_loan(this))
         wire.spoil();
+    if (zw_qp_restart(this))
+        return;
     // One flush takes a queue's worth, and this host's queue has no limit.
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
-    require(requests.empty() && receives.empty(), "a flush empties the queues");
+    require(requests.empty() && (receives.empty() || setup.shared_receives), "a flush empties the queues");
     for (const auto &[key, region] : regions)
-        require(region.holders == 0, "a flush puts every region");
+        require(region.holders == 0 || shared_, "a flush puts every region");
+}
+
+void Endpoint::finish()
+{
+    zw_qp_close(this);
+    hang_up();
 }
 
 } // namespace zwarp::model

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <list>
 #include <map>
 
 #include "tests/core/host/region.h"
@@ -28,7 +29,18 @@ struct Request {
     u8 flags = ZW_WORK_SIGNALED;
     Bytes inline_data{}; // in place of spans, unless empty
     u8 status = ZW_SUCCESS;
+    u32 immediate = 0;
+    u64 compare_add = 0, swap = 0;
+    zw_binding binding{};
+    zw_destination destination{};
 };
+
+Request with_immediate(Request request, u32 immediate);
+Request fetch_add(const Spans &result, Remote word, u64 addend);
+Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap);
+// The window's new key is to be the one given.
+Request bind_window(u32 key, const zw_span &range, u8 rights = ZW_REMOTE_RIGHTS);
+Request invalidate_window(u32 key);
 
 struct Receive {
     Spans spans{};
@@ -36,6 +48,11 @@ struct Receive {
 };
 
 using Completions = std::vector<zw_completion>;
+
+inline bool is_receive(const zw_completion &done)
+{
+    return done.op == ZW_OP_RECEIVE || done.op == ZW_OP_RECEIVE_WRITE;
+}
 
 // A queue pair with all that a host keeps for it. Requests and receives each get the ids 1, 2, 3...
 // contract.cpp is its other half: the functions that the core calls.
@@ -51,6 +68,14 @@ struct Endpoint : zw_qp {
     Region &add_region(u32 length, u32 rights = all_rights);
     // Returns whether that ended the stream.
     bool deregister(Region &region);
+    // Returns its key, whose low byte each bind may change.
+    u32 add_window(bool tied);
+    // These two act at once, as when their request is posted to another queue pair.
+    bool bind(const Request &request);
+    bool invalidate(u32 key, bool by_peer = false);
+    // From now on uses the domain, regions and windows of the other, which must live longer.
+    // With setup.shared_receives, also its receives.
+    void share(Endpoint &other);
     void post(Request request) { requests.push_back(std::move(request)); }
     void post_send(const Spans &spans) { post({ZW_OP_SEND, spans}); }
     void post_write(const Spans &spans, Remote to) { post({ZW_OP_WRITE, spans, to}); }
@@ -64,8 +89,13 @@ struct Endpoint : zw_qp {
     void transmit_all();
     // Towards a plain peer, confirms what has left the wire, as TCP would.
     void acknowledge();
-    // Closes, sends the last frames, spoils what is on loan, and flushes.
+    // The stream has ended. Sends the last frames, spoils what is on loan, and restarts or flushes.
+    void hang_up();
+    // The same by this end's own wish, so it always flushes.
     void finish();
+
+    Region *find_region(u32 key);
+    Endpoint &receives_owner() { return setup.shared_receives ? *owner_ : *this; }
 
     u32 mss = 1448;
     bool can_lend = true;
@@ -83,8 +113,15 @@ struct Endpoint : zw_qp {
     std::deque<Receive> receives;
     u32 first_request = 0; // the core's index of requests.front()
     u64 requests_retired = 0, receives_taken = 0;
+    u32 local_operations = 0; // how often the core has asked for a request's bind or invalidation
 
 private:
+    Window *find_window(u32 key);
+
+    Endpoint *owner_ = this;
+    bool shared_ = false;
+    std::map<u32, Window> windows_; // by key without its low byte
+    std::list<Region> bindings_;    // ended ones too
     u32 next_key_;
     std::vector<zw_request> slots_;
     Spans slot_spans_;

@@ -35,6 +35,11 @@ Region::Region(const zw_region &attributes, u32 key)
     std::ranges::copy(original(), storage_.begin() + guard_size);
 }
 
+Region::Region(const zw_region &window, u32 key, u64 parent_addr)
+    : zw_region(window), key(key), storage_(2 * guard_size, guard_byte), parent_addr_(parent_addr)
+{
+}
+
 Region::~Region()
 {
     require(holders == 0, "every region is put in the end");
@@ -65,7 +70,17 @@ std::span<u8> Region::access(u64 addr, u32 size)
 
     require(holders > 0, "a region is held while it is used");
     require(offset <= length && size <= length - offset, "an access stays inside its region");
+    if (parent)
+        return static_cast<Region *>(parent)->access(parent_addr_ + offset, size);
     return {storage_.data() + guard_size + offset, size};
+}
+
+void Region::hold(int change)
+{
+    holders += change;
+    require(holders >= 0, "only a held region is put");
+    if (parent)
+        static_cast<Region *>(parent)->hold(change);
 }
 
 } // namespace zwarp::model

@@ -5,7 +5,7 @@
 
 namespace zwarp::model {
 
-constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_WRITE | ZW_REMOTE_READ;
+constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS | ZW_BINDABLE;
 
 using Spans = std::vector<zw_span>;
 
@@ -16,6 +16,8 @@ Bytes noise(size_t size, u64 seed);
 class Region : public zw_region {
 public:
     Region(const zw_region &attributes, u32 key);
+    // A window's binding. It has no bytes of its own, but stands for its parent's from that address on.
+    Region(const zw_region &window, u32 key, u64 parent_addr);
     Region(const Region &) = delete;
     ~Region();
 
@@ -31,6 +33,8 @@ public:
 
     // For the core, which must hold the region and stay inside it.
     std::span<u8> access(u64 addr, u32 size);
+    // Takes or drops a reference, and for a binding one to its parent too.
+    void hold(int change);
 
     const u32 key;
     int holders = 0;
@@ -39,6 +43,12 @@ public:
 
 private:
     Bytes storage_;
+    u64 parent_addr_ = 0;
+};
+
+struct Window {
+    bool tied; // of type 2
+    Region *binding = nullptr;
 };
 
 } // namespace zwarp::model

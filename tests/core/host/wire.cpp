@@ -30,19 +30,20 @@ void Wire::add_payload(View bytes, bool lendable)
         frame_.push_back({.copy{bytes.begin(), bytes.end()}});
 }
 
-bool Wire::end_frame(View trailer, u64 number)
+bool Wire::end_frame(View trailer, u64 position)
 {
     std::vector<Piece> frame = std::exchange(frame_, {});
     size_t size = 0;
 
-    frame.push_back({.copy{trailer.begin(), trailer.end()},
-                     .kind = lending_ ? Kind::lent_trailer : Kind::other,
-                     .ends_frame = number});
+    frame.push_back(
+        {.copy{trailer.begin(), trailer.end()}, .kind = lending_ ? Kind::lent_trailer : Kind::other});
     for (const Piece &piece : frame)
         size += piece.bytes().size();
     if (size > room_)
         return false;
     room_ -= size;
+    size_ += size;
+    frame.back().ends_frame = position + size;
     for (Piece &piece : frame)
         pieces_.push_back(std::move(piece));
     return true;
@@ -65,6 +66,7 @@ Bytes Wire::take(size_t most)
             pieces_.pop_front();
         }
     }
+    size_ -= taken.size();
     return taken;
 }
 

@@ -14,11 +14,14 @@ public:
     void open_batch(size_t room);
     bool begin_frame(View header, bool lend);
     void add_payload(View bytes, bool lendable);
-    bool end_frame(View trailer, u64 number);
+    // The frame starts at this position of the stream.
+    bool end_frame(View trailer, u64 position);
 
     Bytes take(size_t most = unlimited);
     bool empty() const { return pieces_.empty(); }
-    // The number of the last frame that was taken whole.
+    // Bytes not yet taken.
+    size_t size() const { return size_; }
+    // The position behind the last frame that was taken whole.
     u64 last_taken() const { return last_taken_; }
 
     // Reaches the framing of lent frames, as far as it has not been taken.
@@ -37,7 +40,7 @@ private:
     };
 
     std::deque<Piece> pieces_;
-    size_t taken_of_first_ = 0;
+    size_t size_ = 0, taken_of_first_ = 0;
     u64 last_taken_ = 0;
 
     std::vector<Piece> frame_;
