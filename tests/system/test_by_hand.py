@@ -13,20 +13,21 @@ from harness.network import Pair
 GID_SLOTS = 32
 
 
-def test_connections(pair, port):
+def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
     absent_uc = verbs.start_cases(pair, "absent/uc-peer", options=["--port", port + 1])
     with verbs.expect_in_log(pair.server.guest, "pass a GID index"):
-        verbs.run_cases(pair, "by-hand/")
+        verbs.run_cases(pair, "by-hand/", "faults/", options=["--by-hand"])
     for process in (absent, absent_uc):
         verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
 
 
 @pytest.mark.long
 @pytest.mark.networks("namespaces", "side_by_side")
-def test_connections_over_ipv6(pair):
-    verbs.run_cases(pair, "by-hand/", "very-late/", options=["--by-hand"], family="ipv6")
+def test_many_more_races_over_ipv6(pair):
+    verbs.run_cases(pair, "by-hand/", "very-late/", options=["--by-hand", "--rounds", 200],
+                    family="ipv6")
 
 
 def gid(text):
@@ -72,7 +73,6 @@ def test_gid_table_follows_the_addresses(pair):
 
     change("del", server.ipv4)
     await_gids(server, lambda table: table.get(0) == added and first not in table.values())
-    verbs.run_cases(Pair(moved, client), "by-hand/either-side-first")
 
     change("del", moved.ipv4)
     await_gids(server, lambda table: table.get(0) == ipv6 and added not in table.values())

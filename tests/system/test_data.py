@@ -52,20 +52,20 @@ def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
-@pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
-def test_by_hand(pair, family, crc):
-    check_data(pair, crc, max_size=MIB, also=["requests/", "late/"], family=family,
-               options=["--by-hand"])
+def test_by_hand(pair):
+    check_data(pair, crc=1, max_size=MIB, also=["requests/", "late/"], options=["--by-hand"])
+    verbs.run_cases(pair, "data/gather-and-scatter", "data/pipeline", "late/in-both-directions",
+                    options=["--by-hand"], family="ipv6")
 
 
 @pytest.mark.long
-@either_crc
-def test_by_hand_under_loss(pair, crc):
+@pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
+def test_by_hand_under_loss(pair, family, crc):
     for node in pair:
         node.netem("loss 1% delay 1ms")
-    check_data(pair, crc, also=["requests/", "late/", "immediate/", "atomics/", "srq/late",
-                                "by-hand/same-moment", "by-hand/reconnect", "by-hand/receiver-"],
-               options=["--by-hand"])
+    check_data(pair, crc, family=family, options=["--by-hand"],
+               also=["requests/", "late/", "immediate/", "atomics/", "srq/late",
+                     "by-hand/same-moment", "by-hand/reconnect", "by-hand/receiver-"])
 
 
 def test_plain_frames(pair):

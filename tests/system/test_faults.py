@@ -12,10 +12,6 @@ def test_bad_requests(pair):
     assert 0 < pair.client.counters()["terminates_received"]
 
 
-def test_bad_requests_by_hand(pair):
-    verbs.run_cases(pair, "faults/", options=["--by-hand"])
-
-
 def test_bad_writes_without_crc(pair):
     """Payload is then placed as it arrives, and not a whole frame at a time."""
     drivers.set_parameters(pair.server.guest, crc=0)

@@ -31,10 +31,13 @@ def test_with_crc(pair, pluggable):
                     "abandon/")
 
 
-def test_by_hand(pair, pluggable):
+@pytest.mark.parametrize("prefixes", [
+    pytest.param(["placed/", "referenced/write", "flush/send-error-state", "abandon/"], id="some"),
+    pytest.param(["referenced/", "copied/", "read-response/referenced", "completion/", "flush/"],
+                 id="all", marks=pytest.mark.long)])
+def test_by_hand(pair, pluggable, prefixes):
     drivers.set_parameters(pair.server.guest, crc=0)
-    verbs.run_cases(pair, "placed/", "referenced/", "completion/", "flush/", "abandon/",
-                    options=["--by-hand"])
+    verbs.run_cases(pair, *prefixes, options=["--by-hand"])
 
 
 def test_towards_a_plain_peer(pair, pluggable):

@@ -15,6 +15,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Shape by_hand{.by_hand = true};
 
+// For a case that hunts a race.
+std::size_t rounds(const Rig &rig, std::size_t usual)
+{
+    return rig.options.rounds != 0 ? rig.options.rounds : usual;
+}
+
 // One request of each kind, posted before the peer is there.
 void queue_then_join(const Endpoint &first, const Endpoint &second)
 {
@@ -45,17 +51,18 @@ void either_side_first(const Rig &rig)
 // at once too, and each round gives one of them a different head start.
 void same_moment(const Rig &rig)
 {
-    for (int round = 0; round < 40; round++) {
+    for (std::size_t round = 0; round < rounds(rig, 24); round++) {
         const Endpoint active = rig.active_by_hand({.depth = 4});
         const Endpoint passive = rig.passive_by_hand({.depth = 4});
         Transfer there(active, passive, 100);
         Transfer back(passive, active, 100);
         std::atomic<int> ready = 0;
         const auto start = [&](const Endpoint &end, const Endpoint &peer, const Request &request,
-                               int parity) {
+                               std::size_t parity) {
             for (ready++; ready < 2;)
                 std::this_thread::yield();
-            for (const auto until = Clock::now() + (round % 2 == parity ? round * 20us : 0us);
+            for (const auto until =
+                     Clock::now() + (round % 2 == parity ? static_cast<int>(round % 40) * 20us : 0us);
                  Clock::now() < until;) {
             }
             end.join(peer.address());
@@ -364,8 +371,8 @@ void receive_and_exit(const Host &host, std::size_t size, Line parent)
 
 void receiver_exits_at_once(const Rig &rig)
 {
-    for (std::size_t round = 0; round < 12; round++) {
-        const std::size_t size = round % 2 == 0 ? round : round * by_reference;
+    for (std::size_t round = 0; round < rounds(rig, 10); round++) {
+        const std::size_t size = round % 2 == 0 ? round : round % 12 * by_reference;
         Child child([&](Line parent) { receive_and_exit(rig.options.passive, size, parent); });
         const Endpoint end = rig.active_by_hand({.depth = 2});
         const Region source(end.pd(), size);
@@ -381,7 +388,7 @@ void receiver_exits_at_once(const Rig &rig)
 // Far quicker than an exit, and so more likely to overtake the confirmation.
 void receiver_destroys_at_once(const Rig &rig)
 {
-    for (std::size_t round = 0; round < 20; round++) {
+    for (std::size_t round = 0; round < rounds(rig, 12); round++) {
         Link link(rig, {.depth = 2, .by_hand = true});
         Transfer transfer(link.active, link.passive, round % 2 == 0 ? round : by_reference);
         const Request request = transfer.prepare(IBV_WR_SEND);

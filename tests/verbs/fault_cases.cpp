@@ -255,6 +255,7 @@ void post_after_error(const Rig &rig)
     const Link link(rig);
     Transfer transfer(link.active, link.passive, small);
 
+    settle(link.active, link.passive);
     link.active.move_to_error();
     link.active.post(transfer.prepare(IBV_WR_RDMA_WRITE, 1));
     link.active.receive(2, {});

@@ -20,7 +20,8 @@ A HOST is ADDRESS or ADDRESS@NETNS.
 
   --port PORT       where the passive host listens (7471)
   --max-size BYTES  the longest message (64 MiB)
-  --rounds N        the stream's length; by default, until the peer dies
+  --rounds N        the stream's length; by default, until the peer dies. Also how
+                    often the cases that provoke a race try
   --greet           start each connection with a Send from the active host
   --by-hand         connect with ibv_modify_qp wherever a case leaves the choice
   --wr-calls        post with ibv_wr_* in place of ibv_post_send
