@@ -28,6 +28,7 @@ public:
     template <typename Change>
     int replace(Change change)
     {
+        lock_.give_way();
         const std::lock_guard guard(lock_);
 
         return change(ring_);

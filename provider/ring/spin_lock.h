@@ -13,25 +13,42 @@ class SpinLock {
 public:
     void lock()
     {
-        while (held_.exchange(true, std::memory_order_acquire))
-            [[unlikely]] wait();
+        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+            contend();
     }
 
     void unlock() { held_.store(false, std::memory_order_release); }
 
+    // The lock is not fair. Before a long section, this gives those who wait a turn,
+    // or a thread that repeats the section could shut them out for good.
+    void give_way() const
+    {
+        const unsigned arrived = arrived_.load(std::memory_order_relaxed);
+
+        while (static_cast<int>(arrived - served_.load(std::memory_order_relaxed)) > 0)
+            sched_yield();
+    }
+
 private:
-    [[gnu::cold, gnu::noinline]] void wait() const
+    [[gnu::cold, gnu::noinline]] void contend()
     {
         constexpr unsigned patience = 256;
 
-        // A holder that takes this long has probably lost its CPU, maybe to us.
-        for (unsigned spins = 0; held_.load(std::memory_order_relaxed); spins++) {
-            if (spins >= patience)
-                sched_yield();
-        }
+        arrived_.fetch_add(1, std::memory_order_relaxed);
+        do {
+            // A holder that takes this long has probably lost its CPU, maybe to us.
+            for (unsigned spins = 0; held_.load(std::memory_order_relaxed); spins++) {
+                if (spins >= patience)
+                    sched_yield();
+            }
+        } while (held_.exchange(true, std::memory_order_acquire));
+        served_.fetch_add(1, std::memory_order_relaxed);
     }
 
     std::atomic<bool> held_{false};
+    // Counts of the threads that have had to wait.
+    std::atomic<unsigned> arrived_{0};
+    std::atomic<unsigned> served_{0};
 };
 
 } // namespace zwarp

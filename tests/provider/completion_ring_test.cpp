@@ -2,6 +2,7 @@
 #include "provider/ring/completion_ring.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -133,6 +134,26 @@ TEST_F(Polling, DiscardsOneQpFromAnyMixture)
         ring.discard(2);
         ASSERT_EQ(poll(), kept) << "mixture " << stale;
     }
+}
+
+TEST_F(Polling, GetsATurnBetweenEndlessReplacements)
+{
+    std::atomic<int> replacements = 0;
+    const std::jthread resizer([&](const std::stop_token &stop) {
+        while (!stop.stop_requested() && replacements < 1000) {
+            ring.replace([&](Ring &) {
+                replacements++;
+                return usleep(1000);
+            });
+        }
+    });
+
+    for (int seen = 0, polls = 0; polls < 20 && seen < 1000; polls++, seen = replacements) {
+        while (replacements == seen)
+            std::this_thread::yield();
+        poll();
+    }
+    EXPECT_LT(replacements, 1000);
 }
 
 TEST_F(Polling, GivesEachCompletionToOneOfManyThreads)
