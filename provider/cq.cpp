@@ -22,11 +22,12 @@ bool supported(const ibv_cq_init_attr_ex &attr)
 {
     // Taking locks that the program does not need breaks no promise.
     constexpr uint32_t known_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+    // A parent domain has no say in a ring that the module allocates.
+    constexpr uint32_t known_fields = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
+    const uint32_t flags = (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr.flags : 0;
 
-    if ((attr.wc_flags & ~Cq::readable_fields) != 0)
-        return false;
-    return attr.comp_mask == 0 ||
-           (attr.comp_mask == IBV_CQ_INIT_ATTR_MASK_FLAGS && (attr.flags & ~known_flags) == 0);
+    return (attr.wc_flags & ~Cq::readable_fields) == 0 && (attr.comp_mask & ~known_fields) == 0 &&
+           (flags & ~known_flags) == 0;
 }
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/memory.h"
 
+#include <atomic>
 #include <memory>
 
 #include "provider/command.h"
@@ -11,7 +12,12 @@
 namespace zwarp {
 namespace {
 
-struct Pd : ibv_pd, Object {};
+struct Pd : ibv_pd, Object {
+    // A parent domain is a second name for this PD, which the kernel knows nothing of.
+    Pd *wrapped;
+    std::atomic<unsigned> wrappers;
+};
+
 struct Mr : LibraryMr, Object {};
 struct Mw : ibv_mw, Object {};
 
@@ -32,13 +38,41 @@ ibv_pd *alloc_pd(ibv_context *context)
     return pd.release();
 }
 
+// Its allocators are for the memory of queues. Ours is the module's, so they are never called.
+ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *attr)
+{
+    constexpr uint32_t known =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+
+    if ((attr->comp_mask & ~known) != 0 || attr->td != nullptr)
+        return no_object(EOPNOTSUPP);
+    if (!belongs_to(context, attr->pd))
+        return no_object(EINVAL);
+
+    auto parent = std::make_unique<Pd>();
+    if (!parent)
+        return no_object(ENOMEM);
+
+    parent->context = context;
+    parent->handle = attr->pd->handle;
+    parent->wrapped = static_cast<Pd *>(attr->pd);
+    parent->wrapped->wrappers++;
+    return parent.release();
+}
+
 int dealloc_pd(ibv_pd *pd)
 {
+    auto *ours = static_cast<Pd *>(pd);
     ib_uverbs_dealloc_pd request{.pd_handle = pd->handle};
 
-    if (const int error = execute_destroy(pd->context, {IB_USER_VERBS_CMD_DEALLOC_PD, &request}))
+    if (ours->wrappers != 0)
+        return errno = EBUSY;
+
+    if (ours->wrapped != nullptr)
+        ours->wrapped->wrappers--;
+    else if (const int error = execute_destroy(pd->context, {IB_USER_VERBS_CMD_DEALLOC_PD, &request}))
         return error;
-    delete static_cast<Pd *>(pd);
+    delete ours;
     return 0;
 }
 

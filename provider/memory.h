@@ -7,6 +7,7 @@
 namespace zwarp {
 
 ibv_pd *alloc_pd(ibv_context *context);
+ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *attr);
 int dealloc_pd(ibv_pd *pd);
 ibv_mr *reg_mr(ibv_pd *pd, void *address, size_t length, uint64_t iova, int access);
 int rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t length, int access);

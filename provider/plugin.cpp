@@ -26,6 +26,7 @@ constexpr Verbs verbs{
     .query_port = query_port,
     .query_rt_values = query_rt_values,
     .alloc_pd = alloc_pd,
+    .alloc_parent_domain = alloc_parent_domain,
     .dealloc_pd = dealloc_pd,
     .reg_mr = reg_mr,
     .rereg_mr = rereg_mr,

@@ -273,6 +273,7 @@ bool place_copied_verbs(const Table &markers, const verbs_context &more)
     };
 
     return copied("ibv_alloc_pd", ops._compat_alloc_pd, verbs.alloc_pd) &&
+           copied("ibv_alloc_parent_domain", more.alloc_parent_domain, verbs.alloc_parent_domain) &&
            copied("ibv_dealloc_pd", ops._compat_dealloc_pd, verbs.dealloc_pd) &&
            copied("ibv_reg_mr", ops._compat_reg_mr, verbs.reg_mr) &&
            copied("ibv_rereg_mr", ops._compat_rereg_mr, verbs.rereg_mr) &&

@@ -34,6 +34,7 @@ struct Verbs {
     int (*query_port)(ibv_context *, uint8_t, ibv_port_attr *);
     int (*query_rt_values)(ibv_context *, ibv_values_ex *);
     ibv_pd *(*alloc_pd)(ibv_context *);
+    ibv_pd *(*alloc_parent_domain)(ibv_context *, ibv_parent_domain_init_attr *);
     int (*dealloc_pd)(ibv_pd *);
     ibv_mr *(*reg_mr)(ibv_pd *, void *, size_t, uint64_t, int);
     int (*rereg_mr)(ibv_mr *, int, ibv_pd *, void *, size_t, int);

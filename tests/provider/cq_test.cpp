@@ -70,7 +70,8 @@ TEST_F(Cqs, CreationRefusesWhatItCannotHonour)
 {
     for (const auto field : {IBV_WC_EX_WITH_CVLAN, IBV_WC_EX_WITH_FLOW_TAG, IBV_WC_EX_WITH_TM_INFO})
         EXPECT_EQ(kernel_flags(field), -EOPNOTSUPP);
-    EXPECT_EQ(kernel_flags(0, IBV_CQ_INIT_ATTR_MASK_PD), -EOPNOTSUPP);
+    EXPECT_EQ(kernel_flags(0, IBV_CQ_INIT_ATTR_MASK_PD << 1U), -EOPNOTSUPP);
+    EXPECT_EQ(kernel_flags(0, IBV_CQ_INIT_ATTR_MASK_PD), 0);
     EXPECT_EQ(kernel_flags(0, IBV_CQ_INIT_ATTR_MASK_FLAGS, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN), -EOPNOTSUPP);
     EXPECT_EQ(kernel_flags(0, IBV_CQ_INIT_ATTR_MASK_FLAGS, IBV_CREATE_CQ_ATTR_SINGLE_THREADED), 0);
     EXPECT_EQ(kernel_flags(0, 0, UINT32_MAX), 0);

@@ -9,6 +9,25 @@ namespace {
 
 using Memory = FakeDevice;
 
+TEST_F(Memory, AParentDomainStandsForItsPdAndKeepsItAlive)
+{
+    ibv_parent_domain_init_attr attr{};
+
+    EXPECT_EQ(failure(alloc_parent_domain(&context, &attr)), EINVAL);
+    attr.pd = alloc_pd(&context);
+    attr.pd->context = &context;
+    attr.pd->handle = 6;
+    ibv_pd *parent = alloc_parent_domain(&context, &attr);
+
+    EXPECT_EQ(dealloc_mw(alloc_mw(parent, IBV_MW_TYPE_1)), 0);
+    EXPECT_EQ(parent->handle, 6U);
+    EXPECT_EQ(dealloc_pd(attr.pd), EBUSY);
+    EXPECT_EQ(dealloc_pd(parent), 0);
+    EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_DEALLOC_MW);
+    EXPECT_EQ(dealloc_pd(attr.pd), 0);
+    EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_DEALLOC_PD);
+}
+
 TEST_F(Memory, ReregistrationBringsNewKeysAndRefusesAForeignPd)
 {
     constexpr int changes =

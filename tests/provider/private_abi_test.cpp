@@ -38,6 +38,7 @@ constexpr Verbs spies{
     SPY(query_port),
     SPY(query_rt_values),
     SPY(alloc_pd),
+    SPY(alloc_parent_domain),
     SPY(dealloc_pd),
     SPY(reg_mr),
     SPY(rereg_mr),
@@ -183,6 +184,7 @@ TEST_F(Bound, DeviceAndMemoryVerbsReachTheirFunctions)
     EXPECT_REACHES(query_device, ibv_query_device_ex(context, nullptr, &attr));
     EXPECT_REACHES(query_port, ibv_query_port(context, 1, &port));
     EXPECT_REACHES(alloc_pd, ibv_alloc_pd(context));
+    EXPECT_REACHES(alloc_parent_domain, ibv_alloc_parent_domain(context, nullptr));
     EXPECT_REACHES(dealloc_pd, ibv_dealloc_pd(&pd));
     EXPECT_REACHES(reg_mr, ibv_reg_mr_iova2(&pd, &port, sizeof(port), 0, 0));
     EXPECT_REACHES(dereg_mr, ibv_dereg_mr(&mr));
