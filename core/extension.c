@@ -39,7 +39,7 @@ bool zw_ext_put_hello(struct zw_qp *qp)
 static u32 receive_limit(struct zw_qp *qp)
 {
 	return qp->rq.msn + qp->rq.filling +
-	       (qp->setup.shared_receives ? 0 : zw_host_recv_count(qp));
+	       (qp->setup.shared_domain ? 0 : zw_host_recv_count(qp));
 }
 
 /* Worth a few bytes once the peer knows of under half of our receives. */

@@ -38,9 +38,9 @@ enum zw_service {
 /* The host's to set. It outlasts streams, and zw_qp_reset() leaves it alone. */
 struct zw_setup {
 	enum zw_service service;
+	const void *shared_domain;	/* the SRQ's, if receives are shared */
 	u32 denied;		/* ZW_REMOTE_* that the QP does not grant */
 	u8 rnr_timer;		/* coded as in verbs */
-	bool shared_receives;
 	bool paused;		/* start no further request */
 };
 

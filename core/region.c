@@ -32,13 +32,13 @@ bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
 	return true;
 }
 
-static enum zw_access check(const struct zw_qp *qp,
+static enum zw_access check(const struct zw_qp *qp, const void *domain,
 			    const struct zw_region *region,
 			    const struct zw_span *span, u32 rights)
 {
 	if (region->parent && !(rights & ZW_REMOTE_RIGHTS))
 		return ZW_ACCESS_BAD_KEY;
-	if (region->domain != qp->domain || (region->only && region->only != qp))
+	if (region->domain != domain || (region->only && region->only != qp))
 		return ZW_ACCESS_BAD_DOMAIN;
 	if ((region->rights & rights) != rights || (qp->setup.denied & rights))
 		return ZW_ACCESS_BAD_RIGHTS;
@@ -48,7 +48,8 @@ static enum zw_access check(const struct zw_qp *qp,
 							  ZW_ACCESS_BAD_BOUNDS;
 }
 
-enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights)
+static enum zw_access bind_in(struct zw_qp *qp, const void *domain,
+			      struct zw_span *span, u32 rights)
 {
 	enum zw_access verdict;
 
@@ -58,10 +59,15 @@ enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights)
 	span->region = zw_host_region_get(qp, span->key);
 	if (!span->region)
 		return ZW_ACCESS_BAD_KEY;
-	verdict = check(qp, span->region, span, rights);
+	verdict = check(qp, domain, span->region, span, rights);
 	if (verdict != ZW_ACCESS_OK)
 		zw_span_release(span);
 	return verdict;
+}
+
+enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights)
+{
+	return bind_in(qp, qp->domain, span, rights);
 }
 
 void zw_span_release(struct zw_span *span)
@@ -71,8 +77,8 @@ void zw_span_release(struct zw_span *span)
 	span->region = NULL;
 }
 
-u8 zw_spans_bind(struct zw_qp *qp, struct zw_span *spans, u32 count, u32 rights,
-		 u32 *length)
+u8 zw_spans_bind(struct zw_qp *qp, const void *domain, struct zw_span *spans,
+		 u32 count, u32 rights, u32 *length)
 {
 	u64 total = 0;
 	u32 i;
@@ -84,7 +90,7 @@ u8 zw_spans_bind(struct zw_qp *qp, struct zw_span *spans, u32 count, u32 rights,
 	if (total > ZW_MAX_MESSAGE)
 		return ZW_LOCAL_LENGTH_ERROR;
 	for (i = 0; i < count; i++) {
-		if (zw_span_bind(qp, &spans[i], rights) != ZW_ACCESS_OK) {
+		if (bind_in(qp, domain, &spans[i], rights) != ZW_ACCESS_OK) {
 			zw_spans_release(spans, i);
 			return ZW_LOCAL_PROTECTION_ERROR;
 		}

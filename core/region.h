@@ -72,8 +72,8 @@ enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights);
 void zw_span_release(struct zw_span *span);
 
 /* Binds all or none. Returns an enum zw_status, and the total in @length. */
-u8 zw_spans_bind(struct zw_qp *qp, struct zw_span *spans, u32 count, u32 rights,
-		 u32 *length);
+u8 zw_spans_bind(struct zw_qp *qp, const void *domain, struct zw_span *spans,
+		 u32 count, u32 rights, u32 *length);
 void zw_spans_release(struct zw_span *spans, u32 count);
 bool zw_spans_use(const struct zw_span *spans, u32 count,
 		  const struct zw_region *region);

@@ -32,7 +32,7 @@ void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
 		req->span_count = 0;
 		req->length = 0;
 	} else if (!req->status && !req->inline_data) {
-		req->status = zw_spans_bind(qp, req->spans, req->span_count,
+		req->status = zw_spans_bind(qp, qp->domain, req->spans, req->span_count,
 					    zw_op_reads(req->op) ? ZW_LOCAL_WRITE : 0,
 					    &req->length);
 	}

@@ -5,6 +5,7 @@
 bool zw_rq_take(struct zw_qp *qp)
 {
 	struct zw_receive *receive = &qp->rq.receive;
+	const void *shared = qp->setup.shared_domain;
 
 	if (qp->rq.filling)
 		return true;
@@ -13,8 +14,8 @@ bool zw_rq_take(struct zw_qp *qp)
 	qp->rq.starved = false;
 	qp->rq.filling = true;
 	if (!receive->status)
-		receive->status = zw_spans_bind(qp, receive->spans,
-						receive->span_count,
+		receive->status = zw_spans_bind(qp, shared ? shared : qp->domain,
+						receive->spans, receive->span_count,
 						ZW_LOCAL_WRITE, &receive->length);
 	return true;
 }
@@ -139,7 +140,7 @@ void zw_rq_flush(struct zw_qp *qp)
 {
 	struct zw_completion done = { .error = qp->error };
 	struct zw_receive *receive = &qp->rq.receive;
-	u32 count = qp->setup.shared_receives ? 0 : zw_host_recv_count(qp);
+	u32 count = qp->setup.shared_domain ? 0 : zw_host_recv_count(qp);
 
 	if (qp->rq.filling) {
 		done.status = receive->status ? receive->status : ZW_FLUSHED;

@@ -1,8 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * One host's requests are announced in the order of its connections, because programs
+ * pair their QPs up by it. A slow one holds up only that host's, and only briefly.
+ */
+#include <net/ipv6.h>
+
 #include "caller.h"
 #include "dial.h"
 #include "link.h"
 #include "settings.h"
+
+#define TURN_TIME	(HZ / 4)
 
 static struct zwk_caller *caller_of(struct zwk_task *task)
 {
@@ -15,30 +23,85 @@ static void put_acceptor(struct zwk_acceptor *acceptor)
 		kfree(acceptor);
 }
 
-static long caller_run(struct zwk_task *task)
+/* The jiffies for which it should still wait for those before it. */
+static long time_to_turn(struct zwk_caller *caller)
 {
-	struct zwk_caller *caller = caller_of(task);
 	struct zwk_acceptor *acceptor = caller->acceptor;
-	long left = caller->deadline - jiffies;
+	struct zwk_caller *other = caller;
+	long wait = 0;
+
+	spin_lock(&acceptor->lock);
+	list_for_each_entry_continue_reverse(other, &acceptor->line, node) {
+		if (ipv6_addr_equal(&other->from, &caller->from)) {
+			wait = other->since + TURN_TIME - jiffies;
+			caller->waiting = true;
+			break;
+		}
+	}
+	spin_unlock(&acceptor->lock);
+	return wait;
+}
+
+/* Afterwards no other caller wakes this one. */
+static void leave_line(struct zwk_caller *caller)
+{
+	struct zwk_acceptor *acceptor = caller->acceptor;
+	struct zwk_caller *other = caller;
+
+	spin_lock(&acceptor->lock);
+	list_for_each_entry_continue(other, &acceptor->line, node) {
+		if (ipv6_addr_equal(&other->from, &caller->from)) {
+			if (other->waiting)
+				zwk_task_wake(&other->task);
+			break;
+		}
+	}
+	list_del_init(&caller->node);
+	spin_unlock(&acceptor->lock);
+}
+
+/* Sets *@announced, or returns as a task does. */
+static long advance(struct zwk_caller *caller, long left, bool *announced)
+{
+	struct zwk_acceptor *acceptor = caller->acceptor;
+	long wait;
 	int err;
 
-	if (left <= 0)
-		return ZWK_TASK_DONE;
-	if (!acceptor)
-		return left;
 	if (caller->result == ZW_STARTUP_MORE)
-		caller->result = zwk_socket_read_startup(task->sock, &caller->peer);
+		caller->result = zwk_socket_read_startup(caller->task.sock,
+							 &caller->peer);
 	if (caller->result == ZW_STARTUP_MORE)
 		return left;
 	if (caller->result < 0 || !acceptor->announce)
 		return ZWK_TASK_DONE;
-
+	wait = time_to_turn(caller);
+	if (wait > 0)
+		return wait;
 	err = acceptor->announce(acceptor, caller);
+	*announced = !err;
 	if (err)
 		return err == -EAGAIN ? 1 : ZWK_TASK_DONE;
-	caller->acceptor = NULL;
-	put_acceptor(acceptor);
 	return left;
+}
+
+static long caller_run(struct zwk_task *task)
+{
+	struct zwk_caller *caller = caller_of(task);
+	long left = caller->since + ZWK_STARTUP_TIME - jiffies;
+	long next = left > 0 ? left : ZWK_TASK_DONE;
+	bool announced = false;
+
+	if (!caller->acceptor)
+		return next;
+	if (left > 0)
+		next = advance(caller, left, &announced);
+	if (announced || next == ZWK_TASK_DONE)
+		leave_line(caller);
+	if (announced) {
+		put_acceptor(caller->acceptor);
+		caller->acceptor = NULL;
+	}
+	return next;
 }
 
 /* Only now has the task let go of its socket, so that a QP can have it. */
@@ -106,6 +169,11 @@ int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 {
 	int err = 0;
 
+	/* It never ran, or the module is going. */
+	if (!list_empty(&caller->node)) {
+		leave_line(caller);
+		cancel_delayed_work_sync(&caller->task.work);
+	}
 	if (caller->task.sock) {
 		err = reject(caller, private_data, length);
 		sock_release(caller->task.sock);
@@ -118,16 +186,22 @@ int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 static void start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
 {
 	struct zwk_caller *caller = kzalloc(sizeof(*caller), GFP_KERNEL);
+	struct sockaddr_storage local, remote;
 
-	if (!caller) {
+	if (!caller || zwk_socket_names(sock, &local, &remote)) {
 		sock_release(sock);
+		kfree(caller);
 		return;
 	}
 	refcount_inc(&acceptor->refs);
 	caller->acceptor = acceptor;
-	caller->deadline = jiffies + ZWK_STARTUP_TIME;
+	caller->from = zwk_socket_gid(&remote);
+	caller->since = jiffies;
 	caller->result = ZW_STARTUP_MORE;
 	zw_startup_init(&caller->peer, false);
+	spin_lock(&acceptor->lock);
+	list_add_tail(&caller->node, &acceptor->line);
+	spin_unlock(&acceptor->lock);
 	if (zwk_task_start(&caller->task, sock, &caller_ops))
 		zwk_caller_dismiss(caller, NULL, 0);
 }
@@ -155,6 +229,8 @@ static const struct zwk_task_ops acceptor_ops = {
 int zwk_acceptor_start(struct zwk_acceptor *acceptor, struct socket *sock)
 {
 	refcount_set(&acceptor->refs, 1);
+	spin_lock_init(&acceptor->lock);
+	INIT_LIST_HEAD(&acceptor->line);
 	return zwk_task_start(&acceptor->task, sock, &acceptor_ops);
 }
 

@@ -3,6 +3,8 @@
 #ifndef ZWK_CALLER_H
 #define ZWK_CALLER_H
 
+#include <linux/in6.h>
+
 #include "../core/startup.h"
 #include "task.h"
 
@@ -20,6 +22,8 @@ struct zwk_qp;
 struct zwk_acceptor {
 	struct zwk_task task;
 	refcount_t refs;	/* its owner's, and one for each caller */
+	spinlock_t lock;	/* guards line */
+	struct list_head line;	/* callers not yet announced, oldest first */
 	/* Returns 0 if the caller will be claimed, -EAGAIN or another errno. */
 	int (*announce)(struct zwk_acceptor *acceptor, struct zwk_caller *caller);
 	/* May accept the caller. It is rejected otherwise. */
@@ -29,7 +33,10 @@ struct zwk_acceptor {
 struct zwk_caller {
 	struct zwk_task task;
 	struct zwk_acceptor *acceptor;	/* until it has been announced */
-	unsigned long deadline;
+	struct list_head node;
+	struct in6_addr from;
+	unsigned long since;
+	bool waiting;			/* for its turn; under the line's lock */
 	int result;
 	struct zw_startup peer;
 };

@@ -19,8 +19,11 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
 	err = zwk_dial_start(qp, &route, &wishes);
-	if (!err)
+	if (!err) {
 		zwk_cm_hold(qp, id);
+		/* On a local path, the request can leave at once. */
+		zwk_engine_run(qp);
+	}
 	zwk_cm_unlock_qp(qp);
 	return err;
 }

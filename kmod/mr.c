@@ -168,13 +168,13 @@ struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
 static void recall(struct zwk_mr *mr)
 {
 	struct zwk_pd *pd = zwk_pd(mr->ib.pd);
-	struct zwk_qp *qp;
+	struct zwk_pd_user *user;
 
 	mutex_lock(&pd->lock);
-	list_for_each_entry(qp, &pd->qps, pd_node) {
+	list_for_each_entry(user, &pd->qps, node) {
 		if (!refcount_read(&mr->region.refs))
 			break;
-		zwk_engine_revoke(qp, &mr->region.core);
+		zwk_engine_revoke(user->qp, &mr->region.core);
 	}
 	mutex_unlock(&pd->lock);
 }

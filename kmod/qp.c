@@ -143,6 +143,21 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 	return err;
 }
 
+static void join_pd(struct zwk_qp *qp, struct zwk_pd_user *user, struct zwk_pd *pd)
+{
+	user->qp = qp;
+	mutex_lock(&pd->lock);
+	list_add(&user->node, &pd->qps);
+	mutex_unlock(&pd->lock);
+}
+
+static void leave_pd(struct zwk_pd_user *user, struct zwk_pd *pd)
+{
+	mutex_lock(&pd->lock);
+	list_del(&user->node);
+	mutex_unlock(&pd->lock);
+}
+
 static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	struct zwk_pd *pd = zwk_pd(qp->ib->pd);
@@ -158,9 +173,9 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 	zwk_qp_init_state(qp, type);
 	zwk_engine_init(qp);
 
-	mutex_lock(&pd->lock);
-	list_add(&qp->pd_node, &pd->qps);
-	mutex_unlock(&pd->lock);
+	join_pd(qp, &qp->own_pd, pd);
+	if (qp->srq && qp->srq->ib.pd != &pd->ib)
+		join_pd(qp, &qp->srq_pd, zwk_pd(qp->srq->ib.pd));
 	xa_store(&qps, qp->ib->qp_num, qp, GFP_KERNEL);
 }
 
@@ -221,11 +236,11 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	zwk_engine_stop(qp);
 	zwk_engine_unlock(qp);
 
-	/* Deregistration reaches it only through this list. */
-	mutex_lock(&pd->lock);
-	list_del(&qp->pd_node);
+	/* Deregistration reaches it only through these lists. */
+	leave_pd(&qp->own_pd, pd);
+	if (qp->srq_pd.qp)
+		leave_pd(&qp->srq_pd, zwk_pd(qp->srq->ib.pd));
 	zwk_windows_untie(qp);
-	mutex_unlock(&pd->lock);
 
 	/*
 	 * A doorbell, a call and a datagram end by themselves. iw_cm lets go when

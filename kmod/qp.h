@@ -18,6 +18,12 @@
 #include "receives.h"
 #include "rendezvous.h"
 
+/* In the list of a PD whose regions the QP may hold. */
+struct zwk_pd_user {
+	struct list_head node;
+	struct zwk_qp *qp;
+};
+
 struct zwk_qp {
 	/* Fixed at creation */
 	struct ib_qp *ib;
@@ -35,7 +41,7 @@ struct zwk_qp {
 	refcount_t refs;		/* the table's, doorbells' and iw_cm's */
 	struct completion unused;
 	struct rcu_head rcu;
-	struct list_head pd_node;
+	struct zwk_pd_user own_pd, srq_pd;
 	struct list_head srq_node;
 
 	unsigned long woken;		/* bit 0: the engine should run again */

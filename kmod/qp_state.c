@@ -7,6 +7,7 @@
  */
 #include "../core/rendezvous.h"
 #include "link.h"
+#include "srq.h"
 
 #define UNSUPPORTED (IB_QP_ALT_PATH | IB_QP_CAP)
 
@@ -19,7 +20,7 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 	qp->core.setup = (struct zw_setup) {
 		.service = type == IB_QPT_RC ? ZW_IWARP :
 			   type == IB_QPT_UC ? ZW_UNRELIABLE : ZW_DATAGRAM,
-		.shared_receives = qp->srq,
+		.shared_domain = qp->srq ? qp->srq->ib.pd : NULL,
 	};
 	/* As on other iWARP devices, receives can be posted from the start. */
 	qp->state = IB_QPS_INIT;
@@ -243,7 +244,7 @@ static int modify(struct zwk_qp *qp, const struct ib_qp_attr *attr, int mask)
 		reset(qp);
 		return 0;
 	}
-	if ((mask & IB_QP_AV) || setup->service != ZW_IWARP) {
+	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) || setup->service != ZW_IWARP) {
 		if (mask != IB_QP_RATE_LIMIT)
 			err = move_by_hand(qp, to, attr, mask);
 	} else if (mask & IB_QP_STATE) {

@@ -142,14 +142,14 @@ static void describe_receive(struct zw_completion_entry *entry,
 			     const struct zw_completion *done)
 {
 	if (done->flags & ZW_WORK_INVALIDATE) {
-		entry->flags = IB_WC_WITH_INVALIDATE;
+		entry->flags = ZW_COMPLETION_INVALIDATED;
 		entry->invalidated_rkey = done->invalidated_key;
 	} else if (done->flags & ZW_WORK_IMMEDIATE) {
-		entry->flags = IB_WC_WITH_IMM;
+		entry->flags = ZW_COMPLETION_IMMEDIATE;
 		entry->immediate = cpu_to_be32(done->immediate);
 	}
 	if (done->flags & ZW_WORK_DATAGRAM) {
-		entry->flags |= IB_WC_GRH;
+		entry->flags |= ZW_COMPLETION_GRH;
 		entry->source_qp = done->source_qp;
 	}
 }

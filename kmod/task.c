@@ -13,11 +13,15 @@
 static DEFINE_XARRAY_ALLOC1(tasks);
 struct workqueue_struct *zwk_task_queue;
 
+void zwk_task_wake(struct zwk_task *task)
+{
+	mod_delayed_work(zwk_task_queue, &task->work, 0);
+}
+
 static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
-	mod_delayed_work(zwk_task_queue,
-			 &container_of(watch, struct zwk_task, watch)->work, 0);
+	zwk_task_wake(container_of(watch, struct zwk_task, watch));
 	return 0;
 }
 

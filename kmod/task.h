@@ -39,6 +39,7 @@ void zwk_task_work(struct work_struct *item);
 	zwk_task_launch(__task, sock, ops);				\
 })
 
+void zwk_task_wake(struct zwk_task *task);
 /* Stops the task and makes it the caller's; NULL if it has ended. */
 struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops);
 

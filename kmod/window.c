@@ -160,9 +160,9 @@ void zwk_windows_untie(struct zwk_qp *qp)
 	struct zwk_region *binding;
 	struct zwk_window *window;
 
-	lockdep_assert_held(&pd->lock);
 	if (!qp->has_windows)
 		return;
+	mutex_lock(&pd->lock);
 	list_for_each_entry(window, &pd->windows, pd_node) {
 		spin_lock_bh(&window->lock);
 		binding = zwk_window_binding(window);
@@ -170,6 +170,7 @@ void zwk_windows_untie(struct zwk_qp *qp)
 			replace(window, NULL);
 		spin_unlock_bh(&window->lock);
 	}
+	mutex_unlock(&pd->lock);
 }
 
 int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata)

@@ -161,6 +161,10 @@ struct zw_recv_entry {
 	__u32 reserved;
 };
 
+#define ZW_COMPLETION_GRH		(1U << 0)
+#define ZW_COMPLETION_IMMEDIATE		(1U << 1)
+#define ZW_COMPLETION_INVALIDATED	(1U << 3)
+
 /* status, opcode and flags are numbered as in libibverbs' struct ibv_wc. */
 struct zw_completion_entry {
 	__aligned_u64 wr_id;

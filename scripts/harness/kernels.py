@@ -18,6 +18,7 @@ DEFAULT = "6.12"
 # A guest has no use for hardware drivers, and depmod would take minutes over them there.
 _KEPT_DRIVERS = re.compile(
     r"(block|nvme|target|virtio|vhost|infiniband/(core|sw|ulp)|net/(wireguard|bonding|ipvlan))/.*"
+    r"|net/ethernet/intel/e1000/.*"
     r"|(char|md|net|scsi)/[^/]*")
 
 

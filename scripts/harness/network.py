@@ -150,12 +150,12 @@ def side_by_side(guest: Guest) -> Pair:
 
 
 def two_guests(kernel: Kernel, boot: Callable[[qemu.Machine], Guest]) -> Pair:
-    """Join the virtio cards of two guests by a cable. boot makes each guest, and owns it."""
+    """Join the cards of two guests by a cable. boot makes each guest, and owns it."""
     nodes = []
     for index, cable in enumerate(socket.socketpair()):
         with cable:
             guest = boot(qemu.Machine(kernel, cable=cable, mac=f"52:54:00:00:00:0{index + 1}"))
-        guest.run(["modprobe", "virtio_net"])
+        guest.run(["modprobe", "e1000"])
         nodes.append(Node(guest, "", "eth0", index))
         _configure(nodes[-1])
     return _warmed_up(Pair(*nodes))

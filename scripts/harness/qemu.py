@@ -66,8 +66,9 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
     inherited = [channel.fileno()]
     if machine.cable:
         inherited.append(machine.cable.fileno())
+        # On such a cable virtio-net has no scatter-gather, and so no zero-copy.
         argv += ["-netdev", f"socket,id=cable,fd={machine.cable.fileno()}",
-                 "-device", f"virtio-net-pci,netdev=cable,mac={machine.mac},romfile="]
+                 "-device", f"e1000,netdev=cable,mac={machine.mac},romfile="]
 
     # QEMU must not outlive the harness, even one that is killed.
     prctl = ctypes.CDLL(None).prctl

@@ -8,7 +8,7 @@ namespace verbs_test {
 namespace {
 
 // siw has room for no more than the first of these, and rdma_cm for the second.
-constexpr std::size_t long_data = 252;
+constexpr std::size_t long_data = 251;
 constexpr std::size_t longest_data = 255;
 
 std::string private_bytes(std::size_t length, std::size_t phase)
