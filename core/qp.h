@@ -122,6 +122,7 @@ struct zw_tx {
 	u64 position;
 	u64 last_lent;
 	u64 confirmed;
+	u64 promised;		/* the end of the latest request that succeeded */
 	u32 segment;		/* size of a TCP segment, towards a plain peer */
 	u32 room;		/* left in the current one */
 	u8 source;		/* of message */
@@ -216,6 +217,12 @@ static inline bool zw_qp_on_loan(const struct zw_qp *qp)
  * itself; for a plain one, the host must.
  */
 void zw_qp_confirm(struct zw_qp *qp, u64 position);
+
+/* Whether a reset could lose a request that has completed. */
+static inline bool zw_qp_owes_delivery(struct zw_qp *qp)
+{
+	return qp->tx.position - qp->tx.promised < zw_host_tx_unacknowledged(qp);
+}
 
 /* Whether a newly posted request, or receive, would be acted on at once. */
 static inline bool zw_qp_wants_request(const struct zw_qp *qp)

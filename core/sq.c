@@ -17,6 +17,7 @@ static bool fetch(struct zw_qp *qp)
 	    !zw_host_send_fetch(qp, sq->fetched, req))
 		return false;
 	sq->fetched++;
+	req->end = 0;
 	req->awaits = 0;
 	req->reading = false;
 	req->lent = false;
@@ -100,7 +101,8 @@ void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 		req->performed = true;
 		return;
 	}
-	req->awaits = message->confirm ? qp->tx.position : 0;
+	req->end = qp->tx.position;
+	req->awaits = message->confirm ? req->end : 0;
 	if (zw_needs_receive(req))
 		sq->send_msn++;
 	if (zw_op_reads(req->op)) {
@@ -166,6 +168,8 @@ static void complete_oldest(struct zw_qp *qp, u8 status)
 		.error = status ? qp->error : ZW_NO_ERROR,
 	};
 
+	if (!status && req->end > qp->tx.promised)
+		qp->tx.promised = req->end;
 	/* Before the program hears of it, and deregisters or posts again. */
 	zw_spans_release(req->spans, req->span_count);
 	zw_host_send_retire(qp, ++qp->sq.retired);

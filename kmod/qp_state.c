@@ -177,9 +177,13 @@ static int move_iwarp(struct zwk_qp *qp, enum ib_qp_state to, int mask)
 			break;
 		return 0;
 	case IB_QPS_SQD:
-	case IB_QPS_ERR:
-		/* rdma_disconnect() uses SQD, or ERR if it takes us for InfiniBand. */
+		/* How rdma_disconnect() asks an iWARP device to close. */
 		zwk_engine_close(qp, ZWK_GRACEFUL);
+		return 0;
+	case IB_QPS_ERR:
+		/* And how it asks InfiniBand, where what has completed has arrived. */
+		zwk_engine_close(qp, qp->link && zw_qp_owes_delivery(&qp->core) ?
+				     ZWK_GRACEFUL : ZWK_ABRUPT);
 		return 0;
 	default:
 		break;
