@@ -83,12 +83,21 @@ static int check_region(struct ib_device *ibdev, u64 start, u64 length,
 	return 0;
 }
 
-struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
-			 int access, struct ib_udata *udata)
+static int new_key(struct zwk_device *device, u32 *key)
+{
+	u32 index;
+	int err = zwk_reserve_random(&device->regions, &index);
+
+	*key = index << ZWK_KEY_SHIFT | get_random_u8();
+	return err;
+}
+
+/* Takes over @key from the region that has it, unless it is 0. */
+static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
+			    int access, struct ib_udata *udata, u32 key)
 {
 	struct zwk_device *device = zwk_device(ibpd->device);
 	struct zwk_mr *mr;
-	u32 index;
 	int err;
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
@@ -103,7 +112,7 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	err = pin(mr, &device->ib, start, length, access);
 	if (err)
 		goto free;
-	err = zwk_reserve_random(&device->regions, &index);
+	err = key ? 0 : new_key(device, &key);
 	if (err)
 		goto unpin;
 
@@ -114,7 +123,7 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 		.rights = access & RIGHTS,
 	};
 	mr->region.origin = iova & PAGE_MASK;
-	mr->region.key = index << ZWK_KEY_SHIFT | get_random_u8();
+	mr->region.key = key;
 	mr->ib.lkey = mr->region.key;
 	mr->ib.rkey = mr->region.key;
 	mr->ib.iova = iova;
@@ -122,7 +131,7 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	mr->access = access;
 	refcount_set(&mr->region.refs, 1);
 	init_completion(&mr->unused);
-	xa_store(&device->regions, index, &mr->region, GFP_KERNEL);
+	xa_store(&device->regions, key >> ZWK_KEY_SHIFT, &mr->region, GFP_KERNEL);
 	return &mr->ib;
 
 unpin:
@@ -132,6 +141,12 @@ free:
 uncharge:
 	atomic_dec(&device->mrs);
 	return ERR_PTR(err);
+}
+
+struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
+			 int access, struct ib_udata *udata)
+{
+	return create(ibpd, start, length, iova, access, udata, 0);
 }
 
 static int forbid_windows(struct zwk_mr *mr)
@@ -158,8 +173,11 @@ struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
 		length = old->region.core.length;
 		iova = old->region.core.base;
 	}
-	fresh = zwk_reg_mr(ibpd, start, length, iova,
-			   flags & IB_MR_REREG_ACCESS ? access : old->access, udata);
+	if (!(flags & IB_MR_REREG_ACCESS))
+		access = old->access;
+	/* A key that a peer has been given must not come to name other memory. */
+	fresh = create(ibpd, start, length, iova, access, udata,
+		       flags & ~IB_MR_REREG_ACCESS ? 0 : old->region.key);
 	if (IS_ERR(fresh))
 		atomic_set(&old->windows, 0);
 	return fresh;
@@ -193,7 +211,8 @@ int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 
 	if (err)
 		return err;
-	xa_erase(&device->regions, mr->region.key >> ZWK_KEY_SHIFT);
+	xa_cmpxchg(&device->regions, mr->region.key >> ZWK_KEY_SHIFT, &mr->region,
+		   NULL, 0);
 	if (!refcount_dec_and_test(&mr->region.refs)) {
 		recall(mr);
 		/* A QP of another domain holds it just long enough to see that. */
