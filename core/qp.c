@@ -109,7 +109,14 @@ void zw_qp_fail(struct zw_qp *qp, u32 error)
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 {
 	/* RFC 5040 has a local error quote nothing. */
-	halt(qp, error, error == ZW_ERR_LOCAL ? NULL : qp->rx.raw, read_request);
+	bool quote = error != ZW_ERR_LOCAL;
+
+	/* It will not read its own report and Terminate. */
+	if (qp->terms.looped && zw_rx_is_open(qp)) {
+		zw_qp_confirm(qp, qp->rx.position);
+		zw_sq_blame(qp, error, quote ? &qp->rx.header : NULL);
+	}
+	halt(qp, error, quote ? qp->rx.raw : NULL, read_request);
 	/* On InfiniBand, the Reads before a faulty request still succeed. */
 	if (qp->setup.service != ZW_RELIABLE || zw_responder_is_idle(qp))
 		zw_qp_close(qp);

@@ -27,8 +27,13 @@ static void advance(struct window *window, u32 len)
 	window->left -= len;
 }
 
+static bool is_lent(const struct zw_qp *qp)
+{
+	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_LENT);
+}
+
 /* @copied bytes of the frame are in rx.raw, and are summed from there. */
-static bool crc_is_good(struct zw_qp *qp, u32 at, u32 copied, u32 size)
+static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size)
 {
 	u32 summed = size - ZW_CRC_SIZE;
 	u8 field[ZW_CRC_SIZE];
@@ -40,7 +45,18 @@ static bool crc_is_good(struct zw_qp *qp, u32 at, u32 copied, u32 size)
 		crc = zw_host_rx_crc(qp, at + copied, summed - copied, crc);
 	qp->rx.seal = ~crc;
 	zw_host_rx_read(qp, at + summed, field, sizeof(field));
-	return zw_get_le32(field) == qp->rx.seal;
+	if (zw_get_le32(field) == qp->rx.seal)
+		return true;
+
+	/* Spoiling twice undoes it. */
+	zw_spoil_trailer(field + sizeof(field));
+	if (is_lent(qp) && zw_get_le32(field) == qp->rx.seal) {
+		zw_qp_lose(qp);
+	} else {
+		zw_host_count(qp, ZW_CRC_ERRORS, 1);
+		zw_qp_fail(qp, ZW_ERR_CRC);
+	}
+	return false;
 }
 
 static void count_frame(struct zw_qp *qp)
@@ -89,11 +105,8 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if ((qp->terms.crc || control) && window->left < size)
 		return false;
 
-	if (qp->terms.crc && !crc_is_good(qp, window->at, copied, size)) {
-		zw_host_count(qp, ZW_CRC_ERRORS, 1);
-		zw_qp_fail(qp, ZW_ERR_CRC);
+	if (qp->terms.crc && !check_crc(qp, window->at, copied, size))
 		return false;
-	}
 	if (!valid) {
 		zw_qp_fail(qp, ZW_ERR_MALFORMED);
 		return false;
@@ -112,30 +125,34 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	return true;
 }
 
-/* A window was invalidated in the middle of the frame. */
+/* A window was invalidated in the middle of a Write. Returns whether to go on. */
 static bool sink_has_gone(struct zw_qp *qp)
 {
-	zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
-	return false;
+	if (qp->setup.service != ZW_UNRELIABLE) {
+		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
+		return false;
+	}
+	zw_span_release(&qp->rx.target);
+	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+	qp->rx.write_lost = true;
+	qp->rx.dropped = true;
+	return true;
 }
 
 static bool place(struct zw_qp *qp, struct window *window, u32 len)
 {
 	struct zw_rx *rx = &qp->rx;
+	u32 at = window->at;
 
 	rx->left -= len;
-	if (rx->dropped) {
-		advance(window, len);
-		return true;
-	}
-	while (len) {
+	advance(window, len);
+	while (len && !rx->dropped) {
 		u64 addr;
 		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
 
-		if (!zw_host_rx_place(qp, window->at, rx->sink.span->region, addr,
-				      piece))
-			return false;
-		advance(window, piece);
+		if (!zw_host_rx_place(qp, at, rx->sink.span->region, addr, piece))
+			return sink_has_gone(qp);
+		at += piece;
 		len -= piece;
 	}
 	return true;
@@ -145,7 +162,7 @@ static bool was_spoilt(struct zw_qp *qp, u32 end)
 {
 	u8 field[ZW_CRC_SIZE];
 
-	if (!qp->ext.on || !(qp->rx.header.control & ZW_DDP_LENT))
+	if (!is_lent(qp))
 		return false;
 	zw_read_barrier();
 	zw_host_rx_read(qp, end - ZW_CRC_SIZE, field, sizeof(field));
@@ -164,7 +181,7 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 	rest = held + zw_trailer_size(header->length);
 
 	if (!place(qp, window, zw_min(rx->left - held, window->left)))
-		return sink_has_gone(qp);
+		return false;
 	if (rx->left > held || window->left < rest)
 		return false;
 
@@ -176,9 +193,10 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 		return false;
 	}
 	rx->in_frame = false;
+	if (!rx->dropped && !zw_cursor_store(&rx->sink, last, held) &&
+	    !sink_has_gone(qp))
+		return false;
 	if (!rx->dropped) {
-		if (!zw_cursor_store(&rx->sink, last, held))
-			return sink_has_gone(qp);
 		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
 		zw_inbound_placed(qp);
 	}
