@@ -2,12 +2,13 @@
 /*
  * Cuts messages into frames.
  *
- * Towards a plain peer no frame crosses the end of a TCP segment. A batch starts
- * a segment, its frames fill segments exactly, and it ends where the next frame
- * would not fit. Segmentation offload then keeps them aligned.
+ * Towards a plain peer, or with markers, no frame crosses the end of a TCP segment.
+ * A batch starts a segment, its frames fill segments exactly, and it ends where the
+ * next frame would not fit. Segmentation offload then keeps them aligned.
  */
 #include "crc32c.h"
 #include "internal.h"
+#include "marker.h"
 
 /* Between zwarp ends: whole pages, so that frames do not split them. */
 #define LARGE_PAYLOAD	61440
@@ -17,23 +18,24 @@
 #define FILL_MIN	64
 
 #define FRAMING		(ZW_LENGTH_SIZE + ZW_CRC_SIZE)
+#define SEGMENT_MIN	((ZW_ULPDU_MIN + FRAMING + 3) & ~3U)
 
 void zw_frame_new_batch(struct zw_qp *qp)
 {
 	u32 segment;
 
-	if (qp->ext.on)
+	if (!zw_tx_is_aligned(qp))
 		return;
 	segment = zw_min(zw_host_tx_mss(qp), ZW_ULPDU_MAX + FRAMING) & ~3U;
-	if (segment < ZW_ULPDU_MIN + FRAMING)
-		segment = (ZW_ULPDU_MIN + FRAMING + 3) & ~3U;
+	if (segment < SEGMENT_MIN)
+		segment = SEGMENT_MIN;
 	qp->tx.segment = segment;
 	qp->tx.room = segment;
 }
 
 bool zw_frame_can_lend(struct zw_qp *qp, u32 length)
 {
-	if (length < ZW_LEND_MIN)
+	if (length < ZW_LEND_MIN || qp->terms.markers_out)
 		return false;
 	if (!qp->ext.on &&
 	    qp->tx.segment < LEND_PAYLOAD_MIN + ZW_TAGGED_SIZE + FRAMING)
@@ -41,37 +43,80 @@ bool zw_frame_can_lend(struct zw_qp *qp, u32 length)
 	return zw_host_tx_can_lend(qp);
 }
 
+/* What the next @len bytes of the stream have for frames. */
+static u32 usable(const struct zw_qp *qp, u32 len)
+{
+	return qp->terms.markers_out ? zw_without_markers(qp->tx.position, len) : len;
+}
+
 /* Sets the payload length; returns false if the batch has to end here. */
 static bool size_frame(const struct zw_qp *qp, struct zw_header *header,
 		       u32 left)
 {
-	const struct zw_tx *tx = &qp->tx;
 	u32 overhead = zw_header_size(header->control) + ZW_CRC_SIZE;
+	u32 room = usable(qp, qp->tx.room);
 
-	if (qp->ext.on || left + overhead <= tx->room) {
-		header->length = qp->ext.on ? zw_min(left, LARGE_PAYLOAD) : left;
+	if (!zw_tx_is_aligned(qp)) {
+		header->length = zw_min(left, LARGE_PAYLOAD);
 		return true;
 	}
-	if (left + overhead <= tx->segment || tx->room < overhead + FILL_MIN)
+	if (left + overhead > room && (left + overhead <= usable(qp, qp->tx.segment) ||
+				       room < overhead + FILL_MIN))
 		return false;
-	header->length = tx->room - overhead;
+	header->length = zw_min(left, room - overhead);
 	return true;
 }
 
-static void put_payload(struct zw_qp *qp, const struct zw_message *message,
-			u32 len, u32 *crc)
+/* A frame on its way into the batch. */
+struct pen {
+	struct zw_qp *qp;
+	u32 size;		/* so far */
+	u32 sum;
+	u32 *crc;		/* the sum, or NULL with CRC off */
+};
+
+/* Puts a marker if one is due, and cuts @len to what may come before the next. */
+static u32 make_way(struct pen *pen, u32 len)
+{
+	u64 start = pen->qp->tx.position;
+	u8 marker[ZW_MARKER_SIZE];
+
+	if (!pen->qp->terms.markers_out)
+		return len;
+	if (!zw_to_marker(start + pen->size)) {
+		zw_put32(marker, zw_marker_pointer(start, pen->size));
+		zw_host_tx_bytes(pen->qp, marker, sizeof(marker), pen->crc);
+		pen->size += sizeof(marker);
+	}
+	return zw_min(len, zw_to_marker(start + pen->size));
+}
+
+static void put_bytes(struct pen *pen, const u8 *bytes, u32 len)
+{
+	while (len) {
+		u32 piece = make_way(pen, len);
+
+		zw_host_tx_bytes(pen->qp, bytes, piece, pen->crc);
+		pen->size += piece;
+		bytes += piece;
+		len -= piece;
+	}
+}
+
+static void put_payload(struct pen *pen, const struct zw_message *message, u32 len)
 {
 	struct zw_cursor cursor = { message->spans, message->sent };
 
 	if (len && !message->spans) {
-		zw_host_tx_bytes(qp, message->bytes + message->sent, len, crc);
+		put_bytes(pen, message->bytes + message->sent, len);
 		return;
 	}
 	while (len) {
 		u64 addr;
-		u32 piece = zw_cursor_next(&cursor, len, &addr);
+		u32 piece = zw_cursor_next(&cursor, make_way(pen, len), &addr);
 
-		zw_host_tx_region(qp, cursor.span->region, addr, piece, crc);
+		zw_host_tx_region(pen->qp, cursor.span->region, addr, piece, pen->crc);
+		pen->size += piece;
 		len -= piece;
 	}
 }
@@ -80,25 +125,34 @@ static void put_payload(struct zw_qp *qp, const struct zw_message *message,
 static u32 put(struct zw_qp *qp, const struct zw_message *message,
 	       const struct zw_header *header)
 {
-	u32 trailer_size = zw_trailer_size(header->length);
-	u32 pad = trailer_size - ZW_CRC_SIZE;
+	u32 pad = zw_trailer_size(header->length) - ZW_CRC_SIZE;
 	u8 trailer[ZW_TRAILER_MAX] = { 0 };
 	u8 raw[ZW_HEADER_MAX];
 	u32 size = zw_header_encode(header, raw);
+	struct pen pen = { qp, 0, ZW_CRC_SEED, qp->terms.crc ? &pen.sum : NULL };
 
-	if (!zw_host_tx_begin(qp, raw, size, message->lend))
-		return 0;
-	if (qp->terms.crc) {
-		u32 crc = zw_host_crc32c(ZW_CRC_SEED, raw, size);
-
-		put_payload(qp, message, header->length, &crc);
-		zw_put_le32(trailer + pad, ~zw_host_crc32c(crc, trailer, pad));
+	/* A marker may fall inside the header or behind the pad. */
+	if (qp->terms.markers_out) {
+		if (!zw_host_tx_begin(qp, raw, 0, false))
+			return 0;
+		put_bytes(&pen, raw, size);
+		put_payload(&pen, message, header->length);
+		put_bytes(&pen, trailer, pad);
+		make_way(&pen, 0);
+		pad = 0;
 	} else {
-		put_payload(qp, message, header->length, NULL);
+		if (!zw_host_tx_begin(qp, raw, size, message->lend))
+			return 0;
+		if (pen.crc)
+			pen.sum = zw_host_crc32c(pen.sum, raw, size);
+		pen.size = size;
+		put_payload(&pen, message, header->length);
 	}
-	if (!zw_host_tx_end(qp, trailer, trailer_size))
+	if (pen.crc)
+		zw_put_le32(trailer + pad, ~zw_host_crc32c(pen.sum, trailer, pad));
+	if (!zw_host_tx_end(qp, trailer, pad + ZW_CRC_SIZE))
 		return 0;
-	return size + header->length + trailer_size;
+	return pen.size + pad + ZW_CRC_SIZE;
 }
 
 static bool carries_data(u8 opcode)
@@ -134,7 +188,7 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 		tx->last_lent = tx->position;
 	else if (carries_data(header.opcode))
 		zw_host_count(qp, ZW_TX_COPIED_BYTES, header.length);
-	if (!qp->ext.on)
+	if (zw_tx_is_aligned(qp))
 		tx->room = size == tx->room ? tx->segment : tx->room - size;
 	return true;
 }

@@ -51,7 +51,7 @@ bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
 bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
 		    u64 *old);
 
-/* Input: @at is an offset into the bytes offered to zw_rx_run(). */
+/* Input: @at is an offset from the first byte that the core has not taken. */
 
 void zw_host_rx_read(struct zw_qp *qp, u32 at, void *to, u32 len);
 u32 zw_host_rx_crc(struct zw_qp *qp, u32 at, u32 len, u32 crc);
@@ -96,6 +96,7 @@ enum zw_counter {
 	ZW_TERMINATES_RECEIVED,
 	ZW_LATE_RECEIVES,
 	ZW_DATAGRAMS_DROPPED,
+	ZW_RX_EARLY_PLACED_BYTES,
 	ZW_COUNTERS
 };
 

@@ -67,7 +67,7 @@ static u32 check_size(const struct zw_header *header)
 }
 
 /* DDP's checks come before RDMAP's. */
-static u32 check_form(const struct zw_qp *qp, const struct zw_header *header)
+u32 zw_inbound_check(const struct zw_qp *qp, const struct zw_header *header)
 {
 	bool tagged = header->control & ZW_DDP_TAGGED;
 
@@ -115,7 +115,7 @@ static u32 open_write(struct zw_qp *qp)
 static u32 open_frame(struct zw_qp *qp)
 {
 	struct zw_rx *rx = &qp->rx;
-	u32 error = check_form(qp, &rx->header);
+	u32 error = zw_inbound_check(qp, &rx->header);
 	u8 opcode = rx->header.opcode;
 
 	if (error)

@@ -122,6 +122,8 @@ bool zw_opening_received(struct zw_qp *qp);
  * QP, or stalls. Control messages have no sink and come whole.
  */
 bool zw_inbound_is_control(const struct zw_header *header);
+/* Returns the enum zw_error of a header that is wrong in any state. */
+u32 zw_inbound_check(const struct zw_qp *qp, const struct zw_header *header);
 void zw_inbound_open(struct zw_qp *qp);
 void zw_inbound_control(struct zw_qp *qp, const u8 *body, u32 len);
 void zw_inbound_placed(struct zw_qp *qp);

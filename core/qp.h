@@ -123,13 +123,25 @@ struct zw_tx {
 	u64 last_lent;
 	u64 confirmed;
 	u64 promised;		/* the end of the latest request that succeeded */
-	u32 segment;		/* size of a TCP segment, towards a plain peer */
+	u32 segment;		/* size of a TCP segment, if aligned */
 	u32 room;		/* left in the current one */
 	u8 source;		/* of message */
 	u8 last_source;
 	bool opened;		/* see opening.c */
 	u8 terminate_size;	/* 0 unless one is waiting to leave */
 	u8 terminate[ZW_TERMINATE_MAX];
+};
+
+#define ZW_EARLY_STRETCHES	32
+
+struct zw_stretch {
+	u64 start, end;
+};
+
+/* The runs of frames that were placed before their turn, in order. */
+struct zw_early {
+	struct zw_stretch placed[ZW_EARLY_STRETCHES];
+	u32 count;
 };
 
 struct zw_rx {
@@ -147,6 +159,7 @@ struct zw_rx {
 	bool in_frame;
 	bool dropped;		/* the frame is read and ignored */
 	u8 raw[ZW_HEADER_MAX];
+	struct zw_early early;
 };
 
 struct zw_qp {
@@ -242,6 +255,12 @@ static inline bool zw_qp_wants_receive(const struct zw_qp *qp)
  */
 u32 zw_rx_run(struct zw_qp *qp, u32 len);
 
+/*
+ * With terms.early: the host has @len bytes that lie behind a gap, @at bytes past
+ * those taken. They will be offered to zw_rx_run() in their turn all the same.
+ */
+void zw_rx_early(struct zw_qp *qp, u32 at, u32 len);
+
 /* A plain peer's Send waits for a receive. The host decides for how long. */
 static inline bool zw_rx_stalled(const struct zw_qp *qp)
 {
@@ -255,6 +274,12 @@ static inline void zw_rx_resume(struct zw_qp *qp)
 }
 
 void zw_rx_give_up(struct zw_qp *qp);
+
+/* Whether frames are cut to fit TCP segments, each batch starting one. */
+static inline bool zw_tx_is_aligned(const struct zw_qp *qp)
+{
+	return !qp->ext.on || qp->terms.markers_out;
+}
 
 /* Fills an empty batch. Returns true if there was more than it had room for. */
 bool zw_tx_fill(struct zw_qp *qp);

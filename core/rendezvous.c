@@ -35,6 +35,7 @@ void zw_rendezvous_wishes(struct zw_wishes *wishes,
 		.ord = ZW_MAX_READS,
 		.revision = 2,
 		.crc = wishes->crc,
+		.markers = wishes->markers,
 	};
 	if (!greeting)
 		return;

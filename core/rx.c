@@ -2,8 +2,8 @@
 /*
  * Takes frames from the byte stream, and has their payload copied once.
  *
- * With CRC on, nothing is done with a frame until it is whole and its sum is
- * right. With CRC off, payload is placed as it comes.
+ * With CRC or markers, nothing is done with a frame until it is whole and they are
+ * right. With neither, payload is placed as it comes.
  *
  * On a local path the bytes on offer may be the sender's own pages, and can
  * change under us once it has given up on them. It spoils the frame's header and
@@ -12,6 +12,7 @@
  */
 #include "crc32c.h"
 #include "internal.h"
+#include "marked.h"
 
 /* Programs poll on a message's last byte or word. */
 #define LAST_BYTES	8
@@ -59,11 +60,11 @@ static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size)
 	return false;
 }
 
-static void count_frame(struct zw_qp *qp)
+static void count_frame(struct zw_qp *qp, u32 size)
 {
 	if (!zw_rx_is_open(qp))
 		return;
-	qp->rx.position += zw_frame_size(qp->rx.raw);
+	qp->rx.position += size;
 	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
 		qp->ext.report_owed = true;
 }
@@ -79,7 +80,7 @@ static void take_control(struct zw_qp *qp, struct window *window, u32 size)
 		zw_inbound_control(qp, body, len);
 	}
 	advance(window, size);
-	count_frame(qp);
+	count_frame(qp, size);
 }
 
 /* This and continue_frame() return whether to go on. */
@@ -169,16 +170,18 @@ static bool was_spoilt(struct zw_qp *qp, u32 end)
 	return zw_get_le32(field) != qp->rx.seal;
 }
 
+static u32 last_bytes(const struct zw_header *header)
+{
+	return header->control & ZW_DDP_LAST ? zw_min(header->length, LAST_BYTES) : 0;
+}
+
 static bool continue_frame(struct zw_qp *qp, struct window *window)
 {
 	struct zw_rx *rx = &qp->rx;
 	const struct zw_header *header = &rx->header;
-	u32 held = 0, rest;
+	u32 held = last_bytes(header);
+	u32 rest = held + zw_trailer_size(header->length);
 	u8 last[LAST_BYTES];
-
-	if (header->control & ZW_DDP_LAST)
-		held = zw_min(header->length, LAST_BYTES);
-	rest = held + zw_trailer_size(header->length);
 
 	if (!place(qp, window, zw_min(rx->left - held, window->left)))
 		return false;
@@ -200,8 +203,68 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
 		zw_inbound_placed(qp);
 	}
-	count_frame(qp);
+	count_frame(qp, zw_frame_size(rx->raw));
 	return true;
+}
+
+static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
+{
+	const struct zw_header *header = &frame->header;
+	u32 start = zw_header_size(header->control), len = header->length;
+	u32 held = last_bytes(header);
+	u8 bytes[ZW_CONTROL_MAX];
+
+	if (zw_inbound_is_control(header)) {
+		len = zw_min(len, ZW_CONTROL_MAX);
+		zw_marked_read(qp, frame, start, bytes, len);
+		zw_inbound_control(qp, bytes, len);
+		return;
+	}
+	if (!zw_early_was_placed(qp, frame)) {
+		zw_marked_read(qp, frame, start + len - held, bytes, held);
+		if (!zw_marked_place(qp, frame, &qp->rx.sink, len - held) ||
+		    !zw_cursor_store(&qp->rx.sink, bytes, held)) {
+			sink_has_gone(qp);
+			return;
+		}
+		zw_host_count(qp, ZW_RX_PLACED_BYTES, len);
+	}
+	zw_inbound_placed(qp);
+}
+
+/* Nobody lends a frame with markers, so none is spoilt. */
+static bool take_marked(struct zw_qp *qp, struct window *window)
+{
+	struct zw_marked frame = { .position = qp->rx.position, .at = window->at };
+	u32 error;
+
+	if (!zw_marked_find(qp, &frame, window->left))
+		return false;
+	error = zw_marked_verify(qp, &frame);
+	if (error == ZW_ERR_CRC)
+		zw_host_count(qp, ZW_CRC_ERRORS, 1);
+	if (error || !frame.valid) {
+		zw_qp_fail(qp, error ? error : ZW_ERR_MALFORMED);
+		return false;
+	}
+	qp->rx.header = frame.header;
+	memcpy(qp->rx.raw, frame.raw, sizeof(frame.raw));
+
+	zw_inbound_open(qp);
+	if (!zw_rx_is_open(qp) || zw_rx_stalled(qp))
+		return false;
+	if (!qp->rx.dropped)
+		deliver_marked(qp, &frame);
+	advance(window, frame.size);
+	count_frame(qp, frame.size);
+	return true;
+}
+
+static bool step(struct zw_qp *qp, struct window *window)
+{
+	if (qp->terms.markers_in)
+		return take_marked(qp, window);
+	return qp->rx.in_frame ? continue_frame(qp, window) : start_frame(qp, window);
 }
 
 u32 zw_rx_run(struct zw_qp *qp, u32 len)
@@ -209,8 +272,7 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len)
 	struct window window = { .left = len };
 
 	while (zw_rx_is_open(qp)) {
-		if (!(qp->rx.in_frame ? continue_frame(qp, &window) :
-					start_frame(qp, &window)))
+		if (!step(qp, &window))
 			return zw_rx_is_open(qp) ? window.at : len;
 	}
 	return len;

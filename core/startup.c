@@ -95,7 +95,7 @@ static enum zw_startup_result parse(struct zw_startup *peer)
 
 	if (peer->initiator && (flags & FLAG_REJECT))
 		return ZW_STARTUP_REJECTED;
-	return flags & FLAG_MARKERS ? ZW_STARTUP_MARKERS : ZW_STARTUP_DONE;
+	return ZW_STARTUP_DONE;
 }
 
 enum zw_startup_result zw_startup_received(struct zw_startup *peer, u32 len)
@@ -127,7 +127,8 @@ static u32 compose(const struct outline *outline,
 	u32 size = ZW_STARTUP_HEADER;
 
 	memcpy(to, outline->key, KEY_SIZE);
-	to[AT_FLAGS] = outline->flags | (wishes->crc ? FLAG_CRC : 0);
+	to[AT_FLAGS] = outline->flags | (wishes->crc ? FLAG_CRC : 0) |
+		       (wishes->markers || wishes->early ? FLAG_MARKERS : 0);
 	to[AT_REVISION] = outline->revision;
 	if (outline->flags & FLAG_ENHANCED) {
 		zw_put16(to + size, outline->ird_word);
@@ -153,7 +154,7 @@ u32 zw_startup_request(const struct zw_wishes *wishes, u8 *to)
 	struct outline outline = {
 		.key = request_key,
 		.revision = wishes->revision,
-		.ird_word = IRD_PEER_TO_PEER | wishes->ird,
+		.ird_word = IRD_PEER_TO_PEER | IRD_RTR_SEND | wishes->ird,
 		.ord_word = ORD_RTR_WRITE | ORD_RTR_READ | wishes->ord,
 	};
 
@@ -194,6 +195,9 @@ static void agree(const struct zw_startup *peer, const struct zw_wishes *wishes,
 		.extension = wishes->strict ? 0 : peer->extension,
 		.initiator = peer->initiator,
 		.crc = wishes->crc || (peer->frame[AT_FLAGS] & FLAG_CRC),
+		.markers_in = wishes->markers || wishes->early,
+		.markers_out = peer->frame[AT_FLAGS] & FLAG_MARKERS,
+		.early = wishes->early,
 		.rfc7306 = wishes->rfc7306,
 	};
 }

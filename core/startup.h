@@ -24,6 +24,8 @@ struct zw_wishes {
 	u16 ird, ord;		/* at most ZW_MAX_READS */
 	u8 revision;		/* an initiator's: 1 or 2 */
 	bool crc;
+	bool markers;
+	bool early;		/* place frames out of order; implies markers */
 	bool strict;		/* neither offer nor accept extensions */
 	bool rfc7306;		/* a plain peer is known to have it */
 };
@@ -37,6 +39,8 @@ struct zw_terms {
 	u8 extension;
 	bool initiator;
 	bool crc;
+	bool markers_in, markers_out;
+	bool early;
 	bool rfc7306;
 	bool looped;		/* the stream leads back to this very QP */
 };
@@ -45,7 +49,6 @@ enum zw_startup_result {
 	ZW_STARTUP_MORE,
 	ZW_STARTUP_DONE,
 	ZW_STARTUP_REJECTED,
-	ZW_STARTUP_MARKERS,	/* well-formed, but asks for what we lack */
 	ZW_STARTUP_MALFORMED,
 };
 

@@ -145,6 +145,8 @@ const char *zw_error_name(u32 error)
 		return "message longer than its buffer";
 	case ZW_ERR_CRC:
 		return "bad CRC";
+	case ZW_ERR_MARKER:
+		return "a marker disagrees with its frame's length";
 	case ZW_ERR_INSUFFICIENT_IRD:
 		return "cannot serve that many Reads";
 	case ZW_ERR_NO_RTR:

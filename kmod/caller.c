@@ -3,6 +3,7 @@
  * One host's requests are announced in the order of its connections, because programs
  * pair their QPs up by it. A slow one holds up only that host's, and only briefly.
  */
+#include <net/inet_connection_sock.h>
 #include <net/ipv6.h>
 
 #include "caller.h"
@@ -71,7 +72,7 @@ static long advance(struct zwk_caller *caller, long left, bool *announced)
 		caller->result = zwk_socket_read_startup(caller->task.sock,
 							 &caller->peer);
 	if (caller->result == ZW_STARTUP_MORE)
-		return left;
+		return READ_ONCE(caller->evicted) ? ZWK_TASK_DONE : left;
 	if (caller->result < 0 || !acceptor->announce)
 		return ZWK_TASK_DONE;
 	wait = time_to_turn(caller);
@@ -156,7 +157,7 @@ static int reject(struct zwk_caller *caller, const void *private_data, u8 length
 	};
 	u8 frame[ZW_STARTUP_MAX];
 
-	if (caller->result != ZW_STARTUP_DONE && caller->result != ZW_STARTUP_MARKERS)
+	if (caller->result != ZW_STARTUP_DONE)
 		return 0;
 	zwk_settings(&wishes);
 	return zwk_socket_send_startup(caller->task.sock, frame,
@@ -206,14 +207,36 @@ static void start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
 		zwk_caller_dismiss(caller, NULL, 0);
 }
 
+/* So that slow callers cannot keep others out. */
+static void evict_oldest(struct zwk_acceptor *acceptor)
+{
+	struct zwk_caller *caller;
+
+	spin_lock(&acceptor->lock);
+	list_for_each_entry(caller, &acceptor->line, node) {
+		if (READ_ONCE(caller->result) != ZW_STARTUP_MORE)
+			continue;
+		if (time_after(jiffies, caller->since + TURN_TIME)) {
+			WRITE_ONCE(caller->evicted, true);
+			zwk_task_wake(&caller->task);
+		}
+		break;
+	}
+	spin_unlock(&acceptor->lock);
+}
+
 static long acceptor_run(struct zwk_task *task)
 {
 	struct zwk_acceptor *acceptor = container_of(task, struct zwk_acceptor, task);
 	struct socket *sock;
 	int err;
 
-	if (refcount_read(&acceptor->refs) > ZWK_CALLERS_MAX)
-		return ZWK_RETRY_TIME;
+	if (refcount_read(&acceptor->refs) > ZWK_CALLERS_MAX) {
+		if (reqsk_queue_empty(&inet_csk(task->sock->sk)->icsk_accept_queue))
+			return ZWK_TASK_IDLE;
+		evict_oldest(acceptor);
+		return 1;
+	}
 	err = kernel_accept(task->sock, &sock, O_NONBLOCK);
 	if (err)
 		return err == -EAGAIN ? ZWK_TASK_IDLE : ZWK_RETRY_TIME;

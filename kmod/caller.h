@@ -37,6 +37,7 @@ struct zwk_caller {
 	struct in6_addr from;
 	unsigned long since;
 	bool waiting;			/* for its turn; under the line's lock */
+	bool evicted;
 	int result;
 	struct zw_startup peer;
 };

@@ -60,30 +60,22 @@ void zwk_cm_unlock_qp(struct zwk_qp *qp)
 int zwk_cm_check_startup(const struct zw_startup *peer, int result,
 			 const struct sockaddr_storage *remote)
 {
-	const char *why;
-	int err;
-
 	if (result == ZW_STARTUP_MALFORMED) {
-		why = "does not speak MPA revision 1 or 2";
-		err = -EPROTO;
-	} else if (result == ZW_STARTUP_MARKERS) {
-		why = "asks for MPA markers, which are not supported";
-		err = -EOPNOTSUPP;
-	} else if (peer->private_length > U8_MAX) {
-		why = "sent more than the 255 private bytes that rdma_cm can pass";
-		err = -EMSGSIZE;
-	} else {
-		return 0;
+		pr_notice_ratelimited("%pISpc does not speak MPA revision 1 or 2\n",
+				      remote);
+		return -EPROTO;
 	}
-	pr_notice_ratelimited("%pISpc %s\n", remote, why);
-	return err;
+	if (peer->private_length > U8_MAX)
+		pr_notice_ratelimited("%pISpc sent %u private bytes, of which rdma_cm can pass the first %u\n",
+				      remote, peer->private_length, U8_MAX);
+	return 0;
 }
 
 void zwk_cm_describe(struct iw_cm_event *event, const struct zw_startup *peer)
 {
 	event->private_data = peer->private_length ? (void *)peer->private_data :
 						     NULL;
-	event->private_data_len = peer->private_length;
+	event->private_data_len = min_t(u16, peer->private_length, U8_MAX);
 	event->ird = peer->ird;
 	event->ord = peer->ord;
 }

@@ -120,6 +120,9 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		case ZWK_INPUT_DONE:
 			break;
 		}
+		/* There may be megabytes of it, which is too much for the callback. */
+		if (core->terms.early && sock_owned_by_user_nocheck(sk))
+			zwk_input_early(qp);
 	}
 	if (zw_rx_stalled(core) && !broken) {
 		if (has_waited(qp, &qp->link->stall, core->rq.msn, STALL_TIME))

@@ -31,11 +31,38 @@ static struct zwk_input *input_of(struct zw_qp *core)
 	return &zwk_qp_of(core)->link->input;
 }
 
+/* The sequence number of the first byte that the core has not taken. */
+static u32 first_untaken(const struct zwk_input *input)
+{
+	return input->early->copied_seq - input->held_bytes;
+}
+
+static struct sk_buff *locate_early(struct zwk_input *input, u32 *at, u32 *len)
+{
+	struct rb_node *node = input->early->out_of_order_queue.rb_node;
+	u32 seq = first_untaken(input) + *at;
+	struct sk_buff *skb = NULL;
+
+	while (node) {
+		if (after(TCP_SKB_CB(rb_to_skb(node))->seq, seq)) {
+			node = node->rb_left;
+		} else {
+			skb = rb_to_skb(node);
+			node = node->rb_right;
+		}
+	}
+	*at = seq - TCP_SKB_CB(skb)->seq;
+	*len = min(*len, skb->len - *at);
+	return skb;
+}
+
 /* Turns *@at into an offset in its skb, and cuts *@len to what lies there. */
 static struct sk_buff *locate(struct zwk_input *input, u32 *at, u32 *len)
 {
 	struct sk_buff *skb;
 
+	if (input->early)
+		return locate_early(input, at, len);
 	if (*at >= input->held_bytes) {
 		*at += input->offset - input->held_bytes;
 		return input->skb;
@@ -227,4 +254,25 @@ enum zwk_input_result zwk_input_run(struct zwk_qp *qp, u32 budget)
 	if (desc.count || skb_queue_empty(&sk->sk_receive_queue))
 		return ZWK_INPUT_DONE;
 	return ZWK_INPUT_MORE;
+}
+
+void zwk_input_early(struct zwk_qp *qp)
+{
+	struct zwk_input *input = &qp->link->input;
+	struct tcp_sock *tcp = tcp_sk(qp->link->sk);
+	struct sk_buff *skb = skb_rb_first(&tcp->out_of_order_queue);
+
+	input->early = tcp;
+	while (skb) {
+		u32 start = TCP_SKB_CB(skb)->seq, end;
+
+		/* Each byte of a run is in the last skb that starts at or before it. */
+		do {
+			end = TCP_SKB_CB(skb)->seq + skb->len;
+			skb = skb_rb_next(skb);
+		} while (skb && !after(TCP_SKB_CB(skb)->seq, end));
+		if (after(start, tcp->copied_seq))
+			zw_rx_early(&qp->core, start - first_untaken(input), end - start);
+	}
+	input->early = NULL;
 }

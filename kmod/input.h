@@ -4,6 +4,7 @@
 
 #include <linux/skbuff.h>
 
+struct tcp_sock;
 struct zwk_qp;
 
 /* The bytes on offer to the core: those held, then those of the current skb. */
@@ -13,6 +14,7 @@ struct zwk_input {
 	u32 held_memory;
 	struct sk_buff *skb;
 	u32 offset;
+	struct tcp_sock *early;	/* if set, they are those behind its gaps */
 };
 
 enum zwk_input_result {
@@ -22,5 +24,7 @@ enum zwk_input_result {
 };
 
 enum zwk_input_result zwk_input_run(struct zwk_qp *qp, u32 budget);
+/* Offers the core what TCP holds out of order, and leaves it there. */
+void zwk_input_early(struct zwk_qp *qp);
 
 #endif

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Joins a connected socket to a QP, and parts them again. */
-#include <net/inet_connection_sock.h>
+#include <net/tcp.h>
 
 #include "link.h"
 #include "main.h"
@@ -39,6 +39,19 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 	return 0;
 }
 
+/*
+ * TCP announces no out-of-order segment. But after each it calls sk_write_space, for
+ * as long as the socket is marked as short of room.
+ */
+static void segment_came(struct sock *sk)
+{
+	struct zwk_qp *qp = sk->sk_user_data;
+
+	if (!RB_EMPTY_ROOT(&tcp_sk(sk)->out_of_order_queue) ||
+	    (zwk_output_pending(&qp->link->output) && sk_stream_is_writeable(sk)))
+		zwk_engine_wake(qp);
+}
+
 void zwk_link_tune(struct zwk_link *link)
 {
 	unsigned long rate = zwk_qp_rate(link->qp);
@@ -73,6 +86,11 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	link->saved_data_ready = sk->sk_data_ready;
 	sk->sk_user_data = qp;
 	WRITE_ONCE(sk->sk_data_ready, zwk_engine_data_ready);
+	link->saved_write_space = sk->sk_write_space;
+	if (terms->early) {
+		WRITE_ONCE(sk->sk_write_space, segment_came);
+		set_bit(SOCK_NOSPACE, &link->sock->flags);
+	}
 	init_waitqueue_func_entry(&link->watch, socket_woke);
 	add_wait_queue(sk_sleep(sk), &link->watch);
 	/* Nothing will announce what has arrived already. */
@@ -85,7 +103,8 @@ void zwk_link_detach(struct zwk_qp *qp)
 	struct sock *sk = link->sk;
 
 	lockdep_assert_held(&qp->lock);
-	/* TCP calls sk_data_ready under the lock that we hold. */
+	/* TCP calls these under the lock that we hold. */
+	WRITE_ONCE(sk->sk_write_space, link->saved_write_space);
 	WRITE_ONCE(sk->sk_data_ready, link->saved_data_ready);
 	sk->sk_user_data = NULL;
 	remove_wait_queue(sk_sleep(sk), &link->watch);

@@ -32,12 +32,13 @@ struct zwk_link {
 	struct zwk_qp *qp;		/* while attached */
 	wait_queue_entry_t watch;
 	void (*saved_data_ready)(struct sock *sk);
+	void (*saved_write_space)(struct sock *sk);
 
 	enum zwk_phase phase;
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
 	struct zwk_wait stall, refusal;
-	bool plain;			/* the peer has no extensions */
+	bool aligned;			/* see zw_tx_is_aligned() */
 
 	struct zwk_input input;
 	struct zwk_seals seals;

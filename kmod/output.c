@@ -209,7 +209,7 @@ bool zwk_output_fill(struct zwk_qp *qp, u32 budget)
 	output->limit.bytes = budget;
 	output->limit.pieces = ZWK_BATCH_PIECES - LAST_PIECES;
 	more = zw_tx_fill(&qp->core);
-	link->plain = !qp->core.ext.on;
+	link->aligned = zw_tx_is_aligned(&qp->core);
 
 	if (link->loans.open)
 		zwk_loan_describe(link, qp->core.tx.position,
@@ -265,7 +265,7 @@ bool zwk_output_push(struct zwk_link *link)
 	iov_iter_bvec(&msg.msg_iter, ITER_SOURCE, output->pieces + output->first,
 		      output->size.pieces - output->first, output->size.bytes);
 	/* The core lays out each batch as the start of a segment. */
-	if (link->plain)
+	if (link->aligned)
 		msg.msg_flags |= MSG_EOR;
 
 	if (link->loans.open) {

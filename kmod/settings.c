@@ -8,6 +8,14 @@ static bool crc = true;
 module_param(crc, bool, 0644);
 MODULE_PARM_DESC(crc, "Ask for CRCs; they are off only if both ends say no (default: 1)");
 
+static bool markers;
+module_param(markers, bool, 0644);
+MODULE_PARM_DESC(markers, "Ask peers for MPA markers (default: 0)");
+
+static bool early_placement;
+module_param(early_placement, bool, 0644);
+MODULE_PARM_DESC(early_placement, "Place frames that arrive out of order at once; implies markers (default: 0)");
+
 static bool strict;
 module_param(strict, bool, 0644);
 MODULE_PARM_DESC(strict, "Neither offer nor accept zwarp's extensions through rdma_cm (default: 0)");
@@ -51,6 +59,8 @@ MODULE_PARM_DESC(ports, "TCP and UDP ports for QPs without rdma_cm, the same on 
 void zwk_settings(struct zw_wishes *wishes)
 {
 	wishes->crc = READ_ONCE(crc);
+	wishes->markers = READ_ONCE(markers);
+	wishes->early = READ_ONCE(early_placement);
 	wishes->strict = READ_ONCE(strict);
 	wishes->rfc7306 = READ_ONCE(rfc7306);
 }
