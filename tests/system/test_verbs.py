@@ -41,3 +41,10 @@ def test_operations_and_objects_by_hand(pair):
 def test_unreliable_transports_and_service_quality(pair):
     verbs.run_cases(pair, "uc/", "ud/", "classes/", "pacing/")
     verbs.run_cases(pair, "uc/operations", "ud/", "classes/", options=["--wr-calls"], family="ipv6")
+
+
+@pytest.mark.long
+def test_pacing_rates_of_the_sockets(pair):
+    """ss takes seconds under emulation."""
+    verbs.run_cases(pair, "socket-rate/")
+    verbs.run_cases(pair, "socket-rate/changed", options=["--by-hand"])

@@ -277,7 +277,7 @@ Mr register_again(const Region &region, unsigned rights)
         created(ibv_reg_mr(region.mr()->pd, region.bytes().data(), region.size(), rights), "ibv_reg_mr"));
 }
 
-// Each combination of the three changes. The old key is refused afterwards.
+// Each combination of the three changes. The old key lives on only if the rights alone change.
 void reregistration(const Rig &rig)
 {
     for (int flags = 1; flags <= IBV_REREG_MR_FLAGS_SUPPORTED; flags++) {
@@ -300,7 +300,10 @@ void reregistration(const Rig &rig)
             link.active.post({1, IBV_WR_SEND});
             link.active.expect_send(1);
             link.passive.expect_receive(1, 0);
-            expect_no_access(link, {address, old_key}, after);
+            if (flags == IBV_REREG_MR_CHANGE_ACCESS)
+                expect_access(link, {address, old_key}, after, {0, after.size()});
+            else
+                expect_no_access(link, {address, old_key}, after);
             before.expect_blank();
         });
     }

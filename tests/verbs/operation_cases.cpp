@@ -259,6 +259,7 @@ void atomics_from_many_qps(const Rig &rig)
     counter.set(0, 0);
     while (links.size() < 4)
         links.emplace_back(rig, Shape{}, Shape{.pd = pd.get()});
+    takers.reserve(links.size());
     for (const Link &link : links)
         takers.push_back(
             std::async(std::launch::async, take_tickets, std::cref(link.active), counter.remote()));

@@ -165,12 +165,18 @@ void rate_limit(const Rig &rig)
         // 400 ms at that rate, less the bursts that TCP allows itself.
         transfer.run(IBV_WR_SEND);
         require(std::chrono::steady_clock::now() - start > 250ms, "the Send was not paced");
-        if (type == IBV_QPT_RC) {
-            require(has_socket_paced_at(rig.options.active, 8'000'000), "the socket has another rate");
-            limit_rate(active, 0);
-            require(!has_socket_paced_at(rig.options.active, 8'000'000), "the limit was not lifted");
-        }
     }
+}
+
+void changed_rate_limit(const Rig &rig)
+{
+    const Link link(rig);
+
+    settle(link.active, link.passive);
+    limit_rate(link.active, 8000);
+    require(has_socket_paced_at(rig.options.active, 8'000'000), "the socket has another rate");
+    limit_rate(link.active, 0);
+    require(!has_socket_paced_at(rig.options.active, 8'000'000), "the limit was not lifted");
 }
 
 } // namespace
@@ -178,11 +184,9 @@ void rate_limit(const Rig &rig)
 Cases service_cases()
 {
     return {
-        {"classes/by-hand", traffic_class},
-        {"classes/datagrams", datagram_traffic_class},
-        {"classes/type-of-service", type_of_service},
-        {"pacing/static-rate", static_rate},
-        {"pacing/rate-limit", rate_limit},
+        {"classes/by-hand", traffic_class},           {"classes/datagrams", datagram_traffic_class},
+        {"classes/type-of-service", type_of_service}, {"socket-rate/static", static_rate},
+        {"socket-rate/changed", changed_rate_limit},  {"pacing/rate-limit", rate_limit},
     };
 }
 
