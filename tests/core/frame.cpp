@@ -129,6 +129,27 @@ Frame response_frame(Remote sink, const Bytes &payload)
     return {.control = 0xc142, .stag = sink.key, .offset = sink.addr, .payload = payload};
 }
 
+Frame immediate_frame(u32 msn, const Bytes &payload)
+{
+    return {.control = 0x4148, .msn = msn, .payload = payload};
+}
+
+Frame atomic_frame(u32 msn, u32 code, Remote word, const std::array<u64, 4> &operands, u32 id)
+{
+    Bytes payload =
+        join({big_endian(code, 4), big_endian(id, 4), big_endian(word.key, 4), big_endian(word.addr, 8)});
+
+    for (const u64 operand : operands)
+        append(payload, big_endian(operand, 8));
+    return {.control = 0x414a, .queue = 1, .msn = msn, .payload = payload};
+}
+
+Frame atomic_response_frame(u32 msn, u32 id, u64 old)
+{
+    return {
+        .control = 0x414b, .queue = 3, .msn = msn, .payload = join({big_endian(id, 4), big_endian(old, 8)})};
+}
+
 Frame terminate_frame(const Bytes &payload)
 {
     return {.control = 0x4147, .queue = 2, .msn = 1, .payload = payload};

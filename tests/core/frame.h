@@ -37,6 +37,10 @@ Frame send_frame(u32 msn, const Bytes &payload);
 Frame write_frame(Remote to, const Bytes &payload);
 Frame read_frame(u32 msn, Remote from, u32 length, Remote sink = {0x5000, 0x51});
 Frame response_frame(Remote sink, const Bytes &payload);
+Frame immediate_frame(u32 msn, const Bytes &payload);
+// The operands are the data, its mask, the value to compare and its mask.
+Frame atomic_frame(u32 msn, u32 code, Remote word, const std::array<u64, 4> &operands, u32 id = 0x1d);
+Frame atomic_response_frame(u32 msn, u32 id, u64 old);
 Frame terminate_frame(const Bytes &payload);
 Frame extension_frame(const Bytes &payload);
 

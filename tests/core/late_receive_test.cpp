@@ -6,7 +6,7 @@ namespace zwarp::model {
 namespace {
 
 struct LateReceive : ModeTest {};
-IN_EVERY_MODE(LateReceive);
+IN_MODES(LateReceive, plain, plain_without_crc, extended, extended_without_crc, reliable);
 
 TEST_P(LateReceive, NothingOvertakesTheSendAndAllIsCarriedOutOnce)
 {
@@ -179,6 +179,26 @@ TEST_P(Refusal, ACopiedReplayDoesNotCompleteWhileTheFirstAttemptIsOnLoan)
     settle();
     EXPECT_EQ(std::tuple(outcomes(b.receives_done), b.error), std::tuple("1 ok", 0U));
     EXPECT_EQ(sink.bytes(), source.original());
+}
+
+TEST(RetryTime, IsTheReceiversAndFollowsTheTableOfVerbs)
+{
+    const u32 microseconds[32] = {655360, 10,    20,    30,     40,     60,     80,     120,
+                                  160,    240,   320,   480,    640,    960,    1280,   1920,
+                                  2560,   3840,  5120,  7680,   10240,  15360,  20480,  30720,
+                                  40960,  61440, 81920, 122880, 163840, 245760, 327680, 491520};
+
+    // Only five bits count.
+    for (u32 code = 0; code <= UINT8_MAX; code++) {
+        Connection link(reliable);
+
+        link.a.setup.rnr_timer = 12;
+        link.b.setup.rnr_timer = code;
+        link.a.post_send({});
+        link.settle();
+        ASSERT_TRUE(link.a.ext.waiting);
+        EXPECT_EQ(zw_ext_retry_time(&link.a), microseconds[code % 32]) << code;
+    }
 }
 
 } // namespace

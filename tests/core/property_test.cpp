@@ -36,14 +36,29 @@ void for_seeds(u64 count, void (*property)(u64 seed))
     recipe.clear();
 }
 
+// The lowest two bits choose extensions and CRC, the next two the number of Reads, and two more the service.
+Mode mode_of(u64 seed)
+{
+    Mode mode{bool(seed & 1), bool(seed & 2), u16(1 << seed / 4 % 4)};
+
+    if (mode.extended)
+        mode.service = std::array{ZW_IWARP, ZW_RELIABLE, ZW_IWARP, ZW_UNRELIABLE}[seed / 16 % 4];
+    else
+        mode.rfc7306 = seed & 16;
+    return mode;
+}
+
 // Everything about it follows from the seed, so equal ones can be made and then treated differently.
 struct Scene : Connection {
-    Scene(u64 seed, u32 requests, u32 size_bits)
-        : Connection({bool(seed & 1), bool(seed & 2), u16(1 << seed / 4 % 4)}), random(seed),
-          forth(a, b, random, requests, size_bits), back(b, a, random, requests, size_bits)
+    Scene(u64 seed, u32 requests, u32 size_bits) : Scene(mode_of(seed), seed, requests, size_bits) {}
+    Scene(const Mode &mode, u64 seed, u32 requests, u32 size_bits)
+        : Connection(mode), random(seed), forth(a, b, random, requests, size_bits),
+          back(b, a, random, requests, size_bits)
     {
-        a.mss = random_mss();
-        b.mss = random_mss();
+        for (Endpoint *end : {&a, &b}) {
+            end->mss = random_mss();
+            end->setup.shared_domain = random.one_in(3) ? end->domain : nullptr;
+        }
     }
 
     u32 random_mss() { return std::array{536, 1448, 1461, 8948, 65483}[random.below(5)]; }
@@ -53,7 +68,7 @@ struct Scene : Connection {
     {
         for (Endpoint *end : {&a, &b}) {
             end->on_completion = [this, end](const zw_completion &done) {
-                if (done.op == ZW_OP_RECEIVE)
+                if (is_receive(done))
                     load(peer_of(*end)).receive_completed(done);
                 else
                     load(*end).request_completed(done);
@@ -205,6 +220,84 @@ TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
             if (region.rights == 0 || region.rights == ZW_REMOTE_READ)
                 region.scribble();
         scene.settle();
+    });
+}
+
+TEST(Property, AReliableFaultComesBackOnItsRequestAndDividesTheQueue)
+{
+    for_seeds(120, [](u64 seed) {
+        Scene scene({.crc = bool(seed & 1), .service = ZW_RELIABLE}, seed, 20, 17);
+
+        if (!scene.forth.plant_fault(scene.random))
+            return;
+        scene.check_completions();
+        for (u32 steps = scene.random.below(600); steps; steps--)
+            scene.random_step();
+        scene.post_all();
+        scene.settle();
+        scene.forth.expect_stopped_by_fault();
+    });
+}
+
+TEST(Property, ALoopedStreamCarriesRandomTraffic)
+{
+    for_seeds(40, [](u64 seed) {
+        Random random(seed);
+        Loop end(seed & 1, 1 << seed / 2 % 4);
+        Workload load(end, end, random, 40, 17);
+
+        end.on_completion = [&](const zw_completion &done) {
+            is_receive(done) ? load.receive_completed(done) : load.request_completed(done);
+        };
+        for (int step = 0; step < 200; step++) {
+            if (random.one_in(2))
+                load.post_request();
+            if (random.one_in(8))
+                load.post_receive();
+            end.transmit(random.size(18));
+            end.receive(end.wire.take(random.size(19)));
+        }
+        load.post_all();
+        end.settle();
+        load.expect_finished();
+        end.on_completion = nullptr;
+    });
+}
+
+// Message n has n as its immediate, and starts at byte n of the source.
+TEST(Property, AnUnreliableMessageArrivesWholeAndInOrderOrNotAtAll)
+{
+    for_seeds(20, [](u64 seed) {
+        constexpr u32 count = 30;
+        Connection link(seed & 1 ? unreliable : unreliable_without_crc);
+        const Region &source = link.a.add_region(large + count), &sink = link.b.add_region(large);
+        std::vector<u32> sizes;
+        Random random(seed);
+        u32 next = 0;
+
+        link.b.on_completion = [&](const zw_completion &done) {
+            EXPECT_GE(done.immediate, next);
+            EXPECT_EQ(sink.bytes(0, done.length), source.bytes(done.immediate, sizes.at(done.immediate)));
+            next = done.immediate + 1;
+        };
+        for (u32 n = 0; n < count; n++) {
+            sizes.push_back(random.one_in(2) ? random.below(large) : random.size(10));
+            link.a.post(with_immediate({u8(random.one_in(2) ? ZW_OP_SEND : ZW_OP_WRITE),
+                                        {source.span(n, sizes[n])},
+                                        random.one_in(8) ? Remote{} : remote(sink)},
+                                       n));
+        }
+        while (!link.a.requests.empty() && link.b.state == ZW_RUNNING) {
+            if (random.one_in(4) && link.b.receives.empty())
+                link.b.post_receive({sink.whole()});
+            link.a.transmit();
+            link.deliver(link.a, random.below(midway));
+            link.a.receive(output(link.b));
+        }
+        link.settle();
+        EXPECT_EQ(link.b.state, ZW_RUNNING);
+        EXPECT_GE(link.b.receives_done.size() + link.b.counters[ZW_DATAGRAMS_DROPPED], count);
+        link.b.on_completion = nullptr;
     });
 }
 

@@ -2,6 +2,7 @@
 #include "tests/core/support.h"
 
 #include <algorithm>
+#include <sstream>
 
 namespace zwarp::model {
 namespace {
@@ -45,7 +46,11 @@ void report_breach(const char *rule)
 
 void PrintTo(const Mode &mode, std::ostream *out)
 {
-    *out << (mode.extended ? "Extended" : "Plain") << (mode.crc ? "" : "WithoutCrc");
+    if (mode.service == ZW_IWARP)
+        *out << (mode.extended ? "Extended" : "Plain");
+    else
+        *out << (mode.service == ZW_RELIABLE ? "Reliable" : "Unreliable");
+    *out << (mode.rfc7306 ? "WithRfc7306" : "") << (mode.crc ? "" : "WithoutCrc");
 }
 
 std::string outcomes(const Completions &completions)
@@ -55,6 +60,54 @@ std::string outcomes(const Completions &completions)
     for (const zw_completion &done : completions)
         text += (text.empty() ? "" : ", ") + std::to_string(done.id) + " " + status_name(done.status);
     return text;
+}
+
+std::string outcomes(const Connection &link)
+{
+    return outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done);
+}
+
+std::string arrivals(const Completions &completions)
+{
+    std::ostringstream text;
+
+    for (const zw_completion &done : completions) {
+        if (&done != completions.data())
+            text << ", ";
+        if (done.status) {
+            text << status_name(done.status);
+            continue;
+        }
+        text << (done.op == ZW_OP_RECEIVE_WRITE ? "Write" : "Send") << " of " << done.length;
+        if (done.flags & ZW_WORK_IMMEDIATE)
+            text << " with " << done.immediate;
+        if (done.flags & ZW_WORK_DATAGRAM)
+            text << " from " << done.source_qp;
+        if (done.flags & ZW_WORK_SOLICITED)
+            text << " solicited";
+        if (done.flags & ZW_WORK_INVALIDATE)
+            text << " invalidating";
+    }
+    return text.str();
+}
+
+Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header, const Bytes &read)
+{
+    const u8 flags = (header.empty() ? 0 : 0xc0) | (read.empty() ? 0 : 0x20);
+    const Frame expected = terminate_frame(join({big_endian(code, 2), {flags, 0}, header, read}));
+    Bytes sent = output(end);
+    const std::vector<Frame> frames = parse(sent, end.terms.crc);
+
+    EXPECT_EQ(frames.empty() ? Bytes() : frames.back().encode(), expected.encode());
+    EXPECT_EQ(std::tuple(end.state, end.error, end.counters[ZW_TERMINATES_SENT]),
+              std::tuple(ZW_CLOSING, 0x10000U | code, 1U));
+    return sent;
+}
+
+void expect_memory_unchanged(const Endpoint &end)
+{
+    for (const auto &[key, region] : end.regions)
+        EXPECT_TRUE(region.unchanged()) << "region " << key;
 }
 
 Bytes output(Endpoint &end)

@@ -13,11 +13,18 @@ namespace zwarp::model {
 
 constexpr Mode plain{.extended = false};
 constexpr Mode plain_without_crc{.extended = false, .crc = false};
+constexpr Mode plain_with_rfc7306{.extended = false, .rfc7306 = true};
 constexpr Mode extended{};
 constexpr Mode extended_without_crc{.crc = false};
+constexpr Mode reliable{.service = ZW_RELIABLE};
+constexpr Mode reliable_without_crc{.crc = false, .service = ZW_RELIABLE};
+constexpr Mode unreliable{.service = ZW_UNRELIABLE};
+constexpr Mode unreliable_without_crc{.crc = false, .service = ZW_UNRELIABLE};
 
 // Long enough to be lent, and to need two frames between zwarp ends.
 constexpr u32 large = 100000;
+// Past the first frame of a large message, and in the middle of another, at any frame size.
+constexpr size_t midway = 70000;
 // No region has it.
 constexpr u32 unknown_key = 0xdead;
 // What the core calls the sink of every Read.
@@ -35,6 +42,14 @@ struct ModeTest : testing::TestWithParam<Mode>, Connection {
 
 // Ids with their statuses, such as "1 ok, 2 flushed".
 std::string outcomes(const Completions &completions);
+// Those of a's requests, and after a semicolon those of b's receives.
+std::string outcomes(const Connection &link);
+// What receives say of their messages, such as "Write of 9 with 7 solicited, Send of 0".
+std::string arrivals(const Completions &completions);
+
+// The code is layer, type and error, as on the wire. Returns all that the end sent.
+Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header = {}, const Bytes &read = {});
+void expect_memory_unchanged(const Endpoint &end);
 
 // Takes all that an end has to send off its wire, without delivering it.
 Bytes output(Endpoint &end);

@@ -5,9 +5,6 @@
 namespace zwarp::model {
 namespace {
 
-// Past the first frame, and in the middle of another, at any frame size.
-constexpr size_t midway = 70000;
-
 struct Teardown : ModeTest {
     Teardown() { a.mss = b.mss = 8948; }
 
@@ -192,6 +189,108 @@ TEST_P(Teardown, AfterAResetNothingOfTheOldStreamRemains)
     settle();
     EXPECT_EQ(copy.bytes(), source.bytes());
     EXPECT_EQ(outcomes(a.requests_done), "1 flushed, 2 flushed, 3 ok, 4 ok");
+}
+
+TEST_P(Teardown, DeliveryIsOwedOnlyForWhatHasCompletedAndIsUnacknowledged)
+{
+    a.post_write({near.span(0, 100)}, remote(far));
+    a.post_write({near.whole()}, remote(far));
+    a.transmit_all();
+    // The first Write's frame is 120 bytes, and the second Write is lent.
+    deliver(a, 119);
+    EXPECT_TRUE(zw_qp_owes_delivery(&a));
+    deliver(a, 1);
+    EXPECT_FALSE(zw_qp_owes_delivery(&a));
+}
+
+TEST_P(Teardown, ASourceMayGoOnceItsBytesHaveBeenCopied)
+{
+    a.post_read({}, {});
+    a.post_write({near.span(0, 100)}, remote(far));
+    a.transmit_all();
+    EXPECT_FALSE(a.deregister(near));
+    near.scribble();
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok");
+    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 100)}, near.original()));
+}
+
+TEST_P(Teardown, ALentSourceMayGoOnlyOnceItIsConfirmed)
+{
+    for (const bool confirmed : {false, true}) {
+        Connection link(GetParam());
+        Region &source = link.a.add_region(large);
+
+        link.a.mss = 8948;
+        link.a.post_read({}, {});
+        link.a.post_write({source.whole()}, remote(link.b.add_region(large)));
+        link.b.receive(output(link.a));
+        link.b.transmit_all();
+        if (confirmed) {
+            // A report is 40 bytes, and leaves before the Read Response.
+            link.deliver(link.b, GetParam().extended ? 40 : 0);
+            link.a.acknowledge();
+        }
+        EXPECT_EQ(link.a.deregister(source), !confirmed);
+        link.settle();
+        EXPECT_EQ(outcomes(link.a.requests_done), confirmed ? "1 ok, 2 ok" : "1 flushed, 2 local protection");
+    }
+}
+
+// Requests that lose a region after they have left, and then have to leave again.
+struct Stripped : ModeTest {
+    Region &near = a.add_region(100), &other = a.add_region(100);
+    Region &far = b.add_region(200);
+};
+IN_MODES(Stripped, extended, reliable);
+
+TEST_P(Stripped, AReplayFailsInItsTurnAndSendsNothing)
+{
+    a.post_send({});
+    a.post_write({other.whole(), near.whole()}, remote(far));
+    a.post_write({other.whole()}, remote(far));
+    a.transmit_all();
+    EXPECT_FALSE(a.deregister(near));
+    settle();
+    EXPECT_EQ(outcomes(*this), "; ");
+
+    b.post_receive({});
+    settle();
+    EXPECT_EQ(outcomes(*this), "1 ok, 2 local protection, 3 flushed; 1 ok");
+    EXPECT_TRUE(far.unchanged());
+}
+
+TEST_P(Stripped, ARefusedImmediateNeedsNoSource)
+{
+    a.post(with_immediate({ZW_OP_WRITE, {near.whole()}, remote(far)}, 7));
+    a.transmit_all();
+    EXPECT_FALSE(a.deregister(near));
+    settle();
+    b.post_receive({});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + arrivals(b.receives_done), "1 ok; Write of 100 with 7");
+    EXPECT_EQ(far.bytes(0, 100), near.bytes());
+}
+
+TEST_P(Stripped, ARequestThatIsKnownToBeRefusedStillNeedsItsSource)
+{
+    a.post_send({near.whole()});
+    settle();
+    EXPECT_TRUE(a.deregister(near));
+    EXPECT_EQ(outcomes(a.requests_done), "1 local protection");
+}
+
+TEST_P(Stripped, TheNextRequestInTheSameSlotIsWhole)
+{
+    a.post_read({}, {});
+    a.post_write({near.whole()}, remote(far));
+    a.transmit_all();
+    EXPECT_FALSE(a.deregister(near));
+    for (u32 i = 0; i < Endpoint::depth; i++)
+        a.post({ZW_OP_WRITE, {other.span(i, 1)}, remote(far, i), 0});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok");
+    EXPECT_EQ(far.bytes(0, Endpoint::depth), other.bytes(0, Endpoint::depth));
 }
 
 } // namespace

@@ -1,29 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Faults: the Terminate on the wire, the completions at both ends, and memory left alone.
+#include <set>
+
 #include "tests/core/support.h"
 
 namespace zwarp::model {
 namespace {
-
-// The code is layer, type and error, as on the wire. Returns all that the end sent.
-Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header = {}, const Bytes &read = {})
-{
-    const u8 flags = (header.empty() ? 0 : 0xc0) | (read.empty() ? 0 : 0x20);
-    const Frame expected = terminate_frame(join({big_endian(code, 2), {flags, 0}, header, read}));
-    Bytes sent = output(end);
-    const std::vector<Frame> frames = parse(sent, end.terms.crc);
-
-    EXPECT_EQ(frames.empty() ? Bytes() : frames.back().encode(), expected.encode());
-    EXPECT_EQ(std::tuple(end.state, end.error, end.counters[ZW_TERMINATES_SENT]),
-              std::tuple(ZW_CLOSING, 0x10000U | code, 1U));
-    return sent;
-}
-
-void expect_memory_unchanged(const Endpoint &end)
-{
-    for (const auto &[key, region] : end.regions)
-        EXPECT_TRUE(region.unchanged()) << "region " << key;
-}
 
 struct AccessFault {
     const char *what;
@@ -213,6 +195,17 @@ TEST_P(Terminate, AMalformedFrameGetsItsCodeAndNothingAfterItCounts)
         {"long Read Request", 0x1205, {0x4141, 0, 0, 1, 1, Bytes(1000)}},
         {"short Read Request", 0x02ff, {0x4141, 0, 0, 1, 1, Bytes(27)}},
         {"unfinished Read Request", 0x02ff, {0x0141, 0, 0, 1, 1, read}},
+        {"short immediate", 0x02ff, immediate_frame(1, Bytes(4))},
+        {"long immediate", 0x1205, immediate_frame(1, Bytes(9))},
+        {"immediate out of turn", 0x1203, immediate_frame(2, Bytes(8))},
+        {"immediate on the Read queue", 0x0206, {0x4148, 0, 0, 1, 1, Bytes(8)}},
+        {"atomic out of turn", 0x1203, atomic_frame(2, 0, {}, {})},
+        {"reserved atomic", 0x0206, atomic_frame(1, 1, {}, {})},
+        {"atomic on the Send queue", 0x0206, {0x414a, 0, 0, 0, 1, Bytes(52)}},
+        {"short Atomic Request", 0x02ff, {0x414a, 0, 0, 1, 1, Bytes(51)}},
+        {"long Atomic Request", 0x1205, {0x414a, 0, 0, 1, 1, Bytes(53)}},
+        {"response without an atomic", 0x0206, atomic_response_frame(1, 1, 0)},
+        {"Send on the atomic queue", 0x0206, {0x4143, 0, 0, 3, 1, data}},
     };
 
     for (const auto &[what, code, frame] : cases) {
@@ -363,6 +356,70 @@ TEST(Report, BeforeATerminateSaysWhichOfTwoEqualWritesWasPlaced)
     link.a.post_write({source.whole()}, remote(target));
     link.settle();
     EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 remote access");
+}
+
+Frame report_of(u32 position)
+{
+    return extension_frame(join({hex("02000000"), big_endian(position, 4), hex("00000001 00000001")}));
+}
+
+// Otherwise the program would reuse pages that TCP has yet to send.
+TEST(Report, MayConfirmNoMoreThanTcpHasAcknowledged)
+{
+    const u32 hello = 28, first = 61460, second = large - 61440 + 20;
+
+    for (const u32 excess : {1U, second}) {
+        Connection link;
+        const Frame lie = report_of(hello + first + excess);
+
+        link.a.post_write({link.a.add_region(large).whole()}, remote(link.b.add_region(large)));
+        link.a.transmit_all();
+        link.deliver(link.a, first);
+        link.a.receive(report_of(hello + first).encode());
+        EXPECT_EQ(link.a.state, ZW_RUNNING);
+
+        link.a.receive(lie.encode());
+        EXPECT_TRUE(zw_qp_on_loan(&link.a));
+        expect_terminate(link.a, 0x02ff, lie.header());
+        link.a.finish();
+        EXPECT_EQ(outcomes(link.a.requests_done), "1 flushed");
+    }
+}
+
+TEST(Report, CannotTakeAConfirmationBack)
+{
+    Connection link;
+
+    link.a.receive(join({report_of(28).encode(), report_of(28).encode()}));
+    EXPECT_EQ(link.a.state, ZW_RUNNING);
+    link.a.receive(report_of(27).encode());
+    expect_terminate(link.a, 0x02ff, report_of(27).header());
+}
+
+TEST(ErrorName, TellsFaultsApartButNotTheLayerThatFoundThem)
+{
+    // Each row is one fault, as DDP and RDMAP number it.
+    const std::vector<u16> faults[] = {
+        {0x0100, 0x1100}, {0x0101, 0x1101}, {0x0103, 0x1102}, {0x0104, 0x1103}, {0x0205, 0x1104, 0x1206},
+        {0x0000},         {0x0001},         {0x0102},         {0x0206},         {0x0207},
+        {0x0209},         {0x02ff},         {0x1201},         {0x1202},         {0x1203},
+        {0x1204},         {0x1205},         {0x2002},         {0x2006},         {0x2007},
+    };
+    std::set<std::string> names{"unspecified error"};
+
+    for (const std::vector<u16> &codes : faults) {
+        const char *name = zw_error_name(0x10000 | codes[0]);
+
+        EXPECT_TRUE(names.insert(name).second) << name;
+        for (const u16 code : codes)
+            EXPECT_STREQ(zw_error_name(0x10000 | code), name);
+    }
+    // A peer may send any code.
+    for (u32 code = 0; code <= UINT16_MAX; code++)
+        ASSERT_TRUE(names.contains(zw_error_name(0x10000 | code))) << code;
+    EXPECT_STREQ(zw_error_name(ZW_ERR_SINK_STAG), "unknown key");
+    EXPECT_STREQ(zw_error_name(ZW_ERR_CRC), "bad CRC");
+    EXPECT_NE(std::string(zw_error_name(ZW_ERR_NOT_AGREED)).find("rfc7306"), std::string::npos);
 }
 
 } // namespace

@@ -26,61 +26,150 @@ u32 span_count(Random &random)
     return 1 + random.size(4);
 }
 
+bool fetches(const Request &request)
+{
+    return request.op == ZW_OP_READ || request.op == ZW_OP_FETCH_ADD || request.op == ZW_OP_COMPARE_SWAP;
+}
+
+bool has_rfc7306(const Endpoint &end)
+{
+    return end.ext.on || end.terms.rfc7306;
+}
+
 } // namespace
 
 Workload::Workload(Endpoint &from, Endpoint &to, Random &random, u32 count, u32 size_bits)
-    : from_(from), to_(to)
+    : from_(from), to_(to), word_(to.add_region(first_word + sizeof(u64), ZW_REMOTE_ATOMIC)),
+      word_value_(word_.word(first_word)), window_(from.add_window(true))
 {
     while (jobs_.size() < count) {
         jobs_.push_back(plan(random, size_bits));
-        if (jobs_.back().request.op == ZW_OP_SEND)
+        if (jobs_.back().request.op == ZW_OP_SEND || (jobs_.back().request.flags & ZW_WORK_IMMEDIATE))
             sends_.push_back(jobs_.size() - 1);
     }
     jobs_.back().request.flags |= ZW_WORK_SIGNALED;
+    // Nothing is to be dropped.
+    while (to.setup.service == ZW_UNRELIABLE && post_receive()) {
+    }
 }
 
 Workload::Job Workload::plan(Random &random, u32 size_bits)
 {
     const u32 size = random.one_in(8) ? random.below(1U << size_bits) : random.size(size_bits);
+    const bool may_fetch = from_.setup.service != ZW_UNRELIABLE;
+    const u32 kind = random.below(9);
     Job job;
+
+    if (kind == 0) {
+        plan_local(job);
+    } else if (kind < 3 && may_fetch) {
+        plan_read(job, random, size);
+    } else if (kind < 5 && may_fetch && has_rfc7306(from_)) {
+        plan_atomic(job, random);
+    } else {
+        plan_payload(job, random, size);
+        if (kind % 2)
+            plan_write(job, random);
+        else
+            plan_send(job, random);
+    }
+    if (random.one_in(2))
+        job.request.flags &= ~ZW_WORK_SIGNALED;
+    job.request.flags |= random.one_in(8) ? ZW_WORK_FENCE : 0;
+    return job;
+}
+
+Remote Workload::open_window(const zw_span &range, u8 rights)
+{
+    const u32 key = to_.add_window(true);
+
+    EXPECT_TRUE(to_.bind(bind_window(key, range, rights)));
+    return {rights & ZW_ZERO_BASED ? 0 : range.addr, key};
+}
+
+void Workload::plan_read(Job &job, Random &random, u32 size)
+{
+    job.request.op = ZW_OP_READ;
+    // A Read sees the Write before it.
+    if (!jobs_.empty() && jobs_.back().request.op == ZW_OP_WRITE) {
+        jobs_.back().sink->rights |= ZW_REMOTE_READ;
+        job.request.remote = jobs_.back().request.remote;
+        job.data = jobs_.back().data;
+    } else {
+        const Region &source = to_.add_region(size, ZW_REMOTE_READ);
+        job.request.remote = remote(source);
+        job.data = source.bytes();
+    }
+    job.sink = &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    job.request.spans = job.sink_spans;
+}
+
+void Workload::plan_atomic(Job &job, Random &random)
+{
+    const Remote word = remote(word_, first_word);
+    const u64 operand = random.next();
+
+    job.data.resize(sizeof(u64));
+    memcpy(job.data.data(), &word_value_, sizeof(u64));
+    job.sink = &lay_out(from_, random, sizeof(u64), ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    if (random.one_in(2)) {
+        job.request = fetch_add(job.sink_spans, word, operand);
+        word_value_ += operand;
+    } else if (random.one_in(4)) {
+        job.request = compare_swap(job.sink_spans, word, word_value_ ^ u64{1} << random.below(64), operand);
+    } else {
+        job.request = compare_swap(job.sink_spans, word, word_value_, operand);
+        word_value_ = operand;
+    }
+}
+
+void Workload::plan_local(Job &job)
+{
+    job.request = local_jobs_++ % 2 ? invalidate_window(window_)
+                                    : bind_window(window_, from_.add_region(1, ZW_BINDABLE).whole(), 0);
+}
+
+void Workload::plan_payload(Job &job, Random &random, u32 size)
+{
+    if (size <= 256 && random.one_in(2)) {
+        job.data = job.request.inline_data = noise(size, random.next());
+    } else {
+        job.source = &lay_out(from_, random, size, 0, span_count(random), job.request.spans);
+        job.data = gather(from_, job.request.spans);
+    }
+}
+
+void Workload::plan_write(Job &job, Random &random)
+{
     Request &request = job.request;
 
-    request.op = std::array{ZW_OP_SEND, ZW_OP_WRITE, ZW_OP_READ}[random.below(3)];
-    request.flags = random.one_in(2) ? ZW_WORK_SIGNALED : 0;
-    request.flags |= random.one_in(8) ? ZW_WORK_FENCE : 0;
-
-    if (request.op == ZW_OP_READ) {
-        // A Read sees the Write before it.
-        if (!jobs_.empty() && jobs_.back().request.op == ZW_OP_WRITE) {
-            jobs_.back().sink->rights |= ZW_REMOTE_READ;
-            request.remote = jobs_.back().request.remote;
-            job.data = jobs_.back().data;
-        } else {
-            const Region &source = to_.add_region(size, ZW_REMOTE_READ);
-            request.remote = remote(source);
-            job.data = source.bytes();
-        }
-        job.sink =
-            &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
-        request.spans = job.sink_spans;
-        return job;
+    request.op = ZW_OP_WRITE;
+    job.sink = &lay_out(to_, random, job.data.size(), ZW_REMOTE_WRITE, 1, job.sink_spans);
+    request.remote = remote(*job.sink, gap);
+    if (!job.data.empty() && random.one_in(4)) {
+        job.sink->rights = ZW_LOCAL_WRITE | ZW_BINDABLE;
+        request.remote = open_window(job.sink_spans[0], ZW_REMOTE_WRITE | ZW_REMOTE_READ |
+                                                            (random.one_in(2) ? ZW_ZERO_BASED : 0));
     }
-
-    if (size <= 256 && random.one_in(2)) {
-        job.data = request.inline_data = noise(size, random.next());
-    } else {
-        job.source = &lay_out(from_, random, size, 0, span_count(random), request.spans);
-        job.data = gather(from_, request.spans);
-    }
-    if (request.op == ZW_OP_WRITE) {
-        job.sink = &lay_out(to_, random, size, ZW_REMOTE_WRITE, 1, job.sink_spans);
-        request.remote = remote(*job.sink, gap);
-    } else {
-        const u32 room = size + random.below(3);
-        job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    if (has_rfc7306(from_) && random.one_in(2)) {
+        request = with_immediate(request, random.next());
         request.flags |= random.one_in(4) ? ZW_WORK_SOLICITED : 0;
     }
-    return job;
+}
+
+void Workload::plan_send(Job &job, Random &random)
+{
+    const u32 room = job.data.size() + random.below(3);
+    Request &request = job.request;
+
+    job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    request.flags |= random.one_in(4) ? ZW_WORK_SOLICITED : 0;
+    if (from_.ext.on && random.one_in(3)) {
+        request = with_immediate(request, random.next());
+    } else if (random.one_in(4)) {
+        request.flags |= ZW_WORK_INVALIDATE;
+        request.remote = open_window(to_.add_region(1, ZW_BINDABLE).whole(), 0);
+    }
 }
 
 bool Workload::post_request()
@@ -95,7 +184,9 @@ bool Workload::post_receive()
 {
     if (receives_posted_ == sends_.size())
         return false;
-    to_.post_receive(jobs_[sends_[receives_posted_++]].sink_spans);
+    const Job &job = jobs_[sends_[receives_posted_++]];
+
+    to_.post_receive(job.request.op == ZW_OP_SEND ? job.sink_spans : Spans());
     return true;
 }
 
@@ -107,6 +198,8 @@ void Workload::post_all()
 
 void Workload::expect_placed(const Job &job)
 {
+    if (!job.sink)
+        return;
     EXPECT_EQ(job.sink->bytes(), scattered(*job.sink, job.sink_spans, job.data))
         << "operation " << int{job.request.op} << " of " << job.data.size() << " bytes";
 }
@@ -119,9 +212,9 @@ void Workload::request_completed(const zw_completion &done)
         const Job &job = jobs_.at(completed_++);
 
         EXPECT_EQ(bool(job.request.flags & ZW_WORK_SIGNALED), completed_ == done.id);
-        if (job.request.op == ZW_OP_READ)
+        if (fetches(job.request) || from_.setup.service == ZW_RELIABLE)
             expect_placed(job);
-        else if (job.source)
+        if (job.source)
             job.source->scribble();
     }
 }
@@ -131,13 +224,15 @@ void Workload::receive_completed(const zw_completion &done)
     if (done.status != ZW_SUCCESS)
         return;
     const size_t index = sends_.at(received_++);
+    const Request &request = jobs_[index].request;
 
-    EXPECT_EQ(
-        std::tuple(done.id, done.length, done.flags),
-        std::tuple(received_, jobs_[index].data.size(), jobs_[index].request.flags & ZW_WORK_SOLICITED));
+    EXPECT_EQ(std::tuple(done.id, done.op, done.length, done.flags, done.immediate, done.invalidated_key),
+              std::tuple(received_, request.op == ZW_OP_SEND ? ZW_OP_RECEIVE : ZW_OP_RECEIVE_WRITE,
+                         jobs_[index].data.size(), request.flags & ~(ZW_WORK_SIGNALED | ZW_WORK_FENCE),
+                         request.immediate, request.flags & ZW_WORK_INVALIDATE ? request.remote.key : 0));
     // The Writes before a Send are in place when it is delivered.
     for (; seen_at_peer_ <= index; seen_at_peer_++)
-        if (jobs_[seen_at_peer_].request.op != ZW_OP_READ)
+        if (!fetches(jobs_[seen_at_peer_].request))
             expect_placed(jobs_[seen_at_peer_]);
 }
 
@@ -147,8 +242,45 @@ void Workload::expect_finished() const
               std::tuple(jobs_.size(), sends_.size(), ZW_RUNNING, 0U));
     for (const Job &job : jobs_)
         expect_placed(job);
+    EXPECT_EQ(word_.word(first_word), word_value_);
+    EXPECT_EQ(from_.local_operations, local_jobs_);
     for (const auto &[key, region] : from_.regions)
         require(region.holders == 0, "an idle queue pair holds no region");
+}
+
+bool Workload::plant_fault(Random &random)
+{
+    faulty_ = random.below(jobs_.size());
+    Job &job = jobs_[faulty_];
+
+    if (job.data.empty())
+        return false;
+    if (job.request.op == ZW_OP_SEND)
+        job.sink_spans = {job.sink->span(0, random.below(job.data.size()))};
+    else
+        job.request.remote.key = unknown_key;
+    return true;
+}
+
+void Workload::expect_stopped_by_fault() const
+{
+    std::string expected;
+
+    for (size_t index = 0; index < jobs_.size(); index++) {
+        const Job &job = jobs_[index];
+        const std::string id = (expected.empty() ? "" : ", ") + std::to_string(index + 1);
+
+        if (index < faulty_) {
+            expect_placed(job);
+            expected += job.request.flags & ZW_WORK_SIGNALED ? id + " ok" : "";
+        } else if (index == faulty_) {
+            expected += id + (job.request.op == ZW_OP_SEND ? " invalid request" : " remote access");
+        } else {
+            EXPECT_TRUE(!job.sink || job.sink->unchanged()) << "request " << index + 1;
+            expected += id + " flushed";
+        }
+    }
+    EXPECT_EQ(outcomes(from_.requests_done), expected);
 }
 
 } // namespace zwarp::model

@@ -7,6 +7,7 @@ namespace zwarp::model {
 
 // Random requests from one end to the other, each with regions of its own that have the least rights
 // needed. It acts as a program may: it checks data at each completion, and then reuses the buffers.
+// It uses every operation that the running stream has.
 class Workload {
 public:
     // Sizes are below 2^size_bits.
@@ -22,21 +23,37 @@ public:
     void receive_completed(const zw_completion &done);
     void expect_finished() const;
 
+    // Makes one request such that the peer must fault it. False if the one chosen cannot be.
+    bool plant_fault(Random &random);
+    void expect_stopped_by_fault() const;
+
 private:
     struct Job {
         Request request;
         Bytes data;
         Region *source = nullptr;
-        Region *sink = nullptr;
+        Region *sink = nullptr; // none for local work
         Spans sink_spans;
     };
 
     Job plan(Random &random, u32 size_bits);
+    void plan_read(Job &job, Random &random, u32 size);
+    void plan_atomic(Job &job, Random &random);
+    void plan_local(Job &job);
+    void plan_payload(Job &job, Random &random, u32 size);
+    void plan_write(Job &job, Random &random);
+    void plan_send(Job &job, Random &random);
+    Remote open_window(const zw_span &range, u8 rights);
     static void expect_placed(const Job &job);
 
     Endpoint &from_, &to_;
     std::vector<Job> jobs_;
-    std::vector<size_t> sends_; // indices of jobs
+    std::vector<size_t> sends_; // indices of the jobs that take a receive
+    Region &word_;              // the target of all atomics
+    u64 word_value_;            // after those planned so far
+    const u32 window_;          // bound and invalidated in turn, so that neither can be done twice
+    u32 local_jobs_ = 0;
+    size_t faulty_ = 0;
     size_t posted_ = 0, completed_ = 0, receives_posted_ = 0, received_ = 0, seen_at_peer_ = 0;
 };
 

@@ -93,4 +93,22 @@ void Connection::settle()
     }
 }
 
+Loop::Loop(bool crc, u16 reads) : Endpoint(0xc000)
+{
+    const zw_wishes wishes{nullptr, 0, reads, reads, 2, crc, false, false};
+    zw_terms agreed;
+
+    setup.service = ZW_RELIABLE;
+    zw_startup_loop(&wishes, &agreed);
+    zw_qp_start(this, &agreed);
+}
+
+void Loop::settle()
+{
+    for (transmit_all(); !wire.empty(); transmit_all())
+        receive(wire.take());
+    if (state != ZW_RUNNING)
+        hang_up();
+}
+
 } // namespace zwarp::model

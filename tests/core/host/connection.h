@@ -32,4 +32,11 @@ struct Connection {
     Endpoint a{0xa000}, b{0xb000};
 };
 
+// A reliable queue pair whose stream leads back to itself.
+struct Loop : Endpoint {
+    explicit Loop(bool crc = true, u16 reads = 4);
+
+    void settle();
+};
+
 } // namespace zwarp::model

@@ -128,6 +128,8 @@ zw_region *zw_host_region_get(zw_qp *qp, u32 key)
 
     if (region)
         region->hold(1);
+    if (host(qp).on_lookup)
+        host(qp).on_lookup();
     return region;
 }
 

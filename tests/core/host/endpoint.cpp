@@ -46,7 +46,7 @@ Region &Endpoint::add_region(u32 length, u32 rights)
 {
     const u32 key = next_key_++;
     // Unaligned, and too large for 32 bits.
-    const u64 base = u64{key} << 32 | 0x1003;
+    const u64 base = u64{key} << 32 | (0x1008 - first_word);
 
     return regions.try_emplace(key, zw_region{domain, base, length, rights, nullptr, nullptr}, key)
         .first->second;
@@ -182,7 +182,7 @@ void Endpoint::hang_up()
     // One flush takes a queue's worth, and this host's queue has no limit.
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
-    require(requests.empty() && (receives.empty() || setup.shared_receives), "a flush empties the queues");
+    require(requests.empty() && (receives.empty() || setup.shared_domain), "a flush empties the queues");
     for (const auto &[key, region] : regions)
         require(region.holders == 0 || shared_, "a flush puts every region");
 }

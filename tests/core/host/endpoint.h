@@ -74,7 +74,7 @@ struct Endpoint : zw_qp {
     bool bind(const Request &request);
     bool invalidate(u32 key, bool by_peer = false);
     // From now on uses the domain, regions and windows of the other, which must live longer.
-    // With setup.shared_receives, also its receives.
+    // With setup.shared_domain, also its receives.
     void share(Endpoint &other);
     void post(Request request) { requests.push_back(std::move(request)); }
     void post_send(const Spans &spans) { post({ZW_OP_SEND, spans}); }
@@ -95,13 +95,15 @@ struct Endpoint : zw_qp {
     void finish();
 
     Region *find_region(u32 key);
-    Endpoint &receives_owner() { return setup.shared_receives ? *owner_ : *this; }
+    Endpoint &receives_owner() { return setup.shared_domain ? *owner_ : *this; }
 
     u32 mss = 1448;
     bool can_lend = true;
     std::function<void(const zw_completion &)> on_completion;
     // Called after payload is placed, to act in the middle of zw_rx_run().
     std::function<void()> on_placement;
+    // Called when a key has been looked up, before its region is used.
+    std::function<void()> on_lookup;
 
     Completions requests_done, receives_done;
     std::array<u64, ZW_COUNTERS> counters{};

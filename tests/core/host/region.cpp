@@ -53,6 +53,19 @@ Bytes Region::bytes(u32 offset, u32 size) const
     return {start, start + size};
 }
 
+u64 Region::word(u32 offset) const
+{
+    u64 value;
+
+    memcpy(&value, &storage_[guard_size + offset], sizeof(value));
+    return value;
+}
+
+void Region::set_word(u32 offset, u64 value)
+{
+    memcpy(&storage_[guard_size + offset], &value, sizeof(value));
+}
+
 Bytes Region::original() const
 {
     return noise(length, key);

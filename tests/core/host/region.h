@@ -7,6 +7,9 @@ namespace zwarp::model {
 
 constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS | ZW_BINDABLE;
 
+// The offset of the first aligned word in any region of an Endpoint.
+constexpr u32 first_word = 5;
+
 using Spans = std::vector<zw_span>;
 
 Bytes noise(size_t size, u64 seed);
@@ -26,6 +29,8 @@ public:
 
     Bytes bytes(u32 offset, u32 size) const;
     Bytes bytes() const { return bytes(0, length); }
+    u64 word(u32 offset) const;
+    void set_word(u32 offset, u64 value);
     Bytes original() const;
     bool unchanged() const { return bytes() == original(); }
     // Changes every byte, as a program does that reuses a buffer.

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Reaching a queue pair by GID and number: ports, the rendezvous, and datagrams.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+zw_gid gid_of(std::string_view digits)
+{
+    zw_gid gid{};
+
+    memcpy(gid.raw, hex(digits).data(), sizeof(gid.raw));
+    return gid;
+}
+
+Bytes bytes_of(const zw_gid &gid)
+{
+    return {std::begin(gid.raw), std::end(gid.raw)};
+}
+
+constexpr std::string_view low_gid = "00000000 00000000 0000ffff c0000201";
+constexpr std::string_view high_gid = "20010db8 00000000 00000000 00000001";
+
+TEST(Ports, FollowFromTheNumberAndTheLastIsMulticasts)
+{
+    const zw_ports ports{ZW_FIRST_PORT, ZW_LAST_PORT};
+
+    EXPECT_EQ(zw_port_of(ports, 1000), 62500);
+    EXPECT_EQ(zw_port_of(ports, 1234999), 63499);
+    EXPECT_EQ(zw_port_of(ports, ZW_MULTICAST_QP), 63500);
+}
+
+TEST(Ports, ShareOutEveryOrdinaryNumber)
+{
+    for (const zw_ports ports :
+         {zw_ports{ZW_FIRST_PORT, ZW_LAST_PORT}, {7, 8}, {7, 9}, {7, 10}, {1, 65535}}) {
+        u32 total = 0;
+
+        for (u16 port = ports.first; port < ports.last; port++) {
+            const u32 count = zw_numbers_at(ports, port);
+
+            for (const u32 nth : {0U, count / 2, count - 1}) {
+                const u32 number = zw_number_at(ports, port, nth);
+
+                ASSERT_TRUE(number > 1 && number < 0xffffff && zw_port_of(ports, number) == port) << number;
+            }
+            total += count;
+        }
+        EXPECT_EQ(total, 0x1000000U - 3);
+    }
+}
+
+// A start-up request as the called end gets it, after these flags.
+struct Call {
+    Call(u8 flags, const Bytes &greeting)
+        : frame(join({hex("4d504120 49442052 65712046 72616d65"),
+                      {flags, 2},
+                      big_endian(4 + greeting.size(), 2),
+                      hex("8080 c080"),
+                      greeting}))
+    {
+        zw_startup_init(&peer, false);
+        EXPECT_EQ(feed(peer, frame), ZW_STARTUP_DONE);
+    }
+
+    Bytes frame;
+    zw_startup peer{};
+};
+
+TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
+{
+    for (const u8 type : {0, 1}) {
+        const zw_greeting sent{type ? ZW_UNRELIABLE : ZW_RELIABLE, 0x123456, 0xabcdef};
+        const bool crc = type;
+        const Call call(crc ? 0x55 : 0x15, join({hex("7a777276 01"), {type}, hex("0000 00123456 00abcdef")}));
+        zw_wishes wishes{nullptr, 0, 1, 1, 1, crc, true, true};
+        Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
+        zw_greeting heard{};
+
+        zw_rendezvous_wishes(&wishes, &sent, buffer.data());
+        frame.resize(zw_startup_request(&wishes, frame.data()));
+        EXPECT_EQ(frame, call.frame);
+        ASSERT_TRUE(zw_greeting_decode(&heard, &call.peer));
+        EXPECT_TRUE(heard.service == sent.service && heard.from == sent.from && heard.to == sent.to);
+    }
+}
+
+TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
+{
+    const Call call(0x55, hex("7a777276 01000000 00000002 00000003"));
+    zw_wishes wishes{"stale", 5, 1, 1, 1, true, true, false};
+    Bytes reply(ZW_STARTUP_MAX);
+    zw_terms terms;
+
+    zw_rendezvous_wishes(&wishes, nullptr, nullptr);
+    reply.resize(zw_startup_accept(&call.peer, &wishes, &terms, reply.data()));
+    EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 01080000"));
+}
+
+TEST(Greeting, MayBeOfALaterVersionButNothingElse)
+{
+    const std::tuple<const char *, u8, const char *, bool> cases[] = {
+        {"later and longer", 0x55, "7a777276 02000102 00000002 00000003 ffff", true},
+        {"no offer", 0x50, "7a777276 01000000 00000002 00000003", false},
+        {"empty", 0x55, "", false},
+        {"short", 0x55, "7a777276 01000000 00000002 000000", false},
+        {"other magic", 0x55, "7a777277 01000000 00000002 00000003", false},
+        {"version 0", 0x55, "7a777276 00000000 00000002 00000003", false},
+        {"unknown service", 0x55, "7a777276 01020000 00000002 00000003", false},
+    };
+
+    for (const auto &[what, flags, digits, good] : cases) {
+        const Call call(flags, hex(digits));
+        zw_greeting greeting;
+
+        EXPECT_EQ(zw_greeting_decode(&greeting, &call.peer), good) << what;
+    }
+}
+
+TEST(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
+{
+    const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
+    const std::pair<u32, const zw_gid *> rising[] = {{2, &low}, {2, &high}, {3, &low}, {0xfffffe, &low}};
+
+    for (const auto &one : rising)
+        for (const auto &other : rising)
+            EXPECT_EQ(zw_rendezvous_prevails(one.first, one.second, other.first, other.second),
+                      &one > &other);
+}
+
+TEST(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
+{
+    const std::tuple<u8, u8, u32> cases[] = {
+        {0, 0, 0},      {0, 7, 0},      {1, 0, 10000},  {14, 7, 10000},    {18, 7, 10000},
+        {19, 4, 10737}, {22, 0, 17179}, {20, 7, 34359}, {31, 7, 70368744},
+    };
+
+    for (const auto &[timeout, retries, milliseconds] : cases)
+        EXPECT_EQ(zw_rendezvous_patience(timeout, retries), milliseconds) << int{timeout};
+}
+
+constexpr u32 sender_number = 77, qkey = 0x11223344;
+
+struct Datagrams : testing::Test {
+    Datagrams() { sender.setup.service = receiver.setup.service = ZW_DATAGRAM; }
+
+    // These two act as a host does around its UDP socket.
+    Bytes send(Request request, u32 remote_qkey = qkey)
+    {
+        Bytes datagram(ZW_DATAGRAM_HEADER, 0xff);
+
+        request.remote.key = remote_qkey;
+        request.destination = {gid_of(high_gid), 0xabcdef, 0, 0xb8, 64};
+        sender.post(request);
+        if (const zw_request *head = zw_sq_head(&sender)) {
+            zw_datagram_encode(head, sender_number, 0x5e1f, datagram.data());
+            append(datagram, join({request.inline_data, gather(sender, request.spans)}));
+            zw_sq_skip(&sender);
+        }
+        zw_sq_retire(&sender);
+        return datagram;
+    }
+
+    void deliver(View bytes)
+    {
+        zw_datagram datagram;
+        zw_cursor cursor;
+
+        ASSERT_TRUE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+        datagram.source = gid_of(low_gid);
+        if (!zw_datagram_open(&receiver, qkey, &datagram, &cursor))
+            return;
+        for (View rest = bytes.subspan(ZW_DATAGRAM_HEADER); !rest.empty();) {
+            u64 addr;
+            const u32 piece = zw_cursor_next(&cursor, rest.size(), &addr);
+
+            zw_host_place_last(cursor.span->region, addr, rest.data(), piece);
+            rest = rest.subspan(piece);
+        }
+        zw_datagram_placed(&receiver, &datagram);
+    }
+
+    Endpoint sender{0xa000}, receiver{0xb000};
+    Region &source = sender.add_region(ZW_DATAGRAM_MAX);
+    Region &sink = receiver.add_region(2 * ZW_DATAGRAM_MAX);
+};
+
+TEST_F(Datagrams, TheHeaderHasTheAddressAndTheKey)
+{
+    const u8 flags = ZW_WORK_SIGNALED | ZW_WORK_SOLICITED;
+
+    EXPECT_EQ(
+        send({.inline_data = hex("d1d2d3"), .immediate = 9}),
+        join({hex("7a770100 00abcdef 0000004d 11223344 00000000 b8400000"), hex(high_gid), hex("d1d2d3")}));
+    // A Q_Key with its top bit set stands for the sender's own.
+    EXPECT_EQ(send(with_immediate({.flags = flags}, 0xc1c2c3c4), 0x80000001),
+              join({hex("7a770103 00abcdef 0000004d 00005e1f c1c2c3c4 b8400000"), hex(high_gid)}));
+    EXPECT_EQ(outcomes(sender.requests_done), "1 ok, 2 ok");
+}
+
+TEST_F(Datagrams, AReceiveGetsAGrhAndThenThePayload)
+{
+    for (const u32 size : {0, 1, ZW_DATAGRAM_MAX}) {
+        const Region &region = receiver.add_region(size + 100);
+        const Spans spans{region.span(size + 60, 7), region.span(0, 0), region.span(1, size + 33)};
+        const Request request{ZW_OP_SEND, {source.span(0, size)}, {}, u8(size ? 0 : ZW_WORK_SOLICITED)};
+        const Bytes grh =
+            join({hex("6b800000"), big_endian(size, 2), hex("1b40"), hex(low_gid), hex(high_gid)});
+
+        receiver.post_receive(spans);
+        deliver(send(size == 1 ? with_immediate(request, 7) : request));
+        EXPECT_EQ(region.bytes(), scattered(region, spans, join({grh, source.bytes(0, size)})));
+    }
+    EXPECT_EQ(arrivals(receiver.receives_done),
+              "Send of 40 from 77 solicited, Send of 41 with 7 from 77, Send of 4136 from 77");
+    EXPECT_EQ(receiver.counters[ZW_RX_PLACED_BYTES], 4097U);
+}
+
+TEST_F(Datagrams, WhatIsNotOneIsNotDecoded)
+{
+    Bytes bytes = send({ZW_OP_SEND, {source.whole()}});
+    zw_datagram datagram;
+
+    for (size_t size = 0; size < ZW_DATAGRAM_HEADER; size++)
+        EXPECT_FALSE(zw_datagram_decode(&datagram, Bytes(bytes.begin(), bytes.begin() + size).data(), size));
+    // The magic number and the version.
+    for (size_t at = 0; at < 3; at++) {
+        bytes[at]++;
+        EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+        bytes[at]--;
+    }
+    bytes.push_back(0);
+    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+}
+
+TEST_F(Datagrams, UnknownFlagsAndTheTopOfTheSourceNumberAreIgnored)
+{
+    Bytes bytes = send({});
+
+    bytes[3] = 0xfc;
+    bytes[8] = 0xff;
+    receiver.post_receive({sink.whole()});
+    deliver(bytes);
+    EXPECT_EQ(arrivals(receiver.receives_done), "Send of 40 from 77");
+}
+
+TEST_F(Datagrams, OneIsDroppedWithoutAReceiveWithAWrongKeyOrAfterTheEnd)
+{
+    deliver(send({}));
+    receiver.post_receive({sink.whole()});
+    deliver(send({}, qkey + 1));
+    zw_qp_close(&receiver);
+    deliver(send({}));
+    EXPECT_EQ(receiver.counters[ZW_DATAGRAMS_DROPPED], 3U);
+    EXPECT_TRUE(receiver.receives.size() == 1 && sink.unchanged());
+}
+
+TEST_F(Datagrams, OneThatIsTooLongFailsItsReceiveAndNothingElse)
+{
+    receiver.post_receive({sink.span(0, 49)});
+    receiver.post_receive({sink.span(0, 50)});
+    deliver(send({ZW_OP_SEND, {source.span(0, 10)}}));
+    EXPECT_TRUE(sink.unchanged());
+    deliver(send({ZW_OP_SEND, {source.span(0, 10)}}));
+    EXPECT_EQ(arrivals(receiver.receives_done), "local length, Send of 50 from 77");
+    EXPECT_EQ(sink.bytes(40, 10), source.bytes(0, 10));
+}
+
+TEST_F(Datagrams, ABadReceiveEndsTheQueuePair)
+{
+    receiver.post_receive({receiver.add_region(100, ZW_REMOTE_RIGHTS).whole()});
+    receiver.post_receive({sink.whole()});
+    deliver(send({}));
+    receiver.hang_up();
+    EXPECT_EQ(outcomes(receiver.receives_done), "1 local protection, 2 flushed");
+    expect_memory_unchanged(receiver);
+}
+
+TEST_F(Datagrams, OnlyAPlainSendCanBePosted)
+{
+    const Request requests[] = {
+        {ZW_OP_WRITE}, {ZW_OP_READ}, {ZW_OP_FETCH_ADD}, {ZW_OP_INVALIDATE}, {.flags = ZW_WORK_INVALIDATE}};
+
+    for (const Request &request : requests) {
+        send(request);
+        sender.hang_up();
+        zw_qp_reset(&sender);
+    }
+    EXPECT_EQ(arrivals(sender.requests_done),
+              "local operation, local operation, local operation, local operation, local operation");
+}
+
+TEST(Multicast, AnyGidIsHashedIntoASiteLocalGroup)
+{
+    for (u64 seed = 0; seed < 20; seed++) {
+        const Bytes raw = join({{0xff}, noise(15, seed)}), hash = big_endian(bitwise_crc32c(raw), 2);
+        zw_gid group;
+
+        memcpy(group.raw, raw.data(), sizeof(group.raw));
+        EXPECT_EQ(bytes_of(zw_multicast_address(&group, true)),
+                  join({hex("00000000 00000000 0000ffff efc2"), hash}));
+        EXPECT_EQ(bytes_of(zw_multicast_address(&group, false)),
+                  join({hex("ff150000 00000000 00000000 fa77"), hash}));
+    }
+}
+
+} // namespace
+} // namespace zwarp::model

@@ -1,0 +1,704 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Immediate data, atomics and memory windows.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+constexpr u64 ones = UINT64_MAX;
+
+Request solicited(Request request)
+{
+    request.flags |= ZW_WORK_SOLICITED;
+    return request;
+}
+
+struct Rfc7306 : testing::Test, Connection {
+    Rfc7306() : Connection(plain_with_rfc7306) {}
+
+    const Remote far{0x0102030405060708, 0xa1a2a3a4};
+};
+
+TEST_F(Rfc7306, AWriteIsFollowedByItsImmediateOnTheSendQueue)
+{
+    a.post(with_immediate({ZW_OP_WRITE, {}, far, 0, hex("d1d2d3")}, 0xc1c2c3c4));
+    a.post_send({});
+    a.post(solicited(with_immediate({ZW_OP_WRITE, {}, far}, 5)));
+    EXPECT_EQ(output(a), join({fpdu(hex("c140 a1a2a3a4 0102030405060708 d1d2d3")),
+                               fpdu(hex("4148 00000000 00000000 00000001 00000000 c1c2c3c4 00000000")),
+                               fpdu(hex("4143 00000000 00000000 00000002 00000000")),
+                               fpdu(hex("c140 a1a2a3a4 0102030405060708")),
+                               fpdu(hex("4149 00000000 00000000 00000003 00000000 00000005 00000000"))}));
+}
+
+TEST_F(Rfc7306, AtomicsShareTheReadQueueAndAreAnsweredOnTheirOwn)
+{
+    const Region &results = a.add_region(16);
+
+    a.post_read({}, {});
+    output(a);
+    a.post(fetch_add({results.span(0, 8)}, far, 0x1112131415161718));
+    EXPECT_EQ(output(a), fpdu(hex("414a 00000000 00000001 00000002 00000000"
+                                  "00000000 00000002 a1a2a3a4 0102030405060708"
+                                  "1112131415161718 0000000000000000 0000000000000000 ffffffffffffffff")));
+    a.post(compare_swap({results.span(8, 8)}, far, 0x2122232425262728, 0x3132333435363738));
+    EXPECT_EQ(output(a), fpdu(hex("414a 00000000 00000001 00000003 00000000"
+                                  "00000002 00000003 a1a2a3a4 0102030405060708"
+                                  "3132333435363738 ffffffffffffffff 2122232425262728 ffffffffffffffff")));
+
+    a.receive(join({response_frame(read_sink, {}).encode(),
+                    fpdu(hex("414b 00000000 00000003 00000001 00000000 00000002 4142434445464748")),
+                    fpdu(hex("414b 00000000 00000003 00000002 00000000 00000003 5152535455565758"))}));
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok");
+    EXPECT_EQ(results.word(0), 0x4142434445464748U);
+    EXPECT_EQ(results.word(8), 0x5152535455565758U);
+}
+
+TEST_F(Rfc7306, AnAtomicResponseMustFitItsRequest)
+{
+    const std::tuple<const char *, u8, u16, Frame> cases[] = {
+        {"out of turn", ZW_OP_FETCH_ADD, 0x1203, atomic_response_frame(2, 1, 0)},
+        {"other id", ZW_OP_FETCH_ADD, 0x02ff, atomic_response_frame(1, 2, 0)},
+        {"short", ZW_OP_FETCH_ADD, 0x02ff, {0x414b, 0, 0, 3, 1, Bytes(11)}},
+        {"long", ZW_OP_FETCH_ADD, 0x1205, {0x414b, 0, 0, 3, 1, Bytes(13)}},
+        {"a Read Response", ZW_OP_FETCH_ADD, 0x0206, response_frame(read_sink, Bytes(8))},
+        {"for a Read", ZW_OP_READ, 0x0206, atomic_response_frame(1, 1, 0)},
+    };
+
+    for (const auto &[what, op, code, frame] : cases) {
+        SCOPED_TRACE(what);
+        Connection link(plain_with_rfc7306);
+
+        link.a.post({op, {link.a.add_region(8).whole()}, far});
+        output(link.a);
+        link.a.receive(frame.encode());
+        expect_terminate(link.a, code, frame.header());
+        expect_memory_unchanged(link.a);
+    }
+}
+
+struct PlainPeer : testing::Test, Connection {
+    PlainPeer() : Connection(plain) {}
+};
+
+TEST_F(PlainPeer, IsNotSentWhatItIsNotKnownToHave)
+{
+    for (const auto &[mode, op] : {std::pair<Mode, u8>{plain, ZW_OP_WRITE},
+                                   {plain, ZW_OP_FETCH_ADD},
+                                   {plain, ZW_OP_COMPARE_SWAP},
+                                   {plain, ZW_OP_SEND},
+                                   {plain_with_rfc7306, ZW_OP_SEND}}) {
+        SCOPED_TRACE(int{op});
+        Connection link(mode);
+        const Request request{op, {link.a.add_region(8).whole()}, remote(link.b.add_region(16), first_word)};
+
+        link.a.post_write({}, {});
+        link.a.post(op == ZW_OP_WRITE || op == ZW_OP_SEND ? with_immediate(request, 7) : request);
+        link.a.post_write({}, {});
+        // Only the first Write and the Terminate leave.
+        EXPECT_EQ(parse(expect_terminate(link.a, 0x0001), true).size(), 2U);
+        link.a.finish();
+        EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 local operation, 3 flushed");
+        EXPECT_EQ(link.a.requests_done.at(1).error, ZW_ERR_NOT_AGREED);
+    }
+}
+
+TEST_F(PlainPeer, MaySendImmediatesWithOrWithoutAWrite)
+{
+    const Region &target = b.add_region(9), &sink = b.add_region(8);
+    Frame alone = immediate_frame(2, hex("00000008 ffffffff"));
+
+    alone.control = 0x4149;
+    b.post_receive({sink.whole()});
+    b.post_receive({sink.whole()});
+    b.receive(join({write_frame(remote(target), noise(9, 1)).encode(),
+                    immediate_frame(1, hex("00000007 00000000")).encode(), alone.encode()}));
+    EXPECT_EQ(arrivals(b.receives_done), "Write of 9 with 7, Write of 0 with 8 solicited");
+    EXPECT_EQ(join({target.bytes(), sink.bytes()}), join({noise(9, 1), sink.original()}));
+}
+
+TEST_F(PlainPeer, CannotPutAnImmediateInASendByAReservedBit)
+{
+    b.post_receive({});
+    b.receive(Frame{0x4943, 7, 0, 0, 1}.encode());
+    EXPECT_EQ(arrivals(b.receives_done), "Send of 0");
+}
+
+TEST_F(PlainPeer, MayUseTheMasks)
+{
+    const struct {
+        u32 code;
+        std::array<u64, 4> operands;
+        u64 before, after;
+    } cases[] = {
+        {0, {1, 0}, 0x00000000ffffffff, 0x0000000100000000},
+        {0, {2, 0}, ones, 1},
+        // Two counters of 32 bits, and eight of 8.
+        {0, {0x0000000100000001, 0x8000000080000000}, 0x00000005ffffffff, 0x0000000600000000},
+        {0, {0x0180ff0101010101, 0x8080808080808080}, 0xff80ff7f00fe0102, 0x0000fe8001ff0203},
+        // An addition compares nothing.
+        {0, {1, 0, 9, ones}, 5, 6},
+        {2, {7, ones, 5, ones}, 5, 7},
+        {2, {7, ones, 5, ones}, 0x8000000000000005, 0x8000000000000005},
+        {2, {0xabcd, 0xff00, 0xff34, 0x00ff}, 0x1234, 0xab34},
+        {2, {0xabcd, 0xff00, 0x1235, 0x00ff}, 0x1234, 0x1234},
+        {2, {7, ones, 9, 0}, 5, 7},
+        // Only the low four bits are the code.
+        {0xfffffff2, {7, ones, 5, ones}, 5, 7},
+    };
+    Region &target = b.add_region(16);
+    u32 msn = 0;
+
+    for (const auto &one : cases) {
+        SCOPED_TRACE(++msn);
+        target.set_word(first_word, one.before);
+        b.receive(atomic_frame(msn, one.code, remote(target, first_word), one.operands, ~msn).encode());
+        EXPECT_EQ(output(b), atomic_response_frame(msn, ~msn, one.before).encode());
+        EXPECT_EQ(target.word(first_word), one.after);
+    }
+}
+
+TEST_F(PlainPeer, GetsNoAtomicBeyondTheIrd)
+{
+    Region &target = b.add_region(16);
+    const Frame fifth = atomic_frame(5, 0, remote(target, first_word), {1});
+
+    for (u32 msn = 1; msn < 5; msn++)
+        b.receive(read_frame(msn, {}, 0).encode());
+    b.receive(fifth.encode());
+    expect_terminate(b, 0x1202, fifth.header());
+    EXPECT_TRUE(target.unchanged());
+}
+
+TEST(MaskedAdd, CarriesWithinEachFieldAndNoFurther)
+{
+    Random random(1);
+
+    for (int round = 0; round < 2000; round++) {
+        const u64 old = random.next(), sparse = random.next();
+        zw_atomic atomic{};
+        u64 sum = 0, carry = 0;
+
+        atomic.data = random.next();
+        atomic.mask = sparse & random.next();
+        for (int bit = 0; bit < 64; bit++) {
+            const u64 total = (old >> bit & 1) + (atomic.data >> bit & 1) + carry;
+
+            sum |= (total & 1) << bit;
+            carry = atomic.mask >> bit & 1 ? 0 : total >> 1;
+        }
+        ASSERT_EQ(zw_atomic_apply(&atomic, old), sum);
+    }
+}
+
+struct WriteImmediate : ModeTest {
+    Region &source = a.add_region(large);
+    Region &target = b.add_region(large);
+};
+IN_MODES(WriteImmediate, plain_with_rfc7306, extended, extended_without_crc, reliable);
+
+TEST_P(WriteImmediate, CompletesAReceiveWithItsOwnLengthOnceThePayloadIsThere)
+{
+    const Region &unused = b.add_region(8), &elsewhere = b.add_region(3);
+
+    b.on_completion = [&](const zw_completion &done) {
+        EXPECT_EQ(target.bytes(0, done.length), source.bytes(0, done.length));
+    };
+    for (const u32 size : {0U, 9U, large}) {
+        b.post_receive({unused.whole()});
+        a.post({ZW_OP_WRITE, {source.span(0, 3)}, remote(elsewhere), 0});
+        a.post(
+            with_immediate({ZW_OP_WRITE, {source.span(0, size)}, size ? remote(target) : Remote()}, ~size));
+    }
+    b.post_receive({});
+    a.post(solicited(with_immediate({ZW_OP_WRITE, {}, remote(target), 0, source.bytes(0, 5)}, 0)));
+    settle();
+    EXPECT_EQ(outcomes(*this), "2 ok, 4 ok, 6 ok; 1 ok, 2 ok, 3 ok, 4 ok");
+    EXPECT_EQ(arrivals(b.receives_done), "Write of 0 with 4294967295, Write of 9 with 4294967286, "
+                                         "Write of 100000 with 4294867295, Write of 5 with 0 solicited");
+    EXPECT_TRUE(unused.unchanged());
+}
+
+TEST_P(WriteImmediate, WaitsForItsReceiveAndIsNotWrittenAgain)
+{
+    const Region &later = b.add_region(20);
+
+    a.post(with_immediate({ZW_OP_WRITE, {source.whole()}, remote(target)}, 1));
+    a.post(with_immediate({ZW_OP_WRITE, {source.span(0, 20)}, remote(later)}, 2));
+    a.post(with_immediate({ZW_OP_WRITE}, 3));
+    settle();
+    EXPECT_EQ(join({target.bytes(), later.bytes()}), join({source.bytes(), later.original()}));
+    target.scribble();
+    const Bytes reused = target.bytes();
+
+    for (size_t count = 0; count < 3; count++) {
+        EXPECT_EQ(b.receives_done.size(), count);
+        if (GetParam().extended) {
+            EXPECT_EQ(a.requests_done.size(), count);
+        }
+        b.post_receive({});
+        settle();
+    }
+    EXPECT_EQ(arrivals(b.receives_done), "Write of 100000 with 1, Write of 20 with 2, Write of 0 with 3");
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok");
+    EXPECT_EQ(join({target.bytes(), later.bytes()}), join({reused, source.bytes(0, 20)}));
+    EXPECT_EQ(b.counters[ZW_RX_PLACED_BYTES], large + 20);
+}
+
+TEST_P(WriteImmediate, IsNotDeliveredIfItsWriteFails)
+{
+    a.mss = 8948;
+    b.post_receive({});
+    a.post(with_immediate({ZW_OP_WRITE, {source.whole()}, remote(target, 1)}, 1));
+    a.transmit_all();
+    b.receive(a.wire.take());
+    a.receive(output(b));
+    settle();
+    EXPECT_EQ(outcomes(*this), "1 remote access; 1 flushed");
+}
+
+struct Replay : ModeTest {
+    Region &source = a.add_region(large);
+    Region &sink = b.add_region(large);
+};
+IN_MODES(Replay, extended, extended_without_crc, reliable);
+
+TEST_P(Replay, ASendKeepsItsImmediate)
+{
+    for (const u32 size : {0U, 9U, large}) {
+        const Request request = with_immediate({ZW_OP_SEND, {source.span(0, size)}}, size + 1);
+
+        a.post(size == 9 ? solicited(request) : request);
+    }
+    for (const u32 size : {0U, 9U, large}) {
+        settle();
+        b.post_receive({sink.whole()});
+        settle();
+        EXPECT_EQ(sink.bytes(), scattered(sink, {sink.span(0, size)}, source.bytes()));
+    }
+    EXPECT_EQ(arrivals(b.receives_done),
+              "Send of 0 with 1, Send of 9 with 10 solicited, Send of 100000 with 100001");
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok");
+}
+
+TEST_P(Replay, ASendCarriesItsImmediateInPlaceOfTheKey)
+{
+    a.post(with_immediate({.inline_data = hex("d1d2d3")}, 0xc1c2c3c4));
+    EXPECT_EQ(output_frames(a).at(0).header(), hex("0015 6943 c1c2c3c4 00000000 00000001 00000000"));
+}
+
+TEST_P(Replay, ADroppedWriteIsSentAgainEvenIfItsImmediateHadNotLeft)
+{
+    a.post_send({});
+    a.post(with_immediate({ZW_OP_WRITE, {source.span(0, 100)}, remote(sink)}, 7));
+    // Room for the Send and the Write.
+    EXPECT_TRUE(a.transmit(24 + 120));
+    deliver(a);
+    a.receive(output(b));
+    EXPECT_TRUE(sink.unchanged());
+
+    b.post_receive({});
+    b.post_receive({});
+    settle();
+    EXPECT_EQ(arrivals(b.receives_done), "Send of 0, Write of 100 with 7");
+    EXPECT_EQ(sink.bytes(0, 100), source.bytes(0, 100));
+}
+
+TEST_P(Replay, NoAtomicIsCarriedOutTwice)
+{
+    sink.set_word(first_word, 0);
+    for (u32 i = 0; i < 4; i++) {
+        a.post(fetch_add({source.span(8 * i, 8)}, remote(sink, first_word), 1));
+        a.post(i % 2 ? with_immediate({ZW_OP_WRITE}, i) : Request());
+    }
+    for (u32 i = 0; i < 4; i++) {
+        settle();
+        EXPECT_EQ(sink.word(first_word), i + 1);
+        EXPECT_EQ(source.word(8 * i), i);
+        b.post_receive({});
+    }
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok, 5 ok, 6 ok, 7 ok, 8 ok");
+    EXPECT_EQ(sink.word(first_word), 4U);
+}
+
+TEST_P(Replay, LocalWorkIsDoneOnceAndCompletesInItsTurn)
+{
+    const u32 key = a.add_window(true);
+
+    a.post_send({});
+    a.post(bind_window(key | 1, source.span(0, 10)));
+    a.post_send({});
+    a.post(invalidate_window(key | 1));
+    a.post(bind_window(key | 2, source.span(10, 10)));
+    for (const char *outcome : {"", "1 ok, 2 ok"}) {
+        settle();
+        EXPECT_EQ(outcomes(a.requests_done), outcome);
+        b.post_receive({});
+    }
+    b.post_read({sink.span(0, 10)}, {source.base + 10, key | 2});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok, 5 ok");
+    EXPECT_EQ(a.local_operations, 3U);
+    EXPECT_EQ(sink.bytes(0, 10), source.bytes(10, 10));
+}
+
+struct Atomic : ModeTest {
+    Region &results = a.add_region(100, ZW_LOCAL_WRITE);
+    Region &target = b.add_region(24);
+    const Remote word = remote(target, first_word);
+};
+IN_MODES(Atomic, plain_with_rfc7306, extended, reliable_without_crc);
+
+TEST_P(Atomic, ReturnsTheOldValueAndChangesOneWord)
+{
+    const u64 start = target.word(first_word), swapped = 0x0102030405060708;
+
+    target.rights = ZW_REMOTE_ATOMIC;
+    a.post(fetch_add({results.span(0, 8)}, word, ones));
+    a.post(compare_swap({results.span(8, 8)}, word, start, 1));
+    a.post(compare_swap({results.span(16, 3), results.span(0, 0), results.span(19, 5)}, word, start - 1,
+                        swapped));
+    settle();
+    EXPECT_EQ((std::array{results.word(0), results.word(8), results.word(16), target.word(first_word)}),
+              (std::array{start, start - 1, start - 1, swapped}));
+    EXPECT_EQ(results.bytes(), scattered(results, {results.span(0, 24)}, results.bytes()));
+    EXPECT_EQ(target.bytes(), scattered(target, {target.span(first_word, 8)}, target.bytes(first_word, 8)));
+
+    const Completions &done = a.requests_done;
+    EXPECT_EQ(outcomes(done), "1 ok, 2 ok, 3 ok");
+    EXPECT_TRUE(done.at(0).op == ZW_OP_FETCH_ADD && done.at(1).op == ZW_OP_COMPARE_SWAP &&
+                done[0].length == 8);
+}
+
+TEST_P(Atomic, SeesEarlierWritesAndIsAnsweredInOrderWithReads)
+{
+    const Region &source = b.add_region(large), &copy = a.add_region(large);
+    std::string order;
+
+    results.set_word(0, 40);
+    a.post_read({copy.whole()}, remote(source));
+    a.post_write({results.span(0, 8)}, word);
+    a.post(fetch_add({results.span(8, 8)}, word, 2));
+    a.post_read({results.span(16, 8)}, word);
+    b.receive(output(a));
+    const Bytes answers = output(b);
+
+    for (const Frame &frame : parse(answers, false))
+        if (frame.last() && frame.opcode() != ZW_EXTENSION)
+            order += frame.tagged() ? "Read " : "atomic ";
+    EXPECT_EQ(order, "Read atomic Read ");
+    a.receive(answers);
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok");
+    EXPECT_EQ(copy.bytes(), source.bytes());
+    EXPECT_EQ(results.word(8), 40U);
+    EXPECT_EQ(results.word(16), 42U);
+}
+
+TEST_P(Atomic, WithAFenceIsNotSeenByAnEarlierRead)
+{
+    const u64 start = target.word(first_word);
+    Request fenced = fetch_add({results.span(8, 8)}, word, 1);
+
+    fenced.flags |= ZW_WORK_FENCE;
+    a.post_read({results.span(0, 8)}, word);
+    a.post(fenced);
+    settle();
+    EXPECT_EQ(results.word(0), start);
+    EXPECT_EQ(target.word(first_word), start + 1);
+}
+
+TEST_P(Atomic, CountsAsAnOutstandingRead)
+{
+    target.set_word(first_word, 0);
+    a.post_read({}, {});
+    for (u32 i = 0; i < 10; i++)
+        a.post(fetch_add({results.span(8 * i, 8)}, word, 1));
+    b.receive(output(a));
+    EXPECT_EQ(target.word(first_word), GetParam().reads - 1U);
+    settle();
+    for (u32 i = 0; i < 10; i++)
+        EXPECT_EQ(results.word(8 * i), i);
+}
+
+TEST_P(Atomic, ThatIsNotAllowedIsBlamedAndChangesNothing)
+{
+    const struct {
+        u32 offset, rights;
+        u16 code;
+        const char *outcome;
+    } cases[] = {
+        {first_word + 1, all_rights, 0x0207, "1 invalid request, 2 flushed"},
+        {first_word + 4, all_rights, 0x0207, "1 invalid request, 2 flushed"},
+        {first_word, all_rights & ~ZW_REMOTE_ATOMIC, 0x0102, "1 remote access, 2 flushed"},
+        // Its last byte is outside.
+        {first_word + 8, all_rights, 0x0101, "1 remote access, 2 flushed"},
+    };
+
+    for (const auto &one : cases) {
+        Connection link(GetParam());
+        const Region &result = link.a.add_region(8), &region = link.b.add_region(first_word + 15, one.rights);
+
+        link.a.post(fetch_add({result.whole()}, remote(region, one.offset), 1));
+        link.a.post(fetch_add({result.whole()}, remote(link.b.add_region(16), first_word), 1));
+        const Bytes sent = output(link.a);
+        link.b.receive(sent);
+        link.a.receive(expect_terminate(link.b, one.code, parse(sent, false).at(0).header()));
+        link.settle();
+        EXPECT_EQ(outcomes(link.a.requests_done), one.outcome);
+        expect_memory_unchanged(link.a);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST_P(Atomic, NeedsEightWritableBytesForItsResult)
+{
+    const std::tuple<u32, u32, const char *> cases[] = {
+        {0, all_rights, "1 local length"},
+        {7, all_rights, "1 local length"},
+        {9, all_rights, "1 local length"},
+        {8, ZW_REMOTE_RIGHTS, "1 local protection"},
+    };
+
+    for (const auto &[size, rights, outcome] : cases) {
+        Connection link(GetParam());
+
+        link.a.post(fetch_add({link.a.add_region(size, rights).whole()},
+                              remote(link.b.add_region(16), first_word), 1));
+        link.settle();
+        EXPECT_EQ(outcomes(link.a.requests_done), outcome);
+        expect_memory_unchanged(link.b);
+    }
+}
+
+TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
+{
+    constexpr u32 writable = ZW_BINDABLE | ZW_LOCAL_WRITE;
+    const struct {
+        const char *what;
+        u32 region_rights;
+        u64 addr, length;
+        u8 rights;
+        bool untied, tied;
+    } cases[] = {
+        {"whole", writable, 1000, 100, ZW_REMOTE_RIGHTS, true, true},
+        {"last byte", writable, 1099, 1, ZW_REMOTE_RIGHTS, true, true},
+        {"empty", writable, 1000, 0, ZW_REMOTE_READ, false, false},
+        {"one byte before", writable, 999, 2, ZW_REMOTE_READ, false, false},
+        {"one byte beyond", writable, 1001, 100, ZW_REMOTE_READ, false, false},
+        {"4 GiB too long", writable, 1000, (u64{1} << 32) + 1, ZW_REMOTE_READ, false, false},
+        {"wrap", writable, 1050, ones - 9, ZW_REMOTE_READ, false, false},
+        {"not bindable", all_rights & ~ZW_BINDABLE, 1000, 100, ZW_REMOTE_READ, false, false},
+        {"reading what is read-only", ZW_BINDABLE, 1000, 100, ZW_REMOTE_READ, true, true},
+        {"writing it", ZW_BINDABLE, 1000, 100, ZW_REMOTE_WRITE, false, false},
+        {"atomics on it", ZW_BINDABLE, 1000, 100, ZW_REMOTE_ATOMIC, false, false},
+        {"zero-based", writable, 1010, 10, ZW_ZERO_BASED, false, true},
+    };
+    const Endpoint end(0x100);
+    zw_region window;
+
+    for (const auto &one : cases) {
+        SCOPED_TRACE(one.what);
+        zw_region parent{end.domain, 1000, 100, one.region_rights, nullptr, nullptr};
+        const zw_binding binding{one.length, 0, one.rights, 0};
+
+        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
+        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, true), one.tied);
+        parent.domain = &parent;
+        EXPECT_FALSE(zw_window_describe(&window, &end, &parent, one.addr, &binding, true));
+    }
+}
+
+TEST(WindowRules, GiveAWindowNoLocalRightsAndNoWindowsOfItsOwn)
+{
+    const Endpoint end(0x100);
+    const zw_binding binding{10, 0, all_rights, 0};
+    zw_region parent{end.domain, 1000, 100, all_rights, nullptr, nullptr}, window, second;
+
+    ASSERT_TRUE(zw_window_describe(&window, &end, &parent, 1010, &binding, false));
+    EXPECT_EQ(window.rights, u32{ZW_REMOTE_RIGHTS});
+    EXPECT_FALSE(zw_window_describe(&second, &end, &window, 1010, &binding, false));
+}
+
+// The windows are b's, on a region that a cannot reach otherwise.
+struct Windows : ModeTest {
+    Remote open_window(const zw_span &range, u8 rights = ZW_REMOTE_RIGHTS)
+    {
+        b.post(bind_window(key, range, rights));
+        settle();
+        return {rights & ZW_ZERO_BASED ? 0 : range.addr, key};
+    }
+
+    Region &near = a.add_region(large);
+    Region &far = b.add_region(large, ZW_LOCAL_WRITE | ZW_BINDABLE);
+    const u32 key = b.add_window(true) | 0x5a;
+};
+IN_MODES(Windows, reliable, reliable_without_crc);
+
+TEST_P(Windows, AZeroBasedOneServesWritesReadsAndAtomics)
+{
+    open_window(far.span(first_word, 24), ZW_REMOTE_RIGHTS | ZW_ZERO_BASED);
+    near.set_word(0, 40);
+    a.post_write({near.span(0, 8)}, {16, key});
+    a.post(fetch_add({near.span(8, 8)}, {16, key}, 2));
+    a.post_read({near.span(16, 24)}, {0, key});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok, 2 ok, 3 ok; 1 ok");
+    EXPECT_EQ(b.requests_done.at(0).op, ZW_OP_BIND);
+    EXPECT_EQ(far.word(first_word + 16), 42U);
+    EXPECT_EQ(near.bytes(16, 24), far.bytes(first_word, 24));
+}
+
+TEST_P(Windows, ItsOwnBoundsRightsAndKeyCountAndNotItsRegions)
+{
+    const struct {
+        u32 offset;
+        u8 rights, key;
+        u32 error;
+    } cases[] = {
+        {10, ZW_REMOTE_WRITE, 1, ZW_NO_ERROR},        {9, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS},
+        {11, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS}, {10, ZW_REMOTE_READ, 1, ZW_ERR_RIGHTS},
+        {10, ZW_REMOTE_WRITE, 2, ZW_ERR_SINK_STAG},
+    };
+
+    for (const auto &one : cases) {
+        Connection link(GetParam());
+        const Region &source = link.a.add_region(10), &region = link.b.add_region(30);
+        const u32 window = link.b.add_window(false);
+
+        ASSERT_TRUE(link.b.bind(bind_window(window | 1, region.span(10, 10), one.rights)));
+        link.a.post_write({source.whole()}, {region.base + one.offset, window | one.key});
+        link.settle();
+        EXPECT_EQ(link.b.error, one.error);
+        EXPECT_EQ(region.bytes(), scattered(region, {region.span(10, one.error ? 0 : 10)}, source.bytes()));
+    }
+}
+
+TEST_P(Windows, ATiedOneIsClosedToThePeersOfOtherQueuePairs)
+{
+    for (const bool tied : {false, true}) {
+        Connection other(GetParam());
+        const Region &copy = other.a.add_region(10);
+        const u32 window = b.add_window(tied);
+
+        other.b.share(b);
+        ASSERT_TRUE(b.bind(bind_window(window, far.whole())));
+        other.a.post_read({copy.whole()}, {far.base, window});
+        other.settle();
+        EXPECT_EQ(other.b.error, tied ? ZW_ERR_SOURCE_DOMAIN : ZW_NO_ERROR);
+        EXPECT_EQ(copy.bytes(), tied ? copy.original() : far.bytes(0, 10));
+    }
+}
+
+TEST_P(Windows, ItsKeyIsNoLocalKey)
+{
+    const Remote where = open_window(far.whole());
+
+    b.post_write({{where.addr, 10, where.key, nullptr}}, remote(near));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 local protection");
+    EXPECT_TRUE(near.unchanged());
+}
+
+TEST_P(Windows, ABadBindFailsInItsTurnAndStopsWhatFollows)
+{
+    b.post_write({far.span(0, 10)}, remote(near));
+    b.post(bind_window(key, far.span(1, large)));
+    b.post(bind_window(key, far.whole()));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 window, 3 flushed");
+    EXPECT_EQ(b.find_region(key), nullptr);
+}
+
+TEST_P(Windows, ABadInvalidationFailsLikewise)
+{
+    b.post(invalidate_window(far.key));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 window");
+}
+
+TEST_P(Windows, AFencedInvalidationWaitsForEarlierReads)
+{
+    Request fenced = invalidate_window(open_window(far.whole()).key);
+
+    fenced.flags |= ZW_WORK_FENCE;
+    b.post_read({}, {});
+    b.post(fenced);
+    b.transmit_all();
+    EXPECT_NE(b.find_region(key), nullptr);
+    settle();
+    EXPECT_EQ(b.find_region(key), nullptr);
+}
+
+TEST_P(Windows, ASendWithInvalidateDividesTheWritesAroundIt)
+{
+    const Remote where = open_window(far.whole());
+
+    b.post_receive({});
+    a.post_write({near.span(0, 10)}, where);
+    a.post({ZW_OP_SEND, {}, where, ZW_WORK_SIGNALED | ZW_WORK_INVALIDATE});
+    a.post_write({near.span(10, 10)}, where);
+    settle();
+    EXPECT_EQ(outcomes(*this), "1 ok, 2 ok, 3 remote access; 1 ok");
+    EXPECT_EQ(b.receives_done.at(0).invalidated_key, key);
+    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 10)}, near.bytes()));
+}
+
+TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
+{
+    a.post_write({near.whole()}, open_window(far.whole()));
+    a.transmit_all();
+    deliver(a, midway);
+    ASSERT_TRUE(b.invalidate(key));
+    const Bytes then = far.bytes();
+
+    settle();
+    EXPECT_EQ(far.bytes(), then);
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_EQ(b.error, ZW_ERR_SINK_STAG);
+}
+
+TEST_P(Windows, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
+{
+    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 100)}, open_window(far.whole())}, 7));
+    b.post_receive({});
+    b.on_placement = [&] { b.invalidate(key); };
+    settle();
+    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 92)}, near.bytes()));
+    EXPECT_EQ(outcomes(*this), "1 remote access; 1 flushed");
+}
+
+TEST_P(Windows, OneThatEndsJustBeforeAnAtomicIsNotChanged)
+{
+    a.post(fetch_add({near.span(0, 8)}, open_window(far.span(first_word, 8)), 1));
+    b.on_lookup = [&] { b.invalidate(key); };
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(far.unchanged() && near.unchanged());
+}
+
+TEST_P(Windows, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
+{
+    a.post_read({near.whole()}, open_window(far.whole()));
+    b.receive(output(a));
+    ASSERT_TRUE(b.invalidate(key));
+    EXPECT_TRUE(b.deregister(far));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(near.unchanged());
+}
+
+TEST_P(Windows, RevokingTheRegionReachesAWriteThroughAnEndedWindow)
+{
+    a.post_write({near.whole()}, open_window(far.whole()));
+    a.transmit_all();
+    deliver(a, midway);
+    ASSERT_TRUE(b.invalidate(key));
+    // With CRC on, a region is held only while a whole frame is placed.
+    EXPECT_EQ(b.deregister(far), !GetParam().crc);
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+}
+
+} // namespace
+} // namespace zwarp::model
