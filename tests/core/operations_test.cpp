@@ -476,23 +476,23 @@ TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
     constexpr u32 writable = ZW_BINDABLE | ZW_LOCAL_WRITE;
     const struct {
         const char *what;
-        u32 region_rights;
         u64 addr, length;
+        u32 region_rights;
         u8 rights;
         bool untied, tied;
     } cases[] = {
-        {"whole", writable, 1000, 100, ZW_REMOTE_RIGHTS, true, true},
-        {"last byte", writable, 1099, 1, ZW_REMOTE_RIGHTS, true, true},
-        {"empty", writable, 1000, 0, ZW_REMOTE_READ, false, false},
-        {"one byte before", writable, 999, 2, ZW_REMOTE_READ, false, false},
-        {"one byte beyond", writable, 1001, 100, ZW_REMOTE_READ, false, false},
-        {"4 GiB too long", writable, 1000, (u64{1} << 32) + 1, ZW_REMOTE_READ, false, false},
-        {"wrap", writable, 1050, ones - 9, ZW_REMOTE_READ, false, false},
-        {"not bindable", all_rights & ~ZW_BINDABLE, 1000, 100, ZW_REMOTE_READ, false, false},
-        {"reading what is read-only", ZW_BINDABLE, 1000, 100, ZW_REMOTE_READ, true, true},
-        {"writing it", ZW_BINDABLE, 1000, 100, ZW_REMOTE_WRITE, false, false},
-        {"atomics on it", ZW_BINDABLE, 1000, 100, ZW_REMOTE_ATOMIC, false, false},
-        {"zero-based", writable, 1010, 10, ZW_ZERO_BASED, false, true},
+        {"whole", 1000, 100, writable, ZW_REMOTE_RIGHTS, true, true},
+        {"last byte", 1099, 1, writable, ZW_REMOTE_RIGHTS, true, true},
+        {"empty", 1000, 0, writable, ZW_REMOTE_READ, false, false},
+        {"one byte before", 999, 2, writable, ZW_REMOTE_READ, false, false},
+        {"one byte beyond", 1001, 100, writable, ZW_REMOTE_READ, false, false},
+        {"4 GiB too long", 1000, (u64{1} << 32) + 1, writable, ZW_REMOTE_READ, false, false},
+        {"wrap", 1050, ones - 9, writable, ZW_REMOTE_READ, false, false},
+        {"not bindable", 1000, 100, all_rights & ~ZW_BINDABLE, ZW_REMOTE_READ, false, false},
+        {"reading what is read-only", 1000, 100, ZW_BINDABLE, ZW_REMOTE_READ, true, true},
+        {"writing it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_WRITE, false, false},
+        {"atomics on it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_ATOMIC, false, false},
+        {"zero-based", 1010, 10, writable, ZW_ZERO_BASED, false, true},
     };
     const Endpoint end(0x100);
     zw_region window;

@@ -22,7 +22,8 @@ inline Remote remote(const Region &region, u64 offset = 0)
     return {region.base + offset, region.key};
 }
 
-struct Request {
+// The fields that tests most often give come first.
+struct Request { // NOLINT(clang-analyzer-optin.performance.Padding)
     u8 op = ZW_OP_SEND;
     Spans spans{};
     Remote remote{};
