@@ -63,9 +63,9 @@ def test_by_hand(pair):
 def test_by_hand_under_loss(pair, family, crc):
     for node in pair:
         node.netem("loss 1% delay 1ms")
-    check_data(pair, crc, family=family, options=["--by-hand"],
-               also=["requests/", "late/", "immediate/", "atomics/", "srq/late",
-                     "by-hand/same-moment", "by-hand/reconnect", "by-hand/receiver-"])
+    check_data(pair, crc, also=["requests/", "late/"], family=family, options=["--by-hand"])
+    verbs.run_cases(pair, "immediate/", "atomics/", "srq/late", "by-hand/same-moment",
+                    "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
 
 
 def test_plain_frames(pair):

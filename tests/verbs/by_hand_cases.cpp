@@ -227,7 +227,10 @@ void bad_address_vectors(const Rig &rig)
 
     refused("a LID alone", [](ibv_ah_attr &vector) { vector = {{}, 1, 0, 0, 0, 0, 1}; });
     refused("a GID of zeros", [](ibv_ah_attr &vector) { vector.grh.dgid = {}; });
-    refused("a MAC as the destination", [&](ibv_ah_attr &vector) { vector.grh.dgid = mac_form_of(peer); });
+    // Beside an IPv6 source, any sixteen bytes are an address.
+    if (ipv4)
+        refused("a MAC as the destination",
+                [&](ibv_ah_attr &vector) { vector.grh.dgid = mac_form_of(peer); });
     refused("a MAC as the source", [](ibv_ah_attr &vector) { vector.grh.sgid_index = 31; });
     refused("mixed families", [&](ibv_ah_attr &vector) { vector.grh.sgid_index = ipv4 ? 1 : 0; });
     queue_then_join(end, peer);
