@@ -50,6 +50,8 @@ bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
  */
 bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
 		    u64 *old);
+/* Nor does a frame that was copied from it after that moment stay in the batch. */
+bool zw_host_region_has_ended(struct zw_region *region);
 
 /* Input: @at is an offset into the bytes offered to zw_rx_run(). */
 

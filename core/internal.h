@@ -168,6 +168,8 @@ static inline bool zw_responder_is_idle(const struct zw_qp *qp)
 u32 zw_responder_read(struct zw_qp *qp, const u8 *body);
 u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body);
 bool zw_responder_next(struct zw_qp *qp, struct zw_message *message);
+/* Fails the QP if the window that is being read has been invalidated. */
+bool zw_responder_may_go_on(struct zw_qp *qp);
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message);
 void zw_responder_release(struct zw_qp *qp, u64 position);
 bool zw_responder_uses(const struct zw_qp *qp, const struct zw_region *region);

@@ -103,6 +103,16 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 	return true;
 }
 
+bool zw_responder_may_go_on(struct zw_qp *qp)
+{
+	struct zw_region *region = oldest(&qp->responder)->source.region;
+
+	if (!region || !region->parent || !zw_host_region_has_ended(region))
+		return true;
+	zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
+	return false;
+}
+
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message)
 {
 	struct zw_responder *responder = &qp->responder;

@@ -46,6 +46,8 @@ static bool fill_running(struct zw_qp *qp)
 
 	for (; busy; busy = have_message(qp)) {
 		do {
+			if (tx->source == ZW_FROM_RESPONDER && !zw_responder_may_go_on(qp))
+				return false;
 			if (!zw_frame_put(qp, &tx->message))
 				return true;
 		} while (tx->message.sent < tx->message.length);

@@ -12,6 +12,7 @@
 #include "mr.h"
 #include "multicast.h"
 #include "qp.h"
+#include "socket.h"
 #include "srq.h"
 #include "window.h"
 
@@ -313,6 +314,24 @@ struct zwk_device *zwk_device_get(struct net_device *netdev)
 	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, DRIVER_ID);
 
 	return ibdev ? zwk_device(ibdev) : NULL;
+}
+
+struct socket *zwk_device_bind(struct zwk_device *device, int type, u16 port,
+			       bool reuse)
+{
+	struct socket *sock;
+	bool held;
+
+	/* The netdev may have moved, and its namespace may be on its way out. */
+	rcu_read_lock();
+	held = net_eq(dev_net(device->netdev), device->net) &&
+	       maybe_get_net(device->net);
+	rcu_read_unlock();
+	if (!held)
+		return ERR_PTR(-ENODEV);
+	sock = zwk_socket_bind_any(device->net, type, port, reuse);
+	put_net(device->net);
+	return sock;
 }
 
 int zwk_device_add(const char *name, struct net_device *netdev)

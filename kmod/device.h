@@ -23,7 +23,7 @@
 struct zwk_device {
 	struct ib_device ib;
 	struct net_device *netdev;	/* held while the device exists */
-	struct net *net;		/* the netdev's; not held */
+	struct net *net;		/* the netdev's; only sockets hold it */
 	struct zwk_counters __percpu *counters;
 	struct xarray regions;		/* by the upper 24 bits of their keys */
 	struct zwk_gids gids;
@@ -61,6 +61,9 @@ int zwk_reserve_random(struct xarray *table, u32 *index);
 /* The netdev's device, if it has one; drop it with ib_device_put(). */
 struct zwk_device *zwk_device_get(struct net_device *netdev);
 void zwk_device_announce(struct zwk_device *device, enum ib_event_type type);
+/* As zwk_socket_bind_any(), in the netdev's namespace. */
+struct socket *zwk_device_bind(struct zwk_device *device, int type, u16 port,
+			       bool reuse);
 int zwk_device_add(const char *name, struct net_device *netdev);
 int zwk_devices_init(void);
 void zwk_devices_exit(void);

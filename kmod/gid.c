@@ -57,7 +57,8 @@ static void offer_ipv6(struct draft *draft, struct net_device *netdev, u32 limit
 		return;
 	read_lock_bh(&inet->lock);
 	list_for_each_entry(entry, &inet->addr_list, if_list)
-		if (draft->count < limit && !(entry->flags & IFA_F_TEMPORARY))
+		if (draft->count < limit && !(entry->flags & IFA_F_TEMPORARY) &&
+		    READ_ONCE(entry->state) != INET6_IFADDR_STATE_DEAD)
 			offer(draft, &entry->addr);
 	read_unlock_bh(&inet->lock);
 }

@@ -78,7 +78,7 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	if (!group)
 		goto uncharge;
 	memcpy(&group->gid, gid, sizeof(group->gid));
-	sock = zwk_socket_bind_any(device->net, SOCK_DGRAM, port, true);
+	sock = zwk_device_bind(device, SOCK_DGRAM, port, true);
 	err = PTR_ERR_OR_ZERO(sock);
 	if (err)
 		goto free;
@@ -140,7 +140,8 @@ static int add_member(struct group *group, struct zwk_qp *qp)
 	if (!err)
 		group->count++;
 	close_if_empty(group);
-	return err == -EBUSY ? 0 : err;
+	/* uverbs counts a GID with another LID as new, and would detach it twice. */
+	return err;
 }
 
 int zwk_attach_multicast(struct ib_qp *ibqp, union ib_gid *gid, u16 lid)

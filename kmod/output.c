@@ -187,6 +187,8 @@ void zw_host_tx_region(struct zw_qp *core, struct zw_region *region, u64 addr,
 		addr += piece;
 		len -= piece;
 	}
+	if (region->parent && zw_host_region_has_ended(region))
+		link->output.failed = true;
 }
 
 bool zw_host_tx_end(struct zw_qp *core, const u8 *trailer, u32 len)

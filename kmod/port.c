@@ -31,8 +31,7 @@ static bool is_ours(const struct net *net, int type, u16 number)
 	return false;
 }
 
-static struct socket *bind_free_port(struct zwk_port *port, struct net *net,
-				     int type, bool reuse)
+static struct socket *bind_free_port(struct zwk_port *port, int type, bool reuse)
 {
 	u32 count = port->range.last - port->range.first;
 	u32 i, start = get_random_u32_below(count);
@@ -40,10 +39,21 @@ static struct socket *bind_free_port(struct zwk_port *port, struct net *net,
 
 	for (i = 0; i < count && sock == ERR_PTR(-EADDRINUSE); i++) {
 		port->number = port->range.first + (start + i) % count;
-		if (!is_ours(net, type, port->number))
-			sock = zwk_socket_bind_any(net, type, port->number, reuse);
+		if (!is_ours(port->device->net, type, port->number))
+			sock = zwk_device_bind(port->device, type, port->number, reuse);
 	}
 	return sock;
+}
+
+/*
+ * Listening beside its own earlier connections takes SO_REUSEADDR. On a socket that
+ * does not listen, that would let anyone bind the port.
+ */
+static void set_shared(struct zwk_port *port, bool shared)
+{
+	lock_sock(port->sock->sk);
+	port->sock->sk->sk_reuse = shared ? SK_CAN_REUSE : SK_NO_REUSE;
+	release_sock(port->sock->sk);
 }
 
 static void stop_listening(struct zwk_port *port)
@@ -52,6 +62,7 @@ static void stop_listening(struct zwk_port *port)
 		return;
 	zwk_acceptor_stop(port->acceptor);
 	port->acceptor = NULL;
+	set_shared(port, false);
 	/* The socket stays bound. */
 	kernel_sock_shutdown(port->sock, SHUT_RD);
 }
@@ -74,11 +85,12 @@ static struct zwk_port *open_port(struct zwk_device *device, int type,
 
 	if (!port)
 		return ERR_PTR(-ENOMEM);
+	port->device = device;
 	port->range = range;
-	sock = bind_free_port(port, device->net, type, false);
+	sock = bind_free_port(port, type, false);
 	/* In a narrow range, our own closed connections may still hold every port. */
 	if (sock == ERR_PTR(-EADDRINUSE) && type == SOCK_STREAM)
-		sock = bind_free_port(port, device->net, type, true);
+		sock = bind_free_port(port, type, true);
 	if (IS_ERR(sock)) {
 		kfree(port);
 		return zwk_refuse(&device->ib, ERR_CAST(sock),
@@ -86,14 +98,11 @@ static struct zwk_port *open_port(struct zwk_device *device, int type,
 				  range.first, range.last, sock);
 	}
 
-	port->device = device;
 	port->sock = sock;
 	mutex_init(&port->lock);
 	INIT_WORK(&port->closer, close_if_unneeded);
-	if (type == SOCK_STREAM)
-		/* Lets it listen again beside the connections that it has accepted. */
-		sock_set_reuseaddr(sock->sk);
-	else
+	set_shared(port, false);
+	if (type == SOCK_DGRAM)
 		zwk_inbox_start(&port->inbox, device, sock, zwk_datagram_unicast);
 	list_add(&port->node, &ports);
 	return port;
@@ -156,15 +165,22 @@ static int start_listening(struct zwk_port *port)
 	if (!acceptor)
 		return -ENOMEM;
 	acceptor->answer = zwk_rendezvous_answer;
-	err = kernel_listen(port->sock, ZWK_CALLERS_MAX) ?:
-	      zwk_acceptor_start(acceptor, port->sock);
-	if (err) {
-		kernel_sock_shutdown(port->sock, SHUT_RD);
-		kfree(acceptor);
-		return err;
-	}
+	set_shared(port, true);
+	err = kernel_listen(port->sock, ZWK_CALLERS_MAX);
+	if (err)
+		goto unshare;
+	err = zwk_acceptor_start(acceptor, port->sock);
+	if (err)
+		goto shut;
 	port->acceptor = acceptor;
 	return 0;
+
+shut:
+	kernel_sock_shutdown(port->sock, SHUT_RD);
+unshare:
+	set_shared(port, false);
+	kfree(acceptor);
+	return err;
 }
 
 int zwk_port_expect(struct zwk_port *port)

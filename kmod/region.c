@@ -59,6 +59,14 @@ void zwk_region_leave(struct zw_region *core)
 	}
 }
 
+bool zw_host_region_has_ended(struct zw_region *region)
+{
+	if (!zwk_region_enter(region))
+		return true;
+	zwk_region_leave(region);
+	return false;
+}
+
 /* An aligned word goes in one store, so that a poller never sees half of it. */
 static u32 store_word(void *to, const u8 *from, u32 len)
 {

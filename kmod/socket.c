@@ -64,11 +64,7 @@ static struct socket *create(struct net *net, int family, int type, bool reuse)
 
 	if (family != AF_INET && family != AF_INET6)
 		return ERR_PTR(-EAFNOSUPPORT);
-	/* The device's namespace may be on its way out. */
-	if (!maybe_get_net(net))
-		return ERR_PTR(-ENODEV);
 	err = __sock_create(net, family, type, 0, &sock, 0);
-	put_net(net);
 	if (err)
 		return ERR_PTR(err);
 	if (reuse)

@@ -677,6 +677,16 @@ TEST_P(Windows, OneThatEndsJustBeforeAnAtomicIsNotChanged)
     EXPECT_TRUE(far.unchanged() && near.unchanged());
 }
 
+TEST_P(Windows, OneThatEndsBeforeItsReadIsAnsweredGivesNothingAway)
+{
+    a.post_read({near.whole()}, open_window(far.whole()));
+    b.receive(output(a));
+    ASSERT_TRUE(b.invalidate(key));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(near.unchanged());
+}
+
 TEST_P(Windows, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
 {
     a.post_read({near.whole()}, open_window(far.whole()));

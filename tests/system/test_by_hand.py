@@ -3,6 +3,7 @@
 
 import copy
 import ipaddress
+import sys
 import time
 
 import pytest
@@ -76,3 +77,14 @@ def test_gid_table_follows_the_addresses(pair):
 
     change("del", moved.ipv4)
     await_gids(server, lambda table: table.get(0) == ipv6 and added not in table.values())
+
+
+def test_a_qps_port_cannot_be_taken_before_it_listens(pair, port):
+    server = pair.server
+    server.write("/sys/module/zwarp/parameters/ports", f" {port + 1} - {port + 2}\r\n")
+    holder = server.spawn(["ibv_rc_pingpong", "-d", server.device, "-g", 0, "-p", port])
+    server.wait_for_listener(port, holder)
+
+    thief = server.run([sys.executable, "-I", "-S", "-c", f"""import socket
+socket.create_server(("", {port + 1}))"""], check=False)
+    assert "Address already in use" in thief.stderr

@@ -339,6 +339,8 @@ public:
     Membership(const Endpoint &end, const ibv_gid &group) : end_(end), group_(group)
     {
         succeed(ibv_attach_mcast(end.qp(), &group, 0), "ibv_attach_mcast");
+        // uverbs would count this as a second membership, and never get rid of it.
+        require(ibv_attach_mcast(end.qp(), &group, 1) == EBUSY, "attached again under another LID");
     }
 
     ~Membership() { ibv_detach_mcast(end_.qp(), &group_, 0); }

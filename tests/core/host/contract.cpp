@@ -166,6 +166,11 @@ bool zw_host_atomic(zw_region *target, const zw_atomic *atomic, u64 *old)
     return true;
 }
 
+bool zw_host_region_has_ended(zw_region *region)
+{
+    return has_ended(*static_cast<Region *>(region));
+}
+
 void zw_host_rx_read(zw_qp *qp, u32 at, void *to, u32 len)
 {
     std::ranges::copy(offered(qp, at, len), static_cast<u8 *>(to));
