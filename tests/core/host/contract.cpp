@@ -128,6 +128,8 @@ zw_region *zw_host_region_get(zw_qp *qp, u32 key)
 
     if (region)
         region->hold(1);
+    if (host(qp).on_lookup)
+        host(qp).on_lookup();
     return region;
 }
 
@@ -162,6 +164,11 @@ bool zw_host_atomic(zw_region *target, const zw_atomic *atomic, u64 *old)
     const u64 value = zw_atomic_apply(atomic, *old);
     memcpy(word, &value, sizeof(u64));
     return true;
+}
+
+bool zw_host_region_has_ended(zw_region *region)
+{
+    return has_ended(*static_cast<Region *>(region));
 }
 
 void zw_host_rx_read(zw_qp *qp, u32 at, void *to, u32 len)
