@@ -73,7 +73,7 @@ TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
         const zw_greeting sent{type ? ZW_UNRELIABLE : ZW_RELIABLE, 0x123456, 0xabcdef};
         const bool crc = type;
         const Call call(crc ? 0x55 : 0x15, join({hex("7a777276 01"), {type}, hex("0000 00123456 00abcdef")}));
-        zw_wishes wishes{nullptr, 0, 1, 1, 1, crc, true, true};
+        zw_wishes wishes{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
         Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
         zw_greeting heard{};
 
@@ -88,7 +88,7 @@ TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
 TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 {
     const Call call(0x55, hex("7a777276 01000000 00000002 00000003"));
-    zw_wishes wishes{"stale", 5, 1, 1, 1, true, true, false};
+    zw_wishes wishes{"stale", 5, 1, 1, 1, true, false, false, true, false};
     Bytes reply(ZW_STARTUP_MAX);
     zw_terms terms;
 

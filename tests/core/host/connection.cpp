@@ -4,6 +4,23 @@
 #include <algorithm>
 
 namespace zwarp::model {
+namespace {
+
+zw_wishes wishes_of(const Mode &mode, Asks asks)
+{
+    zw_wishes wishes{};
+
+    wishes.ird = wishes.ord = mode.reads;
+    wishes.revision = 2;
+    wishes.crc = mode.crc;
+    wishes.markers = asks == Asks::markers;
+    wishes.early = asks == Asks::early;
+    wishes.strict = !mode.extended;
+    wishes.rfc7306 = mode.rfc7306;
+    return wishes;
+}
+
+} // namespace
 
 zw_startup_result feed(zw_startup &peer, View bytes, size_t step)
 {
@@ -29,7 +46,7 @@ Connection::Connection(const Mode &mode)
 
 void Connection::open(const Mode &mode)
 {
-    const zw_wishes wishes{nullptr, 0, mode.reads, mode.reads, 2, mode.crc, !mode.extended, mode.rfc7306};
+    const zw_wishes a_wishes = wishes_of(mode, mode.a_asks), b_wishes = wishes_of(mode, mode.b_asks);
     u8 frame[ZW_STARTUP_MAX];
     zw_startup peer;
     zw_terms terms;
@@ -41,14 +58,14 @@ void Connection::open(const Mode &mode)
     }
 
     zw_startup_init(&peer, false);
-    u32 size = zw_startup_request(&wishes, frame);
+    u32 size = zw_startup_request(&a_wishes, frame);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own request is understood");
-    size = zw_startup_accept(&peer, &wishes, &terms, frame);
+    size = zw_startup_accept(&peer, &b_wishes, &terms, frame);
     zw_qp_start(&b, &terms);
 
     zw_startup_init(&peer, true);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own reply is understood");
-    zw_startup_conclude(&peer, &wishes, &terms);
+    zw_startup_conclude(&peer, &a_wishes, &terms);
     zw_qp_start(&a, &terms);
 
     settle();
@@ -95,7 +112,7 @@ void Connection::settle()
 
 Loop::Loop(bool crc, u16 reads) : Endpoint(0xc000)
 {
-    const zw_wishes wishes{nullptr, 0, reads, reads, 2, crc, false, false};
+    const zw_wishes wishes = wishes_of({.crc = crc, .reads = reads}, Asks::nothing);
     zw_terms agreed;
 
     setup.service = ZW_RELIABLE;

@@ -5,12 +5,16 @@
 
 namespace zwarp::model {
 
+// What an end wants of the frames that it receives.
+enum class Asks { nothing, markers, early };
+
 struct Mode {
     bool extended = true; // otherwise each end is a plain peer to the other
     bool crc = true;
     u16 reads = 4; // IRD and ORD
     zw_service service = ZW_IWARP;
     bool rfc7306 = false; // whether a plain peer is known to have it
+    Asks a_asks = Asks::nothing, b_asks = Asks::nothing;
 };
 
 // Feeds a start-up frame in the pieces that the core asks for, of at most step bytes.

@@ -16,6 +16,7 @@ Endpoint &host(zw_qp *qp)
 View offered(zw_qp *qp, u32 at, u32 len)
 {
     require(u64{at} + len <= host(qp).input.size(), "only offered bytes are read");
+    require(at >= host(qp).readable_from, "nothing is read from a gap");
     return {host(qp).input.data() + at, len};
 }
 

@@ -136,9 +136,26 @@ void Endpoint::receive(View bytes)
 
     require(taken <= input.size(), "no more is taken than was offered");
     input.erase(input.begin(), input.begin() + taken);
-    require(zw_rx_stalled(this) || input.size() < ZW_LENGTH_SIZE + UINT16_MAX + ZW_TRAILER_MAX,
-            "less than a frame is left over");
+    constexpr size_t longest = ZW_LENGTH_SIZE + UINT16_MAX + ZW_TRAILER_MAX;
+    const size_t markers = terms.markers_in ? longest / 508 + 1 : 0;
+
+    require(zw_rx_stalled(this) || input.size() < longest + 4 * markers, "less than a frame is left over");
     zw_sq_retire(this);
+}
+
+void Endpoint::receive_early(size_t gap, View bytes)
+{
+    const size_t arrived = input.size();
+    const auto progress = [this] { return std::tuple(state, requests_retired, receives_done.size()); };
+    const auto before = progress();
+
+    readable_from = arrived + gap;
+    input.resize(readable_from);
+    append(input, bytes);
+    zw_rx_early(this, readable_from, bytes.size());
+    input.resize(arrived);
+    readable_from = 0;
+    require(progress() == before, "nothing completes or fails before its turn");
 }
 
 bool Endpoint::transmit(size_t room)

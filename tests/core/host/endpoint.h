@@ -85,6 +85,8 @@ struct Endpoint : zw_qp {
 
     // What an engine does.
     void receive(View bytes = {});
+    // Shows the core bytes that lie this far behind those that have arrived, and forgets them again.
+    void receive_early(size_t gap, View bytes);
     // Puts one batch on the wire, and returns whether there is more.
     bool transmit(size_t room = unlimited);
     void transmit_all();
@@ -110,6 +112,8 @@ struct Endpoint : zw_qp {
     std::array<u64, ZW_COUNTERS> counters{};
     Wire wire;
     Bytes input; // arrived, and not yet taken by the core
+
+    size_t readable_from = 0; // of input, during receive_early()
 
     std::map<u32, Region> regions;
     std::deque<Request> requests; // those not yet retired

@@ -70,6 +70,20 @@ Bytes Wire::take(size_t most)
     return taken;
 }
 
+Bytes Wire::peek(size_t skip, size_t most) const
+{
+    Bytes seen;
+
+    skip += taken_of_first_;
+    for (auto piece = pieces_.begin(); piece != pieces_.end() && seen.size() < most; ++piece) {
+        const View rest = piece->bytes().subspan(std::min(skip, piece->bytes().size()));
+
+        skip -= piece->bytes().size() - rest.size();
+        append(seen, rest.first(std::min(rest.size(), most - seen.size())));
+    }
+    return seen;
+}
+
 void Wire::spoil()
 {
     for (Piece &piece : pieces_) {

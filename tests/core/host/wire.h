@@ -18,6 +18,8 @@ public:
     bool end_frame(View trailer, u64 position);
 
     Bytes take(size_t most = unlimited);
+    // What a later take() will find, this far from the front.
+    Bytes peek(size_t skip, size_t most) const;
     bool empty() const { return pieces_.empty(); }
     // Bytes not yet taken.
     size_t size() const { return size_; }
