@@ -89,9 +89,9 @@ def sparse() -> None:
 
 def clang_tidy() -> None:
     """Check each file with the include paths and macros that make gives its compiler."""
-    recipes = build.make("-nB", "provider", "test-programs", "unit-tests").replace("\\\n", " ")
+    recipes = build.make("-nB", "provider", "test-programs", "unit-tests", "fuzzers")
     flags = {}
-    for line in recipes.splitlines():
+    for line in recipes.replace("\\\n", " ").splitlines():
         words = shlex.split(line) if "-std=c++" in line else []
         for word in words:
             flags[Path(word)] = [flag for flag in words if flag.startswith(("-I", "-D", "-std="))]

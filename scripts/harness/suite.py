@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""scripts/test: linters, unit tests and guest tests, with one verdict."""
+"""scripts/test: linters, unit tests, fuzzers and guest tests, with one verdict."""
 
 import argparse
 import os
@@ -8,15 +8,19 @@ import sys
 import time
 from typing import Callable, Optional, Sequence
 
-from . import build, drivers, host, kernels, lint, packages
+from . import build, coverage, drivers, fuzz, host, kernels, lint, packages
 from .cli import HarnessError, progress, run_main, split_at_dashes
 
-_PARTS = ("lint", "unit", "system")
+_DEFAULT_PARTS = ("lint", "unit", "fuzz", "system")
+_PARTS = (*_DEFAULT_PARTS, "coverage")
 _NEEDS: dict[str, packages.Needs] = {
     "lint": {"flake8": "flake8", "mypy": "mypy", "shellcheck": "shellcheck", "perl": "perl",
              "sparse": "sparse", "clang-format": "clang-format", "clang-tidy": "clang-tidy",
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "unit": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
+    "fuzz": {"clang": "clang++", "libclang-rt-dev": "", "llvm": "llvm-symbolizer",
+             "libgtest-dev": "/usr/include/gtest/gtest.h"},
+    "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
                **packages.BENCH},
 }
@@ -26,19 +30,21 @@ _UNIT_TEST_SECONDS = 600
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/test", usage="%(prog)s [options] [PART...] [-- PYTEST_ARGUMENT...]",
-        description="Install what is missing, then run the linters, the unit tests, and the "
-        "system tests in guests on each kernel.",
-        epilog="With pytest arguments and no PART, only the system tests run.")
+        description="Install what is missing, then run the linters, the unit tests, the fuzzers, "
+        "and the system tests in guests on each kernel.",
+        epilog="With pytest arguments and no PART, only the system tests run. "
+        "The part called coverage runs only when it is named.")
     parser.add_argument("parts", metavar="PART", nargs="*",
                         help=f"{', '.join(_PARTS)}, or one linter: {', '.join(lint.ALL)}")
     parser.add_argument("--kernel", choices=kernels.SERIES, help="boot only this kernel")
-    parser.add_argument("--long", action="store_true", help="include the long system tests")
+    parser.add_argument("--long", action="store_true",
+                        help="include the long system tests, and run each fuzzer for 20 minutes")
     own, for_pytest = split_at_dashes(words)
     options = parser.parse_intermixed_args(own)
     for part in options.parts:
         if part not in (*_PARTS, *lint.ALL):
             parser.error(f"no part is called {part}; see --help")
-    options.parts = options.parts or (["system"] if for_pytest else list(_PARTS))
+    options.parts = options.parts or (["system"] if for_pytest else list(_DEFAULT_PARTS))
     if for_pytest and "system" not in options.parts:
         parser.error("pytest arguments need the part called system")
     options.for_pytest = for_pytest
@@ -79,7 +85,9 @@ def main() -> int:
         name: linter for name, linter in lint.ALL.items()
         if name in options.parts or "lint" in options.parts}
     needs = {**packages.GUEST, **(_NEEDS["lint"] if steps else {})}
-    for name, step in (("unit", _unit), ("system", lambda: _system(options))):
+    for name, step in (("unit", _unit), ("coverage", coverage.check),
+                       ("fuzz", lambda: fuzz.run(options.long)),
+                       ("system", lambda: _system(options))):
         if name in options.parts:
             steps[name] = step
             needs.update(_NEEDS[name])

@@ -29,3 +29,20 @@ $(CORE_TEST): $(CORE_TEST_OBJECTS)
 	$(CXX) $(CORE_TEST_FLAGS) -o $@ $^ -lgtest_main -lgtest -pthread
 
 -include $(CORE_TEST_OBJECTS:.o=.d)
+
+# The same tests, on a core that counts its lines.
+CORE_COVERAGE_DIR := $(BUILD)/tests/core/coverage
+CORE_COVERAGE_CORE := $(patsubst core/%.c,$(CORE_COVERAGE_DIR)/%.o,$(wildcard core/*.c))
+
+$(CORE_COVERAGE_CORE): $(CORE_COVERAGE_DIR)/%.o: core/%.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O0 --coverage -MMD -Itests/core -c -o $@ $<
+
+$(CORE_COVERAGE_DIR)/core_test: $(CORE_COVERAGE_CORE) $(CORE_TEST_HELPERS) $(CORE_TEST_CASES)
+	$(CXX) $(CORE_TEST_FLAGS) --coverage -o $@ $^ -lgtest_main -lgtest -pthread
+
+.PHONY: coverage-test
+coverage-test: $(CORE_COVERAGE_DIR)/core_test
+	@echo $^
+
+-include $(CORE_COVERAGE_CORE:.o=.d)

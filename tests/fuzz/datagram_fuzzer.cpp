@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What anyone can send to a rendezvous port: a caller's greeting, and datagrams for any receives.
+#include <algorithm>
+
+#include "tests/core/frame.h"
+#include "tests/core/host/connection.h"
+#include "tests/fuzz/input.h"
+
+namespace zwarp::model {
+namespace {
+
+constexpr u32 qkey = 0x11111111;
+constexpr u32 grh_size = 40;
+
+void patch(Input &input, Bytes &bytes, size_t within)
+{
+    while (input.below(4) == 1) {
+        const u32 at = input.below(std::min(within, bytes.size()));
+        bytes[at] ^= input.byte();
+    }
+}
+
+Bytes call(const zw_greeting &greeting)
+{
+    Bytes buffer(ZW_GREETING_SIZE), frame(ZW_STARTUP_MAX);
+    zw_wishes wishes{};
+
+    zw_rendezvous_wishes(&wishes, &greeting, buffer.data());
+    frame.resize(zw_startup_request(&wishes, frame.data()));
+    return frame;
+}
+
+void check_number(Input &input, u32 number)
+{
+    const u16 first = input.below(UINT16_MAX);
+    const zw_ports ports{first, u16(first + 1 + input.below(UINT16_MAX - first))};
+    const u16 port = zw_port_of(ports, number);
+
+    require(port >= ports.first && port <= ports.last, "every number has a port in the range");
+    if (port == ports.last)
+        return;
+    const u32 highest = zw_number_at(ports, port, zw_numbers_at(ports, port) - 1);
+    require(highest < ZW_MULTICAST_QP && zw_port_of(ports, highest) == port, "a port's numbers lead to it");
+}
+
+void greet(Input &input)
+{
+    const zw_greeting sent{input.flag() ? ZW_RELIABLE : ZW_UNRELIABLE, u32(input.number(4)),
+                           u32(input.number(4))};
+    const Bytes clean = call(sent);
+    Bytes frame = clean;
+    zw_greeting greeting;
+    zw_startup peer;
+
+    patch(input, frame, unlimited);
+    append(frame, input.bytes(input.size(4)));
+    zw_startup_init(&peer, false);
+    if (feed(peer, frame) != ZW_STARTUP_DONE || !zw_greeting_decode(&greeting, &peer)) {
+        require(frame != clean, "our own greeting is understood");
+        return;
+    }
+    require(peer.private_length >= ZW_GREETING_SIZE &&
+                std::ranges::equal(View(call(greeting)).last(8), View(peer.private_data + 8, 8)),
+            "a greeting means what it says");
+
+    const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
+    require(zw_rendezvous_prevails(greeting.to, &ours, greeting.from, &theirs) !=
+                zw_rendezvous_prevails(greeting.from, &theirs, greeting.to, &ours),
+            "just one of two crossing calls is kept");
+    check_number(input, greeting.to);
+}
+
+class Receiver : Endpoint {
+public:
+    Receiver() : Endpoint(0xb000) { setup.service = ZW_DATAGRAM; }
+
+    void post(Input &input);
+    void deliver(View bytes);
+
+private:
+    std::vector<Spans> posted_;
+};
+
+// Each span has a region of its own, so that nothing overwrites what is to be checked.
+void Receiver::post(Input &input)
+{
+    Spans &spans = posted_.emplace_back();
+
+    for (u32 count = input.size(3); count; count--) {
+        const u32 size = input.size(13);
+        zw_span &span = spans.emplace_back(add_region(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
+
+        if (input.rarely())
+            span.addr += int8_t(input.byte());
+    }
+    post_receive(spans);
+}
+
+void Receiver::deliver(View bytes)
+{
+    zw_datagram datagram;
+    zw_cursor sink;
+
+    if (!zw_datagram_decode(&datagram, bytes.data(), bytes.size()))
+        return;
+    const View payload = bytes.subspan(ZW_DATAGRAM_HEADER);
+
+    require(datagram.length == payload.size() && datagram.length <= ZW_DATAGRAM_MAX, "the length is right");
+    zw_multicast_address(&datagram.to.gid, datagram.flags & ZW_WORK_SOLICITED);
+    if (!zw_datagram_open(this, qkey, &datagram, &sink)) {
+        if (state == ZW_CLOSING) {
+            require(rq.receive.status, "only a bad receive ends a datagram QP");
+            finish();
+        }
+        return;
+    }
+    require(datagram.qkey == qkey, "a datagram needs the Q_Key");
+    for (View rest = payload; !rest.empty();) {
+        u64 addr;
+        const u32 piece = zw_cursor_next(&sink, rest.size(), &addr);
+
+        zw_host_place_last(sink.span->region, addr, rest.data(), piece);
+        rest = rest.subspan(piece);
+    }
+    zw_datagram_placed(this, &datagram);
+
+    const zw_completion &done = receives_done.back();
+    Bytes stored;
+
+    for (const zw_span &span : posted_.at(done.id - 1))
+        append(stored, regions.at(span.key).bytes());
+    require(done.status == ZW_SUCCESS && done.length == grh_size + payload.size() &&
+                stored.size() >= done.length &&
+                std::ranges::equal(View(stored).subspan(grh_size, payload.size()), payload),
+            "the payload arrives behind the GRH");
+}
+
+Bytes choose_datagram(Input &input)
+{
+    Bytes bytes(ZW_DATAGRAM_HEADER);
+    zw_request request{};
+
+    request.flags = input.byte();
+    request.remote_key = qkey;
+    zw_datagram_encode(&request, input.number(3), qkey, bytes.data());
+    patch(input, bytes, ZW_DATAGRAM_HEADER);
+    append(bytes, noise(input.size(13), 1));
+    return bytes;
+}
+
+} // namespace
+
+void fuzz(Input &input)
+{
+    Receiver receiver;
+
+    greet(input);
+    for (int step = 0; step < 32 && !input.empty(); step++) {
+        if (input.flag())
+            receiver.post(input);
+        else if (input.rarely())
+            receiver.deliver(input.bytes(input.byte()));
+        else
+            receiver.deliver(choose_datagram(input));
+    }
+}
+
+} // namespace zwarp::model

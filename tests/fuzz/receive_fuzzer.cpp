@@ -1,0 +1,408 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// One end, on any terms, against a peer that may send anything.
+//
+// The input is a run of steps. A step that sends a frame starts from one that is right for the moment,
+// with live keys and numbers, and may damage it before or after its markers and CRC are added.
+#include <algorithm>
+
+#include "tests/core/marking.h"
+#include "tests/fuzz/input.h"
+
+namespace zwarp::model {
+namespace {
+
+constexpr u32 first_key = 0xa000;
+constexpr u32 sink_stag = 0x7a770001;
+constexpr u16 last_flag = 0x4000;
+
+Bytes ulpdu_of(const Frame &frame)
+{
+    const Bytes header = frame.header();
+    Bytes ulpdu(header.begin() + 2, header.end());
+
+    append(ulpdu, frame.payload);
+    return ulpdu;
+}
+
+class Victim : Endpoint {
+public:
+    explicit Victim(Input &input);
+
+    void step();
+    void check_and_finish();
+
+private:
+    // What the peer knows of its own stream.
+    struct Peer {
+        Bytes in_flight;
+        u64 position = 0;
+        u32 send_msn = 1, read_msn = 1, atomic_msn = 1;
+        u32 send_offset = 0, response_offset = 0;
+    };
+
+    void start();
+    Region &choose_region();
+    zw_span choose_span(u32 size_bits);
+    Remote choose_remote(u32 size);
+    Request choose_request();
+
+    Frame choose_send();
+    Frame choose_response();
+    Frame choose_report();
+    Frame choose_frame();
+    void damage(Bytes &bytes);
+    void send(const Frame &frame);
+
+    void deliver(size_t most);
+    void show_early();
+    void drain(size_t most);
+    void disturb();
+
+    Input &input_;
+    Peer peer_;
+    Bytes sent_;
+    std::array<u32, 2> window_keys_{};
+    std::map<u32, Bytes> frozen_; // by key: regions that must stay as they are
+};
+
+Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
+{
+    setup.service = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE});
+    setup.shared_domain = input.rarely() ? domain : nullptr;
+    setup.denied = input.rarely() ? input.byte() & ZW_REMOTE_RIGHTS : 0;
+    can_lend = input.rarely();
+
+    add_region(can_lend ? 2 * ZW_LEND_MIN : 4096);
+    add_region(2048).peer_may_invalidate = true;
+    add_region(600, ZW_LOCAL_WRITE | ZW_BINDABLE);
+    const Region &read_only = add_region(600, ZW_REMOTE_READ);
+    Region &foreign = add_region(64);
+
+    foreign.domain = &foreign;
+    frozen_ = {{read_only.key, read_only.bytes()}, {foreign.key, foreign.bytes()}};
+    for (const bool tied : {false, true}) {
+        window_keys_[tied] = add_window(tied);
+        bind(bind_window(window_keys_[tied], regions.at(first_key + 2).span(first_word, 520)));
+    }
+    start();
+}
+
+void Victim::start()
+{
+    const u8 bits = input_.byte();
+    zw_terms agreed{};
+
+    agreed.initiator = bits & 1;
+    agreed.crc = bits & 2;
+    agreed.extension = (bits & 4) || setup.service != ZW_IWARP;
+    agreed.markers_in = bits & 8;
+    agreed.early = (bits & 8) && (bits & 0x30) && setup.service == ZW_IWARP;
+    agreed.markers_out = bits & 0x40;
+    agreed.rfc7306 = bits & 0x80;
+    agreed.ird = input_.one_of({4, 0, 1, ZW_MAX_READS});
+    agreed.ord = input_.one_of({4, 0, 1, ZW_MAX_READS});
+    agreed.rtr = input_.one_of({0, ZW_RTR_SEND, ZW_RTR_WRITE, ZW_RTR_READ});
+
+    peer_ = {};
+    sent_.clear();
+    wire = {};
+    input.clear();
+    zw_qp_start(this, &agreed);
+    transmit_all();
+    if (agreed.extension && !agreed.initiator && !input_.rarely())
+        send(extension_frame({1, 1, 0, 0}));
+}
+
+Region &Victim::choose_region()
+{
+    return regions.at(first_key + (input_.rarely() ? input_.below(regions.size()) : input_.below(2)));
+}
+
+zw_span Victim::choose_span(u32 size_bits)
+{
+    const Region &region = choose_region();
+    const u32 size = std::min<u32>(input_.size(size_bits), region.length);
+
+    return region.span(input_.below(region.length - size + 1) + input_.rarely(), size);
+}
+
+// Nearly always aligned, and with room for this many bytes if any place has.
+Remote Victim::choose_remote(u32 size)
+{
+    const u8 choice = input_.byte();
+    const Region *window = choice % 4 == 3 ? find_region(window_keys_[choice / 4 % 2]) : nullptr;
+    const Region &region = window ? *window : choose_region();
+    const u64 addr = region.base + input_.below(region.length - std::min<u32>(size, region.length) + 1);
+
+    if (input_.rarely())
+        return {input_.flag() ? addr + input_.byte() : -u64{input_.byte()}, region.key};
+    return {std::max(addr & ~u64{7}, region.base), region.key};
+}
+
+Request Victim::choose_request()
+{
+    const u8 op = input_.one_of({ZW_OP_READ, ZW_OP_SEND, ZW_OP_WRITE, ZW_OP_READ, ZW_OP_FETCH_ADD,
+                                 ZW_OP_COMPARE_SWAP, ZW_OP_BIND, ZW_OP_INVALIDATE});
+    Request request{.op = op, .remote = {0x5000, 0x51}};
+
+    if (op == ZW_OP_BIND) {
+        const u32 key = window_keys_[input_.flag()];
+        const zw_span range = choose_span(11);
+
+        return bind_window(key, range, input_.byte() & (ZW_REMOTE_RIGHTS | ZW_ZERO_BASED));
+    }
+    if (op == ZW_OP_INVALIDATE)
+        return invalidate_window(window_keys_[input_.flag()]);
+    request.flags = input_.byte() & (ZW_WORK_FENCE | ZW_WORK_SIGNALED | ZW_WORK_SOLICITED);
+    if (op == ZW_OP_FETCH_ADD || op == ZW_OP_COMPARE_SWAP) {
+        request.spans = {choose_region().span(0, sizeof(u64))};
+        return request;
+    }
+    if (op != ZW_OP_READ && input_.below(4) == 3)
+        request.flags |= ZW_WORK_IMMEDIATE;
+    for (u32 count = 1 + input_.below(2); count; count--)
+        request.spans.push_back(choose_span(can_lend ? 16 : 11));
+    return request;
+}
+
+Frame Victim::choose_send()
+{
+    const u8 opcode = input_.one_of({ZW_SEND, ZW_SEND, ZW_SEND_SE, ZW_SEND_INV, ZW_SEND_SE_INV});
+    Frame frame = send_frame(peer_.send_msn, noise(input_.size(10), peer_.position));
+
+    frame.control += opcode - ZW_SEND;
+    frame.offset = peer_.send_offset;
+    if (opcode == ZW_SEND_INV || opcode == ZW_SEND_SE_INV)
+        frame.stag = input_.one_of({window_keys_[1], first_key + 1, window_keys_[0], first_key});
+    if (input_.flag()) {
+        frame.control &= ~last_flag;
+        peer_.send_offset += frame.payload.size();
+    } else {
+        peer_.send_offset = 0;
+        peer_.send_msn++;
+    }
+    return frame;
+}
+
+// For the oldest request that awaits one, if there is any.
+Frame Victim::choose_response()
+{
+    const zw_request &request = sq.requests[sq.oldest_read % depth];
+    const u32 length = sq.reads && !sq.rtr_read ? request.length : 0;
+    const u32 left = length - std::min(length, peer_.response_offset);
+
+    if (length && request.op != ZW_OP_READ)
+        return atomic_response_frame(peer_.atomic_msn++, request.msn, input_.byte());
+    const u32 size = std::min(left, input_.flag() ? input_.size(10) : 2048);
+    Frame frame = response_frame({peer_.response_offset, sink_stag}, noise(size, peer_.position));
+
+    peer_.response_offset = size < left ? peer_.response_offset + size : 0;
+    if (size < left)
+        frame.control &= ~last_flag;
+    return frame;
+}
+
+Frame Victim::choose_report()
+{
+    const u8 flags = input_.byte(), timer = input_.byte();
+    const u32 limit = sq.send_msn + input_.below(4), msn = sq.send_msn - input_.below(4);
+
+    return extension_frame(join(
+        {{2, flags, timer, 0}, big_endian(wire.last_taken(), 4), big_endian(limit, 4), big_endian(msn, 4)}));
+}
+
+Frame Victim::choose_frame()
+{
+    const u32 kind = input_.below(16);
+
+    if (kind < 4) {
+        const u32 size = input_.size(11);
+        Frame frame = write_frame(choose_remote(size), noise(size, peer_.position));
+
+        frame.control &= kind ? ~0 : ~last_flag;
+        return frame;
+    }
+    if (kind < 7)
+        return choose_send();
+    if (kind < 9 && (sq.reads || sq.rtr_read))
+        return choose_response();
+    if (kind < 11) {
+        const u32 size = input_.size(can_lend ? 16 : 11);
+        return read_frame(peer_.read_msn++, choose_remote(size), size);
+    }
+    if (kind == 11) {
+        const u32 code = input_.one_of({ZW_FETCH_ADD, ZW_COMPARE_SWAP});
+        const Remote word = choose_remote(sizeof(u64));
+
+        return atomic_frame(peer_.read_msn++, code, word, {input_.byte(), input_.byte(), 0, input_.byte()});
+    }
+    if (kind == 12)
+        return immediate_frame(peer_.send_msn++, Bytes(ZW_IMMEDIATE_SIZE, 7));
+    if (kind < 15 || !input_.rarely())
+        return terms.extension ? choose_report() : write_frame({}, {});
+
+    // It quotes the first frame that we sent, or whatever the input has.
+    Bytes body = big_endian(input_.number(4), 4);
+
+    append(body, input_.flag() ? View(sent_).first(std::min<size_t>(sent_.size(), 48)) : input_.bytes(48));
+    return terminate_frame(body);
+}
+
+void Victim::damage(Bytes &bytes)
+{
+    do {
+        const size_t at = input_.flag() ? input_.below(72) : input_.number(2);
+
+        if (!bytes.empty())
+            bytes[at % bytes.size()] ^= input_.byte();
+    } while (input_.flag());
+}
+
+void Victim::send(const Frame &frame)
+{
+    const u8 fate = input_.byte();
+    Bytes bytes = ulpdu_of(frame);
+
+    // DDP's reserved bits, which the extensions use.
+    if (fate % 4 == 1)
+        bytes[0] |= input_.byte() & (ZW_DDP_CONFIRM | ZW_DDP_LENT | ZW_DDP_IMMEDIATE);
+    if (fate >= 232 && fate < 248)
+        damage(bytes);
+    if (fate == 248 || fate == 249)
+        bytes.resize(input_.size(16));
+    bytes = fpdu(bytes);
+    if (terms.markers_in)
+        bytes = mark(peer_.position, bytes);
+    if (fate >= 250 && fate < 255)
+        damage(bytes);
+    if (fate >= 250 && fate < 253)
+        seal(bytes);
+    if (fate == 255) {
+        bytes[2] |= ZW_DDP_LENT;
+        seal(bytes);
+        zw_spoil_trailer(bytes.data() + bytes.size());
+    }
+    append(peer_.in_flight, bytes);
+    peer_.position += bytes.size();
+}
+
+void Victim::deliver(size_t most)
+{
+    Bytes &in_flight = peer_.in_flight;
+    const size_t size = std::min(most, in_flight.size());
+
+    receive(View(in_flight).first(size));
+    in_flight.erase(in_flight.begin(), in_flight.begin() + size);
+}
+
+void Victim::show_early()
+{
+    const size_t gap = 1 + input_.size(12);
+
+    if (gap >= peer_.in_flight.size())
+        return;
+    const View rest = View(peer_.in_flight).subspan(gap);
+
+    receive_early(gap, input_.flag() ? rest : rest.first(std::min<size_t>(rest.size(), input_.size(12))));
+}
+
+void Victim::drain(size_t most)
+{
+    append(sent_, wire.take(most));
+    acknowledge();
+}
+
+// What a program or its host may do at any moment.
+void Victim::disturb()
+{
+    switch (input_.below(8)) {
+    case 0: {
+        Region &region = regions.at(first_key + input_.below(2));
+
+        // The windows on a region go before it.
+        for (const u32 key : window_keys_)
+            if (Region *window = find_region(key); window && window->parent == &region)
+                return;
+        deregister(region);
+        frozen_.try_emplace(region.key, region.bytes());
+        break;
+    }
+    case 1:
+        invalidate(window_keys_[1]);
+        break;
+    case 2:
+        on_placement = [this] { invalidate(window_keys_[1]); };
+        break;
+    case 3:
+        if (zw_rx_stalled(this))
+            zw_rx_give_up(this);
+        break;
+    case 4:
+        hang_up();
+        if (state == ZW_CLOSED)
+            zw_qp_reset(this);
+        start();
+        break;
+    default:
+        mss = input_.size(16);
+    }
+}
+
+void Victim::step()
+{
+    const u32 choice = input_.below(32);
+
+    if (choice < 12) {
+        send(choose_frame());
+    } else if (choice < 16) {
+        deliver(choice == 12 ? unlimited : input_.size(12));
+    } else if (choice < 19) {
+        show_early();
+    } else if (choice < 22) {
+        post_receive({choose_span(8), choice == 19 ? choose_span(11) : regions.at(first_key).whole()});
+    } else if (choice < 25) {
+        post(choose_request());
+        transmit_all();
+    } else if (choice < 27) {
+        transmit(input_.size(17));
+    } else if (choice < 30) {
+        transmit_all();
+        drain(choice == 27 ? input_.size(17) : unlimited);
+    } else if (choice == 30) {
+        disturb();
+    } else if (input_.rarely()) {
+        const View raw = input_.bytes(input_.byte());
+
+        append(peer_.in_flight, raw);
+        peer_.position += raw.size();
+    }
+}
+
+// The host checks bounds and rights as it goes, and guard bytes and references at its end.
+void Victim::check_and_finish()
+{
+    deliver(unlimited);
+    transmit_all();
+    finish();
+    for (const auto &[key, bytes] : frozen_)
+        require(regions.at(key).bytes() == bytes, "memory without a right to write stays as it is");
+
+    // Lent bytes can change or be spoilt after they are summed.
+    if (!can_lend) {
+        append(sent_, wire.take());
+        parse(terms.markers_out ? unmark(0, sent_, terms.crc) : sent_, false);
+    }
+}
+
+} // namespace
+
+void fuzz(Input &input)
+{
+    Victim victim(input);
+
+    while (!input.empty())
+        victim.step();
+    victim.check_and_finish();
+}
+
+} // namespace zwarp::model

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Any start-up frame in either role and any split, and the first frames of the stream behind it.
+#include <algorithm>
+#include <tuple>
+
+#include "tests/core/host/connection.h"
+#include "tests/core/marking.h"
+#include "tests/fuzz/input.h"
+
+namespace zwarp::model {
+namespace {
+
+zw_wishes choose_wishes(Input &input)
+{
+    static const Bytes private_data = noise(ZW_PRIVATE_MAX, 1);
+    const u8 bits = input.byte();
+
+    return {.private_data = private_data.data(),
+            .private_length = u16(input.below(ZW_PRIVATE_MAX + 1)),
+            .ird = u16(input.below(ZW_MAX_READS + 1)),
+            .ord = u16(input.below(ZW_MAX_READS + 1)),
+            .revision = u8(bits & 1 ? 1 : 2),
+            .crc = bool(bits & 2),
+            .markers = bool(bits & 4),
+            .early = bool(bits & 8),
+            .strict = bool(bits & 16),
+            .rfc7306 = bool(bits & 32)};
+}
+
+// Most inputs get the right key, and a revision and a length that are nearly always possible.
+Bytes choose_stream(Input &input, bool initiator)
+{
+    const std::string_view key = initiator ? "MPA ID Rep Frame" : "MPA ID Req Frame";
+    Bytes stream;
+
+    if (!input.rarely()) {
+        stream.assign(key.begin(), key.end());
+        stream.push_back(input.byte());
+        stream.push_back(input.rarely() ? input.byte() : 1 + input.flag());
+        append(stream, big_endian(input.size(10), 2));
+        if (input.flag())
+            append(stream, join({big_endian(input.number(4), 4), hex("7a777270")}));
+    }
+    append(stream, input.bytes(unlimited));
+    return stream;
+}
+
+zw_startup_result feed_in_pieces(zw_startup &peer, View bytes, Random &random)
+{
+    zw_startup_result result = ZW_STARTUP_MORE;
+
+    while (result == ZW_STARTUP_MORE && peer.received < bytes.size()) {
+        const View rest = bytes.subspan(peer.received);
+
+        result = feed(peer, rest.first(std::min<size_t>(rest.size(), 1 + random.size(7))));
+    }
+    return result;
+}
+
+auto parsed(const zw_startup &peer)
+{
+    return std::tuple(peer.received, peer.ird, peer.ord, peer.extension, peer.enhanced,
+                      Bytes(peer.private_data, peer.private_data + peer.private_length));
+}
+
+// For a frame of our own.
+void understand(zw_startup &peer, View frame, const zw_wishes &wishes, zw_startup_result expected)
+{
+    require(feed(peer, frame) == expected && peer.received == frame.size(), "our own frame is understood");
+    require(std::ranges::equal(View(peer.private_data, peer.private_length),
+                               View(static_cast<const u8 *>(wishes.private_data), wishes.private_length)),
+            "private data arrives as it was given");
+}
+
+zw_terms respond(const zw_startup &request, const zw_wishes &wishes, zw_startup &reply)
+{
+    Bytes frame(ZW_STARTUP_MAX);
+    zw_terms terms;
+
+    zw_startup_init(&reply, true);
+    understand(reply, View(frame).first(zw_startup_reject(&request, &wishes, frame.data())), wishes,
+               ZW_STARTUP_REJECTED);
+    zw_startup_init(&reply, true);
+    understand(reply, View(frame).first(zw_startup_accept(&request, &wishes, &terms, frame.data())), wishes,
+               ZW_STARTUP_DONE);
+    require(reply.enhanced == request.enhanced, "a reply is enhanced if the request was");
+    return terms;
+}
+
+void agree_with_ourselves(const zw_wishes &caller, const zw_wishes &callee)
+{
+    Bytes frame(ZW_STARTUP_MAX);
+    zw_startup request, reply;
+    zw_terms a;
+
+    zw_startup_init(&request, false);
+    understand(request, View(frame).first(zw_startup_request(&caller, frame.data())), caller,
+               ZW_STARTUP_DONE);
+    const zw_terms b = respond(request, callee, reply);
+
+    zw_startup_conclude(&reply, &caller, &a);
+    require(std::tuple(a.error, a.crc, a.rtr, a.extension, a.markers_in, a.markers_out) ==
+                std::tuple(0U, b.crc, b.rtr, b.extension, b.markers_out, b.markers_in),
+            "both ends come to the same terms");
+    require(!reply.enhanced || (a.ord <= b.ird && b.ord <= a.ird), "no ORD exceeds the other end's IRD");
+}
+
+void open_stream(const zw_terms &terms, View first_frames)
+{
+    Endpoint end(0xa000);
+
+    end.post_receive({end.add_region(64).whole()});
+    end.post_send({});
+    zw_qp_start(&end, &terms);
+    end.transmit_all();
+    require(terms.initiator || end.wire.empty(), "a responder does not speak first");
+    end.receive(first_frames);
+    end.transmit_all();
+
+    const Bytes sent = end.wire.take();
+    parse(terms.markers_out ? unmark(0, sent, terms.crc) : sent, terms.crc);
+}
+
+} // namespace
+
+void fuzz(Input &input)
+{
+    const bool initiator = input.flag();
+    const zw_wishes wishes = choose_wishes(input);
+    Random random(input.byte());
+    zw_startup whole, split, reply;
+    zw_terms terms;
+
+    if (input.rarely()) {
+        agree_with_ourselves(wishes, choose_wishes(input));
+        return;
+    }
+    const Bytes stream = choose_stream(input, initiator);
+
+    zw_startup_init(&whole, initiator);
+    zw_startup_init(&split, initiator);
+    const zw_startup_result result = feed(whole, stream);
+
+    require(feed_in_pieces(split, stream, random) == result, "a split does not change the verdict");
+    if (result == ZW_STARTUP_MORE || result == ZW_STARTUP_MALFORMED)
+        return;
+    require(parsed(whole) == parsed(split), "a split does not change the meaning");
+    require(whole.received == ZW_STARTUP_HEADER + (stream[18] << 8 | stream[19]),
+            "start-up takes its frame and no more");
+    require(whole.private_data + whole.private_length == whole.frame + whole.received,
+            "private data ends with the frame");
+    if (result == ZW_STARTUP_REJECTED)
+        return;
+
+    if (initiator)
+        zw_startup_conclude(&whole, &wishes, &terms);
+    else
+        terms = respond(whole, wishes, reply);
+    require(terms.ird <= ZW_MAX_READS && terms.ord <= wishes.ord, "depths stay within our limits");
+    require(terms.crc >= wishes.crc && !(terms.extension && wishes.strict), "a peer cannot overrule us");
+    open_stream(terms, View(stream).subspan(whole.received));
+}
+
+} // namespace zwarp::model
