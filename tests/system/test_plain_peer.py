@@ -1,20 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """zwarp against the independent peer in peer/, which sees every byte on the wire."""
 
+import io
 import sys
 from pathlib import Path
 
 import pytest
 
 import verbs
-from peer import mpa, rdmap
+from peer import markers, rdmap
 
 
-def test_peer_agrees_with_the_example_in_rfc_5044():
-    """Figure 5 is a Send of 24 zero bytes, behind a marker that its CRC covers."""
-    frame = mpa.frame(rdmap.Segment(rdmap.SEND, bytes(24), msn=1).encode(), crc=True)
-    assert frame[:-4] == bytes.fromhex("002a4143 00000000 00000000 00000001") + bytes(28)
-    assert mpa.crc32c(bytes(4) + frame[:-4]).to_bytes(4, "little") == bytes.fromhex("52239983")
+@pytest.mark.parametrize("position, msn, start, crc", [
+    (0, 1, "00000000 002a4143 00000000 00000000 00000001 00000000", "52239983"),
+    (492, 2, "002a4143 00000000 00000000 00000002 00000000 00000014", "84925898"),
+], ids=["figure_5", "figure_6"])
+def test_peer_agrees_with_the_examples_in_rfc_5044(position, msn, start, crc):
+    """Each is a Send of 24 zero bytes, with a marker that its CRC covers."""
+    ulpdu = rdmap.Segment(rdmap.SEND, bytes(24), msn=msn).encode()
+    frame = bytes.fromhex(start) + bytes(24) + bytes.fromhex(crc)
+    assert markers.frame(ulpdu, True, position) == frame
+    assert markers.read_ulpdu(io.BytesIO(frame).read, True, position) == ulpdu
 
 
 def run_peer(pair, port, *groups):
@@ -36,3 +42,18 @@ def test_against_the_peer(pair, port, group):
 def test_rfc7306_rendezvous_and_datagrams(pair, port):
     with verbs.expect_in_log(pair.server.guest, "rfc7306 parameter"):
         run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")
+
+
+def test_negotiation_terminates_and_bounds(pair, port):
+    with verbs.expect_in_log(pair.server.guest, "sent 512 private bytes"):
+        run_peer(pair, port, "negotiation", "terminates", "bounds")
+
+
+def test_markers_splits_and_gaps(pair, port):
+    pair.server.guest.run(["modprobe", "--all", "sch_ingress", "cls_u32", "act_gact"])
+    run_peer(pair, port, "marked", "splits", "gaps")
+
+
+@pytest.mark.long
+def test_half_open_connections(pair, port):
+    run_peer(pair, port, "half_open")

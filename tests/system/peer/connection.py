@@ -4,7 +4,7 @@
 import select
 import socket
 
-from . import mpa, rdmap
+from . import markers, mpa, rdmap
 from .rdmap import Segment
 
 # Only a failing case waits this long.
@@ -17,17 +17,21 @@ class Connection:
         tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.tcp = tcp
         self.crc = False
+        self.sends_markers = self.gets_markers = False
+        self.sent = self.received = 0  # bytes of FPDUs, with their markers
         self.largest_fpdu = 0  # of those received
         self._sent_msn = [0, 0, 0, 0]
         self._received_msn = [0, 0, 0, 0]
 
     def send_startup(self, key: bytes, startup: mpa.Startup) -> None:
         self.crc |= bool(startup.flags & mpa.CRC)
+        self.gets_markers = bool(startup.flags & mpa.MARKERS)
         self.tcp.sendall(startup.encode(key))
 
     def receive_startup(self, key: bytes) -> mpa.Startup:
         startup = mpa.Startup.read(self._read, key)
         self.crc |= bool(startup.flags & mpa.CRC)
+        self.sends_markers = bool(startup.flags & mpa.MARKERS)
         return startup
 
     def numbered(self, message: Segment) -> Segment:
@@ -39,7 +43,14 @@ class Connection:
         return message._replace(msn=self._sent_msn[queue])
 
     def frame(self, segment: Segment) -> bytes:
-        return mpa.frame(segment.encode(), self.crc)
+        return self.frame_ulpdu(segment.encode())
+
+    def frame_ulpdu(self, ulpdu: bytes, forge: markers.Forger = int) -> bytes:
+        """Frames must be sent in the order in which they were made."""
+        frame = (markers.frame(ulpdu, self.crc, self.sent, forge) if self.sends_markers
+                 else mpa.frame(ulpdu, self.crc))
+        self.sent += len(frame)
+        return frame
 
     def send(self, message: Segment, segment_size: int = 1400) -> Segment:
         """Send a whole message, and return it with its number."""
@@ -49,9 +60,9 @@ class Connection:
 
     def receive(self) -> Segment:
         """Return the next message, as if it had been one segment."""
-        message = self._receive_segment()
+        message = self.receive_segment()
         while not message.last:
-            more = self._receive_segment()
+            more = self.receive_segment()
             assert ((more.opcode, more.stag, more.msn, more.offset) ==
                     (message.opcode, message.stag, message.msn,
                      message.offset + len(message.payload))), "a segment is out of place"
@@ -79,9 +90,15 @@ class Connection:
             return
         assert not extra, f"expected the end of the stream, got {extra.hex()}"
 
-    def _receive_segment(self) -> Segment:
-        ulpdu = mpa.read_ulpdu(self._read, self.crc)
-        self.largest_fpdu = max(self.largest_fpdu, mpa.fpdu_size(len(ulpdu)))
+    def receive_segment(self) -> Segment:
+        if self.gets_markers:
+            ulpdu = markers.read_ulpdu(self._read, self.crc, self.received)
+            size = markers.end_of(len(ulpdu), self.received) - self.received
+        else:
+            ulpdu = mpa.read_ulpdu(self._read, self.crc)
+            size = mpa.fpdu_size(len(ulpdu))
+        self.received += size
+        self.largest_fpdu = max(self.largest_fpdu, size)
         return Segment.decode(ulpdu)
 
     def _read(self, size: int) -> bytes:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Start-up frames and FPDUs: RFC 5044, with the enhanced start-up of RFC 6581. No markers."""
+"""Start-up frames and FPDUs: RFC 5044, with the enhanced start-up of RFC 6581."""
 
 import struct
 from typing import Callable, NamedTuple, Optional

@@ -19,9 +19,9 @@ class Rig:
     def __init__(self, program: str, device: str, host: str, port: int, address: str,
                  other_address: str) -> None:
         self.agent = Agent(program, host, port)
-        self._device = device
+        self._program, self._device, self._host = program, device, host
         self.address, self.other_address = address, other_address
-        self.their_address = host.partition("@")[0]
+        self.their_address, _, self.their_netns = host.partition("@")
         self._theirs = (self.their_address, port)
         self._ours = (address, port)
         self._listener = socket.create_server(self._ours)
@@ -40,6 +40,11 @@ class Rig:
     def close(self) -> None:
         self._listener.close()
         self.agent.close()
+
+    def another(self) -> "Rig":
+        """Return a rig with an agent of its own, on the same device and the next port."""
+        return Rig(self._program, self._device, self._host, self._ours[1] + 1, self.address,
+                   self.other_address)
 
     def set_parameter(self, name: str, value: object) -> None:
         self._parameters.setdefault(name, self._swap_parameter(name, str(value)))

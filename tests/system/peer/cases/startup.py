@@ -24,7 +24,7 @@ def case_request_is_revision_2_with_an_offer(rig: Rig) -> None:
         rig.set_parameter("strict", strict)
         question, answer = noise(255), noise(255)
         peer, request = rig.be_called(question)
-        terms = Terms(ird=8, ord=8, peer_to_peer=True, write_rtr=True, read_rtr=True)
+        terms = Terms(8, 8, peer_to_peer=True, send_rtr=True, write_rtr=True, read_rtr=True)
         assert request == Startup(2, CRC | reserved, terms, question), request
         peer.expect_silence()
         peer.send_startup(REPLY_KEY, Startup(2, CRC, WRITE_RTR, answer))
@@ -71,13 +71,6 @@ def case_initiator_is_rejected(rig: Rig) -> None:
     peer, _ = rig.be_called()
     peer.send_startup(REPLY_KEY, Startup(2, CRC | mpa.REJECT, Terms(), b"no room"))
     assert rig.agent.expect_event("REJECTED") == b"no room"
-    peer.expect_close()
-
-
-def case_initiator_refuses_markers(rig: Rig) -> None:
-    peer, _ = rig.be_called()
-    peer.send_startup(REPLY_KEY, Startup(1, CRC | mpa.MARKERS))
-    assert rig.agent.call("event")[0].endswith(("REJECTED", "CONNECT_ERROR"))
     peer.expect_close()
 
 
@@ -131,14 +124,6 @@ def case_responder_rejects(rig: Rig) -> None:
     reply = peer.receive_startup(REPLY_KEY)
     assert reply.flags & mpa.REJECT and reply.private_data == b"no room", reply
     peer.expect_close()
-
-
-def case_responder_refuses_markers(rig: Rig) -> None:
-    peer = rig.dial()
-    peer.send_startup(REQUEST_KEY, Startup(1, CRC | mpa.MARKERS, None, b"unseen"))
-    assert peer.receive_startup(REPLY_KEY).flags & mpa.REJECT
-    peer.expect_close()
-    works(rig, rig.initiate())
 
 
 def case_responder_drops_a_wrong_key(rig: Rig) -> None:
