@@ -18,11 +18,14 @@ from .workloads import Workload
 _PEERS: dict[str, tuple[str, dict[str, int]]] = {
     "zwarp": ("zwarp", {"crc": 0}),
     "zwarp-crc": ("zwarp", {"crc": 1}),
+    "zwarp-markers": ("zwarp", {"crc": 1, "markers": 1}),
+    "zwarp-early": ("zwarp", {"crc": 1, "early_placement": 1}),
     "siw": ("siw", {}),
     "siw-gso": ("siw-gso", {}),
     "rxe": ("rxe", {}),
     "tcp": ("", {}),
 }
+_ONLY_IF_NAMED = ("zwarp-markers", "zwarp-early")
 
 
 def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
@@ -46,7 +49,9 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench", description="Compare zwarp with siw, rxe and plain TCP across veth "
         "in one guest. The peers take turns, so that a busy host slows them all alike.",
-        epilog="zwarp has crc=0, zwarp-crc has crc=1, and siw-gso is siw built with try_gso.")
+        epilog="zwarp has crc=0, zwarp-crc has crc=1, and siw-gso is siw built with try_gso. "
+        "zwarp-markers and zwarp-early are zwarp-crc with markers=1 and with early_placement=1, "
+        "and run only if --peers names them.")
     parser.add_argument("--rows", type=_some_of(workloads.ALL), default=list(workloads.ALL),
                         metavar="A,B", help=f"some of {', '.join(workloads.ALL)}")
     parser.add_argument("--peers", type=_some_of(_PEERS), metavar="A,B",
@@ -55,11 +60,14 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--seconds", type=_between(1, 60), default=2,
                         help="length of each timed run (default: 2)")
     parser.add_argument("--mtu", type=_between(1280, 65535), default=1500, help="(default: 1500)")
+    parser.add_argument("--netem", metavar="SPEC", default="",
+                        help='impair each direction, as in "loss 1%% delay 2ms"; see tc-netem(8)')
     parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
                         help=f"(default: %(default)s; siw needs {kernel_source.SERIES})")
     options = parser.parse_args()
     has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
-    options.peers = options.peers or [name for name in _PEERS if has_siw or "siw" not in name]
+    options.peers = options.peers or [name for name in _PEERS if name not in _ONLY_IF_NAMED
+                                      and (has_siw or "siw" not in name)]
     return options
 
 
@@ -70,6 +78,8 @@ def _take_turn(pair: Pair, peer: str, options: argparse.Namespace,
     driver, parameters = _PEERS[peer]
     for node in pair:
         node.set_mtu(options.mtu)
+        if options.netem:
+            node.netem(options.netem)
         if driver:
             drivers.attach(node, driver)
     drivers.set_parameters(guest, **parameters)
@@ -127,8 +137,9 @@ def main() -> int:
                 for row, figure in _take_turn(pair, peer, options, ports):
                     samples[row][peer].append(figure)
 
+    link = f"veth with netem {options.netem}" if options.netem else "veth"
     print(f"Linux {kernel.release}, {'KVM' if guest.kvm else 'emulated'}, {qemu.CPUS} CPUs, "
-          f"veth, MTU {options.mtu}, rounds: {options.rounds}")
+          f"{link}, MTU {options.mtu}, rounds: {options.rounds}")
     for row, by_peer in samples.items():
         print(f"\n{table(workloads.ALL[row], by_peer)}")
     lost = sum(options.rounds - len(figures)
