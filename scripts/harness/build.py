@@ -7,9 +7,14 @@ from . import host
 from .kernels import Kernel
 
 
-def make(*arguments: host.Argument) -> str:
-    with host.locked(host.BUILD):
+def make(*arguments: host.Argument, lock: Path = host.BUILD) -> str:
+    with host.locked(lock):
         return host.output(["make", "-s", f"-j{host.CPUS}", *arguments], cwd=host.REPO, merged=True)
+
+
+def make_checks(*arguments: host.Argument) -> str:
+    """Make what no guest needs. It may be slow to get a CPU, so it keeps no guest waiting."""
+    return make(*arguments, lock=host.BUILD / "checks")
 
 
 def for_kernel(kernel: Kernel) -> list[str]:

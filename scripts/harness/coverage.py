@@ -12,7 +12,7 @@ _FLOOR_PERCENT = 90
 
 def _measure() -> dict[str, dict[int, bool]]:
     """Return, by file and line number, whether the line has run."""
-    program = host.REPO / build.make("coverage-test").splitlines()[-1]
+    program = host.REPO / build.make_checks("coverage-test").splitlines()[-1]
     for stale in program.parent.glob("*.gcda"):
         stale.unlink()
     host.output([program, "--gtest_brief=1"], cwd=host.REPO)

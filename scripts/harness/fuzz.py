@@ -46,7 +46,7 @@ def _failure(program: Path, log: Path) -> str:
 
 
 def run(long: bool) -> None:
-    built = {Path(word).name for word in build.make("fuzzers").splitlines()[-1].split()}
+    built = {Path(word).name for word in build.make_checks("fuzzers").splitlines()[-1].split()}
     if built != {f"{name}_fuzzer" for name in _BRIEF_RUNS}:
         raise HarnessError(f"tests/fuzz and {__file__} name different targets")
     _FOLDER.mkdir(exist_ok=True)

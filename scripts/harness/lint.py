@@ -80,8 +80,8 @@ def sparse() -> None:
     folder = host.BUILD / "sparse"
     for series in kernels.SERIES:
         # sparse's exit status would count its remarks on the kernel's own headers too.
-        log = build.make("-B", "module", *build.for_kernel(kernels.get(series)),
-                         f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2")
+        log = build.make_checks("-B", "module", *build.for_kernel(kernels.get(series)),
+                                f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2")
         ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/kmod/[^/]+/|WARNING: )(.*)", log)
         if ours:
             raise HarnessError(f"On Linux {series}:\n" + "\n".join(dict.fromkeys(ours)))
@@ -89,7 +89,7 @@ def sparse() -> None:
 
 def clang_tidy() -> None:
     """Check each file with the include paths and macros that make gives its compiler."""
-    recipes = build.make("-nB", "provider", "test-programs", "unit-tests", "fuzzers")
+    recipes = build.make_checks("-nB", "provider", "test-programs", "unit-tests", "fuzzers")
     flags = {}
     for line in recipes.replace("\\\n", " ").splitlines():
         words = shlex.split(line) if "-std=c++" in line else []

@@ -6,9 +6,11 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Callable, Optional, Sequence
 
-from . import build, coverage, drivers, fuzz, host, kernels, lint, packages
+from . import build, coverage, drivers, fuzz, host, kernel_source, kernels, lint, packages
 from .cli import HarnessError, progress, run_main, split_at_dashes
 
 _DEFAULT_PARTS = ("lint", "unit", "fuzz", "system")
@@ -24,7 +26,10 @@ _NEEDS: dict[str, packages.Needs] = {
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
                **packages.BENCH},
 }
-_UNIT_TEST_SECONDS = 600
+_UNIT_TEST_SECONDS = 1500
+
+Steps = dict[str, Callable[[], None]]
+Verdict = tuple[str, bool, float]
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -61,17 +66,23 @@ def _call(argv: Sequence[str], timeout: Optional[float] = None) -> None:
 
 
 def _unit() -> None:
-    programs = build.make("unit-tests").splitlines()[-1].split()
+    programs = build.make_checks("unit-tests").splitlines()[-1].split()
     if not programs:
         raise HarnessError("there are no unit tests")
     for program in programs:
         _call([program, "--gtest_brief=1"], _UNIT_TEST_SECONDS)
 
 
-def _system(options: argparse.Namespace) -> None:
-    chosen = [options.kernel] if options.kernel else kernels.SERIES
+def _prepare_guests(chosen: Sequence[str]) -> None:
     for series in chosen:
         drivers.prepare("zwarp", kernels.get(series))
+    # Left to the linters, fetching its source could keep a guest waiting.
+    if kernel_source.SERIES in chosen:
+        drivers.prepare("siw", kernels.get(kernel_source.SERIES))
+    build.make("test-programs")
+
+
+def _system(options: argparse.Namespace, chosen: Sequence[str]) -> None:
     named_files = any(os.path.exists(host.REPO / word.partition("::")[0]) and "/" in word
                       for word in options.for_pytest)
     _call([sys.executable, "-m", "pytest", "-c", "tests/system/pytest.ini", "--durations=10",
@@ -79,31 +90,55 @@ def _system(options: argparse.Namespace) -> None:
            *([] if named_files else ["tests/system"]), *options.for_pytest])
 
 
+def _run(steps: Steps) -> list[Verdict]:
+    verdicts = []
+    for name, step in steps.items():
+        progress(f"Running {name}")
+        start, passed = time.monotonic(), True
+        try:
+            step()
+        except HarnessError as error:
+            print(error, flush=True)
+            passed = False
+        verdicts.append((name, passed, time.monotonic() - start))
+    return verdicts
+
+
+def _run_when_idle(steps: Steps) -> list[Verdict]:
+    """Use only the CPU time that the guests leave. The policy is this thread's alone."""
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    return _run(steps)
+
+
 def main() -> int:
     options = _parse(sys.argv[1:])
-    steps: dict[str, Callable[[], None]] = {
+    chosen = [options.kernel] if options.kernel else kernels.SERIES
+    steps: Steps = {
         name: linter for name, linter in lint.ALL.items()
         if name in options.parts or "lint" in options.parts}
     needs = {**packages.GUEST, **(_NEEDS["lint"] if steps else {})}
     for name, step in (("unit", _unit), ("coverage", coverage.check),
                        ("fuzz", lambda: fuzz.run(options.long)),
-                       ("system", lambda: _system(options))):
+                       ("system", lambda: _system(options, chosen))):
         if name in options.parts:
             steps[name] = step
             needs.update(_NEEDS[name])
     packages.require(needs)
 
-    verdicts, passed = [], True
-    for name, step in steps.items():
-        progress(f"Running {name}")
-        start, verdict = time.monotonic(), "ok"
-        try:
-            step()
-        except HarnessError as error:
-            print(error, flush=True)
-            verdict, passed = "FAILED", False
-        verdicts.append(f"{name:14}{verdict:8}{time.monotonic() - start:5.0f} s")
-    print("", *verdicts, "PASSED" if passed else "FAILED", sep="\n")
+    with_guests = {name: steps.pop(name) for name in ["system"] if name in steps}
+    if with_guests:
+        _prepare_guests(chosen)
+        with ThreadPoolExecutor(1) as pool:
+            others = pool.submit(_run_when_idle, steps)
+            verdicts = _run(with_guests)
+        verdicts = others.result() + verdicts
+    else:
+        verdicts = _run(steps)
+
+    passed = all(good for _, good, _ in verdicts)
+    print("", *(f"{name:14}{'ok' if good else 'FAILED':8}{seconds:5.0f} s"
+                for name, good, seconds in verdicts), "PASSED" if passed else "FAILED", sep="\n")
     return 0 if passed else 1
 
 
