@@ -30,6 +30,10 @@ GUEST: Needs = {
     "perftest": "ib_write_bw",
 }
 BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": ""}
+# What tests/programs is built against, and the other stock programs that the tests run.
+LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi"}
+PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
+                   "openmpi-bin": "mpirun.openmpi", "libpython3.11": ""}
 
 
 def on_debian_12() -> bool:

@@ -35,12 +35,12 @@ class Row:
 
 
 def run(pair: Pair, tool: str, arguments: Sequence[Argument] = (), timeout: float = 120,
-        port: int = PORT, **options: Any) -> Process:
-    """Run a tool's server and client over rdma_cm, and return the client.
+        port: int = PORT, rdma_cm: bool = True, **options: Any) -> Process:
+    """Run a tool's server and client, and return the client.
 
-    The options are those of Shell.spawn().
+    Without rdma_cm they connect their QPs by hand. The options are those of Shell.spawn().
     """
-    common: list[Argument] = [tool, "-R", "-F", "-p", port, *arguments]
+    common: list[Argument] = [tool, *(["-R"] if rdma_cm else []), "-F", "-p", port, *arguments]
     return pair.converse([*common, "-d", pair.server.device],
                          [*common, "-d", pair.client.device, pair.server.ipv4],
                          port, timeout, **options)[1]

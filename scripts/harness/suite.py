@@ -15,10 +15,10 @@ _PARTS = ("lint", "unit", "system")
 _NEEDS: dict[str, packages.Needs] = {
     "lint": {"flake8": "flake8", "mypy": "mypy", "shellcheck": "shellcheck", "perl": "perl",
              "sparse": "sparse", "clang-format": "clang-format", "clang-tidy": "clang-tidy",
-             "libgtest-dev": "/usr/include/gtest/gtest.h"},
+             "libgtest-dev": "/usr/include/gtest/gtest.h", **packages.LIBRARIES},
     "unit": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
-               **packages.BENCH},
+               **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS},
 }
 _UNIT_TEST_SECONDS = 600
 

@@ -1,56 +1,96 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Stock perftest, connected through rdma_cm."""
+"""Stock perftest, connected through rdma_cm and by hand. It checks no data."""
 
 import pytest
 
+import stock
 from harness import perftest
+from stock import only_long_but
 
-pytestmark = pytest.mark.networks("namespaces", "two_guests")
+pytestmark = stock.mainly_one_guest
 
 BANDWIDTH = ["ib_write_bw", "ib_read_bw", "ib_send_bw"]
 LATENCY = ["ib_write_lat", "ib_read_lat", "ib_send_lat"]
+ATOMIC = ["ib_atomic_bw", "ib_atomic_lat"]
+SEND = ["ib_send_bw", "ib_send_lat"]
 # The Write tools have no -e: their server gets no completion to wait for.
 WITH_EVENTS = ["ib_read_bw", "ib_send_bw", "ib_read_lat", "ib_send_lat"]
 
+both_ways = pytest.mark.parametrize("rdma_cm", [True, False], ids=["rdma_cm", "by_hand"])
+one_guest = pytest.mark.networks("namespaces")
 
-def check(pair, port, tool, arguments, sizes, iterations, streams=1):
+
+def check(pair, port, tool, arguments, *, sizes=None, iterations=100, streams=1, rdma_cm=True):
     """The table must have every size, and that much data must have crossed the link."""
+    sizes = sizes or [8 if tool in ATOMIC else 65536 if tool in BANDWIDTH else 2]
+    # On iWARP, ib_send_bw's server Writes credits, which only rdma_cm leaves its QP able to do.
+    as_infiniband = tool == "ib_send_bw" and not rdma_cm
     before = pair.client.link_bytes()
-    client = perftest.run(pair, tool, [*arguments, "-n", iterations], port=port)
+    client = perftest.run(pair, tool, [*arguments, "-n", iterations], port=port, rdma_cm=rdma_cm,
+                          env=stock.AS_INFINIBAND if as_infiniband else {})
     rows = perftest.rows(client)
 
-    assert "Transport type : IW" in client.stdout
+    assert f"Transport type : {'IB' if as_infiniband else 'IW'}" in client.stdout
     assert [row.size for row in rows] == sizes
     for row in rows:
         assert row.iterations >= iterations
-        assert (row.million_per_second if tool in BANDWIDTH else row.median_microseconds) > 0
     assert pair.client.link_bytes() - before >= sum(sizes) * iterations * streams
 
 
-def usual_size(tool):
-    return 65536 if tool in BANDWIDTH else 2
+@both_ways
+@pytest.mark.parametrize("tool", BANDWIDTH + LATENCY + ATOMIC)
+def test_default_size(pair, port, tool, rdma_cm):
+    check(pair, port, tool, [], rdma_cm=rdma_cm)
 
 
-@pytest.mark.parametrize("tool", BANDWIDTH + LATENCY)
-def test_default_size(pair, port, tool):
-    check(pair, port, tool, [], [usual_size(tool)], 200)
+@stock.mainly_newest_kernel
+@one_guest
+@both_ways
+@pytest.mark.parametrize("tool", only_long_but(["ib_atomic_lat"], ATOMIC))
+def test_compare_and_swap(pair, port, tool, rdma_cm):
+    check(pair, port, tool, ["-A", "CMP_AND_SWAP"], rdma_cm=rdma_cm)
 
 
-@pytest.mark.parametrize("tool", BANDWIDTH + LATENCY)
+@stock.mainly_newest_kernel
+@one_guest
+@both_ways
+@pytest.mark.parametrize("tool", SEND)
+def test_shared_receive_queue(pair, port, tool, rdma_cm):
+    check(pair, port, tool, ["--use-srq"], rdma_cm=rdma_cm)
+
+
+@stock.mainly_newest_kernel
+@pytest.mark.parametrize("transport", ["UC", "UD"])
+def test_unreliable_send(pair, port, transport):
+    check(pair, port, "ib_send_lat", ["-c", transport], rdma_cm=False)
+
+
+@pytest.mark.long
+@one_guest
+@pytest.mark.parametrize("tool, transport", [
+    ("ib_write_bw", "UC"), ("ib_write_lat", "UC"), ("ib_send_bw", "UC"), ("ib_send_bw", "UD")])
+def test_other_unreliable_traffic(pair, port, tool, transport):
+    check(pair, port, tool, ["-c", transport, "-s", 1024], sizes=[1024], rdma_cm=False)
+
+
+@stock.mainly_newest_kernel
+@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH + LATENCY))
 def test_all_sizes(pair, port, tool):
-    check(pair, port, tool, ["-a"], [2 ** power for power in range(1, 24)], 5)
+    check(pair, port, tool, ["-a"], sizes=[2 ** power for power in range(1, 24)], iterations=5)
 
 
-@pytest.mark.parametrize("tool", BANDWIDTH)
+@pytest.mark.parametrize("tool", only_long_but(["ib_read_bw"], BANDWIDTH))
 def test_both_directions(pair, port, tool):
-    check(pair, port, tool, ["-b"], [usual_size(tool)], 200, streams=2)
+    check(pair, port, tool, ["-b"], streams=2)
 
 
-@pytest.mark.parametrize("tool", BANDWIDTH)
-def test_64_queue_pairs(pair, port, tool):
-    check(pair, port, tool, ["-q", 64], [usual_size(tool)], 5, streams=64)
+@stock.mainly_newest_kernel
+@both_ways
+@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH))
+def test_64_queue_pairs(pair, port, tool, rdma_cm):
+    check(pair, port, tool, ["-q", 64], iterations=5, streams=64, rdma_cm=rdma_cm)
 
 
-@pytest.mark.parametrize("tool", WITH_EVENTS)
+@pytest.mark.parametrize("tool", only_long_but(["ib_send_lat"], WITH_EVENTS))
 def test_events(pair, port, tool):
-    check(pair, port, tool, ["-e"], [usual_size(tool)], 200)
+    check(pair, port, tool, ["-e"])

@@ -1,25 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """librdmacm's own programs. Their exit status says little, so their output is read."""
 
+import random
 import re
 
 import pytest
 
-pytestmark = pytest.mark.networks("namespaces", "two_guests")
+import stock
+import verbs
+
+pytestmark = stock.mainly_one_guest
+
+# Told that it is on InfiniBand, librdmacm disconnects by way of ERR, and rsockets use immediates.
+both_transports = pytest.mark.parametrize("env", [{}, stock.AS_INFINIBAND], ids=["iwarp", "as_ib"])
 
 
 @pytest.mark.parametrize("family, wildcard", [("ipv4", "0.0.0.0"), ("ipv6", "::")])
 def test_rping(pair, port, family, wildcard):
-    common = ["rping", "-V", "-v", "-C", 20, "-S", 3000, "-p", port]
-    server, client = pair.converse([*common, "-s", "-a", wildcard],
-                                   [*common, "-c", "-a", getattr(pair.server, family)], port)
-
-    # The server prints what it fetched by Read, and the client what came back by Write.
-    fetched, returned = (re.findall(r"ping data: (rdma-ping-(\d+): .*)", side.stdout)
-                         for side in (server, client))
-    assert [(len(text), int(number)) for text, number in returned] == [(2999, n) for n in range(20)]
-    assert fetched == returned
-    assert "mismatch" not in client.output
+    stock.rping(pair, port, getattr(pair.server, family), wildcard)
 
 
 def test_ucmatose(pair, port):
@@ -43,13 +41,38 @@ def test_rdma_server(pair, port):
     assert server.stderr == client.stderr == ""
 
 
-@pytest.mark.parametrize("size, count", [(64, 100), (300000, 5)])
-def test_rstream(pair, port, size, count):
+@pytest.mark.parametrize("size, count", [stock.long(64, 100), (300000, 5)])
+@both_transports
+def test_rstream(pair, port, size, count, env):
     common = ["rstream", "-T", "verify", "-S", size, "-C", count, "-I", 2, "-p", port]
     before = pair.client.link_bytes()
-    sides = pair.converse(common, [*common, "-s", pair.server.ipv4], port)
+    sides = pair.converse(common, [*common, "-s", pair.server.ipv4], port, env=env)
 
     for side in sides:
         assert re.search(r"(?m)^custom .* \d+\.\d+s ", side.stdout), side
         assert "fail" not in side.output
     assert pair.client.link_bytes() - before >= 2 * 2 * size * count
+
+
+def test_rcopy(pair, port):
+    server, client = pair
+    content = random.randbytes(1_000_003)
+    source, copy = client.guest.shared / f"source-{port}", server.guest.shared / f"copy-{port}"
+    source.write_bytes(content)
+    # The server maps the file that it writes, so that has to be one of the guest's own.
+    target = f"/run/{copy.name}"
+
+    listener = server.spawn(["rcopy", "-p", port])
+    server.wait_for_listener(port, listener)
+    with stock.placing([server], len(content)):
+        client.run(["rcopy", source, f"{server.ipv4}:{target}", "-p", port])
+    server.run(["mv", target, copy])
+    assert copy.read_bytes() == content
+
+
+@pytest.mark.networks("namespaces")
+def test_disconnect_as_infiniband_loses_nothing(pair):
+    server, client = pair
+    verbs.expect_all_passed(server.guest.run(
+        [verbs.PROGRAM, "--active", verbs.host(client), "--passive", verbs.host(server),
+         "disconnect/"], env=stock.AS_INFINIBAND, timeout=verbs.TIMEOUT))

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""What the tests of stock programs share."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+
+# For programs that refuse iWARP by name. Both ends need it.
+AS_INFINIBAND = {"ZWARP_TRANSPORT": "ib"}
+
+
+def long(*values, **options):
+    """Return a parameter that is used only with --long."""
+    return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
+def only_long_but(usual, values):
+    """Return the values as parameters, of which only the usual ones are used without --long."""
+    return [value if value in usual else long(value) for value in values]
+
+
+# Without --long, these leave out the second kernel and the second network.
+mainly_newest_kernel = pytest.mark.kernels(long("6.1"), "6.12")
+mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
+
+
+def placed(nodes):
+    return sum(node.counters()["rx_placed_bytes"] for node in nodes)
+
+
+@contextmanager
+def placing(nodes, least):
+    """These nodes' devices must place this many bytes, which shows that they carried the data."""
+    before = placed(nodes)
+    yield
+    assert placed(nodes) - before >= least
+
+
+def rping(pair, port, address, wildcard="0.0.0.0", count=20):
+    """Connect through rdma_cm, and compare what comes back by Read and Write."""
+    common = ["rping", "-V", "-v", "-C", count, "-S", 3000, "-p", port]
+    server, client = pair.converse([*common, "-s", "-a", wildcard],
+                                   [*common, "-c", "-a", address], port)
+
+    # The server prints what it fetched by Read, and the client what came back by Write.
+    fetched, returned = (re.findall(r"ping data: (rdma-ping-(\d+): .*)", side.stdout)
+                         for side in (server, client))
+    assert [(len(text), int(number)) for text, number in returned] == [
+        (2999, number) for number in range(count)]
+    assert fetched == returned
+    assert "mismatch" not in client.output
+
+
+def pingpong(pair, port, kind, size, *arguments, gid=0, count=20):
+    """Run ibv_KIND_pingpong, which connects by hand. It exits with 0 even after bad data."""
+    common = [f"ibv_{kind}_pingpong", "-c", "-g", gid, "-s", size, "-n", count, "-p", port,
+              *arguments]
+    sides = pair.converse([*common, "-d", pair.server.device],
+                          [*common, "-d", pair.client.device, pair.server.ipv4], port)
+    for side in sides:
+        assert f"{2 * size * count} bytes in" in side.stdout, side
+        assert "invalid data" not in side.stdout
+        assert side.stderr == ""
+    return sides

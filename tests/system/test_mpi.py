@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""An Open MPI job of four ranks in two guests, with no way but zwarp from rank to rank."""
+
+import re
+
+import pytest
+
+import stock
+
+pytestmark = [pytest.mark.networks("two_guests"), stock.mainly_newest_kernel]
+
+# Debian turns these components off, so each has to be named.
+TRANSPORTS = {
+    "ofi": ["--mca", "pml", "cm", "--mca", "mtl", "ofi", "--mca", "btl", "self",
+            "--mca", "mtl_ofi_provider_include", "verbs;ofi_rxm"],
+    "ucx": ["--mca", "pml", "ucx", "--mca", "btl", "self", "--mca", "pml_ucx_tls", "any",
+            "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=rc_verbs,ud_verbs,self",
+            "-x", "ZWARP_TRANSPORT=ib"],
+}
+
+# Stands in for ssh: it shows the command, for the test to run in the other guest.
+REMOTE_SHELL = """#!/bin/sh
+shift
+echo "to run: $*" >&2
+"""
+
+# Each rank gets the largest message from each of the others, and an all-reduce of that size.
+BYTES_FOR_A_GUEST = 2 * 4 * (4 << 17)
+
+
+@pytest.mark.parametrize("transport", stock.only_long_but(["ofi"], TRANSPORTS))
+def test_four_ranks(pair, transport):
+    first, second = pair
+    # Open MPI tells hosts apart by name.
+    second.sysctl("kernel.hostname", "second-guest")
+    for node in pair:
+        node.run("cat > /run/remote-shell; chmod +x /run/remote-shell", input=REMOTE_SHELL.encode())
+
+    with stock.placing([first], BYTES_FOR_A_GUEST), stock.placing([second], BYTES_FOR_A_GUEST):
+        job = first.spawn(
+            ["mpirun.openmpi", "--allow-run-as-root", "--host", f"{first.ipv4}:2,{second.ipv4}:2",
+             "--leave-session-attached", "--mca", "plm_rsh_agent", "/run/remote-shell",
+             "--mca", "mpi_yield_when_idle", 1, *TRANSPORTS[transport],
+             "build/tests/programs/mpi_job"], env={"HOME": "/run"})
+        second.spawn(job.expect(r"^to run: (.*)\n", 120)[1], env={"HOME": "/run"}).wait(300)
+        job.wait()
+
+    assert sorted(re.findall(r"rank (\d) of 4 verified", job.stdout)) == list("0123")
