@@ -18,13 +18,13 @@ _PARTS = (*_DEFAULT_PARTS, "coverage")
 _NEEDS: dict[str, packages.Needs] = {
     "lint": {"flake8": "flake8", "mypy": "mypy", "shellcheck": "shellcheck", "perl": "perl",
              "sparse": "sparse", "clang-format": "clang-format", "clang-tidy": "clang-tidy",
-             "libgtest-dev": "/usr/include/gtest/gtest.h"},
+             "libgtest-dev": "/usr/include/gtest/gtest.h", **packages.LIBRARIES},
     "unit": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "fuzz": {"clang": "clang++", "libclang-rt-dev": "", "llvm": "llvm-symbolizer",
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
-               **packages.BENCH},
+               **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS},
 }
 _UNIT_TEST_SECONDS = 1500
 
