@@ -84,6 +84,13 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
         window_keys_[tied] = add_window(tied);
         bind(bind_window(window_keys_[tied], regions.at(first_key + 2).span(first_word, 520)));
     }
+    // Another queue pair ends a window in the middle of a Write through it.
+    if (input.below(4) == 3) {
+        on_placement = [this] {
+            if (rx.header.stag == window_keys_[1])
+                invalidate(window_keys_[1]);
+        };
+    }
     start();
 }
 
@@ -331,7 +338,7 @@ void Victim::disturb()
         invalidate(window_keys_[1]);
         break;
     case 2:
-        on_placement = [this] { invalidate(window_keys_[1]); };
+        bind(bind_window(window_keys_[1], choose_span(11)));
         break;
     case 3:
         if (zw_rx_stalled(this))
