@@ -56,7 +56,7 @@ struct Call {
         : frame(join({hex("4d504120 49442052 65712046 72616d65"),
                       {flags, 2},
                       big_endian(4 + greeting.size(), 2),
-                      hex("8080 c080"),
+                      hex("c080 c080"),
                       greeting}))
     {
         zw_startup_init(&peer, false);

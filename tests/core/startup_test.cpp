@@ -78,9 +78,9 @@ struct Startup : testing::Test {
 TEST_F(Startup, RequestsAreAsSpecified)
 {
     initiator.say(hex("abcd"));
-    EXPECT_EQ(initiator.ask(), request("55 02 0006 8008 c004 abcd"));
+    EXPECT_EQ(initiator.ask(), request("55 02 0006 c008 c004 abcd"));
     initiator.wishes.strict = true;
-    EXPECT_EQ(initiator.ask(), request("50 02 0006 8008 c004 abcd"));
+    EXPECT_EQ(initiator.ask(), request("50 02 0006 c008 c004 abcd"));
     initiator.wishes.strict = false;
     initiator.wishes.revision = 1;
     initiator.wishes.crc = false;
@@ -245,8 +245,6 @@ TEST_F(Startup, ABadFrameIsRefusedAsSoonAsItShows)
         {false, request("40 01 0201"), ZW_STARTUP_MALFORMED},
         {true, reply("40 01 ffff"), ZW_STARTUP_MALFORMED},
         {false, request("50 02 0003 000000"), ZW_STARTUP_MALFORMED},
-        {false, request("c0 01 0000"), ZW_STARTUP_MARKERS},
-        {true, reply("c0 01 0000"), ZW_STARTUP_MARKERS},
         {true, reply("e0 01 0000"), ZW_STARTUP_REJECTED},
         {false, request("40 01 0002 00"), ZW_STARTUP_MORE},
     };

@@ -161,8 +161,8 @@ void Endpoint::receive_early(size_t gap, View bytes)
 bool Endpoint::transmit(size_t room)
 {
     wire.open_batch(room);
-    const bool more = zw_tx_fill(this);
     const zw_state before = state;
+    const bool more = zw_tx_fill(this);
 
     zw_sq_retire(this);
     return more || state != before;
