@@ -3,13 +3,15 @@
  * Decides who runs a QP's core, and for how long.
  *
  * Work is done where it turns up: by the poster at the doorbell, and in the
- * socket's receive callback. Each has a budget, and leaves the rest to a worker.
+ * socket's receive callback. Each has a budget, and leaves the rest to a worker,
+ * which also takes all bulk input.
  *
  * Sending may process the socket's backlog, and so call us back. That needs the
  * socket to be owned by a process, so the callback runs the core only when it is
  * not. Otherwise it leaves a note, which the owner sees before it goes.
  */
 #include <linux/delay.h>
+#include <linux/tcp.h>
 
 #include "cm.h"
 #include "datagrams.h"
@@ -23,6 +25,7 @@
 #define PASSES		16
 /* How long a plain peer's Send waits for a receive. */
 #define STALL_TIME	(5 * HZ)
+#define BULK		SZ_32K
 #define STOP_TIME	HZ
 #define RETRY_FOR_EVER	7
 
@@ -37,7 +40,7 @@ static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
 void zwk_engine_wake(struct zwk_qp *qp)
 {
 	set_bit(WOKEN, &qp->woken);
-	/* Pairs with zwk_engine_unlock(): one of us sees the other. */
+	/* Pairs with unlock_qp(): one of us sees the other. */
 	smp_mb__after_atomic();
 	if (!mutex_is_locked(&qp->lock))
 		queue_work(zwk_engine_queue, &qp->work);
@@ -66,14 +69,19 @@ void zwk_engine_lock(struct zwk_qp *qp)
 	lock_link(qp);
 }
 
-void zwk_engine_unlock(struct zwk_qp *qp)
+static void unlock_qp(struct zwk_qp *qp)
 {
-	unlock_link(qp);
 	mutex_unlock(&qp->lock);
 	/* Pairs with zwk_engine_wake(). */
 	smp_mb();
 	if (test_bit(WOKEN, &qp->woken))
 		queue_work(zwk_engine_queue, &qp->work);
+}
+
+void zwk_engine_unlock(struct zwk_qp *qp)
+{
+	unlock_link(qp);
+	unlock_qp(qp);
 }
 
 /* Whether the Send with this number has waited @time since it first did. */
@@ -176,12 +184,31 @@ static bool pump(struct zwk_qp *qp, const struct budget *budget)
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
 }
 
+/* Copying on another CPU leaves this one to TCP, and to the sender if it is local. */
+static bool is_worth_a_worker(const struct sock *sk)
+{
+	return tcp_sk(sk)->rcv_nxt - tcp_sk(sk)->copied_seq >= BULK &&
+	       num_online_cpus() > 1;
+}
+
+static bool pump_in_callback(struct zwk_qp *qp)
+{
+	bool paused = qp->core.setup.paused, more;
+
+	/* Whoever posts now will ring, and would only wait for us to do the work. */
+	qp->core.setup.paused |= qp->send.flags & ZW_RING_DOORBELL;
+	more = pump(qp, &callback_budget);
+	qp->core.setup.paused = paused;
+	return more;
+}
+
 void zwk_engine_data_ready(struct sock *sk)
 {
 	struct zwk_qp *qp = sk->sk_user_data;
 
 	if (sock_owned_by_user_nocheck(sk) || qp->core.state != ZW_RUNNING ||
-	    pump(qp, &callback_budget) || qp->core.state != ZW_RUNNING)
+	    is_worth_a_worker(sk) || pump_in_callback(qp) ||
+	    qp->core.state != ZW_RUNNING)
 		zwk_engine_wake(qp);
 }
 
@@ -252,13 +279,21 @@ void zwk_engine_run(struct zwk_qp *qp)
 
 void zwk_engine_doorbell(struct zwk_qp *qp)
 {
+	int turns = 2;
+	bool spent;
+
 	if (!mutex_trylock(&qp->lock)) {
 		zwk_engine_wake(qp);
 		return;
 	}
-	lock_link(qp);
-	zwk_engine_run(qp);
-	zwk_engine_unlock(qp);
+	/* A quick answer comes while the socket is being released. */
+	do {
+		lock_link(qp);
+		zwk_engine_run(qp);
+		spent = test_bit(WOKEN, &qp->woken);
+		unlock_link(qp);
+	} while (!spent && test_bit(WOKEN, &qp->woken) && --turns);
+	unlock_qp(qp);
 }
 
 void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency)
