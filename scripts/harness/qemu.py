@@ -70,12 +70,17 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         argv += ["-netdev", f"socket,id=cable,fd={machine.cable.fileno()}",
                  "-device", f"e1000,netdev=cable,mac={machine.mac},romfile="]
 
-    # QEMU must not outlive the harness, even one that is killed.
     prctl = ctypes.CDLL(None).prctl
+
+    def detach() -> None:
+        # Out of Ctrl-C's reach, but in the harness's scheduling group, where idle work yields.
+        os.setpgid(0, 0)
+        # QEMU must not outlive the harness, even one that is killed.
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
     with open(log, "wb") as console:
         return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=console, stderr=console,
-                                pass_fds=inherited, start_new_session=True,
-                                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL))
+                                pass_fds=inherited, preexec_fn=detach)
 
 
 def _emulated_cpu() -> str:

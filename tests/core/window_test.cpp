@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Memory windows.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
+{
+    constexpr u32 writable = ZW_BINDABLE | ZW_LOCAL_WRITE;
+    const struct {
+        const char *what;
+        u64 addr, length;
+        u32 region_rights;
+        u8 rights;
+        bool untied, tied;
+    } cases[] = {
+        {"whole", 1000, 100, writable, ZW_REMOTE_RIGHTS, true, true},
+        {"last byte", 1099, 1, writable, ZW_REMOTE_RIGHTS, true, true},
+        {"empty", 1000, 0, writable, ZW_REMOTE_READ, false, false},
+        {"one byte before", 999, 2, writable, ZW_REMOTE_READ, false, false},
+        {"one byte beyond", 1001, 100, writable, ZW_REMOTE_READ, false, false},
+        {"4 GiB too long", 1000, (u64{1} << 32) + 1, writable, ZW_REMOTE_READ, false, false},
+        {"wrap", 1050, UINT64_MAX - 9, writable, ZW_REMOTE_READ, false, false},
+        {"not bindable", 1000, 100, all_rights & ~ZW_BINDABLE, ZW_REMOTE_READ, false, false},
+        {"reading what is read-only", 1000, 100, ZW_BINDABLE, ZW_REMOTE_READ, true, true},
+        {"writing it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_WRITE, false, false},
+        {"atomics on it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_ATOMIC, false, false},
+        {"zero-based", 1010, 10, writable, ZW_ZERO_BASED, false, true},
+    };
+    const Endpoint end(0x100);
+    zw_region window;
+
+    for (const auto &one : cases) {
+        SCOPED_TRACE(one.what);
+        zw_region parent{end.domain, 1000, 100, one.region_rights, nullptr, nullptr};
+        const zw_binding binding{one.length, 0, one.rights, 0};
+
+        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
+        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, true), one.tied);
+        parent.domain = &parent;
+        EXPECT_FALSE(zw_window_describe(&window, &end, &parent, one.addr, &binding, true));
+    }
+}
+
+TEST(WindowRules, GiveAWindowNoLocalRightsAndNoWindowsOfItsOwn)
+{
+    const Endpoint end(0x100);
+    const zw_binding binding{10, 0, all_rights, 0};
+    zw_region parent{end.domain, 1000, 100, all_rights, nullptr, nullptr}, window, second;
+
+    ASSERT_TRUE(zw_window_describe(&window, &end, &parent, 1010, &binding, false));
+    EXPECT_EQ(window.rights, u32{ZW_REMOTE_RIGHTS});
+    EXPECT_FALSE(zw_window_describe(&second, &end, &window, 1010, &binding, false));
+}
+
+// The windows are b's, on a region that a cannot reach otherwise.
+struct Windows : ModeTest {
+    Remote open_window(const zw_span &range, u8 rights = ZW_REMOTE_RIGHTS)
+    {
+        b.post(bind_window(key, range, rights));
+        settle();
+        return {rights & ZW_ZERO_BASED ? 0 : range.addr, key};
+    }
+
+    Region &near = a.add_region(large);
+    Region &far = b.add_region(large, ZW_LOCAL_WRITE | ZW_BINDABLE);
+    const u32 key = b.add_window(true) | 0x5a;
+};
+IN_MODES(Windows, reliable, reliable_without_crc);
+
+TEST_P(Windows, AZeroBasedOneServesWritesReadsAndAtomics)
+{
+    open_window(far.span(first_word, 24), ZW_REMOTE_RIGHTS | ZW_ZERO_BASED);
+    near.set_word(0, 40);
+    a.post_write({near.span(0, 8)}, {16, key});
+    a.post(fetch_add({near.span(8, 8)}, {16, key}, 2));
+    a.post_read({near.span(16, 24)}, {0, key});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok, 2 ok, 3 ok; 1 ok");
+    EXPECT_EQ(b.requests_done.at(0).op, ZW_OP_BIND);
+    EXPECT_EQ(far.word(first_word + 16), 42U);
+    EXPECT_EQ(near.bytes(16, 24), far.bytes(first_word, 24));
+}
+
+TEST_P(Windows, ItsOwnBoundsRightsAndKeyCountAndNotItsRegions)
+{
+    const struct {
+        u32 offset;
+        u8 rights, key;
+        u32 error;
+    } cases[] = {
+        {10, ZW_REMOTE_WRITE, 1, ZW_NO_ERROR},        {9, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS},
+        {11, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS}, {10, ZW_REMOTE_READ, 1, ZW_ERR_RIGHTS},
+        {10, ZW_REMOTE_WRITE, 2, ZW_ERR_SINK_STAG},
+    };
+
+    for (const auto &one : cases) {
+        Connection link(GetParam());
+        const Region &source = link.a.add_region(10), &region = link.b.add_region(30);
+        const u32 window = link.b.add_window(false);
+
+        ASSERT_TRUE(link.b.bind(bind_window(window | 1, region.span(10, 10), one.rights)));
+        link.a.post_write({source.whole()}, {region.base + one.offset, window | one.key});
+        link.settle();
+        EXPECT_EQ(link.b.error, one.error);
+        EXPECT_EQ(region.bytes(), scattered(region, {region.span(10, one.error ? 0 : 10)}, source.bytes()));
+    }
+}
+
+TEST_P(Windows, ATiedOneIsClosedToThePeersOfOtherQueuePairs)
+{
+    for (const bool tied : {false, true}) {
+        Connection other(GetParam());
+        const Region &copy = other.a.add_region(10);
+        const u32 window = b.add_window(tied);
+
+        other.b.share(b);
+        ASSERT_TRUE(b.bind(bind_window(window, far.whole())));
+        other.a.post_read({copy.whole()}, {far.base, window});
+        other.settle();
+        EXPECT_EQ(other.b.error, tied ? ZW_ERR_SOURCE_DOMAIN : ZW_NO_ERROR);
+        EXPECT_EQ(copy.bytes(), tied ? copy.original() : far.bytes(0, 10));
+    }
+}
+
+TEST_P(Windows, ItsKeyIsNoLocalKey)
+{
+    const Remote where = open_window(far.whole());
+
+    b.post_write({{where.addr, 10, where.key, nullptr}}, remote(near));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 local protection");
+    EXPECT_TRUE(near.unchanged());
+}
+
+TEST_P(Windows, ABadBindFailsInItsTurnAndStopsWhatFollows)
+{
+    b.post_write({far.span(0, 10)}, remote(near));
+    b.post(bind_window(key, far.span(1, large)));
+    b.post(bind_window(key, far.whole()));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 window, 3 flushed");
+    EXPECT_EQ(b.find_region(key), nullptr);
+}
+
+TEST_P(Windows, ABadInvalidationFailsLikewise)
+{
+    b.post(invalidate_window(far.key));
+    settle();
+    EXPECT_EQ(outcomes(b.requests_done), "1 window");
+}
+
+TEST_P(Windows, AFencedInvalidationWaitsForEarlierReads)
+{
+    Request fenced = invalidate_window(open_window(far.whole()).key);
+
+    fenced.flags |= ZW_WORK_FENCE;
+    b.post_read({}, {});
+    b.post(fenced);
+    b.transmit_all();
+    EXPECT_NE(b.find_region(key), nullptr);
+    settle();
+    EXPECT_EQ(b.find_region(key), nullptr);
+}
+
+TEST_P(Windows, ASendWithInvalidateDividesTheWritesAroundIt)
+{
+    const Remote where = open_window(far.whole());
+
+    b.post_receive({});
+    a.post_write({near.span(0, 10)}, where);
+    a.post({ZW_OP_SEND, {}, where, ZW_WORK_SIGNALED | ZW_WORK_INVALIDATE});
+    a.post_write({near.span(10, 10)}, where);
+    settle();
+    EXPECT_EQ(outcomes(*this), "1 ok, 2 ok, 3 remote access; 1 ok");
+    EXPECT_EQ(b.receives_done.at(0).invalidated_key, key);
+    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 10)}, near.bytes()));
+}
+
+TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
+{
+    a.post_write({near.whole()}, open_window(far.whole()));
+    a.transmit_all();
+    deliver(a, midway);
+    ASSERT_TRUE(b.invalidate(key));
+    const Bytes then = far.bytes();
+
+    settle();
+    EXPECT_EQ(far.bytes(), then);
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_EQ(b.error, ZW_ERR_SINK_STAG);
+}
+
+TEST_P(Windows, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
+{
+    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 100)}, open_window(far.whole())}, 7));
+    b.post_receive({});
+    b.on_placement = [&] { b.invalidate(key); };
+    settle();
+    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 92)}, near.bytes()));
+    EXPECT_EQ(outcomes(*this), "1 remote access; 1 flushed");
+}
+
+TEST_P(Windows, OneThatEndsJustBeforeAnAtomicIsNotChanged)
+{
+    a.post(fetch_add({near.span(0, 8)}, open_window(far.span(first_word, 8)), 1));
+    b.on_lookup = [&] { b.invalidate(key); };
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(far.unchanged() && near.unchanged());
+}
+
+TEST_P(Windows, OneThatEndsBeforeItsReadIsAnsweredGivesNothingAway)
+{
+    a.post_read({near.whole()}, open_window(far.whole()));
+    b.receive(output(a));
+    ASSERT_TRUE(b.invalidate(key));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(near.unchanged());
+}
+
+TEST_P(Windows, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
+{
+    a.post_read({near.whole()}, open_window(far.whole()));
+    b.receive(output(a));
+    ASSERT_TRUE(b.invalidate(key));
+    EXPECT_TRUE(b.deregister(far));
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+    EXPECT_TRUE(near.unchanged());
+}
+
+TEST_P(Windows, RevokingTheRegionReachesAWriteThroughAnEndedWindow)
+{
+    a.post_write({near.whole()}, open_window(far.whole()));
+    a.transmit_all();
+    deliver(a, midway);
+    ASSERT_TRUE(b.invalidate(key));
+    // With CRC on, a region is held only while a whole frame is placed.
+    EXPECT_EQ(b.deregister(far), !GetParam().crc);
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
+}
+
+} // namespace
+} // namespace zwarp::model
