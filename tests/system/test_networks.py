@@ -67,9 +67,16 @@ def connect_both_ways(pair, port):
     connect_by_hand(pair, port)
 
 
-def test_lo(guest, rooms, port):
+def needs_hardware_address(kernel):
+    """That is how the rdma_cm of Linux 6.1 finds a device, and it cannot be all zeros."""
+    return kernel.release.startswith("6.1.")
+
+
+def test_lo(guest, rooms, port, kernel):
     node = Node(guest, rooms[0], "lo", 0)
     node.ipv4 = "127.0.0.1"
+    if needs_hardware_address(kernel):
+        node.ip("link set lo address 02:00:00:00:00:01")
     node.ip("link set lo up")
     drivers.attach(node, "zwarp")
     connect_both_ways(Pair(node, node), port)
@@ -112,8 +119,7 @@ def test_tun(guest, rooms, port, kernel):
         guest.run(["ip", "link", "set", node.netdev, "netns", node.netns])
         bring_up(node)
 
-    # Linux 6.1's rdma_cm finds a device by its hardware address, and tun has none.
-    (connect_by_hand if kernel.release.startswith("6.1.") else connect_both_ways)(pair, port)
+    (connect_by_hand if needs_hardware_address(kernel) else connect_both_ways)(pair, port)
     assert pair.client.link_bytes() >= 2 * ROUNDS * SIZE
 
 
