@@ -10,6 +10,8 @@ from .network import Pair
 from .process import CommandFailed, Process
 
 PORT = 18515
+_TRIES = 4
+_UNCALIBRATED = "Correlation coefficient"
 _ROW = re.compile(r"(?m)^ *(\d+) +(\d+)((?:\s+(?:\d+\.\d+|inf|-?nan)){3,}) *$")
 
 
@@ -35,15 +37,21 @@ class Row:
 
 
 def run(pair: Pair, tool: str, arguments: Sequence[Argument] = (), timeout: float = 120,
-        port: int = PORT, rdma_cm: bool = True, **options: Any) -> Process:
+        port: int = PORT, rdma_cm: bool = True, timed: bool = True,
+        **options: Any) -> Process:
     """Run a tool's server and client, and return the client.
 
     Without rdma_cm they connect their QPs by hand. The options are those of Shell.spawn().
+    A timed run is repeated if perftest could not calibrate its clock, and so printed zeros.
     """
     common: list[Argument] = [tool, *(["-R"] if rdma_cm else []), "-F", "-p", port, *arguments]
-    return pair.converse([*common, "-d", pair.server.device],
-                         [*common, "-d", pair.client.device, pair.server.ipv4],
-                         port, timeout, **options)[1]
+    for _ in range(_TRIES):
+        client = pair.converse([*common, "-d", pair.server.device],
+                               [*common, "-d", pair.client.device, pair.server.ipv4],
+                               port, timeout, **options)[1]
+        if not timed or _UNCALIBRATED not in client.stderr:
+            break
+    return client
 
 
 def rows(client: Process) -> list[Row]:

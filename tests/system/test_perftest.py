@@ -27,7 +27,7 @@ def check(pair, port, tool, arguments, *, sizes=None, iterations=100, streams=1,
     as_infiniband = tool == "ib_send_bw" and not rdma_cm
     before = pair.client.link_bytes()
     client = perftest.run(pair, tool, [*arguments, "-n", iterations], port=port, rdma_cm=rdma_cm,
-                          env=stock.AS_INFINIBAND if as_infiniband else {})
+                          timed=False, env=stock.AS_INFINIBAND if as_infiniband else {})
     rows = perftest.rows(client)
 
     assert f"Transport type : {'IB' if as_infiniband else 'IW'}" in client.stdout
