@@ -240,7 +240,8 @@ static inline bool zw_qp_owes_delivery(struct zw_qp *qp)
 /* Whether a newly posted request, or receive, would be acted on at once. */
 static inline bool zw_qp_wants_request(const struct zw_qp *qp)
 {
-	return qp->sq.sent == qp->sq.fetched;
+	return qp->sq.sent == qp->sq.fetched &&
+	       (qp->state != ZW_RUNNING || qp->tx.opened);
 }
 
 static inline bool zw_qp_wants_receive(const struct zw_qp *qp)

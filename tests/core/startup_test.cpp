@@ -270,6 +270,7 @@ TEST_F(Startup, EachKindOfRtrFreesTheResponderAndShowsToNoProgram)
         first.conclude(second.accept(request(std::string("50 02 0004") + words)));
         b.post({.inline_data = noise(5, 1)});
         EXPECT_EQ(output(b), Bytes());
+        EXPECT_FALSE(zw_qp_wants_request(&b)) << "a doorbell now would be the last that it got";
 
         a.post_receive({note.whole()});
         b.post_receive({sink.whole()});
