@@ -2,6 +2,10 @@
 #include "dial.h"
 #include "link.h"
 
+/* Programs tell their peer to connect and only then listen; perftest is one. */
+#define REFUSAL_TIME	HZ
+#define REFUSAL_PAUSE	DIV_ROUND_UP(HZ, 50)
+
 static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
@@ -29,6 +33,7 @@ static int open_socket(struct zwk_dial *dial)
 		sock_release(take_socket(dial));
 	dial->sock = sock;
 	dial->requested = false;
+	dial->refused = false;
 	zw_startup_init(&dial->peer, true);
 	add_wait_queue(sk_sleep(sock->sk), &dial->watch);
 	zwk_engine_wake(dial->qp);
@@ -45,7 +50,7 @@ int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
 		return -ENOMEM;
 	dial->qp = qp;
 	dial->route = *route;
-	dial->deadline = jiffies + ZWK_STARTUP_TIME;
+	dial->since = jiffies;
 	dial->wishes = *wishes;
 	dial->wishes.private_data = dial->private_data;
 	if (wishes->private_length)
@@ -79,10 +84,33 @@ static int send_request(struct zwk_dial *dial)
 				       zw_startup_request(&dial->wishes, frame));
 }
 
+/* The rendezvous does its own repeating, and needs no older revision. */
+static bool is_for_rdma_cm(const struct zwk_dial *dial)
+{
+	return dial->qp->core.setup.service == ZW_IWARP;
+}
+
+static int await_listener(struct zwk_dial *dial)
+{
+	if (!dial->refused) {
+		if (!is_for_rdma_cm(dial) ||
+		    time_after(jiffies, dial->since + REFUSAL_TIME))
+			return -ECONNREFUSED;
+		dial->refused = true;
+		dial->redial = jiffies + REFUSAL_PAUSE + (jiffies - dial->since) / 2;
+	}
+	if (time_after_eq(jiffies, dial->redial))
+		return open_socket(dial) ?: ZWK_DIAL_PENDING;
+	zwk_engine_wake_by(dial->qp, dial->redial);
+	return ZWK_DIAL_PENDING;
+}
+
 static int exchange(struct zwk_dial *dial)
 {
-	int ret = dial->requested ? 0 : send_request(dial);
+	int ret = dial->requested || dial->refused ? 0 : send_request(dial);
 
+	if (dial->refused || ret == -ECONNREFUSED)
+		return await_listener(dial);
 	if (ret)
 		return ret;
 	dial->result = dial->route.looped ? ZW_STARTUP_DONE :
@@ -91,7 +119,7 @@ static int exchange(struct zwk_dial *dial)
 		return ZWK_DIAL_PENDING;
 	/* RFC 6581: a peer that knows only revision 1 just closes. */
 	if (dial->result == -ECONNRESET && !dial->peer.received &&
-	    dial->wishes.revision == 2 && dial->qp->core.setup.service == ZW_IWARP) {
+	    dial->wishes.revision == 2 && is_for_rdma_cm(dial)) {
 		dial->wishes.revision = 1;
 		return open_socket(dial) ?: ZWK_DIAL_PENDING;
 	}
@@ -100,6 +128,7 @@ static int exchange(struct zwk_dial *dial)
 
 int zwk_dial_advance(struct zwk_dial *dial)
 {
+	unsigned long deadline = dial->since + ZWK_STARTUP_TIME;
 	int ret;
 
 	lockdep_assert_held(&dial->qp->lock);
@@ -108,9 +137,9 @@ int zwk_dial_advance(struct zwk_dial *dial)
 	ret = exchange(dial);
 	if (ret != ZWK_DIAL_PENDING)
 		return ret;
-	if (time_after_eq(jiffies, dial->deadline))
+	if (time_after_eq(jiffies, deadline))
 		return -ETIMEDOUT;
-	zwk_engine_wake_by(dial->qp, dial->deadline);
+	zwk_engine_wake_by(dial->qp, deadline);
 	return ret;
 }
 

@@ -15,7 +15,9 @@ struct zwk_dial {
 	struct zwk_route route;
 	struct socket *sock;
 	wait_queue_entry_t watch;
-	unsigned long deadline;
+	unsigned long since;
+	unsigned long redial;	/* when, if refused */
+	bool refused;
 	bool requested;
 	int result;		/* of reading the reply */
 	struct zw_wishes wishes;

@@ -21,12 +21,14 @@ def test_table_has_median_spread_and_ratio():
 
 
 @pytest.mark.kernels(kernel_source.SERIES)
-@pytest.mark.parametrize("rows", [
-    ["write-64k"], pytest.param(list(workloads.ALL), marks=pytest.mark.long)], ids=["one", "all"])
-def test_every_peer_gives_a_figure(kernel, rows):
+@pytest.mark.parametrize("rows, peers", [
+    (["write-64k"], ["zwarp", "tcp"]),
+    pytest.param(list(workloads.ALL), PEERS, marks=pytest.mark.long)], ids=["some", "all"])
+def test_every_peer_gives_a_figure(kernel, rows, peers):
     done = subprocess.run([host.REPO / "scripts/bench", "--rounds", "1", "--seconds", "1",
-                           "--rows", ",".join(rows)], capture_output=True, text=True, timeout=900)
+                           "--rows", ",".join(rows), "--peers", ",".join(peers)],
+                          capture_output=True, text=True, timeout=900)
 
     assert done.returncode == 0, done.stderr
     medians = re.findall(r"(?m)^  (\S+) +(\d+\.\d)", done.stdout)
-    assert [peer for peer, median in medians if float(median) > 0] == PEERS * len(rows)
+    assert [peer for peer, median in medians if float(median) > 0] == peers * len(rows)

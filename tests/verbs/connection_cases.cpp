@@ -68,6 +68,22 @@ void nobody_listens(const Rig &rig)
     expect_event(active.events(), RDMA_CM_EVENT_REJECTED);
 }
 
+void listener_comes_late(const Rig &rig)
+{
+    const auto port = static_cast<std::uint16_t>(rig.options.port + 2);
+    const Endpoint active(rig.options.active, rig.options.passive, port, {});
+
+    active.connect();
+    std::this_thread::sleep_for(20ms);
+
+    const Listener listener(rig.options.passive, port);
+    const Endpoint passive(listener.next_request().id, {});
+
+    passive.accept();
+    expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED);
+    Transfer(active, passive, 100).run(IBV_WR_SEND);
+}
+
 void responder_speaks_first(const Rig &rig)
 {
     const Link link(rig);
@@ -149,6 +165,7 @@ Cases connection_cases()
         {"connections/rejection", [](const Rig &rig) { rejection(rig, long_data); }},
         {"connections/longest-rejection", [](const Rig &rig) { rejection(rig, longest_data); }},
         {"connections/nobody-listens", nobody_listens},
+        {"connections/listener-comes-late", listener_comes_late},
         {"connections/responder-speaks-first", responder_speaks_first},
         {"disconnect/by-initiator", initiator_disconnects},
         {"disconnect/by-responder", responder_disconnects},
