@@ -325,10 +325,7 @@ void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)
 	zwk_engine_lock(qp);
 	/* The confirmation that frees the region may be waiting to be read. */
 	zwk_engine_run(qp);
-	/* A dead process loses its regions first, which is no fault to tell a peer of. */
-	if (current->flags & PF_EXITING) {
-		zwk_engine_stop(qp);
-	} else if (zw_qp_revoke(&qp->core, region)) {
+	if (zw_qp_revoke(&qp->core, region)) {
 		ibdev_notice_ratelimited(qp->ib->device,
 					 "QP %u: a region was deregistered while in use\n",
 					 qp->ib->qp_num);

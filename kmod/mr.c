@@ -37,6 +37,30 @@ int zwk_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 	return 0;
 }
 
+/*
+ * A dead process may lose its keys before its QPs. Its peers should see a closed
+ * connection then, and not an access error.
+ */
+void zwk_pd_stop_if_dead(struct zwk_pd *pd)
+{
+	struct zwk_pd_user *user;
+
+	if (!(current->flags & PF_EXITING))
+		return;
+	mutex_lock(&pd->lock);
+	if (!pd->abandoned) {
+		list_for_each_entry(user, &pd->qps, node) {
+			zwk_engine_lock(user->qp);
+			/* A confirmation may be waiting to be read. */
+			zwk_engine_run(user->qp);
+			zwk_engine_stop(user->qp);
+			zwk_engine_unlock(user->qp);
+		}
+	}
+	pd->abandoned = true;
+	mutex_unlock(&pd->lock);
+}
+
 static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	       u64 length, int access)
 {
@@ -211,6 +235,7 @@ int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 
 	if (err)
 		return err;
+	zwk_pd_stop_if_dead(zwk_pd(ibmr->pd));
 	xa_cmpxchg(&device->regions, mr->region.key >> ZWK_KEY_SHIFT, &mr->region,
 		   NULL, 0);
 	if (!refcount_dec_and_test(&mr->region.refs)) {

@@ -11,9 +11,10 @@
 
 struct zwk_pd {
 	struct ib_pd ib;
-	struct mutex lock;	/* guards the lists */
+	struct mutex lock;	/* guards the rest */
 	struct list_head qps;
 	struct list_head windows;
+	bool abandoned;
 };
 
 struct zwk_mr {
@@ -37,6 +38,8 @@ static inline struct zwk_mr *zwk_mr_of(struct zw_region *core)
 
 int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
 int zwk_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
+/* Call before one of its keys goes. */
+void zwk_pd_stop_if_dead(struct zwk_pd *pd);
 struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 			 int access, struct ib_udata *udata);
 struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,

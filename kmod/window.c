@@ -214,6 +214,7 @@ int zwk_dealloc_window(struct ib_mw *ibmw)
 	struct zwk_device *device = zwk_device(ibmw->device);
 	struct zwk_pd *pd = zwk_pd(ibmw->pd);
 
+	zwk_pd_stop_if_dead(pd);
 	xa_erase(&device->regions, window->index);
 	spin_lock_bh(&window->lock);
 	window->freed = true;
