@@ -128,6 +128,19 @@ static bool take_arm(struct zwk_cq *cq, bool solicited)
 	return (READ_ONCE(*arm) & wanted) && xchg(arm, 0);
 }
 
+int zwk_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
+{
+	struct zwk_cq *cq = zwk_cq(ibcq);
+	bool armed;
+
+	spin_lock_bh(&cq->lock);
+	armed = take_arm(cq, false);
+	spin_unlock_bh(&cq->lock);
+	if (armed && ibcq->comp_handler)
+		ibcq->comp_handler(ibcq, ibcq->cq_context);
+	return 0;
+}
+
 bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited)
 {

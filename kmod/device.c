@@ -178,11 +178,6 @@ static int refuse_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
 	return -EOPNOTSUPP;
 }
 
-static int refuse_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
-{
-	return -EOPNOTSUPP;
-}
-
 static struct ib_mr *refuse_dma_mr(struct ib_pd *pd, int access)
 {
 	return ERR_PTR(-EOPNOTSUPP);
@@ -233,6 +228,7 @@ static const struct ib_device_ops device_ops = {
 	.query_srq = zwk_query_srq,
 	.destroy_srq = zwk_destroy_srq,
 	.create_cq = zwk_create_cq,
+	.req_notify_cq = zwk_notify_cq,
 	.resize_cq = zwk_resize_cq,
 	.destroy_cq = zwk_destroy_cq,
 	.create_qp = zwk_create_qp,
@@ -243,7 +239,6 @@ static const struct ib_device_ops device_ops = {
 	.post_send = refuse_post_send,
 	.post_recv = refuse_post_recv,
 	.poll_cq = refuse_poll_cq,
-	.req_notify_cq = refuse_notify_cq,
 	.get_dma_mr = refuse_dma_mr,
 
 	.iw_get_qp = zwk_iw_get_qp,
@@ -277,6 +272,7 @@ static void describe(struct ib_device *ibdev, const struct net_device *netdev)
 		sizeof(ibdev->node_desc));
 	strscpy(ibdev->iw_ifname, netdev->name, sizeof(ibdev->iw_ifname));
 	ibdev->iw_driver_flags = IW_F_NO_PORT_MAP;
+	ibdev->uverbs_cmd_mask |= BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
 	ibdev->node_type = RDMA_NODE_RNIC;
 	ibdev->phys_port_cnt = 1;
 	ibdev->num_comp_vectors = num_possible_cpus();

@@ -128,7 +128,11 @@ int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)
 {
-    Cq::from(cq).ring.arm(solicited_only != 0);
+    ib_uverbs_req_notify_cq request{.cq_handle = cq->handle, .solicited_only = 0};
+
+    // Programs that poll once for each event would leave the rest of a batch for ever.
+    if (Cq::from(cq).ring.arm(solicited_only != 0) > 1 && solicited_only == 0)
+        execute(cq->context, {IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &request});
     return 0;
 }
 

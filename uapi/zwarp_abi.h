@@ -76,7 +76,8 @@ struct zw_srq_resp {
  *
  * The module produces on completion rings. To ask for an event the process ORs
  * a ZW_ARM_* bit into arm atomically and issues a full barrier; the module
- * clears the word when it raises the event.
+ * clears the word when it raises the event. The uverbs command REQ_NOTIFY_CQ has
+ * it raise an event that was asked for at once.
  */
 struct zw_ring_header {
 	__u32 tail;

@@ -68,11 +68,12 @@ int CompletionRing::poll(zw_completion_entry &entry)
     return take(1, &entry);
 }
 
-void CompletionRing::arm(bool solicited_only)
+uint32_t CompletionRing::arm(bool solicited_only)
 {
     const std::lock_guard guard(lock_);
 
     ring_.arm().fetch_or(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY, std::memory_order_seq_cst);
+    return ready(ring_.head().load(std::memory_order_relaxed));
 }
 
 void CompletionRing::discard(uint32_t qp_num)

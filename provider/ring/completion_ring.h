@@ -19,7 +19,8 @@ public:
     int poll(int capacity, ibv_wc *completions);
     int poll(zw_completion_entry &entry);
 
-    void arm(bool solicited_only);
+    // Returns how many completions are waiting.
+    uint32_t arm(bool solicited_only);
 
     // Drops one QP's completions and keeps the order of the rest.
     void discard(uint32_t qp_num);

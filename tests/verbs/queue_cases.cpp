@@ -289,12 +289,12 @@ void resize_with_unread_entries(const Rig &rig)
     expect_error(ibv_resize_cq(cq, link.passive.limits().max_cqe + 1), EINVAL, "a size past the limit");
     resize(cq, 40);
     send(33);
-    take(37);
+    take(39);
     succeed(ibv_req_notify_cq(cq, 0), "ibv_req_notify_cq");
     resize(cq, 4);
     send(1);
     expect_cq_event(link.passive, cq);
-    take(4);
+    take(2);
     link.passive.expect_no_completions();
 }
 

@@ -189,6 +189,20 @@ void cq_events(const Rig &rig)
     send(0, false);
     expect_cq_event(link.active, link.active.send_cq());
 
+    // A program that polls once for each event still gets all of a batch.
+    ibv_cq *sends = link.active.send_cq();
+
+    link.passive.receive(7, {});
+    link.active.post({{5, IBV_WR_RDMA_WRITE}, {6, IBV_WR_RDMA_WRITE}, {7, IBV_WR_SEND}});
+    link.passive.expect_receive(7, 0);
+    await("an event for completions that were there before", [&] {
+        succeed(ibv_req_notify_cq(sends, 0), "ibv_req_notify_cq");
+        return readable(sends->channel->fd, 0);
+    });
+    expect_cq_event(link.active, sends);
+    for (const unsigned id : {5U, 6U, 7U})
+        link.active.expect_send(id);
+
     // An error counts as solicited.
     succeed(ibv_req_notify_cq(cq, 1), "ibv_req_notify_cq");
     link.passive.receive(9, {});
