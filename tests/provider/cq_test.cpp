@@ -124,6 +124,7 @@ TEST_F(Cqs, ABatchTakesOnlyWhatItHasShownAndLetsOtherVerbsIn)
 
     ASSERT_EQ(ibv_start_poll(extended(), &plain), 0);
     req_notify_cq(cq, 0);
+    EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_REQ_NOTIFY_CQ) << "a batch is waiting";
     destroy_qp(std::exchange(qp, nullptr));
     EXPECT_EQ(ibv_next_poll(extended()), 0);
     EXPECT_EQ(extended()->wr_id, 2U);
@@ -141,7 +142,7 @@ TEST_F(Cqs, ResizingLosesNothingWhileAnotherThreadPollsAndArms)
     size_t current = 0;
     const std::jthread poller([this] {
         for (uint64_t expected = 1; expected <= total; std::this_thread::yield()) {
-            req_notify_cq(cq, 0);
+            req_notify_cq(cq, 1); // this kind sends no command, and the fake kernel has one thread
             if (const uint64_t id = next()) {
                 EXPECT_EQ(id, expected++);
             }
