@@ -93,4 +93,5 @@ def test_64_queue_pairs(pair, port, tool, rdma_cm):
 
 @pytest.mark.parametrize("tool", only_long_but(["ib_send_lat"], WITH_EVENTS))
 def test_events(pair, port, tool):
-    check(pair, port, tool, ["-e"])
+    # An odd count gets one spare receive, so the client never sleeps for want of a credit.
+    check(pair, port, tool, ["-e"], iterations=101)
