@@ -17,8 +17,10 @@ class GuestDied(HarnessError):
 
 
 class Channel:
-    def __init__(self, connection: socket.socket, last_words: Callable[[], str]) -> None:
+    def __init__(self, connection: socket.socket, last_words: Callable[[], str],
+                 slowdown: int) -> None:
         self.alive = True
+        self._slowdown = slowdown
         self._connection = connection
         self._last_words = last_words
         self._numbers = itertools.count(1)
@@ -51,7 +53,8 @@ class Channel:
     def wait(self, condition: Callable[[], bool], timeout: Optional[float]) -> bool:
         """Wait for messages until the condition holds; return False if time runs out."""
         with self._changed:
-            self._changed.wait_for(lambda: condition() or not self.alive, timeout)
+            self._changed.wait_for(lambda: condition() or not self.alive,
+                                   timeout and timeout * self._slowdown)
             if condition():
                 return True
         if not self.alive:

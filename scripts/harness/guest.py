@@ -122,7 +122,8 @@ class Guest(Shell):
             self._qemu = qemu.start(machine, self._folder / "initramfs", self._folder / "console",
                                     theirs, kvm)
         self._resources.callback(self._stop)
-        self.channel = Channel(ours, lambda: self._trouble() or self.console()[-4000:])
+        self.channel = Channel(ours, lambda: self._trouble() or self.console()[-4000:],
+                               self.kernel.slowdown)
         self.channel.wait_for_agent(_KVM_BOOT_SECONDS if kvm else _BOOT_SECONDS)
 
     def _stop(self) -> None:

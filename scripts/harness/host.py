@@ -2,6 +2,8 @@
 """The machine that runs the guests: its folders, locks and programs."""
 
 import fcntl
+import hashlib
+import inspect
 import os
 import shlex
 import shutil
@@ -55,14 +57,26 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def cached(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the folder, after filling it if need be. A half-filled one is never seen."""
-    if not folder.exists():
-        with locked(folder.parent):
-            if not folder.exists():
+def cached(folder: Path, fill: Callable[[Path], None], recipe: Optional[Path] = None) -> Path:
+    """Return the folder, after filling it if need be. A half-filled one is never seen.
+
+    The cache outlives checkouts, so a folder is filled anew when its recipe has changed. That
+    is the file in which fill is written, unless another is named.
+    """
+    wanted = hashlib.sha256((recipe or Path(inspect.getfile(fill))).read_bytes()).hexdigest()
+
+    def is_current() -> bool:
+        stamp = folder / ".recipe"
+        return stamp.exists() and stamp.read_text() == wanted
+
+    if not is_current():
+        with locked(folder.with_name(folder.name + ".lock")):
+            if not is_current():
                 partial = folder.with_name(folder.name + ".partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
                 fill(partial)
+                (partial / ".recipe").write_text(wanted)
+                shutil.rmtree(folder, ignore_errors=True)
                 partial.rename(folder)
     return folder

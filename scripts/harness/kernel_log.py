@@ -6,7 +6,7 @@ import re
 _TROUBLE = re.compile(
     r"WARNING:|\bBUG\b|Oops|int3: |Call Trace:|Kernel panic|general protection fault|UBSAN:"
     r"|blocked for more than|detected (expedited )?stalls?|unregister_netdevice: waiting"
-    r"|Out of memory|refcount_t:")
+    r"|Out of memory|refcount_t:|ODEBUG:|INFO: (trying to register|possible)")
 
 
 def trouble(log: str) -> str:

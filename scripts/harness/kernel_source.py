@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The few things taken from Debian's kernel source package: checkpatch, and siw as a peer."""
+"""Debian's kernel source package, and two things taken from it: checkpatch, and siw as a peer."""
 
 import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Sequence
 
 from . import host, packages
 from .cli import HarnessError, progress
@@ -41,17 +42,20 @@ def siw_module(kernel: Kernel, try_gso: bool) -> Path:
     return host.cached(kernel.root / ("siw-gso" if try_gso else "siw"), fill) / "siw.ko"
 
 
-def _source(kernel: Kernel) -> Path:
-    if kernel.series != SERIES or not packages.on_debian_12():
-        raise HarnessError(f"siw and checkpatch come only with Debian 12's Linux {SERIES}")
-    return host.cached(kernel.root / "source", _fetch)
-
-
-def _fetch(folder: Path) -> None:
+def extract(folder: Path, paths: Sequence[str] = ()) -> None:
+    """Put the source into a folder: these paths of it, or else all."""
     name = f"linux-source-{SERIES}"
+    if not packages.on_debian_12():
+        raise HarnessError(f"this needs Debian 12's {name}")
     progress(f"Fetching {name}")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         packages.unpack(name, Path(scratch))
         host.output(["tar", "-xf", f"{scratch}/usr/src/{name}.tar.xz", "--no-same-owner",
                      "--use-compress-program=xz -T0", "--strip-components=1",
-                     *(f"{name}/{path}" for path in [_SIW, *_CHECKPATCH])], cwd=folder)
+                     *(f"{name}/{path}" for path in paths)], cwd=folder)
+
+
+def _source(kernel: Kernel) -> Path:
+    if kernel.series != SERIES or not packages.on_debian_12():
+        raise HarnessError(f"siw and checkpatch come only with Debian 12's Linux {SERIES}")
+    return host.cached(kernel.root / "source", lambda folder: extract(folder, [_SIW, *_CHECKPATCH]))

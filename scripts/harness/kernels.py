@@ -28,6 +28,12 @@ class Kernel:
     release: str
     root: Path  # holds lib/modules/RELEASE
     image: Path
+    instrumented: bool = False  # the debug kernel
+
+    @property
+    def slowdown(self) -> int:
+        """What every time limit in its guests is multiplied by."""
+        return 6 if self.instrumented else 1
 
     @property
     def modules(self) -> Path:
@@ -43,7 +49,7 @@ def get(series: str) -> Kernel:
     if not packages.on_debian_12():
         return _installed(series)
     folder = host.cached(host.CACHE / "kernels" / series, lambda root: _fetch(series, root))
-    release = _release(folder)
+    release = release_in(folder)
     return Kernel(series, release, folder, folder / f"boot/vmlinuz-{release}")
 
 
@@ -56,7 +62,7 @@ def _series_of(release: str) -> str:
     return ".".join(re.findall(r"\d+", release)[:2])
 
 
-def _release(root: Path) -> str:
+def release_in(root: Path) -> str:
     return next((root / "lib/modules").iterdir()).name
 
 
@@ -67,7 +73,7 @@ def _fetch(series: str, root: Path) -> None:
         raise HarnessError("the guests share the host's programs, so the host must be x86-64")
     progress(f"Fetching Debian's Linux {series} into {host.CACHE}")
     packages.unpack(_HEADERS[series], root, follow=r"linux-(headers|kbuild)-.*")
-    release = _release(root)
+    release = release_in(root)
     packages.unpack(f"linux-image-{release}", root)
 
     # The headers expect to be in /usr/src.

@@ -10,6 +10,7 @@ from .guest import Guest
 
 # Closing is partly deferred to workers and RCU.
 _PATIENCE_SECONDS = 15
+KMEMLEAK = "/sys/kernel/debug/kmemleak"
 
 
 class Leak(HarnessError):
@@ -42,17 +43,26 @@ def restore_and_check(guest: Guest, before: dict[str, int]) -> None:
                          for name, count in holdings(guest).items() if count > before[name])
 
     guest.stop_processes()
-    _await_nothing("after every program has ended", lambda: rdma_objects(guest))
+    _await_nothing(guest, "after every program has ended", lambda: rdma_objects(guest))
     guest.restore()
-    _await_nothing("after the drivers were unloaded", growth)
+    _await_nothing(guest, "after the drivers were unloaded", growth)
+
+
+def scan_heap(guest: Guest) -> None:
+    """Have the debug kernel's kmemleak look for memory that nothing points to."""
+    # It reports an object that is five seconds old and that two scans found unchanged.
+    time.sleep(5)
+    guest.run(f"echo scan >{KMEMLEAK} && echo scan >{KMEMLEAK}", timeout=120)
+    if report := guest.read(KMEMLEAK):
+        raise Leak(f"kmemleak found:\n{report[:8000]}")
 
 
 def _numbers(text: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"(\w+) (-?\d+)", text)}
 
 
-def _await_nothing(when: str, remains: Callable[[], str]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def _await_nothing(guest: Guest, when: str, remains: Callable[[], str]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS * guest.kernel.slowdown
     while found := remains():
         if time.monotonic() > deadline:
             raise Leak(f"left {when}: {found}")

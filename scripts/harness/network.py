@@ -89,7 +89,7 @@ class Node(Shell):
     def wait_for_listener(self, port: int, server: Optional[Process] = None,
                           timeout: float = 60) -> None:
         """Wait until a TCP or rdma_cm port is open; give up at once if the server ends."""
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + timeout * self.guest.kernel.slowdown
         while not self._listens(port):
             if time.monotonic() > deadline or server and server.status is not None:
                 raise CommandFailed(f"nothing listens on port {port}: {server or ''}")

@@ -24,6 +24,8 @@ _COMMAND_LINE = [
     "maxcpus=1", "noreplace-smp",
 ]
 _DEBUG_COMMAND_LINE = ["slub_debug=FZP", "sysctl.kernel.hung_task_timeout_secs=60"]
+# KASAN checks the heap there.
+_INSTRUMENTED_COMMAND_LINE = ["rcupdate.rcu_cpu_stall_timeout=120"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,11 @@ def kvm_looks_usable() -> bool:
 def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
           kvm: bool) -> "subprocess.Popen[bytes]":
     """Start QEMU, with the agent's port on channel, and the console and any errors in log."""
-    command_line = _COMMAND_LINE + (_DEBUG_COMMAND_LINE if machine.debug else [])
+    command_line = _COMMAND_LINE.copy()
+    if machine.kernel.instrumented:
+        command_line += _INSTRUMENTED_COMMAND_LINE
+    elif machine.debug:
+        command_line += _DEBUG_COMMAND_LINE
     argv = [
         host.which("qemu-system-x86_64") or "qemu-system-x86_64",
         "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Callable, Optional, Sequence
 
-from . import build, coverage, drivers, fuzz, host, kernel_source, kernels, lint, packages
+from . import (build, coverage, debug_kernel, drivers, fuzz, host, kernel_source, kernels, lint,
+               packages)
 from .cli import HarnessError, progress, run_main, split_at_dashes
 
 _DEFAULT_PARTS = ("lint", "unit", "fuzz", "system")
@@ -37,11 +38,18 @@ def _parse(words: list[str]) -> argparse.Namespace:
         prog="scripts/test", usage="%(prog)s [options] [PART...] [-- PYTEST_ARGUMENT...]",
         description="Install what is missing, then run the linters, the unit tests, the fuzzers, "
         "and the system tests in guests on each kernel.",
-        epilog="With pytest arguments and no PART, only the system tests run. "
+        epilog="With pytest arguments, --debug-kernel or --soak, and no PART, only the system "
+        "tests run. "
         "The part called coverage runs only when it is named.")
     parser.add_argument("parts", metavar="PART", nargs="*",
                         help=f"{', '.join(_PARTS)}, or one linter: {', '.join(lint.ALL)}")
-    parser.add_argument("--kernel", choices=kernels.SERIES, help="boot only this kernel")
+    kernel = parser.add_mutually_exclusive_group()
+    kernel.add_argument("--kernel", choices=kernels.SERIES, help="boot only this kernel")
+    kernel.add_argument("--debug-kernel", action="store_true",
+                        help="build, once, a kernel with KASAN, UBSAN, lockdep, kmemleak and "
+                        "fault injection, and boot that")
+    parser.add_argument("--soak", action="store_true",
+                        help="run only the endurance tests, at their full length")
     parser.add_argument("--long", action="store_true",
                         help="include the long system tests, and run each fuzzer for 20 minutes")
     own, for_pytest = split_at_dashes(words)
@@ -49,9 +57,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for part in options.parts:
         if part not in (*_PARTS, *lint.ALL):
             parser.error(f"no part is called {part}; see --help")
-    options.parts = options.parts or (["system"] if for_pytest else list(_DEFAULT_PARTS))
-    if for_pytest and "system" not in options.parts:
-        parser.error("pytest arguments need the part called system")
+    for_guests = for_pytest or options.debug_kernel or options.soak
+    options.parts = options.parts or (["system"] if for_guests else list(_DEFAULT_PARTS))
+    if for_guests and "system" not in options.parts:
+        parser.error("pytest arguments, --debug-kernel and --soak need the part called system")
     options.for_pytest = for_pytest
     return options
 
@@ -73,12 +82,12 @@ def _unit() -> None:
         _call([program, "--gtest_brief=1"], _UNIT_TEST_SECONDS)
 
 
-def _prepare_guests(chosen: Sequence[str]) -> None:
-    for series in chosen:
-        drivers.prepare("zwarp", kernels.get(series))
-    # Left to the linters, fetching its source could keep a guest waiting.
-    if kernel_source.SERIES in chosen:
-        drivers.prepare("siw", kernels.get(kernel_source.SERIES))
+def _prepare_guests(chosen: Sequence[str], debug: bool) -> None:
+    for kernel in [debug_kernel.get()] if debug else map(kernels.get, chosen):
+        drivers.prepare("zwarp", kernel)
+        # Left to the linters, fetching its source could keep a guest waiting.
+        if kernel.series == kernel_source.SERIES:
+            drivers.prepare("siw", kernel)
     build.make("test-programs")
 
 
@@ -86,7 +95,9 @@ def _system(options: argparse.Namespace, chosen: Sequence[str]) -> None:
     named_files = any(os.path.exists(host.REPO / word.partition("::")[0]) and "/" in word
                       for word in options.for_pytest)
     _call([sys.executable, "-m", "pytest", "-c", "tests/system/pytest.ini", "--durations=10",
-           *(f"--kernel={series}" for series in chosen), *(["--long"] if options.long else []),
+           *(f"--kernel={series}" for series in chosen),
+           *(f"--{flag}" for flag in ("long", "soak", "debug-kernel")
+             if getattr(options, flag.replace("-", "_"))),
            *([] if named_files else ["tests/system"]), *options.for_pytest])
 
 
@@ -128,7 +139,7 @@ def main() -> int:
 
     with_guests = {name: steps.pop(name) for name in ["system"] if name in steps}
     if with_guests:
-        _prepare_guests(chosen)
+        _prepare_guests(chosen, options.debug_kernel)
         with ThreadPoolExecutor(1) as pool:
             others = pool.submit(_run_when_idle, steps)
             verdicts = _run(with_guests)

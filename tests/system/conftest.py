@@ -28,7 +28,8 @@ devices in two namespaces, siw can listen only on a given address.
 Each test is generated for every kernel, unless marked `kernels("6.12")`, and for the network
 "namespaces", unless marked `networks("namespaces", "side_by_side", "two_guests")` or a part of
 that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. A
-test marked `long` runs only with --long.
+test marked `long` runs only with --long, and one marked `instrumented` only with --debug-kernel,
+which takes the place of 6.12. A test with the fixture `soak` has a short and a full form.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
 changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.
@@ -40,7 +41,7 @@ import warnings
 import pytest
 from _pytest.runner import runtestprotocol
 
-from harness import build, drivers, kernels
+from harness import build, debug_kernel, drivers, kernels
 from lab import Lab
 
 _LAB = pytest.StashKey[Lab]()
@@ -50,13 +51,20 @@ _PORTS = itertools.count(20000, 10)
 @pytest.fixture
 def kernel(request):
     """The kernel that this instance of the test is for: a harness.kernels.Kernel."""
+    if request.config.getoption("debug_kernel"):
+        return debug_kernel.get()
     return kernels.get(request.param)
 
 
 @pytest.fixture
-def bare_pair(request, kernel, network_name, test_programs):
+def soak(request):
+    """Whether to run at full length. --soak runs only the tests that ask this."""
+    return request.config.getoption("soak")
+
+
+@pytest.fixture
+def bare_pair(lab, kernel, network_name, test_programs):
     """Two nodes, (server, client), with rdma_ucm loaded but no driver or device."""
-    lab = request.config.stash[_LAB]
     yield lab.borrow(kernel, network_name)
     lab.give_back()
 
@@ -82,6 +90,12 @@ def port():
 
 
 @pytest.fixture(scope="session")
+def lab(request):
+    yield request.config.stash[_LAB]
+    request.config.stash[_LAB].retire()
+
+
+@pytest.fixture(scope="session")
 def test_programs():
     build.make("test-programs")
 
@@ -90,6 +104,8 @@ def pytest_addoption(parser):
     parser.addoption("--kernel", choices=kernels.SERIES, action="append",
                      help="test on this kernel only")
     parser.addoption("--long", action="store_true", help="include the tests marked long")
+    parser.addoption("--soak", action="store_true", help="run the endurance tests in full")
+    parser.addoption("--debug-kernel", action="store_true", help="boot the debug kernel")
     parser.addoption("--driver", choices=drivers.NAMES, default="zwarp",
                      help="give `pair` another driver, to check a test itself")
 
@@ -117,8 +133,16 @@ def pytest_collection_modifyitems(config, items):
         return parameters.get("kernel", ""), parameters.get("network_name", "")
 
     def wanted(item):
-        return (needs(item)[0] in ("", *(config.getoption("kernel") or kernels.SERIES))
-                and (config.getoption("long") or not item.get_closest_marker("long")))
+        if needs(item)[0] not in ("", *series):
+            return False
+        if item.get_closest_marker("instrumented") and not debug:
+            return False
+        if config.getoption("soak"):
+            return "soak" in item.fixturenames
+        return config.getoption("long") or not item.get_closest_marker("long")
+
+    debug = config.getoption("debug_kernel")
+    series = [debug_kernel.SERIES] if debug else config.getoption("kernel") or kernels.SERIES
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     # Tests that can share a boot go together.

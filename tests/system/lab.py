@@ -20,7 +20,7 @@ class Lab:
     def borrow(self, kernel: Kernel, name: str) -> Pair:
         """Return the named network with no driver loaded, booting only if need be."""
         if self._running != (kernel, name) or name == "untouched":
-            self.close()
+            self.retire()
             self._pair = self._boot(kernel, name)
             self._holdings = {guest: leaks.holdings(guest) for guest in self._pair.guests}
             self._running = (kernel, name)
@@ -43,6 +43,15 @@ class Lab:
             self.close()
             raise
 
+    def retire(self) -> None:
+        """Close, after the check that is too slow to follow each test."""
+        try:
+            if self._running and self._running[0].instrumented:
+                for guest in self._pair.guests:
+                    leaks.scan_heap(guest)
+        finally:
+            self.close()
+
     def close(self) -> None:
         self._running = None
         self._resources.close()
@@ -64,6 +73,8 @@ class Lab:
     def _guest(self, machine: qemu.Machine) -> Guest:
         guest = self._resources.enter_context(Guest(dataclasses.replace(machine, debug=True)))
         self._resources.callback(self._note_cause, guest)
+        if machine.kernel.instrumented:
+            guest.write(leaks.KMEMLEAK, "scan=off")
         return guest
 
     def _note_cause(self, guest: Guest) -> None:

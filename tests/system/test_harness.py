@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The checks that every other test relies on must notice what they are there for."""
 
+import re
+
 import pytest
 
-from harness import kernel_log, leaks
+from harness import host, kernel_log, leaks
 from harness.process import CommandFailed
 
 OOPS = "[ 4.1] Oops: int3: 0000 [#1] PREEMPT SMP\n[ 4.1] Code: 41 54 {} <1f> 44 00 00\n"
@@ -28,9 +30,27 @@ def test_only_a_vanished_breakpoint_is_blamed_on_the_emulator():
     assert not kernel_log.is_patching_race("[ 3.0] WARNING: CPU: 0\n" + OOPS.format("0f"))
 
 
+def test_the_cache_is_filled_anew_when_its_recipe_changes(tmp_path):
+    def fill(folder):
+        (folder / recipe.read_text()).touch()
+        fillings.append(recipe.read_text())
+
+    recipe, fillings = tmp_path / "recipe", []
+    for text in ("old", "old", "new"):
+        recipe.write_text(text)
+        folder = host.cached(tmp_path / "cache", fill, recipe)
+
+    assert fillings == ["old", "new"]
+    assert [path.name for path in folder.glob("[!.]*")] == ["new"]
+
+
 def test_guest_has_two_cpus_and_a_checked_heap(guest):
     assert guest.run(["nproc"]).stdout == "2\n"
-    assert guest.read("/sys/kernel/slab/kmalloc-64/poison") == "1\n"
+    if guest.kernel.instrumented:
+        assert "KernelAddressSanitizer initialized" in guest.run(["dmesg"]).stdout
+        assert re.search(r"debug_locks: +1", guest.read("/proc/lockdep_stats"))
+    else:
+        assert guest.read("/sys/kernel/slab/kmalloc-64/poison") == "1\n"
 
 
 def test_warnings_reach_the_console(guest):
