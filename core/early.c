@@ -78,7 +78,7 @@ static bool find_sink(struct zw_qp *qp, const struct zw_header *header,
 		*sink = (struct zw_cursor) { target, 0 };
 		/* The gap may hold the Send that invalidates a window. */
 		return zw_span_bind(qp, target, ZW_REMOTE_WRITE) == ZW_ACCESS_OK &&
-		       !(target->region && target->region->parent);
+		       !(target->region && target->region->revocable);
 	}
 	/* With more Reads than one, the gap may hold the end of the oldest. */
 	if (header->opcode == ZW_READ_RESPONSE) {

@@ -45,8 +45,8 @@ bool zw_host_invalidate(struct zw_qp *qp, u32 key, bool by_peer);
 bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
 
 /*
- * A window may be invalidated through another QP at any moment. From then on this
- * and the two functions that place bytes store nothing, and return false.
+ * A revocable region may be invalidated through another QP at any moment. From then
+ * on this and the two functions that place bytes store nothing, and return false.
  */
 bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
 		    u64 *old);
@@ -99,6 +99,7 @@ enum zw_counter {
 	ZW_LATE_RECEIVES,
 	ZW_DATAGRAMS_DROPPED,
 	ZW_RX_EARLY_PLACED_BYTES,
+	ZW_PEER_TIMEOUTS,
 	ZW_COUNTERS
 };
 

@@ -143,6 +143,8 @@ u32 zw_response_atomic(struct zw_qp *qp, const u8 *body);
 
 /* sq.c */
 bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
+/* Ends the stream if the source of the request in hand has been invalidated. */
+bool zw_sq_may_go_on(struct zw_qp *qp);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);
 /* The peer dropped everything from this Send on. False if there is none. */
 bool zw_sq_rewind(struct zw_qp *qp, u32 msn);

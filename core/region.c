@@ -26,6 +26,7 @@ bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
 		.base = binding->rights & ZW_ZERO_BASED ? 0 : addr,
 		.length = binding->length,
 		.rights = binding->rights & ZW_REMOTE_RIGHTS,
+		.revocable = true,
 		.parent = parent,
 		.only = tied ? qp : NULL,
 	};
@@ -111,5 +112,16 @@ bool zw_spans_use(const struct zw_span *spans, u32 count,
 	while (count--)
 		if (spans[count].region == region)
 			return true;
+	return false;
+}
+
+bool zw_spans_have_ended(const struct zw_span *spans, u32 count)
+{
+	while (count--) {
+		struct zw_region *region = spans[count].region;
+
+		if (region && region->revocable && zw_host_region_has_ended(region))
+			return true;
+	}
 	return false;
 }

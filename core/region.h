@@ -22,6 +22,7 @@ struct zw_region {
 	u64 base;
 	u64 length;
 	u32 rights;
+	bool revocable;		/* it can be invalidated while it is held */
 
 	/* Of a window's binding, which only peers can use */
 	struct zw_region *parent;
@@ -77,6 +78,7 @@ u8 zw_spans_bind(struct zw_qp *qp, const void *domain, struct zw_span *spans,
 void zw_spans_release(struct zw_span *spans, u32 count);
 bool zw_spans_use(const struct zw_span *spans, u32 count,
 		  const struct zw_region *region);
+bool zw_spans_have_ended(const struct zw_span *spans, u32 count);
 
 /* A position in a list of spans; @offset may lie beyond the first. */
 struct zw_cursor {

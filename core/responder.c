@@ -105,9 +105,7 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 
 bool zw_responder_may_go_on(struct zw_qp *qp)
 {
-	struct zw_region *region = oldest(&qp->responder)->source.region;
-
-	if (!region || !region->parent || !zw_host_region_has_ended(region))
+	if (!zw_spans_have_ended(&oldest(&qp->responder)->source, 1))
 		return true;
 	zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
 	return false;

@@ -41,6 +41,7 @@ u32 zw_response_open(struct zw_qp *qp)
 u32 zw_response_placed(struct zw_qp *qp)
 {
 	struct zw_sq *sq = &qp->sq;
+	struct zw_request *req = oldest(sq);
 
 	sq->read_placed += qp->rx.header.length;
 	if (!(qp->rx.header.control & ZW_DDP_LAST))
@@ -49,8 +50,11 @@ u32 zw_response_placed(struct zw_qp *qp)
 		sq->rtr_read = false;
 		return ZW_NO_ERROR;
 	}
-	if (sq->read_placed != oldest(sq)->length)
+	if (sq->read_placed != req->length)
 		return ZW_ERR_MALFORMED;
+	if ((req->flags & ZW_WORK_INVALIDATE) &&
+	    !(req->span_count && zw_host_invalidate(qp, req->spans->key, false)))
+		req->status = ZW_WINDOW_ERROR;
 	answered(sq);
 	return ZW_NO_ERROR;
 }

@@ -91,6 +91,17 @@ bool zw_sq_next(struct zw_qp *qp, struct zw_message *message)
 	return req;
 }
 
+bool zw_sq_may_go_on(struct zw_qp *qp)
+{
+	struct zw_request *req = zw_slot(&qp->sq, qp->sq.sent);
+
+	if (!zw_spans_have_ended(req->spans, req->span_count))
+		return true;
+	req->status = ZW_LOCAL_PROTECTION_ERROR;
+	zw_qp_fail(qp, ZW_ERR_LOCAL);
+	return false;
+}
+
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 {
 	struct zw_sq *sq = &qp->sq;

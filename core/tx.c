@@ -49,7 +49,7 @@ static bool fill_running(struct zw_qp *qp)
 			if (tx->source == ZW_FROM_RESPONDER && !zw_responder_may_go_on(qp))
 				return false;
 			if (!zw_frame_put(qp, &tx->message))
-				return true;
+				return tx->source != ZW_FROM_SQ || zw_sq_may_go_on(qp);
 		} while (tx->message.sent < tx->message.length);
 
 		if (tx->source == ZW_FROM_SQ)

@@ -40,7 +40,7 @@ enum zw_op {
 #define ZW_WORK_FENCE		0x01
 #define ZW_WORK_SIGNALED	0x02
 #define ZW_WORK_SOLICITED	0x04
-#define ZW_WORK_INVALIDATE	0x08
+#define ZW_WORK_INVALIDATE	0x08	/* a Read's own first key, else the peer's */
 #define ZW_WORK_IMMEDIATE	0x10
 #define ZW_WORK_DATAGRAM	0x20
 

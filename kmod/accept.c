@@ -23,8 +23,15 @@ static int taken(struct iw_cm_id *id, struct iw_cm_event *event)
 	return id->cm_handler(id, event);
 }
 
-static void announce(struct zwk_qp *qp, struct iw_cm_id *id,
-		     struct handover *handover)
+static void watch(struct iw_cm_id *id, struct handover *handover)
+{
+	handover->handler = id->cm_handler;
+	init_completion(&handover->taken);
+	id->provider_data = handover;
+	id->cm_handler = taken;
+}
+
+static void announce(struct zwk_qp *qp, struct iw_cm_id *id)
 {
 	struct iw_cm_event event = {
 		.event = IW_CM_EVENT_ESTABLISHED,
@@ -32,10 +39,6 @@ static void announce(struct zwk_qp *qp, struct iw_cm_id *id,
 		.ord = qp->core.terms.ird,
 	};
 
-	handover->handler = id->cm_handler;
-	init_completion(&handover->taken);
-	id->provider_data = handover;
-	id->cm_handler = taken;
 	zwk_cm_hold(qp, id);
 	/* iw_cm set memory aside for this, so it cannot fail. */
 	id->event_handler(id, &event);
@@ -46,6 +49,7 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	struct zwk_caller *caller = zwk_caller_claim((unsigned long)id->provider_data);
 	struct handover handover;
 	struct zw_wishes wishes;
+	bool watched = false;
 	struct zwk_qp *qp;
 	int err;
 
@@ -56,14 +60,18 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	err = PTR_ERR_OR_ZERO(qp);
 	if (!err) {
 		err = zwk_caller_accept(caller, qp, &wishes);
+		/* The kernel answers once, and from within iw_cm's handler. */
+		watched = !err && !zwk_qp_is_kernel(qp);
+		if (watched)
+			watch(id, &handover);
 		if (!err)
-			announce(qp, id, &handover);
+			announce(qp, id);
 		zwk_cm_unlock_qp(qp);
 	}
 	/* After a failed accept, iw_cm passes on no rejection. */
 	zwk_caller_dismiss(caller, NULL, 0);
 	/* Until iw_cm has taken the event, a second answer would make it BUG(). */
-	if (!err)
+	if (watched)
 		wait_for_completion(&handover.taken);
 	return err;
 }

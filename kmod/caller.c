@@ -139,7 +139,8 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 	if (IS_ERR(link))
 		return PTR_ERR(link);
 	caller->task.sock = NULL;
-	err = zwk_socket_send_startup(link->sock, frame,
+	err = zwk_owner_adopt(&qp->owner, link->sock) ?:
+	      zwk_socket_send_startup(link->sock, frame,
 				      zw_startup_accept(&caller->peer, wishes,
 							&terms, frame));
 	if (err)
@@ -177,7 +178,7 @@ int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 	}
 	if (caller->task.sock) {
 		err = reject(caller, private_data, length);
-		sock_release(caller->task.sock);
+		zwk_socket_close(caller->task.sock);
 	}
 	put_acceptor(caller->acceptor);
 	kfree(caller);
@@ -190,7 +191,7 @@ static void start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
 	struct sockaddr_storage local, remote;
 
 	if (!caller || zwk_socket_names(sock, &local, &remote)) {
-		sock_release(sock);
+		zwk_socket_close(sock);
 		kfree(caller);
 		return;
 	}
@@ -237,7 +238,7 @@ static long acceptor_run(struct zwk_task *task)
 		evict_oldest(acceptor);
 		return 1;
 	}
-	err = kernel_accept(task->sock, &sock, O_NONBLOCK);
+	err = zwk_socket_accept(task->sock, &sock);
 	if (err)
 		return err == -EAGAIN ? ZWK_TASK_IDLE : ZWK_RETRY_TIME;
 	start_caller(acceptor, sock);

@@ -78,7 +78,7 @@ void zwk_closing_advance(struct zwk_qp *qp)
 
 	if (link->phase == ZWK_LINK_CLOSING) {
 		zwk_output_finish(link);
-		if (!zw_qp_on_loan(&qp->core)) {
+		if (!zw_qp_on_loan(&qp->core) && !link->severed) {
 			zwk_link_detach(qp);
 			zwk_linger(link);
 			return;

@@ -4,12 +4,22 @@
 #include "engine.h"
 #include "settings.h"
 
-static int check_param(struct zwk_qp *qp, const struct iw_cm_conn_param *param)
+/* The number is only a number: rdma_cm has not checked whose it is. */
+static bool may_connect(const struct iw_cm_id *id, const struct zwk_qp *qp)
+{
+	if (zwk_qp_is_kernel(qp))
+		return zwk_cm_owner(id)->qp == qp->ib;
+	return zwk_owner_is_calling(&qp->owner);
+}
+
+static int check_param(const struct iw_cm_id *id, struct zwk_qp *qp,
+		       const struct iw_cm_conn_param *param)
 {
 	struct ib_device *ibdev = qp->ib->device;
 
-	/* The number is only a number: rdma_cm has not checked whose it is. */
-	if (!uid_eq(qp->owner, current_euid()) && qp->owner_mm != current->mm)
+	if (READ_ONCE(qp->device->gone))
+		return -ENODEV;
+	if (!may_connect(id, qp))
 		return zwk_refuse(ibdev, -EPERM, "QP %u belongs to another user",
 				  param->qpn);
 	if (param->ird > ZW_MAX_READS || param->ord > ZW_MAX_READS ||
@@ -35,7 +45,7 @@ struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 	if (!qp)
 		return ERR_PTR(-EINVAL);
 	zwk_engine_lock(qp);
-	err = check_param(qp, param);
+	err = check_param(id, qp, param);
 	if (err) {
 		zwk_cm_unlock_qp(qp);
 		return ERR_PTR(err);
@@ -48,6 +58,7 @@ struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 		.revision = 2,
 	};
 	zwk_settings(wishes);
+	wishes->early &= !zwk_qp_is_kernel(qp);
 	return qp;
 }
 

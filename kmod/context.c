@@ -23,7 +23,7 @@ static long ring_doorbell(struct file *file, unsigned int command,
 	qp = zwk_qp_find(number);
 	if (!qp)
 		return err;
-	if (qp->context == (unsigned long)file->private_data) {
+	if (qp->owner.context == (unsigned long)file->private_data) {
 		zwk_engine_doorbell(qp);
 		err = 0;
 	}

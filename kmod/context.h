@@ -15,6 +15,12 @@ static inline struct zwk_context *zwk_context_of(struct ib_udata *udata)
 	return rdma_udata_to_drv_context(udata, struct zwk_context, ib);
 }
 
+/* 0 for a kernel consumer. */
+static inline unsigned long zwk_context_serial(struct ib_udata *udata)
+{
+	return udata ? zwk_context_of(udata)->serial : 0;
+}
+
 int zwk_alloc_context(struct ib_ucontext *ibctx, struct ib_udata *udata);
 void zwk_release_context(struct ib_ucontext *ibctx);
 

@@ -13,6 +13,7 @@ static const struct rdma_stat_desc names[ZW_COUNTERS] = {
 	[ZW_LATE_RECEIVES].name = "late_receives",
 	[ZW_DATAGRAMS_DROPPED].name = "datagrams_dropped",
 	[ZW_RX_EARLY_PLACED_BYTES].name = "rx_early_placed_bytes",
+	[ZW_PEER_TIMEOUTS].name = "peer_timeouts",
 };
 
 void zwk_count(struct zwk_device *device, enum zw_counter counter, u32 amount)

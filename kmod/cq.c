@@ -75,6 +75,8 @@ int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
 	struct zwk_ring ring;
 	int err;
 
+	if (!udata)
+		return -EOPNOTSUPP;
 	err = zwk_check_udata(ibcq->device, udata, 0) ?:
 	      check_size(ibcq->device, entries) ?:
 	      zwk_ring_create(&ring, udata, entries,
@@ -118,26 +120,28 @@ static void overrun(struct zwk_cq *cq)
 		cq->ib.event_handler(&event, cq->ib.cq_context);
 }
 
-static bool take_arm(struct zwk_cq *cq, bool solicited)
+/* The lock also keeps a CQ to one handler at a time, as kernel consumers expect. */
+static void raise_if_armed(struct zwk_cq *cq, bool solicited)
 {
 	u32 wanted = ZW_ARM_ANY | (solicited ? ZW_ARM_SOLICITED : 0);
 	u32 *arm = &cq->ring.header->arm;
 
-	/* Pairs with the process's barrier between arming and polling. */
+	lockdep_assert_held(&cq->lock);
+	/* Pairs with the consumer's barrier between arming and polling. */
 	smp_mb();
-	return (READ_ONCE(*arm) & wanted) && xchg(arm, 0);
+	if ((READ_ONCE(*arm) & wanted) && xchg(arm, 0) && cq->ib.comp_handler)
+		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
 }
 
 int zwk_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 {
 	struct zwk_cq *cq = zwk_cq(ibcq);
-	bool armed;
 
+	if (!ibcq->uobject)
+		return zwk_cq_arm(cq, flags);
 	spin_lock_bh(&cq->lock);
-	armed = take_arm(cq, false);
+	raise_if_armed(cq, false);
 	spin_unlock_bh(&cq->lock);
-	if (armed && ibcq->comp_handler)
-		ibcq->comp_handler(ibcq, ibcq->cq_context);
 	return 0;
 }
 
@@ -145,7 +149,7 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited)
 {
 	struct zwk_ring *ring = &cq->ring;
-	bool added, armed;
+	bool added;
 
 	spin_lock_bh(&cq->lock);
 	/* Pairs with the process's release of the slots that it has read. */
@@ -160,10 +164,7 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		/* Publishes the entry, and the data that it announces. */
 		smp_store_release(&ring->header->tail, ++cq->tail);
 	}
-	armed = take_arm(cq, solicited || !added);
+	raise_if_armed(cq, solicited || !added);
 	spin_unlock_bh(&cq->lock);
-
-	if (armed && cq->ib.comp_handler)
-		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
 	return added;
 }

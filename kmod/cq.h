@@ -28,4 +28,10 @@ int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited);
 
+/* poll.c. A kernel consumer's entry has its QP's address in the reserved field. */
+int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc);
+int zwk_cq_arm(struct zwk_cq *cq, enum ib_cq_notify_flags flags);
+/* Drops the unread completions of a QP that is being destroyed. */
+void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp);
+
 #endif

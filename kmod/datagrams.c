@@ -202,7 +202,7 @@ bool zwk_datagram_unicast(struct zwk_inbox *inbox,
 	if (!qp)
 		return false;
 	memcpy(&gid, &datagram->to.gid, sizeof(gid));
-	ours = &qp->port->inbox == inbox && zwk_gids_include(qp->device, &gid);
+	ours = qp->port && &qp->port->inbox == inbox && zwk_gids_include(qp->device, &gid);
 	if (ours)
 		zwk_inbox_deliver(inbox, qp, datagram);
 	zwk_qp_put(qp);

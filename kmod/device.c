@@ -9,9 +9,12 @@
 #include "context.h"
 #include "cq.h"
 #include "datagrams.h"
+#include "fast_mr.h"
 #include "mr.h"
 #include "multicast.h"
+#include "post.h"
 #include "qp.h"
+#include "removal.h"
 #include "socket.h"
 #include "srq.h"
 #include "window.h"
@@ -32,10 +35,7 @@ int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
 int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
 		    size_t known)
 {
-	if (!udata)
-		return zwk_refuse(ibdev, -EOPNOTSUPP,
-				  "kernel consumers are not supported");
-	if (udata->inlen > known &&
+	if (udata && udata->inlen > known &&
 	    !ib_is_udata_cleared(udata, known, udata->inlen - known))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "the provider needs a newer module");
@@ -44,6 +44,8 @@ int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
 
 int zwk_respond(struct ib_udata *udata, void *resp, size_t size)
 {
+	if (!udata)
+		return 0;
 	if (udata->outlen < size)
 		return -EINVAL;
 	/* A newer provider reads zeros in the fields that we do not have. */
@@ -73,6 +75,7 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.device_cap_flags = IB_DEVICE_PORT_ACTIVE_EVENT |
 				    IB_DEVICE_SYS_IMAGE_GUID |
 				    IB_DEVICE_RC_RNR_NAK_GEN |
+				    IB_DEVICE_MEM_MGT_EXTENSIONS |
 				    IB_DEVICE_MEM_WINDOW |
 				    IB_DEVICE_MEM_WINDOW_TYPE_2B,
 		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
@@ -80,6 +83,7 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.page_size_cap = PAGE_SIZE,
 		.max_pd = ZWK_MAX_PD,
 		.max_mr = ZWK_MAX_MR,
+		.max_fast_reg_page_list_len = ZWK_MAX_FAST_BLOCKS,
 		.max_cq = ZWK_MAX_CQ,
 		.max_cqe = ZWK_MAX_CQE,
 		.max_qp = ZWK_MAX_QP,
@@ -155,38 +159,11 @@ static enum rdma_link_layer get_link_layer(struct ib_device *ibdev, u32 port)
 	return IB_LINK_LAYER_ETHERNET;
 }
 
-/*
- * rdma_cm ignores a device that lacks the kernel's own verbs. Nothing reaches
- * these, because a kernel caller is refused its PD and CQ.
- */
-static int refuse_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
-			    const struct ib_send_wr **bad)
-{
-	*bad = wr;
-	return -EOPNOTSUPP;
-}
-
-static int refuse_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
-			    const struct ib_recv_wr **bad)
-{
-	*bad = wr;
-	return -EOPNOTSUPP;
-}
-
-static int refuse_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
-{
-	return -EOPNOTSUPP;
-}
-
-static struct ib_mr *refuse_dma_mr(struct ib_pd *pd, int access)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
 static void dealloc_driver(struct ib_device *ibdev)
 {
 	struct zwk_device *device = zwk_device(ibdev);
 
+	cancel_delayed_work_sync(&device->outage);
 	WARN_ON(!xa_empty(&device->regions));
 	free_percpu(device->counters);
 	dev_put(device->netdev);
@@ -236,10 +213,13 @@ static const struct ib_device_ops device_ops = {
 	.query_qp = zwk_query_qp,
 	.destroy_qp = zwk_destroy_qp,
 
-	.post_send = refuse_post_send,
-	.post_recv = refuse_post_recv,
-	.poll_cq = refuse_poll_cq,
-	.get_dma_mr = refuse_dma_mr,
+	.post_send = zwk_post_send,
+	.post_recv = zwk_post_recv,
+	.post_srq_recv = zwk_post_srq_recv,
+	.poll_cq = zwk_poll_cq,
+	.get_dma_mr = zwk_get_dma_mr,
+	.alloc_mr = zwk_alloc_fast_mr,
+	.map_mr_sg = zwk_map_fast_mr,
 
 	.iw_get_qp = zwk_iw_get_qp,
 	.iw_add_ref = zwk_iw_add_ref,
@@ -291,6 +271,7 @@ static int register_device(const char *name, struct net_device *netdev)
 	device->active = is_active(netdev);
 	xa_init_flags(&device->regions, XA_FLAGS_ACCOUNT);
 	INIT_LIST_HEAD(&device->groups);
+	INIT_DELAYED_WORK(&device->outage, zwk_outage_work);
 	describe(&device->ib, netdev);
 	zwk_gids_init(device);
 	ib_set_device_ops(&device->ib, &device_ops);
@@ -377,6 +358,7 @@ static int netdev_event(struct notifier_block *block, unsigned long event,
 		device->active = !device->active;
 		zwk_device_announce(device, device->active ? IB_EVENT_PORT_ACTIVE :
 							     IB_EVENT_PORT_ERR);
+		zwk_outage_review(device);
 	}
 	zwk_gids_refresh(device);
 	return NOTIFY_OK;
@@ -393,15 +375,23 @@ static struct rdma_link_ops link_ops = {
 
 int zwk_devices_init(void)
 {
-	int err = register_netdevice_notifier(&netdev_notifier);
+	int err = zwk_removal_init();
 
 	if (err)
 		return err;
+	err = register_netdevice_notifier(&netdev_notifier);
+	if (err)
+		goto end_removal;
 	err = zwk_gid_notifiers_init();
 	if (err)
-		unregister_netdevice_notifier(&netdev_notifier);
-	else
-		rdma_link_register(&link_ops);
+		goto end_notifier;
+	rdma_link_register(&link_ops);
+	return 0;
+
+end_notifier:
+	unregister_netdevice_notifier(&netdev_notifier);
+end_removal:
+	zwk_removal_exit();
 	return err;
 }
 
@@ -411,4 +401,5 @@ void zwk_devices_exit(void)
 	ib_unregister_driver(DRIVER_ID);
 	zwk_gid_notifiers_exit();
 	unregister_netdevice_notifier(&netdev_notifier);
+	zwk_removal_exit();
 }

@@ -29,6 +29,8 @@ struct zwk_device {
 	struct zwk_gids gids;
 	struct list_head groups;	/* see multicast.c */
 	atomic_t pds, mrs, cqs, qps, srqs, windows, ahs, group_count;
+	struct delayed_work outage;	/* see removal.c */
+	bool gone;			/* it is being removed */
 	bool active;			/* as last announced; under RTNL */
 };
 
@@ -51,7 +53,7 @@ static inline enum ib_mtu zwk_device_mtu(const struct zwk_device *device)
 /* Counts one more object, unless @limit exist. */
 int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
 		      const char *what);
-/* Refuses kernel callers, and driver data beyond @known bytes that is not 0. */
+/* Refuses driver data beyond @known bytes that is not 0. The kernel passes NULL. */
 int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
 		    size_t known);
 int zwk_respond(struct ib_udata *udata, void *resp, size_t size);

@@ -25,12 +25,12 @@ static struct socket *take_socket(struct zwk_dial *dial)
 /* Replaces the socket, if there is one, which until then holds the namespace. */
 static int open_socket(struct zwk_dial *dial)
 {
-	struct socket *sock = zwk_socket_connect(&dial->route);
+	struct socket *sock = zwk_socket_connect(&dial->route, &dial->qp->owner);
 
 	if (IS_ERR(sock))
 		return PTR_ERR(sock);
 	if (dial->sock)
-		sock_release(take_socket(dial));
+		zwk_socket_close(take_socket(dial));
 	dial->sock = sock;
 	dial->requested = false;
 	dial->refused = false;
@@ -162,7 +162,7 @@ int zwk_dial_establish(struct zwk_dial *dial)
 void zwk_dial_end(struct zwk_qp *qp)
 {
 	if (qp->dial && qp->dial->sock)
-		sock_release(take_socket(qp->dial));
+		zwk_socket_close(take_socket(qp->dial));
 	kfree(qp->dial);
 	qp->dial = NULL;
 }

@@ -11,6 +11,7 @@
  * not. Otherwise it leaves a note, which the owner sees before it goes.
  */
 #include <linux/delay.h>
+#include <linux/sched/mm.h>
 #include <linux/tcp.h>
 
 #include "cm.h"
@@ -26,7 +27,6 @@
 /* How long a plain peer's Send waits for a receive. */
 #define STALL_TIME	(5 * HZ)
 #define BULK		SZ_32K
-#define STOP_TIME	HZ
 #define RETRY_FOR_EVER	7
 
 struct budget {
@@ -63,14 +63,27 @@ static void unlock_link(struct zwk_qp *qp)
 		release_sock(qp->link->sk);
 }
 
+/*
+ * Whoever holds the lock allocates for the QP's owner, and starts no I/O to do so: the
+ * disk may be behind this QP, or behind one that waits for the same worker.
+ */
+static void locked_qp(struct zwk_qp *qp)
+{
+	qp->holder.memcg = set_active_memcg(qp->owner.memcg);
+	qp->holder.flags = memalloc_noio_save();
+}
+
 void zwk_engine_lock(struct zwk_qp *qp)
 {
 	mutex_lock(&qp->lock);
+	locked_qp(qp);
 	lock_link(qp);
 }
 
 static void unlock_qp(struct zwk_qp *qp)
 {
+	memalloc_noio_restore(qp->holder.flags);
+	set_active_memcg(qp->holder.memcg);
 	mutex_unlock(&qp->lock);
 	/* Pairs with zwk_engine_wake(). */
 	smp_mb();
@@ -132,6 +145,8 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		if (core->terms.early && sock_owned_by_user_nocheck(sk))
 			zwk_input_early(qp);
 	}
+	if (broken)
+		zwk_silence_check(qp);
 	if (zw_rx_stalled(core) && !broken) {
 		if (has_waited(qp, &qp->link->stall, core->rq.msn, STALL_TIME))
 			zw_rx_give_up(core);
@@ -167,7 +182,8 @@ static bool pump(struct zwk_qp *qp, const struct budget *budget)
 	struct zwk_link *link = qp->link;
 	bool more;
 
-	link->sk->sk_allocation = budget->gfp;
+	link->sk->sk_allocation = budget->gfp |
+				  (link->sk->sk_allocation & __GFP_MEMALLOC);
 	zwk_loans_reap(link);
 	more = receive(qp, budget->input);
 	if (qp->core.ext.waiting)
@@ -180,6 +196,7 @@ static bool pump(struct zwk_qp *qp, const struct budget *budget)
 	zw_sq_retire(&qp->core);
 	if (qp->overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
+	zwk_silence_set_limit(qp);
 	zwk_qp_raise_owed(qp);
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
 }
@@ -193,12 +210,14 @@ static bool is_worth_a_worker(const struct sock *sk)
 
 static bool pump_in_callback(struct zwk_qp *qp)
 {
+	struct mem_cgroup *memcg = set_active_memcg(qp->owner.memcg);
 	bool paused = qp->core.setup.paused, more;
 
 	/* Whoever posts now will ring, and would only wait for us to do the work. */
 	qp->core.setup.paused |= qp->send.flags & ZW_RING_DOORBELL;
 	more = pump(qp, &callback_budget);
 	qp->core.setup.paused = paused;
+	set_active_memcg(memcg);
 	return more;
 }
 
@@ -286,6 +305,7 @@ void zwk_engine_doorbell(struct zwk_qp *qp)
 		zwk_engine_wake(qp);
 		return;
 	}
+	locked_qp(qp);
 	/* A quick answer comes while the socket is being released. */
 	do {
 		lock_link(qp);
@@ -304,10 +324,8 @@ void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency)
 		qp->link->urgency = urgency;
 }
 
-void zwk_engine_stop(struct zwk_qp *qp)
+void zwk_engine_stop_by(struct zwk_qp *qp, unsigned long deadline)
 {
-	unsigned long deadline = jiffies + STOP_TIME;
-
 	for (;;) {
 		zwk_engine_close(qp, time_before(jiffies, deadline) ? ZWK_ABRUPT :
 								      ZWK_NOW);

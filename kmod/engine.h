@@ -4,6 +4,9 @@
 
 #include "qp.h"
 
+/* How long stopping waits for lent pages. */
+#define ZWK_STOP_TIME	HZ
+
 /* How long a closing connection may wait to get its lent pages back. */
 enum zwk_urgency {
 	ZWK_GRACEFUL,	/* for the peer, a while */
@@ -34,7 +37,12 @@ void zwk_engine_run(struct zwk_qp *qp);
 /* Begins to close; zwk_engine_run() carries on. */
 void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency);
 /* Closes and flushes before it returns, and never waits for the peer. */
-void zwk_engine_stop(struct zwk_qp *qp);
+void zwk_engine_stop_by(struct zwk_qp *qp, unsigned long deadline);
+
+static inline void zwk_engine_stop(struct zwk_qp *qp)
+{
+	zwk_engine_stop_by(qp, jiffies + ZWK_STOP_TIME);
+}
 
 /* closing.c: takes a closing link a step further, in the end off its QP. */
 void zwk_closing_advance(struct zwk_qp *qp);

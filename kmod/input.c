@@ -151,8 +151,7 @@ static u32 stage(struct zwk_qp *qp, u32 offset, u32 len)
 	struct sk_buff *skb = skb_peek_tail(&input->held);
 
 	if (!skb || !held(skb)->staged || !skb_tailroom(skb)) {
-		skb = alloc_skb(STAGE_SIZE,
-				qp->link->sk->sk_allocation | __GFP_NOWARN);
+		skb = alloc_skb(STAGE_SIZE, zwk_link_gfp(qp->link));
 		if (!skb)
 			return 0;
 		append(input, skb, (struct held) { .staged = true });
@@ -172,7 +171,7 @@ static u32 hold(struct zwk_qp *qp, u32 offset, u32 len)
 
 	if (input->held_memory >= HELD_MEMORY_MAX)
 		return stage(qp, offset, len);
-	clone = skb_clone(input->skb, qp->link->sk->sk_allocation | __GFP_NOWARN);
+	clone = skb_clone(input->skb, zwk_link_gfp(qp->link));
 	if (!clone)
 		return 0;
 	append(input, clone, (struct held) { offset, len });

@@ -4,6 +4,7 @@
 
 #include "link.h"
 #include "main.h"
+#include "socket.h"
 
 struct zwk_link *zwk_link_create(struct socket *sock)
 {
@@ -21,13 +22,14 @@ struct zwk_link *zwk_link_create(struct socket *sock)
 	INIT_LIST_HEAD(&link->seals.pages);
 	INIT_LIST_HEAD(&link->loans.list);
 	link->loans.copy_until = jiffies;
+	zwk_silence_init(link);
 	return link;
 }
 
 void zwk_link_free(struct zwk_link *link)
 {
 	zwk_output_destroy(link);
-	sock_release(link->sock);
+	zwk_socket_close(link->sock);
 	kmem_cache_free(zwk_caches[ZWK_LINK], link);
 }
 
@@ -57,13 +59,11 @@ void zwk_link_tune(struct zwk_link *link)
 	unsigned long rate = zwk_qp_rate(link->qp);
 	struct sock *sk = link->sk;
 
-	/* What SO_MAX_PACING_RATE and TCP_USER_TIMEOUT do, with the lock in hand. */
+	/* What SO_MAX_PACING_RATE does, with the lock in hand. */
 	if (rate != ~0UL)
 		cmpxchg(&sk->sk_pacing_status, SK_PACING_NONE, SK_PACING_NEEDED);
 	WRITE_ONCE(sk->sk_max_pacing_rate, rate);
 	WRITE_ONCE(sk->sk_pacing_rate, min(sk->sk_pacing_rate, rate));
-	if (link->qp->core.setup.service != ZW_IWARP)
-		WRITE_ONCE(inet_csk(sk)->icsk_user_timeout, zwk_qp_patience(link->qp));
 }
 
 void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,

@@ -38,6 +38,8 @@ struct zwk_link {
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
 	struct zwk_wait stall, refusal;
+	u32 peer_timeout;		/* in milliseconds */
+	bool severed;			/* the network is gone: do not linger */
 	bool aligned;			/* see zw_tx_is_aligned() */
 
 	struct zwk_input input;
@@ -46,6 +48,13 @@ struct zwk_link {
 	struct zwk_task linger;
 	struct zwk_output output;
 };
+
+/* For the memory that an attached link takes as it runs. */
+static inline gfp_t zwk_link_gfp(const struct zwk_link *link)
+{
+	return link->sk->sk_allocation | __GFP_NOWARN |
+	       (zwk_qp_is_kernel(link->qp) ? 0 : __GFP_ACCOUNT);
+}
 
 /* Takes over @sock if it succeeds. */
 struct zwk_link *zwk_link_create(struct socket *sock);
@@ -57,6 +66,11 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 void zwk_link_detach(struct zwk_qp *qp);
 /* Applies the QP's attributes to the socket. */
 void zwk_link_tune(struct zwk_link *link);
+
+/* silence.c. The first needs the socket unlocked, and the last one closed by TCP. */
+void zwk_silence_init(struct zwk_link *link);
+void zwk_silence_set_limit(struct zwk_qp *qp);
+void zwk_silence_check(struct zwk_qp *qp);
 
 /* linger.c: delivers the rest of a detached link's output, and frees it. */
 void zwk_linger(struct zwk_link *link);

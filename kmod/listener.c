@@ -150,7 +150,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 free:
 	kfree(listener);
 release:
-	sock_release(sock);
+	zwk_socket_close(sock);
 	return ERR_PTR(err);
 }
 
@@ -209,7 +209,7 @@ int zwk_destroy_listen(struct iw_cm_id *id)
 
 		list_del(&listener->node);
 		zwk_acceptor_stop(&listener->acceptor);
-		sock_release(sock);
+		zwk_socket_close(sock);
 	}
 	mutex_unlock(&listeners_lock);
 	kfree(member);

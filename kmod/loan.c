@@ -55,8 +55,7 @@ bool zwk_loan_open(struct zwk_link *link)
 
 	if (link->loans.open)
 		return true;
-	loan = kmem_cache_zalloc(zwk_caches[ZWK_LOAN],
-				 link->sk->sk_allocation | __GFP_NOWARN);
+	loan = kmem_cache_zalloc(zwk_caches[ZWK_LOAN], zwk_link_gfp(link));
 	if (!loan)
 		return false;
 	/* Fails only while unloading, which is about to destroy the QP. */

@@ -7,6 +7,7 @@
 #include "link.h"
 #include "main.h"
 #include "mr.h"
+#include "namespace.h"
 #include "qp.h"
 
 static char *netdev;
@@ -96,9 +97,12 @@ static int __init zwk_init(void)
 					   WQ_MEM_RECLAIM | WQ_SYSFS, 0);
 	if (!zwk_engine_queue)
 		goto free_caches;
-	err = zwk_tasks_init();
+	err = zwk_namespaces_init();
 	if (err)
 		goto free_queue;
+	err = zwk_tasks_init();
+	if (err)
+		goto leave_namespaces;
 	err = zwk_devices_init();
 	if (err)
 		goto stop_tasks;
@@ -111,6 +115,9 @@ remove_devices:
 	zwk_devices_exit();
 stop_tasks:
 	zwk_tasks_exit();
+	zwk_owners_exit();
+leave_namespaces:
+	zwk_namespaces_exit();
 free_queue:
 	destroy_workqueue(zwk_engine_queue);
 free_caches:
@@ -124,6 +131,8 @@ static void __exit zwk_exit(void)
 	/* Takes every QP and listener with it; only tasks outlive a device. */
 	zwk_devices_exit();
 	zwk_tasks_exit();
+	zwk_owners_exit();
+	zwk_namespaces_exit();
 	destroy_workqueue(zwk_engine_queue);
 	/* The last loan drops the module from within a callback of ours. */
 	synchronize_rcu();
@@ -137,3 +146,5 @@ module_exit(zwk_exit);
 MODULE_DESCRIPTION("iWARP RDMA over kernel TCP");
 MODULE_LICENSE("Dual BSD/GPL");
 MODULE_ALIAS("rdma-link-zwarp");
+/* Programs need it, and removal.c wants to come after it. */
+MODULE_SOFTDEP("pre: rdma_ucm");

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Protection domains and pinned memory regions. */
+/* Protection domains, pinned memory regions and the kernel's DMA region. */
 #include <rdma/ib_umem.h>
 
 #include "engine.h"
+#include "fast_mr.h"
 #include "main.h"
 #include "mr.h"
 
@@ -45,7 +46,7 @@ void zwk_pd_stop_if_dead(struct zwk_pd *pd)
 {
 	struct zwk_pd_user *user;
 
-	if (!(current->flags & PF_EXITING))
+	if (!(current->flags & PF_EXITING) || !pd->ib.uobject)
 		return;
 	mutex_lock(&pd->lock);
 	if (!pd->abandoned) {
@@ -64,33 +65,26 @@ void zwk_pd_stop_if_dead(struct zwk_pd *pd)
 static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	       u64 length, int access)
 {
+	struct ib_umem *umem = ib_umem_get(ibdev, start, length, access);
 	struct sg_page_iter iter;
 	struct page **next;
 
-	mr->umem = ib_umem_get(ibdev, start, length, access);
-	if (PTR_ERR(mr->umem) == -ENOMEM)
+	if (PTR_ERR(umem) == -ENOMEM)
 		return zwk_refuse(ibdev, -ENOMEM,
 				  "cannot lock %llu bytes: is ulimit -l too low?",
 				  length);
-	if (IS_ERR(mr->umem))
-		return PTR_ERR(mr->umem);
+	if (IS_ERR(umem))
+		return PTR_ERR(umem);
+	mr->umem = umem;
 
-	next = kvmalloc_array(ib_umem_num_pages(mr->umem), sizeof(*next),
+	next = kvmalloc_array(ib_umem_num_pages(umem), sizeof(*next),
 			      GFP_KERNEL_ACCOUNT);
-	if (!next) {
-		ib_umem_release(mr->umem);
+	if (!next)
 		return -ENOMEM;
-	}
 	mr->region.pages = next;
 	for_each_sgtable_page(&mr->umem->sgt_append.sgt, &iter, 0)
 		*next++ = sg_page_iter_page(&iter);
 	return 0;
-}
-
-static void unpin(struct zwk_mr *mr)
-{
-	kvfree(mr->region.pages);
-	ib_umem_release(mr->umem);
 }
 
 static int check_region(struct ib_device *ibdev, u64 start, u64 length,
@@ -116,7 +110,66 @@ static int new_key(struct zwk_device *device, u32 *key)
 	return err;
 }
 
-/* Takes over @key from the region that has it, unless it is 0. */
+static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int access)
+{
+	struct zwk_device *device = zwk_device(ibpd->device);
+	int err = zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs");
+	struct zwk_mr *mr;
+
+	if (err)
+		return ERR_PTR(err);
+	mr = kmem_cache_zalloc(zwk_caches[ZWK_MR], GFP_KERNEL);
+	if (!mr) {
+		atomic_dec(&device->mrs);
+		return ERR_PTR(-ENOMEM);
+	}
+	mr->region.core = (struct zw_region) {
+		.domain = ibpd,
+		.base = iova,
+		.length = length,
+		.rights = access & RIGHTS,
+	};
+	mr->region.origin = iova & PAGE_MASK;
+	/* ib_core sets the type later; until then it must not pass for a fast MR. */
+	mr->ib.type = IB_MR_TYPE_USER;
+	mr->ib.iova = iova;
+	mr->ib.length = length;
+	mr->access = access;
+	refcount_set(&mr->region.refs, 1);
+	init_completion(&mr->unused);
+	return mr;
+}
+
+static void free_mr(struct rcu_head *rcu)
+{
+	kmem_cache_free(zwk_caches[ZWK_MR],
+			container_of(rcu, struct zwk_mr, region.rcu));
+}
+
+static void release(struct zwk_device *device, struct zwk_mr *mr)
+{
+	kvfree(mr->region.pages);
+	ib_umem_release(mr->umem);
+	call_rcu(&mr->region.rcu, free_mr);
+	atomic_dec(&device->mrs);
+}
+
+/* Takes over @key from the region that has it, unless it is 0. Frees @mr on failure. */
+static struct ib_mr *publish(struct zwk_device *device, struct zwk_mr *mr, u32 key)
+{
+	int err = key ? 0 : new_key(device, &key);
+
+	if (err) {
+		release(device, mr);
+		return ERR_PTR(err);
+	}
+	mr->region.key = key;
+	mr->ib.lkey = key;
+	mr->ib.rkey = key;
+	xa_store(&device->regions, key >> ZWK_KEY_SHIFT, &mr->region, GFP_KERNEL);
+	return &mr->ib;
+}
+
 static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 			    int access, struct ib_udata *udata, u32 key)
 {
@@ -125,45 +178,16 @@ static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	int err;
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
-	      check_region(&device->ib, start, length, iova, access) ?:
-	      zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs");
+	      check_region(&device->ib, start, length, iova, access);
 	if (err)
 		return ERR_PTR(err);
-	err = -ENOMEM;
-	mr = kmem_cache_zalloc(zwk_caches[ZWK_MR], GFP_KERNEL);
-	if (!mr)
-		goto uncharge;
+	mr = allocate(ibpd, iova, length, access);
+	if (IS_ERR(mr))
+		return ERR_CAST(mr);
 	err = pin(mr, &device->ib, start, length, access);
-	if (err)
-		goto free;
-	err = key ? 0 : new_key(device, &key);
-	if (err)
-		goto unpin;
-
-	mr->region.core = (struct zw_region) {
-		.domain = ibpd,
-		.base = iova,
-		.length = length,
-		.rights = access & RIGHTS,
-	};
-	mr->region.origin = iova & PAGE_MASK;
-	mr->region.key = key;
-	mr->ib.lkey = mr->region.key;
-	mr->ib.rkey = mr->region.key;
-	mr->ib.iova = iova;
-	mr->ib.length = length;
-	mr->access = access;
-	refcount_set(&mr->region.refs, 1);
-	init_completion(&mr->unused);
-	xa_store(&device->regions, key >> ZWK_KEY_SHIFT, &mr->region, GFP_KERNEL);
-	return &mr->ib;
-
-unpin:
-	unpin(mr);
-free:
-	kmem_cache_free(zwk_caches[ZWK_MR], mr);
-uncharge:
-	atomic_dec(&device->mrs);
+	if (!err)
+		return publish(device, mr, key);
+	release(device, mr);
 	return ERR_PTR(err);
 }
 
@@ -171,6 +195,14 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 			 int access, struct ib_udata *udata)
 {
 	return create(ibpd, start, length, iova, access, udata, 0);
+}
+
+/* Each kernel PD gets its own, so that no process's QP is in its domain. */
+struct ib_mr *zwk_get_dma_mr(struct ib_pd *ibpd, int access)
+{
+	struct zwk_mr *mr = allocate(ibpd, 0, U64_MAX, access & ~IB_ACCESS_MW_BIND);
+
+	return IS_ERR(mr) ? ERR_CAST(mr) : publish(zwk_device(ibpd->device), mr, 0);
 }
 
 static int forbid_windows(struct zwk_mr *mr)
@@ -221,18 +253,17 @@ static void recall(struct zwk_mr *mr)
 	mutex_unlock(&pd->lock);
 }
 
-static void free_mr(struct rcu_head *rcu)
-{
-	kmem_cache_free(zwk_caches[ZWK_MR],
-			container_of(rcu, struct zwk_mr, region.rcu));
-}
-
 int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 {
 	struct zwk_mr *mr = container_of(ibmr, struct zwk_mr, ib);
 	struct zwk_device *device = zwk_device(ibmr->device);
-	int err = forbid_windows(mr);
+	int err;
 
+	if (ibmr->type == IB_MR_TYPE_MEM_REG) {
+		zwk_free_fast_mr(ibmr);
+		return 0;
+	}
+	err = forbid_windows(mr);
 	if (err)
 		return err;
 	zwk_pd_stop_if_dead(zwk_pd(ibmr->pd));
@@ -243,8 +274,6 @@ int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 		/* A QP of another domain holds it just long enough to see that. */
 		wait_for_completion(&mr->unused);
 	}
-	unpin(mr);
-	call_rcu(&mr->region.rcu, free_mr);
-	atomic_dec(&device->mrs);
+	release(device, mr);
 	return 0;
 }

@@ -45,6 +45,7 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
 			   u64 iova, int access, struct ib_pd *ibpd,
 			   struct ib_udata *udata);
+struct ib_mr *zwk_get_dma_mr(struct ib_pd *ibpd, int access);
 int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata);
 
 #endif

@@ -94,7 +94,7 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	return group;
 
 release:
-	sock_release(sock);
+	zwk_socket_close(sock);
 free:
 	kfree(group);
 uncharge:
@@ -110,7 +110,7 @@ static void close_if_empty(struct group *group)
 		return;
 	list_del(&group->node);
 	zwk_inbox_stop(&group->inbox);
-	sock_release(group->inbox.sock);
+	zwk_socket_close(group->inbox.sock);
 	atomic_dec(&group->inbox.device->group_count);
 	kfree(group);
 }

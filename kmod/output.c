@@ -41,28 +41,60 @@ static void add_piece(struct zwk_output *output, struct page *page, u32 offset,
 	output->size.bytes += len;
 }
 
-static void add_copy(struct zwk_link *link, const u8 *from, u32 len, u32 *crc)
+/* Where the next copy goes, with *@len cut to the room there; NULL after a failure. */
+static void *find_room(struct zwk_link *link, u32 *len)
 {
 	struct zwk_output *output = &link->output;
 	struct page_frag *stage = &output->stage;
 
-	while (len && !output->failed) {
-		u32 piece;
-		void *to;
+	if (output->failed || !skb_page_frag_refill(1, stage, zwk_link_gfp(link))) {
+		output->failed = true;
+		return NULL;
+	}
+	*len = min_t(u32, *len, stage->size - stage->offset);
+	return page_address(stage->page) + stage->offset;
+}
 
-		if (!skb_page_frag_refill(1, stage, link->sk->sk_allocation |
-						    __GFP_NOWARN)) {
-			output->failed = true;
+static void add_staged(struct zwk_output *output, const void *copy, u32 len, u32 *crc)
+{
+	if (crc)
+		*crc = zw_host_crc32c(*crc, copy, len);
+	add_piece(output, output->stage.page, output->stage.offset, len);
+	output->stage.offset += len;
+}
+
+static void add_copy(struct zwk_link *link, const u8 *from, u32 len, u32 *crc)
+{
+	while (len) {
+		u32 piece = len;
+		void *to = find_room(link, &piece);
+
+		if (!to)
+			return;
+		memcpy(to, from, piece);
+		add_staged(&link->output, to, piece, crc);
+		from += piece;
+		len -= piece;
+	}
+}
+
+static void copy_region(struct zwk_link *link, struct zw_region *region, u64 addr,
+			u32 len, u32 *crc)
+{
+	while (len) {
+		u32 piece = len;
+		void *to = find_room(link, &piece);
+		const void *from;
+
+		if (!to || !zwk_region_enter(region)) {
+			link->output.failed = true;
 			return;
 		}
-		piece = min_t(u32, len, stage->size - stage->offset);
-		to = page_address(stage->page) + stage->offset;
+		from = zwk_region_map(region, addr, &piece);
 		memcpy(to, from, piece);
-		if (crc)
-			*crc = zw_host_crc32c(*crc, to, piece);
-		add_piece(output, stage->page, stage->offset, piece);
-		stage->offset += piece;
-		from += piece;
+		zwk_region_leave(region);
+		add_staged(&link->output, to, piece, crc);
+		addr += piece;
 		len -= piece;
 	}
 }
@@ -79,27 +111,74 @@ static void add_framing(struct zwk_link *link, const u8 *from, u32 len,
 		return;
 	}
 	page = zwk_seals_write(&link->seals, part, from, len, &offset,
-			       link->sk->sk_allocation);
+			       zwk_link_gfp(link));
 	if (page)
 		add_piece(output, page, offset, len);
 	else
 		output->failed = true;
 }
 
-static void add_lent(struct zwk_output *output, struct zw_region *region,
-		     u64 addr, u32 len, u32 *crc)
+static void lend_page(struct zwk_output *output, struct page *page, u32 offset,
+		      u32 len, u32 *crc)
+{
+	if (crc)
+		*crc = zw_host_crc32c(*crc, page_address(page) + offset, len);
+	add_piece(output, page, offset, len);
+	output->size.lent_bytes += len;
+}
+
+static void lend_pinned(struct zwk_output *output, struct zw_region *region,
+			u64 addr, u32 len, u32 *crc)
 {
 	u32 offset;
 	struct page **page = zwk_region_pages(region, addr, &offset);
 
-	output->size.lent_bytes += len;
 	for (; len && !output->failed; page++, offset = 0) {
 		u32 piece = min_t(u32, len, PAGE_SIZE - offset);
 
-		if (crc)
-			*crc = zw_host_crc32c(*crc, page_address(*page) + offset,
-					      piece);
-		add_piece(output, *page, offset, piece);
+		lend_page(output, *page, offset, piece, crc);
+		len -= piece;
+	}
+}
+
+/*
+ * A reference keeps no slab object alive. A file's or a process's page may be written
+ * to while it is sent, which a CRC forbids.
+ */
+static struct page *lendable_page(const void *start, bool summed)
+{
+	struct page *page;
+
+	if (!virt_addr_valid(start))
+		return NULL;
+	page = virt_to_page(start);
+	return sendpage_ok(page) && !(summed && page_folio(page)->mapping) ? page : NULL;
+}
+
+static void lend_kernel(struct zwk_link *link, struct zw_region *region, u64 addr,
+			u32 len, u32 *crc)
+{
+	struct zwk_output *output = &link->output;
+
+	while (len && !output->failed) {
+		u32 piece = len;
+		const void *start = zwk_region_map(region, addr, &piece);
+		struct page *page;
+
+		piece = min_t(u32, piece, PAGE_SIZE - offset_in_page(start));
+		if (!zwk_region_enter(region)) {
+			output->failed = true;
+			return;
+		}
+		page = lendable_page(start, crc);
+		if (page)
+			lend_page(output, page, offset_in_page(start), piece, crc);
+		zwk_region_leave(region);
+		if (!page) {
+			copy_region(link, region, addr, piece, crc);
+			output->size.unlent_bytes += piece;
+		}
+		addr += piece;
 		len -= piece;
 	}
 }
@@ -175,20 +254,12 @@ void zw_host_tx_region(struct zw_qp *core, struct zw_region *region, u64 addr,
 {
 	struct zwk_link *link = link_of(core);
 
-	if (link->output.lending) {
-		add_lent(&link->output, region, addr, len, crc);
-		return;
-	}
-	while (len) {
-		u32 piece = len;
-		const void *from = zwk_region_map(region, addr, &piece);
-
-		add_copy(link, from, piece, crc);
-		addr += piece;
-		len -= piece;
-	}
-	if (region->parent && zw_host_region_has_ended(region))
-		link->output.failed = true;
+	if (!link->output.lending)
+		copy_region(link, region, addr, len, crc);
+	else if (zwk_region_is_pinned(region))
+		lend_pinned(&link->output, region, addr, len, crc);
+	else
+		lend_kernel(link, region, addr, len, crc);
 }
 
 bool zw_host_tx_end(struct zw_qp *core, const u8 *trailer, u32 len)
@@ -219,6 +290,8 @@ bool zwk_output_fill(struct zwk_qp *qp, u32 budget)
 	else if (output->size.lent_bytes)
 		zw_host_count(&qp->core, ZW_TX_ZEROCOPY_BYTES,
 			      output->size.lent_bytes);
+	if (output->size.unlent_bytes)
+		zw_host_count(&qp->core, ZW_TX_COPIED_BYTES, output->size.unlent_bytes);
 	return more;
 }
 

@@ -14,6 +14,7 @@ struct zwk_extent {
 	u32 pieces;
 	u32 bytes;
 	u32 lent_bytes;
+	u32 unlent_bytes;	/* of lent frames, but copied */
 };
 
 /* A batch of frames on its way to TCP. Each piece holds its page. */

@@ -144,7 +144,7 @@ void zwk_port_put(struct zwk_port *port)
 		stop_listening(port);
 		if (port->sock->type == SOCK_DGRAM)
 			zwk_inbox_stop(&port->inbox);
-		sock_release(port->sock);
+		zwk_socket_close(port->sock);
 		kfree(port);
 	}
 	mutex_unlock(&ports_lock);

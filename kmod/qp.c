@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Creating, finding and destroying queue pairs. */
-#include <linux/sched/mm.h>
-
-#include "context.h"
+#include "cq.h"
 #include "engine.h"
 #include "main.h"
 #include "mr.h"
@@ -23,6 +21,18 @@ struct zwk_qp *zwk_qp_find(unsigned long number)
 	qp = xa_load(&qps, number);
 	if (qp && !refcount_inc_not_zero(&qp->refs))
 		qp = NULL;
+	rcu_read_unlock();
+	return qp;
+}
+
+struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number)
+{
+	struct zwk_qp *qp;
+
+	rcu_read_lock();
+	do {
+		qp = xa_find_after(&qps, number, ULONG_MAX, XA_PRESENT);
+	} while (qp && (qp->device != device || !refcount_inc_not_zero(&qp->refs)));
 	rcu_read_unlock();
 	return qp;
 }
@@ -58,7 +68,8 @@ void zwk_iw_rem_ref(struct ib_qp *ibqp)
 	zwk_qp_put(zwk_qp(ibqp));
 }
 
-static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr)
+static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
+		      bool kernel)
 {
 	struct ib_qp_cap *cap = &attr->cap;
 
@@ -70,6 +81,8 @@ static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr)
 	     attr->qp_type != IB_QPT_UD) || attr->create_flags)
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "only RC, UC and UD QPs without flags are supported");
+	if (kernel && attr->qp_type != IB_QPT_RC)
+		return zwk_refuse(ibdev, -EOPNOTSUPP, "the kernel can have only RC QPs");
 	if (!attr->send_cq || !attr->recv_cq)
 		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
 	if (max(cap->max_send_wr, cap->max_recv_wr) > ZWK_MAX_WR ||
@@ -127,6 +140,8 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	int err;
 
+	if (zwk_qp_is_kernel(qp))
+		return zwk_reserve_random(&qps, &qp->ib->qp_num);
 	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM :
 								SOCK_STREAM);
 	if (IS_ERR(qp->port))
@@ -162,9 +177,6 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	struct zwk_pd *pd = zwk_pd(qp->ib->pd);
 
-	qp->owner = current_euid();
-	qp->owner_mm = current->mm;
-	mmgrab(qp->owner_mm);
 	INIT_LIST_HEAD(&qp->srq_node);
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
@@ -187,7 +199,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	int err;
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
-	      check_attr(&device->ib, attr) ?:
+	      check_attr(&device->ib, attr, !udata) ?:
 	      zwk_device_charge(&device->ib, &device->qps, ZWK_MAX_QP, "QPs");
 	if (err)
 		return err;
@@ -197,7 +209,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 		goto uncharge;
 	qp->ib = ibqp;
 	qp->device = device;
-	qp->context = zwk_context_of(udata)->serial;
+	zwk_owner_init(&qp->owner, udata);
 	qp->srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->cap = attr->cap;
 	qp->signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
@@ -212,6 +224,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 
 free:
 	free_queues(qp);
+	zwk_owner_put(&qp->owner);
 	kmem_cache_free(zwk_caches[ZWK_QP], qp);
 uncharge:
 	atomic_dec(&device->qps);
@@ -251,10 +264,17 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 
 	if (qp->srq)
 		zwk_srq_forget(qp->srq, qp);
+	zwk_ring_quiesce(&qp->send);
+	zwk_ring_quiesce(&qp->recv.ring);
 	/* Only the timer and the work item can still wake the engine. */
 	zwk_engine_destroy(qp);
-	zwk_port_put(qp->port);
-	mmdrop(qp->owner_mm);
+	if (zwk_qp_is_kernel(qp)) {
+		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);
+		zwk_cq_forget(zwk_cq(ibqp->recv_cq), ibqp);
+	} else {
+		zwk_port_put(qp->port);
+	}
+	zwk_owner_put(&qp->owner);
 	free_queues(qp);
 	atomic_dec(&qp->device->qps);
 	call_rcu(&qp->rcu, free_qp);

@@ -15,6 +15,7 @@
 
 #include "../core/qp.h"
 #include "device.h"
+#include "owner.h"
 #include "receives.h"
 #include "rendezvous.h"
 
@@ -28,14 +29,12 @@ struct zwk_qp {
 	/* Fixed at creation */
 	struct ib_qp *ib;
 	struct zwk_device *device;
-	unsigned long context;		/* zwk_context.serial */
+	struct zwk_owner owner;
 	struct ib_qp_cap cap;
 	struct zw_request *requests;
 	struct zw_span *spans;
-	struct zwk_port *port;
+	struct zwk_port *port;		/* unless it is the kernel's */
 	struct zwk_srq *srq;
-	kuid_t owner;
-	struct mm_struct *owner_mm;
 	bool signal_all;
 
 	refcount_t refs;		/* the table's, doorbells' and iw_cm's */
@@ -48,9 +47,13 @@ struct zwk_qp {
 	struct work_struct work;
 	struct timer_list timer;
 
-	struct mutex lock;		/* guards the next two */
+	struct mutex lock;		/* guards the next three */
 	struct iw_cm_id *cm_id;		/* held while it is owed an event */
 	struct zwk_dial *dial;
+	struct {
+		struct mem_cgroup *memcg;
+		unsigned int flags;
+	} holder;			/* what the lock's holder had before */
 
 	/* These change under both locks. */
 	struct zwk_link *link;
@@ -84,8 +87,15 @@ static inline struct zwk_qp *zwk_qp_of(struct zw_qp *core)
 	return container_of(core, struct zwk_qp, core);
 }
 
-/* Returns the QP with a reference, or NULL. */
+static inline bool zwk_qp_is_kernel(const struct zwk_qp *qp)
+{
+	return zwk_owner_is_kernel(&qp->owner);
+}
+
+/* These return a QP with a reference, or NULL. */
 struct zwk_qp *zwk_qp_find(unsigned long number);
+/* The device's next after *@number, which becomes its own. */
+struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number);
 void zwk_qp_put(struct zwk_qp *qp);
 
 int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,

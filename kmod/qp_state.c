@@ -97,6 +97,9 @@ static int check_attr(struct ib_qp *ibqp, const struct ib_qp_attr *attr, int mas
 	    ((mask & IB_QP_RATE_LIMIT) && ibqp->qp_type == IB_QPT_UD))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "there are no alternate paths, resized QPs or paced UD QPs");
+	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) && zwk_qp_is_kernel(zwk_qp(ibqp)))
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "the kernel's QPs connect only through rdma_cm");
 	if (((mask & IB_QP_MAX_QP_RD_ATOMIC) &&
 	     attr->max_rd_atomic > ZW_MAX_READS) ||
 	    ((mask & IB_QP_MAX_DEST_RD_ATOMIC) &&
@@ -275,9 +278,7 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 	struct zwk_qp *qp = zwk_qp(ibqp);
 	int err;
 
-	/* iw_cm calls this too, with no user data. */
-	err = (udata ? zwk_check_udata(ibqp->device, udata, 0) : 0) ?:
-	      check_attr(ibqp, attr, mask);
+	err = zwk_check_udata(ibqp->device, udata, 0) ?: check_attr(ibqp, attr, mask);
 	if (err)
 		return err;
 	/* Closing ends iw_cm's reference, and it has no other. */

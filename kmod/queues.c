@@ -15,6 +15,7 @@ static_assert(ZW_SEND_SOLICITED == ZW_WORK_SOLICITED);
 static const struct operation {
 	bool known;
 	u8 op, flags;
+	bool kernel_only;
 } operations[] = {
 	[IB_UVERBS_WR_RDMA_WRITE] = { true, ZW_OP_WRITE },
 	[IB_UVERBS_WR_RDMA_WRITE_WITH_IMM] = { true, ZW_OP_WRITE, ZW_WORK_IMMEDIATE },
@@ -26,9 +27,10 @@ static const struct operation {
 	[IB_UVERBS_WR_LOCAL_INV] = { true, ZW_OP_INVALIDATE },
 	[IB_UVERBS_WR_BIND_MW] = { true, ZW_OP_BIND },
 	[IB_UVERBS_WR_SEND_WITH_INV] = { true, ZW_OP_SEND, ZW_WORK_INVALIDATE },
+	[IB_UVERBS_WR_RDMA_READ_WITH_INV] = { true, ZW_OP_READ, ZW_WORK_INVALIDATE, true },
 };
 
-static bool translate_opcode(struct zw_request *req, u8 opcode)
+static bool translate_opcode(struct zw_request *req, u8 opcode, bool kernel)
 {
 	const struct operation *operation;
 
@@ -38,7 +40,7 @@ static bool translate_opcode(struct zw_request *req, u8 opcode)
 	operation = &operations[array_index_nospec(opcode, ARRAY_SIZE(operations))];
 	req->op = operation->op;
 	req->flags |= operation->flags;
-	return operation->known;
+	return operation->known && (kernel || !operation->kernel_only);
 }
 
 static bool translate_operands(struct zw_request *req,
@@ -103,7 +105,7 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 	req->inline_data = NULL;
 	req->span_count = 0;
 	req->status = ZW_SUCCESS;
-	if (!translate_opcode(req, entry.opcode) ||
+	if (!translate_opcode(req, entry.opcode, zwk_qp_is_kernel(qp)) ||
 	    !translate_operands(req, &entry, core->setup.service == ZW_DATAGRAM) ||
 	    !is_well_formed(&entry, &qp->cap)) {
 		req->status = ZW_LOCAL_OPERATION_ERROR;
@@ -167,6 +169,8 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 		.vendor_error = done->error,
 	};
 
+	if (zwk_qp_is_kernel(qp))
+		entry.reserved = (uintptr_t)qp->ib;
 	if (done->op >= ZW_OP_RECEIVE) {
 		cq = qp->ib->recv_cq;
 		describe_receive(&entry, done);
@@ -177,11 +181,17 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 		qp->overrun = true;
 }
 
+/* A kernel consumer posts to the end, in order to drain. */
+static bool is_cut_off(const struct zwk_qp *qp)
+{
+	return READ_ONCE(qp->device->gone) && !zwk_qp_is_kernel(qp);
+}
+
 static bool publish_send(struct zwk_qp *qp, bool congested)
 {
 	u32 flags = 0;
 
-	if (qp->state < IB_QPS_RTS)
+	if (qp->state < IB_QPS_RTS || is_cut_off(qp))
 		flags = ZW_RING_CLOSED;
 	else if (zw_qp_wants_request(&qp->core) && !congested)
 		flags = ZW_RING_DOORBELL;
@@ -195,7 +205,7 @@ static bool publish_recv(struct zwk_qp *qp)
 
 	if (qp->srq)
 		return qp->core.rq.starved && zwk_srq_await(qp->srq, qp);
-	if (qp->state == IB_QPS_RESET)
+	if (qp->state == IB_QPS_RESET || is_cut_off(qp))
 		flags = ZW_RING_CLOSED;
 	else if (zw_qp_wants_receive(&qp->core))
 		flags = ZW_RING_DOORBELL;

@@ -4,24 +4,41 @@
  *
  * A region is found under RCU and then counted. Only a QP's engine does that, so
  * once a key is gone, locking each QP of the domain finds every lasting reference.
- * A window is invalidated by an engine, which cannot wait for the others; so each
- * store through one holds its binding's lock.
+ * A revocable region is invalidated by an engine, which cannot wait for the others; so
+ * each access to one holds its lock.
  */
+#include "fast_mr.h"
 #include "mr.h"
 #include "qp.h"
 #include "window.h"
 
+/* Under RCU. Sets *@tag to what kind of thing it returns. */
+static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
+{
+	void *entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZWK_KEY_SHIFT);
+
+	*tag = xa_pointer_tag(entry);
+	return xa_untag_pointer(entry);
+}
+
+static struct zwk_region *hold(struct zwk_region *region, u32 key)
+{
+	return region && region->key == key && refcount_inc_not_zero(&region->refs) ?
+	       region : NULL;
+}
+
 struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
 {
 	struct zwk_region *region;
-	void *entry;
+	unsigned int tag;
+	void *found;
 
 	rcu_read_lock();
-	entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZWK_KEY_SHIFT);
-	region = xa_pointer_tag(entry) ? zwk_window_binding(xa_untag_pointer(entry)) :
-					 entry;
-	if (region && (region->key != key || !refcount_inc_not_zero(&region->refs)))
-		region = NULL;
+	found = look_up(core, key, &tag);
+	if (tag == ZWK_FAST_TAG)
+		region = zwk_fast_mr_get(found, core, key);
+	else
+		region = hold(tag ? zwk_window_binding(found) : found, key);
 	rcu_read_unlock();
 	return region ? &region->core : NULL;
 }
@@ -32,15 +49,68 @@ void zw_host_region_put(struct zw_region *core)
 		return;
 	if (core->parent)
 		zwk_binding_free(zwk_region(core));
+	else if (zwk_region(core)->blocks)
+		kfree(zwk_region(core));
 	else
 		complete(&zwk_mr_of(core)->unused);
+}
+
+bool zw_host_bind(struct zw_qp *core, const struct zw_request *req)
+{
+	unsigned int tag;
+	void *found;
+	bool done;
+
+	rcu_read_lock();
+	found = look_up(core, req->remote_key, &tag);
+	if (tag == ZWK_FAST_TAG)
+		done = zwk_fast_mr_bind(found, core, req);
+	else
+		done = tag && zwk_window_bind(found, core, req);
+	rcu_read_unlock();
+	return done;
+}
+
+bool zw_host_invalidate(struct zw_qp *core, u32 key, bool by_peer)
+{
+	unsigned int tag;
+	void *found;
+	bool done;
+
+	rcu_read_lock();
+	found = look_up(core, key, &tag);
+	if (tag == ZWK_FAST_TAG)
+		done = zwk_fast_mr_invalidate(found, core, key, by_peer);
+	else
+		done = tag && zwk_window_invalidate(found, core, key, by_peer);
+	rcu_read_unlock();
+	return done;
+}
+
+void *zwk_region_map_kernel(const struct zwk_region *region, u64 addr, u32 *len)
+{
+	u64 at = addr - region->origin;
+	u32 size = 1U << region->block_shift, offset = at & (size - 1);
+
+	/* In the DMA region, an address is a virtual one. */
+	if (!region->blocks)
+		return (void *)(uintptr_t)addr;
+	*len = min(*len, size - offset);
+	return region->blocks[at >> region->block_shift] + offset;
+}
+
+void zwk_region_end(struct zwk_region *region)
+{
+	spin_lock(&region->lock);
+	region->ended = true;
+	spin_unlock(&region->lock);
 }
 
 bool zwk_region_enter(struct zw_region *core)
 {
 	struct zwk_region *region = zwk_region(core);
 
-	if (!core->parent)
+	if (!core->revocable)
 		return true;
 	spin_lock_bh(&region->lock);
 	if (!region->ended) {
@@ -53,7 +123,7 @@ bool zwk_region_enter(struct zw_region *core)
 
 void zwk_region_leave(struct zw_region *core)
 {
-	if (core->parent) {
+	if (core->revocable) {
 		__acquire(&zwk_region(core)->lock);
 		spin_unlock_bh(&zwk_region(core)->lock);
 	}

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The memory behind a key: a registered region, or a window's binding to one. */
+/*
+ * The memory behind a key. A process has registered regions, and windows' bindings to
+ * them. A kernel consumer has fast registrations, and the DMA region.
+ */
 #ifndef ZWK_REGION_H
 #define ZWK_REGION_H
 
@@ -9,18 +12,21 @@
 
 /* A key is 24 random bits that index the device's table, and 8 more. */
 #define ZWK_KEY_SHIFT	8
-/* The table holds regions, and windows with this tag. */
+/* The table holds regions, and with these tags windows and fast MRs. */
 #define ZWK_WINDOW_TAG	1
+#define ZWK_FAST_TAG	3
 
 struct zwk_region {
 	struct zw_region core;
-	struct page **pages;
-	u64 origin;		/* the address of the first page's first byte */
+	struct page **pages;	/* a process's */
+	void **blocks;		/* a fast registration's */
+	u64 origin;		/* the address of the first one's first byte */
+	u8 block_shift;
 	u32 key;
 	refcount_t refs;	/* its key's, and one for each get */
 	struct rcu_head rcu;
 
-	spinlock_t lock;	/* a binding's: held over each store, guards ended */
+	spinlock_t lock;	/* if revocable: held over each access, guards ended */
 	bool ended;
 };
 
@@ -29,7 +35,12 @@ static inline struct zwk_region *zwk_region(struct zw_region *core)
 	return container_of(core, struct zwk_region, core);
 }
 
-/* The entry for the page that holds @addr, and the offset in that page. */
+static inline bool zwk_region_is_pinned(struct zw_region *core)
+{
+	return zwk_region(core)->pages;
+}
+
+/* Of a pinned region: the entry for the page that holds @addr, and the offset there. */
 static inline struct page **zwk_region_pages(struct zw_region *core, u64 addr,
 					     u32 *offset)
 {
@@ -39,23 +50,31 @@ static inline struct page **zwk_region_pages(struct zw_region *core, u64 addr,
 	return &region->pages[(addr - region->origin) >> PAGE_SHIFT];
 }
 
+void *zwk_region_map_kernel(const struct zwk_region *region, u64 addr, u32 *len);
+
 /* Maps @addr, and cuts *@len down to what is contiguous from there. */
 static inline void *zwk_region_map(struct zw_region *core, u64 addr, u32 *len)
 {
-	u32 offset;
-	struct page **page = zwk_region_pages(core, addr, &offset);
-	void *start = page_address(*page) + offset;
-	u32 run = PAGE_SIZE - offset;
+	struct page **page;
+	u32 offset, run;
+	void *start;
 
 	BUILD_BUG_ON(IS_ENABLED(CONFIG_HIGHMEM));
+	if (!zwk_region_is_pinned(core))
+		return zwk_region_map_kernel(zwk_region(core), addr, len);
+	page = zwk_region_pages(core, addr, &offset);
+	start = page_address(*page) + offset;
+	run = PAGE_SIZE - offset;
 	while (run < *len && page_address(*++page) == start + run)
 		run += PAGE_SIZE;
 	*len = min(*len, run);
 	return start;
 }
 
-/* Brackets a store. Returns false, holding nothing, if the region has ended. */
+/* Brackets an access. Returns false, holding nothing, if the region has ended. */
 bool zwk_region_enter(struct zw_region *core);
 void zwk_region_leave(struct zw_region *core);
+/* With bottom halves off. Waits for an access that is under way. */
+void zwk_region_end(struct zwk_region *region);
 
 #endif

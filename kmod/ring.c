@@ -10,17 +10,14 @@ struct mapping {
 	void *memory;
 };
 
-int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
-		    u32 stride, struct zw_ring_info *info)
+static int create_mapped(struct zwk_ring *ring, struct ib_udata *udata, size_t size,
+			 struct zw_ring_info *info)
 {
 	struct mapping *mapping = kzalloc(sizeof(*mapping), GFP_KERNEL_ACCOUNT);
-	size_t size;
 	int err = -ENOMEM;
 
 	if (!mapping)
 		return err;
-	entries = roundup_pow_of_two(max(entries, 1U));
-	size = PAGE_ALIGN(sizeof(*ring->header) + (size_t)entries * stride);
 	mapping->memory = __vmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO |
 					  __GFP_NOWARN);
 	if (mapping->memory)
@@ -31,24 +28,48 @@ int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
 		return err;
 	}
 
-	*ring = (struct zwk_ring) {
-		.header = mapping->memory,
-		.mapping = &mapping->entry,
-		.entries = entries,
-		.stride = stride,
-	};
+	ring->header = mapping->memory;
+	ring->mapping = &mapping->entry;
 	*info = (struct zw_ring_info) {
 		.mmap_offset = rdma_user_mmap_get_offset(&mapping->entry),
 		.mmap_length = size,
-		.entries = entries,
-		.stride = stride,
+		.entries = ring->entries,
+		.stride = ring->stride,
 	};
 	return 0;
 }
 
+int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
+		    u32 stride, struct zw_ring_info *info)
+{
+	size_t size;
+
+	*ring = (struct zwk_ring) {
+		.entries = roundup_pow_of_two(max(entries, 1U)),
+		.stride = stride,
+	};
+	spin_lock_init(&ring->lock);
+	size = sizeof(*ring->header) + (size_t)ring->entries * stride;
+	if (udata)
+		return create_mapped(ring, udata, PAGE_ALIGN(size), info);
+	ring->header = kvzalloc(size, GFP_KERNEL);
+	return ring->header ? 0 : -ENOMEM;
+}
+
 void zwk_ring_destroy(struct zwk_ring *ring)
 {
-	rdma_user_mmap_entry_remove(ring->mapping);
+	if (zwk_ring_is_mapped(ring))
+		rdma_user_mmap_entry_remove(ring->mapping);
+	else
+		kvfree(ring->header);
+}
+
+void zwk_ring_quiesce(struct zwk_ring *ring)
+{
+	if (!ring->header)
+		return;
+	spin_lock_irq(&ring->lock);
+	spin_unlock_irq(&ring->lock);
 }
 
 int zwk_ring_mmap(struct ib_ucontext *ibctx, struct vm_area_struct *vma)

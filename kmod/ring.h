@@ -2,6 +2,7 @@
 /*
  * Rings shared with a process, which may write anything to them at any time.
  * So the kernel keeps its own index and geometry, and reads an entry once.
+ * A kernel consumer's rings are the same, but are never mapped.
  */
 #ifndef ZWK_RING_H
 #define ZWK_RING_H
@@ -16,11 +17,19 @@ struct zwk_ring {
 	u32 entries;
 	u32 stride;
 	u32 flags;
+	spinlock_t lock;	/* held by a kernel consumer as it posts or polls */
 };
+
+static inline bool zwk_ring_is_mapped(const struct zwk_ring *ring)
+{
+	return ring->mapping;
+}
 
 int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
 		    u32 stride, struct zw_ring_info *info);
 void zwk_ring_destroy(struct zwk_ring *ring);
+/* Waits for a kernel consumer's post that is under way. */
+void zwk_ring_quiesce(struct zwk_ring *ring);
 
 int zwk_ring_mmap(struct ib_ucontext *ibctx, struct vm_area_struct *vma);
 void zwk_ring_mmap_free(struct rdma_user_mmap_entry *entry);

@@ -31,7 +31,7 @@ static void drop(struct zwk_seals *seals, struct page *page)
 
 static bool add_page(struct zwk_seals *seals, gfp_t gfp)
 {
-	struct page *page, *next, *fresh = alloc_page(gfp | __GFP_NOWARN);
+	struct page *page, *next, *fresh = alloc_page(gfp);
 
 	if (!fresh)
 		return false;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The parameters that can be changed at any time. */
 #include <linux/module.h>
+#include <net/tcp.h>
 
 #include "settings.h"
 
@@ -23,6 +24,29 @@ MODULE_PARM_DESC(strict, "Neither offer nor accept zwarp's extensions through rd
 static bool rfc7306;
 module_param(rfc7306, bool, 0644);
 MODULE_PARM_DESC(rfc7306, "Peers that are not zwarp have immediate data and atomics (default: 0)");
+
+static unsigned int peer_timeout = 30;
+
+static int set_peer_timeout(const char *text, const struct kernel_param *param)
+{
+	unsigned int seconds;
+	char more;
+
+	if (sscanf(text, " %6u %c", &seconds, &more) != 1 || seconds > MAX_TCP_KEEPIDLE) {
+		pr_err("peer_timeout=: give a number of seconds up to %d, or 0 for no limit\n",
+		       MAX_TCP_KEEPIDLE);
+		return -EINVAL;
+	}
+	WRITE_ONCE(peer_timeout, seconds);
+	return 0;
+}
+
+static const struct kernel_param_ops peer_timeout_ops = {
+	.set = set_peer_timeout,
+	.get = param_get_uint,
+};
+module_param_cb(peer_timeout, &peer_timeout_ops, &peer_timeout, 0644);
+MODULE_PARM_DESC(peer_timeout, "Seconds after which a silent peer counts as dead; 0 for no limit (default: 30)");
 
 /* One word, so that both halves change at once. */
 static u32 ports = (u32)ZW_FIRST_PORT << 16 | ZW_LAST_PORT;
@@ -63,6 +87,11 @@ void zwk_settings(struct zw_wishes *wishes)
 	wishes->early = READ_ONCE(early_placement);
 	wishes->strict = READ_ONCE(strict);
 	wishes->rfc7306 = READ_ONCE(rfc7306);
+}
+
+u32 zwk_settings_peer_timeout(void)
+{
+	return READ_ONCE(peer_timeout);
 }
 
 struct zw_ports zwk_settings_ports(void)

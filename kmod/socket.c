@@ -3,6 +3,7 @@
 #include <net/tcp.h>
 #include <rdma/ib_addr.h>
 
+#include "namespace.h"
 #include "socket.h"
 
 static int address_size(const struct sockaddr_storage *address)
@@ -67,11 +68,27 @@ static struct socket *create(struct net *net, int family, int type, bool reuse)
 	err = __sock_create(net, family, type, 0, &sock, 0);
 	if (err)
 		return ERR_PTR(err);
+	zwk_namespace_count(net, 1);
 	if (reuse)
 		sock_set_reuseaddr(sock->sk);
 	if (type == SOCK_STREAM)
 		tcp_sock_set_nodelay(sock->sk);
 	return sock;
+}
+
+int zwk_socket_accept(struct socket *listener, struct socket **sock)
+{
+	int err = kernel_accept(listener, sock, O_NONBLOCK);
+
+	if (!err)
+		zwk_namespace_count(sock_net(listener->sk), 1);
+	return err;
+}
+
+void zwk_socket_close(struct socket *sock)
+{
+	zwk_namespace_count(sock_net(sock->sk), -1);
+	sock_release(sock);
 }
 
 static int bind_to(struct socket *sock, struct sockaddr_storage address)
@@ -101,11 +118,12 @@ struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reu
 	err = bind_to(sock, any);
 	if (!err)
 		return sock;
-	sock_release(sock);
+	zwk_socket_close(sock);
 	return ERR_PTR(err);
 }
 
-static struct socket *dial(const struct zwk_route *route, bool any_port)
+static struct socket *dial(const struct zwk_route *route,
+			   const struct zwk_owner *owner, bool any_port)
 {
 	struct sockaddr_storage local = route->local, remote = route->remote;
 	struct socket *sock;
@@ -117,7 +135,7 @@ static struct socket *dial(const struct zwk_route *route, bool any_port)
 	zwk_socket_set_class(sock, route->traffic_class);
 	if (any_port)
 		set_port(&local, 0);
-	err = bind_to(sock, local);
+	err = zwk_owner_adopt(owner, sock) ?: bind_to(sock, local);
 	/* TCP's simultaneous open then makes the socket its own peer. */
 	if (route->looped) {
 		remote = local;
@@ -128,17 +146,18 @@ static struct socket *dial(const struct zwk_route *route, bool any_port)
 				     address_size(&remote), O_NONBLOCK);
 	if (!err || err == -EINPROGRESS)
 		return sock;
-	sock_release(sock);
+	zwk_socket_close(sock);
 	return ERR_PTR(err);
 }
 
-struct socket *zwk_socket_connect(const struct zwk_route *route)
+struct socket *zwk_socket_connect(const struct zwk_route *route,
+				  const struct zwk_owner *owner)
 {
-	struct socket *sock = dial(route, false);
+	struct socket *sock = dial(route, owner, false);
 
 	/* rdma_cm chooses its port without asking TCP. */
 	if (sock == ERR_PTR(-EADDRINUSE) || sock == ERR_PTR(-EADDRNOTAVAIL))
-		return dial(route, true);
+		return dial(route, owner, true);
 	return sock;
 }
 
@@ -156,7 +175,7 @@ struct socket *zwk_socket_listen(struct net *net,
 	err = bind_to(sock, *local) ?: kernel_listen(sock, backlog);
 	if (!err)
 		return sock;
-	sock_release(sock);
+	zwk_socket_close(sock);
 	return ERR_PTR(err);
 }
 

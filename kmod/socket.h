@@ -8,6 +8,7 @@
 #include <linux/socket.h>
 
 #include "../core/startup.h"
+#include "owner.h"
 
 struct zwk_route {
 	struct net *net;
@@ -25,10 +26,13 @@ void zwk_socket_set_class(struct socket *sock, u8 traffic_class);
 /* For both families, if the kernel has IPv6. Also makes UDP sockets. */
 struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse);
 
-struct socket *zwk_socket_connect(const struct zwk_route *route);
+struct socket *zwk_socket_connect(const struct zwk_route *route,
+				  const struct zwk_owner *owner);
 struct socket *zwk_socket_listen(struct net *net,
 				 const struct sockaddr_storage *local,
 				 bool v6only, int backlog);
+int zwk_socket_accept(struct socket *listener, struct socket **sock);
+void zwk_socket_close(struct socket *sock);
 /* IPv4 addresses come in their own form, also from an IPv6 socket. */
 int zwk_socket_names(struct socket *sock, struct sockaddr_storage *local,
 		     struct sockaddr_storage *remote);

@@ -34,7 +34,7 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 		return err;
 	spin_lock_init(&srq->lock);
 	INIT_LIST_HEAD(&srq->starved);
-	srq->context = zwk_context_of(udata)->serial;
+	srq->context = zwk_context_serial(udata);
 	err = zwk_reserve_random(&srqs, &srq->number);
 	if (err)
 		goto uncharge;
@@ -60,6 +60,7 @@ int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 {
 	struct zwk_srq *srq = zwk_srq(ibsrq);
 	int err = zwk_check_udata(ibsrq->device, udata, 0);
+	unsigned long flags;
 
 	if (err || !mask)
 		return err;
@@ -69,9 +70,9 @@ int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 	if (attr->srq_limit > srq->receives.ring.entries)
 		return zwk_refuse(ibsrq->device, -EINVAL,
 				  "an SRQ's limit cannot exceed its size");
-	spin_lock_bh(&srq->lock);
+	spin_lock_irqsave(&srq->lock, flags);
 	srq->limit = attr->srq_limit;
-	spin_unlock_bh(&srq->lock);
+	spin_unlock_irqrestore(&srq->lock, flags);
 	return 0;
 }
 
@@ -90,6 +91,7 @@ int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	struct zwk_srq *srq = zwk_srq(ibsrq);
 
 	xa_erase(&srqs, srq->number);
+	zwk_ring_quiesce(&srq->receives.ring);
 	zwk_ring_destroy(&srq->receives.ring);
 	atomic_dec(&zwk_device(ibsrq->device)->srqs);
 	return 0;
@@ -102,14 +104,15 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
 		.element.srq = &srq->ib,
 		.event = IB_EVENT_SRQ_LIMIT_REACHED,
 	};
+	unsigned long flags;
 	bool taken, low;
 
-	spin_lock_bh(&srq->lock);
+	spin_lock_irqsave(&srq->lock, flags);
 	taken = zwk_receives_take(&srq->receives, recv);
 	low = taken && zwk_receives_count(&srq->receives) < srq->limit;
 	if (low)
 		srq->limit = 0;
-	spin_unlock_bh(&srq->lock);
+	spin_unlock_irqrestore(&srq->lock, flags);
 
 	if (low && srq->ib.event_handler)
 		srq->ib.event_handler(&event, srq->ib.srq_context);
@@ -118,36 +121,40 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
 
 bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp)
 {
+	unsigned long flags;
 	bool missed = false;
 
-	spin_lock_bh(&srq->lock);
+	spin_lock_irqsave(&srq->lock, flags);
 	if (list_empty(&qp->srq_node)) {
 		list_add_tail(&qp->srq_node, &srq->starved);
 		zwk_ring_set_flags(&srq->receives.ring, ZW_RING_DOORBELL);
 		missed = zwk_receives_count(&srq->receives);
 	}
-	spin_unlock_bh(&srq->lock);
+	spin_unlock_irqrestore(&srq->lock, flags);
 	return missed;
 }
 
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp)
 {
-	spin_lock_bh(&srq->lock);
+	unsigned long flags;
+
+	spin_lock_irqsave(&srq->lock, flags);
 	list_del_init(&qp->srq_node);
-	spin_unlock_bh(&srq->lock);
+	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
-static void wake_starved(struct zwk_srq *srq)
+void zwk_srq_wake_starved(struct zwk_srq *srq)
 {
 	struct zwk_qp *qp, *next;
+	unsigned long flags;
 
-	spin_lock_bh(&srq->lock);
+	spin_lock_irqsave(&srq->lock, flags);
 	zwk_ring_set_flags(&srq->receives.ring, 0);
 	list_for_each_entry_safe(qp, next, &srq->starved, srq_node) {
 		list_del_init(&qp->srq_node);
 		zwk_engine_wake(qp);
 	}
-	spin_unlock_bh(&srq->lock);
+	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
 int zwk_srq_doorbell(unsigned long number, unsigned long context)
@@ -158,7 +165,7 @@ int zwk_srq_doorbell(unsigned long number, unsigned long context)
 	xa_lock(&srqs);
 	srq = xa_load(&srqs, number);
 	if (srq && srq->context == context) {
-		wake_starved(srq);
+		zwk_srq_wake_starved(srq);
 		err = 0;
 	}
 	xa_unlock(&srqs);

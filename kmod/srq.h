@@ -33,6 +33,7 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv);
 /* Has @qp woken at the next receive. Returns true if one has come already. */
 bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp);
+void zwk_srq_wake_starved(struct zwk_srq *srq);
 int zwk_srq_doorbell(unsigned long number, unsigned long context);
 
 #endif

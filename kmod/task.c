@@ -6,6 +6,7 @@
  * Tasks wait on the socket's wait queue rather than replace its callbacks, which an
  * accepted socket would inherit.
  */
+#include <linux/sched/mm.h>
 #include <net/sock.h>
 
 #include "task.h"
@@ -28,8 +29,11 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 void zwk_task_work(struct work_struct *item)
 {
 	struct zwk_task *task = container_of(item, struct zwk_task, work.work);
+	/* A disk may be waiting for the connection that this worker is to make. */
+	unsigned int flags = memalloc_noio_save();
 	long delay = task->ops->run(task);
 
+	memalloc_noio_restore(flags);
 	if (delay == ZWK_TASK_IDLE)
 		return;
 	if (delay != ZWK_TASK_DONE) {

@@ -45,22 +45,9 @@ static void replace(struct zwk_window *window, struct zwk_region *binding)
 
 	if (!old)
 		return;
-	spin_lock(&old->lock);
-	old->ended = true;
-	spin_unlock(&old->lock);
+	zwk_region_end(old);
 	atomic_dec(&zwk_mr_of(old->core.parent)->windows);
 	zw_host_region_put(&old->core);
-}
-
-/* Under RCU. */
-static struct zwk_window *find(struct zw_qp *core, u32 key)
-{
-	void *entry = xa_load(&zwk_qp_of(core)->device->regions,
-			      key >> ZWK_KEY_SHIFT);
-	struct zwk_window *window = xa_untag_pointer(entry);
-
-	return xa_pointer_tag(entry) && window->domain == core->domain ? window :
-									 NULL;
 }
 
 static struct zwk_region *make_binding(struct zw_qp *core,
@@ -113,44 +100,37 @@ static bool bind(struct zw_qp *core, struct zwk_window *window,
 	return true;
 }
 
-bool zw_host_bind(struct zw_qp *core, const struct zw_request *req)
+bool zwk_window_bind(struct zwk_window *window, struct zw_qp *core,
+		     const struct zw_request *req)
 {
-	struct zwk_window *window;
-	bool done = false;
+	bool done;
 
-	rcu_read_lock();
-	window = find(core, req->remote_key);
-	if (window) {
-		spin_lock_bh(&window->lock);
-		done = bind(core, window, req);
-		spin_unlock_bh(&window->lock);
-	}
-	rcu_read_unlock();
+	if (window->domain != core->domain)
+		return false;
+	spin_lock_bh(&window->lock);
+	done = bind(core, window, req);
+	spin_unlock_bh(&window->lock);
 	return done;
 }
 
 /* Anything but a tied window is shared by its domain's QPs, so no peer may end it. */
-bool zw_host_invalidate(struct zw_qp *core, u32 key, bool by_peer)
+bool zwk_window_invalidate(struct zwk_window *window, const struct zw_qp *core,
+			   u32 key, bool by_peer)
 {
 	struct zwk_region *binding;
-	struct zwk_window *window;
-	bool done = false;
+	bool done;
 
-	rcu_read_lock();
-	window = find(core, key);
-	if (window && window->tied) {
-		spin_lock_bh(&window->lock);
-		binding = zwk_window_binding(window);
-		if (binding)
-			done = binding->key == key &&
-			       (!by_peer || binding->core.only == core);
-		else
-			done = !by_peer;
-		if (done)
-			replace(window, NULL);
-		spin_unlock_bh(&window->lock);
-	}
-	rcu_read_unlock();
+	if (window->domain != core->domain || !window->tied)
+		return false;
+	spin_lock_bh(&window->lock);
+	binding = zwk_window_binding(window);
+	if (binding)
+		done = binding->key == key && (!by_peer || binding->core.only == core);
+	else
+		done = !by_peer;
+	if (done)
+		replace(window, NULL);
+	spin_unlock_bh(&window->lock);
 	return done;
 }
 

@@ -4,6 +4,7 @@
 
 #include <rdma/ib_verbs.h>
 
+#include "../core/work.h"
 #include "region.h"
 
 struct zwk_qp;
@@ -19,6 +20,11 @@ int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata);
 int zwk_dealloc_window(struct ib_mw *ibmw);
 /* Under RCU; NULL if it is not bound. */
 struct zwk_region *zwk_window_binding(struct zwk_window *window);
+/* Under RCU. */
+bool zwk_window_bind(struct zwk_window *window, struct zw_qp *core,
+		     const struct zw_request *req);
+bool zwk_window_invalidate(struct zwk_window *window, const struct zw_qp *core,
+			   u32 key, bool by_peer);
 void zwk_binding_free(struct zwk_region *binding);
 /* Invalidates the windows that are tied to a stopped QP. */
 void zwk_windows_untie(struct zwk_qp *qp);

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The consuming side of a kernel consumer's CQ, in any context. */
+#include "../core/work.h"
+#include "cq.h"
+
+static_assert((int)ZW_OP_INVALIDATE == IB_WC_LOCAL_INV);
+static_assert((int)ZW_OP_RECEIVE == IB_WC_RECV);
+static_assert((int)ZW_RECEIVER_NOT_READY == IB_WC_RNR_RETRY_EXC_ERR);
+
+static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
+{
+	*wc = (struct ib_wc) {
+		.wr_id = entry->wr_id,
+		.status = entry->status,
+		.opcode = entry->opcode == ZW_OP_BIND ? IB_WC_REG_MR : entry->opcode,
+		.vendor_err = entry->vendor_error,
+		.byte_len = entry->length,
+		.qp = (struct ib_qp *)(uintptr_t)entry->reserved,
+		.port_num = 1,
+	};
+	if (entry->flags & ZW_COMPLETION_INVALIDATED) {
+		wc->wc_flags = IB_WC_WITH_INVALIDATE;
+		wc->ex.invalidate_rkey = entry->invalidated_rkey;
+	} else if (entry->flags & ZW_COMPLETION_IMMEDIATE) {
+		wc->wc_flags = IB_WC_WITH_IMM;
+		wc->ex.imm_data = entry->immediate;
+	}
+}
+
+int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
+{
+	struct zwk_ring *ring = &zwk_cq(ibcq)->ring;
+	unsigned long flags;
+	int found = 0;
+	u32 head;
+
+	spin_lock_irqsave(&ring->lock, flags);
+	head = ring->header->head;
+	while (found < count && zwk_ring_posted(ring, head)) {
+		const struct zw_completion_entry *entry = zwk_ring_entry(ring, head++);
+
+		if (entry->reserved)
+			describe(&wc[found++], entry);
+	}
+	zwk_ring_consumed(ring, head);
+	spin_unlock_irqrestore(&ring->lock, flags);
+	return found;
+}
+
+int zwk_cq_arm(struct zwk_cq *cq, enum ib_cq_notify_flags flags)
+{
+	struct zw_ring_header *header = cq->ring.header;
+	u32 wanted = flags & IB_CQ_NEXT_COMP ? ZW_ARM_ANY : ZW_ARM_SOLICITED;
+
+	/* Fully ordered; pairs with the barrier after a completion is added. */
+	atomic_fetch_or(wanted, (atomic_t *)&header->arm);
+	return (flags & IB_CQ_REPORT_MISSED_EVENTS) &&
+	       READ_ONCE(header->tail) != READ_ONCE(header->head);
+}
+
+void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp)
+{
+	struct zwk_ring *ring = &cq->ring;
+	unsigned long flags;
+	u32 index, count;
+
+	spin_lock_irqsave(&ring->lock, flags);
+	index = ring->header->head;
+	for (count = zwk_ring_posted(ring, index); count--; index++) {
+		struct zw_completion_entry *entry = zwk_ring_entry(ring, index);
+
+		if (entry->reserved == (uintptr_t)ibqp)
+			entry->reserved = 0;
+	}
+	spin_unlock_irqrestore(&ring->lock, flags);
+}
