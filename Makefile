@@ -3,7 +3,7 @@
 #   make [KVER=release]       the module and the provider, under build/
 #   make module, provider     one of them
 #   make install [KVER=release] [DESTDIR=dir] [PREFIX=/usr]
-#   make test-programs, unit-tests, fuzzers, coverage-test    what scripts/test runs
+#   make test-programs, unit-tests, fuzzers, coverage-test, consumer    what scripts/test runs
 #   make clean
 #
 # KDIR names the kernel headers, and KBUILD_FLAGS reaches Kbuild ("W=1 C=2").

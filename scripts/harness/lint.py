@@ -12,7 +12,7 @@ from typing import Callable, Sequence
 from . import build, host, kernel_source, kernels
 from .cli import HarnessError
 
-_KERNEL_FOLDERS = ("kmod", "core", "uapi")
+_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer")
 
 
 def _sources(*suffixes: str) -> list[Path]:
@@ -25,7 +25,7 @@ def _sources(*suffixes: str) -> list[Path]:
 
 
 def _is_kernel_code(path: Path) -> bool:
-    return path.parts[0] in _KERNEL_FOLDERS
+    return any(path.is_relative_to(folder) for folder in _KERNEL_FOLDERS)
 
 
 def _run_all(commands: Sequence[Sequence[host.Argument]]) -> None:
@@ -76,11 +76,11 @@ def checkpatch() -> None:
 
 
 def sparse() -> None:
-    """Build the module for each kernel with W=1 and sparse."""
+    """Build the modules for each kernel with W=1 and sparse."""
     folder = host.BUILD / "sparse"
     for series in kernels.SERIES:
         # sparse's exit status would count its remarks on the kernel's own headers too.
-        log = build.make_checks("-B", "module", *build.for_kernel(kernels.get(series)),
+        log = build.make_checks("-B", "module", "consumer", *build.for_kernel(kernels.get(series)),
                                 f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2")
         ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/kmod/[^/]+/|WARNING: )(.*)", log)
         if ours:

@@ -33,7 +33,7 @@ TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
 
     for (const auto &one : cases) {
         SCOPED_TRACE(one.what);
-        zw_region parent{end.domain, 1000, 100, one.region_rights, nullptr, nullptr};
+        zw_region parent{end.domain, 1000, 100, one.region_rights, false, nullptr, nullptr};
         const zw_binding binding{one.length, 0, one.rights, 0};
 
         EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
@@ -47,7 +47,7 @@ TEST(WindowRules, GiveAWindowNoLocalRightsAndNoWindowsOfItsOwn)
 {
     const Endpoint end(0x100);
     const zw_binding binding{10, 0, all_rights, 0};
-    zw_region parent{end.domain, 1000, 100, all_rights, nullptr, nullptr}, window, second;
+    zw_region parent{end.domain, 1000, 100, all_rights, false, nullptr, nullptr}, window, second;
 
     ASSERT_TRUE(zw_window_describe(&window, &end, &parent, 1010, &binding, false));
     EXPECT_EQ(window.rights, u32{ZW_REMOTE_RIGHTS});

@@ -22,7 +22,7 @@ View offered(zw_qp *qp, u32 at, u32 len)
 
 bool has_ended(const Region &region)
 {
-    return region.parent && !region.registered;
+    return region.revocable && !region.registered;
 }
 
 bool store(zw_region *target, u64 addr, View bytes)
@@ -223,7 +223,10 @@ void zw_host_tx_bytes(zw_qp *qp, const u8 *from, u32 len, u32 *crc)
 
 void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
 {
-    add_payload(qp, static_cast<Region *>(region)->access(addr, len), true, crc);
+    if (zw_host_region_has_ended(region))
+        host(qp).wire.open_batch(0);
+    else
+        add_payload(qp, static_cast<Region *>(region)->access(addr, len), true, crc);
 }
 
 bool zw_host_tx_end(zw_qp *qp, const u8 *trailer, u32 len)

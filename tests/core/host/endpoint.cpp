@@ -48,8 +48,16 @@ Region &Endpoint::add_region(u32 length, u32 rights)
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | (0x1008 - first_word);
 
-    return regions.try_emplace(key, zw_region{domain, base, length, rights, nullptr, nullptr}, key)
+    return regions.try_emplace(key, zw_region{domain, base, length, rights, false, nullptr, nullptr}, key)
         .first->second;
+}
+
+Region &Endpoint::add_fast_region(u32 length)
+{
+    Region &region = add_region(length);
+
+    region.revocable = region.peer_may_invalidate = true;
+    return region;
 }
 
 bool Endpoint::deregister(Region &region)

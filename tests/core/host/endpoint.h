@@ -67,6 +67,8 @@ struct Endpoint : zw_qp {
 
     // What a program does. Nothing moves until the core is run.
     Region &add_region(u32 length, u32 rights = all_rights);
+    // As a kernel consumer registers it: for local use too, and either end may invalidate it.
+    Region &add_fast_region(u32 length);
     // Returns whether that ended the stream.
     bool deregister(Region &region);
     // Returns its key, whose low byte each bind may change.
