@@ -11,7 +11,8 @@ set -e
 . /settings
 
 for module in /modules/*; do
-	insmod "$module"
+	# A kernel with the drivers built in needs none.
+	[ ! -e "$module" ] || insmod "$module"
 done
 
 # mount_9p TAG FOLDER OPTIONS
