@@ -41,6 +41,11 @@ struct zw_setup {
 	const void *shared_domain;	/* the SRQ's, if receives are shared */
 	u32 denied;		/* ZW_REMOTE_* that the QP does not grant */
 	u8 rnr_timer;		/* coded as in verbs */
+	/*
+	 * Its buffers hold others' data before and after use. So a message must fill
+	 * its buffer without gaps, and no Read Response is lent.
+	 */
+	bool wary;
 	bool paused;		/* start no further request */
 };
 
@@ -60,6 +65,7 @@ struct zw_sq {
 struct zw_rq {
 	struct zw_receive receive;
 	u32 msn;		/* of the Send in progress, or the next */
+	u32 filled;		/* bytes of that Send so far */
 	bool filling;		/* whether receive is in use */
 	bool starved;		/* a Send found no receive */
 	bool skipping;		/* the rest of an unreliable Send is dropped */

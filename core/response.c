@@ -32,7 +32,8 @@ u32 zw_response_open(struct zw_qp *qp)
 		return ZW_ERR_SINK_STAG;
 	if (header->offset > req->length ||
 	    header->length > req->length - header->offset ||
-	    header->length > req->length - sq->read_placed)
+	    header->length > req->length - sq->read_placed ||
+	    (qp->setup.wary && header->offset != sq->read_placed))
 		return ZW_ERR_SINK_BOUNDS;
 	qp->rx.sink = (struct zw_cursor) { req->spans, header->offset };
 	return ZW_NO_ERROR;

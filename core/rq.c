@@ -13,6 +13,7 @@ bool zw_rq_take(struct zw_qp *qp)
 		return false;
 	qp->rq.starved = false;
 	qp->rq.filling = true;
+	qp->rq.filled = 0;
 	if (!receive->status)
 		receive->status = zw_spans_bind(qp, shared ? shared : qp->domain,
 						receive->spans, receive->span_count,
@@ -78,6 +79,9 @@ u32 zw_rq_open_send(struct zw_qp *qp)
 		return header->offset > receive->length ?
 		       ZW_ERR_MESSAGE_OFFSET : ZW_ERR_TOO_LONG;
 	}
+	if (qp->setup.wary && header->offset != qp->rq.filled)
+		return ZW_ERR_MESSAGE_OFFSET;
+	qp->rq.filled += header->length;
 	qp->rx.sink = (struct zw_cursor) { receive->spans, header->offset };
 	return ZW_NO_ERROR;
 }

@@ -139,7 +139,7 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 	if (IS_ERR(link))
 		return PTR_ERR(link);
 	caller->task.sock = NULL;
-	err = zwk_owner_adopt(&qp->owner, link->sock) ?:
+	err = zwk_owner_adopt(&qp->owner, link->sock, false) ?:
 	      zwk_socket_send_startup(link->sock, frame,
 				      zw_startup_accept(&caller->peer, wishes,
 							&terms, frame));

@@ -5,16 +5,22 @@
  * With no page on loan, all that TCP has is copies: the socket goes on to deliver
  * them by itself, and the QP is flushed at once.
  *
+ * A kernel consumer sends its requests again after a flush, perhaps by another path, so
+ * none may arrive later. What the peer does not acknowledge soon is dropped by a reset.
+ *
  * With pages on loan, a graceful close first waits for the peer to close too, so
  * that what was completed gets there. Then the lent frames are spoilt and the
  * connection is reset. The flush comes when this machine's transmit queues have
  * let go of the pages, because a frame's trailer may have left before a
  * retransmission of its payload, and a plain peer ignores trailers without CRC.
  */
+#include <net/tcp.h>
+
 #include "engine.h"
 #include "link.h"
 
 #define PEER_TIME	(5 * HZ)
+#define ACK_TIME	HZ
 #define DRAIN_TIME	(HZ / 10)
 
 static void report_error(struct zwk_qp *qp)
@@ -39,19 +45,34 @@ static void begin(struct zwk_qp *qp)
 	struct zwk_link *link = qp->link;
 
 	link->phase = ZWK_LINK_CLOSING;
-	link->deadline = jiffies + PEER_TIME;
+	link->deadline = jiffies + (zwk_qp_is_kernel(qp) ? ACK_TIME : PEER_TIME);
 	if (qp->core.error)
 		report_error(qp);
 	zwk_output_fill_last(qp);
+}
+
+static bool may_linger(struct zwk_qp *qp)
+{
+	const struct zwk_link *link = qp->link;
+	u32 fin = link->sk->sk_shutdown & SEND_SHUTDOWN ? 1 : 0;
+
+	if (link->severed || zw_qp_on_loan(&qp->core))
+		return false;
+	return !zwk_qp_is_kernel(qp) || zw_host_tx_unacknowledged(&qp->core) <= fin;
 }
 
 static bool worth_waiting(const struct zwk_qp *qp)
 {
 	const struct zwk_link *link = qp->link;
 
+	if (link->severed || link->urgency == ZWK_NOW || link->sk->sk_state == TCP_CLOSE ||
+	    time_after_eq(jiffies, link->deadline))
+		return false;
+	/* The acknowledgement of our FIN will wake us. */
+	if (!zw_qp_on_loan(&qp->core))
+		return true;
 	return link->urgency == ZWK_GRACEFUL && !qp->core.peer_terminated &&
-	       !(link->sk->sk_shutdown & RCV_SHUTDOWN) &&
-	       time_before(jiffies, link->deadline);
+	       !(link->sk->sk_shutdown & RCV_SHUTDOWN);
 }
 
 static void reset(struct zwk_link *link)
@@ -78,7 +99,7 @@ void zwk_closing_advance(struct zwk_qp *qp)
 
 	if (link->phase == ZWK_LINK_CLOSING) {
 		zwk_output_finish(link);
-		if (!zw_qp_on_loan(&qp->core) && !link->severed) {
+		if (may_linger(qp)) {
 			zwk_link_detach(qp);
 			zwk_linger(link);
 			return;

@@ -26,7 +26,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		return zwk_refuse(&device->ib, -EOPNOTSUPP,
 				  "CQ flags %#x are not supported", attr->flags);
 	err = check_size(&device->ib, attr->cqe) ?:
-	      zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs");
+	      zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs", !udata);
 	if (err)
 		return err;
 
@@ -35,6 +35,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	if (err)
 		goto uncharge;
 	spin_lock_init(&cq->lock);
+	INIT_LIST_HEAD(&cq->spilled);
 	cq->timestamps = attr->flags;
 	ibcq->cqe = cq->ring.entries;
 	err = zwk_respond(udata, &resp, sizeof(resp));
@@ -99,6 +100,7 @@ int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
 
 int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata)
 {
+	zwk_cq_free_spilled(zwk_cq(ibcq));
 	zwk_ring_destroy(&zwk_cq(ibcq)->ring);
 	atomic_dec(&zwk_device(ibcq->device)->cqs);
 	return 0;
@@ -145,25 +147,31 @@ int zwk_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 	return 0;
 }
 
+static bool put(struct zwk_cq *cq, struct zw_completion_entry *entry)
+{
+	struct zwk_ring *ring = &cq->ring;
+
+	/* Pairs with the consumer's release of the slots that it has read. */
+	if (cq->tail - smp_load_acquire(&ring->header->head) >= ring->entries ||
+	    !list_empty(&cq->spilled))
+		return !zwk_ring_is_mapped(ring) && zwk_cq_spill(cq, entry);
+	if (cq->timestamps)
+		entry->timestamp = ktime_get_ns();
+	memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
+	/* Publishes the entry, and the data that it announces. */
+	smp_store_release(&ring->header->tail, ++cq->tail);
+	return true;
+}
+
 bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited)
 {
-	struct zwk_ring *ring = &cq->ring;
 	bool added;
 
 	spin_lock_bh(&cq->lock);
-	/* Pairs with the process's release of the slots that it has read. */
-	if (cq->tail - smp_load_acquire(&ring->header->head) >= ring->entries &&
-	    !ring->flags)
+	if (!cq->ring.flags && !put(cq, entry))
 		overrun(cq);
-	added = !ring->flags;
-	if (added) {
-		if (cq->timestamps)
-			entry->timestamp = ktime_get_ns();
-		memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
-		/* Publishes the entry, and the data that it announces. */
-		smp_store_release(&ring->header->tail, ++cq->tail);
-	}
+	added = !cq->ring.flags;
 	raise_if_armed(cq, solicited || !added);
 	spin_unlock_bh(&cq->lock);
 	return added;

@@ -11,6 +11,7 @@ struct zwk_cq {
 	struct zwk_ring ring;
 	u32 tail;
 	bool timestamps;
+	struct list_head spilled;	/* see poll.c; under the ring's own lock */
 };
 
 static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
@@ -30,6 +31,9 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 
 /* poll.c. A kernel consumer's entry has its QP's address in the reserved field. */
 int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc);
+/* Keeps an entry that does not fit in the ring; returns false without memory. */
+bool zwk_cq_spill(struct zwk_cq *cq, const struct zw_completion_entry *entry);
+void zwk_cq_free_spilled(struct zwk_cq *cq);
 int zwk_cq_arm(struct zwk_cq *cq, enum ib_cq_notify_flags flags);
 /* Drops the unread completions of a QP that is being destroyed. */
 void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp);

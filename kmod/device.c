@@ -25,10 +25,11 @@
 #define PORT		1
 
 int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
-		      const char *what)
+		      const char *what, bool kernel)
 {
-	if (atomic_add_unless(count, 1, limit))
+	if (atomic_inc_return(count) <= limit || kernel)
 		return 0;
+	atomic_dec(count);
 	return zwk_refuse(ibdev, -ENOMEM, "already has %d %s", limit, what);
 }
 

@@ -50,9 +50,9 @@ static inline enum ib_mtu zwk_device_mtu(const struct zwk_device *device)
 	err;								\
 })
 
-/* Counts one more object, unless @limit exist. */
+/* Counts one more object, unless @limit exist and it is not for the @kernel. */
 int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
-		      const char *what);
+		      const char *what, bool kernel);
 /* Refuses driver data beyond @known bytes that is not 0. The kernel passes NULL. */
 int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
 		    size_t known);

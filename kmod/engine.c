@@ -21,7 +21,9 @@
 #include "link.h"
 #include "main.h"
 
+/* Bits of zwk_qp.woken */
 #define WOKEN		0
+#define SEVERED		1
 /* Passes that one caller makes before it gives way. */
 #define PASSES		16
 /* How long a plain peer's Send waits for a receive. */
@@ -43,7 +45,13 @@ void zwk_engine_wake(struct zwk_qp *qp)
 	/* Pairs with unlock_qp(): one of us sees the other. */
 	smp_mb__after_atomic();
 	if (!mutex_is_locked(&qp->lock))
-		queue_work(zwk_engine_queue, &qp->work);
+		queue_work(qp->queue, &qp->work);
+}
+
+void zwk_engine_sever(struct zwk_qp *qp)
+{
+	test_and_set_bit(SEVERED, &qp->woken);
+	zwk_engine_wake(qp);
 }
 
 void zwk_engine_wake_by(struct zwk_qp *qp, unsigned long when)
@@ -88,7 +96,7 @@ static void unlock_qp(struct zwk_qp *qp)
 	/* Pairs with zwk_engine_wake(). */
 	smp_mb();
 	if (test_bit(WOKEN, &qp->woken))
-		queue_work(zwk_engine_queue, &qp->work);
+		queue_work(qp->queue, &qp->work);
 }
 
 void zwk_engine_unlock(struct zwk_qp *qp)
@@ -279,6 +287,25 @@ static bool pass(struct zwk_qp *qp)
 	return zwk_queues_publish(qp, false) || more;
 }
 
+static bool needs_the_network(const struct zwk_qp *qp)
+{
+	enum zw_service service = qp->core.setup.service;
+
+	return qp->link || qp->dial ||
+	       (qp->state >= IB_QPS_RTR && service != ZW_IWARP && service != ZW_DATAGRAM);
+}
+
+static void sever(struct zwk_qp *qp)
+{
+	if (!needs_the_network(qp) && !READ_ONCE(qp->device->gone))
+		return;
+	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core))
+		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+	if (qp->link)
+		qp->link->severed = true;
+	zwk_engine_close(qp, ZWK_ABRUPT);
+}
+
 void zwk_engine_run(struct zwk_qp *qp)
 {
 	int passes = PASSES;
@@ -288,6 +315,8 @@ void zwk_engine_run(struct zwk_qp *qp)
 		/* The atomic orders this pass after the news that it answers. */
 		if (test_bit(WOKEN, &qp->woken))
 			test_and_clear_bit(WOKEN, &qp->woken);
+		if (test_bit(SEVERED, &qp->woken) && test_and_clear_bit(SEVERED, &qp->woken))
+			sever(qp);
 		if (pass(qp))
 			set_bit(WOKEN, &qp->woken);
 		if (!test_bit(WOKEN, &qp->woken) || !--passes)
@@ -369,6 +398,7 @@ static void timer_expired(struct timer_list *timer)
 void zwk_engine_init(struct zwk_qp *qp)
 {
 	mutex_init(&qp->lock);
+	qp->queue = zwk_qp_is_kernel(qp) ? zwk_kernel_queue : zwk_engine_queue;
 	INIT_WORK(&qp->work, work);
 	timer_setup(&qp->timer, timer_expired, 0);
 	zwk_queues_publish(qp, false);

@@ -20,6 +20,8 @@ void zwk_engine_destroy(struct zwk_qp *qp);
 /* Any context: have the engine run soon, or no later than @when. */
 void zwk_engine_wake(struct zwk_qp *qp);
 void zwk_engine_wake_by(struct zwk_qp *qp, unsigned long when);
+/* Any context: fail the QP soon, if it needs the network or its device is going. */
+void zwk_engine_sever(struct zwk_qp *qp);
 /* The socket's sk_data_ready. */
 void zwk_engine_data_ready(struct sock *sk);
 

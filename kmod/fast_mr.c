@@ -52,39 +52,31 @@ struct ib_mr *zwk_alloc_fast_mr(struct ib_pd *ibpd, enum ib_mr_type type,
 {
 	struct zwk_device *device = zwk_device(ibpd->device);
 	struct zwk_fast_mr *mr;
-	int err;
+	int err = -ENOMEM;
 
 	if (type != IB_MR_TYPE_MEM_REG || max_blocks > ZWK_MAX_FAST_BLOCKS)
 		return zwk_refuse(&device->ib, ERR_PTR(-EINVAL),
 				  "a fast registration has at most %d pages, and no gaps",
 				  ZWK_MAX_FAST_BLOCKS);
-	err = zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs");
-	if (err)
-		return ERR_PTR(err);
-	err = -ENOMEM;
 	mr = kzalloc(struct_size(mr, blocks, max_blocks), GFP_KERNEL);
 	if (!mr)
-		goto uncharge;
+		return ERR_PTR(err);
 	mr->domain = ibpd;
 	mr->max_blocks = max_blocks;
 	spin_lock_init(&mr->lock);
 	mr->region = make_region(mr, GFP_KERNEL);
 	if (mr->region)
 		err = zwk_reserve_random(&device->regions, &mr->index);
-	if (err)
-		goto free;
+	if (err) {
+		kfree(mr->region);
+		kfree(mr);
+		return ERR_PTR(err);
+	}
 	mr->ib.lkey = mr->index << ZWK_KEY_SHIFT | get_random_u8();
 	mr->ib.rkey = mr->ib.lkey;
 	xa_store(&device->regions, mr->index, xa_tag_pointer(mr, ZWK_FAST_TAG),
 		 GFP_KERNEL);
 	return &mr->ib;
-
-free:
-	kfree(mr->region);
-	kfree(mr);
-uncharge:
-	atomic_dec(&device->mrs);
-	return ERR_PTR(err);
 }
 
 void zwk_free_fast_mr(struct ib_mr *ibmr)
@@ -99,7 +91,6 @@ void zwk_free_fast_mr(struct ib_mr *ibmr)
 	mr->region = NULL;
 	spin_unlock_bh(&mr->lock);
 	kfree_rcu(mr, rcu);
-	atomic_dec(&device->mrs);
 }
 
 /* With no DMA device, a DMA address is a virtual one. */

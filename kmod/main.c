@@ -15,7 +15,7 @@ module_param(netdev, charp, 0444);
 MODULE_PARM_DESC(netdev, "Network interfaces to make devices on, such as eth0,eth1");
 
 struct kmem_cache *zwk_caches[ZWK_KINDS];
-struct workqueue_struct *zwk_engine_queue;
+struct workqueue_struct *zwk_engine_queue, *zwk_kernel_queue;
 
 static void destroy_caches(void)
 {
@@ -50,6 +50,26 @@ static int __init create_caches(void)
 			return -ENOMEM;
 	}
 	return 0;
+}
+
+static int __init create_queues(void)
+{
+	unsigned int flags = WQ_UNBOUND | WQ_HIGHPRI | WQ_MEM_RECLAIM | WQ_SYSFS;
+
+	zwk_engine_queue = alloc_workqueue("zwarp", flags, 0);
+	if (!zwk_engine_queue)
+		return -ENOMEM;
+	zwk_kernel_queue = alloc_workqueue("zwarp_kernel", flags, 0);
+	if (zwk_kernel_queue)
+		return 0;
+	destroy_workqueue(zwk_engine_queue);
+	return -ENOMEM;
+}
+
+static void destroy_queues(void)
+{
+	destroy_workqueue(zwk_kernel_queue);
+	destroy_workqueue(zwk_engine_queue);
 }
 
 static int __init add_named(const char *name)
@@ -89,17 +109,12 @@ static int __init zwk_init(void)
 	int err;
 
 	zwk_crc_init();
-	err = create_caches();
+	err = create_caches() ?: create_queues();
 	if (err)
-		goto free_caches;
-	err = -ENOMEM;
-	zwk_engine_queue = alloc_workqueue("zwarp", WQ_UNBOUND | WQ_HIGHPRI |
-					   WQ_MEM_RECLAIM | WQ_SYSFS, 0);
-	if (!zwk_engine_queue)
 		goto free_caches;
 	err = zwk_namespaces_init();
 	if (err)
-		goto free_queue;
+		goto free_queues;
 	err = zwk_tasks_init();
 	if (err)
 		goto leave_namespaces;
@@ -118,8 +133,8 @@ stop_tasks:
 	zwk_owners_exit();
 leave_namespaces:
 	zwk_namespaces_exit();
-free_queue:
-	destroy_workqueue(zwk_engine_queue);
+free_queues:
+	destroy_queues();
 free_caches:
 	destroy_caches();
 	zwk_crc_exit();
@@ -133,7 +148,7 @@ static void __exit zwk_exit(void)
 	zwk_tasks_exit();
 	zwk_owners_exit();
 	zwk_namespaces_exit();
-	destroy_workqueue(zwk_engine_queue);
+	destroy_queues();
 	/* The last loan drops the module from within a callback of ours. */
 	synchronize_rcu();
 	destroy_caches();
@@ -146,5 +161,4 @@ module_exit(zwk_exit);
 MODULE_DESCRIPTION("iWARP RDMA over kernel TCP");
 MODULE_LICENSE("Dual BSD/GPL");
 MODULE_ALIAS("rdma-link-zwarp");
-/* Programs need it, and removal.c wants to come after it. */
 MODULE_SOFTDEP("pre: rdma_ucm");

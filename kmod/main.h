@@ -16,7 +16,7 @@ enum zwk_kind {
 };
 
 extern struct kmem_cache *zwk_caches[ZWK_KINDS];
-/* Runs the queue pairs' engines. */
-extern struct workqueue_struct *zwk_engine_queue;
+/* These run the engines. The kernel's have their own, which no process can fill. */
+extern struct workqueue_struct *zwk_engine_queue, *zwk_kernel_queue;
 
 #endif

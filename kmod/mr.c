@@ -29,7 +29,7 @@ int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 	INIT_LIST_HEAD(&pd->qps);
 	INIT_LIST_HEAD(&pd->windows);
 	return zwk_check_udata(&device->ib, udata, 0) ?:
-	       zwk_device_charge(&device->ib, &device->pds, ZWK_MAX_PD, "PDs");
+	       zwk_device_charge(&device->ib, &device->pds, ZWK_MAX_PD, "PDs", !udata);
 }
 
 int zwk_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
@@ -110,10 +110,11 @@ static int new_key(struct zwk_device *device, u32 *key)
 	return err;
 }
 
-static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int access)
+static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int access,
+			       struct ib_udata *udata)
 {
 	struct zwk_device *device = zwk_device(ibpd->device);
-	int err = zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs");
+	int err = zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs", !udata);
 	struct zwk_mr *mr;
 
 	if (err)
@@ -181,7 +182,7 @@ static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	      check_region(&device->ib, start, length, iova, access);
 	if (err)
 		return ERR_PTR(err);
-	mr = allocate(ibpd, iova, length, access);
+	mr = allocate(ibpd, iova, length, access, udata);
 	if (IS_ERR(mr))
 		return ERR_CAST(mr);
 	err = pin(mr, &device->ib, start, length, access);
@@ -200,7 +201,7 @@ struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 /* Each kernel PD gets its own, so that no process's QP is in its domain. */
 struct ib_mr *zwk_get_dma_mr(struct ib_pd *ibpd, int access)
 {
-	struct zwk_mr *mr = allocate(ibpd, 0, U64_MAX, access & ~IB_ACCESS_MW_BIND);
+	struct zwk_mr *mr = allocate(ibpd, 0, U64_MAX, access & ~IB_ACCESS_MW_BIND, NULL);
 
 	return IS_ERR(mr) ? ERR_CAST(mr) : publish(zwk_device(ibpd->device), mr, 0);
 }

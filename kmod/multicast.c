@@ -70,7 +70,7 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	int err;
 
 	err = zwk_device_charge(&device->ib, &device->group_count, ZWK_MAX_GROUPS,
-				"multicast groups");
+				"multicast groups", false);
 	if (err)
 		return ERR_PTR(err);
 	err = -ENOMEM;

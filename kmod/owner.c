@@ -53,14 +53,14 @@ static int charge_to(struct mem_cgroup *memcg, struct sock *sk)
 	return 0;
 }
 
-int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock)
+int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock, bool calling)
 {
 	struct sock *sk = sock->sk;
 	int err;
 
 	lock_sock(sk);
-	/* Reclaim may be waiting for the pages that this connection writes out. */
-	if (zwk_owner_is_kernel(owner)) {
+	/* Reclaim may wait for the pages that an initiator writes out; not so a target. */
+	if (zwk_owner_is_kernel(owner) && calling) {
 		sock_set_flag(sk, SOCK_MEMALLOC);
 		sk->sk_allocation = GFP_NOIO | __GFP_MEMALLOC;
 	}

@@ -25,7 +25,7 @@ void zwk_owner_init(struct zwk_owner *owner, struct ib_udata *udata);
 void zwk_owner_put(struct zwk_owner *owner);
 bool zwk_owner_is_calling(const struct zwk_owner *owner);
 /* Makes a TCP socket that holds no data the owner's. */
-int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock);
+int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock, bool calling);
 void zwk_owners_exit(void);
 
 #endif

@@ -1,11 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The consuming side of a kernel consumer's CQ, in any context. */
+/*
+ * The consuming side of a kernel consumer's CQ, in any context.
+ *
+ * Consumers share CQs, size them for less than a flush can bring, and wait for ever if a
+ * completion is lost. So what does not fit spills into a list, behind the ring.
+ */
 #include "../core/work.h"
 #include "cq.h"
 
 static_assert((int)ZW_OP_INVALIDATE == IB_WC_LOCAL_INV);
 static_assert((int)ZW_OP_RECEIVE == IB_WC_RECV);
 static_assert((int)ZW_RECEIVER_NOT_READY == IB_WC_RNR_RETRY_EXC_ERR);
+
+struct spilled {
+	struct list_head node;
+	struct zw_completion_entry entry;
+};
+
+bool zwk_cq_spill(struct zwk_cq *cq, const struct zw_completion_entry *entry)
+{
+	struct spilled *spilled = kmalloc(sizeof(*spilled), GFP_ATOMIC | __GFP_MEMALLOC);
+	unsigned long flags;
+
+	if (!spilled)
+		return false;
+	spilled->entry = *entry;
+	spin_lock_irqsave(&cq->ring.lock, flags);
+	list_add_tail(&spilled->node, &cq->spilled);
+	spin_unlock_irqrestore(&cq->ring.lock, flags);
+	return true;
+}
+
+static void drop(struct spilled *spilled)
+{
+	list_del(&spilled->node);
+	kfree(spilled);
+}
+
+void zwk_cq_free_spilled(struct zwk_cq *cq)
+{
+	struct spilled *spilled, *next;
+
+	list_for_each_entry_safe(spilled, next, &cq->spilled, node)
+		drop(spilled);
+}
 
 static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 {
@@ -29,7 +67,8 @@ static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 
 int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
 {
-	struct zwk_ring *ring = &zwk_cq(ibcq)->ring;
+	struct zwk_cq *cq = zwk_cq(ibcq);
+	struct zwk_ring *ring = &cq->ring;
 	unsigned long flags;
 	int found = 0;
 	u32 head;
@@ -43,6 +82,12 @@ int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
 			describe(&wc[found++], entry);
 	}
 	zwk_ring_consumed(ring, head);
+	while (found < count && !list_empty(&cq->spilled)) {
+		struct spilled *spilled = list_first_entry(&cq->spilled, struct spilled, node);
+
+		describe(&wc[found++], &spilled->entry);
+		drop(spilled);
+	}
 	spin_unlock_irqrestore(&ring->lock, flags);
 	return found;
 }
@@ -55,12 +100,14 @@ int zwk_cq_arm(struct zwk_cq *cq, enum ib_cq_notify_flags flags)
 	/* Fully ordered; pairs with the barrier after a completion is added. */
 	atomic_fetch_or(wanted, (atomic_t *)&header->arm);
 	return (flags & IB_CQ_REPORT_MISSED_EVENTS) &&
-	       READ_ONCE(header->tail) != READ_ONCE(header->head);
+	       (READ_ONCE(header->tail) != READ_ONCE(header->head) ||
+		!list_empty(&cq->spilled));
 }
 
 void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp)
 {
 	struct zwk_ring *ring = &cq->ring;
+	struct spilled *spilled, *next;
 	unsigned long flags;
 	u32 index, count;
 
@@ -72,5 +119,8 @@ void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp)
 		if (entry->reserved == (uintptr_t)ibqp)
 			entry->reserved = 0;
 	}
+	list_for_each_entry_safe(spilled, next, &cq->spilled, node)
+		if (spilled->entry.reserved == (uintptr_t)ibqp)
+			drop(spilled);
 	spin_unlock_irqrestore(&ring->lock, flags);
 }

@@ -43,20 +43,37 @@ void zwk_qp_put(struct zwk_qp *qp)
 		complete(&qp->unused);
 }
 
+static void free_qp(struct rcu_head *rcu)
+{
+	kmem_cache_free(zwk_caches[ZWK_QP], container_of(rcu, struct zwk_qp, rcu));
+}
+
+static void let_go(struct zwk_qp *qp)
+{
+	if (refcount_dec_and_test(&qp->holds))
+		call_rcu(&qp->rcu, free_qp);
+}
+
 /*
- * iw_cm follows each lookup with iw_add_ref(), but the QP could be destroyed in
- * between. So the lookup takes the reference.
+ * iw_cm lets go of a QP only from its one worker, which may be waiting for whoever
+ * destroys that QP. So it gets a stand-in, which can outlive the QP.
+ *
+ * It follows each lookup with iw_add_ref(), but the QP could be destroyed in between.
+ * So the lookup takes the hold.
  */
 struct ib_qp *zwk_iw_get_qp(struct ib_device *ibdev, int number)
 {
 	struct zwk_qp *qp = zwk_qp_find(number);
+	struct ib_qp *found = NULL;
 
 	if (!qp)
 		return NULL;
-	if (&qp->device->ib == ibdev)
-		return qp->ib;
+	if (&qp->device->ib == ibdev) {
+		refcount_inc(&qp->holds);
+		found = &qp->stand_in.ib;
+	}
 	zwk_qp_put(qp);
-	return NULL;
+	return found;
 }
 
 void zwk_iw_add_ref(struct ib_qp *ibqp)
@@ -65,7 +82,21 @@ void zwk_iw_add_ref(struct ib_qp *ibqp)
 
 void zwk_iw_rem_ref(struct ib_qp *ibqp)
 {
-	zwk_qp_put(zwk_qp(ibqp));
+	let_go(zwk_qp(ibqp));
+}
+
+/* With all that ib_modify_qp() looks at to change a QP's state. */
+static void make_stand_in(struct zwk_qp *qp, enum ib_qp_type type)
+{
+	struct ib_qp *stand_in = &qp->stand_in.ib;
+
+	qp->stand_in.qp = qp;
+	stand_in->device = qp->ib->device;
+	stand_in->real_qp = stand_in;
+	stand_in->qp_num = qp->ib->qp_num;
+	stand_in->qp_type = type;
+	stand_in->port = 1;
+	refcount_set(&qp->holds, 1);
 }
 
 static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
@@ -180,6 +211,7 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 	INIT_LIST_HEAD(&qp->srq_node);
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
+	make_stand_in(qp, type);
 	zw_qp_init(&qp->core, &pd->ib, qp->requests, qp->cap.max_send_wr,
 		   qp->spans, qp->cap.max_send_sge);
 	zwk_qp_init_state(qp, type);
@@ -200,7 +232,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
 	      check_attr(&device->ib, attr, !udata) ?:
-	      zwk_device_charge(&device->ib, &device->qps, ZWK_MAX_QP, "QPs");
+	      zwk_device_charge(&device->ib, &device->qps, ZWK_MAX_QP, "QPs", !udata);
 	if (err)
 		return err;
 	err = -ENOMEM;
@@ -231,11 +263,6 @@ uncharge:
 	return err;
 }
 
-static void free_qp(struct rcu_head *rcu)
-{
-	kmem_cache_free(zwk_caches[ZWK_QP], container_of(rcu, struct zwk_qp, rcu));
-}
-
 int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 {
 	struct zwk_pd *pd = zwk_pd(ibqp->pd);
@@ -255,10 +282,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		leave_pd(&qp->srq_pd, zwk_pd(qp->srq->ib.pd));
 	zwk_windows_untie(qp);
 
-	/*
-	 * A doorbell, a call and a datagram end by themselves. iw_cm lets go when
-	 * it handles the event that stopping sent, or its connect or accept fails.
-	 */
+	/* A doorbell, a call and a datagram end by themselves. */
 	zwk_qp_put(qp);
 	wait_for_completion(&qp->unused);
 
@@ -277,6 +301,6 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	zwk_owner_put(&qp->owner);
 	free_queues(qp);
 	atomic_dec(&qp->device->qps);
-	call_rcu(&qp->rcu, free_qp);
+	let_go(qp);
 	return 0;
 }

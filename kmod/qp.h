@@ -25,6 +25,12 @@ struct zwk_pd_user {
 	struct zwk_qp *qp;
 };
 
+/* ib_core frees its part at once, while lookups under RCU may still see ours. */
+struct zwk_qp_handle {
+	struct ib_qp ib;
+	struct zwk_qp *qp;
+};
+
 struct zwk_qp {
 	/* Fixed at creation */
 	struct ib_qp *ib;
@@ -37,13 +43,16 @@ struct zwk_qp {
 	struct zwk_srq *srq;
 	bool signal_all;
 
-	refcount_t refs;		/* the table's, doorbells' and iw_cm's */
+	refcount_t refs;		/* the table's, and one for each lookup */
 	struct completion unused;
+	struct zwk_qp_handle stand_in;	/* what iw_cm holds */
+	refcount_t holds;		/* on this memory: ib_core's and iw_cm's */
 	struct rcu_head rcu;
 	struct zwk_pd_user own_pd, srq_pd;
 	struct list_head srq_node;
 
-	unsigned long woken;		/* bit 0: the engine should run again */
+	unsigned long woken;		/* news for the engine; see engine.c */
+	struct workqueue_struct *queue;
 	struct work_struct work;
 	struct timer_list timer;
 
@@ -69,12 +78,6 @@ struct zwk_qp {
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 	struct zw_qp core;
-};
-
-/* ib_core frees its part at once, while lookups under RCU may still see ours. */
-struct zwk_qp_handle {
-	struct ib_qp ib;
-	struct zwk_qp *qp;
 };
 
 static inline struct zwk_qp *zwk_qp(struct ib_qp *ibqp)

@@ -21,6 +21,7 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 		.service = type == IB_QPT_RC ? ZW_IWARP :
 			   type == IB_QPT_UC ? ZW_UNRELIABLE : ZW_DATAGRAM,
 		.shared_domain = qp->srq ? qp->srq->ib.pd : NULL,
+		.wary = zwk_qp_is_kernel(qp),
 	};
 	/* As on other iWARP devices, receives can be posted from the start. */
 	qp->state = IB_QPS_INIT;
@@ -281,7 +282,7 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 	err = zwk_check_udata(ibqp->device, udata, 0) ?: check_attr(ibqp, attr, mask);
 	if (err)
 		return err;
-	/* Closing ends iw_cm's reference, and it has no other. */
+	/* iw_cm's stand-in may have outlived it. */
 	if (!refcount_inc_not_zero(&qp->refs))
 		return -EINVAL;
 

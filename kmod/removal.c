@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Fails a device's QPs when its link goes down, or the device itself goes. */
+#include <linux/module.h>
+
 #include "link.h"
 #include "removal.h"
 
@@ -9,37 +11,20 @@
 #define for_each_qp(qp, device, number) \
 	for (number = 0; (qp = zwk_qp_next(device, &number)); zwk_qp_put(qp))
 
-static bool needs_the_link(const struct zwk_qp *qp)
+static void sever_all(struct zwk_device *device)
 {
-	enum zw_service service = qp->core.setup.service;
-
-	return qp->link || qp->dial ||
-	       (qp->state >= IB_QPS_RTR && service != ZW_IWARP && service != ZW_DATAGRAM);
-}
-
-static void sever(struct zwk_qp *qp)
-{
-	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core))
-		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
-	if (qp->link)
-		qp->link->severed = true;
-	zwk_engine_close(qp, ZWK_ABRUPT);
-	zwk_engine_run(qp);
-}
-
-void zwk_outage_work(struct work_struct *item)
-{
-	struct zwk_device *device = container_of(item, struct zwk_device, outage.work);
 	unsigned long number;
 	struct zwk_qp *qp;
 
 	for_each_qp(qp, device, number) {
-		zwk_engine_lock(qp);
-		if (needs_the_link(qp))
-			sever(qp);
-		zwk_engine_unlock(qp);
+		zwk_engine_sever(qp);
 		cond_resched();
 	}
+}
+
+void zwk_outage_work(struct work_struct *item)
+{
+	sever_all(container_of(item, struct zwk_device, outage.work));
 }
 
 void zwk_outage_review(struct zwk_device *device)
@@ -52,27 +37,23 @@ void zwk_outage_review(struct zwk_device *device)
 		cancel_delayed_work(&device->outage);
 }
 
-/*
- * ib_core tells a driver nothing before it has its clients destroy their objects. But
- * it tells the clients newest first, and zwarp is newer than uverbs and rdma_cm.
- */
+static void renew_client(struct work_struct *item);
+static DECLARE_WORK(renewal, renew_client);
+
 static void device_is_going(struct ib_device *ibdev, void *data)
 {
 	struct zwk_device *device = zwk_device(ibdev);
-	unsigned long number, deadline;
+	unsigned long number, deadline = jiffies + ZWK_STOP_TIME;
 	struct zwk_qp *qp;
 
+	/* Then it is the client that goes. */
+	if (current_work() == &renewal)
+		return;
 	WRITE_ONCE(device->gone, true);
+	sever_all(device);
 	for_each_qp(qp, device, number) {
 		zwk_engine_lock(qp);
-		sever(qp);
-		zwk_engine_unlock(qp);
-		cond_resched();
-	}
-	/* They wait for their lent pages all at once. */
-	deadline = jiffies + ZWK_STOP_TIME;
-	for_each_qp(qp, device, number) {
-		zwk_engine_lock(qp);
+		zwk_engine_run(qp);
 		zwk_engine_stop_by(qp, deadline);
 		zwk_engine_unlock(qp);
 		cond_resched();
@@ -88,18 +69,56 @@ static int device_has_come(struct ib_device *ibdev)
 	return 0;
 }
 
-static struct ib_client client = {
-	.name = KBUILD_MODNAME,
-	.add = device_has_come,
-	.remove = device_is_going,
+/*
+ * ib_core tells a driver nothing before its clients have destroyed their objects, which
+ * they do at their leisure. But it tells the newest client first. So zwarp is a client
+ * too, and becomes a new one after each module that may have brought another.
+ */
+static struct ib_client clients[2];
+static int client_in_use;
+
+static int register_client(int index)
+{
+	clients[index] = (struct ib_client) {
+		.name = KBUILD_MODNAME,
+		.add = device_has_come,
+		.remove = device_is_going,
+	};
+	return ib_register_client(&clients[index]);
+}
+
+static void renew_client(struct work_struct *item)
+{
+	if (register_client(!client_in_use))
+		return;
+	ib_unregister_client(&clients[client_in_use]);
+	client_in_use = !client_in_use;
+}
+
+/* By a worker, since a client may be waiting for this module with ib_core's locks held. */
+static int module_event(struct notifier_block *block, unsigned long state, void *module)
+{
+	if (state == MODULE_STATE_LIVE && module != THIS_MODULE)
+		queue_work(system_unbound_wq, &renewal);
+	return NOTIFY_DONE;
+}
+
+static struct notifier_block module_notifier = {
+	.notifier_call = module_event,
 };
 
 int zwk_removal_init(void)
 {
-	return ib_register_client(&client);
+	int err = register_client(client_in_use);
+
+	if (!err)
+		register_module_notifier(&module_notifier);
+	return err;
 }
 
 void zwk_removal_exit(void)
 {
-	ib_unregister_client(&client);
+	unregister_module_notifier(&module_notifier);
+	cancel_work_sync(&renewal);
+	ib_unregister_client(&clients[client_in_use]);
 }

@@ -135,7 +135,7 @@ static struct socket *dial(const struct zwk_route *route,
 	zwk_socket_set_class(sock, route->traffic_class);
 	if (any_port)
 		set_port(&local, 0);
-	err = zwk_owner_adopt(owner, sock) ?: bind_to(sock, local);
+	err = zwk_owner_adopt(owner, sock, true) ?: bind_to(sock, local);
 	/* TCP's simultaneous open then makes the socket its own peer. */
 	if (route->looped) {
 		remote = local;

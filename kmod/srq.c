@@ -29,7 +29,7 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
 	      check_attr(&device->ib, init) ?:
-	      zwk_device_charge(&device->ib, &device->srqs, ZWK_MAX_SRQ, "SRQs");
+	      zwk_device_charge(&device->ib, &device->srqs, ZWK_MAX_SRQ, "SRQs", !udata);
 	if (err)
 		return err;
 	spin_lock_init(&srq->lock);

@@ -162,7 +162,7 @@ int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata)
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
 	      zwk_device_charge(&device->ib, &device->windows, ZWK_MAX_MW,
-				"memory windows");
+				"memory windows", false);
 	if (err)
 		return err;
 	window = kzalloc(sizeof(*window), GFP_KERNEL_ACCOUNT);

@@ -226,6 +226,22 @@ static void drain(struct rig *rig)
 	EXPECT(rig, wc.status == IB_WC_WR_FLUSH_ERR && wc.wr_id == 99);
 }
 
+static void overfill_the_cq(struct rig *rig)
+{
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
+	struct end *a = &rig->a;
+	int count = 3 * a->cq->cqe;
+
+	/* Each move flushes what has been posted. */
+	for (int i = 0; i < count; i++)
+		EXPECT(rig, !end_post_receive(a, i, 0) &&
+			    !ib_modify_qp(a->id->qp, &attr, IB_QP_STATE));
+	/* The last few are left for the QP to take with it. */
+	for (int i = 0; i < count - DEPTH; i++)
+		if (!EXPECT(rig, end_await(a).wr_id == i))
+			break;
+}
+
 static void destroy_with_unread_completions(struct rig *rig)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
@@ -272,6 +288,7 @@ static const struct test {
 	CASE(hear_only_when_armed, true),
 	CASE(drain, true),
 	CASE(drain, false),
+	CASE(overfill_the_cq, false),
 	CASE(destroy_with_unread_completions, false),
 	CASE(connect_by_number, false),
 };

@@ -75,5 +75,49 @@ TEST_P(FastRegions, AResponseIsNotPlacedOnceItsSinkIsInvalidated)
     EXPECT_TRUE(near.unchanged());
 }
 
+TEST_P(FastRegions, AWaryEndTakesWholeMessagesAndLendsNoResponse)
+{
+    a.setup.wary = b.setup.wary = true;
+    const Region &sink = b.add_region(large);
+
+    for (int round = 0; round < 2; round++) {
+        b.post_receive({sink.whole()});
+        a.post_send({near.whole()});
+        settle();
+        EXPECT_EQ(sink.bytes(), near.bytes());
+        a.post_read({near.whole()}, remote(far));
+        settle();
+    }
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok");
+    EXPECT_EQ(near.bytes(), far.bytes());
+    EXPECT_EQ(b.counters[ZW_TX_COPIED_BYTES], 2 * large);
+}
+
+TEST_P(FastRegions, AWaryEndRefusesASendWithAGap)
+{
+    Frame frame = send_frame(1, Bytes(10));
+
+    frame.offset = 1;
+    b.setup.wary = true;
+    b.post_receive({far.whole()});
+    b.receive(frame.encode());
+    EXPECT_EQ(b.error, ZW_ERR_MESSAGE_OFFSET);
+    EXPECT_TRUE(far.unchanged());
+}
+
+TEST_P(FastRegions, AWaryEndRefusesAResponseThatRepeatsOneHalf)
+{
+    Frame half = response_frame(read_sink, Bytes(10));
+    const Bytes last = half.encode();
+
+    half.control &= ~0x4000;
+    a.setup.wary = true;
+    a.post_read({near.span(0, 20)}, remote(far));
+    a.transmit_all();
+    a.receive(join({half.encode(), last}));
+    EXPECT_EQ(a.error, ZW_ERR_SINK_BOUNDS);
+    EXPECT_EQ(outcomes(a.requests_done), "");
+}
+
 } // namespace
 } // namespace zwarp::model
