@@ -67,6 +67,9 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         "-device", "virtserialport,chardev=agent",
         *_export("host", Path("/"), ",readonly=on"),
     ]
+    if machine.kernel.instrumented:
+        # The default machine works out its interrupt routes in ACPI code: minutes under KASAN.
+        argv += ["-machine", "q35"]
     for index, folder in enumerate(machine.shares):
         argv += _export(f"share{index}", folder)
     inherited = [channel.fileno()]
