@@ -54,6 +54,7 @@ Pair::Pair(Input &input)
         age(-4 * (1 + input.below(128)));
     for (Endpoint *end : {&a, &b}) {
         end->setup.shared_domain = input.rarely() ? end->domain : nullptr;
+        end->setup.wary = !end->terms.early && end->setup.service == ZW_IWARP && input.rarely();
         end->on_completion = [this, end](const zw_completion &done) {
             if (is_receive(done))
                 load(peer_of(*end)).receive_completed(done);

@@ -104,6 +104,7 @@ void Victim::start()
     agreed.extension = (bits & 4) || setup.service != ZW_IWARP;
     agreed.markers_in = bits & 8;
     agreed.early = (bits & 8) && (bits & 0x30) && setup.service == ZW_IWARP;
+    setup.wary = !agreed.early && setup.service == ZW_IWARP && input_.rarely();
     agreed.markers_out = bits & 0x40;
     agreed.rfc7306 = bits & 0x80;
     agreed.ird = input_.one_of({4, 0, 1, ZW_MAX_READS});

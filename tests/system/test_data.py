@@ -42,10 +42,11 @@ def test_loss_and_delay(pair, crc):
 
 
 @either_crc
-def test_smallest_receive_buffer(pair, crc):
+@pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
+def test_smallest_receive_buffer(pair, crc, mibs):
     for node in pair:
         node.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096")
-    check_data(pair, crc)
+    check_data(pair, crc, mibs * MIB)
 
 
 def test_ipv6(pair):
