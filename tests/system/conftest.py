@@ -30,6 +30,7 @@ Each test is generated for every kernel, unless marked `kernels("6.12")`, and fo
 that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. A
 test marked `long` runs only with --long, and one marked `instrumented` only with --debug-kernel,
 which takes the place of 6.12. A test with the fixture `soak` has a short and a full form.
+One marked `ci_kernel("6.1")` counts as long on 6.12, but does run on the debug kernel.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
 changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.
@@ -139,6 +140,9 @@ def pytest_collection_modifyitems(config, items):
             return False
         if config.getoption("soak"):
             return "soak" in item.fixturenames
+        chosen = item.get_closest_marker("ci_kernel")
+        if chosen and needs(item)[0] not in chosen.args:
+            return debug or config.getoption("long")
         return config.getoption("long") or not item.get_closest_marker("long")
 
     debug = config.getoption("debug_kernel")

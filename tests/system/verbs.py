@@ -19,11 +19,12 @@ def expect_all_passed(process):
     process.expect(r"^all \d+ cases passed$")
 
 
-def start_cases(pair, *prefixes, options=(), family="ipv4"):
+def start_cases(pair, *prefixes, options=(), family="ipv4", stdin="none"):
     """Start cases whose active end is the client."""
     server, client = pair
     return server.guest.spawn([PROGRAM, "--active", host(client, family),
-                               "--passive", host(server, family), *options, *prefixes])
+                               "--passive", host(server, family), *options, *prefixes],
+                              stdin=stdin)
 
 
 def run_cases(pair, *prefixes, **settings):

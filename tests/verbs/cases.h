@@ -27,6 +27,10 @@ Cases memory_cases();
 Cases queue_cases();
 Cases unreliable_cases();
 Cases service_cases();
+Cases removal_cases();
+Cases race_cases();
+Cases untrusted_cases();
+Cases cgroup_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);
