@@ -3,6 +3,7 @@
 #include <linux/delay.h>
 #include <linux/inet.h>
 #include <linux/module.h>
+#include <linux/rtnetlink.h>
 
 #include "rig.h"
 
@@ -226,6 +227,50 @@ static void drain(struct rig *rig)
 	EXPECT(rig, wc.status == IB_WC_WR_FLUSH_ERR && wc.wr_id == 99);
 }
 
+static rx_handler_result_t swallow(struct sk_buff **skb)
+{
+	kfree_skb(*skb);
+	return RX_HANDLER_CONSUMED;
+}
+
+static int make_deaf(const struct end *end, bool deaf)
+{
+	struct net_device *netdev;
+	int err = 0;
+
+	rtnl_lock();
+	netdev = __dev_get_by_index(&init_net, end->id->route.addr.dev_addr.bound_dev_if);
+	if (deaf)
+		err = netdev_rx_handler_register(netdev, swallow, NULL);
+	else
+		netdev_rx_handler_unregister(netdev);
+	rtnl_unlock();
+	return err;
+}
+
+/* By then, a storage initiator may have written newer data by another path. */
+static void deliver_nothing_after_the_flush(struct rig *rig)
+{
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = rig->a.sges, .num_sge = 1 };
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
+	struct ib_wc wc;
+
+	EXPECT(rig, !end_post_receive(&rig->a, 5, 0) && !end_post_receive(&rig->b, 1, 1));
+	if (!EXPECT(rig, !make_deaf(&rig->b, true)))
+		return;
+	EXPECT(rig, !end_post(&rig->a, &wr));
+	msleep(50);
+	EXPECT(rig, !ib_modify_qp(rig->a.id->qp, &attr, IB_QP_STATE));
+	do {
+		wc = end_await(&rig->a);
+	} while (wc.status == IB_WC_WR_FLUSH_ERR && wc.wr_id != 5);
+	EXPECT(rig, wc.wr_id == 5);
+	make_deaf(&rig->b, false);
+	/* Long enough for TCP to have tried again. */
+	msleep(1000);
+	EXPECT(rig, !match(rig, 0, PIECE_SIZE));
+}
+
 static void overfill_the_cq(struct rig *rig)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
@@ -286,6 +331,7 @@ static const struct test {
 	CASE(read_with_invalidate, true),
 	CASE(fetch_and_add, true),
 	CASE(hear_only_when_armed, true),
+	CASE(deliver_nothing_after_the_flush, true),
 	CASE(drain, true),
 	CASE(drain, false),
 	CASE(overfill_the_cq, false),
