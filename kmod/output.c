@@ -12,6 +12,8 @@
 
 /* Kept for a report and a Terminate, each of which may straddle two pages. */
 #define LAST_PIECES	4
+/* A batch that has copied this much goes on in pages of a higher order. */
+#define BULK_COPY	SZ_16K
 
 static struct zwk_link *link_of(struct zw_qp *core)
 {
@@ -41,13 +43,37 @@ static void add_piece(struct zwk_output *output, struct page *page, u32 offset,
 	output->size.bytes += len;
 }
 
+static void drop_stage(struct page_frag *stage)
+{
+	if (stage->page)
+		put_page(stage->page);
+	*stage = (struct page_frag) {};
+}
+
+/* Between batches the stage is one page at most, since an idle QP keeps it. */
+static bool refill_stage(struct zwk_output *output, gfp_t gfp)
+{
+	struct page_frag *stage = &output->stage;
+
+	if (output->size.bytes - output->size.lent_bytes >= BULK_COPY)
+		return skb_page_frag_refill(1, stage, gfp);
+	if (stage->page && page_ref_count(stage->page) == 1)
+		stage->offset = 0;
+	if (stage->offset < stage->size)
+		return true;
+	drop_stage(stage);
+	stage->page = alloc_page(gfp);
+	stage->size = stage->page ? PAGE_SIZE : 0;
+	return stage->page;
+}
+
 /* Where the next copy goes, with *@len cut to the room there; NULL after a failure. */
 static void *find_room(struct zwk_link *link, u32 *len)
 {
 	struct zwk_output *output = &link->output;
 	struct page_frag *stage = &output->stage;
 
-	if (output->failed || !skb_page_frag_refill(1, stage, zwk_link_gfp(link))) {
+	if (output->failed || !refill_stage(output, zwk_link_gfp(link))) {
 		output->failed = true;
 		return NULL;
 	}
@@ -325,6 +351,8 @@ static void advance(struct zwk_link *link, u32 len)
 		return;
 	output->size = (struct zwk_extent) {};
 	output->first = 0;
+	if (output->stage.size > PAGE_SIZE)
+		drop_stage(&output->stage);
 	if (link->loans.open)
 		zwk_loan_close(link);
 }
@@ -377,6 +405,5 @@ void zwk_output_drop(struct zwk_link *link)
 void zwk_output_destroy(struct zwk_link *link)
 {
 	zwk_output_drop(link);
-	if (link->output.stage.page)
-		put_page(link->output.stage.page);
+	drop_stage(&link->output.stage);
 }
