@@ -93,6 +93,8 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	}
 	init_waitqueue_func_entry(&link->watch, socket_woke);
 	add_wait_queue(sk_sleep(sk), &link->watch);
+	/* The deadline for connecting would wake an idle QP. */
+	timer_delete(&qp->timer);
 	/* Nothing will announce what has arrived already. */
 	zwk_engine_wake(qp);
 }
