@@ -4,6 +4,7 @@
 
 #include "cases.h"
 #include "check.h"
+#include "endurance.h"
 
 namespace verbs_test {
 namespace {
@@ -11,11 +12,15 @@ namespace {
 constexpr const char *usage = R"(usage: verbs-test --active HOST --passive HOST [OPTION...] PREFIX...
        verbs-test [--active HOST] --passive HOST [--rounds N] stream
        verbs-test --passive HOST agent
+       verbs-test --active HOST --passive HOST soak SECONDS LONGEST_LIFE SEED
+       verbs-test --active HOST --passive HOST crowd
        verbs-test list
 
 Runs the cases whose names start with a PREFIX, as both ends of each connection.
 "stream" is one end of two-way traffic; it listens unless --active is given.
 "agent" is one end that takes commands from standard input.
+"soak" runs pairs of processes with mixed traffic, and kills one of each.
+"crowd" makes connections in bulk, on commands from standard input.
 A HOST is ADDRESS or ADDRESS@NETNS.
 
   --port PORT       where the passive host listens (7471)
@@ -123,6 +128,10 @@ void run(std::span<char *> arguments)
         run_stream(options);
     } else if (words[0] == "agent") {
         run_agent(options);
+    } else if (words[0] == "soak") {
+        run_soak(options, words);
+    } else if (words[0] == "crowd") {
+        run_crowd(options);
     } else {
         run_cases(options, select(words));
     }
