@@ -34,6 +34,10 @@ BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": "
 LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi"}
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
                    "openmpi-bin": "mpirun.openmpi", "libpython3.11": ""}
+# Installing the storage tools would start services, so only their libraries are installed.
+_STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
+STORAGE_LIBRARIES: Needs = dict.fromkeys(
+    ["libnvme1", "libjson-c5", "libtirpc3", "libwrap0", "libisns0", "libopeniscsiusr"], "")
 
 
 def on_debian_12() -> bool:
@@ -91,6 +95,15 @@ def unpack(name: str, root: Path, follow: str = "") -> None:
         _with_current_lists(download, Path(scratch))
         for archive in Path(scratch).glob("*.deb"):
             host.output(["dpkg-deb", "-x", archive, root])
+
+
+def storage_tools() -> Path:
+    """Return the folder in which the NVMe, NFS and iSCSI tools are unpacked."""
+    def fill(root: Path) -> None:
+        for name in _STORAGE_TOOLS:
+            unpack(name, root)
+
+    return host.cached(host.CACHE / "storage-tools", fill)
 
 
 def _closure(name: str, follow: str, options: Sequence[str]) -> list[str]:

@@ -25,7 +25,8 @@ _NEEDS: dict[str, packages.Needs] = {
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
-               **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS},
+               **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS,
+               **packages.STORAGE_LIBRARIES},
 }
 _UNIT_TEST_SECONDS = 1500
 

@@ -81,6 +81,7 @@ public:
             {"load", &Agent::load},
             {"window", &Agent::window},
             {"invalidate", &Agent::invalidate},
+            {"borrow", &Agent::borrow},
             {"post", &Agent::post},
             {"receive", &Agent::receive},
             {"completion", &Agent::completion},
@@ -224,6 +225,13 @@ private:
         return "";
     }
 
+    // ADDRESS KEY, for the next request to use in place of its region's
+    std::string borrow(Words &words)
+    {
+        borrowed_ = Remote{words.next(), words.next<std::uint32_t>()};
+        return "";
+    }
+
     // ID OPCODE FLAGS REGION ADDRESS KEY IMMEDIATE OPERAND SWAP
     std::string post(Words &words)
     {
@@ -231,6 +239,8 @@ private:
 
         request.flags = words.next<unsigned>();
         request.local = regions_.at(words.next()).sges();
+        if (const auto other = std::exchange(borrowed_, {}))
+            request.local = {{other->address, request.local.at(0).length, other->key}};
         request.remote = {words.next(), words.next<std::uint32_t>()};
         request.immediate = htobe32(words.next<std::uint32_t>());
         request.operand = words.next();
@@ -294,6 +304,7 @@ private:
     std::vector<Region> regions_;
     std::unique_ptr<Window> window_;
     std::unique_ptr<Route> route_;
+    std::optional<Remote> borrowed_;
 };
 
 } // namespace

@@ -8,9 +8,9 @@ from typing import NamedTuple, Union
 LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC, MW_BIND = 1, 2, 4, 8, 16
 ALL_RIGHTS = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ
 WR_WRITE, WR_WRITE_WITH_IMM, WR_SEND, WR_SEND_WITH_IMM, WR_READ = 0, 1, 2, 3, 4
-WR_COMPARE_SWAP, WR_FETCH_ADD, WR_SEND_WITH_INV = 5, 6, 9
+WR_COMPARE_SWAP, WR_FETCH_ADD, WR_LOCAL_INV, WR_SEND_WITH_INV = 5, 6, 7, 9
 SIGNALED, SOLICITED = 2, 4
-SUCCESS, LOC_LEN_ERR, LOC_QP_OP_ERR, FLUSH_ERR, REM_ACCESS_ERR = 0, 1, 2, 5, 10
+SUCCESS, LOC_LEN_ERR, LOC_QP_OP_ERR, LOC_PROT_ERR, FLUSH_ERR, REM_ACCESS_ERR = 0, 1, 2, 4, 5, 10
 WC_RECV, WC_RECV_RDMA_WITH_IMM = 128, 129
 WC_GRH, WC_WITH_IMM, WC_WITH_INV = 1, 2, 8
 RC, UC, UD = 2, 3, 4
@@ -44,14 +44,20 @@ class Agent:
 
     def call(self, command: str, *arguments: Union[int, str, bytes]) -> list[str]:
         words = ["x" + each.hex() if isinstance(each, bytes) else str(each) for each in arguments]
-        assert self._process.stdin
-        self._process.stdin.write(" ".join([command, *words]) + "\n")
-        self._process.stdin.flush()
+        self._say(" ".join([command, *words]) + "\n")
         return self._answer(command)
 
-    def _answer(self, command: str) -> list[str]:
+    def _say(self, line: str) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(line)
+        self._process.stdin.flush()
+
+    def _hear(self) -> str:
         assert self._process.stdout
-        line = self._process.stdout.readline()
+        return self._process.stdout.readline()
+
+    def _answer(self, command: str) -> list[str]:
+        line = self._hear()
         assert line.startswith("ok"), f"{command}: {line.strip() or 'the agent ended'}"
         return line.split()[1:]
 

@@ -1,0 +1,206 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The kernel's NVMe over Fabrics, NFS and iSER, set up as Documentation/storage.md says."""
+
+import time
+
+import pytest
+
+import stock
+import storage
+from harness import drivers, packages
+from peer import agent
+
+pytestmark = pytest.mark.networks("side_by_side")
+
+
+@pytest.fixture(scope="session")
+def tools():
+    return packages.storage_tools()
+
+
+@pytest.fixture
+def serve(tools, pair):
+    with storage.Storage(pair, tools) as both_ends:
+        yield both_ends
+        for process in pair.client.guest.processes:  # after a failure, it holds the disk open
+            if process.argv[0] == "fio" and process.status is None:
+                process.kill()
+                process.wait(check=False)
+
+
+def verify(pair, path, soak, **options):
+    mib = 32 if soak else 6
+    with storage.carrying(pair, mib * storage.MIB):
+        storage.write_and_verify(pair.client, path, mib, **options)
+    storage.expect_no_errors(pair)
+
+
+def test_nvme(pair, serve, soak):
+    verify(pair, serve.nvme(), soak)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name, value", [("crc", 0), ("strict", 1)])
+def test_nvme_with_parameter(pair, serve, guest, soak, name, value):
+    drivers.set_parameters(guest, **{name: value})
+    verify(pair, serve.nvme(), soak)
+
+
+@pytest.mark.long
+def test_nvme_with_shared_receive_queues(pair, serve, guest, soak):
+    guest.run("modprobe -r nvmet_rdma && modprobe nvmet_rdma use_srq=1 srq_size=256")
+    guest.undo.callback(guest.run, ["rmmod", "nvmet_rdma"])
+    disk = serve.nvme()
+    assert "nvmet_rdma" in guest.run(["rdma", "resource", "show", "srq"]).stdout
+    verify(pair, disk, soak)
+
+
+@pytest.mark.kernels("6.12")
+@pytest.mark.parametrize("end", ["client", stock.long("server")],
+                         ids=["siw_initiates", "siw_responds"])
+def test_nvme_against_siw(pair, serve, soak, end):
+    drivers.attach(getattr(pair, end), "siw")
+    verify(pair, serve.nvme(), soak)
+
+
+@stock.mainly_newest_kernel
+def test_nfs(pair, serve, soak):
+    verify(pair, serve.nfs(), soak, direct=False)
+
+    # A listing this long comes back in a reply chunk, which file data never uses.
+    names = [f"{number:0200}" for number in range(100)]
+    pair.server.run(["touch", *names], cwd=storage.FOLDER)
+    assert pair.client.listdir("/mnt") == [*names, "file"]
+
+
+@stock.mainly_newest_kernel
+def test_iser(pair, serve, soak):
+    verify(pair, serve.iser(), soak)
+
+
+@stock.mainly_newest_kernel
+@pytest.mark.parametrize("cut, end", [(storage.link_down, "client"),
+                                      stock.long(storage.link_down, "server"),
+                                      stock.long(storage.silence, "client")])
+def test_nvme_resumes_after_a_cut(pair, serve, soak, cut, end):
+    load = storage.Load(pair.client, serve.nvme())
+    for _ in range(2 if soak else 1):
+        with cut(pair, getattr(pair, end)):
+            storage.until(pair.client.guest, "loss of the controller",
+                          lambda: not serve.nvme_is_live())
+            time.sleep(4 if soak else 1.5)  # for attempts to reconnect, which must fail
+            assert not serve.nvme_is_live()
+        with storage.carrying(pair, 1):
+            load.expect_progress()
+    load.finish()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("protocol", ["nfs", "iser"])
+def test_others_resume_after_a_cut(pair, serve, soak, protocol):
+    path = getattr(serve, protocol)()
+    if protocol == "nfs":
+        pair.client.run(["truncate", "--size", f"{storage.DISK_MIB}M", path])
+    load = storage.Load(pair.client, path)
+    for node in pair if soak else [pair.client]:
+        with storage.link_down(pair, node):
+            time.sleep(4)
+        with storage.carrying(pair, 1):
+            load.expect_progress()
+    load.finish()
+
+
+@stock.mainly_newest_kernel
+def test_nvme_resets(pair, serve, soak):
+    load = storage.Load(pair.client, serve.nvme())
+    for _ in range(50 if soak else 2):
+        # It returns once the controller is live again, and fails if the first attempt did.
+        pair.client.write(f"{serve.controller}/reset_controller", 1)
+        load.expect_progress()
+    load.finish()
+
+
+@stock.mainly_newest_kernel
+@pytest.mark.parametrize("end, newer", [
+    ("client", "nvme"), stock.long("client", "zwarp"),
+    stock.long("server", "nvme"), stock.long("server", "zwarp")])
+def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
+    # The module that was loaded last is the first to hear of the removal.
+    if newer == "nvme":
+        guest.run("for name in nvme_rdma nvmet_rdma; do "
+                  "test ! -e /sys/module/$name || rmmod $name || exit; done")
+    else:
+        guest.run(["modprobe", "--all", "nvme_rdma", "nvmet_rdma"])
+        drivers.unload(guest, "zwarp")
+        for node in pair:
+            drivers.attach(node, "zwarp")
+    node = getattr(pair, end)
+    load = storage.Load(pair.client, serve.nvme())
+    node.run(["rdma", "link", "delete", node.device], timeout=5)
+    assert node.device not in node.listdir("/sys/class/infiniband")
+
+    if end == "client":
+        # The disk shrinks to nothing, so fio may also verify buffers that no read has filled.
+        assert load.fio.wait(check=False).status > 0
+        assert pair.client.listdir("/sys/class/nvme") == []
+        if soak:
+            drivers.attach(node, "zwarp")
+            verify(pair, serve.connect_nvme(), soak=False)
+    else:
+        drivers.attach(node, "zwarp")
+        node.run("cd /sys/kernel/config/nvmet && rm ports/1/subsystems/* && "
+                 "ln -s $PWD/subsystems/* ports/1/subsystems/")
+        load.finish()
+
+
+# In two guests, since a target that is short of memory itself cannot store what it is sent.
+@pytest.mark.long
+@pytest.mark.networks("two_guests")
+@pytest.mark.parametrize("how", ["swap", "page_cache"])
+def test_nvme_under_reclaim(pair, serve, soak, how):
+    guest, disk = pair.client.guest, serve.nvme()
+    memory, mib = 40, 120 if soak else 64
+    path = disk
+    if how == "swap":
+        path = "/dev/shm/ballast"
+        guest.run(f"mkswap {disk} && swapon {disk}")
+        serve.callback(guest.run, f"rm -f {path} && swapoff {disk}")
+    storage.leave_memory(guest, memory)
+
+    before = storage.numbers(guest, "/proc/vmstat")
+    with storage.carrying(pair, (mib - memory) * storage.MIB):
+        storage.write_and_verify(pair.client, path, mib, direct=False)
+    after = storage.numbers(guest, "/proc/vmstat")
+    assert after["pgsteal_kswapd"] + after["pgsteal_direct"] > (
+        before["pgsteal_kswapd"] + before["pgsteal_direct"])
+
+
+@pytest.mark.long
+def test_kernel_keys_are_closed_to_users(pair, serve, port):
+    client, size = pair.client, 49 << 12
+    disk = serve.nvme("--keep-alive-tmo 120")
+    client.run(f"head -c {size} /dev/urandom | tee /run/expected >{storage.BACKING} && "
+               f"sync {storage.BACKING}")
+    user = storage.UserQp(client, port)
+    serve.callback(user.close)
+    transfers = agent.WR_WRITE, agent.WR_READ
+    for opcode in (*transfers, agent.WR_SEND):
+        assert user.attempt(opcode) == agent.SUCCESS
+    domain, = storage.kernel_resources(client, "pd")
+
+    # A read that cannot leave keeps its registration, which starts at address 0, valid.
+    with storage.silence(pair, client):
+        reader = client.spawn(f"dd if={disk} iflag=direct bs={size} count=1 | cmp - /run/expected")
+        region, = storage.until(client.guest, "registration", lambda: [
+            each for each in storage.kernel_resources(client, "mr") if each["mrlen"] == size])
+        for key in (int(domain["local_dma_lkey"], 16), int(region["rkey"], 16)):
+            for opcode in (*transfers, agent.WR_SEND):
+                assert user.attempt(opcode, local=(0, key)) == agent.LOC_PROT_ERR
+            for opcode in transfers:
+                assert user.attempt(opcode, remote=(0, key)) == agent.REM_ACCESS_ERR
+            for opcode in (agent.WR_LOCAL_INV, agent.WR_SEND_WITH_INV):
+                assert user.attempt(opcode, remote=(0, key)) != agent.SUCCESS
+        assert reader.status is None
+
+    reader.wait()
+    assert storage.counter(pair.server, "terminates_received") == 0
