@@ -31,6 +31,7 @@ Cases removal_cases();
 Cases race_cases();
 Cases untrusted_cases();
 Cases cgroup_cases();
+Cases allocation_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Each allocation in set-up and connect fails in turn. This needs the debug kernel."""
+
+import sys
+
+import pytest
+
+import verbs
+from harness import drivers
+
+pytestmark = pytest.mark.instrumented
+
+SLAB, PAGES = "/sys/kernel/debug/failslab", "/sys/kernel/debug/fail_page_alloc"
+PAGE = 4096
+
+
+def set_both(guest, name, value):
+    for folder in (SLAB, PAGES):
+        guest.override(f"{folder}/{name}", value)
+
+
+@pytest.fixture(autouse=True)
+def any_allocation_can_fail(guest):
+    set_both(guest, "verbose", 0)
+    set_both(guest, "ignore-gfp-wait", "N")
+    guest.override(f"{PAGES}/ignore-gfp-highmem", "N")
+    guest.override(f"{PAGES}/min-order", 0)
+
+
+def only_beneath(guest, start, end):
+    """Spare the allocations that have no code from this range on their stack."""
+    set_both(guest, "require-start", hex(start))
+    set_both(guest, "require-end", hex(end))
+
+
+def module_text(guest):
+    lines = guest.run(["grep", "-i", r" t .*\[zwarp\]", "/proc/kallsyms"]).stdout.splitlines()
+    addresses = [int(line.split()[0], 16) for line in lines]
+    return min(addresses), max(addresses) | PAGE - 1
+
+
+def sweep(shell, *arguments):
+    """Fail all that the module or a close callee allocates, and a sample of the rest.
+
+    That is mostly sysfs, in a thousand allocations or more which all end in the same error.
+    """
+    for depth, thinning in ((8, 0), (32, 1)):
+        set_both(shell.guest, "stacktrace-depth", depth)
+        process = shell.run([sys.executable, "-I", "-S", "tests/system/fail_nth.py", thinning,
+                             *arguments], timeout=verbs.TIMEOUT)
+        print(process.output)
+        process.expect(r" [1-9]\d* refusals$")
+
+
+def expect_working(pair):
+    for node in pair:
+        drivers.attach(node, "zwarp")
+    verbs.run_cases(pair, "connections/responder-speaks-first", "by-hand/either-side-first")
+
+
+def test_in_the_calling_thread(pair):
+    verbs.run_cases(pair, "allocations/thread/")
+
+
+def test_adding_a_device(bare_pair, guest):
+    server = bare_pair.server
+    drivers.load(guest, "zwarp")
+    only_beneath(guest, *module_text(guest))
+    sweep(server, "add", "zwarp0", server.netdev)
+    expect_working(bare_pair)

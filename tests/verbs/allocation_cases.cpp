@@ -1,0 +1,509 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Fails each allocation of a step in turn. The step must give an error or work, and must work
+// when it is tried again. These need a kernel with fault injection, set up by whoever runs them.
+#include <fstream>
+
+#include <fcntl.h>
+
+#include "cases.h"
+#include "datagram.h"
+#include "talker.h"
+#include "transfer.h"
+#include "window.h"
+
+namespace verbs_test {
+namespace {
+
+// A number in /proc or debugfs. It stays open, since opening allocates.
+class Knob {
+public:
+    explicit Knob(const std::string &path) : file_(open(path.c_str(), O_RDWR | O_CLOEXEC))
+    {
+        require(file_.get() >= 0, "cannot open ", path);
+    }
+
+    void set(std::size_t value) const
+    {
+        const std::string digits = std::to_string(value);
+
+        succeed(write(file_.get(), digits.data(), digits.size()) < 0 ? -1 : 0, "setting a fault");
+    }
+
+    [[nodiscard]] std::size_t get() const
+    {
+        std::array<char, 32> digits{};
+
+        succeed(pread(file_.get(), digits.data(), digits.size() - 1, 0) < 0 ? -1 : 0, "reading a fault");
+        return std::stoul(digits.data());
+    }
+
+private:
+    Descriptor file_;
+};
+
+// Fails the nth allocation that this thread makes in one call.
+class Fault {
+public:
+    explicit Fault(std::size_t nth) : nth_(nth) {}
+
+    // Returns whether the call worked.
+    bool inflict(const std::function<void()> &call)
+    {
+        std::string error;
+
+        countdown_.set(nth_);
+        try {
+            call();
+        } catch (const std::system_error &refusal) {
+            error = refusal.what();
+        }
+        struck = countdown_.get() == 0;
+        countdown_.set(0);
+        require(struck || error.empty(), error);
+        refused = !error.empty();
+        return !refused;
+    }
+
+    void inflict_and_repeat(const std::function<void()> &call)
+    {
+        if (!inflict(call))
+            during("a clean attempt", call);
+    }
+
+    bool struck = false;
+    bool refused = false;
+
+private:
+    Knob countdown_{"/proc/thread-self/fail-nth"};
+    std::size_t nth_;
+};
+
+using Trial = std::function<void(const Rig &, Fault &)>;
+
+Case sweep(const std::string &name, const Trial &trial)
+{
+    return {"allocations/thread/" + name, [trial](const Rig &rig) {
+                std::size_t refusals = 0;
+
+                for (std::size_t nth = 1;; nth++) {
+                    Fault fault(nth);
+
+                    during(text("allocation ", nth), [&] { trial(rig, fault); });
+                    refusals += fault.refused ? 1 : 0;
+                    if (!fault.struck) {
+                        std::cout << nth - 1 << " failed, " << refusals << " refusals, ";
+                        return require(refusals > 0, "no failure had any effect");
+                    }
+                }
+            }};
+}
+
+void send_one(const Endpoint &from, const Endpoint &to)
+{
+    Transfer(from, to, 100).run(IBV_WR_SEND);
+}
+
+void join(const Endpoint &one, const Endpoint &other)
+{
+    one.join(other.address());
+    other.join(one.address());
+}
+
+// Sends from a QP that is made of these parts.
+void use(const Rig &rig, const Shape &parts)
+{
+    const Endpoint near = rig.active_by_hand(parts);
+    const Endpoint far = rig.passive_by_hand();
+
+    join(near, far);
+    send_one(near, far);
+}
+
+ibv_context *context_of(const Rig &rig)
+{
+    return Device::of(rig.options.active).context();
+}
+
+void open_device(const Rig &rig, Fault &fault)
+{
+    ibv_device *const device = context_of(rig)->device;
+    Context context;
+
+    fault.inflict_and_repeat([&] { context.reset(created(ibv_open_device(device), "ibv_open_device")); });
+
+    const Cq cq(created(ibv_create_cq(context.get(), 1, nullptr, nullptr, 0), "ibv_create_cq"));
+}
+
+void alloc_pd(const Rig &rig, Fault &fault)
+{
+    ibv_context *const context = context_of(rig);
+    Pd pd;
+
+    fault.inflict_and_repeat([&] { pd.reset(created(ibv_alloc_pd(context), "ibv_alloc_pd")); });
+    use(rig, {.pd = pd.get()});
+}
+
+void create_cq(const Rig &rig, Fault &fault)
+{
+    ibv_context *const context = context_of(rig);
+    Cq cq;
+
+    fault.inflict_and_repeat(
+        [&] { cq.reset(created(ibv_create_cq(context, 100, nullptr, nullptr, 0), "ibv_create_cq")); });
+    use(rig, {.cq = cq.get()});
+}
+
+void resize_cq(const Rig &rig, Fault &fault)
+{
+    const Cq cq(created(ibv_create_cq(context_of(rig), 1, nullptr, nullptr, 0), "ibv_create_cq"));
+
+    fault.inflict_and_repeat([&] { succeed(ibv_resize_cq(cq.get(), 100), "ibv_resize_cq"); });
+    use(rig, {.cq = cq.get()});
+}
+
+void create_srq(const Rig &rig, Fault &fault)
+{
+    const Pd pd(created(ibv_alloc_pd(context_of(rig)), "ibv_alloc_pd"));
+    ibv_srq_init_attr wanted{nullptr, {4, 1, 0}};
+    Srq srq;
+
+    fault.inflict_and_repeat(
+        [&] { srq.reset(created(ibv_create_srq(pd.get(), &wanted), "ibv_create_srq")); });
+
+    const Link link(rig, {.pd = pd.get(), .srq = srq.get(), .by_hand = true}, {});
+    Transfer transfer(link.passive, link.active, 100);
+    Sges room = transfer.target.sges();
+    ibv_recv_wr receive{1, nullptr, room.data(), 1};
+    ibv_recv_wr *refused = nullptr;
+
+    succeed(ibv_post_srq_recv(srq.get(), &receive, &refused), "ibv_post_srq_recv");
+    link.passive.post(transfer.prepare_request(IBV_WR_SEND));
+    transfer.complete();
+    transfer.verify_arrival();
+}
+
+void write_to(const Link &link, const Region &region, Remote remote)
+{
+    const Region source(link.passive.pd(), region.size());
+
+    source.fill(5);
+    link.passive.post({1, IBV_WR_RDMA_WRITE, source.sges(), remote});
+    link.passive.expect_send(1);
+    region.expect(5);
+}
+
+void register_region(const Rig &rig, Fault &fault)
+{
+    const Link link(rig, {.by_hand = true});
+    const Region memory(link.active.pd(), 3 * page);
+    Mr mr;
+
+    fault.inflict_and_repeat([&] {
+        mr.reset(created(ibv_reg_mr(link.active.pd(), memory.bytes().data(), memory.size(), all_rights),
+                         "ibv_reg_mr"));
+    });
+    write_to(link, memory, {memory.remote().address, mr->rkey});
+}
+
+void alloc_window(const Rig &rig, Fault &fault)
+{
+    const Link link(rig, {.by_hand = true});
+    const Region memory(link.active.pd(), 100, window_rights);
+    std::unique_ptr<Window> window;
+
+    fault.inflict_and_repeat([&] { window = std::make_unique<Window>(link.active, IBV_MW_TYPE_2); });
+    write_to(link, memory, window->bind(memory, {0, memory.size()}));
+}
+
+// With no other QP on the device, this also opens the port.
+void create_qp(const Rig &rig, Fault &fault, ibv_qp_type type)
+{
+    const Device &device = Device::of(rig.options.active);
+    const Pd pd(created(ibv_alloc_pd(device.context()), "ibv_alloc_pd"));
+    const Cq cq(created(ibv_create_cq(device.context(), 8, nullptr, nullptr, 0), "ibv_create_cq"));
+    const Endpoint far = rig.passive_by_hand({.type = type});
+    std::unique_ptr<Endpoint> near;
+
+    fault.inflict_and_repeat([&] {
+        near = std::make_unique<Endpoint>(device,
+                                          Shape{.depth = 4, .pd = pd.get(), .cq = cq.get(), .type = type});
+    });
+    if (type == IBV_QPT_RC) {
+        join(*near, far);
+        return send_one(*near, far);
+    }
+
+    const Route route(*near, far.address());
+    const Region source(pd.get(), 100);
+    const Region target(far.pd(), grh_size + source.size());
+
+    source.fill(0);
+    far.receive(1, target.sges());
+    near->post(route.datagram(1, source.sges()));
+    far.expect_receive(1, target.size());
+    require(match_pattern(target.bytes().subspan(grh_size), 0) == source.size(), "the datagram changed");
+}
+
+// The first to get there listens in vain, and the second finds it.
+void move_to_rtr(const Rig &rig, Fault &fault, bool first)
+{
+    const Endpoint near = rig.active_by_hand();
+    const Endpoint far = rig.passive_by_hand();
+
+    if (!first)
+        far.join(near.address());
+    fault.inflict_and_repeat([&] { near.modify(near.to_rtr(far.address())); });
+    near.modify(near.to_rts());
+    if (first)
+        far.join(near.address());
+    send_one(near, far);
+}
+
+// Connects through rdma_cm, step by step, and takes a failure at any of them.
+class Call {
+public:
+    using Step = std::function<bool(const std::function<void()> &)>;
+
+    static bool plainly(const std::function<void()> &step)
+    {
+        step();
+        return true;
+    }
+
+    explicit Call(const Rig &rig) : options_(rig.options), port_(options_.port + 1)
+    {
+        const Visit visit(options_.passive);
+        sockaddr_storage address = options_.passive.socket_address(port_);
+
+        listener_ = create_id(channel_.get(), 0);
+        succeed(rdma_bind_addr(listener_.get(), reinterpret_cast<sockaddr *>(&address)), "rdma_bind_addr");
+
+        const Visit other(options_.active);
+
+        // Told of no namespace, it enters none when it connects, which would allocate.
+        active =
+            std::make_unique<Endpoint>(Host{options_.active.address, ""}, options_.passive, port_, Shape{});
+    }
+
+    bool listen(const Step &take = plainly)
+    {
+        return take([&] { succeed(rdma_listen(listener_.get(), 8), "rdma_listen"); });
+    }
+
+    bool connect(const Step &take = plainly)
+    {
+        if (!take([&] { active->connect("hello"); }))
+            return false;
+        await("a request or an error",
+              [&] { return readable(channel_->fd, 0) || readable(active->events()->fd, 0); });
+        if (readable(channel_->fd, 0))
+            return true;
+        require(!is_established(), "a connection was made without its listener");
+        return false;
+    }
+
+    void prepare_answer()
+    {
+        const CmEvent request = expect_event(channel_.get(), RDMA_CM_EVENT_CONNECT_REQUEST);
+
+        passive = std::make_unique<Endpoint>(CmId(request.id), Shape{});
+        require(request.private_data == "hello", "the private data changed");
+    }
+
+    bool accept(const Step &take = plainly)
+    {
+        if (take([&] { passive->accept("welcome"); }))
+            return is_established();
+        // The caller must hear of it.
+        if (is_established())
+            active->notice_peer_gone();
+        return false;
+    }
+
+    std::unique_ptr<Endpoint> active;
+    std::unique_ptr<Endpoint> passive;
+
+private:
+    [[nodiscard]] bool is_established() const
+    {
+        const CmEvent event = next_event(active->events());
+
+        require(event.type != RDMA_CM_EVENT_ESTABLISHED || event.private_data == "welcome",
+                "the private data changed");
+        return event.type == RDMA_CM_EVENT_ESTABLISHED;
+    }
+
+    const Options &options_;
+    std::uint16_t port_;
+    CmChannel channel_ = open_channel();
+    CmId listener_;
+};
+
+enum class Stage { none, listen, connect, accept };
+
+bool call_and_send(const Rig &rig, Stage faulty, const Call::Step &inflict)
+{
+    const auto step = [&](Stage stage) { return stage == faulty ? inflict : Call::plainly; };
+    Call call(rig);
+
+    if (!call.listen(step(Stage::listen)) || !call.connect(step(Stage::connect)))
+        return false;
+    call.prepare_answer();
+    if (!call.accept(step(Stage::accept)))
+        return false;
+    return Talk(*call.active, *call.passive, 100).try_rounds(1);
+}
+
+Trial in_call(Stage stage)
+{
+    return [stage](const Rig &rig, Fault &fault) {
+        if (call_and_send(rig, stage, [&](const auto &step) { return fault.inflict(step); }))
+            return;
+        require(fault.struck, "a connection failed by itself");
+        require(call_and_send(rig, Stage::none, {}), "a clean attempt failed");
+    };
+}
+
+// Fails the nth allocation of one kind that passes the kernel's stack filter, in any context.
+class SharedFault {
+public:
+    explicit SharedFault(const std::string &kind)
+        : folder_("/sys/kernel/debug/" + kind), probability_(folder_ + "/probability")
+    {
+    }
+
+    ~SharedFault() { std::ofstream(folder_ + "/probability") << 0; }
+    SharedFault(const SharedFault &) = delete;
+    SharedFault &operator=(const SharedFault &) = delete;
+
+    // The kernel's count of allocations cannot be reset. But it stops at a failure, and so
+    // equals the last interval, provided that each fault is left until it has struck.
+    void prepare(std::size_t nth) const
+    {
+        const std::size_t last = setting("/interval");
+
+        Knob(folder_ + "/interval").set((last > 1 ? last : 0) + nth);
+        Knob(folder_ + "/times").set(1);
+    }
+
+    void enable(bool on) const { probability_.set(on ? 100 : 0); }
+    [[nodiscard]] bool struck() const { return setting("/times") == 0; }
+
+private:
+    // Files in debugfs cannot seek, so Knob cannot read them.
+    [[nodiscard]] long setting(const char *name) const
+    {
+        std::ifstream file(folder_ + name);
+        std::string digits;
+
+        require(static_cast<bool>(file >> digits), "cannot read ", folder_, name);
+        return std::stol(digits);
+    }
+
+    std::string folder_;
+    Knob probability_;
+};
+
+// The first round is part of a connection's set-up, since it makes the stage and seal pages.
+bool talk_under(const SharedFault &fault, const Endpoint &one, const Endpoint &other)
+{
+    fault.enable(false);
+
+    Talk talk(one, other);
+
+    fault.enable(true);
+
+    const bool worked = talk.try_rounds(1);
+
+    fault.enable(false);
+    return worked;
+}
+
+bool call_under(const Rig &rig, const SharedFault &fault)
+{
+    const auto take = [&](const std::function<void()> &step) {
+        fault.enable(true);
+        try {
+            return Call::plainly(step);
+        } catch (const std::system_error &) {
+            return false;
+        }
+    };
+    Call call(rig);
+
+    if (!call.listen(take) || !call.connect(take))
+        return false;
+    fault.enable(false);
+    call.prepare_answer();
+    return call.accept(take) && talk_under(fault, *call.active, *call.passive);
+}
+
+bool join_under(const Rig &rig, const SharedFault &fault)
+{
+    const Endpoint near = rig.active_by_hand();
+    const Endpoint far = rig.passive_by_hand();
+
+    fault.enable(true);
+    try {
+        join(near, far);
+    } catch (const std::system_error &) {
+        return false;
+    }
+    return talk_under(fault, near, far);
+}
+
+Case sweep_shared(const std::string &name, const std::string &kind,
+                  bool (*attempt)(const Rig &, const SharedFault &))
+{
+    return {text("allocations/module/", name, '/', kind), [=](const Rig &rig) {
+                const SharedFault fault(kind);
+                std::size_t errors = 0;
+                std::size_t nth = 0;
+                std::size_t attempts = 0;
+
+                // Until a fault is past the end of one attempt, and strikes in a later one.
+                while (attempts <= 1) {
+                    fault.prepare(++nth);
+                    during(text("allocation ", nth), [&] {
+                        for (attempts = 0; !fault.struck(); attempts++) {
+                            require(attempts < 100, "the fault never struck");
+                            if (attempt(rig, fault))
+                                continue;
+                            errors++;
+                            require(fault.struck(), "a connection failed by itself");
+                            require(attempt(rig, fault), "a clean attempt failed");
+                        }
+                        fault.enable(false);
+                    });
+                }
+                std::cout << nth << " failed, " << errors << " errors, ";
+            }};
+}
+
+} // namespace
+
+Cases allocation_cases()
+{
+    return {
+        sweep("open", open_device),
+        sweep("pd", alloc_pd),
+        sweep("cq", create_cq),
+        sweep("resize-cq", resize_cq),
+        sweep("srq", create_srq),
+        sweep("region", register_region),
+        sweep("window", alloc_window),
+        sweep("rc-qp", [](const Rig &rig, Fault &fault) { create_qp(rig, fault, IBV_QPT_RC); }),
+        sweep("ud-qp", [](const Rig &rig, Fault &fault) { create_qp(rig, fault, IBV_QPT_UD); }),
+        sweep("first-rtr", [](const Rig &rig, Fault &fault) { move_to_rtr(rig, fault, true); }),
+        sweep("second-rtr", [](const Rig &rig, Fault &fault) { move_to_rtr(rig, fault, false); }),
+        sweep("listen", in_call(Stage::listen)),
+        sweep("connect", in_call(Stage::connect)),
+        sweep("accept", in_call(Stage::accept)),
+        sweep_shared("rdma-cm", "failslab", call_under),
+        sweep_shared("rdma-cm", "fail_page_alloc", call_under),
+        sweep_shared("by-hand", "failslab", join_under),
+        sweep_shared("by-hand", "fail_page_alloc", join_under),
+    };
+}
+
+} // namespace verbs_test
