@@ -49,7 +49,7 @@ def kvm_looks_usable() -> bool:
 def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
           kvm: bool) -> "subprocess.Popen[bytes]":
     """Start QEMU, with the agent's port on channel, and the console and any errors in log."""
-    command_line = _COMMAND_LINE.copy()
+    command_line = _COMMAND_LINE + ([] if kvm else _emulated_clock())
     if machine.kernel.instrumented:
         command_line += _INSTRUMENTED_COMMAND_LINE
     elif machine.debug:
@@ -90,6 +90,13 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
     with open(log, "wb") as console:
         return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=console, stderr=console,
                                 pass_fds=inherited, preexec_fn=detach)
+
+
+def _emulated_clock() -> list[str]:
+    """The guest counts the host's cycles. On a busy host it can misjudge their rate tenfold."""
+    found = re.search(r"bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text())
+    # On x86 that figure is twice the rate, in MHz.
+    return [f"tsc_early_khz={round(float(found[1]) * 500)}"] if found else []
 
 
 def _emulated_cpu() -> str:
