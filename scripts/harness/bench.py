@@ -7,7 +7,7 @@ import sys
 from statistics import median
 from typing import Callable, Collection, Iterator, Mapping, Sequence
 
-from . import drivers, kernel_source, kernels, network, packages, qemu, workloads
+from . import drivers, kernel_source, kernels, network, packages, qemu, scale, workloads
 from .cli import progress, run_main
 from .guest import Guest
 from .network import Pair
@@ -64,6 +64,10 @@ def _parse() -> argparse.Namespace:
                         help='impair each direction, as in "loss 1%% delay 2ms"; see tc-netem(8)')
     parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
                         help=f"(default: %(default)s; siw needs {kernel_source.SERIES})")
+    parser.add_argument("--scale", action="store_true",
+                        help="instead, measure zwarp's set-up time and kernel memory for 400 and "
+                        "4,000 QPs, and for regions of 100 MiB and 1 GiB; takes only --rounds "
+                        "and --kernel")
     options = parser.parse_args()
     has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
     options.peers = options.peers or [name for name in _PEERS if name not in _ONLY_IF_NAMED
@@ -118,6 +122,10 @@ def table(workload: Workload, samples: Mapping[str, Sequence[float]]) -> str:
 
 def main() -> int:
     options = _parse()
+    if options.scale:
+        packages.require(packages.GUEST)
+        scale.report(kernels.get(options.kernel), options.rounds)
+        return 0
     packages.require({**packages.GUEST, **packages.BENCH})
     kernel = kernels.get(options.kernel)
     for driver in dict.fromkeys(_PEERS[peer][0] for peer in options.peers if peer != "tcp"):

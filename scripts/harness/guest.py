@@ -2,6 +2,7 @@
 """A running guest, and the programs and files in it."""
 
 import dataclasses
+import os
 import shutil
 import socket
 import tempfile
@@ -138,6 +139,11 @@ class Guest(Shell):
         """
         for cpu in range(1, qemu.CPUS):
             self.write(f"/sys/devices/system/cpu/cpu{cpu}/online", 1)
+
+    def cpu_seconds(self) -> float:
+        """Return the host's CPU time that it has used, which other load changes little."""
+        fields = Path(f"/proc/{self._qemu.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def console(self) -> str:
         return (self._folder / "console").read_text(errors="replace")
