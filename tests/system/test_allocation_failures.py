@@ -5,12 +5,15 @@ import sys
 
 import pytest
 
+import traces
 import verbs
 from harness import drivers
 
 pytestmark = pytest.mark.instrumented
 
 SLAB, PAGES = "/sys/kernel/debug/failslab", "/sys/kernel/debug/fail_page_alloc"
+# Where x86-64 puts every module.
+ALL_MODULES = (0xffffffffa0000000, 0xffffffffff000000)
 PAGE = 4096
 
 
@@ -60,6 +63,20 @@ def expect_working(pair):
 
 def test_in_the_calling_thread(pair):
     verbs.run_cases(pair, "allocations/thread/")
+
+
+def test_in_workers_and_callbacks(pair, guest):
+    only_beneath(guest, *module_text(guest))
+    verbs.run_cases(pair, "allocations/module/")
+
+
+def test_loading_the_module(bare_pair, guest):
+    drivers.load(guest, "zwarp")
+    drivers.unload(guest, "zwarp")
+    only_beneath(guest, *ALL_MODULES)
+    with traces.allowed(guest, r"kmem_cache_create\w*\(zwarp_\w+\) failed"):
+        sweep(guest, "load", guest.installed["zwarp"])
+    expect_working(bare_pair)
 
 
 def test_adding_a_device(bare_pair, guest):
