@@ -161,4 +161,3 @@ module_exit(zwk_exit);
 MODULE_DESCRIPTION("iWARP RDMA over kernel TCP");
 MODULE_LICENSE("Dual BSD/GPL");
 MODULE_ALIAS("rdma-link-zwarp");
-MODULE_SOFTDEP("pre: rdma_ucm");

@@ -2,11 +2,9 @@
 
 CONSUMER_DIR := $(MODULE_DIR)/tests/consumer
 
-# Builds it, and prints its name.
 .PHONY: consumer
 consumer: | headers
 	@mkdir -p $(CONSUMER_DIR)
 	@ln -sf $(abspath $(wildcard tests/consumer/*)) $(CONSUMER_DIR)
 	$(MAKE) -C $(HEADERS) M=$(abspath $(CONSUMER_DIR)) $(KBUILD_FLAGS) \
 		CONFIG_DEBUG_INFO_BTF_MODULES= modules
-	@echo $(abspath $(CONSUMER_DIR))/consumer.ko

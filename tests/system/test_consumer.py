@@ -6,12 +6,13 @@ import shutil
 
 import pytest
 
-from harness import build, drivers
+from harness import build, drivers, host
 
 
 @pytest.mark.networks("side_by_side")
 def test_kernel_verbs(pair, guest, port):
-    built = build.make("consumer", *build.for_kernel(guest.kernel)).splitlines()[-1]
+    build.make("consumer", *build.for_kernel(guest.kernel))
+    built = host.BUILD / "kmod" / guest.kernel.release / "tests/consumer/consumer.ko"
     module = shutil.copy(built, guest.shared)
 
     for crc in (1, 0):
