@@ -82,7 +82,7 @@ def sparse() -> None:
         # sparse's exit status would count its remarks on the kernel's own headers too.
         log = build.make_checks("-B", "module", "consumer", *build.for_kernel(kernels.get(series)),
                                 f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2")
-        ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/kmod/[^/]+/|WARNING: )(.*)", log)
+        ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/\w+/[^/]+/|WARNING: )(.*)", log)
         if ours:
             raise HarnessError(f"On Linux {series}:\n" + "\n".join(dict.fromkeys(ours)))
 

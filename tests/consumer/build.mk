@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 
-CONSUMER_DIR := $(MODULE_DIR)/tests/consumer
+CONSUMER_DIR := $(BUILD)/consumer/$(KVER)
 
 .PHONY: consumer
 consumer: | headers

@@ -12,7 +12,7 @@ from harness import build, drivers, host
 @pytest.mark.networks("side_by_side")
 def test_kernel_verbs(pair, guest, port):
     build.make("consumer", *build.for_kernel(guest.kernel))
-    built = host.BUILD / "kmod" / guest.kernel.release / "tests/consumer/consumer.ko"
+    built = host.BUILD / "consumer" / guest.kernel.release / "consumer.ko"
     module = shutil.copy(built, guest.shared)
 
     for crc in (1, 0):
