@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from .guest import Guest
-from .network import Node, Pair
+from .network import Pair
 
 PROGRAM = "build/tests/verbs/verbs-test"
 KIB = 1 << 10
@@ -21,7 +21,7 @@ class Crowd:
     def __init__(self, pair: Pair, port: int) -> None:
         self.guest = pair.server.guest
         self.process = self.guest.spawn(
-            [PROGRAM, "--active", _host(pair.client), "--passive", _host(pair.server),
+            [PROGRAM, "--active", pair.client.place(), "--passive", pair.server.place(),
              "--port", port, "crowd"], stdin="pipe")
         self._commands = 0
 
@@ -73,7 +73,3 @@ def kernel_bytes(guest: Guest, slabs: bool = True) -> int:
     if not slabs:
         others += ["nr_slab_reclaimable", "nr_slab_unreclaimable"]
     return PAGE * (pages("managed") - sum(map(pages, others)))
-
-
-def _host(node: Node) -> str:
-    return node.ipv4 + (f"@{node.netns}" if node.netns else "")

@@ -38,6 +38,11 @@ class Node(Shell):
         self.device = ""
         self._impaired = False
 
+    def place(self, family: str = "ipv4") -> str:
+        """Return its address and namespace, as verbs-test takes them."""
+        address: str = getattr(self, family)
+        return address + (f"@{self.netns}" if self.netns else "")
+
     def ip(self, *commands: str, family: str = "") -> None:
         """Run several commands of ip(8) for the price of one."""
         self.run(["ip", *family.split(), "-batch", "-"], input="\n".join(commands).encode())

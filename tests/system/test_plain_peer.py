@@ -29,7 +29,7 @@ def run_peer(pair, port, *groups):
     client.ip(f"address add {other_address}/24 dev {client.netdev}")
     client.guest.undo.callback(client.ip, f"address del {other_address}/24 dev {client.netdev}")
     verbs.expect_all_passed(client.run(
-        [sys.executable, "-S", "-m", "peer", verbs.PROGRAM, server.device, verbs.host(server),
+        [sys.executable, "-S", "-m", "peer", verbs.PROGRAM, server.device, server.place(),
          port, client.ipv4, other_address, *groups],
         env={"PYTHONPATH": str(Path(__file__).parent)}, timeout=verbs.TIMEOUT))
 

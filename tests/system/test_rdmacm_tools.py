@@ -74,5 +74,5 @@ def test_rcopy(pair, port):
 def test_disconnect_as_infiniband_loses_nothing(pair):
     server, client = pair
     verbs.expect_all_passed(server.guest.run(
-        [verbs.PROGRAM, "--active", verbs.host(client), "--passive", verbs.host(server),
+        [verbs.PROGRAM, "--active", client.place(), "--passive", server.place(),
          "disconnect/"], env=stock.AS_INFINIBAND, timeout=verbs.TIMEOUT))

@@ -96,8 +96,8 @@ def test_mixed_traffic_survives_a_bad_link_and_kills(pair, guest, port, soak):
     spoil_link(pair, one_in if filtered else 0)
     before = {name: tcp_counter(pair, name) for name in ("InCsumErrors", "RetransSegs")}
 
-    lanes = [guest.spawn([verbs.PROGRAM, "--active", verbs.host(pair.client),
-                          "--passive", verbs.host(pair.server), "--port", port + 3 * lane,
+    lanes = [guest.spawn([verbs.PROGRAM, "--active", pair.client.place(),
+                          "--passive", pair.server.place(), "--port", port + 3 * lane,
                           "soak", seconds, life, random.getrandbits(31)])
              for lane, life in enumerate(lives)]
     while any(lane.status is None for lane in lanes) and not any(lane.status for lane in lanes):

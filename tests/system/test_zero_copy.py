@@ -52,8 +52,8 @@ def test_a_driver_that_copies_fails(bare_pair, pluggable):
     server, client = bare_pair
     for node in bare_pair:
         drivers.attach(node, "siw-gso")
-    outcome = client.guest.run([verbs.PROGRAM, "--active", verbs.host(client), "--passive",
-                                verbs.host(server), "referenced/write"], check=False)
+    outcome = client.guest.run([verbs.PROGRAM, "--active", client.place(), "--passive",
+                                server.place(), "referenced/write"], check=False)
     assert "FAILED: byte 0 of 32768 is wrong" in outcome.stdout
 
 

@@ -9,11 +9,6 @@ PROGRAM = "build/tests/verbs/verbs-test"
 TIMEOUT = 900
 
 
-def host(node, family="ipv4"):
-    """Return a node as the program names it."""
-    return getattr(node, family) + (f"@{node.netns}" if node.netns else "")
-
-
 def expect_all_passed(process):
     print(process.output)
     process.expect(r"^all \d+ cases passed$")
@@ -22,8 +17,8 @@ def expect_all_passed(process):
 def start_cases(pair, *prefixes, options=(), family="ipv4", stdin="none"):
     """Start cases whose active end is the client."""
     server, client = pair
-    return server.guest.spawn([PROGRAM, "--active", host(client, family),
-                               "--passive", host(server, family), *options, *prefixes],
+    return server.guest.spawn([PROGRAM, "--active", client.place(family),
+                               "--passive", server.place(family), *options, *prefixes],
                               stdin=stdin)
 
 
