@@ -18,7 +18,7 @@
 #define REPORT_REFUSED	0x01
 #define REPORT_READY	0x02
 
-static bool put(struct zw_qp *qp, const u8 *body, u32 len)
+static bool put_message(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	struct zw_message message;
 
@@ -31,7 +31,7 @@ bool zw_ext_put_hello(struct zw_qp *qp)
 {
 	u8 body[HELLO_SIZE] = { HELLO, qp->terms.extension };
 
-	qp->ext.on = put(qp, body, sizeof(body));
+	qp->ext.on = put_message(qp, body, sizeof(body));
 	return qp->ext.on;
 }
 
@@ -71,7 +71,7 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 	zw_put32(body + 4, qp->rx.position);
 	zw_put32(body + 8, limit);
 	zw_put32(body + 12, qp->rq.msn);
-	if (!put(qp, body, sizeof(body)))
+	if (!put_message(qp, body, sizeof(body)))
 		return false;
 	ext->told_limit = limit;
 	ext->report_flags = 0;

@@ -122,8 +122,8 @@ static void put_payload(struct pen *pen, const struct zw_message *message, u32 l
 }
 
 /* Returns the size of the frame, or 0 if the host had no room for it. */
-static u32 put(struct zw_qp *qp, const struct zw_message *message,
-	       const struct zw_header *header)
+static u32 put_frame(struct zw_qp *qp, const struct zw_message *message,
+		     const struct zw_header *header)
 {
 	u32 pad = zw_trailer_size(header->length) - ZW_CRC_SIZE;
 	u8 trailer[ZW_TRAILER_MAX] = { 0 };
@@ -178,7 +178,7 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 	if (qp->ext.on && message->lend)
 		header.control |= ZW_DDP_LENT;
 
-	size = put(qp, message, &header);
+	size = put_frame(qp, message, &header);
 	if (!size)
 		return false;
 

@@ -2,17 +2,17 @@
 /* The answers to our Reads and atomics. Each is for the oldest one outstanding. */
 #include "internal.h"
 
-static struct zw_request *oldest(const struct zw_sq *sq)
+static struct zw_request *oldest_read(const struct zw_sq *sq)
 {
 	return zw_slot(sq, sq->oldest_read);
 }
 
 static void answered(struct zw_sq *sq)
 {
-	oldest(sq)->reading = false;
+	oldest_read(sq)->reading = false;
 	sq->read_placed = 0;
 	if (--sq->reads)
-		while (!oldest(sq)->reading)
+		while (!oldest_read(sq)->reading)
 			sq->oldest_read++;
 }
 
@@ -20,7 +20,7 @@ u32 zw_response_open(struct zw_qp *qp)
 {
 	const struct zw_header *header = &qp->rx.header;
 	const struct zw_sq *sq = &qp->sq;
-	const struct zw_request *req = oldest(sq);
+	const struct zw_request *req = oldest_read(sq);
 
 	if (sq->rtr_read)
 		return header->length ? ZW_ERR_SINK_BOUNDS : ZW_NO_ERROR;
@@ -42,7 +42,7 @@ u32 zw_response_open(struct zw_qp *qp)
 u32 zw_response_placed(struct zw_qp *qp)
 {
 	struct zw_sq *sq = &qp->sq;
-	struct zw_request *req = oldest(sq);
+	struct zw_request *req = oldest_read(sq);
 
 	sq->read_placed += qp->rx.header.length;
 	if (!(qp->rx.header.control & ZW_DDP_LAST))
@@ -63,7 +63,7 @@ u32 zw_response_placed(struct zw_qp *qp)
 u32 zw_response_atomic(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_sq *sq = &qp->sq;
-	const struct zw_request *req = oldest(sq);
+	const struct zw_request *req = oldest_read(sq);
 	struct zw_cursor sink = { req->spans, 0 };
 	u64 old = zw_get64(body + 4);
 

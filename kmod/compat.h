@@ -8,6 +8,10 @@
 
 #include "probes.h"
 
+#ifndef __flatten
+#define __flatten __attribute__((__flatten__))
+#endif
+
 #ifdef ZWK_HAVE_CREATE_CQ_ATTRS
 #define zwk_cq_call uverbs_attr_bundle
 

@@ -2,7 +2,7 @@
 #include "cq.h"
 #include "device.h"
 
-static int check_size(struct ib_device *ibdev, u32 entries)
+static int check_entries(struct ib_device *ibdev, u32 entries)
 {
 	if (entries && entries <= ZWK_MAX_CQE)
 		return 0;
@@ -25,7 +25,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	if (attr->flags & ~IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)
 		return zwk_refuse(&device->ib, -EOPNOTSUPP,
 				  "CQ flags %#x are not supported", attr->flags);
-	err = check_size(&device->ib, attr->cqe) ?:
+	err = check_entries(&device->ib, attr->cqe) ?:
 	      zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs", !udata);
 	if (err)
 		return err;
@@ -79,7 +79,7 @@ int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
 	if (!udata)
 		return -EOPNOTSUPP;
 	err = zwk_check_udata(ibcq->device, udata, 0) ?:
-	      check_size(ibcq->device, entries) ?:
+	      check_entries(ibcq->device, entries) ?:
 	      zwk_ring_create(&ring, udata, entries,
 			      sizeof(struct zw_completion_entry), &resp.ring);
 	if (err)
@@ -147,7 +147,7 @@ int zwk_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 	return 0;
 }
 
-static bool put(struct zwk_cq *cq, struct zw_completion_entry *entry)
+static bool put_entry(struct zwk_cq *cq, struct zw_completion_entry *entry)
 {
 	struct zwk_ring *ring = &cq->ring;
 
@@ -169,7 +169,7 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 	bool added;
 
 	spin_lock_bh(&cq->lock);
-	if (!cq->ring.flags && !put(cq, entry))
+	if (!cq->ring.flags && !put_entry(cq, entry))
 		overrun(cq);
 	added = !cq->ring.flags;
 	raise_if_armed(cq, solicited || !added);

@@ -19,6 +19,7 @@
 #define ZWK_MAX_MEMBERS	256
 #define ZWK_MAX_CQE	1048576
 #define ZWK_MAX_WR	16384
+#define ZWK_SHORTCUTS	1024
 
 struct zwk_device {
 	struct ib_device ib;
@@ -26,6 +27,7 @@ struct zwk_device {
 	struct net *net;		/* the netdev's; only sockets hold it */
 	struct zwk_counters __percpu *counters;
 	struct xarray regions;		/* by the upper 24 bits of their keys */
+	struct zwk_region *shortcuts[ZWK_SHORTCUTS];	/* see zwk_region_shortcut() */
 	struct zwk_gids gids;
 	struct list_head groups;	/* see multicast.c */
 	atomic_t pds, mrs, cqs, qps, srqs, windows, ahs, group_count;

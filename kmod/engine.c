@@ -15,6 +15,7 @@
 #include <linux/tcp.h>
 
 #include "cm.h"
+#include "compat.h"
 #include "datagrams.h"
 #include "dial.h"
 #include "engine.h"
@@ -185,7 +186,7 @@ static bool transmit(struct zwk_qp *qp, u32 budget)
 	return false;
 }
 
-static bool pump(struct zwk_qp *qp, const struct budget *budget)
+static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budget)
 {
 	struct zwk_link *link = qp->link;
 	bool more;
@@ -199,13 +200,14 @@ static bool pump(struct zwk_qp *qp, const struct budget *budget)
 	/* A report leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
-	if (qp->core.tx.opened)
+	if (qp->rendezvous.expecting && qp->core.tx.opened)
 		zwk_rendezvous_settle(qp);
 	zw_sq_retire(&qp->core);
 	if (qp->overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
 	zwk_silence_set_limit(qp);
-	zwk_qp_raise_owed(qp);
+	if (qp->owes_established || qp->owes_drained)
+		zwk_qp_raise_owed(qp);
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
 }
 

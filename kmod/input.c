@@ -37,7 +37,7 @@ static u32 first_untaken(const struct zwk_input *input)
 	return input->early->copied_seq - input->held_bytes;
 }
 
-static struct sk_buff *locate_early(struct zwk_input *input, u32 *at, u32 *len)
+static noinline struct sk_buff *locate_early(struct zwk_input *input, u32 *at, u32 *len)
 {
 	struct rb_node *node = input->early->out_of_order_queue.rb_node;
 	u32 seq = first_untaken(input) + *at;
@@ -89,7 +89,7 @@ void zw_host_rx_read(struct zw_qp *core, u32 at, void *to, u32 len)
 	}
 }
 
-static u32 sum_skb(struct sk_buff *skb, u32 offset, u32 len, u32 crc)
+static noinline u32 sum_skb(struct sk_buff *skb, u32 offset, u32 len, u32 crc)
 {
 	struct skb_seq_state state;
 	u32 done = 0, piece;
@@ -197,7 +197,7 @@ static void drop_held(struct zwk_input *input, u32 len)
 }
 
 /* Returns how many of the @len bytes behind the held ones the core took. */
-static u32 offer(struct zwk_qp *qp, u32 len)
+static inline u32 offer(struct zwk_qp *qp, u32 len)
 {
 	struct zwk_input *input = &qp->link->input;
 	u32 taken = zw_rx_run(&qp->core, input->held_bytes + len);

@@ -168,6 +168,8 @@ static struct ib_mr *publish(struct zwk_device *device, struct zwk_mr *mr, u32 k
 	mr->ib.lkey = key;
 	mr->ib.rkey = key;
 	xa_store(&device->regions, key >> ZWK_KEY_SHIFT, &mr->region, GFP_KERNEL);
+	/* Pairs with the read in zw_host_region_get(). */
+	smp_store_release(zwk_region_shortcut(device, key), &mr->region);
 	return &mr->ib;
 }
 
@@ -268,6 +270,7 @@ int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 	if (err)
 		return err;
 	zwk_pd_stop_if_dead(zwk_pd(ibmr->pd));
+	cmpxchg(zwk_region_shortcut(device, mr->region.key), &mr->region, NULL);
 	xa_cmpxchg(&device->regions, mr->region.key >> ZWK_KEY_SHIFT, &mr->region,
 		   NULL, 0);
 	if (!refcount_dec_and_test(&mr->region.refs)) {

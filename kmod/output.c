@@ -51,16 +51,16 @@ static void drop_stage(struct page_frag *stage)
 }
 
 /* Between batches the stage is one page at most, since an idle QP keeps it. */
-static bool refill_stage(struct zwk_output *output, gfp_t gfp)
+static noinline bool refill_stage(struct zwk_output *output, gfp_t gfp)
 {
 	struct page_frag *stage = &output->stage;
 
 	if (output->size.bytes - output->size.lent_bytes >= BULK_COPY)
 		return skb_page_frag_refill(1, stage, gfp);
-	if (stage->page && page_ref_count(stage->page) == 1)
+	if (stage->page && page_ref_count(stage->page) == 1) {
 		stage->offset = 0;
-	if (stage->offset < stage->size)
 		return true;
+	}
 	drop_stage(stage);
 	stage->page = alloc_page(gfp);
 	stage->size = stage->page ? PAGE_SIZE : 0;
@@ -73,10 +73,10 @@ static void *find_room(struct zwk_link *link, u32 *len)
 	struct zwk_output *output = &link->output;
 	struct page_frag *stage = &output->stage;
 
-	if (output->failed || !refill_stage(output, zwk_link_gfp(link))) {
-		output->failed = true;
+	if (!output->failed && stage->offset == stage->size)
+		output->failed = !refill_stage(output, zwk_link_gfp(link));
+	if (output->failed)
 		return NULL;
-	}
 	*len = min_t(u32, *len, stage->size - stage->offset);
 	return page_address(stage->page) + stage->offset;
 }
@@ -153,8 +153,8 @@ static void lend_page(struct zwk_output *output, struct page *page, u32 offset,
 	output->size.lent_bytes += len;
 }
 
-static void lend_pinned(struct zwk_output *output, struct zw_region *region,
-			u64 addr, u32 len, u32 *crc)
+static noinline void lend_pinned(struct zwk_output *output, struct zw_region *region,
+				 u64 addr, u32 len, u32 *crc)
 {
 	u32 offset;
 	struct page **page = zwk_region_pages(region, addr, &offset);
@@ -181,8 +181,8 @@ static struct page *lendable_page(const void *start, bool summed)
 	return sendpage_ok(page) && !(summed && page_folio(page)->mapping) ? page : NULL;
 }
 
-static void lend_kernel(struct zwk_link *link, struct zw_region *region, u64 addr,
-			u32 len, u32 *crc)
+static noinline void lend_kernel(struct zwk_link *link, struct zw_region *region,
+				 u64 addr, u32 len, u32 *crc)
 {
 	struct zwk_output *output = &link->output;
 
@@ -330,7 +330,7 @@ void zwk_output_fill_last(struct zwk_qp *qp)
 	zw_tx_fill(&qp->core);
 }
 
-static void advance(struct zwk_link *link, u32 len)
+static void drop_sent(struct zwk_link *link, u32 len)
 {
 	struct zwk_output *output = &link->output;
 
@@ -380,7 +380,7 @@ bool zwk_output_push(struct zwk_link *link)
 	}
 	/* An error that lasts shows in the socket's state. */
 	if (sent > 0)
-		advance(link, sent);
+		drop_sent(link, sent);
 	return !zwk_output_pending(output);
 }
 
@@ -399,7 +399,7 @@ bool zwk_output_finish(struct zwk_link *link)
 
 void zwk_output_drop(struct zwk_link *link)
 {
-	advance(link, link->output.size.bytes);
+	drop_sent(link, link->output.size.bytes);
 }
 
 void zwk_output_destroy(struct zwk_link *link)

@@ -21,38 +21,47 @@ static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
 	return xa_untag_pointer(entry);
 }
 
-static struct zwk_region *hold(struct zwk_region *region, u32 key)
+static struct zwk_region *hold_region(struct zwk_region *region, u32 key)
 {
 	return region && region->key == key && refcount_inc_not_zero(&region->refs) ?
 	       region : NULL;
 }
 
+static noinline struct zwk_region *get_from_table(struct zw_qp *core, u32 key)
+{
+	unsigned int tag;
+	void *found = look_up(core, key, &tag);
+
+	if (tag == ZWK_FAST_TAG)
+		return zwk_fast_mr_get(found, core, key);
+	return hold_region(tag ? zwk_window_binding(found) : found, key);
+}
+
 struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
 {
+	struct zwk_region **shortcut = zwk_region_shortcut(zwk_qp_of(core)->device, key);
 	struct zwk_region *region;
-	unsigned int tag;
-	void *found;
 
 	rcu_read_lock();
-	found = look_up(core, key, &tag);
-	if (tag == ZWK_FAST_TAG)
-		region = zwk_fast_mr_get(found, core, key);
-	else
-		region = hold(tag ? zwk_window_binding(found) : found, key);
+	region = hold_region(READ_ONCE(*shortcut), key) ?: get_from_table(core, key);
 	rcu_read_unlock();
 	return region ? &region->core : NULL;
 }
 
-void zw_host_region_put(struct zw_region *core)
+static noinline void last_put(struct zw_region *core)
 {
-	if (!refcount_dec_and_test(&zwk_region(core)->refs))
-		return;
 	if (core->parent)
 		zwk_binding_free(zwk_region(core));
 	else if (zwk_region(core)->blocks)
 		kfree(zwk_region(core));
 	else
 		complete(&zwk_mr_of(core)->unused);
+}
+
+void zw_host_region_put(struct zw_region *core)
+{
+	if (refcount_dec_and_test(&zwk_region(core)->refs))
+		last_put(core);
 }
 
 bool zw_host_bind(struct zw_qp *core, const struct zw_request *req)

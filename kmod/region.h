@@ -9,6 +9,7 @@
 #include <linux/mm.h>
 
 #include "../core/region.h"
+#include "device.h"
 
 /* A key is 24 random bits that index the device's table, and 8 more. */
 #define ZWK_KEY_SHIFT	8
@@ -33,6 +34,15 @@ struct zwk_region {
 static inline struct zwk_region *zwk_region(struct zw_region *core)
 {
 	return container_of(core, struct zwk_region, core);
+}
+
+/*
+ * Random keys make the table four levels deep. So the newest registered region of each
+ * residue is also here, for as long as it is in the table.
+ */
+static inline struct zwk_region **zwk_region_shortcut(struct zwk_device *device, u32 key)
+{
+	return &device->shortcuts[(key >> ZWK_KEY_SHIFT) % ZWK_SHORTCUTS];
 }
 
 static inline bool zwk_region_is_pinned(struct zw_region *core)

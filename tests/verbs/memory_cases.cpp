@@ -344,6 +344,26 @@ void chosen_address(const Rig &rig)
     }
 }
 
+// The kernel finds most keys by a small table of shortcuts. These are more than it holds.
+void very_many_regions(const Rig &rig)
+{
+    const Link link(rig);
+    const Region region(link.passive.pd(), 64);
+    std::vector<Mr> others(1100);
+
+    for (Mr &mr : others)
+        mr.reset(created(ibv_reg_mr(link.passive.pd(), region.bytes().data(), region.size(), all_rights),
+                         "ibv_reg_mr"));
+    for (std::size_t index = 0; index < others.size(); index += 50)
+        expect_access(link, {region.remote().address, others[index]->rkey}, region, {0, region.size()});
+
+    const Remote newest{region.remote().address, others.back()->rkey};
+
+    others.clear();
+    expect_access(link, region.remote(), region, {0, region.size()});
+    expect_no_access(link, newest, region);
+}
+
 // The parent keeps the registered pages although it writes to them, and the child
 // has a copy that no transfer changes. Its exit takes nothing from the parent.
 void fork_after_registration(const Rig &rig)
@@ -378,6 +398,7 @@ Cases memory_cases()
         {"regions/reregistration", reregistration},
         {"regions/reregistration-takes-rights-away", reregistration_takes_rights_away},
         {"regions/chosen-address", chosen_address},
+        {"regions/very-many", very_many_regions},
         {"regions/fork", fork_after_registration},
     };
 

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * The steps of the data path. Each is compiled once, with its callees inlined; any
+ * other call that they make leaves data_path.c, or is for something rare.
+ */
+#ifndef ZWK_DATA_PATH_H
+#define ZWK_DATA_PATH_H
+
+#include "../core/internal.h"
+#include "compat.h"
+#include "link.h"
+
+#define ZWK_STEP noinline __flatten
+
+ZWK_STEP bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
+ZWK_STEP bool zw_frame_put(struct zw_qp *qp, struct zw_message *message);
+ZWK_STEP u32 zw_rx_run(struct zw_qp *qp, u32 len);
+ZWK_STEP void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
+
+#endif
