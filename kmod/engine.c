@@ -302,7 +302,7 @@ static void sever(struct zwk_qp *qp)
 	if (!needs_the_network(qp) && !READ_ONCE(qp->device->gone))
 		return;
 	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core))
-		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+		zwk_qp_cut_off(qp);
 	if (qp->link)
 		qp->link->severed = true;
 	zwk_engine_close(qp, ZWK_ABRUPT);

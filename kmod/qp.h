@@ -75,6 +75,7 @@ struct zwk_qp {
 	struct zwk_rendezvous rendezvous;
 	bool has_windows;
 	bool owes_established, owes_drained;	/* asynchronous events */
+	bool owes_failure;		/* see zwk_qp_cut_off() */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 	struct zw_qp core;
@@ -112,6 +113,7 @@ void zwk_iw_rem_ref(struct ib_qp *ibqp);
 void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type);
 /* These need the engine. */
 void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type);
+void zwk_qp_cut_off(struct zwk_qp *qp);
 void zwk_qp_raise_owed(struct zwk_qp *qp);
 void zwk_qp_enter_error(struct zwk_qp *qp);
 /* The milliseconds for which a silent peer is waited for; 0 if there is no limit. */

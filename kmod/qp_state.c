@@ -39,6 +39,17 @@ void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type)
 		qp->ib->event_handler(&event, qp->ib->qp_context);
 }
 
+/*
+ * Kernel consumers only log the event, and take a flush to be of their own making. So
+ * their first flush becomes an error. Without it, iSER hears first from rdma_cm, and
+ * fails the commands that come while it handles that.
+ */
+void zwk_qp_cut_off(struct zwk_qp *qp)
+{
+	zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+	qp->owes_failure = zwk_qp_is_kernel(qp);
+}
+
 void zwk_qp_raise_owed(struct zwk_qp *qp)
 {
 	if (qp->owes_established && qp->core.rx.heard) {
@@ -58,6 +69,7 @@ void zwk_qp_enter_error(struct zwk_qp *qp)
 	qp->state = IB_QPS_ERR;
 	qp->owes_drained = false;
 	zw_qp_flush(&qp->core);
+	qp->owes_failure = false;
 	zwk_rendezvous_settle(qp);
 	if (first && qp->srq)
 		zwk_qp_raise(qp, IB_EVENT_QP_LAST_WQE_REACHED);

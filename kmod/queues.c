@@ -171,6 +171,10 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 
 	if (zwk_qp_is_kernel(qp))
 		entry.reserved = (uintptr_t)qp->ib;
+	if (qp->owes_failure && done->status == ZW_FLUSHED) {
+		qp->owes_failure = false;
+		entry.status = IB_WC_FATAL_ERR;
+	}
 	if (done->op >= ZW_OP_RECEIVE) {
 		cq = qp->ib->recv_cq;
 		describe_receive(&entry, done);

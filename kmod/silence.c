@@ -47,7 +47,7 @@ void zwk_silence_check(struct zwk_qp *qp)
 	/* On InfiniBand a request fails by its completion, and UC never does. */
 	if (core->setup.service == ZW_IWARP ||
 	    (core->setup.service == ZW_RELIABLE && zw_sq_is_drained(core))) {
-		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+		zwk_qp_cut_off(qp);
 		zw_qp_close(core);
 	}
 }

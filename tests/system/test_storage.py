@@ -7,6 +7,7 @@ import pytest
 
 import stock
 import storage
+import verbs
 from harness import drivers, packages
 from peer import agent
 
@@ -86,8 +87,7 @@ def test_nvme_resumes_after_a_cut(pair, serve, soak, cut, end):
     load = storage.Load(pair.client, serve.nvme())
     for _ in range(2 if soak else 1):
         with cut(pair, getattr(pair, end)):
-            storage.until(pair.client.guest, "loss of the controller",
-                          lambda: not serve.nvme_is_live())
+            pair.client.guest.until("loss of the controller", lambda: not serve.nvme_is_live())
             time.sleep(4 if soak else 1.5)  # for attempts to reconnect, which must fail
             assert not serve.nvme_is_live()
         with storage.carrying(pair, 1):
@@ -107,6 +107,15 @@ def test_others_resume_after_a_cut(pair, serve, soak, protocol):
             time.sleep(4)
         with storage.carrying(pair, 1):
             load.expect_progress()
+    load.finish()
+
+
+@pytest.mark.long
+def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
+    """If it hears from rdma_cm first, it fails a command in about one cut of twenty."""
+    load = storage.Load(pair.client, serve.iser())
+    with verbs.expect_in_log(guest, "failure: fatal error"), storage.link_down(pair, pair.client):
+        time.sleep(0.5)
     load.finish()
 
 
@@ -191,7 +200,7 @@ def test_kernel_keys_are_closed_to_users(pair, serve, port):
     # A read that cannot leave keeps its registration, which starts at address 0, valid.
     with storage.silence(pair, client):
         reader = client.spawn(f"dd if={disk} iflag=direct bs={size} count=1 | cmp - /run/expected")
-        region, = storage.until(client.guest, "registration", lambda: [
+        region, = client.guest.until("registration", lambda: [
             each for each in storage.kernel_resources(client, "mr") if each["mrlen"] == size])
         for key in (int(domain["local_dma_lkey"], 16), int(region["rkey"], 16)):
             for opcode in (*transfers, agent.WR_SEND):
