@@ -6,17 +6,19 @@ import os
 import shutil
 import socket
 import tempfile
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence, Union
+from typing import Any, Callable, Mapping, Optional, Sequence, TypeVar, Union
 
 from . import host, initramfs, kernel_log, qemu
 from .channel import Channel, GuestDied
 from .cli import HarnessError, progress
-from .process import Process, Sink
+from .process import CommandFailed, Process, Sink
 
 # A string is a shell command; a sequence is a program and its arguments.
 Command = Union[str, Sequence[host.Argument]]
+_T = TypeVar("_T")
 
 _BOOT_SECONDS = 180
 _KVM_BOOT_SECONDS = 30
@@ -139,6 +141,17 @@ class Guest(Shell):
         """
         for cpu in range(1, qemu.CPUS):
             self.write(f"/sys/devices/system/cpu/cpu{cpu}/online", 1)
+
+    def until(self, what: str, probe: Callable[[], Optional[_T]], timeout: float = 60) -> _T:
+        """Return a probe's first true result. A file that is not there yet counts as false."""
+        deadline = time.monotonic() + timeout * self.kernel.slowdown
+        while True:
+            with suppress(FileNotFoundError):
+                if found := probe():
+                    return found
+            if time.monotonic() > deadline:
+                raise CommandFailed(f"no {what} in {timeout} s")
+            time.sleep(0.05)
 
     def cpu_seconds(self) -> float:
         """Return the host's CPU time that it has used, which other load changes little."""

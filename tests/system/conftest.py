@@ -153,6 +153,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = sorted(filter(wanted, items), key=needs)
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.failed:
+        for console in item.config.stash[_LAB].consoles():
+            report.sections.append(("the end of a guest's console", console[-4000:]))
+
+
 def pytest_runtest_protocol(item, nextitem):
     """Run a test once more if QEMU, and not the guest's kernel, was what failed."""
     lab = item.config.stash[_LAB]

@@ -43,6 +43,9 @@ class Lab:
             self.close()
             raise
 
+    def consoles(self) -> list[str]:
+        return [guest.console() for guest in self._pair.guests] if self._running else []
+
     def retire(self) -> None:
         """Close, after the check that is too slow to follow each test."""
         try:

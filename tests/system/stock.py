@@ -21,7 +21,7 @@ def only_long_but(usual, values):
 
 
 # Without --long, these leave out the second kernel and the second network.
-mainly_newest_kernel = pytest.mark.kernels(long("6.1"), "6.12")
+mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
 mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
 
 

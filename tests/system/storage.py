@@ -4,7 +4,6 @@
 import json
 import re
 import signal
-import time
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -36,19 +35,6 @@ modprobe configfs
 mount -t configfs configfs /sys/kernel/config
 : > /run/storage-tools
 """
-
-
-def until(guest, what, probe, timeout=60):
-    """Return the first true result of a probe. A file that is not there yet counts as false."""
-    deadline = time.monotonic() + timeout * guest.kernel.slowdown
-    while True:
-        try:
-            if found := probe():
-                return found
-        except FileNotFoundError:
-            pass
-        assert time.monotonic() < deadline, f"no {what} in {timeout} s:\n{guest.console()[-3000:]}"
-        time.sleep(0.1)
 
 
 class Storage(ExitStack):
@@ -83,9 +69,9 @@ class Storage(ExitStack):
             names = set(self.client.listdir("/dev")) - set(before)
             return next((name for name in names if re.fullmatch(pattern, name)), None)
 
-        name = until(self.client.guest, "disk", new)
+        name = self.client.guest.until("disk", new)
         # The node appears a moment before the disk can be opened.
-        until(self.client.guest, "queue", lambda: self.client.listdir(f"/sys/block/{name}/queue"))
+        self.client.guest.until("queue", lambda: self.client.listdir(f"/sys/block/{name}/queue"))
         return f"/dev/{name}"
 
     def nvme(self, options=""):
@@ -117,8 +103,7 @@ class Storage(ExitStack):
         self._make_disk()
         self._start(self.server, "Start the iSER target", "Stop the iSER target")
         self.client.spawn(["iscsid", "--foreground"])
-        until(self.client.guest, "iscsid",
-              lambda: "@ISCSIADM" in self.client.read("/proc/net/unix"))
+        self.client.guest.until("iscsid", lambda: "@ISCSIADM" in self.client.read("/proc/net/unix"))
         before = self.client.listdir("/dev")
         self._start(self.client, "Log in over iSER", "Log out of iSER")
         return self._find_disk(r"sd[a-z]+", before)
@@ -126,7 +111,7 @@ class Storage(ExitStack):
     def _delete_devices(self):
         """The kernel pools CQs for as long as a device lives. All else must have gone by now."""
         for guest in self.pair.guests:
-            until(guest, "end to the kernel's QPs, regions and PDs", lambda: not re.search(
+            guest.until("end to the kernel's QPs, regions and PDs", lambda: not re.search(
                 r"\b(pd|qp|cm_id|mr|srq) [1-9]", leaks.rdma_objects(guest)), 30)
         for node in self.pair:
             if node.device in node.listdir("/sys/class/infiniband"):
@@ -211,7 +196,7 @@ class Load:
             tallies = _tallies(self.fio)
             return len(tallies) == 2 and condition(tallies) and tallies
 
-        return until(self._guest, what, probe, 120)
+        return self._guest.until(what, probe, 120)
 
     def expect_progress(self):
         """Wait until each job has verified a write that it had not finished before this call."""

@@ -4,7 +4,6 @@
 import copy
 import ipaddress
 import sys
-import time
 
 import pytest
 
@@ -38,14 +37,13 @@ def gid(text):
 def await_gids(node, condition):
     """Wait for the table, as a dictionary of the slots in use, to meet a condition."""
     folder = f"/sys/class/infiniband/{node.device}/ports/1/gids"
-    deadline = time.monotonic() + 60
-    while True:
+
+    def probe():
         slots = (gid(node.guest.read(f"{folder}/{slot}").strip()) for slot in range(GID_SLOTS))
         table = {slot: found for slot, found in enumerate(slots) if int(found)}
-        if condition(table):
-            return table
-        assert time.monotonic() < deadline, table
-        time.sleep(0.05)
+        return condition(table) and table
+
+    return node.guest.until("such GID table", probe)
 
 
 def test_gid_table_follows_the_addresses(pair):

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """A device, a link, a peer or the module goes away, under load."""
 
-import time
-
 import pytest
 
 import verbs
@@ -57,10 +55,8 @@ def finish(process):
 
 def await_removal(pair):
     guest = pair.server.guest
-    deadline = time.monotonic() + LIMIT * guest.kernel.slowdown
-    while left := {node.device for node in pair} & set(guest.listdir(DEVICES)):
-        assert time.monotonic() < deadline, f"{left} are still there"
-        time.sleep(0.05)
+    doomed = {node.device for node in pair}
+    guest.until("removal", lambda: doomed.isdisjoint(guest.listdir(DEVICES)), LIMIT)
 
 
 @pytest.mark.parametrize("end", [pytest.param("active", marks=pytest.mark.ci_kernel("6.12")),

@@ -19,11 +19,17 @@ EXPOSED_CLASS = 0x20
 KEPT_FREE = {"skbuff_head_cache": 128, "vmap_area": 5500}
 
 
+def live_objects(guest):
+    """Leave out what the kernel would give back when short of memory."""
+    guest.write("/proc/sys/vm/drop_caches", 2)
+    return crowd.slab_objects(guest)
+
+
 def lasting_growth(guest, before, allowance, seconds):
     """Return the slab caches that stay too much fuller, once deferred freeing has had time."""
     deadline = time.monotonic() + seconds
     while True:
-        growth = crowd.slab_objects(guest) - before
+        growth = live_objects(guest) - before
         excess = {name: count for name, count in growth.items()
                   if count > allowance + KEPT_FREE.get(name, 0)}
         if not excess or time.monotonic() > deadline:
@@ -42,7 +48,7 @@ def test_connection_cycles_leave_nothing(pair, guest, port, soak):
     program.do("cycle", warm_up)
     resources = guest.run(["rdma", "resource", "show"]).stdout
     time.sleep(70 if soak else 0.5)
-    slabs, memory = crowd.slab_objects(guest), crowd.kernel_bytes(guest, slabs=False)
+    slabs, memory = live_objects(guest), crowd.kernel_bytes(guest, slabs=False)
 
     program.do("cycle", cycles)
 
