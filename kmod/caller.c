@@ -9,6 +9,7 @@
 #include "caller.h"
 #include "dial.h"
 #include "link.h"
+#include "main.h"
 #include "settings.h"
 
 #define TURN_TIME	(HZ / 4)
@@ -138,16 +139,18 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 
 	if (IS_ERR(link))
 		return PTR_ERR(link);
-	caller->task.sock = NULL;
 	err = zwk_owner_adopt(&qp->owner, link->sock, false) ?:
 	      zwk_socket_send_startup(link->sock, frame,
 				      zw_startup_accept(&caller->peer, wishes,
 							&terms, frame));
-	if (err)
-		zwk_link_free(link);
-	else
-		zwk_link_attach(qp, link, &terms);
-	return err;
+	if (err) {
+		/* The caller keeps its socket, for the rejection. */
+		kmem_cache_free(zwk_caches[ZWK_LINK], link);
+		return err;
+	}
+	caller->task.sock = NULL;
+	zwk_link_attach(qp, link, &terms);
+	return 0;
 }
 
 static int reject(struct zwk_caller *caller, const void *private_data, u8 length)
@@ -185,16 +188,19 @@ int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 	return err;
 }
 
-static void start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
+/* Returns false, and leaves the socket alone, if there is no memory. */
+static bool start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
 {
-	struct zwk_caller *caller = kzalloc(sizeof(*caller), GFP_KERNEL);
 	struct sockaddr_storage local, remote;
+	struct zwk_caller *caller;
 
-	if (!caller || zwk_socket_names(sock, &local, &remote)) {
+	if (zwk_socket_names(sock, &local, &remote)) {
 		zwk_socket_close(sock);
-		kfree(caller);
-		return;
+		return true;
 	}
+	caller = kzalloc(sizeof(*caller), GFP_KERNEL);
+	if (!caller)
+		return false;
 	refcount_inc(&acceptor->refs);
 	caller->acceptor = acceptor;
 	caller->from = zwk_socket_gid(&remote);
@@ -204,8 +210,11 @@ static void start_caller(struct zwk_acceptor *acceptor, struct socket *sock)
 	spin_lock(&acceptor->lock);
 	list_add_tail(&caller->node, &acceptor->line);
 	spin_unlock(&acceptor->lock);
-	if (zwk_task_start(&caller->task, sock, &caller_ops))
-		zwk_caller_dismiss(caller, NULL, 0);
+	if (!zwk_task_start(&caller->task, sock, &caller_ops))
+		return true;
+	caller->task.sock = NULL;
+	zwk_caller_dismiss(caller, NULL, 0);
+	return false;
 }
 
 /* So that slow callers cannot keep others out. */
@@ -229,7 +238,6 @@ static void evict_oldest(struct zwk_acceptor *acceptor)
 static long acceptor_run(struct zwk_task *task)
 {
 	struct zwk_acceptor *acceptor = container_of(task, struct zwk_acceptor, task);
-	struct socket *sock;
 	int err;
 
 	if (refcount_read(&acceptor->refs) > ZWK_CALLERS_MAX) {
@@ -238,10 +246,13 @@ static long acceptor_run(struct zwk_task *task)
 		evict_oldest(acceptor);
 		return 1;
 	}
-	err = zwk_socket_accept(task->sock, &sock);
+	err = acceptor->next ? 0 : zwk_socket_accept(task->sock, &acceptor->next);
 	if (err)
 		return err == -EAGAIN ? ZWK_TASK_IDLE : ZWK_RETRY_TIME;
-	start_caller(acceptor, sock);
+	/* To close it would tell the peer to come again with MPA revision 1. */
+	if (!start_caller(acceptor, acceptor->next))
+		return ZWK_RETRY_TIME;
+	acceptor->next = NULL;
 	return 0;
 }
 
@@ -252,6 +263,7 @@ static const struct zwk_task_ops acceptor_ops = {
 
 int zwk_acceptor_start(struct zwk_acceptor *acceptor, struct socket *sock)
 {
+	acceptor->next = NULL;
 	refcount_set(&acceptor->refs, 1);
 	spin_lock_init(&acceptor->lock);
 	INIT_LIST_HEAD(&acceptor->line);
@@ -261,5 +273,7 @@ int zwk_acceptor_start(struct zwk_acceptor *acceptor, struct socket *sock)
 void zwk_acceptor_stop(struct zwk_acceptor *acceptor)
 {
 	zwk_task_claim(acceptor->task.id, &acceptor_ops);
+	if (acceptor->next)
+		zwk_socket_close(acceptor->next);
 	put_acceptor(acceptor);
 }

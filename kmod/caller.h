@@ -21,6 +21,7 @@ struct zwk_qp;
  */
 struct zwk_acceptor {
 	struct zwk_task task;
+	struct socket *next;	/* accepted, and waiting for memory */
 	refcount_t refs;	/* its owner's, and one for each caller */
 	spinlock_t lock;	/* guards line */
 	struct list_head line;	/* callers not yet announced, oldest first */

@@ -32,6 +32,7 @@ struct zwk_device {
 	struct list_head groups;	/* see multicast.c */
 	atomic_t pds, mrs, cqs, qps, srqs, windows, ahs, group_count;
 	struct delayed_work outage;	/* see removal.c */
+	atomic_t clients;		/* likewise */
 	bool gone;			/* it is being removed */
 	bool active;			/* as last announced; under RTNL */
 };

@@ -55,13 +55,14 @@ static noinline bool refill_stage(struct zwk_output *output, gfp_t gfp)
 {
 	struct page_frag *stage = &output->stage;
 
-	if (output->size.bytes - output->size.lent_bytes >= BULK_COPY)
-		return skb_page_frag_refill(1, stage, gfp);
 	if (stage->page && page_ref_count(stage->page) == 1) {
 		stage->offset = 0;
 		return true;
 	}
+	/* First, because the kernel's refill keeps the old size when it fails. */
 	drop_stage(stage);
+	if (output->size.bytes - output->size.lent_bytes >= BULK_COPY)
+		return skb_page_frag_refill(1, stage, gfp);
 	stage->page = alloc_page(gfp);
 	stage->size = stage->page ? PAGE_SIZE : 0;
 	return stage->page;
@@ -384,17 +385,25 @@ bool zwk_output_push(struct zwk_link *link)
 	return !zwk_output_pending(output);
 }
 
+static bool send_fin(struct sock *sk)
+{
+	u32 end = tcp_sk(sk)->write_seq;
+	int state = sk->sk_state;
+
+	sk->sk_prot->shutdown(sk, SEND_SHUTDOWN);
+	/* With no memory for a FIN, TCP goes on as if it had sent one. */
+	if (tcp_sk(sk)->write_seq == end && sk->sk_state != state) {
+		tcp_set_state(sk, state);
+		return false;
+	}
+	WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | SEND_SHUTDOWN);
+	return true;
+}
+
 bool zwk_output_finish(struct zwk_link *link)
 {
-	struct sock *sk = link->sk;
-
-	if (!zwk_output_push(link))
-		return false;
-	if (!(sk->sk_shutdown & SEND_SHUTDOWN)) {
-		WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | SEND_SHUTDOWN);
-		sk->sk_prot->shutdown(sk, SEND_SHUTDOWN);
-	}
-	return true;
+	return zwk_output_push(link) &&
+	       ((link->sk->sk_shutdown & SEND_SHUTDOWN) || send_fin(link->sk));
 }
 
 void zwk_output_drop(struct zwk_link *link)

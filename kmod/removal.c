@@ -46,8 +46,8 @@ static void device_is_going(struct ib_device *ibdev, void *data)
 	unsigned long number, deadline = jiffies + ZWK_STOP_TIME;
 	struct zwk_qp *qp;
 
-	/* Then it is the client that goes. */
-	if (current_work() == &renewal)
+	/* Then it is the client that goes. A device that is going gets no new one. */
+	if (atomic_dec_return(&device->clients) && current_work() == &renewal)
 		return;
 	WRITE_ONCE(device->gone, true);
 	sever_all(device);
@@ -64,6 +64,7 @@ static int device_has_come(struct ib_device *ibdev)
 {
 	if (ibdev->ops.owner != THIS_MODULE)
 		return -EOPNOTSUPP;
+	atomic_inc(&zwk_device(ibdev)->clients);
 	/* A device that moves to another namespace goes, and comes again. */
 	WRITE_ONCE(zwk_device(ibdev)->gone, false);
 	return 0;

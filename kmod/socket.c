@@ -207,6 +207,9 @@ int zwk_socket_send_startup(struct socket *sock, u8 *frame, u32 len)
 
 	if (sent == len)
 		return 0;
+	/* Another frame would pass for the rest of this one. */
+	if (sent > 0)
+		kernel_sock_shutdown(sock, SHUT_WR);
 	return sent < 0 && sent != -EAGAIN ? sent : -ENOMEM;
 }
 

@@ -65,9 +65,12 @@ def test_in_the_calling_thread(pair):
     verbs.run_cases(pair, "allocations/thread/")
 
 
-def test_in_workers_and_callbacks(pair, guest):
+@pytest.mark.parametrize("step", ["rdma-cm", "by-hand", "talk", "copy"])
+def test_in_workers_and_callbacks(pair, guest, step):
+    if step == "copy":  # or a second try for a single page would hide each failure
+        guest.sysctl("net.core.high_order_alloc_disable", 1)
     only_beneath(guest, *module_text(guest))
-    verbs.run_cases(pair, "allocations/module/")
+    verbs.run_cases(pair, f"allocations/module/{step}/")
 
 
 def test_loading_the_module(bare_pair, guest):

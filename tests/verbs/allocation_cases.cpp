@@ -14,6 +14,8 @@
 namespace verbs_test {
 namespace {
 
+constexpr int before_peer_timeout = 20'000; // milliseconds
+
 // A number in /proc or debugfs. It stays open, since opening allocates.
 class Knob {
 public:
@@ -306,6 +308,7 @@ public:
     {
         const CmEvent request = expect_event(channel_.get(), RDMA_CM_EVENT_CONNECT_REQUEST);
 
+        answered_ = request.id;
         passive = std::make_unique<Endpoint>(CmId(request.id), Shape{});
         require(request.private_data == "hello", "the private data changed");
     }
@@ -314,7 +317,13 @@ public:
     {
         if (take([&] { passive->accept("welcome"); }))
             return is_established();
-        // The caller must hear of it.
+        // This counts only if the failure came before the driver heard of the answer.
+        rdma_reject(answered_, nullptr, 0);
+        await("the caller to hear of it",
+              [&] { return readable(channel_->fd, 0) || readable(active->events()->fd, 0); });
+        require(readable(active->events()->fd, 0) ||
+                    next_event(channel_.get()).type != RDMA_CM_EVENT_CONNECT_REQUEST,
+                "the caller was dropped, and dialled again");
         if (is_established())
             active->notice_peer_gone();
         return false;
@@ -337,6 +346,7 @@ private:
     std::uint16_t port_;
     CmChannel channel_ = open_channel();
     CmId listener_;
+    rdma_cm_id *answered_ = nullptr;
 };
 
 enum class Stage { none, listen, connect, accept };
@@ -435,7 +445,39 @@ bool call_under(const Rig &rig, const SharedFault &fault)
         return false;
     fault.enable(false);
     call.prepare_answer();
-    return call.accept(take) && talk_under(fault, *call.active, *call.passive);
+    if (!call.accept(take))
+        return false;
+    // A connection that had fallen back to MPA revision 1 would not carry this.
+    fault.enable(false);
+    send_one(*call.passive, *call.active);
+    return true;
+}
+
+bool talk_and_part_under(const Rig &rig, const SharedFault &fault)
+{
+    fault.enable(false);
+
+    const Link link(rig);
+
+    if (!talk_under(fault, link.active, link.passive))
+        return false;
+    fault.enable(true);
+    link.active.disconnect();
+    require(readable(link.passive.events()->fd, before_peer_timeout), "the peer heard nothing of the close");
+    return true;
+}
+
+// Small enough to be copied, and large enough to ask for pages in bulk.
+bool copy_under(const Rig &rig, const SharedFault &fault)
+{
+    fault.enable(false);
+
+    const Link link(rig);
+    Transfer transfer(link.active, link.passive, 28 * kib);
+
+    fault.enable(true);
+    transfer.run(IBV_WR_SEND);
+    return true;
 }
 
 bool join_under(const Rig &rig, const SharedFault &fault)
@@ -464,6 +506,7 @@ Case sweep_shared(const std::string &name, const std::string &kind,
                 // Until a fault is past the end of one attempt, and strikes in a later one.
                 while (attempts <= 1) {
                     fault.prepare(++nth);
+                    std::cout << '.' << std::flush;
                     during(text("allocation ", nth), [&] {
                         for (attempts = 0; !fault.struck(); attempts++) {
                             require(attempts < 100, "the fault never struck");
@@ -501,6 +544,9 @@ Cases allocation_cases()
         sweep("accept", in_call(Stage::accept)),
         sweep_shared("rdma-cm", "failslab", call_under),
         sweep_shared("rdma-cm", "fail_page_alloc", call_under),
+        sweep_shared("talk", "failslab", talk_and_part_under),
+        sweep_shared("talk", "fail_page_alloc", talk_and_part_under),
+        sweep_shared("copy", "fail_page_alloc", copy_under),
         sweep_shared("by-hand", "failslab", join_under),
         sweep_shared("by-hand", "fail_page_alloc", join_under),
     };
