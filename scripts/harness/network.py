@@ -36,7 +36,7 @@ class Node(Shell):
         self.ipv4 = f"10.0.0.{index + 1}"
         self.ipv6 = f"fd00::{index + 1}"
         self.device = ""
-        self._impaired = False
+        self.impaired = False
 
     def place(self, family: str = "ipv4") -> str:
         """Return its address and namespace, as verbs-test takes them."""
@@ -52,12 +52,12 @@ class Node(Shell):
         # Changing the qdisc, where removing it would drop the packets that it holds.
         self.run(["tc", "qdisc", "replace", "dev", self.netdev, "root", "netem",
                   *(settings or "loss 0% delay 0ms").split()])
-        if not self._impaired:
-            self._impaired = True
+        if not self.impaired:
+            self.impaired = True
             self.guest.undo.callback(self._remove_netem)
 
     def _remove_netem(self) -> None:
-        self._impaired = False
+        self.impaired = False
         self.run(["tc", "qdisc", "del", "dev", self.netdev, "root"])
 
     def set_mtu(self, mtu: int) -> None:

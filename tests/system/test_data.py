@@ -12,6 +12,9 @@ either_crc = pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
 
 
 def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=()):
+    # Packet by packet, the debug kernel moves under 1 MiB a second.
+    if pair.client.impaired and pair.client.guest.kernel.instrumented:
+        max_size = MIB
     drivers.set_parameters(pair.server.guest, crc=crc)
     before = pair.server.link_bytes()
     verbs.run_cases(pair, "data/", *also, options=["--max-size", max_size, *options], family=family)

@@ -415,11 +415,11 @@ private:
 };
 
 // The first round is part of a connection's set-up, since it makes the stage and seal pages.
-bool talk_under(const SharedFault &fault, const Endpoint &one, const Endpoint &other)
+bool talk_under(const SharedFault &fault, const Endpoint &one, const Endpoint &other, std::size_t size)
 {
     fault.enable(false);
 
-    Talk talk(one, other);
+    Talk talk(one, other, size);
 
     fault.enable(true);
 
@@ -459,7 +459,7 @@ bool talk_and_part_under(const Rig &rig, const SharedFault &fault)
 
     const Link link(rig);
 
-    if (!talk_under(fault, link.active, link.passive))
+    if (!talk_under(fault, link.active, link.passive, by_reference))
         return false;
     fault.enable(true);
     link.active.disconnect();
@@ -491,7 +491,7 @@ bool join_under(const Rig &rig, const SharedFault &fault)
     } catch (const std::system_error &) {
         return false;
     }
-    return talk_under(fault, near, far);
+    return talk_under(fault, near, far, 100);
 }
 
 Case sweep_shared(const std::string &name, const std::string &kind,
