@@ -36,6 +36,13 @@ def only_beneath(guest, start, end):
     set_both(guest, "require-end", hex(end))
 
 
+def not_beneath(guest, function):
+    """Spare the allocations that have this function of the kernel's on their stack."""
+    found = guest.run(["grep", "-A1", f" {function}$", "/proc/kallsyms"]).stdout.splitlines()
+    for name, line in zip(("reject-start", "reject-end"), found, strict=True):
+        set_both(guest, name, "0x" + line.split()[0])
+
+
 def module_text(guest):
     lines = guest.run(["grep", "-i", r" t .*\[zwarp\]", "/proc/kallsyms"]).stdout.splitlines()
     addresses = [int(line.split()[0], 16) for line in lines]
@@ -77,6 +84,7 @@ def test_loading_the_module(bare_pair, guest):
     drivers.load(guest, "zwarp")
     drivers.unload(guest, "zwarp")
     only_beneath(guest, *ALL_MODULES)
+    not_beneath(guest, "sysfs_slab_add")  # it loses a name when it fails
     with traces.allowed(guest, r"kmem_cache_create\w*\(zwarp_\w+\) failed"):
         sweep(guest, "load", guest.installed["zwarp"])
     expect_working(bare_pair)
