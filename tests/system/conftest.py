@@ -136,7 +136,7 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if needs(item)[0] not in ("", *series):
             return False
-        if item.get_closest_marker("instrumented") and not debug:
+        if item.get_closest_marker("uninstrumented" if debug else "instrumented"):
             return False
         if config.getoption("soak"):
             return "soak" in item.fixturenames

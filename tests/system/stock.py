@@ -24,6 +24,9 @@ def only_long_but(usual, values):
 mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
 mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
 
+# As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
+siw_responds = pytest.mark.uninstrumented
+
 
 def placed(nodes):
     return sum(node.counters()["rx_placed_bytes"] for node in nodes)

@@ -3,6 +3,7 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
 
@@ -10,7 +11,8 @@ pytestmark = pytest.mark.kernels("6.12")
 
 
 @pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
-@pytest.mark.parametrize("role", ["client", "server"], ids=["siw_initiates", "siw_responds"])
+@pytest.mark.parametrize("role", ["client", pytest.param("server", marks=stock.siw_responds)],
+                         ids=["siw_initiates", "siw_responds"])
 def test_verified_traffic(pair, role, crc):
     siw = getattr(pair, role)
     zwarp, = (node for node in pair if node is not siw)
