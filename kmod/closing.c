@@ -98,14 +98,16 @@ void zwk_closing_advance(struct zwk_qp *qp)
 		begin(qp);
 
 	if (link->phase == ZWK_LINK_CLOSING) {
-		zwk_output_finish(link);
+		bool finished = zwk_output_finish(link);
+
 		if (may_linger(qp)) {
 			zwk_link_detach(qp);
 			zwk_linger(link);
 			return;
 		}
 		if (worth_waiting(qp)) {
-			zwk_engine_wake_by(qp, link->deadline);
+			zwk_engine_wake_by(qp, finished ? link->deadline :
+							  jiffies + ZWK_RETRY_TIME);
 			return;
 		}
 		reset(link);

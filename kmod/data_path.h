@@ -10,11 +10,10 @@
 #include "compat.h"
 #include "link.h"
 
-#define ZWK_STEP noinline __flatten
-
-ZWK_STEP bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
-ZWK_STEP bool zw_frame_put(struct zw_qp *qp, struct zw_message *message);
-ZWK_STEP u32 zw_rx_run(struct zw_qp *qp, u32 len);
-ZWK_STEP void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
+noinline __flatten bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
+noinline __flatten bool zw_frame_put(struct zw_qp *qp, struct zw_message *message);
+noinline __flatten u32 zw_rx_run(struct zw_qp *qp, u32 len);
+noinline __flatten void zw_host_complete(struct zw_qp *qp,
+					 const struct zw_completion *done);
 
 #endif
