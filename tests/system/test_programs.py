@@ -43,8 +43,8 @@ QPERF_FIGURES = {
     ids=["some", "all"])
 def test_qperf(pair, port, names):
     pair.server.wait_for_listener(port, pair.server.spawn(["qperf", "-lp", port]))
-    client = pair.client.run(["qperf", "-lp", port, "-cm1", "-t", 1, "-to", 30, pair.server.ipv4,
-                              *names], timeout=180)
+    client = pair.client.run(["qperf", "-lp", port, "-cm1", "-t", pair.client.guest.kernel.slowdown,
+                              "-to", 30, pair.server.ipv4, *names], timeout=180)
 
     for name in names:
         assert re.search(rf"(?m)^{name}:\n +{QPERF_FIGURES[name]} += +[0-9.]*[1-9]", client.stdout)
