@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #
-#   make [KVER=release]       the module and the provider, under build/
+#   make [KVER=release]       everything, under build/
 #   make module, provider     one of them
+#   make user                 the zwarp command and the user-level engine, which need no kernel headers
 #   make install [KVER=release] [DESTDIR=dir] [PREFIX=/usr]
+#   make install-user [DESTDIR=dir] [PREFIX=/usr]
 #   make test-programs, unit-tests, fuzzers, coverage-test, consumer    what scripts/test runs
 #   make clean
 #
@@ -31,14 +33,16 @@ UNIT_TESTS :=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all module provider headers install install-module install-provider \
+.PHONY: all module provider user headers install install-module install-provider install-user \
 	test-programs unit-tests clean
 
--include provider/build.mk $(wildcard tests/*/build.mk)
+-include provider/build.mk userspace/build.mk tools/build.mk $(wildcard tests/*/build.mk)
 
-all: module provider
+all: module provider user
 module: $(MODULE)
-install: install-module install-provider
+user: engine command
+install: install-module install-provider install-user
+install-user: install-engine install-command
 
 headers:
 	@test -f '$(HEADERS)/Makefile' || { \

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/device.h"
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 
 #include "provider/command.h"
-#include "provider/ring/clock.h"
+#include "provider/features.h"
 
 namespace zwarp {
 namespace {
@@ -76,16 +74,9 @@ int query_device(ibv_context *context, const ibv_query_device_ex_input *input, i
     known.phys_port_cnt_ex = response.base.phys_port_cnt;
     known.completion_timestamp_mask = response.timestamp_mask;
     known.hca_core_clock = response.hca_core_clock;
-    // uverbs has no field for these. TCP paces at any rate.
-    known.packet_pacing_caps = {
-        .qp_rate_limit_min = 1,
-        .qp_rate_limit_max = UINT32_MAX,
-        .supported_qpts = 1U << IBV_QPT_RC | 1U << IBV_QPT_UC,
-    };
-
-    // The caller's structure may be from an older or a newer header than ours.
-    std::memset(attr, 0, attr_size);
-    std::memcpy(attr, &known, std::min(attr_size, sizeof(known)));
+    // uverbs has no field for these.
+    known.packet_pacing_caps = pacing_caps;
+    give_sized(attr, attr_size, known);
     return 0;
 }
 
@@ -119,15 +110,6 @@ int query_port(ibv_context *context, uint8_t port, ibv_port_attr *attr)
     attr->phys_state = response.phys_state;
     attr->link_layer = response.link_layer;
     attr->flags = response.flags;
-    return 0;
-}
-
-int query_rt_values(ibv_context * /*context*/, ibv_values_ex *values)
-{
-    if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
-        return EINVAL;
-    if (values->comp_mask != 0)
-        values->raw_clock = raw_clock();
     return 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include "provider/command.h"
 #include "provider/context.h"
+#include "provider/features.h"
 #include "provider/object.h"
 #include "provider/private_abi.h"
 
@@ -41,10 +42,7 @@ ibv_pd *alloc_pd(ibv_context *context)
 // Its allocators are for the memory of queues. Ours is the module's, so they are never called.
 ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *attr)
 {
-    constexpr uint32_t known =
-        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-
-    if ((attr->comp_mask & ~known) != 0 || attr->td != nullptr)
+    if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
     if (!belongs_to(context, attr->pd))
         return no_object(EINVAL);

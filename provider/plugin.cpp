@@ -8,6 +8,7 @@
 #include "provider/cq.h"
 #include "provider/datagram.h"
 #include "provider/device.h"
+#include "provider/features.h"
 #include "provider/memory.h"
 #include "provider/posting.h"
 #include "provider/private_abi.h"

@@ -5,6 +5,7 @@
 
 #include "provider/command.h"
 #include "provider/cq.h"
+#include "provider/features.h"
 #include "provider/posting.h"
 
 namespace zwarp {
@@ -49,22 +50,6 @@ int destroy_in_kernel(const ibv_qp &qp, ib_uverbs_destroy_qp_resp &response)
     return execute_destroy(qp.context, {IB_USER_VERBS_CMD_DESTROY_QP, &request, &response});
 }
 
-// The library leaves all of an ibv_qp to its provider.
-void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
-{
-    qp.context = pd->context;
-    qp.qp_context = attr.qp_context;
-    qp.pd = pd;
-    qp.send_cq = attr.send_cq;
-    qp.recv_cq = attr.recv_cq;
-    qp.srq = attr.srq;
-    // Only a record of the last modify or query. Programs expect this of every device, iWARP too.
-    qp.state = IBV_QPS_RESET;
-    qp.qp_type = attr.qp_type;
-    pthread_mutex_init(&qp.mutex, nullptr);
-    pthread_cond_init(&qp.cond, nullptr);
-}
-
 int map_rings(Qp &qp, const ibv_qp_cap &granted, const zw_qp_resp &rings)
 {
     const ibv_qp &base = qp.qp_base;
@@ -82,20 +67,6 @@ int map_rings(Qp &qp, const ibv_qp_cap &granted, const zw_qp_resp &rings)
         return error;
     qp.recv_ring.attach(qp.recv_mapping.ring(), recv);
     return 0;
-}
-
-// An extension that is named but asks for nothing is accepted.
-bool supported(const ibv_qp_init_attr_ex &attr)
-{
-    constexpr uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
-                               IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    const auto names = [&attr](uint32_t field) { return (attr.comp_mask & field) != 0; };
-    const uint64_t operations = operations_of(attr.qp_type);
-
-    return operations != 0 && !names(~known) &&
-           !(names(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) &&
-           !(names(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && attr.max_tso_header != 0) &&
-           !(names(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (attr.send_ops_flags & ~operations) != 0);
 }
 
 } // namespace
@@ -130,17 +101,9 @@ ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
 
 ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 {
-    ibv_qp_init_attr basic{
-        .qp_context = attr->qp_context,
-        .send_cq = attr->send_cq,
-        .recv_cq = attr->recv_cq,
-        .srq = attr->srq,
-        .cap = attr->cap,
-        .qp_type = attr->qp_type,
-        .sq_sig_all = attr->sq_sig_all,
-    };
+    ibv_qp_init_attr basic = basic_part(*attr);
 
-    if (!supported(*attr))
+    if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
     if ((attr->comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
         return no_object(EINVAL);

@@ -5,6 +5,7 @@
 
 #include "provider/command.h"
 #include "provider/context.h"
+#include "provider/features.h"
 #include "provider/mapping.h"
 #include "provider/object.h"
 #include "provider/ring/work_ring.h"
@@ -24,16 +25,6 @@ int destroy_in_kernel(const ibv_srq &srq, ib_uverbs_destroy_srq_resp &response)
 
     request.srq_handle = srq.handle;
     return execute_destroy(srq.context, {IB_USER_VERBS_CMD_DESTROY_SRQ, &request, &response});
-}
-
-// The library does this after ibv_create_srq, but not after ibv_create_srq_ex.
-void describe(ibv_srq &srq, ibv_pd *pd, void *srq_context)
-{
-    srq.context = pd->context;
-    srq.srq_context = srq_context;
-    srq.pd = pd;
-    pthread_mutex_init(&srq.mutex, nullptr);
-    pthread_cond_init(&srq.cond, nullptr);
 }
 
 ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
@@ -80,11 +71,9 @@ ibv_srq *create_srq(ibv_pd *pd, ibv_srq_init_attr *attr)
     return create(pd, attr->srq_context, attr->attr);
 }
 
-// The known fields that are ignored here belong to the other types.
 ibv_srq *create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr)
 {
-    if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED ||
-        ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr->srq_type != IBV_SRQT_BASIC))
+    if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
     if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
         return no_object(EINVAL);

@@ -4,26 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <string_view>
+
+#include "provider/words.h"
 
 namespace zwarp {
 namespace {
-
-std::string_view trim(std::string_view text)
-{
-    constexpr std::string_view blanks = " \t\r\n";
-
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    text.remove_suffix(text.size() - (text.find_last_not_of(blanks) + 1));
-    return text;
-}
-
-// Not strcasecmp: in a Turkish locale, "I" is not the capital of "i".
-bool spells(std::string_view text, std::string_view word)
-{
-    return std::ranges::equal(
-        text, word, [](char ours, char lower) { return ours == lower || ours == lower - 'a' + 'A'; });
-}
 
 void complain(std::string_view value)
 {

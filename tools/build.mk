@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+COMMAND := $(BUILD)/bin/zwarp
+COMMAND_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tools/*.cpp))
+
+.PHONY: command install-command
+
+command: $(COMMAND)
+
+$(COMMAND_OBJECTS): $(BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -I. -Iuserspace/platform -c -o $@ $<
+
+$(COMMAND): $(COMMAND_OBJECTS) $(addprefix $(ENGINE_DIR)/userspace/,counters.o refusal.o settings.o)
+	@mkdir -p $(@D)
+	$(CXX) $(LDFLAGS) -static-libstdc++ -static-libgcc -o $@ $^ -ldl
+
+install-command: command
+	install -D -m 755 $(COMMAND) '$(DESTDIR)$(PREFIX)/bin/zwarp'
+
+-include $(COMMAND_OBJECTS:.o=.d)

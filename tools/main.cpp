@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The zwarp command.
+#include <cstdio>
+#include <string_view>
+
+#include "provider/words.h"
+#include "tools/run.h"
+#include "userspace/counters.h"
+#include "userspace/refusal.h"
+#include "userspace/settings.h"
+
+namespace zwarp::tools {
+namespace {
+
+constexpr const char *version = "zwarp 0.1\n";
+constexpr const char *help = R"(usage: zwarp run [--engine user|kernel] [--] PROGRAM [ARGUMENT...]
+       zwarp counters [FOLDER]
+       zwarp --help | --version
+
+run       Starts an RDMA program with a device to use: the kernel module's if there
+          is one, and otherwise the user-level engine's, which needs no privilege.
+          The exit status is the program's; 125 if zwarp itself fails, 126 if the
+          program cannot be executed and 127 if it is not found.
+counters  Prints what the user-level engine has counted in FOLDER, or in ZWARP_COUNTERS.
+
+The user-level engine's settings, with their defaults:
+  ZWARP_NETDEV=              interfaces to make devices on; all that are up, lo last
+  ZWARP_CRC=1                ask for a CRC on each frame
+  ZWARP_MARKERS=0            ask for MPA markers
+  ZWARP_STRICT=0             neither offer nor accept zwarp's extensions
+  ZWARP_RFC7306=0            other peers have immediate data and atomics
+  ZWARP_PEER_TIMEOUT=30      seconds after which a silent peer counts as dead
+  ZWARP_PORTS=62500-63500    ports for QPs without rdma_cm
+  ZWARP_TRANSPORT=iwarp      "ib" for programs that refuse iWARP by name
+  ZWARP_COUNTERS=            a folder to keep counters in
+)";
+
+// As env and timeout have it, apart from any status that the program might give.
+constexpr int own_failure = 125;
+
+[[noreturn]] void misuse(const char *problem, std::string_view word = "")
+{
+    user::refuse(EINVAL, user::text("%s%.60s; see zwarp --help", problem, std::string(word).c_str()));
+}
+
+int show(const std::string &output)
+{
+    user::require(std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, EIO,
+                  "cannot write to standard output");
+    return 0;
+}
+
+bool asks_for_help(std::string_view word)
+{
+    return word == "--help" || word == "-h";
+}
+
+EngineChoice parse_engine(std::string_view word)
+{
+    if (spells(trim(word), "user"))
+        return EngineChoice::user;
+    if (!spells(trim(word), "kernel"))
+        misuse("--engine takes user or kernel", word.empty() ? "" : ", not " + std::string(word));
+    return EngineChoice::kernel;
+}
+
+int run_command(char **words)
+{
+    constexpr std::string_view engine_is = "--engine=";
+    EngineChoice choice = EngineChoice::automatic;
+
+    while (*words != nullptr && **words == '-') {
+        const std::string_view option = *words++;
+
+        if (option == "--")
+            break;
+        if (asks_for_help(option))
+            return show(help);
+        if (option.starts_with(engine_is))
+            choice = parse_engine(option.substr(engine_is.size()));
+        else if (option == "--engine")
+            choice = parse_engine(*words != nullptr ? *words++ : "");
+        else
+            misuse("run has no option ", option);
+    }
+    if (*words == nullptr)
+        misuse("run needs a program");
+    return run(choice, words);
+}
+
+int counters_command(char **words)
+{
+    const std::string folder = *words != nullptr ? *words : user::Settings::read().counters_folder;
+
+    if (asks_for_help(folder))
+        return show(help);
+    if (folder.empty() || (*words != nullptr && words[1] != nullptr))
+        misuse("counters needs one folder, or ZWARP_COUNTERS");
+    return show(user::Counters::report(folder));
+}
+
+int obey(char **words)
+{
+    if (*words == nullptr)
+        misuse("a command is needed");
+
+    const std::string_view command = *words;
+
+    if (asks_for_help(command))
+        return show(help);
+    if (command == "--version")
+        return show(version);
+    if (command == "run")
+        return run_command(words + 1);
+    if (command != "counters")
+        misuse("there is no command ", command);
+    return counters_command(words + 1);
+}
+
+} // namespace
+} // namespace zwarp::tools
+
+int main(int argc, char **argv)
+{
+    int status = zwarp::tools::own_failure;
+
+    zwarp::user::error_of([&] { status = zwarp::tools::obey(argv + (argc > 0 ? 1 : 0)); });
+    return status;
+}

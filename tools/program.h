@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The program that `zwarp run` is to start.
+#pragma once
+
+#include <string>
+
+namespace zwarp::tools {
+
+// The file that execvp() would run for this name, or "" if there is none.
+std::string find_program(const std::string &name);
+
+// Why the loader would not put our library into that program, or "" if it would.
+// For a script, this is about its interpreter.
+std::string obstacle_to_preloading(const std::string &path);
+
+} // namespace zwarp::tools

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// zwarp run
+#pragma once
+
+namespace zwarp::tools {
+
+enum class EngineChoice { automatic, user, kernel };
+
+// Becomes the program, so that its signals and exit status are its own. If the program cannot be
+// executed, returns the status that a shell would. Anything else is thrown as a Refusal.
+int run(EngineChoice choice, char **command);
+
+} // namespace zwarp::tools

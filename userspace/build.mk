@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+# The command looks for this folder, from its own.
+ENGINE_FOLDER := lib/zwarp
+ENGINE_NAME := libzwarp-user.so
+ENGINE_ALIASES := libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1
+ENGINE_LIBRARY := $(BUILD)/$(ENGINE_FOLDER)/$(ENGINE_NAME)
+ENGINE_DIR := $(BUILD)/userspace
+ENGINE_SOURCES := $(wildcard userspace/*.cpp) provider/transport.cpp $(wildcard provider/ring/*.cpp)
+ENGINE_OBJECTS := $(ENGINE_SOURCES:%.cpp=$(ENGINE_DIR)/%.o)
+ENGINE_CORE := $(patsubst %.c,$(ENGINE_DIR)/%.o,$(wildcard core/*.c))
+ENGINE_FLAGS := -I. -Iuserspace/platform -fPIC -fno-semantic-interposition
+ENGINE_CFLAGS = -std=gnu11 $(filter -O% -g%,$(CXXFLAGS)) -Wall -Wextra -Wno-missing-field-initializers \
+	-Werror -MMD $(ENGINE_FLAGS)
+ENGINE_EXPORTS := $(ENGINE_DIR)/refusals.o $(ENGINE_DIR)/versions.map
+REPLACED_LIBRARIES := $(foreach name,ibverbs rdmacm,$(shell $(CXX) -print-file-name=lib$(name).so))
+
+# It is loaded into other people's programs, which may have another C++ library, or none.
+ENGINE_LINK = $(CXX) $(LDFLAGS) -shared -pthread -Wl,-soname,libibverbs.so.1,-z,nodelete,-z,now \
+	-Wl,-Bsymbolic-functions,--exclude-libs,ALL,--version-script,$(ENGINE_DIR)/versions.map \
+	-o $@ $(filter %.o,$^) -ldl
+ENGINE_ALIAS = for name in $(ENGINE_ALIASES); do ln -sf $(ENGINE_NAME) "$(1)/$$name"; done
+
+.PHONY: engine install-engine
+
+engine: $(ENGINE_LIBRARY)
+
+$(ENGINE_OBJECTS): $(ENGINE_DIR)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(ENGINE_FLAGS) -c -o $@ $<
+
+$(ENGINE_CORE): $(ENGINE_DIR)/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(ENGINE_CFLAGS) -c -o $@ $<
+
+$(ENGINE_DIR)/replaced.txt: $(wildcard $(REPLACED_LIBRARIES))
+	@mkdir -p $(@D)
+	@test $(words $^) = 2 || { echo 'The user-level engine needs libibverbs-dev and librdmacm-dev.' >&2; exit 1; }
+	nm -D --defined-only $^ >$@
+
+$(ENGINE_DIR)/versions.map $(ENGINE_DIR)/refusals.c: $(ENGINE_DIR)/replaced.txt userspace/exports.awk
+	awk -v make=$(basename $(@F)) -f userspace/exports.awk $< >$@
+
+$(ENGINE_DIR)/refusals.o: $(ENGINE_DIR)/refusals.c
+	$(CC) -O2 -fPIC -c -o $@ $<
+
+$(ENGINE_LIBRARY): $(ENGINE_EXPORTS) $(ENGINE_OBJECTS) $(ENGINE_CORE)
+	@mkdir -p $(@D)
+	$(ENGINE_LINK) -static-libstdc++ -Wl,--no-undefined
+	$(call ENGINE_ALIAS,$(@D))
+
+install-engine: engine
+	install -D -m 644 $(ENGINE_LIBRARY) '$(DESTDIR)$(PREFIX)/$(ENGINE_FOLDER)/$(ENGINE_NAME)'
+	$(call ENGINE_ALIAS,$(DESTDIR)$(PREFIX)/$(ENGINE_FOLDER))
+
+-include $(ENGINE_OBJECTS:.o=.d) $(ENGINE_CORE:.o=.d)

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The protocol core, for C++.
+#pragma once
+
+#include <zw_platform.h>
+
+extern "C" {
+#include "core/crc32c.h"
+#include "core/datagram.h"
+}

@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/device.h"
+
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "provider/transport.h"
+#include "userspace/context.h"
+#include "userspace/settings.h"
+
+namespace zwarp::user {
+namespace {
+
+// Slot 0 is the primary IPv4 address and slot 1 the first IPv6 one, as the module has them.
+void order_addresses(std::vector<zw_gid> &addresses)
+{
+    const auto ipv6 = std::stable_partition(addresses.begin(), addresses.end(), is_ipv4);
+
+    if (ipv6 != addresses.begin() && ipv6 != addresses.end())
+        std::rotate(addresses.begin() + 1, ipv6, ipv6 + 1);
+    addresses.resize(std::min<size_t>(addresses.size(), gid_slots - 1));
+}
+
+void describe_link(Interface &interface, const ifaddrs &entry, const Socket &probe)
+{
+    ifreq request{};
+
+    interface.name.copy(request.ifr_name, IFNAMSIZ - 1);
+    interface.index = ioctl(probe.fd(), SIOCGIFINDEX, &request) == 0 ? request.ifr_ifindex : 0;
+    interface.mtu = ioctl(probe.fd(), SIOCGIFMTU, &request) == 0 ? request.ifr_mtu : 0;
+    // IFF_RUNNING follows the carrier only after a while.
+    constexpr unsigned has_carrier = 1U << 16 | IFF_RUNNING;
+
+    interface.active = (entry.ifa_flags & IFF_UP) != 0 && (entry.ifa_flags & has_carrier) != 0;
+    interface.loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0;
+}
+
+std::vector<Interface> scan_interfaces()
+{
+    const Socket probe(AF_INET, SOCK_DGRAM);
+    std::vector<Interface> all;
+    ifaddrs *first = nullptr;
+
+    checked(getifaddrs(&first));
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs *)> owner(first, freeifaddrs);
+
+    for (const ifaddrs *entry = first; entry != nullptr; entry = entry->ifa_next) {
+        // An IPv4 address may have a label, as in eth0:1.
+        const std::string name(entry->ifa_name, strcspn(entry->ifa_name, ":"));
+        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+        auto interface = std::ranges::find(all, name, &Interface::name);
+
+        if (interface == all.end()) {
+            interface = all.emplace(all.end());
+            interface->name = name;
+            describe_link(*interface, *entry, probe);
+        }
+        if (family == AF_INET || family == AF_INET6)
+            interface->addresses.push_back(Address(entry->ifa_addr).gid());
+        else if (family == AF_PACKET)
+            std::copy_n(reinterpret_cast<const sockaddr_ll *>(entry->ifa_addr)->sll_addr,
+                        interface->hardware.size(), interface->hardware.begin());
+    }
+    for (Interface &interface : all)
+        order_addresses(interface.addresses);
+    return all;
+}
+
+// Programs take the first device, so the loopback interface goes last.
+std::vector<Interface> usual_interfaces(std::vector<Interface> all)
+{
+    std::erase_if(all, [](const Interface &each) { return !each.active || each.addresses.empty(); });
+    std::ranges::stable_sort(all, {}, [](const Interface &each) {
+        return std::pair(each.loopback, !is_ipv4(each.addresses.front()));
+    });
+    if (all.empty())
+        notice("no network interface is up and has an address, so there is no device");
+    return all;
+}
+
+std::vector<Interface> named_interfaces(const std::vector<Interface> &all, const std::vector<std::string> &names)
+{
+    std::vector<Interface> chosen;
+
+    for (const std::string &name : names) {
+        const auto found = std::ranges::find(all, name, &Interface::name);
+
+        if (found == all.end())
+            refuse(ENODEV, text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
+        if (std::ranges::count(chosen, name, &Interface::name) == 0)
+            chosen.push_back(*found);
+    }
+    return chosen;
+}
+
+// EUI-64. Without a hardware address, the interface's number stands in.
+__be64 guid_of(const Interface &interface)
+{
+    auto mac = interface.hardware;
+    __be64 guid = 0;
+
+    if (mac == decltype(mac){})
+        mac = {0, 'z', 'w', 0, static_cast<uint8_t>(interface.index >> 8), static_cast<uint8_t>(interface.index)};
+
+    const std::array<uint8_t, 8> bytes{
+        static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
+
+    memcpy(&guid, bytes.data(), sizeof(guid));
+    return guid;
+}
+
+class Registry : public Task {
+public:
+    static Registry &get()
+    {
+        static Registry &registry = *new Registry;
+
+        return registry;
+    }
+
+    Device &device_for(const Interface &interface)
+    {
+        static const ibv_node_type node_type = choose_node_type(std::getenv("ZWARP_TRANSPORT"));
+
+        for (Device &device : devices) {
+            if (device.netdev.name == interface.name)
+                return device;
+        }
+
+        Device &device = devices.emplace_back();
+
+        device.netdev = interface;
+        device.guid = guid_of(interface);
+        device.number = static_cast<int>(devices.size()) - 1;
+        device.node_type = node_type;
+        device.transport_type = node_type == IBV_NODE_CA ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
+        (void)snprintf(device.name, sizeof(device.name), "zwarp%d", device.number);
+        // No kernel device has this path, so a program that looks there finds nothing.
+        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/zwarp/zwarp%d", device.number);
+        return device;
+    }
+
+    void update(const std::vector<Interface> &all)
+    {
+        for (Device &device : devices) {
+            const auto found = std::ranges::find(all, device.netdev.name, &Interface::name);
+            Interface now = found != all.end() ? *found : Interface{};
+
+            now.name = device.netdev.name;
+            if (now.active != device.netdev.active)
+                announce(device, now.active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+            device.netdev = std::move(now);
+        }
+    }
+
+    void run() override
+    {
+        char ignored = 0;
+
+        if (!news_.is_open()) {
+            stale_ = true;
+            error_of([this] { subscribe(); });
+        }
+        while (recv(news_.fd(), &ignored, 1, 0) >= 0 || errno == ENOBUFS)
+            stale_ = true;
+        if (stale_)
+            update(scan_interfaces());
+        stale_ = false;
+    }
+
+    std::list<Device> devices;
+
+private:
+    static void announce(const Device &device, ibv_event_type type)
+    {
+        for (Context *context : device.contexts)
+            context->events.push({.event = {.element = {.port_num = 1}, .event_type = type}});
+    }
+
+    void subscribe()
+    {
+        Socket socket(AF_NETLINK, SOCK_RAW);
+        sockaddr_nl groups{};
+
+        groups.nl_family = AF_NETLINK;
+        groups.nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
+        checked(bind(socket.fd(), reinterpret_cast<sockaddr *>(&groups), sizeof(groups)));
+        socket.watch(*this, EPOLLIN);
+        news_ = std::move(socket);
+    }
+
+    Socket news_;
+    bool stale_ = true;
+};
+
+} // namespace
+
+Use::Use(Quota &quota) : count_(quota.used)
+{
+    if (quota.used == quota.limit)
+        refuse(ENOMEM, text("the device already has %d %s", quota.limit, quota.what));
+    count_++;
+}
+
+std::vector<Device *> Device::list()
+{
+    const Settings settings = Settings::read();
+    const std::vector<Interface> all = scan_interfaces();
+    std::vector<Device *> chosen;
+
+    Registry::get().update(all);
+    for (const Interface &interface :
+         settings.netdevs.empty() ? usual_interfaces(all) : named_interfaces(all, settings.netdevs))
+        chosen.push_back(&Registry::get().device_for(interface));
+    return chosen;
+}
+
+void Device::refresh()
+{
+    Registry::get().run();
+}
+
+Device *Device::owning(const Address &local)
+{
+    Device *device = known_to_own(local);
+
+    if (device != nullptr && (device->netdev.loopback || !local.is_loopback()))
+        return device;
+    list();
+    return known_to_own(local);
+}
+
+Device *Device::known_to_own(const Address &local)
+{
+    const auto has_it = [&local](const Device &device) {
+        const bool scoped = local.family() == AF_INET6 && local.six.sin6_scope_id != 0;
+
+        if (local.is_loopback())
+            return device.netdev.loopback;
+        return device.has_address(local.gid()) &&
+               (!scoped || static_cast<int>(local.six.sin6_scope_id) == device.netdev.index);
+    };
+    auto &devices = Registry::get().devices;
+
+    refresh();
+    if (const auto found = std::ranges::find_if(devices, has_it); found != devices.end())
+        return &*found;
+    // As in the kernel, any device will do for loopback.
+    return local.is_loopback() && !devices.empty() ? &devices.front() : nullptr;
+}
+
+ibv_mtu Device::mtu() const
+{
+    int code = IBV_MTU_4096;
+
+    while (code > IBV_MTU_256 && 128 << code > netdev.mtu)
+        code--;
+    return static_cast<ibv_mtu>(code);
+}
+
+zw_gid Device::gid(size_t index) const
+{
+    return index < netdev.addresses.size() ? netdev.addresses[index] : zw_gid{};
+}
+
+bool Device::has_address(const zw_gid &gid) const
+{
+    return std::find(netdev.addresses.begin(), netdev.addresses.end(), gid) != netdev.addresses.end();
+}
+
+Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
+{
+    refresh();
+
+    const unsigned index = vector.grh.sgid_index;
+    const Path path{gid(index), gid_from(&vector.grh.dgid)};
+
+    require(vector.is_global != 0 && path.remote != zw_gid{}, EINVAL,
+            "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");
+    require(vector.port_num == 1, EINVAL, "an address vector names a port other than 1");
+    if (path.local == zw_gid{})
+        refuse(index < gid_slots ? ENODATA : EINVAL,
+               text("GID %u is no IP address: give %s one, or pass another GID index", index, netdev.name.c_str()));
+    if (path.remote.raw[0] == 0xff ? !may_be_multicast : is_ipv4(path.local) != is_ipv4(path.remote))
+        refuse(EINVAL, text("%s cannot be reached from GID %u, %s", name_of(path.remote).c_str(), index,
+                            name_of(path.local).c_str()));
+    return path;
+}
+
+} // namespace zwarp::user

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A device for each network interface. Devices last as long as the process. All calls need the lock.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <list>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "userspace/counters.h"
+#include "userspace/socket.h"
+
+namespace zwarp::user {
+
+// The same as the module's.
+constexpr uint32_t max_work_requests = 16384;
+constexpr uint32_t max_cq_entries = 1048576;
+constexpr uint64_t max_region_size = uint64_t{1} << 39;
+constexpr int max_groups = 1024;
+constexpr int max_group_members = 256;
+constexpr int gid_slots = 32;
+
+struct Context;
+struct Region;
+struct Window;
+
+struct Quota {
+    const char *what;
+    int limit;
+    int used = 0;
+};
+
+// Counts as one use of something for as long as it lives.
+class Use {
+public:
+    explicit Use(int &count) : count_(count) { count_++; }
+    explicit Use(Quota &quota);
+    ~Use() { count_--; }
+    Use(const Use &) = delete;
+    Use &operator=(const Use &) = delete;
+
+private:
+    int &count_;
+};
+
+struct Interface {
+    std::string name;
+    int index = 0;
+    bool active = false;
+    bool loopback = false;
+    int mtu = 0;
+    std::array<uint8_t, 6> hardware{};
+    std::vector<zw_gid> addresses; // in the order of the GID table
+};
+
+// What the upper 24 bits of a key name. A region whose memory has gone keeps its place.
+struct Keyed {
+    Region *region = nullptr;
+    Window *window = nullptr;
+};
+
+struct Path {
+    zw_gid local, remote;
+};
+
+struct Device : ibv_device {
+    // Those that the settings ask for now.
+    static std::vector<Device *> list();
+    // Takes in any changes to the interfaces.
+    static void refresh();
+    // The one that serves this address of ours, or null.
+    static Device *owning(const Address &local);
+    // The same, among those listed so far.
+    static Device *known_to_own(const Address &local);
+
+    [[nodiscard]] ibv_mtu mtu() const;
+    [[nodiscard]] zw_gid gid(size_t index) const;
+    [[nodiscard]] bool has_address(const zw_gid &gid) const;
+    [[nodiscard]] Path resolve(const ibv_ah_attr &vector, bool may_be_multicast) const;
+
+    // Vendors' libraries look here for a sign that a device is theirs.
+    std::array<void *, 16> foreign{};
+
+    Interface netdev;
+    __be64 guid = 0;
+    int number = 0;
+    Counters counters;
+    std::list<Context *> contexts;
+    std::unordered_map<uint32_t, Keyed> keys;
+    Quota pds{"PDs", 65536}, cqs{"CQs", 65536}, qps{"QPs", 65536}, srqs{"SRQs", 65536};
+    Quota mrs{"MRs", 262144}, windows{"memory windows", 262144}, ahs{"address handles", 1048576};
+    Quota groups{"multicast groups", max_groups};
+
+    // What rdma_cm's ids share.
+    ibv_context *cm_context = nullptr;
+    ibv_pd *cm_pd = nullptr;
+};
+
+} // namespace zwarp::user

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Without CRC, a large frame's payload is read straight to its destination, together with the
+// next header. Everything else goes through a buffer: a frame whose CRC or markers have to be
+// checked first, and small frames, for which a system call each would cost more than the copy.
+#include "userspace/input.h"
+
+#include "userspace/memory.h"
+#include "userspace/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+constexpr size_t input_budget = 1 << 20;
+constexpr size_t largest_frame = 68 << 10;
+constexpr size_t large_frame = 4096;
+constexpr size_t unchecked_read = 16 << 10;
+// The core stores these itself, after all the others.
+constexpr uint32_t last_bytes = 8;
+
+// The bytes on offer: first those that are already in place, and then the buffer's.
+constinit struct {
+    uint32_t placed = 0;
+    const u8 *buffered = nullptr;
+
+    [[nodiscard]] const u8 *at(uint32_t offset) const { return buffered + (offset - placed); }
+} on_offer;
+
+bool is_checked_first(const zw_qp &core)
+{
+    return core.terms.crc || core.terms.markers_in;
+}
+
+uint32_t directly_placeable(const zw_qp &core)
+{
+    const zw_rx &rx = core.rx;
+
+    if (is_checked_first(core) || !rx.in_frame || rx.dropped || rx.halted || rx.left <= last_bytes ||
+        (rx.target.region != nullptr && zw_host_region_has_ended(rx.target.region)))
+        return 0;
+    return rx.left - last_bytes;
+}
+
+} // namespace
+
+Input::~Input()
+{
+    give_back();
+}
+
+void Input::give_back()
+{
+    if (spare_ == nullptr)
+        spare_ = buffer_.release();
+    buffer_.reset();
+    start_ = end_ = 0;
+}
+
+// Stops behind the next header if the frame may be large, so that its payload need not be moved.
+size_t Input::worth_reading(const zw_qp &core) const
+{
+    const size_t held = end_ - start_;
+
+    if (core.terms.markers_in)
+        return largest_frame;
+    if (!core.terms.crc)
+        return in_bulk_ ? last_bytes + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read;
+    if (held >= ZW_LENGTH_SIZE) {
+        const size_t size = zw_frame_size(buffer_->data() + start_);
+
+        if (size >= largest_frame / 2)
+            return size - held + ZW_HEADER_MAX;
+    }
+    return largest_frame;
+}
+
+// Returns how many bytes came, or 0 if there is no point in reading again.
+size_t Input::read_once(const Socket &socket, zw_qp &core)
+{
+    const size_t held = end_ - start_;
+    const uint32_t direct = held == 0 ? directly_placeable(core) : 0;
+    const size_t wanted = worth_reading(core);
+    std::array<iovec, ZW_MAX_SPANS + 1> pieces;
+    msghdr message{};
+
+    if (!buffer_)
+        buffer_.reset(spare_ != nullptr ? std::exchange(spare_, nullptr) : new Buffer);
+    if (held < large_frame || end_ + wanted > buffer_->size()) {
+        memmove(buffer_->data(), buffer_->data() + start_, held);
+        start_ = 0;
+        end_ = held;
+    }
+
+    iovec *last = gather(pieces.data(), core.rx.sink, direct);
+
+    *last = {buffer_->data() + end_, wanted};
+    message.msg_iov = pieces.data();
+    message.msg_iovlen = last + 1 - pieces.data();
+
+    const ssize_t got =
+        direct == 0 ? recv(socket.fd(), last->iov_base, wanted, 0) : recvmsg(socket.fd(), &message, 0);
+
+    if (got <= 0) {
+        ended = got == 0 || (errno != EAGAIN && errno != EINTR);
+        error = got != 0 && ended ? errno : 0;
+        return 0;
+    }
+
+    const uint32_t placed = std::min<size_t>(got, direct);
+
+    end_ += got - placed;
+    offer(core, placed);
+    return static_cast<size_t>(got) == direct + wanted ? got : 0;
+}
+
+void Input::offer(zw_qp &core, uint32_t placed)
+{
+    on_offer = {placed, buffer_->data() + start_};
+    start_ += zw_rx_run(&core, placed + (end_ - start_)) - placed;
+    // The last frame of a large message may be short, and the next message is probably like it.
+    if (core.rx.header.length >= large_frame)
+        in_bulk_ = true;
+    else if (!core.rx.in_frame || core.rx.left < large_frame)
+        in_bulk_ = false;
+}
+
+void Input::receive(const Socket &socket, zw_qp &core)
+{
+    for (size_t total = 0; total < input_budget && !ended && core.state == ZW_RUNNING && !zw_rx_stalled(&core);) {
+        const size_t got = read_once(socket, core);
+
+        if (got == 0)
+            break;
+        total += got;
+    }
+    if (start_ == end_)
+        give_back();
+}
+
+void Input::resume(zw_qp &core)
+{
+    if (start_ != end_)
+        offer(core, 0);
+}
+
+extern "C" {
+
+void zw_host_rx_read(zw_qp * /*qp*/, u32 at, void *to, u32 len)
+{
+    memcpy(to, on_offer.at(at), len);
+}
+
+u32 zw_host_rx_crc(zw_qp * /*qp*/, u32 at, u32 len, u32 crc)
+{
+    return zw_host_crc32c(crc, on_offer.at(at), len);
+}
+
+bool zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
+{
+    const uint32_t in_place = at < on_offer.placed ? std::min(on_offer.placed - at, len) : 0;
+
+    if (Region::from(region).has_ended())
+        return false;
+    if (in_place != len) {
+        memcpy(Region::from(region).at(addr + in_place), on_offer.at(at + in_place), len - in_place);
+        zw_host_count(qp, ZW_RX_STAGED_BYTES, len - in_place);
+    }
+    return true;
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

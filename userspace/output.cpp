@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A batch is a list of pieces for one sendmsg(), and its payload stays in registered memory.
+// The core takes a batch for a copy, so whatever TCP has no room for is copied before anything
+// completes. A batch is cut to the socket's room, which keeps that to about one frame.
+#include "userspace/output.h"
+
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+
+#include <span>
+
+#include "userspace/memory.h"
+#include "userspace/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+constexpr size_t frame_room = 68 << 10; // the largest, with markers
+constexpr size_t small_batch = 16 << 10;
+constexpr size_t large_batch = 512 << 10;
+// Less than this costs more as a piece of its own than as a copy.
+constexpr size_t least_piece = 1024;
+
+// There is one, since it is filled and emptied under the lock.
+class Batch {
+public:
+    bool fill(const Socket &socket, zw_qp &core)
+    {
+        socket_ = &socket;
+        count_ = copied_ = bytes_ = limit_ = 0;
+        return zw_tx_fill(&core);
+    }
+
+    bool has_room_for_frame()
+    {
+        constexpr size_t pieces_in_frame = 2 * ZW_MAX_SPANS + 2;
+
+        if (bytes_ >= small_batch && limit_ == 0)
+            limit_ = std::clamp(socket_room(), small_batch + frame_room, large_batch) - frame_room;
+        return bytes_ < std::max(limit_, small_batch) && count_ + pieces_in_frame <= pieces_.size() &&
+               copied_ + frame_room <= copies_.size();
+    }
+
+    void refer(const u8 *bytes, size_t length)
+    {
+        iovec *last = count_ != 0 ? &pieces_[count_ - 1] : nullptr;
+
+        if (last != nullptr && static_cast<u8 *>(last->iov_base) + last->iov_len == bytes)
+            last->iov_len += length;
+        else
+            pieces_[count_++] = {const_cast<u8 *>(bytes), length};
+        bytes_ += length;
+    }
+
+    const u8 *copy(const u8 *bytes, size_t length)
+    {
+        u8 *place = copies_.data() + copied_;
+
+        memcpy(place, bytes, length);
+        copied_ += length;
+        refer(place, length);
+        return place;
+    }
+
+    std::span<iovec> pieces() { return {pieces_.data(), count_}; }
+    [[nodiscard]] size_t bytes() const { return bytes_; }
+
+private:
+    [[nodiscard]] size_t socket_room() const
+    {
+        std::array<uint32_t, SK_MEMINFO_VARS> memory{};
+        socklen_t size = sizeof(memory);
+
+        getsockopt(socket_->fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+        return memory[SK_MEMINFO_SNDBUF] - std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
+    }
+
+    const Socket *socket_ = nullptr;
+    size_t count_ = 0, copied_ = 0, bytes_ = 0, limit_ = 0;
+    std::array<iovec, IOV_MAX> pieces_{};
+    std::array<u8, 4 * frame_room> copies_{};
+};
+
+constinit Batch batch;
+
+// A CRC must be that of the bytes sent. A Read's source may change at any time, and programs
+// expect the same freedom with a small request's.
+bool must_copy(const zw_qp &core, uint32_t length)
+{
+    return length < least_piece ||
+           (core.terms.crc && (core.tx.source != ZW_FROM_SQ || core.tx.message.length < ZW_LEND_MIN));
+}
+
+// Each batch of aligned frames starts a segment.
+constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
+
+} // namespace
+
+size_t Output::note(ssize_t result)
+{
+    if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM && errno != EINTR)
+        error = errno;
+    return std::max<ssize_t>(result, 0);
+}
+
+bool Output::push(const Socket &socket)
+{
+    if (unsent() != 0 && error == 0)
+        rest_sent_ += note(send(socket.fd(), rest_.data() + rest_sent_, unsent(), send_flags));
+    if (unsent() != 0 && error == 0)
+        return false;
+    rest_ = std::vector<u8>();
+    rest_sent_ = 0;
+    return true;
+}
+
+void Output::send_batch(const Socket &socket)
+{
+    const std::span<iovec> pieces = batch.pieces();
+    msghdr message{};
+    size_t sent = 0;
+
+    message.msg_iov = pieces.data();
+    message.msg_iovlen = pieces.size();
+    if (pieces.empty() || error != 0)
+        return;
+    if (unsent() == 0)
+        sent = note(pieces.size() == 1 ? send(socket.fd(), pieces[0].iov_base, pieces[0].iov_len, send_flags)
+                                       : sendmsg(socket.fd(), &message, send_flags));
+    if (sent == batch.bytes() || error != 0)
+        return;
+    error = error_of([&] { rest_.reserve(rest_.size() + batch.bytes() - sent); });
+    for (const iovec &piece : pieces) {
+        const auto *bytes = static_cast<const u8 *>(piece.iov_base);
+        const size_t gone = std::min(sent, piece.iov_len);
+
+        if (error == 0)
+            rest_.insert(rest_.end(), bytes + gone, bytes + piece.iov_len);
+        sent -= gone;
+    }
+}
+
+bool Output::transmit(const Socket &socket, zw_qp &core)
+{
+    if (error != 0 || !push(socket))
+        return false;
+
+    const bool more = batch.fill(socket, core);
+
+    send_batch(socket);
+    return more && unsent() == 0;
+}
+
+void Output::finish(const Socket &socket, zw_qp &core)
+{
+    // The second is for a Terminate that does not fit in the segment of the report before it.
+    for (int batches = 0; batches < 2; batches++) {
+        batch.fill(socket, core);
+        send_batch(socket);
+    }
+}
+
+extern "C" {
+
+u32 zw_host_tx_mss(zw_qp *qp)
+{
+    int mss = 0;
+    socklen_t size = sizeof(mss);
+
+    getsockopt(Qp::from(qp).link->socket.fd(), IPPROTO_TCP, TCP_MAXSEG, &mss, &size);
+    return mss;
+}
+
+// TCP's share would cost a system call, and matters only to a host that lends.
+u32 zw_host_tx_unacknowledged(zw_qp *qp)
+{
+    return Qp::from(qp).link->output.unsent();
+}
+
+bool zw_host_tx_can_lend(zw_qp * /*qp*/)
+{
+    return false;
+}
+
+bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*lend*/)
+{
+    if (!batch.has_room_for_frame())
+        return false;
+    batch.copy(header, len);
+    return true;
+}
+
+void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
+{
+    const u8 *copy = batch.copy(from, len);
+
+    if (crc != nullptr)
+        *crc = zw_host_crc32c(*crc, copy, len);
+}
+
+void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
+{
+    const u8 *bytes = Region::from(region).at(addr);
+
+    if (must_copy(*qp, len))
+        return zw_host_tx_bytes(qp, bytes, len, crc);
+    batch.refer(bytes, len);
+    if (crc != nullptr)
+        *crc = zw_host_crc32c(*crc, bytes, len);
+}
+
+bool zw_host_tx_end(zw_qp * /*qp*/, const u8 *trailer, u32 len)
+{
+    batch.copy(trailer, len);
+    return true;
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

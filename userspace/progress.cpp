@@ -1,0 +1,337 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Runs a QP's core. A pass reads, then sends, and only then shows the program its completions:
+// whatever the program does next, the peer has been sent the confirmations that it is owed.
+//
+// Nothing is ever lent to TCP, so a QP can be flushed as soon as its stream ends.
+#include <sys/epoll.h>
+
+#include "userspace/datagrams.h"
+#include "userspace/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+// How long a plain peer's Send waits for a receive.
+constexpr auto stall_time = 5s;
+constexpr int batches_in_a_pass = 4;
+constexpr unsigned burst_length = 2;
+constexpr auto burst_gap = 5us;
+
+} // namespace
+
+// A system call for each of a run of small requests would cost more than all the rest. So the
+// third and later ones wait for the program's next poll, or for the engine's thread.
+void Qp::answer_bell()
+{
+    const bool in_burst = link && burst_.polls == engine::polls() && Clock::now() - burst_.last < burst_gap;
+
+    burst_.count = in_burst ? burst_.count + 1 : 0;
+    burst_.polls = engine::polls();
+    if (burst_.count >= burst_length && (sends.flags().load() & ZW_RING_DOORBELL) != 0) {
+        sends.set_flags(0);
+        wake();
+    } else {
+        run();
+    }
+    burst_.last = Clock::now();
+}
+
+void Qp::run()
+{
+    // Whatever happens, no completion stays hidden.
+    const struct Publisher {
+        ~Publisher()
+        {
+            Cq::from(qp.send_cq).publish();
+            Cq::from(qp.recv_cq).publish();
+        }
+        const ibv_qp &qp;
+    } publisher{qp_base};
+
+    if (pass())
+        wake();
+    publish();
+}
+
+void Qp::run_on_fresh_input()
+{
+    must_read_ = true;
+    run();
+}
+
+bool Qp::pass()
+{
+    bool more = !link && pass_unlinked();
+
+    if (link) {
+        more = pump();
+        if (core.state == ZW_RUNNING)
+            return more;
+
+        const bool was_used = zw_qp_was_used(&core);
+
+        detach();
+        more = rendezvous && zw_qp_restart(&core);
+        if (more)
+            rendezvous->again(was_used);
+    }
+    if (overrun)
+        zw_qp_close(&core);
+    if (core.state == ZW_IDLE) {
+        raise_owed();
+        return more;
+    }
+    enter_error();
+    // A flush takes one ring's worth.
+    return has_unseen_requests();
+}
+
+bool Qp::pass_unlinked()
+{
+    if (core.setup.service == ZW_DATAGRAM)
+        return send_datagrams(*this);
+    if (rendezvous)
+        return rendezvous->advance();
+    if (dial)
+        finish_connecting();
+    return false;
+}
+
+void Qp::finish_connecting()
+{
+    int error = core.state == ZW_IDLE ? dial->advance() : ECONNABORTED;
+
+    if (error == EINPROGRESS)
+        return;
+
+    const std::unique_ptr<Dial> done = std::move(dial);
+
+    if (error == 0 && done->result != ZW_STARTUP_DONE)
+        error = done->result == ZW_STARTUP_REJECTED ? ECONNREFUSED : EPROTO;
+    if (error == 0)
+        error = error_of([&] { attach(std::move(done->socket), done->terms()); });
+    if (manager != nullptr)
+        (error == 0 ? manager : std::exchange(manager, nullptr))->answered(error, *done);
+}
+
+void Qp::attach(Socket socket, const zw_terms &terms)
+{
+    auto fresh = std::make_unique<Link>(std::move(socket), peer_timeout_);
+
+    fresh->socket.watch(*this, EPOLLIN);
+    link = std::move(fresh);
+    if (core.setup.service == ZW_IWARP)
+        state = IBV_QPS_RTS;
+    zw_qp_start(&core, &terms);
+    pace();
+    publish();
+}
+
+bool Qp::has_waited(Link::Wait &wait, uint32_t msn, Clock::duration time)
+{
+    const Time now = Clock::now();
+
+    if (!wait.begun || wait.msn != msn)
+        wait = {true, msn, now};
+    if (now >= wait.since + time)
+        return true;
+    wake_by(wait.since + time);
+    return false;
+}
+
+void Qp::limit_waits()
+{
+    constexpr int for_ever = 7;
+
+    if (zw_rx_stalled(&core) && has_waited(link->stall, core.rq.msn, stall_time))
+        zw_rx_give_up(&core);
+    if (core.setup.service == ZW_IWARP || core.state != ZW_RUNNING)
+        return;
+    if (core.ext.waiting && core.setup.service == ZW_RELIABLE && attr.rnr_retry != for_ever &&
+        has_waited(link->refusal, core.sq.send_msn, attr.rnr_retry * zw_ext_retry_time(&core) * 1us)) {
+        zw_sq_give_up(&core, ZW_RECEIVER_NOT_READY);
+        zw_sq_retire(&core);
+    }
+
+    // A QP's own time-out is for requests; it would let one lost probe end an idle link. It is
+    // 10 s at the least, and TCP counts from the loss, so it can be set late.
+    if (zw_sq_is_drained(&core)) {
+        link->set_patience(0);
+    } else if (const Time now = Clock::now(); now >= link->next_patience_check) {
+        link->set_patience(link->socket.unacknowledged() != 0 ? patience() : 0);
+        link->next_patience_check = now + 1s;
+    }
+    if (!zw_sq_is_drained(&core))
+        wake_by(link->next_patience_check);
+}
+
+void Qp::lose_link()
+{
+    // Only one call is told the error. TCP reports a time-out as the last ICMP error, if any.
+    const int error = link->input.error != 0 ? link->input.error : link->output.error;
+
+    if (core.state != ZW_RUNNING)
+        return;
+    if (error == EFAULT || error == ENOMEM) {
+        // The requests in the last batch count as sent, and may not have been.
+        if (link->output.error != 0 && !zw_sq_is_drained(&core))
+            core.sq.requests[core.sq.retired % core.sq.depth].status = ZW_LOCAL_PROTECTION_ERROR;
+        zw_qp_fail(&core, ZW_ERR_LOCAL);
+        notice(text("QP %u: %s", number(), error == EFAULT ? "registered memory has gone" : "out of memory"));
+    } else if (error != 0 && error != ECONNRESET && error != EPIPE && error != EBADF) {
+        device.counters.add(ZW_PEER_TIMEOUTS);
+        // On InfiniBand a request fails by its completion, and UC never does.
+        if (core.setup.service == ZW_IWARP || (core.setup.service == ZW_RELIABLE && zw_sq_is_drained(&core))) {
+            raise(IBV_EVENT_QP_FATAL);
+            zw_qp_close(&core);
+        }
+        notice(text("QP %u: its peer has fallen silent: %s", number(), strerror(error)));
+    }
+    zw_qp_lose(&core);
+}
+
+void Qp::receive()
+{
+    const uint32_t events = link->socket.take_events();
+    const bool broken = (events & (EPOLLHUP | EPOLLERR)) != 0 || link->output.error != 0;
+    const u64 position = core.rx.position;
+
+    if (zw_rx_stalled(&core))
+        link->input.resume(core);
+    if (std::exchange(must_read_, false) || broken || (events & EPOLLIN) != 0)
+        link->input.receive(link->socket, core);
+    if (link->input.ended || (broken && zw_rx_stalled(&core)))
+        lose_link();
+    // What follows is an answer, and somebody is waiting for it.
+    if (core.rx.position != position)
+        burst_.last = {};
+}
+
+bool Qp::pump()
+{
+    Output &output = link->output;
+    bool more = true;
+
+    receive();
+    for (int left = batches_in_a_pass; left != 0 && more; left--)
+        more = core.state == ZW_RUNNING && output.transmit(link->socket, core);
+    // After the peer's reset, its Terminate may still be waiting to be read.
+    if (output.error == EFAULT || output.error == ENOMEM)
+        lose_link();
+    if (rendezvous && core.tx.opened)
+        rendezvous->settle();
+    zw_sq_retire(&core);
+    limit_waits();
+    if (overrun)
+        zw_qp_fail(&core, ZW_ERR_LOCAL);
+    raise_owed();
+    link->socket.watch(*this, (zw_rx_stalled(&core) ? 0U : EPOLLIN) | (output.unsent() != 0 ? EPOLLOUT : 0U));
+    return more || output.error != 0;
+}
+
+void Qp::detach()
+{
+    const uint32_t error = core.error;
+
+    link->output.finish(link->socket, core);
+    linger(*std::exchange(link, nullptr));
+    if (error == ZW_NO_ERROR)
+        return;
+    if (!core.peer_terminated && zw_error_is_access(error))
+        raise(IBV_EVENT_QP_ACCESS_ERR);
+    // On InfiniBand, a requester hears of its fault by the completion alone.
+    else if (!core.peer_terminated || core.setup.service == ZW_IWARP)
+        raise(IBV_EVENT_QP_FATAL);
+    error_of([&] {
+        notice(text("QP %u: %s Terminate %u/%u/%#04x: %s", number(), core.peer_terminated ? "received" : "sent",
+                    error >> 12 & 0xf, error >> 8 & 0xf, error & 0xff, zw_error_name(error)));
+    });
+}
+
+void Qp::enter_error()
+{
+    const bool first = core.state != ZW_CLOSED;
+
+    dial.reset();
+    if (rendezvous)
+        rendezvous->settle();
+    state = IBV_QPS_ERR;
+    owes_drained_ = false;
+    zw_qp_flush(&core);
+    // Whoever hears of the end finds the flushed requests, and can post none to the old state.
+    publish();
+    Cq::from(qp_base.send_cq).publish();
+    Cq::from(qp_base.recv_cq).publish();
+    if (first && qp_base.srq != nullptr)
+        raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+    if (manager != nullptr)
+        std::exchange(manager, nullptr)->closed();
+}
+
+void Qp::raise_owed()
+{
+    if (owes_established_ && core.rx.heard) {
+        owes_established_ = false;
+        raise(IBV_EVENT_COMM_EST);
+    }
+    if (owes_drained_ && zw_sq_is_drained(&core)) {
+        owes_drained_ = false;
+        raise(IBV_EVENT_SQ_DRAINED);
+    }
+}
+
+// Tells the program whether it may post, and when to ring. Something may have been posted
+// just before, that nobody will ring for.
+void Qp::publish()
+{
+    const bool congested = link && link->output.unsent() != 0;
+    const uint32_t for_sends = state < IBV_QPS_RTS                        ? ZW_RING_CLOSED
+                               : zw_qp_wants_request(&core) && !congested ? ZW_RING_DOORBELL
+                                                                          : 0;
+    const uint32_t for_receives = state == IBV_QPS_RESET       ? ZW_RING_CLOSED
+                                  : zw_qp_wants_receive(&core) ? ZW_RING_DOORBELL
+                                                               : 0;
+    bool missed = sends.set_flags(for_sends) && has_unseen_requests();
+
+    if (receives)
+        missed |= receives->ring.set_flags(for_receives) && receives->count() != 0;
+    else if (core.rq.starved && !congested)
+        missed |= Srq::from(qp_base.srq).await(*this);
+    if (missed)
+        wake();
+}
+
+void Qp::close()
+{
+    // What was posted in time still leaves.
+    run();
+    zw_qp_close(&core);
+    run();
+}
+
+void Qp::discard()
+{
+    discarding = true;
+    close();
+}
+
+bool Qp::wind_up()
+{
+    // Other threads are still running, and would take the end for a failure.
+    if (link) {
+        if (manager != nullptr)
+            std::exchange(manager, nullptr)->abandoned();
+        discard();
+    }
+    return false;
+}
+
+void Qp::let_go_of(const Region &region)
+{
+    if (!zw_qp_revoke(&core, &region))
+        return;
+    run();
+    error_of([this] { notice(text("QP %u: a region was deregistered or unmapped while in use", number())); });
+}
+
+} // namespace zwarp::user

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Makes the TCP connection for a QP that was connected by hand. All calls need the lock.
+#pragma once
+
+#include "userspace/device.h"
+#include "userspace/port.h"
+
+namespace zwarp::user {
+
+struct Qp;
+
+class Rendezvous {
+public:
+    // Listens, and calls once.
+    Rendezvous(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class);
+    ~Rendezvous() { settle(); }
+    Rendezvous(const Rendezvous &) = delete;
+    Rendezvous &operator=(const Rendezvous &) = delete;
+
+    // For a QP with no link. Returns whether there is more to do at once.
+    bool advance();
+    // No call is awaited any more.
+    void settle();
+    // The link has gone, and the QP carries on.
+    void again(bool was_used);
+
+    static void answer(const Port &port, Caller &caller);
+
+private:
+    [[nodiscard]] bool is_looped() const;
+    [[nodiscard]] Address peer_address() const;
+    [[nodiscard]] bool welcomes(const zw_greeting &greeting, const Caller &caller) const;
+    void expect_call();
+    void call();
+    bool call_has_failed();
+    bool insist(bool failed);
+    void give_up();
+
+    Qp &qp_;
+    Path path_;
+    uint32_t peer_number_;
+    uint8_t traffic_class_;
+    bool expecting_ = false;
+    bool bereft_ = false; // the peer was there and has gone, or never came
+    int error_ = 0;       // of the latest call
+
+    // While a request waits
+    bool needed_ = false;
+    Time since_, next_call_;
+    Clock::duration pause_{};
+};
+
+} // namespace zwarp::user
