@@ -47,6 +47,11 @@ struct zw_setup {
 	 */
 	bool wary;
 	bool paused;		/* start no further request */
+	/*
+	 * For a host that lends nothing: a zwarp peer confirms large requests all the
+	 * same, so that a fault still comes back on the request that caused it.
+	 */
+	bool confirm_large;
 };
 
 /* Free-running indices, with retired <= sent <= fetched. */

@@ -133,8 +133,10 @@ static bool needs_confirming(const struct zw_qp *qp, const struct zw_request *re
 {
 	if (req->lent || qp->setup.service == ZW_RELIABLE)
 		return true;
-	return qp->setup.service == ZW_IWARP && qp->ext.on &&
-	       zw_needs_receive(req) && !zw_before(req->msn, qp->ext.send_limit);
+	if (qp->setup.service != ZW_IWARP || !qp->ext.on)
+		return false;
+	return (qp->setup.confirm_large && req->length >= ZW_LEND_MIN) ||
+	       (zw_needs_receive(req) && !zw_before(req->msn, qp->ext.send_limit));
 }
 
 void zw_request_describe(struct zw_qp *qp, struct zw_request *req,

@@ -168,7 +168,9 @@ void CmId::bind(const Address &address)
     require_stage(Stage::idle);
 
     Socket socket(address.family(), SOCK_STREAM);
-    Device *device = address.is_wildcard() ? nullptr : Device::owning(address);
+    // As in the kernel, a loopback address chooses no device yet. libfabric relies on that.
+    const bool names_device = !address.is_wildcard() && !address.is_loopback();
+    Device *device = names_device ? Device::owning(address) : nullptr;
 
     if (one_family_)
         socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family_ ? 1 : 0);
@@ -177,7 +179,7 @@ void CmId::bind(const Address &address)
     if (const int error = socket.bind(address))
         refuse(error);
     socket.set_reuse(reuse_);
-    require(device != nullptr || address.is_wildcard(), ENODEV);
+    require(device != nullptr || !names_device, ENODEV);
     if (device != nullptr)
         settle_on(*device);
     local_ = socket.local();
@@ -202,21 +204,25 @@ void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
 
     if (from.is_wildcard()) {
         const uint16_t port = from.port();
-        int error = error_of([&] { from = source_for(target); });
 
-        if (error == 0 && Device::owning(from) == nullptr) {
-            notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV", name_of(from.gid()).c_str(),
-                        name_of(target.gid()).c_str()));
-            error = ENODEV;
-        }
-        if (error != 0)
+        if (const int error = error_of([&] { from = source_for(target); }))
             return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, error));
         from.set_port(port);
+        if (Device::owning(from) == nullptr) {
+            notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV", name_of(from.gid()).c_str(),
+                        name_of(target.gid()).c_str()));
+            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, ENODEV));
+        }
         socket_ = {};
         stage_ = Stage::idle;
     }
     if (stage_ == Stage::idle)
         bind(from);
+
+    Device *device = Device::owning(local_);
+
+    require(device != nullptr, ENODEV);
+    settle_on(*device);
     remote_ = target;
     stage_ = Stage::address_resolved;
     set_addresses();

@@ -3,7 +3,7 @@
 
 #include <sys/epoll.h>
 
-#include <set>
+#include <map>
 
 #include "userspace/qp.h"
 #include "userspace/settings.h"
@@ -198,13 +198,13 @@ public:
         read_datagrams(socket_, device_, [this](const zw_datagram &datagram, const u8 *payload) {
             if (datagram.to.qp_number != ZW_MULTICAST_QP || datagram.to.gid != gid_)
                 return false;
-            for (Qp *qp : members)
+            for (const auto &[qp, lid] : members)
                 deliver(*qp, datagram, payload);
             return true;
         });
     }
 
-    std::set<Qp *> members;
+    std::map<Qp *, uint16_t> members; // with the LID that each gave
 
 private:
     Device &device_;
@@ -295,7 +295,7 @@ ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *completion, ibv_grh *grh, uint
     return ibv_init_ah_from_wc(pd->context, port, completion, grh, &attr) == 0 ? ibv_create_ah(pd, &attr) : nullptr;
 }
 
-int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
+int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
 {
     return locked_verb([&] {
         Qp &ours = Qp::from(qp);
@@ -305,10 +305,10 @@ int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
         if (group == Group::all().end())
             group = Group::all().emplace(group, ours.device, gid_from(gid), ours.port->range.last);
         if (group->members.contains(&ours))
-            return;
+            return require(group->members[&ours] == lid, EBUSY);
         if (group->members.size() == max_group_members)
             refuse(ENOMEM, text("a multicast group has at most %d QPs", max_group_members));
-        group->members.insert(&ours);
+        group->members.emplace(&ours, lid);
         ours.groups++;
     });
 }

@@ -286,7 +286,7 @@ Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
             "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");
     require(vector.port_num == 1, EINVAL, "an address vector names a port other than 1");
     if (path.local == zw_gid{})
-        refuse(index < gid_slots ? ENODATA : EINVAL,
+        refuse(EINVAL,
                text("GID %u is no IP address: give %s one, or pass another GID index", index, netdev.name.c_str()));
     if (path.remote.raw[0] == 0xff ? !may_be_multicast : is_ipv4(path.local) != is_ipv4(path.remote))
         refuse(EINVAL, text("%s cannot be reached from GID %u, %s", name_of(path.remote).c_str(), index,

@@ -95,10 +95,10 @@ bool Rendezvous::call_has_failed()
 void Rendezvous::give_up()
 {
     zw_qp &core = qp_.core;
+    const bool has_left = std::exchange(bereft_, true);
 
     qp_.dial.reset();
     needed_ = false;
-    bereft_ = true;
     if (core.setup.service == ZW_UNRELIABLE) {
         for (uint32_t left = core.sq.depth; left != 0 && zw_sq_head(&core) != nullptr; left--) {
             zw_sq_skip(&core);
@@ -107,7 +107,9 @@ void Rendezvous::give_up()
         return;
     }
     zw_sq_give_up(&core, ZW_NO_ANSWER);
-    notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
+    // Programs often end with requests to a peer that has finished.
+    if (!has_left)
+        notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
                 peer_address().name().c_str(), explain(error_)));
 }
 

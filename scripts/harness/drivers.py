@@ -8,6 +8,7 @@ from .cli import progress
 from .guest import Guest
 from .kernels import Kernel
 from .network import Node
+from .sandbox import Sandbox
 
 # siw-gso is siw with its try_gso constant switched on, which gives its best speed.
 NAMES = ("zwarp", "siw", "siw-gso", "rxe")
@@ -65,7 +66,10 @@ def attach(node: Node, driver: str) -> None:
 def set_parameters(guest: Guest, **parameters: int) -> None:
     """Change zwarp's module parameters, for connections made from now on."""
     for name, value in parameters.items():
-        guest.write(f"/sys/module/zwarp/parameters/{name}", int(value))
+        if isinstance(guest, Sandbox):
+            guest.set_parameter(name, int(value))
+        else:
+            guest.write(f"/sys/module/zwarp/parameters/{name}", int(value))
 
 
 def _link_type(driver: str) -> str:

@@ -32,6 +32,10 @@ test marked `long` runs only with --long, and one marked `instrumented` only wit
 which takes the place of 6.12. A test with the fixture `soak` has a short and a full form.
 One marked `ci_kernel("6.1")` counts as long on 6.12, but does run on the debug kernel.
 
+A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest, in
+each of the named networks (harness/sandbox.py); with `sanitized=True`, under ASan and TSan too.
+Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
+
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
 changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.
 """
@@ -42,7 +46,7 @@ import warnings
 import pytest
 from _pytest.runner import runtestprotocol
 
-from harness import build, debug_kernel, drivers, kernels
+from harness import build, debug_kernel, drivers, kernels, sandbox
 from lab import Lab
 
 _LAB = pytest.StashKey[Lab]()
@@ -52,6 +56,8 @@ _PORTS = itertools.count(20000, 10)
 @pytest.fixture
 def kernel(request):
     """The kernel that this instance of the test is for: a harness.kernels.Kernel."""
+    if request.param in sandbox.ENGINES:
+        return sandbox.ENGINES[request.param]
     if request.config.getoption("debug_kernel"):
         return debug_kernel.get()
     return kernels.get(request.param)
@@ -66,6 +72,12 @@ def soak(request):
 @pytest.fixture
 def bare_pair(lab, kernel, network_name, test_programs):
     """Two nodes, (server, client), with rdma_ucm loaded but no driver or device."""
+    if isinstance(kernel, sandbox.Engine):
+        with sandbox.Sandbox(kernel) as box:
+            yield sandbox.connect(box, network_name)
+            box.stop_processes()
+            box.check_kernel()
+        return
     yield lab.borrow(kernel, network_name)
     lab.give_back()
 
@@ -74,7 +86,8 @@ def bare_pair(lab, kernel, network_name, test_programs):
 def pair(request, bare_pair):
     """Two nodes with the devices zwarp0 and zwarp1, of a module loaded for this test."""
     for node in bare_pair:
-        drivers.attach(node, request.config.getoption("driver"))
+        if not isinstance(node.guest, sandbox.Sandbox):
+            drivers.attach(node, request.config.getoption("driver"))
     return bare_pair
 
 
@@ -121,6 +134,19 @@ def pytest_generate_tests(metafunc):
         mark = metafunc.definition.get_closest_marker(name)
         return mark.args if mark else default
 
+    def joined(*choices):
+        parts = [each if hasattr(each, "marks") else pytest.param(each) for each in choices]
+        return pytest.param(*(part.values[0] for part in parts),
+                            marks=[mark for part in parts for mark in part.marks])
+
+    if native := metafunc.definition.get_closest_marker("user_level"):
+        in_guests = itertools.product(marked("kernels", kernels.SERIES),
+                                      marked("networks", ["namespaces"]))
+        engines = sandbox.ENGINES if native.kwargs.get("sanitized") else ["native"]
+        metafunc.parametrize("kernel, network_name", [
+            joined(*each) for each in (*in_guests, *itertools.product(engines, native.args))],
+            indirect=["kernel"])
+        return
     if "kernel" in metafunc.fixturenames:
         metafunc.parametrize("kernel", marked("kernels", kernels.SERIES), indirect=True)
     if "network_name" in metafunc.fixturenames:
@@ -134,7 +160,7 @@ def pytest_collection_modifyitems(config, items):
         return parameters.get("kernel", ""), parameters.get("network_name", "")
 
     def wanted(item):
-        if needs(item)[0] not in ("", *series):
+        if needs(item)[0] not in ("", *series, *(() if debug else sandbox.ENGINES)):
             return False
         if item.get_closest_marker("uninstrumented" if debug else "instrumented"):
             return False

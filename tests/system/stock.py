@@ -23,6 +23,14 @@ def only_long_but(usual, values):
 # Without --long, these leave out the second kernel and the second network.
 mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
 mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
+both_engines = pytest.mark.user_level("loopback", "namespaces")
+
+
+def give_libfabric_an_interface(node):
+    """Its verbs provider passes over lo. Traffic to another interface's address still crosses lo."""
+    if node.netdev == "lo":
+        node.ip("link add own type veth peer other", "address add 10.0.0.1/24 dev own",
+                "link set own up", "link set other up")
 
 # As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
 siw_responds = pytest.mark.uninstrumented
@@ -64,5 +72,5 @@ def pingpong(pair, port, kind, size, *arguments, gid=0, count=20):
     for side in sides:
         assert f"{2 * size * count} bytes in" in side.stdout, side
         assert "invalid data" not in side.stdout
-        assert side.stderr == ""
+        assert side.stderr == "", side
     return sides

@@ -13,6 +13,7 @@ from harness.network import Pair
 GID_SLOTS = 32
 
 
+@verbs.both_engines
 def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
@@ -23,6 +24,7 @@ def test_connections_and_faults(pair, port):
         verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
 
 
+@verbs.both_engines
 @pytest.mark.long
 @pytest.mark.networks("namespaces", "side_by_side")
 def test_many_more_races_over_ipv6(pair):

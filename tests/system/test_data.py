@@ -30,6 +30,7 @@ def tcp_statistic(node, name):
     return int(values[names.index(name)])
 
 
+@verbs.both_engines
 @either_crc
 def test_clean_link(pair, crc):
     check_data(pair, crc)
@@ -44,6 +45,7 @@ def test_loss_and_delay(pair, crc):
     assert tcp_statistic(pair.client, "RetransSegs") > before
 
 
+@verbs.both_engines
 @either_crc
 @pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
 def test_smallest_receive_buffer(pair, crc, mibs):
@@ -52,10 +54,12 @@ def test_smallest_receive_buffer(pair, crc, mibs):
     check_data(pair, crc, mibs * MIB)
 
 
+@verbs.both_engines
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
+@verbs.both_engines
 def test_by_hand(pair):
     check_data(pair, crc=1, max_size=MIB, also=["requests/", "late/"], options=["--by-hand"])
     verbs.run_cases(pair, "data/gather-and-scatter", "data/pipeline", "late/in-both-directions",
@@ -72,6 +76,7 @@ def test_by_hand_under_loss(pair, family, crc):
                     "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
 
 
+@verbs.both_engines
 def test_plain_frames(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])

@@ -7,11 +7,13 @@ import verbs
 from harness import drivers
 
 
+@verbs.both_engines
 def test_bad_requests(pair):
     verbs.run_cases(pair, "faults/")
     assert 0 < pair.client.counters()["terminates_received"]
 
 
+@verbs.both_engines
 def test_bad_writes_without_crc(pair):
     """Payload is then placed as it arrives, and not a whole frame at a time."""
     drivers.set_parameters(pair.server.guest, crc=0)

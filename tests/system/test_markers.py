@@ -24,6 +24,7 @@ def total(pair, counter):
     return sum(node.counters()[counter] for node in pair)
 
 
+@verbs.both_engines
 @pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"]), long(0, []),
                                           long(1, ["--by-hand"])],
                          ids=["crc", "by_hand", "no_crc", "crc_by_hand"])

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""An Open MPI job of four ranks in two guests, with no way but zwarp from rank to rank."""
+"""An Open MPI job of four ranks, with no way but zwarp from rank to rank."""
 
 import re
 
@@ -28,6 +28,22 @@ echo "to run: $*" >&2
 BYTES_FOR_A_GUEST = 2 * 4 * (4 << 17)
 
 
+def expect_four_ranks(job):
+    assert sorted(re.findall(r"rank (\d) of 4 verified", job.stdout)) == list("0123")
+
+
+@pytest.mark.kernels()
+@stock.both_engines
+def test_four_ranks_on_one_host(pair):
+    node = pair.server
+    stock.give_libfabric_an_interface(node)
+    with stock.placing([node], 2 * BYTES_FOR_A_GUEST):
+        expect_four_ranks(node.run(
+            ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 4,
+             "--mca", "mpi_yield_when_idle", 1, *TRANSPORTS["ofi"], "build/tests/programs/mpi_job"],
+            env={"HOME": "/run", "TMPDIR": "/run"}, timeout=300))
+
+
 @pytest.mark.parametrize("transport", stock.only_long_but(["ofi"], TRANSPORTS))
 def test_four_ranks(pair, transport):
     first, second = pair
@@ -43,6 +59,4 @@ def test_four_ranks(pair, transport):
              "--mca", "mpi_yield_when_idle", 1, *TRANSPORTS[transport],
              "build/tests/programs/mpi_job"], env={"HOME": "/run"})
         second.spawn(job.expect(r"^to run: (.*)\n", 120)[1], env={"HOME": "/run"}).wait(300)
-        job.wait()
-
-    assert sorted(re.findall(r"rank (\d) of 4 verified", job.stdout)) == list("0123")
+        expect_four_ranks(job.wait())

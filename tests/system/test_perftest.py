@@ -37,12 +37,14 @@ def check(pair, port, tool, arguments, *, sizes=None, iterations=100, streams=1,
     assert pair.client.link_bytes() - before >= sum(sizes) * iterations * streams
 
 
+@stock.both_engines
 @both_ways
 @pytest.mark.parametrize("tool", BANDWIDTH + LATENCY + ATOMIC)
 def test_default_size(pair, port, tool, rdma_cm):
     check(pair, port, tool, [], rdma_cm=rdma_cm)
 
 
+@pytest.mark.user_level("namespaces")
 @stock.mainly_newest_kernel
 @one_guest
 @both_ways
@@ -51,6 +53,7 @@ def test_compare_and_swap(pair, port, tool, rdma_cm):
     check(pair, port, tool, ["-A", "CMP_AND_SWAP"], rdma_cm=rdma_cm)
 
 
+@pytest.mark.user_level("namespaces")
 @stock.mainly_newest_kernel
 @one_guest
 @both_ways
@@ -59,12 +62,14 @@ def test_shared_receive_queue(pair, port, tool, rdma_cm):
     check(pair, port, tool, ["--use-srq"], rdma_cm=rdma_cm)
 
 
+@pytest.mark.user_level("namespaces")
 @stock.mainly_newest_kernel
 @pytest.mark.parametrize("transport", ["UC", "UD"])
 def test_unreliable_send(pair, port, transport):
     check(pair, port, "ib_send_lat", ["-c", transport], rdma_cm=False)
 
 
+@pytest.mark.user_level("namespaces")
 @pytest.mark.long
 @one_guest
 @pytest.mark.parametrize("tool, transport", [
@@ -73,17 +78,20 @@ def test_other_unreliable_traffic(pair, port, tool, transport):
     check(pair, port, tool, ["-c", transport, "-s", 1024], sizes=[1024], rdma_cm=False)
 
 
+@pytest.mark.user_level("namespaces")
 @stock.mainly_newest_kernel
 @pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH + LATENCY))
 def test_all_sizes(pair, port, tool):
     check(pair, port, tool, ["-a"], sizes=[2 ** power for power in range(1, 24)], iterations=5)
 
 
+@pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_read_bw"], BANDWIDTH))
 def test_both_directions(pair, port, tool):
     check(pair, port, tool, ["-b"], streams=2)
 
 
+@pytest.mark.user_level("namespaces")
 @stock.mainly_newest_kernel
 @both_ways
 @pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH))
@@ -91,6 +99,7 @@ def test_64_queue_pairs(pair, port, tool, rdma_cm):
     check(pair, port, tool, ["-q", 64], iterations=5, streams=64, rdma_cm=rdma_cm)
 
 
+@pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_send_lat"], WITH_EVENTS))
 def test_events(pair, port, tool):
     # An odd count gets one spare receive, so the client never sleeps for want of a credit.

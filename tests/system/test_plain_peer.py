@@ -2,13 +2,16 @@
 """zwarp against the independent peer in peer/, which sees every byte on the wire."""
 
 import io
+import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
 import verbs
+from harness.sandbox import Sandbox
 from peer import markers, rdmap
+
+both_engines = pytest.mark.user_level("namespaces", sanitized=True)
 
 
 @pytest.mark.parametrize("position, msn, start, crc", [
@@ -28,32 +31,46 @@ def run_peer(pair, port, *groups):
     other_address = "10.0.0.3"
     client.ip(f"address add {other_address}/24 dev {client.netdev}")
     client.guest.undo.callback(client.ip, f"address del {other_address}/24 dev {client.netdev}")
+    program, place = verbs.PROGRAM, server.place()
+    if isinstance(server.guest, Sandbox):
+        program = shlex.join(["nsenter", f"--net=/run/netns/{server.netns}",
+                              *server.guest.launcher(), program])
+        place = server.ipv4
     verbs.expect_all_passed(client.run(
-        [sys.executable, "-S", "-m", "peer", verbs.PROGRAM, server.device, server.place(),
+        [sys.executable, "-S", "-m", "peer", program, server.device, place,
          port, client.ipv4, other_address, *groups],
-        env={"PYTHONPATH": str(Path(__file__).parent)}, timeout=verbs.TIMEOUT))
+        env={"PYTHONPATH": "tests/system"}, timeout=verbs.TIMEOUT))
 
 
+@both_engines
 @pytest.mark.parametrize("group", ["startup", "traffic", "faults"])
 def test_against_the_peer(pair, port, group):
     run_peer(pair, port, group)
 
 
+@both_engines
 def test_rfc7306_rendezvous_and_datagrams(pair, port):
     with verbs.expect_in_log(pair.server.guest, "rfc7306 parameter"):
         run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")
 
 
+@both_engines
 def test_negotiation_terminates_and_bounds(pair, port):
     with verbs.expect_in_log(pair.server.guest, "sent 512 private bytes"):
         run_peer(pair, port, "negotiation", "terminates", "bounds")
 
 
+@both_engines
 def test_markers_splits_and_gaps(pair, port):
-    pair.server.guest.run(["modprobe", "--all", "sch_ingress", "cls_u32", "act_gact"])
-    run_peer(pair, port, "marked", "splits", "gaps")
+    groups = ["marked", "splits"]
+    # A socket shows nothing that lies behind a gap.
+    if not isinstance(pair.server.guest, Sandbox):
+        pair.server.guest.run(["modprobe", "--all", "sch_ingress", "cls_u32", "act_gact"])
+        groups.append("gaps")
+    run_peer(pair, port, *groups)
 
 
+@both_engines
 @pytest.mark.long
 def test_half_open_connections(pair, port):
     run_peer(pair, port, "half_open")

@@ -10,6 +10,7 @@ import stock
 from stock import AS_INFINIBAND, long, mainly_newest_kernel, only_long_but, placing
 
 
+@stock.both_engines
 @stock.mainly_one_guest
 @pytest.mark.parametrize("kind, size", [
     ("rc", 70000), ("uc", 70000), ("ud", 1024), ("srq", 70000)])
@@ -21,6 +22,7 @@ def test_pingpong(pair, port, kind, size, gid, arguments):
     assert re.search(rf"(?m)remote address: .* GID:? {address}$", server.stdout)
 
 
+@pytest.mark.user_level("namespaces")
 @pytest.mark.long
 def test_pingpong_with_extended_verbs(pair, port):
     server, _ = stock.pingpong(pair, port, "rc", 4096, "--new_send", "--ts")
@@ -37,6 +39,7 @@ QPERF_FIGURES = {
 }
 
 
+@pytest.mark.user_level("namespaces")
 @mainly_newest_kernel
 @pytest.mark.parametrize("names", [
     ["rc_bw", "rc_rdma_write_lat", "ver_rc_fetch_add"], long(list(QPERF_FIGURES))],
@@ -51,10 +54,12 @@ def test_qperf(pair, port, names):
     assert client.stderr == ""
 
 
+@stock.both_engines
 @mainly_newest_kernel
 @pytest.mark.parametrize("endpoint", ["msg", "rdm"])
 @pytest.mark.parametrize("size", [300000, long("all")])
 def test_libfabric(pair, port, endpoint, size):
+    stock.give_libfabric_an_interface(pair.server)
     common = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-S", size]
     with placing(pair, 2 * 10 * 300000):
         sides = pair.converse([*common, "-B", port], [*common, "-P", port, pair.server.ipv4], port,
@@ -64,6 +69,7 @@ def test_libfabric(pair, port, endpoint, size):
         assert side.stderr == ""
 
 
+@pytest.mark.user_level("namespaces")
 @mainly_newest_kernel
 @pytest.mark.parametrize("verb", only_long_but(["send"], ["send", "write", "read"]))
 def test_fio(pair, port, verb):
@@ -83,10 +89,11 @@ def test_fio(pair, port, verb):
     assert (job["error"], job["write"]["io_bytes"]) == (0, size)
 
 
+@stock.both_engines
 @mainly_newest_kernel
 def test_gloo(pair, port):
     meeting = pair.server.guest.shared / f"gloo-{port}"
-    meeting.mkdir()
+    pair.server.run(["mkdir", meeting])
     nodes = [*pair, *pair]
     with placing(pair, len(nodes) * 400000):
         ranks = [node.spawn(["build/tests/programs/gloo_allreduce", node.device, rank, len(nodes),

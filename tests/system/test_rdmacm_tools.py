@@ -15,11 +15,13 @@ pytestmark = stock.mainly_one_guest
 both_transports = pytest.mark.parametrize("env", [{}, stock.AS_INFINIBAND], ids=["iwarp", "as_ib"])
 
 
+@stock.both_engines
 @pytest.mark.parametrize("family, wildcard", [("ipv4", "0.0.0.0"), ("ipv6", "::")])
 def test_rping(pair, port, family, wildcard):
     stock.rping(pair, port, getattr(pair.server, family), wildcard)
 
 
+@stock.both_engines
 def test_ucmatose(pair, port):
     common = ["ucmatose", "-c", 4, "-C", 50, "-S", 1000, "-p", port]
     before = pair.client.link_bytes()
@@ -32,6 +34,7 @@ def test_ucmatose(pair, port):
     assert pair.client.link_bytes() - before >= 2 * 4 * 50 * 1000
 
 
+@stock.both_engines
 def test_rdma_server(pair, port):
     server, client = pair.converse(["rdma_server", "-p", port],
                                    ["rdma_client", "-p", port, "-s", pair.server.ipv4], port)

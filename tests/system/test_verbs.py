@@ -5,6 +5,9 @@ import pytest
 
 import verbs
 from harness import drivers
+from harness.sandbox import Sandbox
+
+pytestmark = verbs.both_engines
 
 BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/", "wr-calls/",
                 "threads/")
@@ -25,7 +28,10 @@ def test_connections(pair):
 
 
 def test_limits(pair):
-    verbs.run_cases(pair, "limits/")
+    # The user-level engine locks no memory, and its tests are allowed none.
+    locking = [] if isinstance(pair.server.guest, Sandbox) else ["limits/locked-memory"]
+    verbs.run_cases(pair, "limits/promised-room", "limits/queue-sizes", "limits/oversized-requests",
+                    "limits/full-queues", *locking)
 
 
 def test_operations_and_objects(pair):
@@ -39,6 +45,8 @@ def test_operations_and_objects_by_hand(pair):
 
 
 def test_unreliable_transports_and_service_quality(pair):
+    if isinstance(pair.server.guest, Sandbox):
+        pair.server.guest.may_capture = True
     verbs.run_cases(pair, "uc/", "ud/", "classes/", "pacing/")
     verbs.run_cases(pair, "uc/operations", "ud/", "classes/", options=["--wr-calls"], family="ipv6")
 

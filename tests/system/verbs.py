@@ -3,10 +3,18 @@
 
 import contextlib
 
+import pytest
+
+from harness import drivers
+from harness.sandbox import Sandbox
+
 PROGRAM = "build/tests/verbs/verbs-test"
 
 # Beyond the program's own patience, so that it gets to say what it was waiting for.
 TIMEOUT = 900
+
+# The program is both ends, and the user-level engine serves one network namespace.
+both_engines = pytest.mark.user_level("side_by_side", sanitized=True)
 
 
 def expect_all_passed(process):
@@ -29,10 +37,14 @@ def run_cases(pair, *prefixes, **settings):
 
 @contextlib.contextmanager
 def expect_in_log(guest, words):
-    """Check that the kernel logs these words meanwhile."""
-    before = guest.run(["dmesg"]).stdout.count(words)
+    """Check that the kernel, or the user-level engine, logs these words meanwhile."""
+    def count():
+        log = guest.log() if isinstance(guest, Sandbox) else guest.run(["dmesg"]).stdout
+        return log.count(words)
+
+    before = count()
     yield
-    assert guest.run(["dmesg"]).stdout.count(words) > before, f"the log does not say {words!r}"
+    assert count() > before, f"the log does not say {words!r}"
 
 
 def start_stream(pair, port, rounds=0):
@@ -52,5 +64,5 @@ def run_stream(pair, port, rounds):
 def use_large_plain_frames(pair):
     """Make each end a plain peer of the other, with frames of more than a page."""
     for node in pair:
-        node.write("/sys/module/zwarp/parameters/strict", 1)
+        drivers.set_parameters(node.guest, strict=1)
         node.set_mtu(9000)

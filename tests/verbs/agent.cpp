@@ -86,6 +86,7 @@ public:
             {"receive", &Agent::receive},
             {"completion", &Agent::completion},
             {"idle", &Agent::idle},
+            {"set", &Agent::set},
             {"reset", &Agent::reset},
         };
         Words words(line);
@@ -276,6 +277,15 @@ private:
     std::string idle(Words & /*words*/)
     {
         end().expect_no_completions();
+        return "";
+    }
+
+    // NAME VALUE, of a variable that the user-level engine reads for each connection
+    std::string set(Words &words)
+    {
+        const auto name = words.next<std::string>();
+
+        succeed(setenv(name.c_str(), words.bytes().c_str(), 1), "setenv");
         return "";
     }
 

@@ -32,6 +32,8 @@ Cases race_cases();
 Cases untrusted_cases();
 Cases cgroup_cases();
 Cases allocation_cases();
+Cases process_cases();
+Cases unmapping_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);

@@ -65,6 +65,15 @@ ibv_ah_attr Device::address_vector(const ibv_gid &destination) const
 
 std::uint64_t Device::counter(const std::string &name) const
 {
+    // The user-level engine keeps them where it is told to.
+    if (std::getenv("ZWARP_COUNTERS") != nullptr) {
+        const std::string all = Host{}.run("build/bin/zwarp counters");
+        const std::size_t at = all.find(text(' ', name, ' '), all.find(text(context()->device->name, '/')));
+
+        require(at != std::string::npos, "there is no counter ", name);
+        return std::stoull(all.substr(at + name.size() + 1));
+    }
+
     std::ifstream file(text(context()->device->ibdev_path, "/ports/1/hw_counters/", name));
     std::uint64_t value = 0;
 

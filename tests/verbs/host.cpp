@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <sched.h>
 #include <unistd.h>
@@ -32,6 +33,25 @@ sockaddr_storage Host::socket_address(std::uint16_t port) const
     std::memcpy(&result, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     return result;
+}
+
+std::string Host::interface() const
+{
+    const Visit visit(*this);
+    const sockaddr_storage wanted = socket_address(0);
+    const std::size_t length = wanted.ss_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    ifaddrs *all = nullptr;
+    std::string name;
+
+    succeed(getifaddrs(&all), "getifaddrs");
+    for (const ifaddrs *each = all; each != nullptr; each = each->ifa_next) {
+        if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == wanted.ss_family &&
+            std::memcmp(each->ifa_addr, &wanted, length) == 0)
+            name = each->ifa_name;
+    }
+    freeifaddrs(all);
+    require(!name.empty(), "no interface has the address ", address);
+    return name;
 }
 
 std::string Host::run(const std::string &command) const

@@ -16,6 +16,8 @@ struct Host {
     // ADDRESS or ADDRESS@NETNS
     static Host parse(const std::string &spec);
     [[nodiscard]] sockaddr_storage socket_address(std::uint16_t port) const;
+    // The name of the one that has its address.
+    [[nodiscard]] std::string interface() const;
     // Runs a shell command there, which must succeed, and returns its output.
     std::string run(const std::string &command) const;
 };

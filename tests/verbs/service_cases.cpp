@@ -2,6 +2,7 @@
 // Traffic classes and rates, as the network sees them.
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <net/if.h>
 
 #include "cases.h"
 #include "datagram.h"
@@ -55,8 +56,12 @@ private:
     {
         const Visit visit(host);
         const int number = socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, htobe16(ETH_P_ALL));
+        sockaddr_ll link{};
 
         succeed(number < 0 ? -1 : 0, "socket");
+        link.sll_family = AF_PACKET;
+        link.sll_ifindex = static_cast<int>(if_nametoindex(host.interface().c_str()));
+        succeed(bind(number, reinterpret_cast<sockaddr *>(&link), sizeof(link)), "bind");
         return number;
     }
 

@@ -18,6 +18,7 @@ import marshal
 import os
 import select
 import subprocess
+import sys
 import termios
 
 TYPE_CHECKING = False
@@ -160,11 +161,19 @@ def take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-def main() -> None:
+def open_port() -> int:
+    """In a sandbox, the argument is a socket that takes the port's place."""
+    if sys.argv[1:]:
+        os.set_inheritable(int(sys.argv[1]), False)
+        return int(sys.argv[1])
     ports: list[str] = []
     while not ports:  # the port appears a moment after its driver
         ports = [name for name in os.listdir("/dev") if name.startswith("vport")]
-    agent = Agent(os.open(f"/dev/{ports[0]}", os.O_RDWR))
+    return os.open(f"/dev/{ports[0]}", os.O_RDWR)
+
+
+def main() -> None:
+    agent = Agent(open_port())
     with open(agent.port, "rb") as stream:
         agent.send(0, "reply", None)
         while True:

@@ -3,7 +3,8 @@
 
 Runs modules of peer.cases from ADDRESS against the RDMA device DEVICE, which the verbs-test
 PROGRAM drives at HOST (ADDRESS@NETNS). Both listen on PORT. OTHER_ADDRESS is a second address
-of the peer's.
+of the peer's. PROGRAM may be several words. With ZWARP_COUNTERS set, the device is taken to be
+the user-level engine's.
 """
 
 import importlib

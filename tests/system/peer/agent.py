@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The verbs end of a connection: drives `verbs-test agent` (tests/verbs/agent.cpp)."""
 
+import shlex
 import subprocess
 from typing import NamedTuple, Union
 
@@ -34,7 +35,7 @@ class Completion(NamedTuple):
 class Agent:
     def __init__(self, program: str, host: str, port: int) -> None:
         self._process = subprocess.Popen(
-            [program, "--passive", host, "--port", str(port), "agent"],
+            [*shlex.split(program), "--passive", host, "--port", str(port), "agent"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._answer("start")
 

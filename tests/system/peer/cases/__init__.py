@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """What the peer checks. A case is a function named case_* that takes a Rig."""
 
+import os
 import random
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from ..connection import PATIENCE, Connection
 from ..rdmap import Segment
 
 noise = random.Random(1).randbytes
+_USER_LEVEL = "ZWARP_COUNTERS" in os.environ
 
 
 class Rig:
@@ -49,8 +51,10 @@ class Rig:
     def set_parameter(self, name: str, value: object) -> None:
         self._parameters.setdefault(name, self._swap_parameter(name, str(value)))
 
-    @staticmethod
-    def _swap_parameter(name: str, value: str) -> str:
+    def _swap_parameter(self, name: str, value: str) -> str:
+        if _USER_LEVEL:
+            self.agent.call("set", f"ZWARP_{name.upper()}", value.encode())
+            return ""
         with open(f"/sys/module/zwarp/parameters/{name}", "rb+", buffering=0) as file:
             before = file.read().decode()
             file.seek(0)
@@ -58,8 +62,11 @@ class Rig:
         return before
 
     def counters(self) -> dict[str, int]:
-        words = subprocess.check_output(
-            ["rdma", "statistic", "show", "link", f"{self._device}/1"], text=True).split()
+        link = f"{self._device}/1"
+        lines = subprocess.check_output(
+            ["build/bin/zwarp", "counters"] if _USER_LEVEL else
+            ["rdma", "statistic", "show", "link", link], text=True).splitlines()
+        words, = (line.split() for line in lines if f" {link} " in line)
         return dict(zip(words[2::2], map(int, words[3::2])))
 
     def open_socket(self, kind: int = socket.SOCK_STREAM) -> socket.socket:

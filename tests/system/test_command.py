@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The zwarp command, on this machine. Nothing here opens a connection."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from harness import build, host
+
+ZWARP = host.BUILD / "bin/zwarp"
+USER = ["run", "--engine", "user"]
+OWN_FAILURE = 125
+
+
+@pytest.fixture(autouse=True, scope="module")
+def built():
+    build.make("user")
+
+
+def zwarp(*words, command=ZWARP, input="", **env):
+    return subprocess.run([command, *words], env={"PATH": host.SYSTEM_PATH, **env}, input=input,
+                          capture_output=True, text=True, timeout=60)
+
+
+def expect_refusal(done, words, status=OWN_FAILURE):
+    assert (done.returncode, done.stdout) == (status, "")
+    assert done.stderr.startswith("zwarp: ") and done.stderr.count("\n") == 1
+    assert words in done.stderr
+
+
+def compile_c(folder, *flags, text="int main(void) { return 0; }"):
+    (folder / "program.c").write_text(text)
+    host.output(["gcc", "-o", "program", "program.c", *flags], cwd=folder)
+    return folder / "program"
+
+
+def test_help_and_version():
+    for words in (["--help"], ["run", "--help"], ["counters", "-h"]):
+        done = zwarp(*words)
+        assert (done.returncode, done.stdout[:16], done.stderr) == (0, "usage: zwarp run", "")
+    assert zwarp("--version").stdout.split()[0] == "zwarp"
+
+
+@pytest.mark.parametrize("words, complaint", [
+    ([], "a command is needed"),
+    (["walk"], "no command walk"),
+    (["run"], "needs a program"),
+    (["run", "--"], "needs a program"),
+    (["run", "--engine"], "user or kernel"),
+    (["run", "--engine=both", "true"], "not both"),
+    (["run", "--fast", "true"], "no option --fast"),
+    (["counters"], "needs one folder"),
+    (["counters", "/no/such\nfolder"], "No such file"),
+])
+def test_misuse(words, complaint):
+    expect_refusal(zwarp(*words), complaint)
+
+
+def test_arguments_input_and_status_pass_through():
+    words = ["--help", "--", "", "two words", "$(false) * `x` ;", "--engine"]
+    done = zwarp("run", "--engine=USER", "--", "sh", "-c", 'printf "%s\\n" "$@"; cat; exit 42', "sh",
+                 *words, input="input")
+    assert (done.returncode, done.stdout.split("\n"), done.stderr) == (42, [*words, "input"], "")
+
+
+def test_signals_reach_the_program_itself():
+    with subprocess.Popen([ZWARP, *USER, "sh", "-c", "echo $$; exec sleep 60"],
+                          stdout=subprocess.PIPE) as process:
+        assert int(process.stdout.readline()) == process.pid
+        process.send_signal(signal.SIGUSR1)
+        assert process.wait(60) == -signal.SIGUSR1
+
+
+def test_program_that_cannot_be_run(tmp_path):
+    (tmp_path / "text").write_text("")
+    expect_refusal(zwarp(*USER, "no-such-program"), "cannot run no-such-program", 127)
+    expect_refusal(zwarp(*USER, tmp_path / "text"), "Permission denied", 126)
+
+
+@pytest.mark.parametrize("flag", ["-static", "-static-pie"])
+def test_static_program(tmp_path, flag):
+    program = compile_c(tmp_path, flag)
+    script = tmp_path / "script"
+    script.write_text(f"#! {program} -x\n")
+    script.chmod(0o755)
+    for name in (program, script, "program"):
+        expect_refusal(zwarp(*USER, name, PATH=str(tmp_path)), f"{program} is statically linked")
+
+
+def test_setuid_program(tmp_path):
+    program = shutil.which("su", path=host.SYSTEM_PATH)
+    if os.geteuid() == 0:
+        program = compile_c(tmp_path)
+        os.chown(program, 65534, 65534)
+        program.chmod(0o4755)
+    expect_refusal(zwarp(*USER, program, "--version"), "is setuid")
+
+
+def test_program_built_with_address_sanitizer(tmp_path):
+    program = compile_c(tmp_path, "-fsanitize=address", "-libverbs", text="""
+        #include <infiniband/verbs.h>
+        #include <stdio.h>
+        int main(void) {
+            struct ibv_device **list = ibv_get_device_list(NULL);
+            puts(list[0]->name);
+            ibv_free_device_list(list);
+        }""")
+    done = zwarp(*USER, "setarch", "--addr-no-randomize", program, ZWARP_NETDEV="lo")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "zwarp0\n", "")
+
+
+def test_the_users_own_libraries_stay():
+    shown = ["sh", "-c", 'echo "$LD_PRELOAD $LD_LIBRARY_PATH"']
+    folder = host.BUILD / "lib/zwarp"
+    theirs = {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/a::/b"}
+    for outer in ([], [*USER, ZWARP]):
+        assert zwarp(*outer, *USER, *shown, **theirs).stdout == \
+            f"{folder}/libzwarp-user.so:libm.so.6 {folder}:/a::/b\n"
+
+
+@pytest.mark.parametrize("name, value", [
+    ("ZWARP_CRC", " Off\r\n"), ("ZWARP_MARKERS", "YES"), ("ZWARP_STRICT", ""),
+    ("ZWARP_PORTS", " 5000 - 5010\r"), ("ZWARP_PEER_TIMEOUT", "0 "), ("ZWARP_NETDEV", "lo,\r")])
+def test_settings_as_people_type_them(name, value):
+    done = zwarp(*USER, "ibv_devices", **{"ZWARP_NETDEV": "lo", name: value})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "zwarp0" in done.stdout
+
+
+@pytest.mark.parametrize("name, value", [
+    ("ZWARP_CRC", "2"), ("ZWARP_RFC7306", "may\nbe"), ("ZWARP_PORTS", "5000"),
+    ("ZWARP_PORTS", "9-8"), ("ZWARP_PORTS", "1-65536"), ("ZWARP_PEER_TIMEOUT", "-1"),
+    ("ZWARP_PEER_TIMEOUT", "30s"), ("ZWARP_NETDEV", "lo,nothing0"), ("ZWARP_COUNTERS", "/dev/null")])
+def test_bad_settings_are_named(name, value):
+    expect_refusal(zwarp(*USER, "true", **{name: value}), name)
+    inside = zwarp(*USER, "env", f"{name}={value}", "ibv_devinfo", ZWARP_NETDEV="lo")
+    assert inside.returncode != 0 and name in inside.stderr
+
+
+def test_installed_anywhere(tmp_path):
+    build.make("install-user", f"DESTDIR={tmp_path}", "PREFIX=/opt/zw")
+    moved = (tmp_path / "opt/zw").rename(tmp_path / "another place")
+    link = tmp_path / "link"
+    link.symlink_to(moved / "bin/zwarp")
+
+    done = zwarp(*USER, "sh", "-c", "ibv_devices; cat /proc/self/maps", command=link,
+                 ZWARP_NETDEV="lo")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "zwarp0" in done.stdout and f"{moved}/lib/zwarp/libzwarp-user.so" in done.stdout
+
+    shutil.rmtree(moved / "lib")
+    expect_refusal(zwarp(*USER, "true", command=link), "cannot read the user-level engine")

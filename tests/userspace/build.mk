@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+# The engine under each sanitizer, beside a copy of the command. As one translation unit it
+# builds in a third of the time.
+SANITIZED_DIR := $(BUILD)/tests/userspace
+SANITIZE_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE_tsan := -fsanitize=thread
+SANITIZED := $(SANITIZED_DIR)/asan $(SANITIZED_DIR)/tsan
+SANITIZED_FLAGS = -O1 -g1 $(ENGINE_FLAGS) $(SANITIZE_$*)
+
+$(SANITIZED:%=%/engine.o): $(SANITIZED_DIR)/%/engine.o: $(ENGINE_OBJECTS)
+	@mkdir -p $(@D)
+	printf '#include "%s"\n' $(ENGINE_SOURCES) | \
+		$(CXX) -std=c++20 -Wno-subobject-linkage $(SANITIZED_FLAGS) -x c++ -c -o $@ -
+
+$(SANITIZED:%=%/core.o): $(SANITIZED_DIR)/%/core.o: $(ENGINE_CORE)
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 $(SANITIZED_FLAGS) -r -nostdlib -o $@ $(wildcard core/*.c)
+
+$(SANITIZED:%=%/$(ENGINE_FOLDER)/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_FOLDER)/$(ENGINE_NAME): \
+		$(SANITIZED_DIR)/%/engine.o $(SANITIZED_DIR)/%/core.o $(ENGINE_EXPORTS)
+	@mkdir -p $(@D)
+	$(ENGINE_LINK) $(SANITIZE_$*)
+	$(call ENGINE_ALIAS,$(@D))
+
+$(SANITIZED:%=%/bin/zwarp): %/bin/zwarp: $(COMMAND) %/$(ENGINE_FOLDER)/$(ENGINE_NAME)
+	install -D $< $@
