@@ -3,11 +3,13 @@
 
 import argparse
 import itertools
+import os
 import sys
 from statistics import median
 from typing import Callable, Collection, Iterator, Mapping, Sequence
 
-from . import drivers, kernel_source, kernels, network, packages, qemu, scale, workloads
+from . import (drivers, host, kernel_source, kernels, network, packages, qemu, sandbox, scale,
+               workloads)
 from .cli import progress, run_main
 from .guest import Guest
 from .network import Pair
@@ -24,8 +26,12 @@ _PEERS: dict[str, tuple[str, dict[str, int]]] = {
     "siw-gso": ("siw-gso", {}),
     "rxe": ("rxe", {}),
     "tcp": ("", {}),
+    "libfabric": ("", {}),
 }
-_ONLY_IF_NAMED = ("zwarp-markers", "zwarp-early")
+_ONLY_IF_NAMED = ("zwarp-markers", "zwarp-early", "libfabric")
+_NATIVE_PEERS = ("zwarp", "zwarp-crc", "tcp", "libfabric")
+
+Samples = dict[str, dict[str, list[float]]]
 
 
 def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
@@ -51,7 +57,10 @@ def _parse() -> argparse.Namespace:
         "in one guest. The peers take turns, so that a busy host slows them all alike.",
         epilog="zwarp has crc=0, zwarp-crc has crc=1, and siw-gso is siw built with try_gso. "
         "zwarp-markers and zwarp-early are zwarp-crc with markers=1 and with early_placement=1, "
-        "and run only if --peers names them.")
+        "and run only if --peers names them. libfabric is its tcp provider, in a ping-pong.")
+    parser.add_argument("--native", action="store_true",
+                        help="instead, measure the user-level engine on this machine's loopback, "
+                        "beside tcp and libfabric")
     parser.add_argument("--rows", type=_some_of(workloads.ALL), default=list(workloads.ALL),
                         metavar="A,B", help=f"some of {', '.join(workloads.ALL)}")
     parser.add_argument("--peers", type=_some_of(_PEERS), metavar="A,B",
@@ -69,6 +78,10 @@ def _parse() -> argparse.Namespace:
                         "4,000 QPs, and for regions of 100 MiB and 1 GiB; takes only --rounds "
                         "and --kernel")
     options = parser.parse_args()
+    if options.native:
+        options.peers = options.peers or list(_NATIVE_PEERS)
+        if options.scale or options.netem or set(options.peers) - set(_NATIVE_PEERS):
+            parser.error(f"--native takes no --scale or --netem, and only {', '.join(_NATIVE_PEERS)}")
     has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
     options.peers = options.peers or [name for name in _PEERS if name not in _ONLY_IF_NAMED
                                       and (has_siw or "siw" not in name)]
@@ -80,7 +93,7 @@ def _take_turn(pair: Pair, peer: str, options: argparse.Namespace,
     """Yield a figure for each row that works. Only this peer's driver is loaded meanwhile."""
     guest = pair.server.guest
     driver, parameters = _PEERS[peer]
-    for node in pair:
+    for node in () if options.native else pair:
         node.set_mtu(options.mtu)
         if options.netem:
             node.netem(options.netem)
@@ -90,7 +103,8 @@ def _take_turn(pair: Pair, peer: str, options: argparse.Namespace,
 
     for row in options.rows:
         workload = workloads.ALL[row]
-        measure = workload.over_rdma if driver else workload.over_tcp
+        measure = {"tcp": workload.over_tcp,
+                   "libfabric": workload.over_libfabric}.get(peer, workload.over_rdma)
         try:
             figure = measure(pair, next(ports), options.seconds)
         except CommandFailed as error:
@@ -120,34 +134,48 @@ def table(workload: Workload, samples: Mapping[str, Sequence[float]]) -> str:
     return "\n".join(lines)
 
 
+def _run_rounds(pair: Pair, options: argparse.Namespace) -> Samples:
+    samples: Samples = {row: {peer: [] for peer in options.peers} for row in options.rows}
+    ports = itertools.cycle(range(20000, 30000))
+    for number in range(options.rounds):
+        progress(f"Round {number + 1} of {options.rounds}")
+        # Each round starts with another peer, in case going first matters.
+        start = number % len(options.peers)
+        for peer in options.peers[start:] + options.peers[:start]:
+            for row, figure in _take_turn(pair, peer, options, ports):
+                samples[row][peer].append(figure)
+    return samples
+
+
+def _in_a_guest(options: argparse.Namespace) -> tuple[str, Samples]:
+    kernel = kernels.get(options.kernel)
+    for driver in filter(None, dict.fromkeys(_PEERS[peer][0] for peer in options.peers)):
+        drivers.prepare(driver, kernel)
+    progress(f"Booting Linux {kernel.release}")
+    with Guest(qemu.Machine(kernel)) as guest:
+        samples = _run_rounds(network.side_by_side(guest), options)
+    link = f"veth with netem {options.netem}" if options.netem else "veth"
+    return (f"Linux {kernel.release}, {'KVM' if guest.kvm else 'emulated'}, {qemu.CPUS} CPUs, "
+            f"{link}, MTU {options.mtu}"), samples
+
+
+def _natively(options: argparse.Namespace) -> tuple[str, Samples]:
+    progress("Building the user-level engine")
+    with sandbox.Sandbox() as box:
+        samples = _run_rounds(sandbox.connect(box, "loopback"), options)
+    return f"Linux {os.uname().release}, user-level engine, {host.CPUS} CPUs, loopback", samples
+
+
 def main() -> int:
     options = _parse()
     if options.scale:
         packages.require(packages.GUEST)
         scale.report(kernels.get(options.kernel), options.rounds)
         return 0
-    packages.require({**packages.GUEST, **packages.BENCH})
-    kernel = kernels.get(options.kernel)
-    for driver in dict.fromkeys(_PEERS[peer][0] for peer in options.peers if peer != "tcp"):
-        drivers.prepare(driver, kernel)
-
-    samples: dict[str, dict[str, list[float]]] = {
-        row: {peer: [] for peer in options.peers} for row in options.rows}
-    ports = itertools.cycle(range(20000, 30000))
-    progress(f"Booting Linux {kernel.release}")
-    with Guest(qemu.Machine(kernel)) as guest:
-        pair = network.side_by_side(guest)
-        for number in range(options.rounds):
-            progress(f"Round {number + 1} of {options.rounds}")
-            # Each round starts with another peer, in case going first matters.
-            start = number % len(options.peers)
-            for peer in options.peers[start:] + options.peers[:start]:
-                for row, figure in _take_turn(pair, peer, options, ports):
-                    samples[row][peer].append(figure)
-
-    link = f"veth with netem {options.netem}" if options.netem else "veth"
-    print(f"Linux {kernel.release}, {'KVM' if guest.kvm else 'emulated'}, {qemu.CPUS} CPUs, "
-          f"{link}, MTU {options.mtu}, rounds: {options.rounds}")
+    packages.require({**(packages.NATIVE if options.native else packages.GUEST), **packages.BENCH,
+                      **({"libfabric-bin": "fi_pingpong"} if "libfabric" in options.peers else {})})
+    setting, samples = (_natively if options.native else _in_a_guest)(options)
+    print(f"{setting}, rounds: {options.rounds}")
     for row, by_peer in samples.items():
         print(f"\n{table(workloads.ALL[row], by_peer)}")
     lost = sum(options.rounds - len(figures)

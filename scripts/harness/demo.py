@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from . import drivers, kernels, network, packages, perftest, qemu, terminal
+from . import drivers, kernels, network, packages, perftest, qemu, sandbox, terminal
 from .cli import progress, run_main, split_at_dashes
 from .guest import Guest
 from .network import Pair
@@ -37,11 +37,14 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
         prog="scripts/demo", usage="%(prog)s [options] [--shell | -- COMMAND [ARGUMENT...]]",
         description="Build zwarp, load it in a QEMU guest, and show ibv_devinfo, ib_write_bw and "
-        "ib_write_lat there. The host's kernel is left alone; root is needed only to install "
+        "ib_write_lat there; then the same on the user-level engine, on this machine's loopback. "
+        "The host's kernel is left alone; root is needed only to install "
         "missing packages.",
         epilog="COMMAND runs as root in the guest, in the current folder, and its exit status is "
         "returned. It finds zwarp0 at 10.0.0.1 and zwarp1 at 10.0.0.2.")
     parser.add_argument("--shell", action="store_true", help="give a prompt in the guest")
+    parser.add_argument("--native", action="store_true",
+                        help="show only the user-level engine, and boot no guest")
     parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
                         help=f"{' or '.join(kernels.SERIES)} (default: %(default)s)")
     parser.add_argument("--share", metavar="FOLDER", type=_folder, action="append", default=[],
@@ -56,24 +59,33 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         parser.error("a command must follow --")
     if command and options.shell:
         parser.error("give either --shell or a command")
+    if options.native and (command or options.shell):
+        parser.error("--native takes no command; use build/bin/zwarp run for your own")
     return options, command
 
 
-def _show(pair: Pair) -> None:
-    print("$ ibv_devinfo", pair.server.run(["ibv_devinfo"]).stdout, sep="\n", flush=True)
+def _show(pair: Pair, launcher: str = "") -> None:
+    print(f"$ {launcher}ibv_devinfo", pair.server.run(["ibv_devinfo"]).stdout, sep="\n", flush=True)
     for tool, arguments in _SHOWN:
         progress(f"Running {tool} from {pair.client.device} to {pair.server.device}")
         client = perftest.run(pair, tool, arguments)
         perftest.rows(client)
-        print(f"$ {shlex.join(client.argv)}", client.stdout, sep="\n", flush=True)
-    if not pair.server.guest.kvm:
-        progress("These figures are the emulator's; scripts/bench compares drivers on it")
-    progress("Done. For a prompt in the guest, run scripts/demo --shell")
+        words = client.argv[client.argv.index(tool):]
+        print(f"$ {launcher}{shlex.join(words)}", client.stdout, sep="\n", flush=True)
+
+
+def _show_natively() -> None:
+    progress("Now with no module and no root: the user-level engine, on 127.0.0.1")
+    with sandbox.Sandbox() as box:
+        _show(sandbox.connect(box, "loopback"), f"{sandbox.COMMAND} run -- ")
 
 
 def main() -> int:
     options, command = _parse(sys.argv[1:])
-    packages.require(packages.GUEST)
+    packages.require(packages.NATIVE if options.native else packages.GUEST)
+    if options.native:
+        _show_natively()
+        return 0
     kernel = kernels.get(options.kernel)
     drivers.prepare(options.driver, kernel)
 
@@ -96,6 +108,15 @@ def main() -> int:
                 _show(pair)
         finally:
             guest.check_kernel()
+
+    if not options.shell and not command:
+        if not guest.kvm:
+            progress("These figures are the emulator's; scripts/bench compares drivers on it")
+        try:
+            _show_natively()
+        except sandbox.NoNamespaces as error:
+            progress(f"Leaving that out, since this machine {error}")
+        progress("Done. For a prompt in the guest, run scripts/demo --shell")
     return status
 
 

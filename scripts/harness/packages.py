@@ -14,21 +14,21 @@ from .cli import HarnessError, progress
 # unless it is only ever needed on Debian.
 Needs = Mapping[str, str]
 
-GUEST: Needs = {
+NATIVE: Needs = {
     "make": "make",
     "gcc": "gcc",
     "g++": "g++",
-    "libelf1": "",
-    "xz-utils": "xz",
-    "kmod": "depmod",
     "iproute2": "rdma",
-    "qemu-system-x86": "qemu-system-x86_64",
+    "util-linux": "unshare",
+    "mount": "mount",
     "libibverbs-dev": "/usr/include/infiniband/verbs.h",
     "librdmacm-dev": "/usr/include/rdma/rdma_cma.h",
     "ibverbs-utils": "ibv_devinfo",
     "rdmacm-utils": "rping",
     "perftest": "ib_write_bw",
 }
+GUEST: Needs = {**NATIVE, "libelf1": "", "xz-utils": "xz", "kmod": "depmod",
+                "qemu-system-x86": "qemu-system-x86_64"}
 BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": ""}
 # What tests/programs is built against, and the other stock programs that the tests run.
 LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi"}

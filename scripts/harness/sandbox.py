@@ -2,6 +2,7 @@
 """Runs the user-level engine on this machine, in namespaces of its own and with no privilege."""
 
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -20,14 +21,21 @@ from .guest import Command, Guest, Shell
 from .network import Node, Pair
 from .process import Process
 
+COMMAND = "build/bin/zwarp"
 NETWORKS = ("loopback", "namespaces", "side_by_side")
 _NOBODY = 65534
 _MACHINERY = ("ip", "tc", sys.executable)
+_SANITIZER_OPTIONS = {"ASAN": "detect_leaks=1", "UBSAN": "print_stacktrace=1",
+                      "TSAN": "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0"}
 
 # Root first becomes nobody, who may have no way to the checkout but this mount.
 _AS_NOBODY = ('mount --bind "$0" "$1" && shift && '
               f'exec setpriv --reuid={_NOBODY} --regid={_NOBODY} --clear-groups "$@"')
 _INSIDE = 'mount -t tmpfs run /run && exec "$@"'
+
+
+class NoNamespaces(HarnessError):
+    """The machine lets no ordinary user make namespaces."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +50,9 @@ class Engine:
         return 3 if self.sanitizer else 1
 
     @property
-    def command(self) -> str:
-        folder = f"tests/userspace/{self.sanitizer}/" if self.sanitizer else ""
-        return f"build/{folder}bin/zwarp"
+    def library(self) -> str:
+        folder = f"tests/userspace/{self.sanitizer}" if self.sanitizer else "lib/zwarp"
+        return f"build/{folder}/libzwarp-user.so"
 
 
 ENGINES = {"native": Engine(), "native_asan": Engine("asan"), "native_tsan": Engine("tsan")}
@@ -81,7 +89,7 @@ class Sandbox(_UnderEngine, Guest):
         self._folder = Path(tempfile.mkdtemp(prefix="zwarp-")).resolve()
         self._resources.callback(shutil.rmtree, self._folder, ignore_errors=True)
         try:
-            build.make(engine.command, "user")
+            build.make("user", engine.library)
             self._folder.chmod(0o755)
             self.shared = self.make_folder("shared")
             self.counters_folder = self.make_folder("counters")
@@ -120,22 +128,24 @@ class Sandbox(_UnderEngine, Guest):
         try:
             self.channel.wait_for_agent(60)
         except HarnessError:
-            raise HarnessError("cannot make user and network namespaces as an ordinary user:\n"
+            raise NoNamespaces("cannot make user and network namespaces as an ordinary user:\n"
                                + self.console()) from None
 
     def launcher(self) -> list[str]:
         """Return the words that go before a program's own."""
-        run = [str(self.checkout / self.engine.command), "run", "--engine", "user", "--"]
         powerless = ["prlimit", "--memlock=0", "setpriv", "--inh-caps=-all",
                      "--bounding-set=-all" + (",+net_raw" if self.may_capture else "")]
         name = self.engine.sanitizer
         if not name:
-            return [*powerless, *run]
-        # These runtimes are older than the address randomisation of some kernels.
+            return [*powerless, str(self.checkout / COMMAND), "run", "--engine", "user", "--"]
+        # A runtime has to be loaded ahead of what it checks, so this does without the command.
+        # And they are older than the address randomisation of some kernels.
+        runtime = host.output(["g++", f"-print-file-name=lib{name}.so"]).strip()
+        library = self.checkout / self.engine.library
         return [*powerless, "setarch", "--addr-no-randomize", "env",
-                "LD_PRELOAD=" + host.output(["g++", f"-print-file-name=lib{name}.so"]).strip(),
-                *(f"{each}_OPTIONS=log_path={self._reports}/{name}:verify_asan_link_order=0"
-                  for each in ("ASAN", "UBSAN", "TSAN")), *run]
+                f"LD_PRELOAD={runtime}:{library}", f"LD_LIBRARY_PATH={library.parent}",
+                *(f"{each}_OPTIONS=log_path={self._reports}/{name}:{options}"
+                  for each, options in _SANITIZER_OPTIONS.items())]
 
     def set_parameter(self, name: str, value: object) -> None:
         """Do what writing the module's parameter would, for programs started from now on."""
@@ -151,7 +161,8 @@ class Sandbox(_UnderEngine, Guest):
     def check_kernel(self) -> None:
         """Raise if a sanitizer has found anything."""
         reports = "".join(path.read_text(errors="replace") for path in self._reports.iterdir())
-        if reports:
+        # A forked child's leak check remarks on the threads that stayed with its parent.
+        if re.sub(r"==\d+==Running thread \d+ was not suspended.*\n", "", reports):
             raise HarnessError(f"a sanitizer reported:\n{reports[:20000]}")
 
 
@@ -165,7 +176,7 @@ class _Node(_UnderEngine, Node):
         """Return what its own programs have counted, and those that were both ends."""
         total: dict[str, int] = {}
         for folder in (self.counters_folder, self.guest.counters_folder):
-            for line in host.output([host.REPO / Engine().command, "counters", folder]).splitlines():
+            for line in host.output([host.REPO / COMMAND, "counters", folder]).splitlines():
                 words = shlex.split(line)
                 if words[1] == f"{self.device}/1":
                     for name, value in zip(words[2::2], words[3::2]):

@@ -7,9 +7,11 @@ from . import perftest
 from .guest import Command
 from .host import Argument
 from .network import Pair
+from .sandbox import Sandbox
 
 _MIB = 1 << 20
 _ROUND_TRIPS = 2000
+_NATIVE_ROUND_TRIPS = 50000
 _SOCKPERF_SMALLEST = 14
 
 
@@ -26,7 +28,8 @@ class Workload:
 
     def over_rdma(self, pair: Pair, port: int, seconds: int) -> float:
         if self.is_latency:
-            client = perftest.run(pair, self.tool, ["-s", self.size, "-n", _ROUND_TRIPS], port=port)
+            trips = _NATIVE_ROUND_TRIPS if isinstance(pair.server.guest, Sandbox) else _ROUND_TRIPS
+            client = perftest.run(pair, self.tool, ["-s", self.size, "-n", trips], port=port)
             return perftest.rows(client)[0].median_microseconds
         # A slow driver would need far longer than the run itself to drain 128 MiB.
         depth = 16 if self.size >= _MIB else 128
@@ -41,6 +44,18 @@ class Workload:
             return _tcp_latency(pair, port, seconds) * (2 if self.tool == "ib_read_lat" else 1)
         rate = _tcp_bytes_per_second(pair, port, seconds, self.size)
         return rate / _MIB if self.unit == "MiB/s" else rate / self.size / 1000
+
+    def over_libfabric(self, pair: Pair, port: int, seconds: int) -> float:
+        """Its only tool is a ping-pong of Sends, so one message is under way at a time."""
+        trips = seconds * (1000 if self.size > 1000 else _NATIVE_ROUND_TRIPS)
+        common: list[Argument] = ["fi_pingpong", "-p", "tcp", "-e", "msg", "-S", self.size,
+                                  "-I", trips]
+        client = pair.converse([*common, "-B", port], [*common, "-P", port, pair.server.ipv4],
+                               port)[1]
+        one_way = float(client.expect(r"([\d.]+) +[\d.]+$")[1])
+        if self.is_latency:
+            return one_way * (2 if self.tool == "ib_read_lat" else 1)
+        return 1e6 / one_way * (self.size / _MIB if self.unit == "MiB/s" else 1 / 1000)
 
 
 ALL = {

@@ -33,7 +33,7 @@ which takes the place of 6.12. A test with the fixture `soak` has a short and a 
 One marked `ci_kernel("6.1")` counts as long on 6.12, but does run on the debug kernel.
 
 A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest, in
-each of the named networks (harness/sandbox.py); with `sanitized=True`, under ASan and TSan too.
+each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
 Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
@@ -142,7 +142,7 @@ def pytest_generate_tests(metafunc):
     if native := metafunc.definition.get_closest_marker("user_level"):
         in_guests = itertools.product(marked("kernels", kernels.SERIES),
                                       marked("networks", ["namespaces"]))
-        engines = sandbox.ENGINES if native.kwargs.get("sanitized") else ["native"]
+        engines = ["native", *native.kwargs.get("sanitized", [])]
         metafunc.parametrize("kernel, network_name", [
             joined(*each) for each in (*in_guests, *itertools.product(engines, native.args))],
             indirect=["kernel"])

@@ -99,8 +99,9 @@ def test_setuid_program(tmp_path):
     expect_refusal(zwarp(*USER, program, "--version"), "is setuid")
 
 
-def test_program_built_with_address_sanitizer(tmp_path):
-    program = compile_c(tmp_path, "-fsanitize=address", "-libverbs", text="""
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_program_built_with_a_sanitizer(tmp_path, sanitizer):
+    program = compile_c(tmp_path, f"-fsanitize={sanitizer}", "-libverbs", text="""
         #include <infiniband/verbs.h>
         #include <stdio.h>
         int main(void) {

@@ -27,9 +27,19 @@ def test_shows_devices_bandwidth_and_latency(kernel):
 
     assert done.returncode == 0, done.stderr.decode()
     assert f"Booting Linux {kernel.series}." in done.stderr.decode()
-    assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+iWARP", shown) == ["zwarp0", "zwarp1"]
+    assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+iWARP", shown) == [
+        "zwarp0", "zwarp1", "zwarp0"]
     assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
     assert float(re.search(r"t_typical.*\n *8 +\d+ +\S+ +\S+ +(\S+)", shown)[1]) > 0
+
+
+def test_shows_the_user_level_engine_natively():
+    done = demo("--native")
+    shown = done.stdout.decode()
+
+    assert done.returncode == 0 and b"Booting" not in done.stderr, done.stderr.decode()
+    assert re.search(r"(?m)^\$ build/bin/zwarp run -- ib_write_bw .* 127\.0\.0\.1$", shown)
+    assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
 
 
 @pytest.mark.kernels("6.1")

@@ -78,7 +78,7 @@ def test_other_unreliable_traffic(pair, port, tool, transport):
     check(pair, port, tool, ["-c", transport, "-s", 1024], sizes=[1024], rdma_cm=False)
 
 
-@pytest.mark.user_level("namespaces")
+@pytest.mark.user_level(stock.long("namespaces"))
 @stock.mainly_newest_kernel
 @pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH + LATENCY))
 def test_all_sizes(pair, port, tool):

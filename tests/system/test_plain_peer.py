@@ -11,7 +11,7 @@ import verbs
 from harness.sandbox import Sandbox
 from peer import markers, rdmap
 
-both_engines = pytest.mark.user_level("namespaces", sanitized=True)
+both_engines = pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED)
 
 
 @pytest.mark.parametrize("position, msn, start, crc", [

@@ -38,7 +38,19 @@ def test_unmapping_revokes_keys(pair, crc, options):
 
 @verbs.both_engines
 def test_progress_channels_and_exit(pair):
-    verbs.run_cases(pair, "process/", "forked/", "races/")
+    verbs.run_cases(pair, "process/", "forked/")
+
+
+@verbs.both_engines
+def test_connections_by_hand(pair):
+    """test_by_hand.py has these beside cases that wait long, and so seldom under a sanitizer."""
+    verbs.run_cases(pair, "by-hand/", options=["--by-hand"])
+
+
+# TSan cannot see how this program's own threads wait for each other.
+@pytest.mark.user_level("side_by_side", sanitized=["native_asan"])
+def test_races(pair):
+    verbs.run_cases(pair, "races/")
 
 
 def test_large_payload_is_not_staged_without_crc(pair, port):
@@ -101,7 +113,7 @@ def test_many_processes_at_once(pair, port):
             assert "invalid data" not in side.stdout
 
 
-@pytest.mark.user_level("namespaces", sanitized=True)
+@pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED_IF_LONG)
 @pytest.mark.parametrize("options", ["kill", "silence"])
 def test_peer_that_vanishes(pair, port, options):
     pair.server.guest.set_parameter("peer_timeout", 2 if options == "silence" else 30)

@@ -13,8 +13,12 @@ PROGRAM = "build/tests/verbs/verbs-test"
 # Beyond the program's own patience, so that it gets to say what it was waiting for.
 TIMEOUT = 900
 
+SANITIZED = ["native_asan", "native_tsan"]
+SANITIZED_IF_LONG = [pytest.param(name, marks=pytest.mark.long) for name in SANITIZED]
+
 # The program is both ends, and the user-level engine serves one network namespace.
-both_engines = pytest.mark.user_level("side_by_side", sanitized=True)
+both_engines = pytest.mark.user_level("side_by_side", sanitized=SANITIZED)
+both_engines_slowly = pytest.mark.user_level("side_by_side", sanitized=SANITIZED_IF_LONG)
 
 
 def expect_all_passed(process):

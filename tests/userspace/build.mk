@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 
-# The engine under each sanitizer, beside a copy of the command. As one translation unit it
-# builds in a third of the time.
+# The engine under each sanitizer. As one translation unit it builds in a third of the time.
 SANITIZED_DIR := $(BUILD)/tests/userspace
 SANITIZE_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZE_tsan := -fsanitize=thread
@@ -17,11 +16,8 @@ $(SANITIZED:%=%/core.o): $(SANITIZED_DIR)/%/core.o: $(ENGINE_CORE)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 $(SANITIZED_FLAGS) -r -nostdlib -o $@ $(wildcard core/*.c)
 
-$(SANITIZED:%=%/$(ENGINE_FOLDER)/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_FOLDER)/$(ENGINE_NAME): \
+$(SANITIZED:%=%/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_NAME): \
 		$(SANITIZED_DIR)/%/engine.o $(SANITIZED_DIR)/%/core.o $(ENGINE_EXPORTS)
 	@mkdir -p $(@D)
 	$(ENGINE_LINK) $(SANITIZE_$*)
 	$(call ENGINE_ALIAS,$(@D))
-
-$(SANITIZED:%=%/bin/zwarp): %/bin/zwarp: $(COMMAND) %/$(ENGINE_FOLDER)/$(ENGINE_NAME)
-	install -D $< $@

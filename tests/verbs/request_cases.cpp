@@ -7,6 +7,9 @@
 #include "check.h"
 #include "transfer.h"
 
+// ThreadSanitizer may be loaded with the user-level engine, and does not see this program's atomics.
+extern "C" [[gnu::weak]] void __tsan_acquire(void *address);
+
 namespace verbs_test {
 namespace {
 
@@ -152,6 +155,8 @@ void last_byte_lands_last(const Rig &rig)
                 const std::jthread poster([&] { posted = link.active.try_post({request}); });
 
                 await("the last byte", [&] { return last.load() != blank_byte; });
+                if (__tsan_acquire != nullptr)
+                    __tsan_acquire(&transfer.target.bytes().back());
                 transfer.target.expect(transfer.phase);
             }
             succeed(posted, "ibv_post_send");
