@@ -39,7 +39,8 @@ inline int query_rt_values(ibv_context * /*context*/, ibv_values_ex *values)
 
 inline bool is_supported(const ibv_parent_domain_init_attr &attr)
 {
-    constexpr uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    constexpr uint32_t known =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
 
     return (attr.comp_mask & ~known) == 0 && attr.td == nullptr;
 }

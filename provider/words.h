@@ -19,8 +19,9 @@ inline std::string_view trim(std::string_view text)
 // Not strcasecmp: in a Turkish locale, "I" is not the capital of "i".
 inline bool spells(std::string_view text, std::string_view word)
 {
-    return std::ranges::equal(
-        text, word, [](char ours, char lower) { return (ours >= 'A' && ours <= 'Z' ? ours - 'A' + 'a' : ours) == lower; });
+    return std::ranges::equal(text, word, [](char ours, char lower) {
+        return (ours >= 'A' && ours <= 'Z' ? ours - 'A' + 'a' : ours) == lower;
+    });
 }
 
 } // namespace zwarp

@@ -23,8 +23,8 @@ namespace {
 template <typename Record>
 bool read_at(std::ifstream &file, size_t offset, Record &record)
 {
-    return static_cast<bool>(
-        file.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char *>(&record), sizeof(record)));
+    return static_cast<bool>(file.seekg(static_cast<std::streamoff>(offset))
+                                 .read(reinterpret_cast<char *>(&record), sizeof(record)));
 }
 
 // The loader ignores its environment when a program gains privileges.
@@ -50,7 +50,8 @@ bool is_loader(std::ifstream &file, const ElfW(Phdr) & dynamic)
 {
     ElfW(Dyn) entry{};
 
-    for (size_t at = 0; at < dynamic.p_filesz && read_at(file, dynamic.p_offset + at, entry); at += sizeof(entry)) {
+    for (size_t at = 0; at < dynamic.p_filesz && read_at(file, dynamic.p_offset + at, entry);
+         at += sizeof(entry)) {
         if (entry.d_tag == DT_SONAME)
             return true;
     }
@@ -61,9 +62,11 @@ std::string obstacle_in_elf(std::ifstream &file, const ElfW(Ehdr) & header)
 {
     ElfW(Phdr) segment{};
 
-    if (header.e_ident[EI_CLASS] != __ehdr_start.e_ident[EI_CLASS] || header.e_machine != __ehdr_start.e_machine)
+    if (header.e_ident[EI_CLASS] != __ehdr_start.e_ident[EI_CLASS] ||
+        header.e_machine != __ehdr_start.e_machine)
         return "is for another architecture";
-    for (size_t i = 0; i < header.e_phnum && read_at(file, header.e_phoff + i * header.e_phentsize, segment); i++) {
+    for (size_t i = 0; i < header.e_phnum && read_at(file, header.e_phoff + i * header.e_phentsize, segment);
+         i++) {
         if (segment.p_type == PT_INTERP || (segment.p_type == PT_DYNAMIC && is_loader(file, segment)))
             return "";
     }

@@ -59,7 +59,8 @@ void set_engine(const fs::path &library)
     // LD_PRELOAD is split at spaces too, but a bare name is found by the path.
     const bool has_spaces = library.native().find(' ') != std::string::npos;
 
-    edit_list("LD_PRELOAD", has_spaces ? name : library, [](const fs::path &entry) { return entry.filename() == name; });
+    edit_list("LD_PRELOAD", has_spaces ? name : library,
+              [](const fs::path &entry) { return entry.filename() == name; });
     edit_list("LD_LIBRARY_PATH", library.parent_path(),
               [](const fs::path &entry) { return access((entry / name).c_str(), F_OK) == 0; });
 }
@@ -124,10 +125,12 @@ void check_settings()
 
     for (const std::string &name : settings.netdevs) {
         if (if_nametoindex(name.c_str()) == 0)
-            refuse(ENODEV, text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
+            refuse(ENODEV,
+                   text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
     }
     if (!folder.empty() && access((folder + "/.").c_str(), W_OK) != 0)
-        refuse(errno, text("ZWARP_COUNTERS names %s, which is no folder that can be written", folder.c_str()));
+        refuse(errno,
+               text("ZWARP_COUNTERS names %s, which is no folder that can be written", folder.c_str()));
 }
 
 void prepare_user_engine(const std::string &name)
@@ -141,8 +144,9 @@ void prepare_user_engine(const std::string &name)
     if (library.native().find_first_of(":;$") != std::string::npos)
         refuse(EINVAL, text("the loader cannot take a path with ':', ';' or '$'; move %s", library.c_str()));
     if (!obstacle.empty())
-        refuse(ENOEXEC, text("%s, so the user-level engine cannot be loaded into it; it needs the kernel module",
-                             obstacle.c_str()));
+        refuse(ENOEXEC,
+               text("%s, so the user-level engine cannot be loaded into it; it needs the kernel module",
+                    obstacle.c_str()));
     set_engine(library);
 }
 
@@ -157,7 +161,8 @@ int run(EngineChoice choice, char **command)
     if (choice == EngineChoice::kernel) {
         set_engine({});
         if (!nested && !has_kernel_device())
-            refuse(ENODEV, "there is no zwarp device that this user can open; load the module, or use --engine user");
+            refuse(ENODEV,
+                   "there is no zwarp device that this user can open; load the module, or use --engine user");
     } else if (choice == EngineChoice::user || nested || !has_kernel_device()) {
         prepare_user_engine(command[0]);
     }

@@ -68,7 +68,8 @@ void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
     if (attr.recv_cq == nullptr) {
         const uint32_t shared = attr.srq != nullptr ? Srq::from(attr.srq).receives.ring.entries() : 0;
 
-        attr.recv_cq = OwnCq{id.recv_cq, id.recv_cq_channel}.create(id, std::max(attr.cap.max_recv_wr, shared));
+        attr.recv_cq =
+            OwnCq{id.recv_cq, id.recv_cq_channel}.create(id, std::max(attr.cap.max_recv_wr, shared));
     }
     id.qp = made(verbs_get_ctx(id.verbs)->create_qp_ex(id.verbs, &attr));
     id.qp->state = IBV_QPS_INIT;
@@ -103,8 +104,10 @@ int look_up(const char *node, const char *service, const rdma_addrinfo &hints, A
     addrinfo wanted{};
     addrinfo *found = nullptr;
 
-    wanted.ai_flags = (passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
-    wanted.ai_family = hints.ai_family == AF_INET || hints.ai_family == AF_INET6 ? hints.ai_family : AF_UNSPEC;
+    wanted.ai_flags =
+        (passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
+    wanted.ai_family =
+        hints.ai_family == AF_INET || hints.ai_family == AF_INET6 ? hints.ai_family : AF_UNSPEC;
     wanted.ai_socktype = SOCK_STREAM;
     if (const int error = getaddrinfo(node, service, &wanted, &found))
         return error;
@@ -209,7 +212,8 @@ void rdma_destroy_srq(rdma_cm_id *id)
         ibv_destroy_srq(std::exchange(id->srq, nullptr));
 }
 
-int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo *given, rdma_addrinfo **result)
+int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo *given,
+                     rdma_addrinfo **result)
 {
     const rdma_addrinfo hints = given != nullptr ? *given : rdma_addrinfo{};
     int failure = 0;
@@ -221,7 +225,9 @@ int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo 
         info->ai_flags = hints.ai_flags;
         info->ai_family = hints.ai_family;
         info->ai_qp_type = hints.ai_qp_type != 0 ? hints.ai_qp_type : datagrams ? IBV_QPT_UD : IBV_QPT_RC;
-        info->ai_port_space = hints.ai_port_space != 0 ? hints.ai_port_space : datagrams ? RDMA_PS_UDP : RDMA_PS_TCP;
+        info->ai_port_space = hints.ai_port_space != 0 ? hints.ai_port_space
+                              : datagrams              ? RDMA_PS_UDP
+                                                       : RDMA_PS_TCP;
         if (hints.ai_src_len != 0)
             set_source(*info, Address(hints.ai_src_addr));
         if (hints.ai_dst_len != 0)

@@ -68,7 +68,8 @@ CmId::~CmId()
 
 std::list<CmEvent> CmId::withdraw_events()
 {
-    return CmChannel::from(channel).events.withdraw([this](const CmEvent &each) { return &each.holder() == this; });
+    return CmChannel::from(channel).events.withdraw(
+        [this](const CmEvent &each) { return &each.holder() == this; });
 }
 
 void CmId::move_to(rdma_event_channel *events)
@@ -111,8 +112,8 @@ CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *pee
     if (peer == nullptr)
         return news;
     if (peer->private_length > UINT8_MAX)
-        notice(text("%s sent %u private bytes, of which rdma_cm can pass the first %u", remote_.name().c_str(),
-                    peer->private_length, UINT8_MAX));
+        notice(text("%s sent %u private bytes, of which rdma_cm can pass the first %u",
+                    remote_.name().c_str(), peer->private_length, UINT8_MAX));
     terms.private_data_len = std::min<unsigned>(peer->private_length, UINT8_MAX);
     terms.initiator_depth = peer->ird;
     terms.responder_resources = peer->ord;
@@ -209,8 +210,8 @@ void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
             return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, error));
         from.set_port(port);
         if (Device::owning(from) == nullptr) {
-            notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV", name_of(from.gid()).c_str(),
-                        name_of(target.gid()).c_str()));
+            notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV",
+                        name_of(from.gid()).c_str(), name_of(target.gid()).c_str()));
             return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, ENODEV));
         }
         socket_ = {};
@@ -293,8 +294,8 @@ Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_wishes &wishes) const
 
     require(chosen != nullptr && &chosen->device == verbs->device, EINVAL,
             "a connection needs a QP of the same device");
-    if (chosen->manager != nullptr || chosen->core.setup.service != ZW_IWARP || chosen->core.state != ZW_IDLE ||
-        (chosen->state != IBV_QPS_INIT && chosen->state != IBV_QPS_RTR))
+    if (chosen->manager != nullptr || chosen->core.setup.service != ZW_IWARP ||
+        chosen->core.state != ZW_IDLE || (chosen->state != IBV_QPS_INIT && chosen->state != IBV_QPS_RTR))
         refuse(EINVAL, text("QP %u is connected, not RC, or not in INIT or RTR", chosen->number()));
     chosen->adopt(Settings::read());
     wishes = chosen->wishes;

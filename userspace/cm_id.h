@@ -65,7 +65,17 @@ public:
     pthread_cond_t cond{};
 
 private:
-    enum class Stage { idle, bound, address_resolved, route_resolved, listening, requested, connecting, connected, ended };
+    enum class Stage {
+        idle,
+        bound,
+        address_resolved,
+        route_resolved,
+        listening,
+        requested,
+        connecting,
+        connected,
+        ended
+    };
 
     void run() override;
     void answered(int error, const Dial &dial) override;
@@ -87,7 +97,7 @@ private:
     Socket socket_; // holds the port
     std::optional<Acceptor> acceptor_;
     std::unique_ptr<Caller> caller_;
-    Qp *carrier_ = nullptr; // the QP whose manager this is
+    Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet
 
     uint8_t traffic_class_ = 0;

@@ -29,9 +29,9 @@ ibv_device_attr describe_device(const Device &device)
     attr.node_guid = attr.sys_image_guid = device.guid;
     attr.vendor_id = 0x7a7770;
     attr.vendor_part_id = ZW_DRIVER_ID;
-    attr.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
-                            IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW |
-                            IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    attr.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     attr.max_mr_size = max_region_size;
     attr.page_size_cap = getpagesize();
     attr.max_pd = device.pds.limit;
@@ -214,8 +214,8 @@ int ibv_query_gid(ibv_context *context, uint8_t port, int index, ibv_gid *gid)
     return locked_verb([&] { *gid = gid_entry(context, port, index).gid; }) == 0 ? 0 : -1;
 }
 
-int _ibv_query_gid_ex(ibv_context *context, uint32_t port, uint32_t index, ibv_gid_entry *entry, uint32_t flags,
-                      size_t size)
+int _ibv_query_gid_ex(ibv_context *context, uint32_t port, uint32_t index, ibv_gid_entry *entry,
+                      uint32_t flags, size_t size)
 {
     return locked_verb([&] {
         const ibv_gid_entry known = gid_entry(context, port, index);

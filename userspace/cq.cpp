@@ -54,7 +54,8 @@ int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 
 Cq::Cq(Context &owner, const ibv_cq_init_attr_ex &attr)
     : quota_(owner.device.cqs), owner_use_(owner.users),
-      memory_(checked_size(attr.cqe), sizeof(zw_completion_entry)), timestamps_((attr.wc_flags & timestamps) != 0)
+      memory_(checked_size(attr.cqe), sizeof(zw_completion_entry)),
+      timestamps_((attr.wc_flags & timestamps) != 0)
 {
     static const auto start_on_ring = start_poll;
 
@@ -189,7 +190,8 @@ int ibv_destroy_comp_channel(ibv_comp_channel *channel)
     });
 }
 
-ibv_cq *ibv_create_cq(ibv_context *context, int entries, void *cq_context, ibv_comp_channel *channel, int vector)
+ibv_cq *ibv_create_cq(ibv_context *context, int entries, void *cq_context, ibv_comp_channel *channel,
+                      int vector)
 {
     ibv_cq_init_attr_ex attr{};
 

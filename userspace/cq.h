@@ -39,7 +39,7 @@ private:
     std::optional<Use> channel_use_;
     OwnedRing memory_;
     uint32_t tail_ = 0;
-    uint32_t armed_ = 0; // ZW_ARM_*
+    uint32_t armed_ = 0;     // ZW_ARM_*
     bool solicited_ = false; // an unpublished entry is
     bool overrun_ = false;
     bool timestamps_;

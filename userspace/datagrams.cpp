@@ -38,7 +38,8 @@ public:
         if (ipv4)
             add(IP_PKTINFO, in_pktinfo{multicast ? interface : 0, source.four.sin_addr, {}});
         else
-            add(IPV6_PKTINFO, in6_pktinfo{source.six.sin6_addr, multicast ? interface : source.six.sin6_scope_id});
+            add(IPV6_PKTINFO,
+                in6_pktinfo{source.six.sin6_addr, multicast ? interface : source.six.sin6_scope_id});
         add(ipv4 ? IP_TOS : IPV6_TCLASS, int{to.traffic_class});
         if (multicast)
             add(ipv4 ? IP_TTL : IPV6_HOPLIMIT, std::max<int>(to.hop_limit, 1));
@@ -66,11 +67,12 @@ int transmit(const Qp &qp, const zw_destination &to, std::span<iovec> pieces)
 {
     const int interface = qp.device.netdev.index;
     const zw_gid source = qp.device.gid(to.source_index);
-    const zw_gid target = to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, is_ipv4(source)) : to.gid;
+    const zw_gid target =
+        to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, is_ipv4(source)) : to.gid;
     Address address(target, zw_port_of(qp.port->range, to.qp_number), interface);
     Steering steering({source, 0, interface}, interface, to);
-    const msghdr message{&address,      address.size(), pieces.data(), pieces.size(), steering.bytes.data(),
-                         steering.size, 0};
+    const msghdr message{
+        &address, address.size(), pieces.data(), pieces.size(), steering.bytes.data(), steering.size, 0};
 
     if (source == zw_gid{})
         return EADDRNOTAVAIL;
@@ -140,7 +142,8 @@ void read_datagrams(const Socket &socket, Device &device, Handler handle)
         Address from;
         socklen_t from_size = sizeof(from);
         zw_datagram datagram{};
-        const ssize_t size = recvfrom(socket.fd(), bytes.data(), bytes.size(), MSG_TRUNC, &from.any, &from_size);
+        const ssize_t size =
+            recvfrom(socket.fd(), bytes.data(), bytes.size(), MSG_TRUNC, &from.any, &from_size);
 
         if (size < 0)
             return;
@@ -161,7 +164,8 @@ public:
     {
         const int interface = device.netdev.index;
         const ip_mreqn four{Address(zw_multicast_address(&gid, true), 0, 0).four.sin_addr, {}, interface};
-        const ipv6_mreq six{Address(zw_multicast_address(&gid, false), 0, 0).six.sin6_addr, unsigned(interface)};
+        const ipv6_mreq six{Address(zw_multicast_address(&gid, false), 0, 0).six.sin6_addr,
+                            unsigned(interface)};
 
         socket_.set_reuse(true);
         // Otherwise it would get every interface's and every group's traffic on this port.
@@ -170,12 +174,14 @@ public:
         socket_.set(IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
 
         int error = socket_.bind_any(port);
-        const bool has_ipv6 = setsockopt(socket_.fd(), IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP, &six, sizeof(six)) == 0;
+        const bool has_ipv6 =
+            setsockopt(socket_.fd(), IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP, &six, sizeof(six)) == 0;
 
         if (setsockopt(socket_.fd(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &four, sizeof(four)) != 0 && !has_ipv6)
             error = errno;
         if (error != 0)
-            refuse(error, text("cannot join %s on UDP port %u: %s", name_of(gid).c_str(), port, strerror(error)));
+            refuse(error,
+                   text("cannot join %s on UDP port %u: %s", name_of(gid).c_str(), port, strerror(error)));
         watch_datagrams(socket_, *this);
     }
 
@@ -266,7 +272,8 @@ int ibv_destroy_ah(ibv_ah *ah)
     return locked_verb([&] { delete static_cast<Ah *>(ah); });
 }
 
-int ibv_init_ah_from_wc(ibv_context *context, uint8_t port, ibv_wc *completion, ibv_grh *grh, ibv_ah_attr *attr)
+int ibv_init_ah_from_wc(ibv_context *context, uint8_t port, ibv_wc *completion, ibv_grh *grh,
+                        ibv_ah_attr *attr)
 {
     *attr = {};
     attr->port_num = port;
@@ -292,7 +299,8 @@ ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *completion, ibv_grh *grh, uint
 {
     ibv_ah_attr attr{};
 
-    return ibv_init_ah_from_wc(pd->context, port, completion, grh, &attr) == 0 ? ibv_create_ah(pd, &attr) : nullptr;
+    return ibv_init_ah_from_wc(pd->context, port, completion, grh, &attr) == 0 ? ibv_create_ah(pd, &attr)
+                                                                               : nullptr;
 }
 
 int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)

@@ -85,7 +85,8 @@ std::vector<Interface> usual_interfaces(std::vector<Interface> all)
     return all;
 }
 
-std::vector<Interface> named_interfaces(const std::vector<Interface> &all, const std::vector<std::string> &names)
+std::vector<Interface> named_interfaces(const std::vector<Interface> &all,
+                                        const std::vector<std::string> &names)
 {
     std::vector<Interface> chosen;
 
@@ -93,7 +94,8 @@ std::vector<Interface> named_interfaces(const std::vector<Interface> &all, const
         const auto found = std::ranges::find(all, name, &Interface::name);
 
         if (found == all.end())
-            refuse(ENODEV, text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
+            refuse(ENODEV,
+                   text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
         if (std::ranges::count(chosen, name, &Interface::name) == 0)
             chosen.push_back(*found);
     }
@@ -107,7 +109,12 @@ __be64 guid_of(const Interface &interface)
     __be64 guid = 0;
 
     if (mac == decltype(mac){})
-        mac = {0, 'z', 'w', 0, static_cast<uint8_t>(interface.index >> 8), static_cast<uint8_t>(interface.index)};
+        mac = {0,
+               'z',
+               'w',
+               0,
+               static_cast<uint8_t>(interface.index >> 8),
+               static_cast<uint8_t>(interface.index)};
 
     const std::array<uint8_t, 8> bytes{
         static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
@@ -143,7 +150,8 @@ public:
         device.transport_type = node_type == IBV_NODE_CA ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
         (void)snprintf(device.name, sizeof(device.name), "zwarp%d", device.number);
         // No kernel device has this path, so a program that looks there finds nothing.
-        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/zwarp/zwarp%d", device.number);
+        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/zwarp/zwarp%d",
+                       device.number);
         return device;
     }
 
@@ -286,8 +294,8 @@ Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
             "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");
     require(vector.port_num == 1, EINVAL, "an address vector names a port other than 1");
     if (path.local == zw_gid{})
-        refuse(EINVAL,
-               text("GID %u is no IP address: give %s one, or pass another GID index", index, netdev.name.c_str()));
+        refuse(EINVAL, text("GID %u is no IP address: give %s one, or pass another GID index", index,
+                            netdev.name.c_str()));
     if (path.remote.raw[0] == 0xff ? !may_be_multicast : is_ipv4(path.local) != is_ipv4(path.remote))
         refuse(EINVAL, text("%s cannot be reached from GID %u, %s", name_of(path.remote).c_str(), index,
                             name_of(path.local).c_str()));

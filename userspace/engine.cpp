@@ -363,7 +363,8 @@ void Engine::serve()
         }
         resting_until_ = timers_.empty() ? Time::max() : timers_.begin()->first;
         if (!timers_.empty())
-            milliseconds = std::max(std::chrono::ceil<std::chrono::milliseconds>(resting_until_ - now), 0ms) / 1ms;
+            milliseconds =
+                std::max(std::chrono::ceil<std::chrono::milliseconds>(resting_until_ - now), 0ms) / 1ms;
         if (ready_.empty())
             rest_ = Rest::watching;
         if (!ready_.empty() || rung_.load() != nullptr)
@@ -444,8 +445,8 @@ void Engine::wind_up()
             std::vector<Task *> all(idle_.begin(), idle_.end());
 
             all.insert(all.end(), ready_.begin(), ready_.end());
-            unfinished = std::ranges::count_if(all, &Task::wind_up) != 0 ||
-                         idle_.size() + ready_.size() > tasks;
+            unfinished =
+                std::ranges::count_if(all, &Task::wind_up) != 0 || idle_.size() + ready_.size() > tasks;
         }
         if (unfinished)
             usleep(200);
@@ -504,7 +505,9 @@ Descriptor::Descriptor(int fd) : fd_(fd), generation_(Engine::get().generation)
     auto &slots = Engine::get().slots;
 
     if (fd < 0)
-        refuse(errno, errno == EMFILE ? "out of descriptors, of which each connection takes one: see ulimit -n" : "");
+        refuse(errno, errno == EMFILE
+                          ? "out of descriptors, of which each connection takes one: see ulimit -n"
+                          : "");
     if (error_of([&] { slots.resize(std::max<size_t>(slots.size(), fd + 1)); }) != 0) {
         close(fd);
         refuse(ENOMEM);

@@ -125,7 +125,8 @@ void Input::offer(zw_qp &core, uint32_t placed)
 
 void Input::receive(const Socket &socket, zw_qp &core)
 {
-    for (size_t total = 0; total < input_budget && !ended && core.state == ZW_RUNNING && !zw_rx_stalled(&core);) {
+    for (size_t total = 0;
+         total < input_budget && !ended && core.state == ZW_RUNNING && !zw_rx_stalled(&core);) {
         const size_t got = read_once(socket, core);
 
         if (got == 0)

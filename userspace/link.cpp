@@ -34,7 +34,8 @@ private:
     {
         constexpr size_t dropped_at_once = 1 << 20;
         // With MSG_TRUNC, TCP drops the bytes without using the buffer.
-        const ssize_t got = syscall(SYS_recvfrom, socket_.fd(), nullptr, dropped_at_once, MSG_TRUNC, nullptr, nullptr);
+        const ssize_t got =
+            syscall(SYS_recvfrom, socket_.fd(), nullptr, dropped_at_once, MSG_TRUNC, nullptr, nullptr);
 
         if (got < 0 && errno != EAGAIN)
             return false;
@@ -55,7 +56,8 @@ private:
 } // namespace
 
 // TCP does the timing: keep-alive probes while the connection is idle, and its user time-out.
-Link::Link(Socket connected, unsigned peer_timeout) : socket(std::move(connected)), peer_timeout_(peer_timeout * 1000)
+Link::Link(Socket connected, unsigned peer_timeout)
+    : socket(std::move(connected)), peer_timeout_(peer_timeout * 1000)
 {
     if (peer_timeout != 0) {
         socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(peer_timeout + 1) / 2);
@@ -68,7 +70,8 @@ Link::Link(Socket connected, unsigned peer_timeout) : socket(std::move(connected
 void Link::set_patience(uint32_t milliseconds)
 {
     if (std::exchange(patience_, milliseconds) != milliseconds)
-        socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(milliseconds != 0 ? milliseconds : peer_timeout_));
+        socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT,
+                   static_cast<int>(milliseconds != 0 ? milliseconds : peer_timeout_));
 }
 
 void linger(Link &link)

@@ -31,11 +31,16 @@ struct Extent {
 bool is_usable(const Extent &extent)
 {
     constexpr int populate_read = 22, populate_write = 23; // since Linux 5.14
+    static const bool can_populate = [] {
+        const auto stack = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+
+        return madvise(reinterpret_cast<void *>(stack - stack % getpagesize()), 1, populate_read) == 0;
+    }();
     const uintptr_t offset = extent.start % getpagesize();
     void *first = reinterpret_cast<void *>(extent.start - offset);
     const int advice = (extent.access & ZW_LOCAL_WRITE) != 0 ? populate_write : populate_read;
 
-    if (madvise(first, 0, advice) == 0)
+    if (can_populate)
         return madvise(first, offset + extent.length, advice) == 0;
     return msync(first, offset + extent.length, MS_ASYNC) == 0;
 }
@@ -232,7 +237,8 @@ bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
     if (Region::from(region).has_ended())
         return false;
     for (uint32_t done = 0; done < len;) {
-        for (const auto store : {store_if_aligned<uint64_t>, store_if_aligned<uint32_t>, store_if_aligned<u8>}) {
+        for (const auto store :
+             {store_if_aligned<uint64_t>, store_if_aligned<uint32_t>, store_if_aligned<u8>}) {
             if (const uint32_t stored = store(to + done, from + done, len - done)) {
                 done += stored;
                 break;
@@ -307,7 +313,8 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
         return IBV_REREG_MR_ERR_INPUT;
     }
     if (moves)
-        extent = {reinterpret_cast<uintptr_t>(address), length, reinterpret_cast<uintptr_t>(address), extent.access};
+        extent = {reinterpret_cast<uintptr_t>(address), length, reinterpret_cast<uintptr_t>(address),
+                  extent.access};
     if (sets_access)
         extent.access = access;
     if ((changes & IBV_REREG_MR_CHANGE_PD) == 0)

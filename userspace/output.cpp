@@ -72,7 +72,8 @@ private:
         socklen_t size = sizeof(memory);
 
         getsockopt(socket_->fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
-        return memory[SK_MEMINFO_SNDBUF] - std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
+        return memory[SK_MEMINFO_SNDBUF] -
+               std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
     }
 
     const Socket *socket_ = nullptr;

@@ -18,7 +18,8 @@ std::list<std::weak_ptr<Port>> &open_ports()
 
 } // namespace
 
-Port::Port(Device &device, int type, zw_ports range) : device(device), range(range), socket(Socket::for_any_address(type)), type_(type)
+Port::Port(Device &device, int type, zw_ports range)
+    : device(device), range(range), socket(Socket::for_any_address(type)), type_(type)
 {
     // In a narrow range, closed connections may still hold every port.
     if (!bind_free(false) && (type != SOCK_STREAM || !bind_free(true)))
@@ -61,8 +62,9 @@ std::shared_ptr<Port> Port::get(Device &device, int type, zw_ports range)
     for (const auto &each : open_ports()) {
         auto port = each.lock();
 
-        if (&port->device == &device && port->type_ == type && port->range.first == range.first && port->range.last == range.last &&
-            port->socket.is_open() && port.use_count() <= zw_numbers_at(range, port->number_) / sparseness)
+        if (&port->device == &device && port->type_ == type && port->range.first == range.first &&
+            port->range.last == range.last && port->socket.is_open() &&
+            port.use_count() <= zw_numbers_at(range, port->number_) / sparseness)
             return port;
     }
 

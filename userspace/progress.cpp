@@ -181,7 +181,8 @@ void Qp::lose_link()
     } else if (error != 0 && error != ECONNRESET && error != EPIPE && error != EBADF) {
         device.counters.add(ZW_PEER_TIMEOUTS);
         // On InfiniBand a request fails by its completion, and UC never does.
-        if (core.setup.service == ZW_IWARP || (core.setup.service == ZW_RELIABLE && zw_sq_is_drained(&core))) {
+        if (core.setup.service == ZW_IWARP ||
+            (core.setup.service == ZW_RELIABLE && zw_sq_is_drained(&core))) {
             raise(IBV_EVENT_QP_FATAL);
             zw_qp_close(&core);
         }
@@ -243,8 +244,9 @@ void Qp::detach()
     else if (!core.peer_terminated || core.setup.service == ZW_IWARP)
         raise(IBV_EVENT_QP_FATAL);
     error_of([&] {
-        notice(text("QP %u: %s Terminate %u/%u/%#04x: %s", number(), core.peer_terminated ? "received" : "sent",
-                    error >> 12 & 0xf, error >> 8 & 0xf, error & 0xff, zw_error_name(error)));
+        notice(text("QP %u: %s Terminate %u/%u/%#04x: %s", number(),
+                    core.peer_terminated ? "received" : "sent", error >> 12 & 0xf, error >> 8 & 0xf,
+                    error & 0xff, zw_error_name(error)));
     });
 }
 

@@ -23,11 +23,14 @@ size_t send_stride(const ibv_qp_cap &cap)
 
 Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
 {
-    const auto is_ours = [pd](const auto *queue) { return queue != nullptr && queue->context == pd->context; };
+    const auto is_ours = [pd](const auto *queue) {
+        return queue != nullptr && queue->context == pd->context;
+    };
     ibv_qp_cap &cap = wanted.cap;
 
     require(operations_of(wanted.qp_type) != 0, EOPNOTSUPP);
-    require(is_ours(wanted.send_cq) && is_ours(wanted.recv_cq) && (wanted.srq == nullptr || is_ours(wanted.srq)),
+    require(is_ours(wanted.send_cq) && is_ours(wanted.recv_cq) &&
+                (wanted.srq == nullptr || is_ours(wanted.srq)),
             EINVAL, "a QP needs both CQs, and all its queues from its own context");
     if (wanted.srq != nullptr)
         cap.max_recv_wr = cap.max_recv_sge = 0;
@@ -46,7 +49,8 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 {
     return locked_maker([&] {
         require(is_supported(*attr), EOPNOTSUPP);
-        require((attr->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr->pd != nullptr && attr->pd->context == context,
+        require((attr->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr->pd != nullptr &&
+                    attr->pd->context == context,
                 EINVAL);
 
         Qp *qp = create_qp(attr->pd, basic_part(*attr), attr->cap);
@@ -121,7 +125,8 @@ void read_operands(zw_request &request, const zw_send_entry &entry, bool datagra
 Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
     : ibv_qp_ex{}, device(pd.device), cap(wanted.cap), signal_all(wanted.sq_sig_all != 0),
       sends(cap.max_send_wr, send_stride(cap)),
-      port(Port::get(device, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports)),
+      port(
+          Port::get(device, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports)),
       quota_(device.qps), pd_use_(pd.users), send_cq_use_(Cq::from(wanted.send_cq).users),
       recv_cq_use_(Cq::from(wanted.recv_cq).users), requests_(zeroed<zw_request>(sends.entries())),
       spans_(zeroed<zw_span>(size_t{sends.entries()} * cap.max_send_sge))
@@ -172,7 +177,8 @@ Qp *Qp::find(uint32_t number)
 void Qp::raise(ibv_event_type type)
 {
     if (!discarding)
-        Context::from(qp_base.context).events.push({{.element = {.qp = &qp_base}, .event_type = type}, &async_events});
+        Context::from(qp_base.context)
+            .events.push({{.element = {.qp = &qp_base}, .event_type = type}, &async_events});
 }
 
 void Qp::drop_completions()

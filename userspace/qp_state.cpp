@@ -19,7 +19,8 @@ std::optional<Masks> rules_for(ibv_qp_state from, ibv_qp_state to, ibv_qp_type t
     const auto is = [=](ibv_qp_state start, ibv_qp_state end) { return from == start && to == end; };
     const int access = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
     const int basics = access | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-    const int retries = reliable(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+    const int retries =
+        reliable(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
     const int responding = reliable(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     const int tuning = access | connected(IBV_QP_PATH_MIG_STATE) | reliable(IBV_QP_MIN_RNR_TIMER);
 
@@ -49,15 +50,17 @@ void check_values(const ibv_qp_attr &change, int mask, ibv_qp_type type)
         return (mask & field) != 0 && value > most;
     };
 
-    require((mask & (IBV_QP_ALT_PATH | IBV_QP_CAP)) == 0 && ((mask & IBV_QP_RATE_LIMIT) == 0 || type != IBV_QPT_UD),
+    require((mask & (IBV_QP_ALT_PATH | IBV_QP_CAP)) == 0 &&
+                ((mask & IBV_QP_RATE_LIMIT) == 0 || type != IBV_QPT_UD),
             EOPNOTSUPP, "there are no alternate paths, resized QPs or paced UD QPs");
     if (exceeds(IBV_QP_MAX_QP_RD_ATOMIC, change.max_rd_atomic, ZW_MAX_READS) ||
         exceeds(IBV_QP_MAX_DEST_RD_ATOMIC, change.max_dest_rd_atomic, ZW_MAX_READS))
         refuse(EINVAL, text("a QP has at most %d Reads", ZW_MAX_READS));
-    if (exceeds(IBV_QP_STATE, change.qp_state, IBV_QPS_ERR) || exceeds(IBV_QP_PORT, change.port_num - 1U, 0) ||
-        exceeds(IBV_QP_PKEY_INDEX, change.pkey_index, 0) ||
+    if (exceeds(IBV_QP_STATE, change.qp_state, IBV_QPS_ERR) ||
+        exceeds(IBV_QP_PORT, change.port_num - 1U, 0) || exceeds(IBV_QP_PKEY_INDEX, change.pkey_index, 0) ||
         exceeds(IBV_QP_PATH_MTU, change.path_mtu - 1U, IBV_MTU_4096 - 1) ||
-        exceeds(IBV_QP_TIMEOUT, change.timeout, 31) || exceeds(IBV_QP_MIN_RNR_TIMER, change.min_rnr_timer, 31) ||
+        exceeds(IBV_QP_TIMEOUT, change.timeout, 31) ||
+        exceeds(IBV_QP_MIN_RNR_TIMER, change.min_rnr_timer, 31) ||
         exceeds(IBV_QP_RETRY_CNT, change.retry_cnt, 7) || exceeds(IBV_QP_RNR_RETRY, change.rnr_retry, 7) ||
         exceeds(IBV_QP_DEST_QPN, change.dest_qp_num, ZW_MULTICAST_QP - 1))
         refuse(EINVAL, "a state, port, P_Key index, MTU, timer, retry count or QP number is out of range");
@@ -112,7 +115,9 @@ void Qp::adopt(const Settings &settings)
 
 zw_service Qp::service_by_hand() const
 {
-    return qp_base.qp_type == IBV_QPT_RC ? ZW_RELIABLE : qp_base.qp_type == IBV_QPT_UC ? ZW_UNRELIABLE : ZW_DATAGRAM;
+    return qp_base.qp_type == IBV_QPT_RC   ? ZW_RELIABLE
+           : qp_base.qp_type == IBV_QPT_UC ? ZW_UNRELIABLE
+                                           : ZW_DATAGRAM;
 }
 
 uint32_t Qp::patience() const
@@ -142,8 +147,8 @@ ibv_qp_state Qp::visible_state() const
 
 void Qp::refuse_move(ibv_qp_state to, int mask) const
 {
-    refuse(EINVAL,
-           text("QP %u cannot be moved from state %d to %d with attributes %#x", number(), visible_state(), to, mask));
+    refuse(EINVAL, text("QP %u cannot be moved from state %d to %d with attributes %#x", number(),
+                        visible_state(), to, mask));
 }
 
 void Qp::move_iwarp(ibv_qp_state to, int mask)
@@ -246,7 +251,8 @@ extern "C" int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init
 
     return locked_verb([&] {
         *attr = ours.query();
-        *initial = {qp->qp_context, qp->send_cq, qp->recv_cq, qp->srq, ours.cap, qp->qp_type, ours.signal_all ? 1 : 0};
+        *initial = {qp->qp_context,         qp->send_cq, qp->recv_cq, qp->srq, ours.cap, qp->qp_type,
+                    ours.signal_all ? 1 : 0};
         if ((mask & IBV_QP_STATE) != 0)
             qp->state = attr->qp_state;
     });

@@ -86,7 +86,8 @@ bool Rendezvous::call_has_failed()
 
     if (error == 0 && dial->result == ZW_STARTUP_REJECTED)
         error = ECONNREFUSED;
-    else if (error == 0 && !dial->route.looped && (dial->result != ZW_STARTUP_DONE || dial->peer.extension == 0))
+    else if (error == 0 && !dial->route.looped &&
+             (dial->result != ZW_STARTUP_DONE || dial->peer.extension == 0))
         error = EPROTO;
     error_ = error != 0 ? error : error_of([&] { qp_.attach(std::move(dial->socket), dial->terms()); });
     return error_ != 0;
@@ -110,7 +111,7 @@ void Rendezvous::give_up()
     // Programs often end with requests to a peer that has finished.
     if (!has_left)
         notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
-                peer_address().name().c_str(), explain(error_)));
+                    peer_address().name().c_str(), explain(error_)));
 }
 
 // A request waits. Returns true if it has been given up.
@@ -162,11 +163,13 @@ bool Rendezvous::advance()
 bool Rendezvous::welcomes(const zw_greeting &greeting, const Caller &caller) const
 {
     // A call that has not sent its request cannot have been accepted.
-    const bool own_call_prevails = qp_.dial && qp_.dial->requested &&
-                                   zw_rendezvous_prevails(qp_.number(), &path_.local, peer_number_, &path_.remote);
+    const bool own_call_prevails =
+        qp_.dial && qp_.dial->requested &&
+        zw_rendezvous_prevails(qp_.number(), &path_.local, peer_number_, &path_.remote);
 
-    return expecting_ && !qp_.link && qp_.core.state == ZW_IDLE && greeting.service == qp_.core.setup.service &&
-           greeting.from == peer_number_ && caller.remote.gid() == path_.remote && !own_call_prevails;
+    return expecting_ && !qp_.link && qp_.core.state == ZW_IDLE &&
+           greeting.service == qp_.core.setup.service && greeting.from == peer_number_ &&
+           caller.remote.gid() == path_.remote && !own_call_prevails;
 }
 
 void Rendezvous::answer(const Port &port, Caller &caller)

@@ -34,8 +34,9 @@ public:
         const uint32_t entries = std::bit_ceil(least_entries);
 
         memory_ = zeroed<std::byte>(sizeof(zw_ring_header) + entries * stride);
-        Ring::operator=({memory_.get(),
-                         {.mmap_offset = 0, .mmap_length = 0, .entries = entries, .stride = uint32_t(stride)}});
+        Ring::operator=
+            ({memory_.get(),
+              {.mmap_offset = 0, .mmap_length = 0, .entries = entries, .stride = uint32_t(stride)}});
     }
 
     // How many entries the producer has put from this index on.

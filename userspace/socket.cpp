@@ -69,7 +69,8 @@ bool Address::is_wildcard() const
 
 bool Address::is_loopback() const
 {
-    return family() == AF_INET ? gid().raw[ipv4_offset] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&six.sin6_addr);
+    return family() == AF_INET ? gid().raw[ipv4_offset] == IN_LOOPBACKNET
+                               : IN6_IS_ADDR_LOOPBACK(&six.sin6_addr);
 }
 
 std::string Address::name() const

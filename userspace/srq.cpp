@@ -91,7 +91,9 @@ int ibv_query_srq(ibv_srq *srq, ibv_srq_attr *attr)
 {
     const Srq &ours = Srq::from(srq);
 
-    return locked_verb([&] { *attr = {ours.receives.ring.entries(), ours.receives.format.max_sge, ours.limit}; });
+    return locked_verb([&] {
+        *attr = {ours.receives.ring.entries(), ours.receives.format.max_sge, ours.limit};
+    });
 }
 
 int ibv_destroy_srq(ibv_srq *srq)

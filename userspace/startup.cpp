@@ -40,7 +40,8 @@ int read_frame(const Socket &socket, zw_startup &peer, zw_startup_result &result
 
 } // namespace
 
-Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes) : route(route), owner_(owner), wishes_(wishes)
+Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes)
+    : route(route), owner_(owner), wishes_(wishes)
 {
     std::copy_n(static_cast<const u8 *>(wishes.private_data), wishes.private_length, private_data_.begin());
     wishes_.private_data = private_data_.data();
@@ -89,7 +90,8 @@ int Dial::open()
 int Dial::send_request()
 {
     Frame frame{};
-    const int error = send_frame(socket, frame, route.looped ? 0 : zw_startup_request(&wishes_, frame.data()));
+    const int error =
+        send_frame(socket, frame, route.looped ? 0 : zw_startup_request(&wishes_, frame.data()));
 
     if (error != 0)
         return error == EAGAIN ? EINPROGRESS : error == EPIPE ? ECONNRESET : error;
@@ -173,7 +175,8 @@ zw_terms Caller::accept(const zw_wishes &wishes)
     Frame frame{};
     zw_terms terms{};
 
-    if (const int error = send_frame(socket, frame, zw_startup_accept(&peer, &wishes, &terms, frame.data()))) {
+    if (const int error =
+            send_frame(socket, frame, zw_startup_accept(&peer, &wishes, &terms, frame.data()))) {
         socket = {};
         refuse(error == EPIPE ? ECONNRESET : error);
     }
@@ -202,7 +205,8 @@ Acceptor::~Acceptor()
 // So that slow callers cannot keep others out.
 bool Acceptor::make_room(Time now)
 {
-    const auto slow = std::ranges::find(line_, ZW_STARTUP_MORE, [](const auto &each) { return each->result; });
+    const auto slow =
+        std::ranges::find(line_, ZW_STARTUP_MORE, [](const auto &each) { return each->result; });
 
     if (slow == line_.end() || now < (*slow)->since + turn_time)
         return false;
@@ -230,11 +234,11 @@ void Acceptor::admit(Time now)
         if (room && fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
             return;
         if (!room || error_of([&] {
-                auto caller = std::make_unique<Caller>(Socket(fd), Address(&from.any));
+                         auto caller = std::make_unique<Caller>(Socket(fd), Address(&from.any));
 
-                caller->socket.watch(*this, EPOLLIN);
-                line_.push_back(std::move(caller));
-            }) != 0) {
+                         caller->socket.watch(*this, EPOLLIN);
+                         line_.push_back(std::move(caller));
+                     }) != 0) {
             // The socket would stay readable, and keep the engine spinning.
             socket_.unwatch();
             return wake_by(now + turn_time);
@@ -249,7 +253,8 @@ void Acceptor::run()
     const Time now = Clock::now();
     std::vector<zw_gid> held_up;
 
-    admit(now);
+    if (socket_.is_open())
+        admit(now);
     for (auto next = line_.begin(); next != line_.end();) {
         const auto place = next++;
         Caller &caller = **place;

@@ -114,7 +114,8 @@ size_t length_of_mapping(const void *address)
 
     if (maps == nullptr)
         return 0;
-    while (start != reinterpret_cast<uintptr_t>(address) && std::fscanf(maps, "%zx-%zx%*[^\n]", &start, &end) == 2) {
+    while (start != reinterpret_cast<uintptr_t>(address) &&
+           std::fscanf(maps, "%zx-%zx%*[^\n]", &start, &end) == 2) {
     }
     (void)std::fclose(maps);
     return start == reinterpret_cast<uintptr_t>(address) ? end - start : 0;
@@ -122,9 +123,11 @@ size_t length_of_mapping(const void *address)
 
 // Looking these up may allocate, so an allocator that starts before us gets the system calls.
 struct Originals {
-    decltype(&::mmap64) mmap = [](void *at, size_t length, int rights, int flags, int fd, off64_t offset) noexcept {
+    decltype(&::mmap64) mmap = [](void *at, size_t length, int rights, int flags, int fd,
+                                  off64_t offset) noexcept {
 #ifdef SYS_mmap2
-        return reinterpret_cast<void *>(syscall(SYS_mmap2, at, length, rights, flags, fd, long(offset / 4096)));
+        return reinterpret_cast<void *>(
+            syscall(SYS_mmap2, at, length, rights, flags, fd, long(offset / 4096)));
 #else
         return reinterpret_cast<void *>(syscall(SYS_mmap, at, length, rights, flags, fd, offset));
 #endif

@@ -73,7 +73,9 @@ void install_window_verbs(verbs_context &verbs)
     ops.alloc_mw = [](ibv_pd *pd, ibv_mw_type type) {
         return locked_maker([&]() -> ibv_mw * { return new Window(Pd::from(pd), type); });
     };
-    ops.dealloc_mw = [](ibv_mw *window) { return locked_verb([&] { delete static_cast<Window *>(window); }); };
+    ops.dealloc_mw = [](ibv_mw *window) {
+        return locked_verb([&] { delete static_cast<Window *>(window); });
+    };
     ops.bind_mw = [](ibv_qp *qp, ibv_mw *window, ibv_mw_bind *how) {
         return Qp::from(qp).send_ring.bind(*window, *how, [qp] { Qp::from(qp).ring(); });
     };

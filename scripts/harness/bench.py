@@ -81,7 +81,8 @@ def _parse() -> argparse.Namespace:
     if options.native:
         options.peers = options.peers or list(_NATIVE_PEERS)
         if options.scale or options.netem or set(options.peers) - set(_NATIVE_PEERS):
-            parser.error(f"--native takes no --scale or --netem, and only {', '.join(_NATIVE_PEERS)}")
+            parser.error("--native takes no --scale or --netem, and only the peers "
+                         + ", ".join(_NATIVE_PEERS))
     has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
     options.peers = options.peers or [name for name in _PEERS if name not in _ONLY_IF_NAMED
                                       and (has_siw or "siw" not in name)]

@@ -43,7 +43,7 @@ def _run_all(commands: Sequence[Sequence[host.Argument]]) -> None:
 
 
 def spdx() -> None:
-    paths = _sources(".c", ".h", ".cpp", ".py", ".sh", ".mk")
+    paths = _sources(".c", ".h", ".cpp", ".py", ".sh", ".mk", ".awk")
     tag = "SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause"
     bare = [path for path in paths if tag not in (host.REPO / path).read_text()[:200]]
     if bare:
@@ -89,7 +89,8 @@ def sparse() -> None:
 
 def clang_tidy() -> None:
     """Check each file with the include paths and macros that make gives its compiler."""
-    recipes = build.make_checks("-nB", "provider", "test-programs", "unit-tests", "fuzzers")
+    recipes = build.make_checks("-nB", "provider", "user", "test-programs", "unit-tests",
+                                "fuzzers")
     flags = {}
     for line in recipes.replace("\\\n", " ").splitlines():
         words = shlex.split(line) if "-std=c++" in line else []

@@ -3,16 +3,16 @@
 
 import os
 import re
-import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 from . import build, host, network
 from .channel import Channel
@@ -22,7 +22,6 @@ from .network import Node, Pair
 from .process import Process
 
 COMMAND = "build/bin/zwarp"
-NETWORKS = ("loopback", "namespaces", "side_by_side")
 _NOBODY = 65534
 _MACHINERY = ("ip", "tc", sys.executable)
 _SANITIZER_OPTIONS = {"ASAN": "detect_leaks=1", "UBSAN": "print_stacktrace=1",
@@ -65,7 +64,7 @@ class _UnderEngine(Shell):
     counters_folder: Path
 
     def spawn(self, command: Command, **options: Any) -> Process:
-        argv = ["sh", "-c", command] if isinstance(command, str) else list(command)
+        argv = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         if argv[0] not in _MACHINERY:
             argv = [*self.guest.launcher(), *argv]
         options["env"] = {"ZWARP_COUNTERS": str(self.counters_folder), **self.guest.settings,
@@ -98,6 +97,9 @@ class Sandbox(_UnderEngine, Guest):
         except BaseException:
             self.close()
             raise
+
+    def __enter__(self) -> "Sandbox":
+        return self
 
     def make_folder(self, name: str) -> Path:
         """Return a new folder that both sides can write."""
@@ -174,19 +176,19 @@ class _Node(_UnderEngine, Node):
 
     def counters(self) -> dict[str, int]:
         """Return what its own programs have counted, and those that were both ends."""
-        total: dict[str, int] = {}
+        total: dict[str, int] = defaultdict(int)
         for folder in (self.counters_folder, self.guest.counters_folder):
             for line in host.output([host.REPO / COMMAND, "counters", folder]).splitlines():
-                words = shlex.split(line)
+                words = line.split()
                 if words[1] == f"{self.device}/1":
                     for name, value in zip(words[2::2], words[3::2]):
-                        total[name] = total.get(name, 0) + int(value)
-        return total or {"rx_placed_bytes": 0}
+                        total[name] += int(value)
+        return total
 
 
 def connect(box: Sandbox, name: str) -> Pair:
-    """Make one of NETWORKS. A program that is both ends of a connection cannot use "namespaces"."""
-    second: Optional[str] = None
+    """Make "loopback", "namespaces" or "side_by_side". Only the second has two namespaces."""
+    second = "zwarp0"
     if name == "loopback":
         pair = Pair(Node(box, "", "lo", 0), Node(box, "", "lo", 1))
         box.run(["ip", "link", "set", "lo", "up"])
@@ -197,4 +199,4 @@ def connect(box: Sandbox, name: str) -> Pair:
     else:
         pair, second = network.side_by_side(box), "zwarp1"
         box.settings["ZWARP_NETDEV"] = "veth0,veth1"
-    return Pair(_Node(box, pair.server, "zwarp0"), _Node(box, pair.client, second or "zwarp0"))
+    return Pair(_Node(box, pair.server, "zwarp0"), _Node(box, pair.client, second))

@@ -31,6 +31,20 @@ TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
     EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], 0U);
 }
 
+TEST_P(Lending, AHostThatCannotLendMayStillHaveLargeRequestsConfirmed)
+{
+    a.can_lend = false;
+    a.setup.confirm_large = true;
+    a.post_write({}, {});
+    a.post_write({source.whole()}, remote(target));
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a)),
+              std::tuple(GetParam().extended ? "1 ok" : "1 ok, 2 ok", false));
+    settle();
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes()),
+              std::tuple("1 ok, 2 ok", source.bytes()));
+}
+
 TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
 {
     a.post_write({source.whole()}, remote(target));

@@ -32,8 +32,8 @@ test marked `long` runs only with --long, and one marked `instrumented` only wit
 which takes the place of 6.12. A test with the fixture `soak` has a short and a full form.
 One marked `ci_kernel("6.1")` counts as long on 6.12, but does run on the debug kernel.
 
-A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest, in
-each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
+A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest,
+in each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
 Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its

@@ -27,7 +27,7 @@ both_engines = pytest.mark.user_level("loopback", "namespaces")
 
 
 def give_libfabric_an_interface(node):
-    """Its verbs provider passes over lo. Traffic to another interface's address still crosses lo."""
+    """Its verbs provider passes over lo. Traffic to any local address still crosses lo."""
     if node.netdev == "lo":
         node.ip("link add own type veth peer other", "address add 10.0.0.1/24 dev own",
                 "link set own up", "link set other up")

@@ -61,8 +61,8 @@ def test_misuse(words, complaint):
 
 def test_arguments_input_and_status_pass_through():
     words = ["--help", "--", "", "two words", "$(false) * `x` ;", "--engine"]
-    done = zwarp("run", "--engine=USER", "--", "sh", "-c", 'printf "%s\\n" "$@"; cat; exit 42', "sh",
-                 *words, input="input")
+    done = zwarp("run", "--engine=USER", "--", "sh", "-c", 'printf "%s\\n" "$@"; cat; exit 42',
+                 "sh", *words, input="input")
     assert (done.returncode, done.stdout.split("\n"), done.stderr) == (42, [*words, "input"], "")
 
 
@@ -134,7 +134,8 @@ def test_settings_as_people_type_them(name, value):
 @pytest.mark.parametrize("name, value", [
     ("ZWARP_CRC", "2"), ("ZWARP_RFC7306", "may\nbe"), ("ZWARP_PORTS", "5000"),
     ("ZWARP_PORTS", "9-8"), ("ZWARP_PORTS", "1-65536"), ("ZWARP_PEER_TIMEOUT", "-1"),
-    ("ZWARP_PEER_TIMEOUT", "30s"), ("ZWARP_NETDEV", "lo,nothing0"), ("ZWARP_COUNTERS", "/dev/null")])
+    ("ZWARP_PEER_TIMEOUT", "30s"), ("ZWARP_NETDEV", "lo,nothing0"),
+    ("ZWARP_COUNTERS", "/dev/null")])
 def test_bad_settings_are_named(name, value):
     expect_refusal(zwarp(*USER, "true", **{name: value}), name)
     inside = zwarp(*USER, "env", f"{name}={value}", "ibv_devinfo", ZWARP_NETDEV="lo")

@@ -55,6 +55,7 @@ def test_destdir_and_prefix(kernel, tmp_path):
     assert not list(tmp_path.rglob("modules.dep"))
     [provider] = (tmp_path / "opt/zw").rglob("libzwarp-rdmav34.so")
     assert provider.read_bytes().startswith(b"\x7fELF")
+    assert os.access(tmp_path / "opt/zw/bin/zwarp", os.X_OK)
     assert str(tmp_path) not in (tmp_path / "etc/libibverbs.d/zwarp.driver").read_text()
 
 
@@ -62,7 +63,7 @@ def test_building_leaves_the_sources_alone(kernel):
     build.make("all", *build.for_kernel(kernel))
 
     assert (host.BUILD / "kmod" / kernel.release / "zwarp.ko").is_file()
-    for folder in ("core", "kmod", "provider", "uapi"):
+    for folder in ("core", "kmod", "provider", "tools", "uapi", "userspace"):
         for _, _, names in os.walk(host.REPO / folder):
             assert [name for name in names if name.endswith((".o", ".ko", ".cmd", ".d"))] == []
 

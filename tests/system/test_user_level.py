@@ -77,8 +77,9 @@ def test_needs_no_privilege(pair):
 
     info = node.run(["ibv_devinfo", "-v", "-d", node.device])
     assert info.stderr == ""
+    address = "7f00:0001" if node.netdev == "lo" else "0a00:0001"
     for line in (r"transport:\s+iWARP", r"state:\s+PORT_ACTIVE", r"max_qp_wr:\s+16384",
-                 rf"GID\[ +0\]:\s+0000:0000:0000:0000:0000:ffff:{'7f00' if node.netdev == 'lo' else '0a00'}"):
+                 rf"GID\[ +0\]:\s+0000:0000:0000:0000:0000:ffff:{address}"):
         info.expect(line)
 
 
@@ -114,15 +115,15 @@ def test_many_processes_at_once(pair, port):
 
 
 @pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED_IF_LONG)
-@pytest.mark.parametrize("options", ["kill", "silence"])
-def test_peer_that_vanishes(pair, port, options):
-    pair.server.guest.set_parameter("peer_timeout", 2 if options == "silence" else 30)
+@pytest.mark.parametrize("how", ["kill", "silence"])
+def test_peer_that_vanishes(pair, port, how):
+    pair.server.guest.set_parameter("peer_timeout", 2 if how == "silence" else 30)
     survivor, victim = verbs.start_stream(pair, port)
     for process in (survivor, victim):
         process.expect("^streaming$", verbs.TIMEOUT)
-    if options == "silence":
+    if how == "silence":
         pair.client.ip(f"link set {pair.client.netdev} down")
     victim.kill()
 
     assert int(survivor.wait(verbs.TIMEOUT).expect(r"^flushed \d+ requests and (\d+) receives$")[1])
-    assert pair.server.counters()["peer_timeouts"] == (options == "silence")
+    assert pair.server.counters()["peer_timeouts"] == (how == "silence")

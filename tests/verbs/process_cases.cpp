@@ -96,7 +96,8 @@ void idle_costs_nothing(const Rig &rig)
         // ThreadSanitizer's own thread wakes ten times a second.
         return after.ru_nvcsw - before.ru_nvcsw <= 5 &&
                milliseconds(after.ru_utime) + milliseconds(after.ru_stime) - milliseconds(before.ru_utime) -
-                       milliseconds(before.ru_stime) < 10;
+                       milliseconds(before.ru_stime) <
+                   10;
     });
 }
 
@@ -196,7 +197,8 @@ Ep make_ep(const Rig &rig, int flags)
     hints.ai_port_space = RDMA_PS_TCP;
     attr.cap = {1, 1, 1, 1, 0};
     attr.sq_sig_all = 1;
-    succeed(rdma_getaddrinfo(rig.options.passive.address.c_str(), text(rig.options.port + 3).c_str(), &hints, &found),
+    succeed(rdma_getaddrinfo(rig.options.passive.address.c_str(), text(rig.options.port + 3).c_str(), &hints,
+                             &found),
             "rdma_getaddrinfo");
 
     const int result = rdma_create_ep(&id, found, nullptr, &attr);
@@ -223,9 +225,11 @@ void synchronous_endpoints(const Rig &rig)
     const Region source(caller->pd, 5000);
     const Region target(called->pd, 5000);
 
-    require(rdma_get_dst_port(request) == rdma_get_src_port(caller.get()), "the two ends name different ports");
+    require(rdma_get_dst_port(request) == rdma_get_src_port(caller.get()),
+            "the two ends name different ports");
     source.fill(3);
-    succeed(rdma_post_recv(request, nullptr, target.bytes().data(), target.size(), target.mr()), "rdma_post_recv");
+    succeed(rdma_post_recv(request, nullptr, target.bytes().data(), target.size(), target.mr()),
+            "rdma_post_recv");
     succeed(rdma_accept(request, nullptr), "rdma_accept");
     succeed(connected.get(), "rdma_connect");
     succeed(rdma_post_send(caller.get(), nullptr, source.bytes().data(), source.size(), source.mr(), 0),

@@ -20,8 +20,8 @@ using Replace = std::function<void(Bytes)>;
 
 void map_at(Bytes pages, int flag = MAP_FIXED_NOREPLACE)
 {
-    require(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flag, -1, 0) ==
-                pages.data(),
+    require(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flag, -1,
+                 0) == pages.data(),
             "cannot map the same addresses again");
 }
 
@@ -87,8 +87,10 @@ void detached_segment(const Rig &rig)
 
     succeed(shmdt(pages.data()), "shmdt");
     map_at(pages);
-    link.expect_refusal(
-        {1, IBV_WR_RDMA_WRITE, source.sges({{0, page}}), {reinterpret_cast<std::uintptr_t>(mr->addr), mr->rkey}});
+    link.expect_refusal({1,
+                         IBV_WR_RDMA_WRITE,
+                         source.sges({{0, page}}),
+                         {reinterpret_cast<std::uintptr_t>(mr->addr), mr->rkey}});
     expect_zeros(pages);
     munmap(pages.data(), size);
 }
@@ -160,7 +162,8 @@ void registered_anew(const Rig &rig)
 
     unmap_and_map(target.bytes());
     target.blank();
-    succeed(ibv_rereg_mr(target.mr(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, all_rights), "ibv_rereg_mr");
+    succeed(ibv_rereg_mr(target.mr(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, all_rights),
+            "ibv_rereg_mr");
     require(target.remote().key != old_key, "a revoked key came back");
     transfer.run(IBV_WR_RDMA_WRITE);
 }
