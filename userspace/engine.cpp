@@ -74,7 +74,8 @@ public:
         uint32_t seen = 0;
     };
 
-    void watch(int fd, Task *task, uint32_t events);
+    void watch(int fd, Task &task, uint32_t events);
+    void unwatch(int fd);
 
     std::vector<Slot> slots; // by descriptor
     unsigned generation = 0;
@@ -233,22 +234,25 @@ void Engine::count_armed(int change)
         rouse(Rest::standing_by);
 }
 
-void Engine::watch(int fd, Task *task, uint32_t events)
+void Engine::watch(int fd, Task &task, uint32_t events)
 {
     Slot &slot = slots[fd];
     epoll_event event{.events = events, .data = {.fd = fd}};
 
-    if (task == nullptr) {
-        if (slot.task != nullptr)
-            epoll_ctl(epoll_, EPOLL_CTL_DEL, fd, nullptr);
-        if (fd == hot_fd_)
-            heat_ = 0;
-    } else if (slot.task == nullptr || slot.wanted != events) {
+    if (slot.task == nullptr || slot.wanted != events) {
         start();
         checked(epoll_ctl(epoll_, slot.task == nullptr ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, &event));
     }
-    slot.task = task;
+    slot.task = &task;
     slot.wanted = events;
+}
+
+void Engine::unwatch(int fd)
+{
+    if (std::exchange(slots[fd].task, nullptr) != nullptr)
+        epoll_ctl(epoll_, EPOLL_CTL_DEL, fd, nullptr);
+    if (fd == hot_fd_)
+        heat_ = 0;
 }
 
 // The thread gets its events without the lock, so a descriptor may be another's by now.
@@ -546,13 +550,13 @@ int Descriptor::fd() const
 void Descriptor::watch(Task &task, uint32_t events) const
 {
     if (is_open())
-        Engine::get().watch(fd_, &task, events);
+        Engine::get().watch(fd_, task, events);
 }
 
 void Descriptor::unwatch() const
 {
     if (is_open())
-        Engine::get().watch(fd_, nullptr, 0);
+        Engine::get().unwatch(fd_);
 }
 
 uint32_t Descriptor::take_events() const

@@ -16,28 +16,36 @@ constexpr auto stall_time = 5s;
 constexpr int batches_in_a_pass = 4;
 constexpr unsigned burst_length = 2;
 constexpr auto burst_gap = 5us;
+constexpr unsigned worth_gathering = 8;
+constexpr auto gathering_gap = 200us;
 
 } // namespace
 
 // A system call for each of a run of small requests would cost more than all the rest. So the
-// third and later ones wait for the program's next poll, or for the engine's thread.
+// third and later ones wait for the program's next poll, or for the engine's thread. While that
+// gathers many at a time, the first two wait as well.
 void Qp::answer_bell()
 {
-    const bool in_burst = link && burst_.polls == engine::polls() && Clock::now() - burst_.last < burst_gap;
+    const Time now = Clock::now();
+    const bool follows_closely = burst_.polls == engine::polls() && now - burst_.last < burst_gap;
 
-    burst_.count = in_burst ? burst_.count + 1 : 0;
+    burst_.count = follows_closely ? burst_.count + 1 : 0;
     burst_.polls = engine::polls();
-    if (burst_.count >= burst_length && (sends.flags().load() & ZW_RING_DOORBELL) != 0) {
+    if (link && (burst_.count >= burst_length || now - burst_.gathered < gathering_gap) &&
+        (sends.flags().load() & ZW_RING_DOORBELL) != 0) {
         sends.set_flags(0);
-        wake();
-    } else {
-        run();
+        burst_.put_off = true;
+        return wake();
     }
+    run();
     burst_.last = Clock::now();
 }
 
 void Qp::run()
 {
+    if (std::exchange(burst_.put_off, false))
+        burst_.gathered = sends.posted(core.sq.fetched) >= worth_gathering ? Clock::now() : Time{};
+
     // Whatever happens, no completion stays hidden.
     const struct Publisher {
         ~Publisher()
@@ -332,7 +340,9 @@ void Qp::let_go_of(const Region &region)
 {
     if (!zw_qp_revoke(&core, &region))
         return;
-    run();
+    // Even if this fails, the QP is closing and touches no memory.
+    if (error_of([this] { run(); }) != 0)
+        wake();
     error_of([this] { notice(text("QP %u: a region was deregistered or unmapped while in use", number())); });
 }
 

@@ -128,6 +128,8 @@ private:
         unsigned count = 0;
         uint64_t polls = 0;
         Time last;
+        bool put_off = false;
+        Time gathered; // when putting off last paid
     } burst_;
 };
 
