@@ -42,7 +42,7 @@ CmId &CmEvent::holder() const
 
 void release(CmChannel &channel)
 {
-    if (--channel.users == 0)
+    if (--channel.users == 0 && !channel.events.has_reader())
         delete &channel;
 }
 

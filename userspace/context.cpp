@@ -185,7 +185,7 @@ int ibv_close_device(ibv_context *context)
     return locked_verb([&] {
         Context &ours = Context::from(context);
 
-        if (ours.users == 0) {
+        if (ours.users == 0 && !ours.events.has_reader()) {
             delete &ours;
             return;
         }

@@ -186,7 +186,8 @@ int ibv_destroy_comp_channel(ibv_comp_channel *channel)
 {
     return locked_verb([&] {
         require(channel->refcnt == 0, EBUSY);
-        delete &Channel::from(channel);
+        if (!Channel::from(channel).events.has_reader())
+            delete &Channel::from(channel);
     });
 }
 

@@ -36,7 +36,7 @@ constexpr unsigned hot_polls = 8;
 constexpr auto retry_time = 20ms;
 constexpr auto exit_time = 5s;
 
-[[gnu::tls_model("initial-exec")]] thread_local bool holding;
+[[gnu::tls_model("initial-exec")]] thread_local volatile bool holding;
 std::atomic<bool> engine_exists;
 
 } // namespace
@@ -120,18 +120,35 @@ private:
 
 Engine::Engine()
 {
-    pthread_atfork([] { get().lock(); }, [] { get().unlock(); }, [] { get().restart_in_child(); });
+    // A signal handler may fork in the middle of a verb.
+    static thread_local bool taken;
+    static constexpr auto give_back = [] {
+        if (taken)
+            get().unlock();
+    };
+
+    pthread_atfork(
+        [] {
+            taken = !holding;
+            if (taken)
+                get().lock();
+        },
+        give_back,
+        [] {
+            get().restart_in_child();
+            give_back();
+        });
     engine_exists = true;
 }
 
 void Engine::locked()
 {
-    holding = true;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
 }
 
 void Engine::lock()
 {
+    holding = true;
     waiters_++;
     mutex_.lock();
     waiters_--;
@@ -141,8 +158,13 @@ void Engine::lock()
 // A poller would take the lock again before a waiter has woken, time after time.
 bool Engine::try_lock()
 {
-    if (waiters_.load(std::memory_order_relaxed) != 0 || !mutex_.try_lock())
+    if (holding || waiters_.load(std::memory_order_relaxed) != 0)
         return false;
+    holding = true;
+    if (!mutex_.try_lock()) {
+        holding = false;
+        return false;
+    }
     locked();
     return true;
 }
@@ -153,8 +175,8 @@ void Engine::unlock()
 
     if (!ready_.empty() || (!timers_.empty() && timers_.begin()->first < resting_until_))
         rouse(Rest::watching);
-    holding = false;
     mutex_.unlock();
+    holding = false;
     pthread_setcancelstate(cancel_state, nullptr);
 }
 
@@ -433,7 +455,6 @@ void Engine::restart_in_child()
     heat_ = 0;
     waiters_ = 0;
     rest_ = Rest::awake;
-    unlock();
 }
 
 // A request that has completed may not have left yet, and the kernel resets a closed socket
@@ -466,6 +487,8 @@ void Engine::wind_up()
 
 Locked::Locked()
 {
+    // A signal handler's exit() runs the program's destructors in the middle of a verb.
+    require(!holding, EDEADLK);
     Engine::get().lock();
 }
 

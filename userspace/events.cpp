@@ -22,12 +22,28 @@ int open_eventfd(int flags)
     return eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC | flags);
 }
 
+void renew_all()
+{
+    for (const int fd : event_descriptors()) {
+        const int fresh = open_eventfd((fcntl(fd, F_GETFL) & O_NONBLOCK) != 0 ? EFD_NONBLOCK : 0);
+
+        if (fresh >= 0) {
+            dup3(fresh, fd, O_CLOEXEC);
+            close(fresh);
+        }
+    }
+}
+
+// Not on first use: fork() takes the C library's lock on these hooks before the engine's.
+[[gnu::constructor]] void watch_forks()
+{
+    pthread_atfork(nullptr, nullptr, renew_all);
+}
+
 } // namespace
 
 EventCount::EventCount() : fd_(checked(open_eventfd(0)))
 {
-    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, renew_all);
-
     if (error_of([this] { event_descriptors().insert(fd_); }) != 0) {
         close(fd_);
         refuse(ENOMEM);
@@ -38,18 +54,6 @@ EventCount::~EventCount()
 {
     event_descriptors().erase(fd_);
     close(fd_);
-}
-
-void EventCount::renew_all()
-{
-    for (const int fd : event_descriptors()) {
-        const int fresh = open_eventfd((fcntl(fd, F_GETFL) & O_NONBLOCK) != 0 ? EFD_NONBLOCK : 0);
-
-        if (fresh >= 0) {
-            dup3(fresh, fd, O_CLOEXEC);
-            close(fresh);
-        }
-    }
 }
 
 // If this fails, a reader has the count already, or will get it and find no event.

@@ -35,8 +35,6 @@ public:
     [[nodiscard]] bool await() const;
 
 private:
-    static void renew_all();
-
     int fd_;
 };
 
@@ -59,18 +57,27 @@ public:
     template <typename Taken>
     bool take(Taken taken)
     {
-        // The event that was counted may have been withdrawn since.
-        while (count_.await()) {
-            const Locked locked;
+        const Reader reader(readers_);
+        bool found = false;
 
-            if (!events_.empty()) {
-                taken(events_.front());
-                events_.pop_front();
-                return true;
-            }
+        // The event that was counted may have been withdrawn since.
+        while (!found && count_.await()) {
+            const int error = locked_verb([&] {
+                found = !events_.empty();
+                if (found) {
+                    taken(events_.front());
+                    events_.pop_front();
+                }
+            });
+
+            if (error != 0)
+                return false;
         }
-        return false;
+        return found;
     }
+
+    // Programs destroy a channel under a thread that still reads it. Its memory must then stay.
+    [[nodiscard]] bool has_reader() const { return readers_ != 0; }
 
     template <typename Predicate>
     std::list<Event> withdraw(Predicate unwanted)
@@ -89,6 +96,16 @@ public:
     }
 
 private:
+    struct Reader {
+        explicit Reader(std::atomic<int> &all) : readers(all) { readers++; }
+        ~Reader() { readers--; }
+        Reader(const Reader &) = delete;
+        Reader &operator=(const Reader &) = delete;
+
+        std::atomic<int> &readers;
+    };
+
+    std::atomic<int> readers_{0};
     EventCount count_;
     std::list<Event> events_;
 };

@@ -69,6 +69,10 @@ void Qp::run_on_fresh_input()
 
 bool Qp::pass()
 {
+    // A forked child must not call the peer in its parent's name.
+    if (generation_ != engine::generation())
+        zw_qp_close(&core);
+
     bool more = !link && pass_unlinked();
 
     if (link) {
@@ -305,7 +309,7 @@ void Qp::publish()
 
     if (receives)
         missed |= receives->ring.set_flags(for_receives) && receives->count() != 0;
-    else if (core.rq.starved && !congested)
+    else if (core.rq.starved && (!congested || zw_rx_stalled(&core)))
         missed |= Srq::from(qp_base.srq).await(*this);
     if (missed)
         wake();

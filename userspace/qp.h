@@ -119,6 +119,7 @@ private:
     decltype(zeroed<zw_request>(0)) requests_;
     decltype(zeroed<zw_span>(0)) spans_;
 
+    unsigned generation_ = engine::generation();
     unsigned peer_timeout_ = 0;
     bool owes_established_ = false, owes_drained_ = false; // asynchronous events
     bool must_read_ = false;

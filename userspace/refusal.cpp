@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/refusal.h"
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -44,7 +45,7 @@ void notice(const std::string &message) noexcept
     if (second.exchange(now) != now)
         count = 0;
     if (count++ < most_in_a_second)
-        (void)!writev(STDERR_FILENO, line.data(), line.size());
+        syscall(SYS_writev, STDERR_FILENO, line.data(), line.size()); // no cancellation point
 }
 
 void refuse(int error, std::string why)

@@ -24,12 +24,16 @@ public:
 
     static Mappings &get()
     {
-        if (instance == nullptr) {
+        if (instance == nullptr)
             instance = new Mappings;
-            // Only a thread that looks can hold it then, and that thread is not in the child.
-            pthread_atfork(nullptr, nullptr, [] { new (&get().mutex_) std::mutex; });
-        }
         return *instance;
+    }
+
+    // Only a thread that looks can hold the lock at a fork, and that thread is not in the child.
+    static void unlock_in_child()
+    {
+        if (instance != nullptr)
+            new (&get().mutex_) std::mutex;
     }
 
     void add(Region &region)
@@ -80,6 +84,11 @@ private:
     Table table_;
 };
 
+[[gnu::constructor]] void watch_forks()
+{
+    pthread_atfork(nullptr, nullptr, Mappings::unlock_in_child);
+}
+
 uintptr_t whole_pages(uintptr_t length)
 {
     const uintptr_t page = getpagesize();
@@ -105,20 +114,28 @@ void revoke_range(const void *address, size_t length)
     });
 }
 
-// shmdt() is given no length.
+// shmdt() is given no length, and mprotect() may have split the segment into several mappings.
 size_t length_of_mapping(const void *address)
 {
-    FILE *maps = std::fopen("/proc/self/maps", "re");
+    const auto at = reinterpret_cast<uintptr_t>(address);
+    FILE *maps = std::fopen("/proc/self/maps", "rce");
     uintptr_t start = 0;
     uintptr_t end = 0;
+    size_t offset = 0;
+    size_t inode = 0;
+    size_t segment = 0;
+    size_t length = 0;
 
     if (maps == nullptr)
         return 0;
-    while (start != reinterpret_cast<uintptr_t>(address) &&
-           std::fscanf(maps, "%zx-%zx%*[^\n]", &start, &end) == 2) {
+    while (std::fscanf(maps, "%zx-%zx %*s %zx %*s %zu%*[^\n]", &start, &end, &offset, &inode) == 4) {
+        if (start == at)
+            segment = inode;
+        if (start == at || (length != 0 && inode == segment && offset == start - at))
+            length = end - at;
     }
     (void)std::fclose(maps);
-    return start == reinterpret_cast<uintptr_t>(address) ? end - start : 0;
+    return length;
 }
 
 // Looking these up may allocate, so an allocator that starts before us gets the system calls.

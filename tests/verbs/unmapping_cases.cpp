@@ -85,6 +85,8 @@ void detached_segment(const Rig &rig)
 
     const Mr mr(created(ibv_reg_mr(link.passive.pd(), pages.data() + page, page, all_rights), "ibv_reg_mr"));
 
+    // The region is then in the second of two mappings.
+    succeed(mprotect(pages.data(), page, PROT_READ), "mprotect");
     succeed(shmdt(pages.data()), "shmdt");
     map_at(pages);
     link.expect_refusal({1,
