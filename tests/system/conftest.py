@@ -167,7 +167,7 @@ def pytest_collection_modifyitems(config, items):
         if config.getoption("soak"):
             return "soak" in item.fixturenames
         chosen = item.get_closest_marker("ci_kernel")
-        if chosen and needs(item)[0] not in chosen.args:
+        if chosen and needs(item)[0] not in (*chosen.args, *sandbox.ENGINES):
             return debug or config.getoption("long")
         return config.getoption("long") or not item.get_closest_marker("long")
 

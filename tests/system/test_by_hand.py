@@ -13,7 +13,7 @@ from harness.network import Pair
 GID_SLOTS = 32
 
 
-@verbs.both_engines_slowly
+@verbs.both_engines
 def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])

@@ -30,7 +30,7 @@ def tcp_statistic(node, name):
     return int(values[names.index(name)])
 
 
-@verbs.both_engines_slowly
+@verbs.both_engines
 @either_crc
 def test_clean_link(pair, crc):
     check_data(pair, crc)
@@ -45,7 +45,7 @@ def test_loss_and_delay(pair, crc):
     assert tcp_statistic(pair.client, "RetransSegs") > before
 
 
-@verbs.both_engines_slowly
+@verbs.both_engines
 @either_crc
 @pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
 def test_smallest_receive_buffer(pair, crc, mibs):
@@ -76,7 +76,7 @@ def test_by_hand_under_loss(pair, family, crc):
                     "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
 
 
-@verbs.both_engines_slowly
+@verbs.both_engines
 def test_plain_frames(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])

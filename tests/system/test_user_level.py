@@ -48,7 +48,7 @@ def test_connections_by_hand(pair):
 
 
 # TSan cannot see how this program's own threads wait for each other.
-@pytest.mark.user_level("side_by_side", sanitized=["native_asan"])
+@pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED[:1])
 def test_races(pair):
     verbs.run_cases(pair, "races/")
 
@@ -114,7 +114,7 @@ def test_many_processes_at_once(pair, port):
             assert "invalid data" not in side.stdout
 
 
-@pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED_IF_LONG)
+@pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED)
 @pytest.mark.parametrize("how", ["kill", "silence"])
 def test_peer_that_vanishes(pair, port, how):
     pair.server.guest.set_parameter("peer_timeout", 2 if how == "silence" else 30)

@@ -19,7 +19,7 @@ def test_requests(pair, crc):
     verbs.run_cases(pair, "requests/", "late/")
 
 
-@verbs.both_engines_slowly
+@verbs.both_engines
 def test_send_waits_for_its_receive_without_limit(pair):
     verbs.run_cases(pair, "very-late/")
 

@@ -13,12 +13,10 @@ PROGRAM = "build/tests/verbs/verbs-test"
 # Beyond the program's own patience, so that it gets to say what it was waiting for.
 TIMEOUT = 900
 
-SANITIZED = ["native_asan", "native_tsan"]
-SANITIZED_IF_LONG = [pytest.param(name, marks=pytest.mark.long) for name in SANITIZED]
+SANITIZED = [pytest.param(name, marks=pytest.mark.long) for name in ("native_asan", "native_tsan")]
 
 # The program is both ends, and the user-level engine serves one network namespace.
 both_engines = pytest.mark.user_level("side_by_side", sanitized=SANITIZED)
-both_engines_slowly = pytest.mark.user_level("side_by_side", sanitized=SANITIZED_IF_LONG)
 
 
 def expect_all_passed(process):
