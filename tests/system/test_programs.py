@@ -46,8 +46,10 @@ QPERF_FIGURES = {
     ids=["some", "all"])
 def test_qperf(pair, port, names):
     pair.server.wait_for_listener(port, pair.server.spawn(["qperf", "-lp", port]))
-    client = pair.client.run(["qperf", "-lp", port, "-cm1", "-t", pair.client.guest.kernel.slowdown,
-                              "-to", 30, pair.server.ipv4, *names], timeout=180)
+    # It posts 1,024 atomics before it counts the first.
+    seconds = 30 if pair.client.guest.kernel.instrumented else 1
+    client = pair.client.run(["qperf", "-lp", port, "-cm1", "-t", seconds, "-to", 30,
+                              pair.server.ipv4, *names], timeout=180)
 
     for name in names:
         assert re.search(rf"(?m)^{name}:\n +{QPERF_FIGURES[name]} += +[0-9.]*[1-9]", client.stdout)
