@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // One rank of a Gloo all-reduce over the ibverbs transport. It checks every element of each sum.
+#include <cstdlib>
 #include <iostream>
 #include <span>
 
@@ -60,7 +61,7 @@ void reduce(const std::shared_ptr<gloo::Context> &context, int count)
     settle(*context);
 }
 
-void run(std::span<char *> arguments)
+[[noreturn]] void run(std::span<char *> arguments)
 {
     if (arguments.size() != 5)
         throw std::runtime_error("usage: gloo_allreduce DEVICE RANK RANKS EMPTY_SHARED_FOLDER");
@@ -76,6 +77,8 @@ void run(std::span<char *> arguments)
         reduce<gloo::AllreduceHalvingDoubling<int>>(context, count);
     }
     std::cout << "rank " << context->rank << " verified" << std::endl;
+    // Gloo destroys its QPs without waiting for its own thread, which may still post to them.
+    std::exit(EXIT_SUCCESS);
 }
 
 } // namespace
@@ -84,7 +87,6 @@ int main(int argc, char **argv)
 {
     try {
         run({argv, static_cast<std::size_t>(argc)});
-        return EXIT_SUCCESS;
     } catch (const std::exception &error) {
         std::cerr << error.what() << '\n';
         return EXIT_FAILURE;
