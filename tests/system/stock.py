@@ -24,6 +24,8 @@ def only_long_but(usual, values):
 mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
 mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
 both_engines = pytest.mark.user_level("loopback", "namespaces")
+# As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
+siw_responds = pytest.mark.uninstrumented
 
 
 def give_libfabric_an_interface(node):
@@ -31,9 +33,6 @@ def give_libfabric_an_interface(node):
     if node.netdev == "lo":
         node.ip("link add own type veth peer other", "address add 10.0.0.1/24 dev own",
                 "link set own up", "link set other up")
-
-# As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
-siw_responds = pytest.mark.uninstrumented
 
 
 def placed(nodes):
