@@ -26,7 +26,7 @@ def test_shows_devices_bandwidth_and_latency(kernel):
     shown = done.stdout.decode()
 
     assert done.returncode == 0, done.stderr.decode()
-    assert f"Booting Linux {kernel.series}." in done.stderr.decode()
+    assert f"Booting Linux {kernels.get(kernel.series).release}" in done.stderr.decode()
     assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+iWARP", shown) == [
         "zwarp0", "zwarp1", "zwarp0"]
     assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
