@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Runs the user-level engine on this machine, in namespaces of its own and with no privilege."""
 
+import functools
 import os
 import re
 import shutil
@@ -57,6 +58,11 @@ class Engine:
 ENGINES = {"native": Engine(), "native_asan": Engine("asan"), "native_tsan": Engine("tsan")}
 
 
+@functools.cache
+def _build(engine: Engine) -> None:
+    build.make("user", engine.library)
+
+
 class _UnderEngine(Shell):
     """Starts each program through `zwarp run`, with no capability and no locked memory."""
 
@@ -88,7 +94,7 @@ class Sandbox(_UnderEngine, Guest):
         self._folder = Path(tempfile.mkdtemp(prefix="zwarp-")).resolve()
         self._resources.callback(shutil.rmtree, self._folder, ignore_errors=True)
         try:
-            build.make("user", engine.library)
+            _build(engine)
             self._folder.chmod(0o755)
             self.shared = self.make_folder("shared")
             self.counters_folder = self.make_folder("counters")
