@@ -74,8 +74,8 @@ bool zw_rendezvous_prevails(u32 number, const struct zw_gid *gid,
 
 u32 zw_rendezvous_patience(u8 timeout, u8 retries)
 {
-	/* InfiniBand's 4.096 us times 2^timeout, for each try. */
-	u64 ms = (4096ULL << timeout) * (retries + 1U) / 1000000;
+	/* InfiniBand's 4.096 us times 2^timeout for each try, and no less. */
+	u64 ms = ((4096ULL << timeout) * (retries + 1U) + 999999) / 1000000;
 
 	if (!timeout)
 		return 0;

@@ -166,7 +166,8 @@ static bool insist(struct zwk_qp *qp, bool failed)
 		return give_up(qp);
 	}
 
-	deadline = rendezvous->since + msecs_to_jiffies(patience);
+	/* The first tick may have been nearly over. */
+	deadline = rendezvous->since + msecs_to_jiffies(patience) + 1;
 	if (patience && time_after_eq(jiffies, deadline))
 		return give_up(qp);
 	if (patience)

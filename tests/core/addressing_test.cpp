@@ -132,7 +132,7 @@ TEST(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
 {
     const std::tuple<u8, u8, u32> cases[] = {
         {0, 0, 0},      {0, 7, 0},      {1, 0, 10000},  {14, 7, 10000},    {18, 7, 10000},
-        {19, 4, 10737}, {22, 0, 17179}, {20, 7, 34359}, {31, 7, 70368744},
+        {19, 4, 10738}, {22, 0, 17180}, {20, 7, 34360}, {31, 7, 70368745},
     };
 
     for (const auto &[timeout, retries, milliseconds] : cases)
