@@ -7,9 +7,9 @@ import shutil
 import socket
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional, Sequence, TypeVar, Union
+from typing import Any, Callable, Iterator, Mapping, Optional, Sequence, TypeVar, Union
 
 from . import host, initramfs, kernel_log, qemu
 from .channel import Channel, GuestDied
@@ -52,6 +52,17 @@ class Shell:
             process.send(input)
             process.close_input()
         return process.wait(timeout, check)
+
+    @contextmanager
+    def running(self, command: Command, **options: Any) -> Iterator[Process]:
+        """Start a program, and kill it at the end of the block if it is still there."""
+        process = self.spawn(command, **options)
+        try:
+            yield process
+        finally:
+            if process.status is None:
+                process.kill()
+                process.wait(check=False)
 
     def read(self, path: Union[str, Path]) -> str:
         data: bytes = self.guest.channel.call("read", str(path), netns=self.netns)

@@ -4,13 +4,15 @@
 import socket
 import sys
 import time
-from typing import Any, Callable, NamedTuple, Optional
+from contextlib import ExitStack
+from typing import Any, Callable, NamedTuple, Optional, Sequence
 
 from . import qemu
 from .guest import Command, Guest, Shell
 from .kernels import Kernel
 from .process import CommandFailed, Process
 
+MTU = 1500
 _TCP_LISTEN = "0A"
 
 # Crosses the link once in each family, while the guest still has one CPU.
@@ -61,7 +63,7 @@ class Node(Shell):
         self.run(["tc", "qdisc", "del", "dev", self.netdev, "root"])
 
     def set_mtu(self, mtu: int) -> None:
-        self.guest.undo.callback(self.ip, f"link set {self.netdev} mtu 1500")
+        self.guest.undo.callback(self.ip, f"link set {self.netdev} mtu {MTU}")
         self.ip(f"link set {self.netdev} mtu {mtu}")
 
     def counters(self) -> dict[str, int]:
@@ -83,8 +85,12 @@ class Node(Shell):
         """Return the rows of /proc/net/tcp and tcp6."""
         return [line.split() for line in self._net("tcp") + self._net("tcp6")]
 
+    def _has_own_ports(self) -> bool:
+        """Return whether its rdma_cm ports may be other than TCP ports."""
+        return self.device.startswith("rxe")
+
     def _listens(self, port: int) -> bool:
-        if self.device.startswith("rxe"):  # its rdma_cm ports are not TCP ports
+        if self._has_own_ports():
             listing = self.run(["rdma", "resource", "show", "cm_id"]).stdout
             if any("LISTEN" in line and f":{port} " in line for line in listing.splitlines()):
                 return True
@@ -110,12 +116,19 @@ class Pair(NamedTuple):
         return list(dict.fromkeys(node.guest for node in self))
 
     def converse(self, server: Command, client: Command, port: int, timeout: float = 120,
+                 watch: Optional[Callable[[Process], None]] = None,
                  **options: Any) -> tuple[Process, Process]:
-        """Run a server and, once it listens on port, a client. Both must succeed."""
+        """Run a server and, once it listens on port, a client. Both must succeed.
+
+        watch is given the client as soon as it has started. The options are those of spawn().
+        """
         listener = self.server.spawn(server, **options)
         self.server.wait_for_listener(port, listener)
         try:
-            caller = self.client.run(client, timeout=timeout, **options)
+            caller = self.client.spawn(client, **options)
+            if watch:
+                watch(caller)
+            caller.wait(timeout)
         except CommandFailed as error:
             raise CommandFailed(f"{error}\nThe server: {listener}") from None
         return listener.wait(timeout), caller
@@ -154,15 +167,21 @@ def side_by_side(guest: Guest) -> Pair:
     return _warmed_up(pair)
 
 
-def two_guests(kernel: Kernel, boot: Callable[[qemu.Machine], Guest]) -> Pair:
-    """Join the cards of two guests by a cable. boot makes each guest, and owns it."""
+def two_guests(kernel: Kernel, boot: Callable[[qemu.Machine], Guest],
+               taps: Sequence[int] = ()) -> Pair:
+    """Join two guests' cards: virtio-net on the taps, or else e1000 on a socket pair.
+
+    boot makes each guest, and owns it.
+    """
     nodes = []
-    for index, cable in enumerate(socket.socketpair()):
-        with cable:
-            guest = boot(qemu.Machine(kernel, cable=cable, mac=f"52:54:00:00:00:0{index + 1}"))
-        guest.run(["modprobe", "e1000"])
-        nodes.append(Node(guest, "", "eth0", index))
-        _configure(nodes[-1])
+    with ExitStack() as ends:
+        cables = taps or [ends.enter_context(end).fileno() for end in socket.socketpair()]
+        for index, cable in enumerate(cables):
+            card = qemu.Card(cable, bool(taps), f"52:54:00:00:00:0{index + 1}")
+            guest = boot(qemu.Machine(kernel, card=card))
+            guest.run(["modprobe", card.driver])
+            nodes.append(Node(guest, "", "eth0", index))
+            _configure(nodes[-1])
     return _warmed_up(Pair(*nodes))
 
 

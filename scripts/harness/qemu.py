@@ -29,14 +29,31 @@ _INSTRUMENTED_COMMAND_LINE = ["rcupdate.rcu_cpu_stall_timeout=120"]
 
 
 @dataclass(frozen=True)
+class Card:
+    """A guest's eth0. On a socket virtio-net has no scatter-gather, and so no zero-copy."""
+
+    cable: int  # the descriptor that takes its frames
+    is_tap: bool
+    mac: str
+
+    @property
+    def driver(self) -> str:
+        return "virtio_net" if self.is_tap else "e1000"
+
+    def arguments(self) -> list[str]:
+        backend, model = ("tap", "virtio-net-pci") if self.is_tap else ("socket", "e1000")
+        return ["-netdev", f"{backend},id=cable,fd={self.cable}",
+                "-device", f"{model},netdev=cable,mac={self.mac},romfile="]
+
+
+@dataclass(frozen=True)
 class Machine:
     """What a guest is made of."""
 
     kernel: Kernel
     debug: bool = False  # check the kernel's heap, at some cost in speed
     shares: Sequence[Path] = ()  # host folders that the guest may write to
-    cable: Optional[socket.socket] = None  # eth0 sends its frames here
-    mac: str = ""
+    card: Optional[Card] = None
     memory_mib: int = 3072
 
 
@@ -73,11 +90,9 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
     for index, folder in enumerate(machine.shares):
         argv += _export(f"share{index}", folder)
     inherited = [channel.fileno()]
-    if machine.cable:
-        inherited.append(machine.cable.fileno())
-        # On such a cable virtio-net has no scatter-gather, and so no zero-copy.
-        argv += ["-netdev", f"socket,id=cable,fd={machine.cable.fileno()}",
-                 "-device", f"e1000,netdev=cable,mac={machine.mac},romfile="]
+    if machine.card:
+        inherited.append(machine.card.cable)
+        argv += machine.card.arguments()
 
     prctl = ctypes.CDLL(None).prctl
 

@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""What the benchmark compares: each peer is a transport with its settings."""
+
+from dataclasses import dataclass, field
+from typing import Mapping
+
+
+@dataclass(frozen=True)
+class Peer:
+    kind: str = "rdma"
+    driver: str = ""  # one of drivers.NAMES, if it needs one loaded
+    parameters: Mapping[str, int] = field(default_factory=dict)
+    by_hand: bool = False  # whether perftest connects without rdma_cm
+    slow: bool = False  # whether an emulator holds it to a few percent of TCP's bandwidth
+
+
+def _zwarp(by_hand: bool = False, **changes: int) -> Peer:
+    # Peers share one load of the module, so each sets all that any of them changes.
+    parameters = {"crc": 0, "markers": 0, "early_placement": 0, "strict": 0, **changes}
+    return Peer(driver="zwarp", parameters=parameters, by_hand=by_hand)
+
+
+ALL = {
+    "zwarp": _zwarp(),
+    "zwarp-hand": _zwarp(by_hand=True),
+    "zwarp-crc": _zwarp(crc=1),
+    "zwarp-crc-hand": _zwarp(by_hand=True, crc=1),
+    "zwarp-strict": _zwarp(strict=1),
+    "zwarp-markers": _zwarp(crc=1, markers=1),
+    "zwarp-early": _zwarp(crc=1, early_placement=1),
+    "siw": Peer(driver="siw", slow=True),
+    "siw-gso": Peer(driver="siw-gso"),
+    "rxe": Peer(driver="rxe", slow=True),
+    "tcp": Peer("tcp"),
+    "libfabric": Peer("libfabric"),
+    "isa-l": Peer("isa-l"),
+    # Whatever device a real host has, as it is.
+    "rdma": Peer(),
+    "rdma-hand": Peer(by_hand=True),
+}

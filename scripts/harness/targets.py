@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The speeds that zwarp aims for, each as a ratio to something measured in the same boot."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Callable, NamedTuple, Optional, Sequence
+
+from . import results
+from .results import Samples
+
+ROUNDS = 5
+_RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
+
+
+class Cell(NamedTuple):
+    row: str
+    peer: str
+
+
+@dataclass(frozen=True)
+class Target:
+    """The cell's median over the yardstick must stand in this relation to the factor."""
+
+    cell: Cell
+    relation: str
+    factor: float
+    against: str
+    sources: Sequence[Cell]
+    yardstick: Callable[[Sequence[float]], float] = min  # of the sources' medians
+
+
+def crc_limit(medians: Sequence[float]) -> float:
+    """Each byte takes its time without CRC, and then one pass at each end."""
+    without_crc, crc_speed = medians
+    return 1 / (1 / without_crc + 2 / crc_speed)
+
+
+def _against(row: str, peer: str, relation: str, factor: float, *others: str,
+             their_row: str = "") -> Target:
+    return Target(Cell(row, peer), relation, factor,
+                  others[0] if len(others) == 1 else f"better of {', '.join(others)}",
+                  [Cell(their_row or row, other) for other in others])
+
+
+_BOTH_WAYS = ("zwarp", "zwarp-hand")
+# TCP has one kind of transfer, so one row of it serves for several.
+ALL = [
+    *(_against(row, peer, ">=", 1.5, "tcp", their_row="write-bw")
+      for row in ("write-bw", "send-bw", "read-bw") for peer in _BOTH_WAYS),
+    *(_against("write-64k", peer, ">=", 1.2, "tcp") for peer in _BOTH_WAYS),
+    *(_against("write-rate", peer, ">=", 2, "tcp") for peer in _BOTH_WAYS),
+    *(target for row in ("write-lat", "send-lat") for target in (
+        _against(row, "zwarp", "<=", 1, "tcp", their_row="write-lat"),
+        _against(row, "zwarp", "<", 1, "siw"),
+        _against(row, "zwarp-hand", "<=", 0.5, "rxe"))),
+    *(_against("read-lat", peer, "<=", 0.6, "siw", "rxe") for peer in _BOTH_WAYS),
+    *(Target(Cell(row, peer), ">=", 0.8, "one QP", [Cell("write-64k", peer)])
+      for row in ("qps-64", "qps-640") for peer in _BOTH_WAYS),
+    *(_against("beside-bulk", peer, "<", 1, "siw", "rxe") for peer in _BOTH_WAYS),
+    _against("write-bw", "zwarp-strict", ">=", 4, "siw"),
+    *(Target(Cell("write-bw", peer), ">=", 0.8, "CRC limit",
+             [Cell("write-bw", without), Cell("crc-kernel", "zwarp")], crc_limit)
+      for peer, without in zip(("zwarp-crc", "zwarp-crc-hand"), _BOTH_WAYS)),
+    *(_against(row, "zwarp", ">=", factor, other)
+      for row in ("nvme-4k", "nvme-128k") for factor, other in ((2, "siw"), (1, "tcp"))),
+    _against("crc-native", "zwarp", ">=", 0.9, "isa-l"),
+]
+
+
+def cells(targets: Sequence[Target]) -> list[Cell]:
+    return list(dict.fromkeys(cell for target in targets
+                              for cell in (target.cell, *target.sources)))
+
+
+class Verdict(NamedTuple):
+    """The figures are None if every run of one of the cells failed."""
+
+    target: Target
+    figure: Optional[float] = None
+    yardstick: Optional[float] = None
+    ratio: Optional[float] = None
+    holds: bool = False
+
+
+def judge(target: Target, samples: Samples) -> Verdict:
+    runs = [samples[row][peer] for row, peer in (target.cell, *target.sources)]
+    if not all(runs):
+        return Verdict(target)
+    figure, *sources = (results.medians(each)["figure"] for each in runs)
+    yardstick = target.yardstick(sources)
+    ratio = figure / yardstick
+    return Verdict(target, figure, yardstick, ratio,
+                   _RELATIONS[target.relation](ratio, target.factor))
+
+
+def table(verdicts: Sequence[Verdict], rounds: int) -> str:
+    lines = [f"{'Row':13}{'Peer':16}{'median':>9}  {'Against':20}{'median':>9}{'ratio':>8}  Target"]
+    for target, figure, yardstick, ratio, holds in verdicts:
+        ours, theirs = ("-" if each is None else f"{each:.1f}" for each in (figure, yardstick))
+        lines.append(f"{target.cell.row:13}{target.cell.peer:16}{ours:>9}  {target.against:20}"
+                     f"{theirs:>9}{'-' if ratio is None else f'{ratio:.2f}':>8}  "
+                     f"{target.relation:2} {target.factor:<5g}"
+                     + ("holds" if holds else "NO FIGURE" if ratio is None else "MISSED"))
+    lines.append(f"{sum(verdict.holds for verdict in verdicts)} of {len(verdicts)} targets hold"
+                 + (f", but a verdict takes {ROUNDS} rounds" if rounds < ROUNDS else ""))
+    if any(verdict.target.yardstick is crc_limit for verdict in verdicts):
+        lines.append("CRC limit = 1 / (1 / write-bw with crc=0 + 2 / crc-kernel)")
+    return "\n".join(lines)
+
+
+def as_json(verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
+    return [{**target.cell._asdict(), "median": figure, "against": target.against,
+             "yardstick": yardstick, "ratio": ratio, "relation": target.relation,
+             "factor": target.factor, "holds": holds}
+            for target, figure, yardstick, ratio, holds in verdicts]

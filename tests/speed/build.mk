@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+# What scripts/bench times CRC32c with: a program for the user-level engine's, a module for zwarp.ko's.
+
+CRC_SPEED := $(BUILD)/tests/speed/crc_speed
+CRC_TIMER_DIR := $(BUILD)/crc-timer/$(KVER)
+
+TEST_PROGRAMS += $(CRC_SPEED)
+
+$(CRC_SPEED): tests/speed/crc_speed.cpp \
+		$(filter $(ENGINE_DIR)/userspace/crc% $(ENGINE_DIR)/core/crc%,$(ENGINE_OBJECTS) $(ENGINE_CORE))
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(ENGINE_FLAGS) $(LDFLAGS) -o $@ $^ -ldl
+
+.PHONY: crc-timer
+crc-timer: $(CRC_TIMER_DIR)/crc_timer.ko
+
+$(CRC_TIMER_DIR)/crc_timer.ko: tests/speed/Kbuild tests/speed/timer.c $(wildcard kmod/crc* core/crc*) | headers
+	@mkdir -p $(@D)
+	@find $(@D) -type l -delete
+	@cp -rsf $(abspath $(MODULE_FOLDERS) tests/speed) $(@D)
+	$(MAKE) -C $(HEADERS) M=$(abspath $(@D))/speed CONFIG_DEBUG_INFO_BTF_MODULES= modules
+	cp $(@D)/speed/crc_timer.ko $@
