@@ -33,7 +33,8 @@ def run(bed: Testbed, cells: Sequence[Cell], rounds: int, seconds: int) -> Sampl
             with bed.using(driver):
                 for name in group:
                     peer = peers.ALL[name]
-                    turn = Turn(bed.pair, peer, seconds, ports, peer.slow and bed.shortens_queues)
+                    turn = Turn(bed.pair, peer, seconds, ports, peer.slow and bed.shortens_queues,
+                                bed.perftest_env)
                     rows = [row for row in samples if name in samples[row]]
                     for row, sample in _take(turn, name, rows):
                         samples[row][name].append(sample)

@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-from . import drivers, host, network, qemu, remote, sandbox, taps
+from . import build, drivers, host, network, qemu, remote, sandbox, taps
 from .cli import progress
 from .guest import Guest
 from .kernels import Kernel
 from .network import Pair
 
+_HASTE = "build/tests/speed/libhaste.so"
 # libibverbs opens every provider that is listed, which is most of an emulated program's start.
 _DROP_PROVIDERS = ["find", "/etc/libibverbs.d", "-name", "*.driver", "!", "-name", "siw.*",
                    "!", "-name", "rxe.*", "-delete"]
@@ -30,6 +31,10 @@ class Testbed:
         """Whether slow peers are so slow here that a short queue keeps them busy."""
         return False
 
+    @property
+    def perftest_env(self) -> dict[str, str]:
+        return {}
+
     @contextmanager
     def using(self, driver: str) -> Iterator[None]:
         yield
@@ -46,6 +51,10 @@ class _InGuests(Testbed):
     @property
     def shortens_queues(self) -> bool:
         return not self.pair.server.guest.kvm and not self.netem
+
+    @property
+    def perftest_env(self) -> dict[str, str]:
+        return {"LD_PRELOAD": str(host.REPO / _HASTE)}
 
     @contextmanager
     def using(self, driver: str) -> Iterator[None]:
@@ -68,6 +77,7 @@ def guests(stack: ExitStack, kernel: Kernel, two: bool, mtu: int, netem: str) ->
         guest.run(_DROP_PROVIDERS)
         return guest
 
+    build.make(_HASTE)
     if not two:
         pair, link = network.side_by_side(boot(qemu.Machine(kernel))), "veth"
     else:

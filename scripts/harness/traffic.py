@@ -36,11 +36,12 @@ def queue(size: int, qps: int, slow: bool) -> tuple[int, int]:
 
 
 def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: Any) -> perftest.Row:
+    env = dict(turn.perftest_env)
     if turn.peer.by_hand and tool == "ib_send_bw":
         # On iWARP its server Writes credits, which only rdma_cm leaves its QP able to do.
-        options["env"] = {"ZWARP_TRANSPORT": "ib"}
+        env["ZWARP_TRANSPORT"] = "ib"
     return perftest.rows(perftest.run(turn.pair, tool, arguments, port=next(turn.ports),
-                                      rdma_cm=not turn.peer.by_hand, **options))[0]
+                                      rdma_cm=not turn.peer.by_hand, env=env, **options))[0]
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,9 @@ def _bulk_flow(turn: Turn) -> Iterator[Process]:
         return
     arguments: list[Argument] = ["-s", MIB, "-t", queue(MIB, 1, turn.slow)[0], "-D", _UNTIL_STOPPED]
     serve, call = perftest.commands(pair, "ib_write_bw", arguments, port, not turn.peer.by_hand)
-    with pair.server.running([*_GIVE_WAY, *serve]) as server:
+    with pair.server.running([*_GIVE_WAY, *serve], env=turn.perftest_env) as server:
         pair.server.wait_for_listener(port, server)
-        with pair.client.running([*_GIVE_WAY, *cpu_load.LINE_BY_LINE, *call]) as client:
+        with pair.client.running([*_GIVE_WAY, *cpu_load.LINE_BY_LINE, *call],
+                                 env=turn.perftest_env) as client:
             client.expect(perftest.RUN_STARTS)
             yield client

@@ -4,7 +4,7 @@
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import ClassVar, Iterator, Optional
+from typing import ClassVar, Iterator, Mapping, Optional
 
 from . import packages
 from .kernels import Kernel
@@ -24,6 +24,7 @@ class Turn:
     seconds: int
     ports: Iterator[int]
     slow: bool  # whether to give it shorter queues and fewer round trips
+    perftest_env: Mapping[str, str]
     undo: ExitStack = field(default_factory=ExitStack)  # closed when the turn ends
     disk: str = ""  # once one is connected
 

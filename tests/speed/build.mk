@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-# What scripts/bench times CRC32c with: a program for the user-level engine's, a module for zwarp.ko's.
+# What scripts/bench needs beside stock programs.
 
 CRC_SPEED := $(BUILD)/tests/speed/crc_speed
+HASTE := $(BUILD)/tests/speed/libhaste.so
 CRC_TIMER_DIR := $(BUILD)/crc-timer/$(KVER)
 
-TEST_PROGRAMS += $(CRC_SPEED)
+TEST_PROGRAMS += $(CRC_SPEED) $(HASTE)
+
+$(HASTE): tests/speed/haste.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(LDFLAGS) -fPIC -shared -o $@ $<
 
 $(CRC_SPEED): tests/speed/crc_speed.cpp \
 		$(filter $(ENGINE_DIR)/userspace/crc% $(ENGINE_DIR)/core/crc%,$(ENGINE_OBJECTS) $(ENGINE_CORE))
