@@ -21,3 +21,10 @@ $(SANITIZED:%=%/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_NAME): \
 	@mkdir -p $(@D)
 	$(ENGINE_LINK) $(SANITIZE_$*)
 	$(call ENGINE_ALIAS,$(@D))
+
+CRC_TEST := $(BUILD)/tests/userspace/crc_test
+UNIT_TESTS += $(CRC_TEST)
+
+$(CRC_TEST): tests/userspace/crc_test.cpp $(ENGINE_DIR)/userspace/crc.o $(ENGINE_DIR)/core/crc32c.o
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -O0 $(ENGINE_FLAGS) $(LDFLAGS) -o $@ $^ -lgtest_main -lgtest -pthread

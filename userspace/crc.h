@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#pragma once
+
+#include <vector>
+
+#include "userspace/core.h"
+
+namespace zwarp::user {
+
+using CrcRoutine = u32 (*)(u32 crc, const void *data, size_t length);
+
+// Those that this CPU can run, from the core's table to the fastest. All give the same sums.
+std::vector<CrcRoutine> crc_routines();
+
+} // namespace zwarp::user
