@@ -64,6 +64,8 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 	}
 	if (!ext->report_owed && !(riding && limit_is_stale(qp)))
 		return true;
+	if (ext->withheld && !riding && zw_ext_may_withhold(qp))
+		return true;
 
 	limit = receive_limit(qp);
 	body[1] = ext->report_flags;
@@ -76,6 +78,8 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 	ext->told_limit = limit;
 	ext->report_flags = 0;
 	ext->report_owed = false;
+	ext->pages_owed = false;
+	ext->withheld = false;
 	return true;
 }
 

@@ -105,6 +105,8 @@ struct zw_extension {
 	u8 peer_rnr_timer;
 	bool on;
 	bool report_owed;
+	bool pages_owed;	/* that report gives lent pages back */
+	bool withheld;		/* see zw_ext_may_withhold() */
 	bool waiting;		/* our Send was refused; no request may leave */
 	bool discarding;	/* we refused a Send, and drop requests */
 };
@@ -310,6 +312,16 @@ void zw_sq_give_up(struct zw_qp *qp, enum zw_status status);
 static inline bool zw_sq_is_drained(const struct zw_qp *qp)
 {
 	return qp->sq.retired == qp->sq.fetched;
+}
+
+/*
+ * Whether a report is owed that only completes small requests. The host may then set
+ * ext.withheld, for a bounded time, and the report leaves only with another frame.
+ */
+static inline bool zw_ext_may_withhold(const struct zw_qp *qp)
+{
+	return qp->ext.report_owed && !qp->ext.pages_owed && !qp->ext.report_flags &&
+	       qp->state == ZW_RUNNING;
 }
 
 /* While ext.waiting: the microseconds that one retry stands for. */

@@ -28,6 +28,16 @@ static inline struct ib_udata *zwk_cq_udata(struct zwk_cq_call *call)
 }
 #endif
 
+#ifndef ZWK_HAVE_HRTIMER_SETUP
+static inline void hrtimer_setup(struct hrtimer *timer,
+				 enum hrtimer_restart (*function)(struct hrtimer *),
+				 clockid_t clock, enum hrtimer_mode mode)
+{
+	hrtimer_init(timer, clock, mode);
+	timer->function = function;
+}
+#endif
+
 #ifdef ZWK_HAVE_UBUF_OPS
 static inline void zwk_ubuf_set_ops(struct ubuf_info *ubuf,
 				    const struct ubuf_info_ops *ops)

@@ -8,6 +8,7 @@ struct zwk_context {
 	struct ib_ucontext ib;
 	/* Never reused; ties QPs to a doorbell, which may outlive the context. */
 	unsigned long serial;
+	struct zwk_agenda *agenda;
 };
 
 static inline struct zwk_context *zwk_context_of(struct ib_udata *udata)
@@ -22,6 +23,7 @@ static inline unsigned long zwk_context_serial(struct ib_udata *udata)
 }
 
 int zwk_alloc_context(struct ib_ucontext *ibctx, struct ib_udata *udata);
-void zwk_release_context(struct ib_ucontext *ibctx);
+void zwk_dealloc_context(struct ib_ucontext *ibctx);
+void zwk_disassociate_context(struct ib_ucontext *ibctx);
 
 #endif

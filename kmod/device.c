@@ -186,8 +186,8 @@ static const struct ib_device_ops device_ops = {
 	.get_hw_stats = zwk_get_stats,
 
 	.alloc_ucontext = zwk_alloc_context,
-	.dealloc_ucontext = zwk_release_context,
-	.disassociate_ucontext = zwk_release_context,
+	.dealloc_ucontext = zwk_dealloc_context,
+	.disassociate_ucontext = zwk_disassociate_context,
 	.mmap = zwk_ring_mmap,
 	.mmap_free = zwk_ring_mmap_free,
 	.alloc_pd = zwk_alloc_pd,

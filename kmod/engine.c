@@ -25,6 +25,7 @@
 /* Bits of zwk_qp.woken */
 #define WOKEN		0
 #define SEVERED		1
+#define OVERDUE		2
 /* Passes that one caller makes before it gives way. */
 #define PASSES		16
 /* How long a plain peer's Send waits for a receive. */
@@ -40,13 +41,26 @@ struct budget {
 static const struct budget callback_budget = { SZ_128K, SZ_16K, GFP_ATOMIC };
 static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
 
+static void summon(struct zwk_qp *qp)
+{
+	if (!zwk_item_is_watched(&qp->item) || test_bit(OVERDUE, &qp->woken) ||
+	    !zwk_item_offer(&qp->item, READ_ONCE(qp->awaits_visit)))
+		queue_work(qp->queue, &qp->work);
+}
+
 void zwk_engine_wake(struct zwk_qp *qp)
 {
 	set_bit(WOKEN, &qp->woken);
 	/* Pairs with unlock_qp(): one of us sees the other. */
 	smp_mb__after_atomic();
 	if (!mutex_is_locked(&qp->lock))
-		queue_work(qp->queue, &qp->work);
+		summon(qp);
+}
+
+void zwk_engine_overdue(struct zwk_qp *qp)
+{
+	test_and_set_bit(OVERDUE, &qp->woken);
+	zwk_engine_wake(qp);
 }
 
 void zwk_engine_sever(struct zwk_qp *qp)
@@ -87,6 +101,18 @@ void zwk_engine_lock(struct zwk_qp *qp)
 	mutex_lock(&qp->lock);
 	locked_qp(qp);
 	lock_link(qp);
+	/* A program may post and then disconnect, and expects its requests to have left. */
+	if (qp->link && qp->link->pace.gathering)
+		zwk_engine_run(qp);
+}
+
+/* If this fails, the holder sees any news before it leaves. */
+static bool try_lock_qp(struct zwk_qp *qp)
+{
+	if (!mutex_trylock(&qp->lock))
+		return false;
+	locked_qp(qp);
+	return true;
 }
 
 static void unlock_qp(struct zwk_qp *qp)
@@ -97,7 +123,7 @@ static void unlock_qp(struct zwk_qp *qp)
 	/* Pairs with zwk_engine_wake(). */
 	smp_mb();
 	if (test_bit(WOKEN, &qp->woken))
-		queue_work(qp->queue, &qp->work);
+		summon(qp);
 }
 
 void zwk_engine_unlock(struct zwk_qp *qp)
@@ -197,12 +223,14 @@ static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budg
 	more = receive(qp, budget->input);
 	if (qp->core.ext.waiting)
 		limit_refusal(qp);
+	zwk_pace_before_sending(qp);
 	/* A report leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
 	if (qp->rendezvous.expecting && qp->core.tx.opened)
 		zwk_rendezvous_settle(qp);
 	zw_sq_retire(&qp->core);
+	zwk_pace_after_sending(qp);
 	if (qp->overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
 	zwk_silence_set_limit(qp);
@@ -308,16 +336,21 @@ static void sever(struct zwk_qp *qp)
 	zwk_engine_close(qp, ZWK_ABRUPT);
 }
 
-void zwk_engine_run(struct zwk_qp *qp)
+static bool take_news(struct zwk_qp *qp, int bit)
 {
-	int passes = PASSES;
+	return test_bit(bit, &qp->woken) && test_and_clear_bit(bit, &qp->woken);
+}
 
+static void run_passes(struct zwk_qp *qp, int passes)
+{
 	lockdep_assert_held(&qp->lock);
 	for (;;) {
 		/* The atomic orders this pass after the news that it answers. */
-		if (test_bit(WOKEN, &qp->woken))
-			test_and_clear_bit(WOKEN, &qp->woken);
-		if (test_bit(SEVERED, &qp->woken) && test_and_clear_bit(SEVERED, &qp->woken))
+		take_news(qp, WOKEN);
+		zwk_item_withdraw(&qp->item);
+		if (take_news(qp, OVERDUE) && qp->link)
+			zwk_pace_overdue(qp);
+		if (take_news(qp, SEVERED))
 			sever(qp);
 		if (pass(qp))
 			set_bit(WOKEN, &qp->woken);
@@ -327,23 +360,59 @@ void zwk_engine_run(struct zwk_qp *qp)
 	}
 }
 
+void zwk_engine_run(struct zwk_qp *qp)
+{
+	run_passes(qp, PASSES);
+}
+
+/* For a thread of the program. A quick answer comes while the socket is being released. */
+static void run_for_caller(struct zwk_qp *qp, int passes)
+{
+	run_passes(qp, passes);
+	if (test_bit(WOKEN, &qp->woken) || !qp->link || !READ_ONCE(qp->link->sk->sk_backlog.tail))
+		return;
+	sk_flush_backlog(qp->link->sk);
+	if (test_bit(WOKEN, &qp->woken))
+		run_passes(qp, passes);
+}
+
+static void answer_doorbell(struct zwk_qp *qp)
+{
+	u64 position = qp->core.tx.position, start;
+
+	if (!qp->link || !zwk_item_is_watched(&qp->item))
+		return run_for_caller(qp, PASSES);
+	start = ktime_get_ns();
+	if (zwk_pace_gathers(qp, start))
+		return;
+	run_for_caller(qp, PASSES);
+	if (qp->link)
+		zwk_pace_rang(qp, start, qp->core.tx.position - position);
+}
+
 void zwk_engine_doorbell(struct zwk_qp *qp)
 {
-	int turns = 2;
-	bool spent;
+	if (!try_lock_qp(qp))
+		return zwk_engine_wake(qp);
+	lock_link(qp);
+	answer_doorbell(qp);
+	zwk_engine_unlock(qp);
+}
 
-	if (!mutex_trylock(&qp->lock)) {
-		zwk_engine_wake(qp);
-		return;
-	}
-	locked_qp(qp);
-	/* A quick answer comes while the socket is being released. */
-	do {
-		lock_link(qp);
-		zwk_engine_run(qp);
-		spent = test_bit(WOKEN, &qp->woken);
-		unlock_link(qp);
-	} while (!spent && test_bit(WOKEN, &qp->woken) && --turns);
+/* One pass, since a completion may be waiting for the visitor by then. */
+void zwk_engine_visit(struct zwk_qp *qp)
+{
+	u64 start = ktime_get_ns();
+
+	if (!try_lock_qp(qp))
+		return zwk_engine_wake(qp);
+	atomic_inc(&qp->item.agenda->visitors);
+	lock_link(qp);
+	run_for_caller(qp, 1);
+	if (qp->link)
+		zwk_pace_visited(qp, start);
+	unlock_link(qp);
+	atomic_dec(&qp->item.agenda->visitors);
 	unlock_qp(qp);
 }
 
@@ -387,7 +456,10 @@ static void work(struct work_struct *item)
 {
 	struct zwk_qp *qp = container_of(item, struct zwk_qp, work);
 
-	zwk_engine_lock(qp);
+	/* A visitor may have been quicker. */
+	if (!test_bit(WOKEN, &qp->woken) || !try_lock_qp(qp))
+		return;
+	lock_link(qp);
 	zwk_engine_run(qp);
 	zwk_engine_unlock(qp);
 }
@@ -409,6 +481,7 @@ void zwk_engine_init(struct zwk_qp *qp)
 /* With no link or dial, the work item does not set the timer again. */
 void zwk_engine_destroy(struct zwk_qp *qp)
 {
+	zwk_item_retire(&qp->item);
 	timer_delete_sync(&qp->timer);
 	cancel_work_sync(&qp->work);
 	mutex_destroy(&qp->lock);

@@ -22,11 +22,14 @@ void zwk_engine_wake(struct zwk_qp *qp);
 void zwk_engine_wake_by(struct zwk_qp *qp, unsigned long when);
 /* Any context: fail the QP soon, if it needs the network or its device is going. */
 void zwk_engine_sever(struct zwk_qp *qp);
+/* Any context: what waited on the agenda has had no visit in time. */
+void zwk_engine_overdue(struct zwk_qp *qp);
 /* The socket's sk_data_ready. */
 void zwk_engine_data_ready(struct sock *sk);
 
 /* Process context; these take the locks themselves. */
 void zwk_engine_doorbell(struct zwk_qp *qp);
+void zwk_engine_visit(struct zwk_qp *qp);
 /* Afterwards the QP does not hold @region. */
 void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region);
 

@@ -113,6 +113,7 @@ void zwk_link_detach(struct zwk_qp *qp)
 	zwk_loans_abandon(link);
 	zwk_seals_free(&link->seals);
 	__skb_queue_purge(&link->input.held);
+	WRITE_ONCE(qp->awaits_visit, 0);
 	link->qp = NULL;
 	qp->link = NULL;
 	release_sock(sk);

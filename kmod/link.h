@@ -7,6 +7,7 @@
 #include "input.h"
 #include "loan.h"
 #include "output.h"
+#include "pace.h"
 #include "seal.h"
 #include "task.h"
 
@@ -42,6 +43,7 @@ struct zwk_link {
 	bool severed;			/* the network is gone: do not linger */
 	bool aligned;			/* see zw_tx_is_aligned() */
 
+	struct zwk_pace pace;
 	struct zwk_input input;
 	struct zwk_seals seals;
 	struct zwk_loans loans;

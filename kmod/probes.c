@@ -11,6 +11,15 @@ static inline int probe(const struct ib_device_ops *ops,
 }
 #endif
 
+#ifdef PROBE_HRTIMER_SETUP
+#include <linux/hrtimer.h>
+
+static inline void probe(struct hrtimer *timer)
+{
+	hrtimer_setup(timer, NULL, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+}
+#endif
+
 #ifdef PROBE_SENDPAGE
 #include <net/tcp.h>
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Creating, finding and destroying queue pairs. */
+#include "context.h"
 #include "cq.h"
 #include "engine.h"
 #include "main.h"
@@ -251,6 +252,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 
 	attr->cap = qp->cap;
 	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
+	zwk_item_init(&qp->item, udata ? zwk_context_of(udata)->agenda : NULL);
 	publish(qp, attr->qp_type);
 	return 0;
 
@@ -282,7 +284,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		leave_pd(&qp->srq_pd, zwk_pd(qp->srq->ib.pd));
 	zwk_windows_untie(qp);
 
-	/* A doorbell, a call and a datagram end by themselves. */
+	/* A doorbell, a visit, a call and a datagram end by themselves. */
 	zwk_qp_put(qp);
 	wait_for_completion(&qp->unused);
 
@@ -290,8 +292,9 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		zwk_srq_forget(qp->srq, qp);
 	zwk_ring_quiesce(&qp->send);
 	zwk_ring_quiesce(&qp->recv.ring);
-	/* Only the timer and the work item can still wake the engine. */
+	/* Only the timers and the work item can still wake the engine. */
 	zwk_engine_destroy(qp);
+	zwk_item_destroy(&qp->item);
 	if (zwk_qp_is_kernel(qp)) {
 		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);
 		zwk_cq_forget(zwk_cq(ibqp->recv_cq), ibqp);

@@ -14,6 +14,7 @@
 #include <rdma/iw_cm.h>
 
 #include "../core/qp.h"
+#include "agenda.h"
 #include "device.h"
 #include "owner.h"
 #include "receives.h"
@@ -55,6 +56,8 @@ struct zwk_qp {
 	struct workqueue_struct *queue;
 	struct work_struct work;
 	struct timer_list timer;
+	struct zwk_item item;
+	u32 awaits_visit;		/* for how long news may; the engine sets it */
 
 	struct mutex lock;		/* guards the next three */
 	struct iw_cm_id *cm_id;		/* held while it is owed an event */

@@ -2,12 +2,26 @@
 #include "provider/context.h"
 
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "provider/command.h"
-#include "uapi/zwarp_abi.h"
 
 namespace zwarp {
+namespace {
+
+// Without it, the module's workers do everything.
+zw_agenda *map_agenda(const zw_context_resp &response)
+{
+    if ((response.features & ZW_FEATURE_AGENDA) == 0)
+        return nullptr;
+
+    void *page = mmap(nullptr, sizeof(zw_agenda), PROT_READ, MAP_SHARED, response.doorbell_fd, 0);
+
+    return page == MAP_FAILED ? nullptr : static_cast<zw_agenda *>(page);
+}
+
+} // namespace
 
 int open_context(ibv_context *context)
 {
@@ -24,12 +38,17 @@ int open_context(ibv_context *context)
     context->async_fd = static_cast<int>(response.async_fd);
     context->num_comp_vectors = static_cast<int>(response.num_comp_vectors);
     static_cast<Context *>(context)->doorbell_fd = driver_response.doorbell_fd;
+    static_cast<Context *>(context)->agenda = map_agenda(driver_response);
     return 0;
 }
 
 void close_context(ibv_context *context)
 {
-    close(static_cast<Context *>(context)->doorbell_fd);
+    const Context &ours = *static_cast<Context *>(context);
+
+    if (ours.agenda != nullptr)
+        munmap(ours.agenda, sizeof(zw_agenda));
+    close(ours.doorbell_fd);
 }
 
 // A failure is not the poster's to handle: its requests are in the ring and cannot

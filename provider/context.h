@@ -4,11 +4,26 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
+
+#include "uapi/zwarp_abi.h"
+
 namespace zwarp {
 
 struct Context : ibv_context {
     int doorbell_fd;
+    // Read-only, and null if the module has none.
+    zw_agenda *agenda;
 };
+
+// Whether the module has work for a thread that would only wait.
+inline bool wants_visit(const ibv_context *context)
+{
+    zw_agenda *agenda = static_cast<const Context *>(context)->agenda;
+
+    return agenda != nullptr &&
+           (std::atomic_ref(agenda->flags).load(std::memory_order_acquire) & ZW_AGENDA_WORK) != 0;
+}
 
 int open_context(ibv_context *context);
 void close_context(ibv_context *context);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "provider/command.h"
+#include "provider/context.h"
 #include "provider/mapping.h"
 #include "provider/object.h"
 #include "provider/ring/extended_cq.h"
@@ -11,7 +12,30 @@
 namespace zwarp {
 namespace {
 
+// A thread that finds nothing does some of the module's work, and looks again. The flag is
+// read first, so that a completion which has only just come is never kept waiting by that.
+template <typename Poll>
+int poll_or_visit(const ibv_context *context, int nothing, Poll poll)
+{
+    const bool wanted = wants_visit(context);
+    const int result = poll();
+
+    if (result != nothing || !wanted)
+        return result;
+    ring_doorbell(context, ZW_DOORBELL_VISIT, 0);
+    return poll();
+}
+
 struct Cq : ExtendedCq, Object {
+    Cq()
+    {
+        static const auto start_on_ring = start_poll;
+
+        start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
+            return poll_or_visit(cq->context, ENOENT, [=] { return start_on_ring(cq, how); });
+        };
+    }
+
     // An ibv_cq is the front of an ibv_cq_ex.
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
 
@@ -123,7 +147,7 @@ ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, 
 
 int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 {
-    return Cq::from(cq).ring.poll(capacity, completions);
+    return poll_or_visit(cq->context, 0, [=] { return Cq::from(cq).ring.poll(capacity, completions); });
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)
@@ -133,6 +157,9 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
     // Programs that poll once for each event would leave the rest of a batch for ever.
     if (Cq::from(cq).ring.arm(solicited_only != 0) > 1 && solicited_only == 0)
         execute(cq->context, {IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &request});
+    // The thread is probably about to sleep.
+    if (wants_visit(cq->context))
+        ring_doorbell(cq->context, ZW_DOORBELL_VISIT, 0);
     return 0;
 }
 

@@ -27,8 +27,10 @@ struct zw_context_req {
 	__u32 reserved;
 };
 
+#define ZW_FEATURE_AGENDA	(1U << 0)
+
 struct zw_context_resp {
-	__u32 features;		/* what the module offers; ignore unknown bits */
+	__u32 features;		/* ZW_FEATURE_*; ignore unknown bits */
 	__s32 doorbell_fd;	/* close-on-exec; the provider closes it */
 };
 
@@ -36,6 +38,19 @@ struct zw_context_resp {
 #define ZW_DOORBELL_QP		_IO('z', 0x70)
 /* The same, with an SRQ's number. */
 #define ZW_DOORBELL_SRQ		_IO('z', 0x71)
+/* The same, with 0: do some of the work on the context's agenda. */
+#define ZW_DOORBELL_VISIT	_IO('z', 0x72)
+
+/*
+ * With ZW_FEATURE_AGENDA, the first page of doorbell_fd: map it shared and read-only.
+ * By that the process offers to visit if it finds ZW_AGENDA_WORK when a CQ is empty, or
+ * when it arms one. The module may then keep work for a visit, for a millisecond at most.
+ */
+struct zw_agenda {
+	__u32 flags;		/* ignore unknown bits */
+};
+
+#define ZW_AGENDA_WORK		(1U << 0)
 
 /* Where to find a ring: map the uverbs descriptor, shared and writable. */
 struct zw_ring_info {
