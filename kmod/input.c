@@ -9,6 +9,7 @@
  */
 #include <net/tcp.h>
 
+#include "copy.h"
 #include "link.h"
 #include "region.h"
 
@@ -74,43 +75,75 @@ static struct sk_buff *locate(struct zwk_input *input, u32 *at, u32 *len)
 	return skb;
 }
 
+/* Returns the bytes at @offset, and how many are contiguous; NULL in device memory. */
+static const u8 *find_run(struct sk_buff *skb, u32 offset, u32 *len)
+{
+	for (;;) {
+		const struct skb_shared_info *info = skb_shinfo(skb);
+
+		*len = skb_headlen(skb) - offset;
+		if (offset < skb_headlen(skb))
+			return skb->data + offset;
+		offset -= skb_headlen(skb);
+		for (int i = 0; i < info->nr_frags; i++) {
+			const skb_frag_t *frag = &info->frags[i];
+
+			if (offset < skb_frag_size(frag)) {
+				*len = skb_frag_size(frag) - offset;
+				return skb_frag_page(frag) ? skb_frag_address(frag) + offset : NULL;
+			}
+			offset -= skb_frag_size(frag);
+		}
+		for (skb = info->frag_list; offset >= skb->len; skb = skb->next)
+			offset -= skb->len;
+	}
+}
+
+static noinline void move_view(struct zwk_input *input, u32 at)
+{
+	u32 offset = at, len = U32_MAX, run;
+	struct sk_buff *skb = locate(input, &offset, &len);
+	const u8 *bytes = find_run(skb, offset, &run);
+
+	/* Stale bytes must not pass for data. */
+	if (!bytes) {
+		bytes = page_address(ZERO_PAGE(0));
+		run = min_t(u32, run, PAGE_SIZE);
+	}
+	input->view = (struct zwk_view) { bytes, at, min(len, run) };
+}
+
+/* Returns the bytes at @at, and cuts *@len to those that are contiguous. */
+static const u8 *look_at(struct zwk_input *input, u32 at, u32 *len)
+{
+	const struct zwk_view *view = &input->view;
+
+	if (at - view->at >= view->len)
+		move_view(input, at);
+	*len = min(*len, view->len - (at - view->at));
+	return view->bytes + (at - view->at);
+}
+
 void zw_host_rx_read(struct zw_qp *core, u32 at, void *to, u32 len)
 {
 	while (len) {
-		u32 offset = at, piece = len;
-		struct sk_buff *skb = locate(input_of(core), &offset, &piece);
+		u32 piece = len;
+		const u8 *from = look_at(input_of(core), at, &piece);
 
-		/* Fails only for device memory. Stale bytes must not pass for data. */
-		if (skb_copy_bits(skb, offset, to, piece))
-			memset(to, 0, piece);
+		zwk_copy(to, from, piece);
 		at += piece;
 		to += piece;
 		len -= piece;
 	}
 }
 
-static noinline u32 sum_skb(struct sk_buff *skb, u32 offset, u32 len, u32 crc)
-{
-	struct skb_seq_state state;
-	u32 done = 0, piece;
-	const u8 *data;
-
-	skb_prepare_seq_read(skb, offset, offset + len, &state);
-	while ((piece = skb_seq_read(done, &data, &state))) {
-		piece = min(piece, len - done);
-		crc = zw_host_crc32c(crc, data, piece);
-		done += piece;
-	}
-	return crc;
-}
-
 u32 zw_host_rx_crc(struct zw_qp *core, u32 at, u32 len, u32 crc)
 {
 	while (len) {
-		u32 offset = at, piece = len;
-		struct sk_buff *skb = locate(input_of(core), &offset, &piece);
+		u32 piece = len;
+		const u8 *from = look_at(input_of(core), at, &piece);
 
-		crc = sum_skb(skb, offset, piece, crc);
+		crc = zw_host_crc32c(crc, from, piece);
 		at += piece;
 		len -= piece;
 	}
@@ -200,9 +233,11 @@ static void drop_held(struct zwk_input *input, u32 len)
 static inline u32 offer(struct zwk_qp *qp, u32 len)
 {
 	struct zwk_input *input = &qp->link->input;
-	u32 taken = zw_rx_run(&qp->core, input->held_bytes + len);
-	u32 from_held = min(taken, input->held_bytes);
+	u32 taken, from_held;
 
+	input->view.len = 0;
+	taken = zw_rx_run(&qp->core, input->held_bytes + len);
+	from_held = min(taken, input->held_bytes);
 	drop_held(input, from_held);
 	return taken - from_held;
 }
@@ -262,6 +297,7 @@ void zwk_input_early(struct zwk_qp *qp)
 	struct sk_buff *skb = skb_rb_first(&tcp->out_of_order_queue);
 
 	input->early = tcp;
+	input->view.len = 0;
 	while (skb) {
 		u32 start = TCP_SKB_CB(skb)->seq, end;
 

@@ -7,6 +7,12 @@
 struct tcp_sock;
 struct zwk_qp;
 
+/* Bytes on offer that are contiguous in memory. */
+struct zwk_view {
+	const u8 *bytes;
+	u32 at, len;
+};
+
 /* The bytes on offer to the core: those held, then those of the current skb. */
 struct zwk_input {
 	struct sk_buff_head held;
@@ -14,6 +20,7 @@ struct zwk_input {
 	u32 held_memory;
 	struct sk_buff *skb;
 	u32 offset;
+	struct zwk_view view;	/* where the core last read, within this offer */
 	struct tcp_sock *early;	/* if set, they are those behind its gaps */
 };
 

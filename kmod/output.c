@@ -7,6 +7,7 @@
  * a header and a trailer on a seal page.
  */
 #include "compat.h"
+#include "copy.h"
 #include "link.h"
 #include "region.h"
 
@@ -98,7 +99,7 @@ static void add_copy(struct zwk_link *link, const u8 *from, u32 len, u32 *crc)
 
 		if (!to)
 			return;
-		memcpy(to, from, piece);
+		zwk_copy(to, from, piece);
 		add_staged(&link->output, to, piece, crc);
 		from += piece;
 		len -= piece;
@@ -118,7 +119,7 @@ static void copy_region(struct zwk_link *link, struct zw_region *region, u64 add
 			return;
 		}
 		from = zwk_region_map(region, addr, &piece);
-		memcpy(to, from, piece);
+		zwk_copy(to, from, piece);
 		zwk_region_leave(region);
 		add_staged(&link->output, to, piece, crc);
 		addr += piece;
