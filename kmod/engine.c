@@ -12,6 +12,7 @@
  */
 #include <linux/delay.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/stat.h>
 #include <linux/tcp.h>
 
 #include "cm.h"
@@ -30,7 +31,9 @@
 #define PASSES		16
 /* How long a plain peer's Send waits for a receive. */
 #define STALL_TIME	(5 * HZ)
+#define LONGEST_REST	USEC_PER_MSEC
 #define BULK		SZ_32K
+#define BULK_FRAMES	32
 #define RETRY_FOR_EVER	7
 
 struct budget {
@@ -239,10 +242,18 @@ static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budg
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;
 }
 
-/* Copying on another CPU leaves this one to TCP, and to the sender if it is local. */
-static bool is_worth_a_worker(const struct sock *sk)
+/*
+ * Placing on another CPU leaves this one to TCP, and to the sender if it is local. Small
+ * frames are judged by the last one; if that asked for a report, its sender is waiting.
+ */
+static bool is_worth_a_worker(const struct zwk_qp *qp)
 {
-	return tcp_sk(sk)->rcv_nxt - tcp_sk(sk)->copied_seq >= BULK &&
+	const struct tcp_sock *tcp = tcp_sk(qp->link->sk);
+	const struct zw_header *last = &qp->core.rx.header;
+	u32 waiting = tcp->rcv_nxt - tcp->copied_seq;
+
+	return (waiting >= BULK || (waiting >= BULK_FRAMES * (last->length + ZW_HEADER_MAX) &&
+				    !(last->control & ZW_DDP_CONFIRM))) &&
 	       num_online_cpus() > 1;
 }
 
@@ -264,7 +275,7 @@ void zwk_engine_data_ready(struct sock *sk)
 	struct zwk_qp *qp = sk->sk_user_data;
 
 	if (sock_owned_by_user_nocheck(sk) || qp->core.state != ZW_RUNNING ||
-	    is_worth_a_worker(sk) || pump_in_callback(qp) ||
+	    is_worth_a_worker(qp) || pump_in_callback(qp) ||
 	    qp->core.state != ZW_RUNNING)
 		zwk_engine_wake(qp);
 }
@@ -341,23 +352,26 @@ static bool take_news(struct zwk_qp *qp, int bit)
 	return test_bit(bit, &qp->woken) && test_and_clear_bit(bit, &qp->woken);
 }
 
-static void run_passes(struct zwk_qp *qp, int passes)
+/* Returns whether there is news again. */
+static bool run_pass(struct zwk_qp *qp)
 {
 	lockdep_assert_held(&qp->lock);
-	for (;;) {
-		/* The atomic orders this pass after the news that it answers. */
-		take_news(qp, WOKEN);
-		zwk_item_withdraw(&qp->item);
-		if (take_news(qp, OVERDUE) && qp->link)
-			zwk_pace_overdue(qp);
-		if (take_news(qp, SEVERED))
-			sever(qp);
-		if (pass(qp))
-			set_bit(WOKEN, &qp->woken);
-		if (!test_bit(WOKEN, &qp->woken) || !--passes)
-			return;
+	/* The atomic orders this pass after the news that it answers. */
+	take_news(qp, WOKEN);
+	zwk_item_withdraw(&qp->item);
+	if (take_news(qp, OVERDUE) && qp->link)
+		zwk_pace_overdue(qp);
+	if (take_news(qp, SEVERED))
+		sever(qp);
+	if (pass(qp))
+		set_bit(WOKEN, &qp->woken);
+	return test_bit(WOKEN, &qp->woken);
+}
+
+static void run_passes(struct zwk_qp *qp, int passes)
+{
+	while (run_pass(qp) && --passes)
 		cond_resched();
-	}
 }
 
 void zwk_engine_run(struct zwk_qp *qp)
@@ -452,16 +466,33 @@ void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)
 	zwk_engine_unlock(qp);
 }
 
+/*
+ * Workers outrank programs, so that one which spins cannot keep its own data waiting. A
+ * stream would then starve the programs on this CPU, so its worker rests between passes.
+ * Not for kernel consumers, on which reclaim may be waiting.
+ */
+static bool should_share_cpu(const struct zwk_qp *qp)
+{
+	return !zwk_qp_is_kernel(qp) && !single_task_running();
+}
+
 static void work(struct work_struct *item)
 {
 	struct zwk_qp *qp = container_of(item, struct zwk_qp, work);
+	ktime_t start;
 
 	/* A visitor may have been quicker. */
 	if (!test_bit(WOKEN, &qp->woken) || !try_lock_qp(qp))
 		return;
+	start = ktime_get();
 	lock_link(qp);
-	zwk_engine_run(qp);
+	run_passes(qp, should_share_cpu(qp) ? 1 : PASSES);
 	zwk_engine_unlock(qp);
+	if (test_bit(WOKEN, &qp->woken) && should_share_cpu(qp)) {
+		u32 rest = min_t(s64, ktime_us_delta(ktime_get(), start) / 2, LONGEST_REST);
+
+		usleep_range(rest, rest + 1);
+	}
 }
 
 static void timer_expired(struct timer_list *timer)
