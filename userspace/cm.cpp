@@ -8,16 +8,6 @@
 namespace zwarp::user {
 namespace {
 
-template <typename Action>
-int locked_call(Action action)
-{
-    return minus_one_unless([&] {
-        const Locked locked;
-
-        action();
-    });
-}
-
 void drop_own_event(rdma_cm_id *id)
 {
     if (id->event != nullptr)

@@ -3,6 +3,7 @@
 
 #include "provider/object.h"
 #include "provider/ring/clock.h"
+#include "userspace/engine.h"
 
 namespace zwarp::user {
 namespace {

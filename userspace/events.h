@@ -5,10 +5,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cstdint>
 #include <list>
 #include <optional>
 
-#include "userspace/engine.h"
+#include "userspace/lock.h"
 
 namespace zwarp::user {
 

@@ -7,6 +7,7 @@
 
 #include "provider/features.h"
 #include "userspace/qp.h"
+#include "userspace/random.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -174,7 +175,7 @@ uint32_t add_key(Device &device, Keyed what)
 void revoke(Region &region)
 {
     // A request that was posted in time may not have been looked at yet.
-    engine::catch_up();
+    Task::run_all();
     region.ended = true;
     for (const auto &[number, qp] : Qp::all()) {
         if (region.references == 1)

@@ -5,6 +5,7 @@
 
 #include "userspace/datagrams.h"
 #include "userspace/qp.h"
+#include "userspace/random.h"
 
 namespace zwarp::user {
 namespace {

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 
 #include "userspace/datagrams.h"
+#include "userspace/engine.h"
 #include "userspace/qp.h"
 
 namespace zwarp::user {
@@ -70,7 +71,7 @@ void Qp::run_on_fresh_input()
 bool Qp::pass()
 {
     // A forked child must not call the peer in its parent's name.
-    if (generation_ != engine::generation())
+    if (generation_ != process::generation())
         zw_qp_close(&core);
 
     bool more = !link && pass_unlinked();

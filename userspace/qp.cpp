@@ -5,6 +5,7 @@
 #include "provider/features.h"
 #include "provider/object.h"
 #include "provider/ring/extended_qp.h"
+#include "userspace/engine.h"
 #include "userspace/settings.h"
 
 namespace zwarp::user {

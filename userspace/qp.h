@@ -5,6 +5,7 @@
 #include "provider/ring/send_ring.h"
 #include "userspace/cq.h"
 #include "userspace/link.h"
+#include "userspace/process.h"
 #include "userspace/rendezvous.h"
 #include "userspace/srq.h"
 
@@ -119,7 +120,7 @@ private:
     decltype(zeroed<zw_request>(0)) requests_;
     decltype(zeroed<zw_span>(0)) spans_;
 
-    unsigned generation_ = engine::generation();
+    unsigned generation_ = process::generation();
     unsigned peer_timeout_ = 0;
     bool owes_established_ = false, owes_drained_ = false; // asynchronous events
     bool must_read_ = false;

@@ -6,9 +6,10 @@
 #include <sys/socket.h>
 
 #include <string>
+#include <utility>
 
 #include "userspace/core.h"
-#include "userspace/engine.h"
+#include "userspace/descriptor.h"
 
 inline bool operator==(const zw_gid &one, const zw_gid &other)
 {

@@ -103,7 +103,7 @@ void revoke_range(const void *address, size_t length)
     const uintptr_t end = start + whole_pages(length);
 
     // The kernel will refuse a range that is unaligned, empty or wraps.
-    if (mappings == nullptr || start != whole_pages(start) || end <= start || Locked::by_this_thread() ||
+    if (mappings == nullptr || start != whole_pages(start) || end <= start || lock::is_mine() ||
         mappings->find(start, end) == nullptr)
         return;
     locked_verb([&] {

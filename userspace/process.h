@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What the engine does when its process forks or exits.
+#pragma once
+
+namespace zwarp::user::process {
+
+// Before the engine is first used, and not under the lock.
+void watch();
+// Changes in a forked child.
+unsigned generation();
+
+} // namespace zwarp::user::process

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Numbers that a peer cannot guess.
+#pragma once
+
+#include <sys/random.h>
+
+#include <cstdint>
+
+#include "userspace/refusal.h"
+
+namespace zwarp::user {
+
+inline uint32_t random_below(uint32_t limit)
+{
+    uint64_t bits = 0;
+
+    while (getrandom(&bits, sizeof(bits), 0) < 0)
+        require(errno == EINTR, errno, "the system gives no random numbers");
+    return bits % limit;
+}
+
+} // namespace zwarp::user
