@@ -25,6 +25,7 @@ struct Slot {
 int epoll_set = -1;
 int busiest_fd = -1;
 unsigned busiest_events; // in a row
+int aside_fd = -1;       // watched, but not in the set
 
 // By descriptor. Never destroyed.
 std::vector<Slot> &slots()
@@ -32,6 +33,12 @@ std::vector<Slot> &slots()
     static auto &all = *new std::vector<Slot>;
 
     return all;
+}
+
+void wake_task(int fd, uint32_t events)
+{
+    slots()[fd].seen |= events;
+    slots()[fd].task->wake();
 }
 
 } // namespace
@@ -86,8 +93,15 @@ void Descriptor::watch(Task &task, uint32_t events) const
     epoll_event event{.events = events, .data = {.fd = fd_}};
 
     if (slot.task == nullptr || slot.wanted != events) {
+        const bool is_in_set = slot.task != nullptr && fd_ != aside_fd;
+
         engine::start();
-        checked(epoll_ctl(epoll_set, slot.task == nullptr ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd_, &event));
+        checked(epoll_ctl(epoll_set, is_in_set ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd_, &event));
+        if (fd_ == aside_fd)
+            aside_fd = -1;
+        // So that one whose events keep changing is not set aside each time.
+        if (fd_ == busiest_fd)
+            busiest_events = 0;
     }
     slot.task = &task;
     slot.wanted = events;
@@ -99,6 +113,8 @@ void Descriptor::unwatch() const
         return;
     if (std::exchange(slots()[fd_].task, nullptr) != nullptr)
         epoll_ctl(epoll_set, EPOLL_CTL_DEL, fd_, nullptr);
+    if (fd_ == aside_fd)
+        aside_fd = -1;
     if (fd_ == busiest_fd)
         busiest_events = 0;
 }
@@ -128,11 +144,14 @@ void Readiness::wake_tasks() const
 
         if (static_cast<size_t>(fd) >= slots().size() || slots()[fd].task == nullptr)
             continue;
-        slots()[fd].seen |= event.events;
-        slots()[fd].task->wake();
+        wake_task(fd, event.events);
         busiest_events = fd == busiest_fd ? std::min(busiest_events + 1, events_to_be_busiest) : 0;
         busiest_fd = fd;
     }
+    if (aside_fd >= 0)
+        wake_task(aside_fd, EPOLLIN);
+    if (aside_fd != busiest_fd)
+        descriptors::put_back();
 }
 
 void descriptors::open_set(int alarm)
@@ -148,9 +167,25 @@ bool descriptors::wake_busiest()
 {
     if (busiest_events != events_to_be_busiest)
         return false;
-    slots()[busiest_fd].seen |= EPOLLIN;
-    slots()[busiest_fd].task->wake();
+    wake_task(busiest_fd, EPOLLIN);
     return true;
+}
+
+// Reading finds out all that epoll would tell, unless something other than input is waited for.
+void descriptors::set_busiest_aside()
+{
+    if (aside_fd < 0 && busiest_events == events_to_be_busiest && slots()[busiest_fd].wanted == EPOLLIN &&
+        epoll_ctl(epoll_set, EPOLL_CTL_DEL, busiest_fd, nullptr) == 0)
+        aside_fd = busiest_fd;
+}
+
+bool descriptors::put_back()
+{
+    epoll_event event{.events = EPOLLIN, .data = {.fd = aside_fd}};
+
+    if (aside_fd >= 0 && epoll_ctl(epoll_set, EPOLL_CTL_ADD, aside_fd, &event) == 0)
+        aside_fd = -1;
+    return aside_fd < 0;
 }
 
 void descriptors::close_all()
@@ -161,6 +196,7 @@ void descriptors::close_all()
     }
     if (epoll_set >= 0)
         close(std::exchange(epoll_set, -1));
+    aside_fd = -1;
     busiest_events = 0;
 }
 

@@ -54,6 +54,11 @@ namespace descriptors {
 void open_set(int alarm);
 // Wakes the task of a descriptor that has had all the recent events, or returns false.
 bool wake_busiest();
+// Takes that descriptor out of the set, which spares each of its packets a call into epoll.
+// Every look at the set then counts it as readable, but none waits for it.
+void set_busiest_aside();
+// Returns false if the kernel has no room for it, so that it is still aside.
+bool put_back();
 // In a forked child. The connections stay the parent's, and end when it closes them.
 void close_all();
 

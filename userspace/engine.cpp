@@ -26,7 +26,7 @@ constexpr unsigned polls_to_stand_by = 16;
 constexpr Clock::duration least_distrust = 8ms;
 constexpr Clock::duration most_distrust = 1s;
 // A poller reads a socket that has had all the recent input directly, and asks epoll only this often.
-constexpr unsigned direct_polls = 8;
+constexpr unsigned direct_polls = 16;
 
 class Engine {
 public:
@@ -113,6 +113,8 @@ void Engine::poll()
 
     streak_ = is_polled(now) ? std::min(streak_ + 1, polls_to_stand_by) : 0;
     polls++;
+    if (rest_ == Rest::standing_by)
+        descriptors::set_busiest_aside();
     if (started_ &&
         (polls % direct_polls == 0 || streak_ < polls_to_stand_by || !descriptors::wake_busiest()))
         Readiness(0).wake_tasks();
@@ -153,7 +155,7 @@ void Engine::watch(Time now)
 {
     int milliseconds = -1;
 
-    resting_until_ = Task::first_due();
+    resting_until_ = std::min(Task::first_due(), descriptors::put_back() ? Time::max() : now + standby_tick);
     if (resting_until_ != Time::max())
         milliseconds = static_cast<int>(
             std::max(std::chrono::ceil<std::chrono::milliseconds>(resting_until_ - now), 0ms) / 1ms);
