@@ -84,7 +84,7 @@ private:
     Table table_;
 };
 
-[[gnu::constructor]] void watch_forks()
+[[gnu::constructor]] void unlock_mappings_after_forks()
 {
     pthread_atfork(nullptr, nullptr, Mappings::unlock_in_child);
 }
