@@ -49,6 +49,69 @@ void sleeping_target(const Rig &rig)
     child.expect_success();
 }
 
+// An engine may come to read only the connection that has had all the traffic, and only in a poll.
+void after_one_busy_connection(const Rig &rig)
+{
+    constexpr std::size_t rounds = 3;
+    constexpr std::size_t trips = 200;
+    const auto hear = [](const Endpoint &end) {
+        end.expect_receive(0, 0);
+        end.receive(0, {});
+    };
+    const auto say = [](const Endpoint &end) {
+        end.post({1, IBV_WR_SEND});
+        end.expect_send(1);
+    };
+    const auto meet = [](const Endpoint &end, Line other) {
+        other.tell(end.address());
+        end.join(other.hear<QpAddress>());
+        end.receive(0, {});
+    };
+    Child child([&](Line parent) {
+        const Device device(rig.options.passive);
+        const Endpoint busy(device);
+        const Endpoint quiet(device);
+        const Region source(busy.pd(), page);
+
+        meet(busy, parent);
+        meet(quiet, parent);
+        for (std::size_t round = 0; round < 2 * rounds; round++) {
+            source.fill(round);
+            for (std::size_t trip = 0; trip < trips; trip++) {
+                hear(busy);
+                say(busy);
+            }
+            if (round % 2 == 0) {
+                hear(quiet);
+            } else {
+                parent.tell(source.remote());
+                require(parent.hear<bool>(), "the Read failed");
+            }
+        }
+    });
+    const Endpoint busy = rig.active_by_hand();
+    const Endpoint quiet = rig.active_by_hand();
+    const Region copy(busy.pd(), page);
+
+    meet(busy, child.line);
+    meet(quiet, child.line);
+    for (std::size_t round = 0; round < 2 * rounds; round++) {
+        for (std::size_t trip = 0; trip < trips; trip++) {
+            say(busy);
+            hear(busy);
+        }
+        if (round % 2 == 0) {
+            say(quiet);
+        } else {
+            busy.post({2, IBV_WR_RDMA_READ, copy.sges(), child.line.hear<Remote>()});
+            busy.expect_send(2);
+            copy.expect(round);
+            child.line.tell(true);
+        }
+    }
+    child.expect_success();
+}
+
 // An engine may gather these, but must not wait for a poll to send them.
 void burst_without_a_poll(const Rig &rig)
 {
@@ -273,6 +336,7 @@ Cases process_cases()
         {"process/synchronous-endpoints", synchronous_endpoints},
         {"process/refusals", refusals},
         {"forked/sleeping-target", sleeping_target},
+        {"forked/after-one-busy-connection", after_one_busy_connection},
         {"forked/exit-loses-nothing", exit_loses_nothing},
     };
 }
