@@ -3,12 +3,15 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
+from harness.sandbox import Sandbox
 
 MIB = 1 << 20
 
 either_crc = pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+natively_if_long = pytest.mark.user_level(stock.long("side_by_side"), sanitized=verbs.SANITIZED)
 
 
 def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=()):
@@ -36,11 +39,11 @@ def test_clean_link(pair, crc):
     check_data(pair, crc)
 
 
+@natively_if_long
 @either_crc
 def test_loss_and_delay(pair, crc):
     before = tcp_statistic(pair.client, "RetransSegs")
-    for node in pair:
-        node.netem("loss 1% delay 1ms")
+    verbs.lose_packets(pair)
     check_data(pair, crc, also=["disconnect/"])
     assert tcp_statistic(pair.client, "RetransSegs") > before
 
@@ -66,11 +69,13 @@ def test_by_hand(pair):
                     options=["--by-hand"], family="ipv6")
 
 
+@verbs.both_engines
 @pytest.mark.long
 @pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
 def test_by_hand_under_loss(pair, family, crc):
-    for node in pair:
-        node.netem("loss 1% delay 1ms")
+    if isinstance(pair.server.guest, Sandbox):
+        family = "ipv4"  # the only one that loses packets there
+    verbs.lose_packets(pair)
     check_data(pair, crc, also=["requests/", "late/"], family=family, options=["--by-hand"])
     verbs.run_cases(pair, "immediate/", "atomics/", "srq/late", "by-hand/same-moment",
                     "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
@@ -82,10 +87,10 @@ def test_plain_frames(pair):
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])
 
 
+@natively_if_long
 @either_crc
 def test_large_plain_frames_under_loss(pair, crc):
     """Requests complete when TCP lets go of them, which has to be after any retransmission."""
     verbs.use_large_plain_frames(pair)
-    for node in pair:
-        node.netem("loss 1% delay 1ms")
+    verbs.lose_packets(pair)
     check_data(pair, crc, max_size=4 * MIB, also=["disconnect/"])

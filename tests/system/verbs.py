@@ -63,6 +63,24 @@ def run_stream(pair, port, rounds):
         process.wait(TIMEOUT).expect(r"^verified [1-9]\d* bytes$")
 
 
+def lose_packets(pair):
+    """Lose about one packet in a hundred, each way. Outside a guest, only those of IPv4."""
+    if not isinstance(pair.server.guest, Sandbox):
+        for node in pair:
+            node.netem("loss 1% delay 1ms")
+        return
+    # This machine's kernel may have neither netem nor an action that drops. So packets are
+    # picked by their IP identification, and sent down a link that leads nowhere.
+    for node in pair:
+        drain = f"drain{node.index}"
+        node.ip(f"link add {drain} type veth peer {drain}end", f"link set {drain} up",
+                f"link set {drain}end up")
+        node.run(["tc", "-batch", "-"], input=(
+            f"qdisc add dev {node.netdev} ingress\n"
+            f"filter add dev {node.netdev} ingress protocol ip u32 match u16 1 0x7f at 4 "
+            f"action mirred egress redirect dev {drain}\n").encode())
+
+
 def use_large_plain_frames(pair):
     """Make each end a plain peer of the other, with frames of more than a page."""
     for node in pair:
