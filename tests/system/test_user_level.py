@@ -7,6 +7,8 @@ import pytest
 
 import stock
 import verbs
+from test_data import tcp_statistic
+from test_markers import ROUND_BYTES
 
 pytestmark = [pytest.mark.kernels(), pytest.mark.user_level("side_by_side")]
 
@@ -51,6 +53,27 @@ def test_connections_by_hand(pair):
 @pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED[:1])
 def test_races(pair):
     verbs.run_cases(pair, "races/")
+
+
+@verbs.both_engines
+@pytest.mark.parametrize("crc, options", [(1, []), stock.long(0, ["--by-hand"])],
+                         ids=["rdma_cm", "by_hand"])
+def test_abandoned_requests(pair, crc, options):
+    """test_zero_copy.py has these beside cases that need the kernel's plug qdisc."""
+    pair.server.guest.set_parameter("crc", crc)
+    verbs.run_cases(pair, "abandon/", options=options)
+
+
+@verbs.both_engines
+def test_nothing_is_placed_behind_a_gap(pair, port):
+    pair.server.guest.set_parameter("early_placement", 1)
+    verbs.lose_packets(pair)
+    verbs.run_stream(pair, port, 10)
+    for node in pair:
+        counters = node.counters()
+        assert tcp_statistic(node, "RetransSegs") > 0
+        assert (counters["rx_placed_bytes"], counters["rx_early_placed_bytes"]) == (
+            10 * ROUND_BYTES, 0)
 
 
 def test_large_payload_is_not_staged_without_crc(pair, port):
