@@ -2,7 +2,7 @@
 #
 #   make [KVER=release]       everything, under build/
 #   make module, provider     one of them
-#   make user                 the zwarp command and the user-level engine, which need no kernel headers
+#   make user                 the zwarp command, the user-level engine and the sockets layer; no kernel headers
 #   make install [KVER=release] [DESTDIR=dir] [PREFIX=/usr]
 #   make install-user [DESTDIR=dir] [PREFIX=/usr]
 #   make test-programs, unit-tests, fuzzers, coverage-test, consumer    what scripts/test runs
@@ -36,13 +36,13 @@ UNIT_TESTS :=
 .PHONY: all module provider user headers install install-module install-provider install-user \
 	test-programs unit-tests clean
 
--include provider/build.mk userspace/build.mk tools/build.mk $(wildcard tests/*/build.mk)
+-include provider/build.mk userspace/build.mk sockets/build.mk tools/build.mk $(wildcard tests/*/build.mk)
 
 all: module provider user
 module: $(MODULE)
-user: engine command
+user: engine sockets command
 install: install-module install-provider install-user
-install-user: install-engine install-command
+install-user: install-engine install-sockets install-command
 
 headers:
 	@test -f '$(HEADERS)/Makefile' || { \

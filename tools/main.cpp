@@ -13,7 +13,7 @@ namespace zwarp::tools {
 namespace {
 
 constexpr const char *version = "zwarp 0.1\n";
-constexpr const char *help = R"(usage: zwarp run [--engine user|kernel] [--] PROGRAM [ARGUMENT...]
+constexpr const char *help = R"(usage: zwarp run [--engine user|kernel] [--sockets] [--] PROGRAM [ARGUMENT...]
        zwarp counters [FOLDER]
        zwarp --help | --version
 
@@ -21,6 +21,8 @@ run       Starts an RDMA program with a device to use: the kernel module's if th
           is one, and otherwise the user-level engine's, which needs no privilege.
           The exit status is the program's; 125 if zwarp itself fails, 126 if the
           program cannot be executed and 127 if it is not found.
+          With --sockets, its TCP connections are carried over iWARP wherever the
+          other end runs that way too.
 counters  Prints what the user-level engine has counted in FOLDER, or in ZWARP_COUNTERS.
 
 The user-level engine's settings, with their defaults:
@@ -33,6 +35,12 @@ The user-level engine's settings, with their defaults:
   ZWARP_PORTS=62500-63500    ports for QPs without rdma_cm
   ZWARP_TRANSPORT=iwarp      "ib" for programs that refuse iWARP by name
   ZWARP_COUNTERS=            a folder to keep counters in
+
+Those of --sockets:
+  ZWARP_SOCKETS_PEERS=all    addresses and networks with which to try an upgrade
+  ZWARP_SOCKETS_LOG=         a file, or stderr, that is told of each connection
+  ZWARP_SOCKETS_BUFFER=1M    for each direction of an upgraded connection
+  ZWARP_SOCKETS_SPIN=500     microseconds that a call polls before it sleeps
 )";
 
 // As env and timeout have it, apart from any status that the program might give.
@@ -68,6 +76,7 @@ int run_command(char **words)
 {
     constexpr std::string_view engine_is = "--engine=";
     EngineChoice choice = EngineChoice::automatic;
+    bool with_sockets = false;
 
     while (*words != nullptr && **words == '-') {
         const std::string_view option = *words++;
@@ -80,12 +89,14 @@ int run_command(char **words)
             choice = parse_engine(option.substr(engine_is.size()));
         else if (option == "--engine")
             choice = parse_engine(*words != nullptr ? *words++ : "");
+        else if (option == "--sockets")
+            with_sockets = true;
         else
             misuse("run has no option ", option);
     }
     if (*words == nullptr)
         misuse("run needs a program");
-    return run(choice, words);
+    return run(choice, with_sockets, words);
 }
 
 int counters_command(char **words)

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "sockets/settings.h"
 #include "tools/program.h"
 #include "uapi/zwarp_abi.h"
 #include "userspace/refusal.h"
@@ -26,12 +27,13 @@ using user::text;
 
 // From the folder above this program's, in the build tree and wherever it is installed.
 constexpr const char *engine_path = "lib/zwarp/libzwarp-user.so";
+constexpr const char *sockets_path = "lib/libzwarp-sockets.so";
 
-fs::path engine_library()
+fs::path installed(const char *path)
 {
     std::error_code error;
 
-    return fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / engine_path;
+    return fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / path;
 }
 
 // Takes out what an outer `zwarp run` has put in a list of the loader's, and puts `first` in front.
@@ -52,14 +54,18 @@ void edit_list(const char *variable, const std::string &first, bool (*is_ours)(c
         user::checked(after.empty() ? unsetenv(variable) : setenv(variable, after.c_str() + 1, 1));
 }
 
+// LD_PRELOAD is split at spaces too, but a bare name is found by the path.
+fs::path preload_entry(const fs::path &library)
+{
+    return library.native().find(' ') != std::string::npos ? library.filename() : library;
+}
+
 // Preloading serves programs that link the libraries, and the path those that open them.
 void set_engine(const fs::path &library)
 {
     static const fs::path name = fs::path(engine_path).filename();
-    // LD_PRELOAD is split at spaces too, but a bare name is found by the path.
-    const bool has_spaces = library.native().find(' ') != std::string::npos;
 
-    edit_list("LD_PRELOAD", has_spaces ? name : library,
+    edit_list("LD_PRELOAD", preload_entry(library),
               [](const fs::path &entry) { return entry.filename() == name; });
     edit_list("LD_LIBRARY_PATH", library.parent_path(),
               [](const fs::path &entry) { return access((entry / name).c_str(), F_OK) == 0; });
@@ -133,26 +139,43 @@ void check_settings()
                text("ZWARP_COUNTERS names %s, which is no folder that can be written", folder.c_str()));
 }
 
-void prepare_user_engine(const std::string &name)
+void check_loadable(const fs::path &library, const char *what, const std::string &program, const char *advice)
 {
-    const fs::path library = engine_library();
-    const std::string obstacle = obstacle_to_preloading(find_program(name));
+    const std::string obstacle = obstacle_to_preloading(find_program(program));
 
-    check_settings();
     if (access(library.c_str(), R_OK) != 0)
-        refuse(errno, text("cannot read the user-level engine, %s: %s", library.c_str(), strerror(errno)));
+        refuse(errno, text("cannot read %s, %s: %s", what, library.c_str(), strerror(errno)));
     if (library.native().find_first_of(":;$") != std::string::npos)
         refuse(EINVAL, text("the loader cannot take a path with ':', ';' or '$'; move %s", library.c_str()));
     if (!obstacle.empty())
-        refuse(ENOEXEC,
-               text("%s, so the user-level engine cannot be loaded into it; it needs the kernel module",
-                    obstacle.c_str()));
+        refuse(ENOEXEC, text("%s, so %s cannot be loaded into it; %s", obstacle.c_str(), what, advice));
+}
+
+void prepare_user_engine(const std::string &program)
+{
+    const fs::path library = installed(engine_path);
+
+    check_settings();
+    check_loadable(library, "the user-level engine", program, "it needs the kernel module");
     set_engine(library);
+}
+
+void prepare_sockets(const std::string &program)
+{
+    static const fs::path name = fs::path(sockets_path).filename();
+    const fs::path library = installed(sockets_path);
+
+    sockets::Settings::read();
+    check_loadable(library, "the sockets layer", program, "run it without --sockets");
+    edit_list("LD_PRELOAD", preload_entry(library),
+              [](const fs::path &entry) { return entry.filename() == name; });
+    if (preload_entry(library) == name)
+        edit_list("LD_LIBRARY_PATH", library.parent_path(), [](const fs::path &) { return false; });
 }
 
 } // namespace
 
-int run(EngineChoice choice, char **command)
+int run(EngineChoice choice, bool with_sockets, char **command)
 {
     constexpr int not_executable = 126, not_found = 127;
     // Inside another `zwarp run`, libibverbs is the engine, and that choice stands.
@@ -166,6 +189,8 @@ int run(EngineChoice choice, char **command)
     } else if (choice == EngineChoice::user || nested || !has_kernel_device()) {
         prepare_user_engine(command[0]);
     }
+    if (with_sockets)
+        prepare_sockets(command[0]);
     execvp(command[0], command);
 
     const int error = errno;

@@ -8,6 +8,6 @@ enum class EngineChoice { automatic, user, kernel };
 
 // Becomes the program, so that its signals and exit status are its own. If the program cannot be
 // executed, returns the status that a shell would. Anything else is thrown as a Refusal.
-int run(EngineChoice choice, char **command);
+int run(EngineChoice choice, bool with_sockets, char **command);
 
 } // namespace zwarp::tools

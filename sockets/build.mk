@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+# The command looks for it there, from its own folder.
+SOCKETS_NAME := libzwarp-sockets.so
+SOCKETS_LIBRARY := $(BUILD)/lib/$(SOCKETS_NAME)
+SOCKETS_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard sockets/*.cpp))
+
+.PHONY: sockets install-sockets
+
+sockets: $(SOCKETS_LIBRARY)
+
+# It defines functions that the C library's headers would otherwise replace with checking ones.
+$(SOCKETS_OBJECTS): $(BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -I. -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
+
+# It is loaded into other people's programs, which may have another C++ library, or none.
+$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(ENGINE_DIR)/userspace/refusal.o sockets/exports.map
+	@mkdir -p $(@D)
+	$(CXX) $(LDFLAGS) -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \
+		-Wl,--no-undefined,--exclude-libs,ALL,--version-script,sockets/exports.map \
+		-o $@ $(filter %.o,$^) -lrdmacm -libverbs -ldl
+
+install-sockets: sockets
+	install -D -m 644 $(SOCKETS_LIBRARY) '$(DESTDIR)$(PREFIX)/lib/$(SOCKETS_NAME)'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include/zwarp' $(wildcard sockets/include/zwarp/*)
+
+-include $(SOCKETS_OBJECTS:.o=.d)

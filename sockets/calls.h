@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What the functions that stand in for the C library's have in common.
+#pragma once
+
+#include "sockets/connection.h"
+
+#define EXPORTED extern "C" [[gnu::visibility("default")]]
+
+namespace zwarp::sockets {
+
+// A signal handler that has interrupted the layer cannot use a descriptor that it follows.
+constexpr int reentered = -EDEADLK;
+
+// Makes the descriptor an ordinary one, if it is a connection's. Returns 0 or `reentered`.
+int surrender(int fd, const char *use);
+// Whether sockets are followed at all: only if there is an RDMA device, and a peer to ask.
+bool is_enabled();
+
+// For a call that the layer cannot carry.
+template <typename Call>
+auto on_tcp(int fd, const char *use, Call call) -> decltype(call())
+{
+    const int outcome = surrender(fd, use);
+
+    return outcome != 0 ? as_libc(outcome) : call();
+}
+
+} // namespace zwarp::sockets

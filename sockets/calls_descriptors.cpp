@@ -1,0 +1,384 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The calls that make, copy, change and close descriptors, and those that go round the layer.
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <cstdarg>
+#include <cstdio>
+
+#include "sockets/calls.h"
+
+extern "C" int __vdprintf_chk(int fd, int level, const char *format, va_list arguments);
+
+namespace zwarp::sockets {
+namespace {
+
+// The user-level engine's own sockets are not the program's.
+bool is_from_program(const void *caller)
+{
+    Dl_info verbs{};
+    Dl_info other{};
+
+    if (Locked::by_this_thread())
+        return false;
+    dladdr(reinterpret_cast<const void *>(&ibv_get_device_list), &verbs);
+    return dladdr(caller, &other) == 0 || other.dli_fbase != verbs.dli_fbase;
+}
+
+// stdio reads and writes the standard streams by calls that cannot be seen.
+bool can_follow(int fd)
+{
+    return fd > STDERR_FILENO && table::has_room_for(fd);
+}
+
+bool is_tcp(int domain, int type, int protocol)
+{
+    return (domain == AF_INET || domain == AF_INET6) &&
+           (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
+           (protocol == 0 || protocol == IPPROTO_TCP);
+}
+
+// If there is no memory for it, the socket is an ordinary one.
+void follow(int fd, Role role, const Address &peer = {})
+{
+    const Locked locked;
+
+    user::error_of([&] {
+        const auto connection = std::make_shared<Connection>();
+
+        table::add(fd, connection);
+        if (role != Role::unknown)
+            connection->connected(role, peer);
+    });
+}
+
+int accepted(int fd, const void *caller)
+{
+    const int error = errno;
+
+    if (can_follow(fd) && socket_option<int>(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
+        is_from_program(caller) && is_enabled()) {
+        if (const Address peer = Address::remote(fd); peer.is_known())
+            follow(fd, Role::server, peer);
+    }
+    errno = error;
+    return fd;
+}
+
+int forget(int fd)
+{
+    if (!table::has(fd))
+        return 0;
+    if (Locked::by_this_thread())
+        return reentered;
+
+    const Locked locked;
+
+    table::close(fd);
+    return 0;
+}
+
+// `target` is the number that the copy will have, if that is known.
+template <typename Call>
+int duplicate(int fd, int target, Call call)
+{
+    if (fd == target || (!table::has(fd) && !table::has(target)))
+        return call();
+    if (Locked::by_this_thread())
+        return static_cast<int>(as_libc(reentered));
+    if (ORIGINAL(fcntl)(fd, F_GETFD) >= 0)
+        forget(target);
+
+    const int copy = call();
+
+    if (copy >= 0 && !can_follow(copy)) {
+        surrender(fd, "the program makes it a standard stream");
+    } else if (copy >= 0) {
+        const Locked locked;
+
+        if (const auto file = table::find(fd))
+            table::add(copy, file);
+    }
+    return copy;
+}
+
+void forget_range(unsigned first, unsigned last)
+{
+    if (Locked::by_this_thread())
+        return;
+
+    const Locked locked;
+
+    for (unsigned fd = first; fd <= last && fd < static_cast<unsigned>(table::end()); fd++)
+        table::close(static_cast<int>(fd));
+}
+
+// Runs the action if the descriptor is a connection's, and returns whether it is.
+template <typename Action>
+bool with_connection(int fd, Action action)
+{
+    if (!table::has(fd) || Locked::by_this_thread())
+        return false;
+
+    const Locked locked;
+
+    fabric::progress();
+
+    const auto connection = Connection::use(fd);
+
+    if (connection)
+        action(*connection);
+    return connection != nullptr;
+}
+
+int control(int fd, int command, void *argument)
+{
+    const auto original = [&] { return ORIGINAL(fcntl64)(fd, command, argument); };
+
+    if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+        return duplicate(fd, -1, original);
+    if (command == F_SETFL && (reinterpret_cast<uintptr_t>(argument) & O_ASYNC) != 0)
+        return on_tcp(fd, "the program asks for SIGIO", original);
+    return original();
+}
+
+} // namespace
+
+int surrender(int fd, const char *use)
+{
+    if (!table::has(fd))
+        return 0;
+    if (Locked::by_this_thread())
+        return reentered;
+
+    const Locked locked;
+
+    if (const auto connection = table::find_as<Connection>(fd))
+        connection->surrender(use);
+    return 0;
+}
+
+// It is followed from the start, since it may be copied or put in an epoll set before it connects.
+EXPORTED int socket(int domain, int type, int protocol) noexcept
+{
+    const int fd = ORIGINAL(socket)(domain, type, protocol);
+
+    if (can_follow(fd) && is_tcp(domain, type, protocol) && is_from_program(__builtin_return_address(0)) &&
+        is_enabled())
+        follow(fd, Role::unknown);
+    return fd;
+}
+
+EXPORTED int listen(int fd, int backlog) noexcept
+{
+    return on_tcp(fd, "the program listens on it", [&] { return ORIGINAL(listen)(fd, backlog); });
+}
+
+EXPORTED int accept(int fd, sockaddr *peer, socklen_t *size)
+{
+    const int fresh = ORIGINAL(accept)(fd, peer, size);
+
+    return accepted(fresh, __builtin_return_address(0));
+}
+
+EXPORTED int accept4(int fd, sockaddr *peer, socklen_t *size, int flags)
+{
+    const int fresh = ORIGINAL(accept4)(fd, peer, size, flags);
+
+    return accepted(fresh, __builtin_return_address(0));
+}
+
+EXPORTED int connect(int fd, const sockaddr *peer, socklen_t size)
+{
+    const auto original = [&] { return ORIGINAL(connect)(fd, peer, size); };
+
+    if (!table::has(fd) || peer == nullptr || Locked::by_this_thread())
+        return original();
+    if (size < sizeof(sockaddr_in) || peer->sa_family == AF_UNSPEC)
+        return on_tcp(fd, "the program disconnects it", original);
+
+    const int result = original();
+
+    if (result == 0 || errno == EINPROGRESS || errno == EINTR) {
+        const Locked locked;
+        Address whole;
+
+        memcpy(static_cast<void *>(&whole), peer, std::min<size_t>(size, sizeof(whole)));
+        if (const auto connection = table::find_as<Connection>(fd))
+            connection->connected(Role::client, Address(&whole.any));
+    }
+    return result;
+}
+
+EXPORTED int shutdown(int fd, int how) noexcept
+{
+    int outcome = reentered;
+
+    if (with_connection(fd, [&](Connection &connection) { outcome = connection.shut_down(how); }) ||
+        (table::has(fd) && Locked::by_this_thread()))
+        return static_cast<int>(as_libc(outcome));
+    return ORIGINAL(shutdown)(fd, how);
+}
+
+EXPORTED int close(int fd)
+{
+    const int outcome = forget(fd);
+
+    return outcome != 0 ? static_cast<int>(as_libc(outcome)) : ORIGINAL(close)(fd);
+}
+
+EXPORTED int close_range(unsigned first, unsigned last, int flags) noexcept
+{
+    if ((flags & CLOSE_RANGE_CLOEXEC) == 0)
+        forget_range(first, last);
+    return ORIGINAL(close_range)(first, last, flags);
+}
+
+EXPORTED void closefrom(int first) noexcept
+{
+    forget_range(std::max(first, 0), UINT32_MAX);
+    ORIGINAL(closefrom)(first);
+}
+
+EXPORTED int dup(int fd) noexcept
+{
+    return duplicate(fd, -1, [&] { return ORIGINAL(dup)(fd); });
+}
+
+EXPORTED int dup2(int fd, int target) noexcept
+{
+    return duplicate(fd, target, [&] { return ORIGINAL(dup2)(fd, target); });
+}
+
+EXPORTED int dup3(int fd, int target, int flags) noexcept
+{
+    return duplicate(fd, target, [&] { return ORIGINAL(dup3)(fd, target, flags); });
+}
+
+EXPORTED int fcntl64(int fd, int command, ...)
+{
+    va_list more;
+
+    va_start(more, command);
+    void *argument = va_arg(more, void *);
+    va_end(more);
+    return control(fd, command, argument);
+}
+
+EXPORTED [[gnu::alias("fcntl64")]] int fcntl(int fd, int command, ...);
+
+EXPORTED int ioctl(int fd, unsigned long request, ...) noexcept
+{
+    va_list more;
+
+    va_start(more, request);
+    int *argument = va_arg(more, int *);
+    va_end(more);
+
+    const auto original = [&] { return ORIGINAL(ioctl)(fd, request, argument); };
+
+    if (request == FIOASYNC)
+        return on_tcp(fd, "the program asks for SIGIO", original);
+    if (request == FIONREAD && argument != nullptr && with_connection(fd, [&](const Connection &connection) {
+            *argument = static_cast<int>(connection.unread());
+        }))
+        return 0;
+    return original();
+}
+
+EXPORTED int getsockopt(int fd, int level, int name, void *value, socklen_t *size) noexcept
+{
+    const int result = ORIGINAL(getsockopt)(fd, level, name, value, size);
+
+    if (result == 0 && level == SOL_SOCKET && name == SO_ERROR && *size == sizeof(int)) {
+        with_connection(fd, [&](Connection &connection) {
+            if (const int error = connection.take_error())
+                memcpy(value, &error, sizeof(error));
+        });
+    }
+    return result;
+}
+
+EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_t size) noexcept
+{
+    const auto original = [&] { return ORIGINAL(setsockopt)(fd, level, name, value, size); };
+
+    if ((level == SOL_SOCKET && (name == SO_RCVLOWAT || name == SO_PEEK_OFF)) ||
+        (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))
+        return on_tcp(fd, "the program sets an option that only TCP has", original);
+    return original();
+}
+
+EXPORTED FILE *fdopen(int fd, const char *mode) noexcept
+{
+    if (as_libc(surrender(fd, "the program gives it to stdio")) != 0)
+        return nullptr;
+    return ORIGINAL(fdopen)(fd, mode);
+}
+
+EXPORTED int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
+{
+    return on_tcp(fd, "the program gives it to stdio",
+                  [&] { return ORIGINAL(__vdprintf_chk)(fd, level, format, arguments); });
+}
+
+EXPORTED int vdprintf(int fd, const char *format, va_list arguments)
+{
+    return __vdprintf_chk(fd, 0, format, arguments);
+}
+
+EXPORTED int __dprintf_chk(int fd, int level, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    const int result = __vdprintf_chk(fd, level, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+EXPORTED int dprintf(int fd, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    const int result = __vdprintf_chk(fd, 0, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+EXPORTED ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t size,
+                        unsigned flags)
+{
+    constexpr const char *use = "the program splices it";
+
+    return on_tcp(from, use, [&] {
+        return on_tcp(to, use,
+                      [&] { return ORIGINAL(splice)(from, from_offset, to, to_offset, size, flags); });
+    });
+}
+
+EXPORTED ssize_t preadv64v2(int fd, const iovec *pieces, int count, off64_t offset, int flags)
+{
+    return on_tcp(fd, "the program calls preadv2",
+                  [&] { return ORIGINAL(preadv64v2)(fd, pieces, count, offset, flags); });
+}
+
+EXPORTED ssize_t preadv2(int fd, const iovec *pieces, int count, off_t offset, int flags)
+{
+    return preadv64v2(fd, pieces, count, offset, flags);
+}
+
+EXPORTED ssize_t pwritev64v2(int fd, const iovec *pieces, int count, off64_t offset, int flags)
+{
+    return on_tcp(fd, "the program calls pwritev2",
+                  [&] { return ORIGINAL(pwritev64v2)(fd, pieces, count, offset, flags); });
+}
+
+EXPORTED ssize_t pwritev2(int fd, const iovec *pieces, int count, off_t offset, int flags)
+{
+    return pwritev64v2(fd, pieces, count, offset, flags);
+}
+
+} // namespace zwarp::sockets

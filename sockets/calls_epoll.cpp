@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// epoll. The kernel's set holds a program's other descriptors, and a list beside it holds its
+// connections. An eventfd in the kernel's set stands for the list: it ends a wait there, and makes
+// the set itself readable. Its events are taken out of what the program gets.
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <climits>
+#include <deque>
+#include <map>
+
+#include "sockets/calls.h"
+#include "sockets/waiting.h"
+
+namespace zwarp::sockets {
+namespace {
+
+// No program has this address for its own.
+char list_marker;
+
+int without_marker(epoll_event *events, int count, bool &had_marker)
+{
+    const auto is_marker = [](const epoll_event &event) { return event.data.ptr == &list_marker; };
+    const int left =
+        count <= 0 ? count : static_cast<int>(std::remove_if(events, events + count, is_marker) - events);
+
+    had_marker = left != count;
+    return left;
+}
+
+int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigset_t *mask, bool &had_marker)
+{
+    const Time left = deadline == never ? -1
+                      : deadline == 0   ? 0
+                                        : std::max<Time>(deadline - now() + 999, 0) / 1000;
+    const int count = static_cast<int>(
+        outcome_of(ORIGINAL(epoll_pwait)(set, into.data(), static_cast<int>(into.size()),
+                                         static_cast<int>(std::min<Time>(left, INT_MAX)), mask)));
+
+    return without_marker(into.data(), count, had_marker);
+}
+
+class EpollSet final : public Followed {
+public:
+    // Throws a Refusal if the descriptor is no epoll set.
+    explicit EpollSet(int fd)
+    {
+        epoll_event event{EPOLLIN, {&list_marker}};
+
+        checked(ORIGINAL(epoll_ctl)(fd, EPOLL_CTL_ADD, signal_.get(), &event));
+    }
+
+    void control(int operation, int fd, Connection &connection, const epoll_event *event);
+    int wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin);
+    void in_child() override;
+    void closed(int fd) override;
+
+private:
+    struct Interest final : Watcher, std::enable_shared_from_this<Interest> {
+        Interest(EpollSet &set, int fd) : set(set), fd(fd) {}
+
+        void notice(uint32_t events) override;
+        void went_plain() override;
+        void closed(int closed_fd) override;
+
+        EpollSet &set;
+        const int fd;
+        epoll_event wish{};
+        bool is_listed = false;
+    };
+
+    void signal(bool on);
+    int collect(std::span<epoll_event> into);
+
+    const Fd signal_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
+    bool is_signalled_ = false;
+    bool kernel_goes_first_ = false;
+    bool any_upgraded_ = false;
+    std::map<int, std::shared_ptr<Interest>> interests_;
+    // Those that may be ready.
+    std::deque<std::weak_ptr<Interest>> list_;
+};
+
+void EpollSet::signal(bool on)
+{
+    eventfd_t unused = 0;
+
+    if (std::exchange(is_signalled_, on) != on)
+        on ? eventfd_write(signal_.get(), 1) : eventfd_read(signal_.get(), &unused);
+}
+
+void EpollSet::Interest::notice(uint32_t events)
+{
+    // An event of either name stands for both.
+    const uint32_t twins =
+        ((events & EPOLLIN) != 0 ? EPOLLRDNORM : 0U) | ((events & EPOLLOUT) != 0 ? EPOLLWRNORM : 0U);
+
+    if (((events | twins) & wish.events) != 0 && !std::exchange(is_listed, true)) {
+        set.list_.push_back(weak_from_this());
+        set.signal(true);
+    }
+}
+
+void EpollSet::Interest::went_plain()
+{
+    if (!set.fds.empty())
+        ORIGINAL(epoll_ctl)(set.fds.front(), EPOLL_CTL_ADD, fd, &wish);
+    set.interests_.erase(fd);
+}
+
+void EpollSet::Interest::closed(int closed_fd)
+{
+    if (closed_fd == fd)
+        set.interests_.erase(fd);
+}
+
+void EpollSet::control(int operation, int fd, Connection &connection, const epoll_event *event)
+{
+    require(operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD || operation == EPOLL_CTL_DEL, EINVAL);
+    require(operation == EPOLL_CTL_DEL || event != nullptr, EFAULT);
+    if (operation == EPOLL_CTL_ADD) {
+        require(!interests_.contains(fd), EEXIST);
+        connection.add_watcher(interests_[fd] = std::make_shared<Interest>(*this, fd));
+    }
+    require(interests_.contains(fd), ENOENT);
+    if (operation == EPOLL_CTL_DEL) {
+        interests_.erase(fd);
+        return;
+    }
+
+    Interest &interest = *interests_[fd];
+
+    interest.wish = {event->events | EPOLLERR | EPOLLHUP, event->data};
+    interest.notice(UINT32_MAX);
+}
+
+int EpollSet::collect(std::span<epoll_event> into)
+{
+    constexpr uint32_t modes = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP | EPOLLEXCLUSIVE;
+    size_t count = 0;
+
+    for (size_t left = list_.size(); left != 0 && count < into.size() && !list_.empty(); left--) {
+        const std::weak_ptr<Interest> next = list_.front();
+
+        list_.pop_front();
+
+        // This may release the lock.
+        const auto connection = next.expired() ? nullptr : Connection::use(next.lock()->fd);
+        const auto interest = next.lock();
+
+        if (!interest)
+            continue;
+        interest->is_listed = false;
+
+        const uint32_t events = connection ? connection->poll() & interest->wish.events & ~modes : 0;
+
+        any_upgraded_ |= connection && connection->is_upgraded();
+        if (events == 0)
+            continue;
+        into[count++] = {events, interest->wish.data};
+        if ((interest->wish.events & EPOLLONESHOT) != 0)
+            interest->wish.events &= modes;
+        else if ((interest->wish.events & EPOLLET) == 0)
+            interest->notice(events);
+    }
+    any_upgraded_ &= !interests_.empty();
+    return static_cast<int>(count);
+}
+
+int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin)
+{
+    while (!fds.empty()) {
+        const int fd = fds.front();
+        bool unused = false;
+        // They take turns, so that neither can fill the program's array for ever.
+        const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
+        int count = kernel_first ? std::max(kernel_wait(fd, into, 0, nullptr, unused), 0) : 0;
+
+        fabric::progress();
+        count += collect(into.subspan(count));
+        if (count == 0) {
+            signal(!list_.empty());
+            service::wake_deferred();
+        }
+        if (!kernel_first && static_cast<size_t>(count) < into.size())
+            count += std::max(kernel_wait(fd, into.subspan(count), 0, nullptr, unused), 0);
+        if (count != 0 || (deadline != never && now() >= deadline))
+            return count;
+        if (spin.again(any_upgraded_, deadline))
+            continue;
+
+        const Asleep asleep;
+
+        if ((count = kernel_wait(fd, into, deadline, mask != nullptr ? mask : spin.held_mask(), unused)) != 0)
+            return count;
+    }
+    return -EBADF;
+}
+
+// The child has to claim each connection, if it waits on this set at all.
+void EpollSet::in_child()
+{
+    is_signalled_ = true;
+    for (const auto &each : interests_)
+        each.second->notice(UINT32_MAX);
+}
+
+void EpollSet::closed(int /*fd*/)
+{
+    if (fds.empty())
+        interests_.clear();
+}
+
+int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigset_t *mask)
+{
+    if (capacity <= 0)
+        return static_cast<int>(as_libc(-EINVAL));
+
+    const std::span<epoll_event> into(events, capacity);
+
+    // Another thread may add the set's first connection meanwhile.
+    while (!table::has(fd)) {
+        bool had_marker = false;
+        const int count = kernel_wait(fd, into, deadline, mask, had_marker);
+
+        if (count != 0 || !had_marker || (deadline != never && now() >= deadline))
+            return static_cast<int>(as_libc(count));
+    }
+
+    int outcome = reentered;
+
+    if (!Locked::by_this_thread()) {
+        Spin spin;
+        const Locked locked;
+        const auto set = table::find_as<EpollSet>(fd);
+
+        outcome = set ? set->wait(into, deadline, mask, spin) : -EINVAL;
+    }
+    return static_cast<int>(as_libc(outcome));
+}
+
+// Returns false if the descriptor is no connection's.
+bool control_connection(int set_fd, int operation, int fd, const epoll_event *event)
+{
+    const Locked locked;
+    const auto connection = table::find_as<Connection>(fd);
+
+    if (!connection)
+        return false;
+    if (!table::has_room_for(set_fd)) {
+        connection->surrender("its epoll set has too high a number");
+        return false;
+    }
+    if (!table::has(set_fd))
+        table::add(set_fd, std::make_shared<EpollSet>(set_fd));
+
+    const auto set = table::find_as<EpollSet>(set_fd);
+
+    require(set != nullptr, EINVAL);
+    set->control(operation, fd, *connection, event);
+    // The set may be waited on only through another one, which cannot claim it.
+    Connection::use(fd);
+    return true;
+}
+
+} // namespace
+
+EXPORTED int epoll_ctl(int set, int operation, int fd, epoll_event *event) noexcept
+{
+    bool is_ours = false;
+
+    if (table::has(fd) && user::minus_one_unless([&] {
+                              require(!Locked::by_this_thread(), -reentered);
+                              is_ours = control_connection(set, operation, fd, event);
+                          }) != 0)
+        return -1;
+    return is_ours ? 0 : ORIGINAL(epoll_ctl)(set, operation, fd, event);
+}
+
+EXPORTED int epoll_wait(int set, epoll_event *events, int capacity, int timeout)
+{
+    return wait_on(set, events, capacity, deadline_in(timeout), nullptr);
+}
+
+EXPORTED int epoll_pwait(int set, epoll_event *events, int capacity, int timeout, const sigset_t *mask)
+{
+    return wait_on(set, events, capacity, deadline_in(timeout), mask);
+}
+
+EXPORTED int epoll_pwait2(int set, epoll_event *events, int capacity, const timespec *timeout,
+                          const sigset_t *mask)
+{
+    if (!is_valid(timeout))
+        return static_cast<int>(as_libc(-EINVAL));
+    return wait_on(set, events, capacity, deadline_after(timeout), mask);
+}
+
+} // namespace zwarp::sockets

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A TCP socket of the program's, for as long as it may be, or is, carried over iWARP.
+//
+// Each direction is a stretch on TCP, perhaps one in the channel, and then TCP again. Everything
+// that ends the middle stretch does so in the same way, by leave(): close, exit, exec, a second
+// process. The kernel then gives the end of file or the reset, by its own rules. Once all of the
+// connection is in the kernel's socket it is *plain*, and leaves the table.
+//
+// connection.cpp has its life, and stream.cpp its reads and writes. All calls need the lock.
+#pragma once
+
+#include <poll.h>
+
+#include "sockets/handshake.h"
+#include "sockets/sharing.h"
+#include "sockets/table.h"
+
+namespace zwarp::sockets {
+
+// Whoever waits for a connection. It stops doing so by ceasing to exist.
+class Watcher {
+public:
+    virtual ~Watcher() = default;
+
+    virtual void notice(uint32_t events) = 0;
+    // From now on the kernel knows all about it.
+    virtual void went_plain() { notice(UINT32_MAX); }
+    virtual void closed(int /*fd*/) { notice(UINT32_MAX); }
+};
+
+class Connection final : public Followed, public Task, public std::enable_shared_from_this<Connection> {
+public:
+    // Returns the connection, if the descriptor has one that is not plain, for this process to use.
+    // This, surrender() and await_departure() may release the lock for a while.
+    static std::shared_ptr<Connection> use(int fd);
+
+    void connected(Role role, const Address &peer);
+    // Makes it plain, for a use that the layer cannot carry. If bytes would be lost, it is reset.
+    void surrender(const char *use);
+    void add_watcher(const std::shared_ptr<Watcher> &watcher);
+
+    [[nodiscard]] bool is_plain() const { return plain_; }
+    [[nodiscard]] bool is_closed() const { return closed_; }
+    [[nodiscard]] bool is_upgraded() const { return channel_ && channel_->is_carrying(); }
+    [[nodiscard]] bool may_upgrade() const
+    {
+        return role_ != Role::unknown && (handshake_ || is_connecting());
+    }
+    [[nodiscard]] Channel *channel() const { return channel_.get(); }
+
+    // These move what they can. They return 0 if that is all, or at the end of the file, and
+    // otherwise minus the errno value that stopped them.
+    int read(Cursor &into, int flags);
+    int write(Cursor &from, int flags);
+    int shut_down(int how);
+    // For an error that read() or write() has returned, and that the program cannot be told yet.
+    void keep_error(int error);
+    int take_error();
+    [[nodiscard]] size_t unread() const;
+    uint32_t poll();
+    // Has the channel send what is new, now or with what follows.
+    void submit(size_t bytes);
+
+    void run() override;
+    void abandon() override;
+    bool wind_up(bool last_chance) override;
+    void closed(int fd) override;
+    void before_fork() override;
+
+private:
+    enum class Source { tcp, ring, end, nothing };
+    enum class Sink { tcp, ring, nowhere, nothing };
+
+    void activate(int fd);
+    void deactivate();
+    void begin_handshake();
+    void shake_hands();
+    void tend_channel(uint32_t tcp_events);
+    void leave(const char *why);
+    bool await_departure();
+    void finish();
+    void go_plain(Sharing::State outcome);
+    void fail(const std::string &why);
+    void notify(uint32_t events);
+    void record(const std::string &news) const;
+    [[nodiscard]] bool is_connecting() const;
+    [[nodiscard]] bool has_departed() const;
+    [[nodiscard]] bool holds_bytes() const;
+
+    [[nodiscard]] bool is_in_channel() const;
+    [[nodiscard]] size_t bytes_before_ring() const;
+    [[nodiscard]] Source source(size_t peeked_on_tcp = 0, bool peeked_ring = false) const;
+    [[nodiscard]] Sink sink() const;
+    ssize_t read_tcp(Cursor &into, int flags, size_t peeked);
+    void pass_on_shutdown();
+
+    Role role_ = Role::unknown;
+    std::string name_;
+    Sharing sharing_;
+    // While this process is its user.
+    std::unique_ptr<Tcp> tcp_;
+    std::unique_ptr<Handshake> handshake_;
+    std::unique_ptr<Channel> channel_;
+    std::vector<std::weak_ptr<Watcher>> watchers_;
+
+    bool engaged_ = false, announced_ = false;
+    bool leaving_ = false, closed_ = false, plain_ = false;
+    // Bytes may be missing: the program gets those that came, and then a reset.
+    bool broken_ = false;
+    bool read_shut_ = false, write_shut_ = false, told_tcp_ = false;
+    // Whether TCP has had events since it was last checked for bytes that should not be there.
+    uint32_t unchecked_ = POLLIN;
+    Time patience_ends_ = never, orphaned_until_ = never;
+    size_t last_debt_ = 0;
+
+    struct {
+        unsigned length = 0;
+        size_t bytes = 0;
+        Time last = 0;
+        bool may_gather = false;
+    } burst_;
+};
+
+} // namespace zwarp::sockets

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Finds out whether a connection's other end has this layer, and has both ends prove themselves.
+//
+// The client listens on its own end's address and port, where no other service is. The server
+// calls there, and says nothing unless it is greeted. So a plain peer sees at most a few SYNs.
+//
+//   client -> server, on that call   Greeting: a challenge. The client stops reading.
+//   server -> client, on that call   Answer: where the token will be, and an rdma_cm port.
+//   server -> client, in the stream  Token: the challenge and a secret. The client takes it out.
+//   client -> server, rdma_cm        Terms, with the secret; the reply has the challenge.
+#pragma once
+
+#include "sockets/address.h"
+#include "sockets/channel.h"
+#include "sockets/tcp.h"
+
+namespace zwarp::sockets {
+
+enum class Role { unknown, client, server };
+
+class Handshake {
+public:
+    virtual ~Handshake() = default;
+
+    // Returns the channel, once it is connecting. Throws a Refusal if the connection stays on TCP.
+    virtual std::unique_ptr<Channel> advance() = 0;
+    // Whether it is ready for a step that another process's use of the connection would upset.
+    [[nodiscard]] bool wants_engagement() const { return wants_engagement_; }
+    void engage() { engaged_ = true; }
+    // Whether giving up now would leave a token in the stream at an unknown place.
+    [[nodiscard]] virtual bool must_go_on() const { return false; }
+    // For a forked child.
+    virtual void close_descriptors() { call_ = Fd(); }
+
+protected:
+    Handshake(Task &owner, Tcp &tcp);
+
+    // Returns whether the connection is old enough, and its addresses are then known.
+    bool begin();
+    // Returns whether the time has come, and otherwise has the owner woken then.
+    bool has_reached(Time when);
+    bool is_engaged();
+    [[nodiscard]] Fd open_socket() const;
+    // Returns false until the whole has come.
+    bool receive(void *message, size_t size);
+    void send(const void *message, size_t size);
+    [[nodiscard]] std::unique_ptr<CmId> bind_cm_id() const;
+    static wire::Secret make_secret();
+    static wire::Greeting greeting(const Address &client, const Address &server,
+                                   const wire::Secret &challenge);
+
+    // The server writes no token later than this after it has called. The client waits longer.
+    static constexpr Time answer_time = 3 * second;
+    // For the client's program to read up to the token, and for rdma_cm.
+    static constexpr Time connect_time = 30 * second;
+
+    Task &owner_;
+    Tcp &tcp_;
+    Address local_, remote_;
+    Fd call_;
+    Time deadline_ = never;
+
+private:
+    Time start_;
+    size_t received_ = 0;
+    bool wants_engagement_ = false, engaged_ = false;
+};
+
+std::unique_ptr<Handshake> make_client_handshake(Task &owner, Tcp &tcp);
+std::unique_ptr<Handshake> make_server_handshake(Task &owner, Tcp &tcp);
+
+} // namespace zwarp::sockets

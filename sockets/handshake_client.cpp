@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "sockets/handshake.h"
+
+namespace zwarp::sockets {
+namespace {
+
+constexpr Time listening_time = 5 * second;
+constexpr int resolving_milliseconds = 5000;
+// Less than this cannot have filled a receive buffer, or be a stream that is always ahead.
+constexpr size_t little = 32 << 10;
+
+// connect() avoids a port that has been listened on until its TIME_WAIT is over, so a program
+// that made offers at any rate could run the host out of ports.
+void count_offer()
+{
+    constexpr unsigned most_in_a_minute = 2048;
+    static Time minute;
+    static unsigned count;
+
+    if (const Time present = now() / (60 * second); std::exchange(minute, present) != present)
+        count = 0;
+    require(count++ < most_in_a_minute, EBUSY, "the program makes too many connections");
+}
+
+class ClientHandshake final : public Handshake {
+public:
+    ClientHandshake(Task &owner, Tcp &tcp) : Handshake(owner, tcp) {}
+
+    std::unique_ptr<Channel> advance() override;
+    [[nodiscard]] bool must_go_on() const override { return stage_ == Stage::greeted; }
+
+    void close_descriptors() override
+    {
+        Handshake::close_descriptors();
+        listener_ = Fd();
+    }
+
+private:
+    enum class Stage { young, listening, greeted, answered, resolving_address, resolving_route };
+
+    void listen();
+    bool take_call();
+    void greet();
+    void hear_answer();
+    void resolve_address();
+
+    Stage stage_ = Stage::young;
+    Fd listener_;
+    std::unique_ptr<CmId> id_;
+    wire::Secret challenge_{}, secret_{};
+    wire::Answer answer_{};
+};
+
+void ClientHandshake::listen()
+{
+    const int programs_choice = socket_option<int>(tcp_.fd(), SOL_SOCKET, SO_REUSEADDR);
+
+    count_offer();
+    listener_ = open_socket();
+    set_socket_option(listener_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    set_socket_option(tcp_.fd(), SOL_SOCKET, SO_REUSEADDR, 1);
+
+    const bool listens =
+        bind(listener_.get(), &local_.any, local_.size()) == 0 && ::listen(listener_.get(), SOMAXCONN) == 0;
+
+    set_socket_option(tcp_.fd(), SOL_SOCKET, SO_REUSEADDR, programs_choice);
+    require(listens, EADDRINUSE, "another socket shares its port");
+    owner_.watch(listener_.get());
+    deadline_ = now() + listening_time;
+    stage_ = Stage::listening;
+}
+
+bool ClientHandshake::take_call()
+{
+    while (!call_) {
+        Fd call(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+
+        if (!call)
+            return false;
+        // The token should not come to lie behind a reply that the program is leaving for a child.
+        // The server will call again.
+        tcp_.find_positions(true);
+        if (Address::remote(call.get()).has_host(remote_.host()) &&
+            (tcp_.queued() == 0 || tcp_.bytes_read() >= little))
+            call_ = std::move(call);
+    }
+    return true;
+}
+
+void ClientHandshake::greet()
+{
+    listener_ = Fd();
+    id_ = bind_cm_id();
+    challenge_ = make_secret();
+    tcp_.find_positions(true);
+    owner_.watch(call_.get());
+    // Should we give up, the server hears of it by a reset.
+    set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, linger{1, 0});
+
+    const wire::Greeting message = greeting(local_, remote_, challenge_);
+
+    send(&message, sizeof(message));
+    tcp_.await_token(challenge_);
+    deadline_ = now() + 2 * answer_time;
+    stage_ = Stage::greeted;
+}
+
+void ClientHandshake::hear_answer()
+{
+    try {
+        if (receive(&answer_, sizeof(answer_))) {
+            tcp_.place_token(answer_.token_offset);
+            deadline_ = now() + connect_time;
+            stage_ = Stage::answered;
+            return;
+        }
+    } catch (const Refusal &) {
+        // The server answers before it writes a token.
+        tcp_.place_token(std::nullopt);
+        throw;
+    }
+    if (!has_reached(deadline_))
+        return;
+    // Any token has been written by now, though the answer is lost.
+    tcp_.place_token(tcp_.search_token());
+    if (!tcp_.expects_token() && tcp_.queued() >= little) {
+        tcp_.reset();
+        user::notice(local_.name() + " is reset: the peer fell silent in the middle of an upgrade");
+    }
+    refuse(ETIMEDOUT, "the caller did not answer");
+}
+
+void ClientHandshake::resolve_address()
+{
+    Address target = remote_.with_port(answer_.rdma_port);
+
+    require(tcp_.secret.has_value(), EACCES, "the caller did not prove that it is the peer");
+    secret_ = tcp_.secret.value_or(secret_);
+    checked(rdma_resolve_addr(id_->get(), nullptr, &target.any, resolving_milliseconds));
+    stage_ = Stage::resolving_address;
+}
+
+std::unique_ptr<Channel> ClientHandshake::advance()
+{
+    if (stage_ == Stage::young && begin())
+        listen();
+    if (stage_ == Stage::listening && take_call() && is_engaged())
+        greet();
+    if (stage_ == Stage::greeted)
+        hear_answer();
+    if (stage_ == Stage::answered) {
+        tcp_.strip_token();
+        if (!tcp_.expects_token())
+            resolve_address();
+    }
+    require(id_ == nullptr || !id_->has_ended(), ENODEV, "rdma_cm cannot reach the peer");
+    if (stage_ == Stage::resolving_address && id_->has_seen(RDMA_CM_EVENT_ADDR_RESOLVED)) {
+        checked(rdma_resolve_route(id_->get(), resolving_milliseconds));
+        stage_ = Stage::resolving_route;
+    }
+    if (stage_ == Stage::resolving_route && id_->has_seen(RDMA_CM_EVENT_ROUTE_RESOLVED)) {
+        auto channel = std::make_unique<Channel>(owner_, std::move(id_), secret_, challenge_);
+
+        set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, linger{});
+        return channel;
+    }
+    if (!must_go_on() && has_reached(deadline_))
+        refuse(ETIMEDOUT, stage_ == Stage::listening ? "the peer did not call" : "the upgrade took too long");
+    return nullptr;
+}
+
+} // namespace
+
+std::unique_ptr<Handshake> make_client_handshake(Task &owner, Tcp &tcp)
+{
+    return std::make_unique<ClientHandshake>(owner, tcp);
+}
+
+} // namespace zwarp::sockets

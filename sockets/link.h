@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A QP that carries messages, never more than the peer has receives for, and Writes and Reads.
+#pragma once
+
+#include <span>
+
+#include "sockets/fabric.h"
+#include "sockets/wire.h"
+
+namespace zwarp::sockets {
+
+// Whole pages, which a forked child does not get.
+class Pages {
+public:
+    explicit Pages(size_t size);
+    ~Pages();
+    Pages(const Pages &) = delete;
+    Pages &operator=(const Pages &) = delete;
+
+    char *const data;
+    const size_t size;
+};
+
+struct Release {
+    void operator()(ibv_mr *region) const { ibv_dereg_mr(region); }
+    void operator()(ibv_pd *domain) const { ibv_dealloc_pd(domain); }
+};
+
+using Region = std::unique_ptr<ibv_mr, Release>;
+
+class Link {
+public:
+    // An urgent message is an acknowledgement or a farewell, for which room is kept.
+    enum class Priority { ordinary, urgent };
+
+    Link(Task &owner, std::unique_ptr<CmId> id);
+    ~Link();
+    Link(const Link &) = delete;
+    Link &operator=(const Link &) = delete;
+
+    // The region lasts until it is removed, or as long as the link. Only this peer can use its key.
+    ibv_mr &add_region(void *address, size_t length, unsigned access);
+    void remove_region(const ibv_mr &region);
+
+    void open(const wire::Terms &terms);
+    [[nodiscard]] const CmId &id() const { return *id_; }
+    [[nodiscard]] bool is_down() const { return failed_ || id_->has_ended(); }
+
+    // Returns the next message, or nothing. It is valid until the next call.
+    std::span<const char> receive();
+    [[nodiscard]] bool owes_acknowledgement() const;
+
+    [[nodiscard]] bool can_send(Priority priority) const;
+    // Whether a Write or Read more would still leave room for the message behind it.
+    [[nodiscard]] bool can_transfer() const;
+    // Where the next message is put together, behind its header.
+    [[nodiscard]] std::span<char> body() const;
+    void send(wire::Header header, size_t body_size);
+    void transfer(ibv_wr_opcode opcode, const ibv_sge &local, uint64_t address, uint32_t key);
+    // Hands the device what send() and transfer() have queued.
+    void post();
+
+    // Requests are numbered in their order, and complete in it.
+    [[nodiscard]] uint32_t last_request() const { return queued_; }
+    [[nodiscard]] bool has_completed(uint32_t request) const { return int32_t(completed_ - request) >= 0; }
+
+private:
+    [[nodiscard]] char *slot(unsigned index) const { return slots_.data + index * wire::message_size; }
+    ibv_send_wr &queue(ibv_wr_opcode opcode, const ibv_sge &local);
+    void post_receive(unsigned index);
+
+    std::unique_ptr<CmId> id_;
+    CqShare share_;
+    Pages slots_{2 * wire::message_slots * wire::message_size}; // to receive, then to send
+    std::unique_ptr<ibv_pd, Release> domain_;
+    std::vector<Region> regions_;
+    uint32_t slots_key_ = 0;
+
+    std::vector<ibv_send_wr> requests_;
+    std::vector<ibv_sge> pieces_;
+    size_t next_completion_ = 0;
+    uint32_t queued_ = 0, completed_ = 0;
+    uint32_t sent_ = 0, acknowledged_ = 0;
+    uint32_t heard_ = 0, told_ = 0;
+    bool holds_message_ = false;
+    bool failed_ = false;
+};
+
+} // namespace zwarp::sockets

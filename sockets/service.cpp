@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "sockets/service.h"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <map>
+#include <vector>
+
+namespace zwarp::sockets {
+namespace {
+
+constexpr Time longest_deferral = millisecond;
+
+pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+std::atomic<pid_t> served_process;
+[[gnu::tls_model("initial-exec")]] thread_local volatile bool holding;
+int holders_cancel_state;
+int holders_errno;
+
+} // namespace
+
+class Service {
+public:
+    static inline Service *instance;
+
+    Service();
+
+    void enlist(const std::shared_ptr<Task> &task);
+    void retire(Task &task);
+    void wake(Task &task);
+    void wake_by(Task &task, Time when);
+    void defer(Task &task);
+    void wake_deferred();
+    void catch_up();
+    bool wind_up(bool last_chance);
+    void abandon();
+
+    Fd epoll{checked(epoll_create1(EPOLL_CLOEXEC))};
+
+private:
+    [[noreturn]] void serve();
+    Task *find(uint64_t number);
+    void wake_due();
+
+    Fd alarm_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
+    // The rest name tasks by number, so that one can retire without looking for itself there.
+    std::map<uint64_t, std::shared_ptr<Task>> tasks_;
+    std::multimap<Time, uint64_t> timers_;
+    std::vector<uint64_t> ready_, deferred_;
+    uint64_t last_number_ = 0;
+    Time resting_until_ = 0;
+};
+
+Service::Service()
+{
+    epoll_event event{EPOLLIN | EPOLLET, {}};
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread{};
+
+    checked(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, alarm_.get(), &event));
+    // The program's signals are for its own threads.
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(
+        &thread, nullptr, [](void *self) -> void * { static_cast<Service *>(self)->serve(); }, this);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    require(error == 0, error, "no thread can be started");
+    pthread_setname_np(thread, "zwarp-sockets");
+    pthread_detach(thread);
+    served_process = getpid();
+}
+
+Task *Service::find(uint64_t number)
+{
+    const auto found = tasks_.find(number);
+
+    return found != tasks_.end() ? found->second.get() : nullptr;
+}
+
+void Service::enlist(const std::shared_ptr<Task> &task)
+{
+    tasks_[++last_number_] = task;
+    task->number_ = last_number_;
+    task->due_ = never;
+    task->ready_ = task->deferred_ = false;
+}
+
+void Service::retire(Task &task)
+{
+    tasks_.erase(std::exchange(task.number_, 0));
+}
+
+void Service::wake(Task &task)
+{
+    if (!task.ready_)
+        ready_.push_back(task.number_);
+    task.ready_ = true;
+}
+
+void Service::wake_by(Task &task, Time when)
+{
+    if (when >= task.due_)
+        return;
+    timers_.emplace(when, task.number_);
+    task.due_ = when;
+    if (when < resting_until_) {
+        resting_until_ = 0;
+        eventfd_write(alarm_.get(), 1);
+    }
+}
+
+void Service::defer(Task &task)
+{
+    if (!std::exchange(task.deferred_, true))
+        deferred_.push_back(task.number_);
+    wake_by(task, now() + longest_deferral);
+}
+
+void Service::wake_deferred()
+{
+    for (const uint64_t number : deferred_) {
+        if (Task *task = find(number)) {
+            task->deferred_ = false;
+            wake(*task);
+        }
+    }
+    deferred_.clear();
+}
+
+void Service::wake_due()
+{
+    for (const Time time = now(); !timers_.empty() && timers_.begin()->first <= time;) {
+        const auto [when, number] = *timers_.begin();
+
+        timers_.erase(timers_.begin());
+        if (Task *task = find(number); task != nullptr && task->due_ == when) {
+            task->due_ = never;
+            wake(*task);
+        }
+    }
+}
+
+void Service::catch_up()
+{
+    // Running one may wake more.
+    for (size_t next = 0; next < ready_.size(); next++) {
+        if (const auto found = tasks_.find(ready_[next]); found != tasks_.end()) {
+            const std::shared_ptr<Task> task = found->second;
+
+            task->ready_ = false;
+            user::error_of([&] { task->run(); });
+        }
+    }
+    ready_.clear();
+}
+
+bool Service::wind_up(bool last_chance)
+{
+    bool unfinished = false;
+
+    for (const auto &each : tasks_)
+        unfinished |= each.second->wind_up(last_chance);
+    return unfinished;
+}
+
+void Service::abandon()
+{
+    for (const auto &each : tasks_) {
+        each.second->number_ = 0;
+        each.second->abandon();
+    }
+}
+
+void Service::serve()
+{
+    constexpr int at_once = 64;
+    epoll_event events[at_once];
+    const Locked locked;
+
+    for (;;) {
+        int count = 0;
+
+        wake_due();
+        catch_up();
+        resting_until_ = timers_.empty() ? never : timers_.begin()->first;
+
+        const Time rest =
+            resting_until_ == never ? -1 : std::max<Time>(resting_until_ - now() + 999, 0) / 1000;
+
+        {
+            const Unlocked unlocked;
+
+            count = ORIGINAL(epoll_wait)(epoll.get(), events, at_once, static_cast<int>(rest));
+            if (count < 0 && errno != EINTR) {
+                user::notice("the program has closed the sockets layer's descriptors");
+                abort();
+            }
+        }
+        resting_until_ = 0;
+        for (int index = 0; index < count; index++) {
+            if (Task *task = find(events[index].data.u64)) {
+                task->events_ |= events[index].events;
+                wake(*task);
+            }
+        }
+    }
+}
+
+bool Locked::by_this_thread()
+{
+    return holding;
+}
+
+void Locked::take()
+{
+    int cancel_state = 0;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    holding = true;
+    pthread_mutex_lock(&mutex);
+    holders_cancel_state = cancel_state;
+    holders_errno = errno;
+}
+
+void Locked::release()
+{
+    const int cancel_state = holders_cancel_state;
+
+    service::catch_up();
+    errno = holders_errno;
+    pthread_mutex_unlock(&mutex);
+    holding = false;
+    pthread_setcancelstate(cancel_state, nullptr);
+}
+
+void Task::wake()
+{
+    if (is_enlisted())
+        Service::instance->wake(*this);
+}
+
+void Task::wake_by(Time when)
+{
+    if (is_enlisted())
+        Service::instance->wake_by(*this, when);
+}
+
+void Task::defer()
+{
+    if (is_enlisted())
+        Service::instance->defer(*this);
+}
+
+void Task::watch(int fd) const
+{
+    epoll_event event{EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.u64 = number_}};
+
+    checked(epoll_ctl(Service::instance->epoll.get(), EPOLL_CTL_ADD, fd, &event));
+}
+
+void Task::unwatch(int fd)
+{
+    epoll_ctl(Service::instance->epoll.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void service::enlist(const std::shared_ptr<Task> &task)
+{
+    if (Service::instance == nullptr)
+        Service::instance = new Service;
+    Service::instance->enlist(task);
+}
+
+void service::retire(Task &task)
+{
+    if (task.is_enlisted())
+        Service::instance->retire(task);
+}
+
+void service::catch_up()
+{
+    if (Service::instance != nullptr)
+        Service::instance->catch_up();
+}
+
+void service::wake_deferred()
+{
+    if (Service::instance != nullptr)
+        Service::instance->wake_deferred();
+}
+
+bool service::wind_up(bool last_chance)
+{
+    return Service::instance->wind_up(last_chance);
+}
+
+bool service::is_running()
+{
+    return served_process == getpid();
+}
+
+void service::restart_in_child()
+{
+    if (Service::instance != nullptr)
+        Service::instance->abandon();
+    delete std::exchange(Service::instance, nullptr);
+}
+
+} // namespace zwarp::sockets

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Who does the work, and when.
+//
+// One lock guards the whole layer, and is taken before any of the verbs libraries'. Work is cut
+// into tasks. A task that has been woken runs before the lock is next released, in whichever
+// thread holds it. The layer's own thread wakes tasks for their descriptors and timers.
+#pragma once
+
+#include <memory>
+
+#include "sockets/system.h"
+
+namespace zwarp::sockets {
+
+// Meanwhile the thread cannot be cancelled. It leaves errno as it was.
+class Locked {
+public:
+    Locked() { take(); }
+    ~Locked() { release(); }
+    Locked(const Locked &) = delete;
+    Locked &operator=(const Locked &) = delete;
+
+    // True in calls that come from the layer, from verbs below it, or from a signal handler above.
+    static bool by_this_thread();
+    static void take();
+    static void release();
+};
+
+class Unlocked {
+public:
+    Unlocked() { Locked::release(); }
+    ~Unlocked() { Locked::take(); }
+    Unlocked(const Unlocked &) = delete;
+    Unlocked &operator=(const Unlocked &) = delete;
+};
+
+// All that follows needs the lock.
+class Task {
+public:
+    virtual ~Task() = default;
+
+    // It may be called for no reason, and never from inside another task's.
+    virtual void run() = 0;
+    // In a forked child: closes descriptors, and forgets verbs objects, which are the parent's.
+    virtual void abandon() = 0;
+    // The process is about to end or to be replaced. Returns whether that would still lose data.
+    virtual bool wind_up(bool /*last_chance*/) { return false; }
+
+    // These do nothing unless the task is enlisted.
+    void wake();
+    void wake_by(Time when);
+    // Wakes it soon, and at once if the program starts to wait.
+    void defer();
+
+    // Edge-triggered.
+    void watch(int fd) const;
+    static void unwatch(int fd);
+    // Returns the events that its descriptors have had since the last call.
+    uint32_t take_events() { return std::exchange(events_, 0); }
+
+    [[nodiscard]] bool is_enlisted() const { return number_ != 0; }
+
+private:
+    friend class Service;
+
+    uint64_t number_ = 0;
+    uint32_t events_ = 0;
+    Time due_ = never;
+    bool ready_ = false;
+    bool deferred_ = false;
+};
+
+namespace service {
+
+// Keeps the task alive until it retires. Starts the thread if need be.
+void enlist(const std::shared_ptr<Task> &task);
+void retire(Task &task);
+void catch_up();
+void wake_deferred();
+bool wind_up(bool last_chance);
+// Whether the thread runs, and in this process. It needs no lock.
+bool is_running();
+void restart_in_child();
+
+} // namespace service
+
+} // namespace zwarp::sockets

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Where a connection's next bytes come from, and where they go.
+#include <netinet/tcp.h>
+
+#include "sockets/connection.h"
+
+namespace zwarp::sockets {
+namespace {
+
+// A message for each of a run of small writes would cost more than all the rest. So the third and
+// later ones wait for each other, until the program reads or waits, or for a millisecond.
+constexpr unsigned burst_length = 2;
+constexpr Time burst_gap = 200;
+constexpr size_t burst_bytes = 64 << 10;
+
+} // namespace
+
+// Whether the peer may have bytes in the channel that we have yet to hear of.
+bool Connection::is_in_channel() const
+{
+    return channel_ && channel_->is_committed() && !channel_->has_heard_farewell();
+}
+
+size_t Connection::bytes_before_ring() const
+{
+    const uint64_t start = channel_ ? channel_->peer_start().value_or(0) : 0;
+
+    return start - std::min(start, tcp_->bytes_read());
+}
+
+Connection::Source Connection::source(size_t peeked_on_tcp, bool peeked_ring) const
+{
+    if (bytes_before_ring() > peeked_on_tcp)
+        return Source::tcp;
+    if (channel_ && channel_->unread() != 0 && !peeked_ring)
+        return Source::ring;
+    if (broken_)
+        return peeked_on_tcp != 0 || peeked_ring ? Source::end : Source::nothing;
+    if (!is_in_channel() || !channel_->peer_start())
+        return Source::tcp;
+    return channel_->peer_has_finished() ? Source::end : Source::nothing;
+}
+
+Connection::Sink Connection::sink() const
+{
+    if (write_shut_ || broken_)
+        return Sink::nowhere;
+    if (is_upgraded())
+        return Sink::ring;
+    return is_in_channel() && channel_->has_started() ? Sink::nothing : Sink::tcp;
+}
+
+ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
+{
+    const size_t before_ring = bytes_before_ring();
+    const size_t most = before_ring > peeked ? before_ring - peeked : SIZE_MAX;
+    const bool expected_token = tcp_->expects_token();
+    const ssize_t got =
+        (flags & MSG_PEEK) != 0 ? tcp_->peek(into, peeked, most) : tcp_->read(into, most, flags);
+
+    if (expected_token && !tcp_->has_bytes_before_token())
+        wake();
+    if (got > 0 || got == -EAGAIN)
+        return got;
+    if (before_ring > peeked) {
+        // What is in the ring would follow a gap.
+        if (!broken_)
+            fail("its TCP connection was lost");
+        tcp_->reset();
+        go_plain(Sharing::State::plain);
+        return got != 0 ? got : -ECONNRESET;
+    }
+    if (is_in_channel()) {
+        keep_error(static_cast<int>(-got));
+        return -EAGAIN;
+    }
+    return got == 0 ? -take_error() : got;
+}
+
+int Connection::read(Cursor &into, int flags)
+{
+    const bool peeks = (flags & MSG_PEEK) != 0;
+    size_t peeked_on_tcp = 0;
+    bool peeked_ring = false;
+
+    burst_.length = 0;
+    if (burst_.bytes != 0 || leaving_)
+        wake();
+    while (into.left() != 0) {
+        const Source from = source(peeked_on_tcp, peeked_ring);
+        ssize_t got = from == Source::end ? 0 : -EAGAIN;
+
+        if (from == Source::ring) {
+            channel_->read(into, flags);
+            peeked_ring = peeks;
+            continue;
+        }
+        if (from == Source::tcp)
+            got = read_tcp(into, flags, peeked_on_tcp);
+        if (got <= 0)
+            return got == -EAGAIN && read_shut_ && !broken_ ? 0 : static_cast<int>(got);
+        peeked_on_tcp += peeks ? got : 0;
+    }
+    return 0;
+}
+
+void Connection::submit(size_t bytes)
+{
+    const bool follows_closely = burst_.length != 0 && now() - burst_.last < burst_gap;
+
+    burst_.length = follows_closely ? burst_.length + 1 : 1;
+    burst_.bytes += std::max<size_t>(bytes, 1);
+    if (burst_.length == burst_length + 1)
+        burst_.may_gather = socket_option<int>(tcp_->fd(), IPPROTO_TCP, TCP_NODELAY) == 0;
+    if (burst_.length > burst_length && burst_.may_gather && burst_.bytes < burst_bytes) {
+        defer();
+    } else {
+        burst_.bytes = 0;
+        channel_->flush();
+    }
+    burst_.last = now();
+}
+
+int Connection::write(Cursor &from, int flags)
+{
+    do {
+        const size_t before = from.done();
+
+        switch (sink()) {
+        case Sink::nowhere:
+            return broken_ ? -ECONNRESET : tcp_->error != 0 ? -take_error() : -EPIPE;
+        case Sink::nothing:
+            return from.left() != 0 ? -EAGAIN : 0;
+        case Sink::tcp:
+            if (const ssize_t sent = tcp_->write(from, flags); sent < 0)
+                return sent == -EPIPE && tcp_->error != 0 ? -take_error() : static_cast<int>(sent);
+            break;
+        case Sink::ring:
+            channel_->write(from);
+            if (from.done() == before)
+                return from.left() != 0 ? -EAGAIN : 0;
+            submit(from.done() - before);
+        }
+    } while (from.left() != 0);
+    return 0;
+}
+
+int Connection::shut_down(int how)
+{
+    if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+        return -EINVAL;
+    if (!is_upgraded())
+        leave("the program has shut it down");
+    if (!channel_ && tcp_->debt() == 0 && !tcp_->is_held())
+        return static_cast<int>(outcome_of(shutdown(tcp_->fd(), how)));
+    read_shut_ |= how != SHUT_WR;
+    write_shut_ |= how != SHUT_RD;
+    if (write_shut_ && is_upgraded())
+        channel_->finish();
+    wake();
+    notify(UINT32_MAX);
+    return 0;
+}
+
+// TCP's turn comes once nothing can have to be sent again.
+void Connection::pass_on_shutdown()
+{
+    const bool has_link = channel_ && channel_->link() != nullptr && !channel_->has_heard_farewell();
+
+    if (write_shut_ && !broken_ && !has_link && tcp_->debt() == 0 && !std::exchange(told_tcp_, true))
+        shutdown(tcp_->fd(), SHUT_WR);
+}
+
+void Connection::keep_error(int error)
+{
+    if (tcp_ && error != 0 && error != EPIPE && !broken_)
+        tcp_->error = error;
+}
+
+int Connection::take_error()
+{
+    if (leaving_)
+        wake();
+    return std::exchange(tcp_->error, 0);
+}
+
+size_t Connection::unread() const
+{
+    const size_t in_ring = channel_ ? channel_->unread() : 0;
+    const size_t before_ring = bytes_before_ring();
+
+    if (before_ring == 0 && source(0, true) != Source::tcp)
+        return in_ring;
+
+    const size_t on_tcp = tcp_->unread();
+
+    return on_tcp + (on_tcp >= before_ring ? in_ring : 0);
+}
+
+uint32_t Connection::poll()
+{
+    const Source from = source();
+    const Sink to = sink();
+    const bool knows_end = !is_in_channel() && !tcp_->is_held();
+    const uint32_t kernels = knows_end || from == Source::tcp || to == Sink::tcp ? tcp_->poll() : 0;
+    uint32_t events = knows_end ? kernels & (POLLPRI | POLLRDHUP | POLLHUP | POLLERR) : 0;
+
+    if (broken_)
+        return POLLIN | POLLOUT | POLLRDHUP | POLLHUP | POLLERR | POLLRDNORM | POLLWRNORM;
+    if (from == Source::ring)
+        events |= POLLIN;
+    if (from == Source::tcp && !tcp_->is_held() &&
+        (knows_end || bytes_before_ring() != 0 || tcp_->queued() != 0))
+        events |= kernels & POLLIN;
+    if (read_shut_ || (channel_ && channel_->peer_has_finished()))
+        events |= POLLRDHUP | (read_shut_ || from == Source::end ? POLLIN : 0);
+    if (write_shut_ && (events & POLLRDHUP) != 0)
+        events |= POLLHUP;
+    if (to == Sink::nowhere || (to == Sink::ring && channel_->is_writable()))
+        events |= POLLOUT;
+    if (to == Sink::tcp && tcp_->debt() == 0)
+        events |= kernels & POLLOUT;
+    if (channel_ && channel_->transfers.has_completions())
+        events |= POLLPRI;
+    return events | ((events & POLLIN) != 0 ? POLLRDNORM : 0) | ((events & POLLOUT) != 0 ? POLLWRNORM : 0);
+}
+
+} // namespace zwarp::sockets

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What the layer takes from the C library, in front of which it stands.
+#pragma once
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <ctime>
+#include <utility>
+
+#include "userspace/refusal.h"
+
+// The function that ours of the same name hides.
+#define ORIGINAL(name)                                                                                       \
+    ([] {                                                                                                    \
+        static const auto original = reinterpret_cast<decltype(&::name)>(dlsym(RTLD_NEXT, #name));           \
+        return original;                                                                                     \
+    }())
+
+namespace zwarp::sockets {
+
+using user::checked;
+using user::Refusal;
+using user::refuse;
+using user::require;
+using user::text;
+
+// Microseconds.
+using Time = int64_t;
+constexpr Time millisecond = 1000;
+constexpr Time second = 1000 * millisecond;
+constexpr Time never = INT64_MAX;
+
+inline Time time_of(const timespec &span)
+{
+    constexpr Time century = Time{100} * 365 * 24 * 3600;
+
+    return (span.tv_sec < century ? span.tv_sec : century) * second + (span.tv_nsec + 999) / 1000;
+}
+
+inline timespec timespec_of(Time time)
+{
+    return {time / second, time % second * 1000};
+}
+
+inline Time now()
+{
+    timespec time{};
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time_of(time);
+}
+
+// For a time-out as poll() takes it.
+inline Time deadline_in(int milliseconds)
+{
+    return milliseconds < 0 ? never : milliseconds == 0 ? 0 : now() + milliseconds * millisecond;
+}
+
+inline bool is_valid(const timespec *timeout)
+{
+    return timeout == nullptr ||
+           (timeout->tv_sec >= 0 && timeout->tv_nsec >= 0 && timeout->tv_nsec < 1000 * second);
+}
+
+inline Time deadline_after(const timespec *timeout)
+{
+    return timeout != nullptr ? now() + time_of(*timeout) : never;
+}
+
+// Inside the layer a failure is minus its errno value.
+inline ssize_t outcome_of(ssize_t result)
+{
+    return result < 0 ? -errno : result;
+}
+
+inline ssize_t as_libc(ssize_t outcome)
+{
+    if (outcome >= 0)
+        return outcome;
+    errno = static_cast<int>(-outcome);
+    return -1;
+}
+
+// A descriptor of the layer's own.
+class Fd {
+public:
+    explicit Fd(int fd = -1) : fd_(fd) {}
+    Fd(Fd &&other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+    Fd &operator=(Fd &&other) noexcept
+    {
+        std::swap(fd_, other.fd_);
+        return *this;
+    }
+    ~Fd()
+    {
+        if (fd_ >= 0)
+            ORIGINAL(close)(fd_);
+    }
+
+    [[nodiscard]] int get() const { return fd_; }
+    explicit operator bool() const { return fd_ >= 0; }
+
+private:
+    int fd_;
+};
+
+} // namespace zwarp::sockets

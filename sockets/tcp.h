@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A connection's TCP socket, through a descriptor of the layer's own. No call here blocks.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <string>
+
+#include "sockets/cursor.h"
+#include "sockets/system.h"
+#include "sockets/wire.h"
+
+namespace zwarp::sockets {
+
+class Tcp {
+public:
+    explicit Tcp(int programs_fd);
+
+    [[nodiscard]] int fd() const { return fd_.get(); }
+    [[nodiscard]] bool is_established() const;
+    [[nodiscard]] bool is_connecting() const;
+    [[nodiscard]] short poll() const;
+    // What the kernel holds, the token included.
+    [[nodiscard]] size_t queued() const;
+    // What the program could read of that.
+    [[nodiscard]] size_t unread() const;
+
+    // Takes the two positions from the kernel, which also knows of other processes' calls.
+    void find_positions(bool is_client);
+    [[nodiscard]] uint64_t bytes_read() const { return read_; }
+    [[nodiscard]] uint64_t bytes_written() const { return written_; }
+
+    // These return a number of bytes, 0 for the end of the file, or minus an errno value.
+    ssize_t read(Cursor &into, size_t most, int flags);
+    ssize_t peek(Cursor &into, size_t skip, size_t most);
+    ssize_t write(Cursor &from, int flags);
+
+    // Bytes of the layer's, which go out before any more of the program's.
+    void owe_token(const wire::Token &token);
+    void owe_returned(const std::string &bytes);
+    // A token of which nothing has gone is not missed.
+    void withdraw_token();
+    void pay();
+    [[nodiscard]] size_t debt() const { return owed_.size() - paid_; }
+
+    // The client reads nothing until it knows where the token will be.
+    void await_token(const wire::Secret &challenge);
+    void place_token(std::optional<uint64_t> offset);
+    // Looks for it among the queued bytes.
+    [[nodiscard]] std::optional<uint64_t> search_token() const;
+    // Takes it out of the stream, if it is next.
+    void strip_token();
+    [[nodiscard]] bool expects_token() const { return challenge_.has_value(); }
+    [[nodiscard]] bool has_bytes_before_token() const { return token_at_ && read_ < *token_at_; }
+    // Whether reading has to wait for the token, or for news of it.
+    [[nodiscard]] bool is_held() const { return expects_token() && !has_bytes_before_token(); }
+    std::optional<wire::Secret> secret;
+
+    // Closing it then resets the connection.
+    void spoil();
+    // The program's next call gets ECONNRESET, and so does the peer.
+    void reset();
+
+    // One that the kernel has told, as it does only once, and the program has yet to hear.
+    int error = 0;
+
+private:
+    [[nodiscard]] std::string look(size_t size) const;
+    [[nodiscard]] bool matches_challenge(std::string_view bytes) const;
+    void settle_debt();
+
+    Fd fd_;
+    uint64_t read_ = 0, written_ = 0;
+    std::string owed_;
+    size_t paid_ = 0;
+    std::optional<linger> programs_linger_;
+    std::optional<wire::Secret> challenge_;
+    std::optional<uint64_t> token_at_;
+};
+
+template <typename Value>
+Value socket_option(int fd, int level, int name)
+{
+    Value value{};
+    socklen_t size = sizeof(value);
+
+    ORIGINAL(getsockopt)(fd, level, name, &value, &size);
+    return value;
+}
+
+template <typename Value>
+void set_socket_option(int fd, int level, int name, const Value &value)
+{
+    ORIGINAL(setsockopt)(fd, level, name, &value, sizeof(value));
+}
+
+} // namespace zwarp::sockets

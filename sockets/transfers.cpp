@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "sockets/transfers.h"
+
+#include <cstring>
+
+namespace zwarp::sockets {
+namespace {
+
+using wire::Record;
+
+constexpr size_t longest_operation = 1 << 30;
+constexpr unsigned most_adverts = 1024;
+// Operations complete with the message behind them, so that one must not wait for too many bytes.
+constexpr size_t bytes_for_a_message = 256 << 10;
+
+} // namespace
+
+int Transfers::add_buffer(Link &link, void *address, size_t length, unsigned access)
+{
+    require(length != 0 && (access & ~(ZWARP_READABLE | ZWARP_WRITABLE)) == 0, EINVAL);
+
+    const unsigned rights =
+        ((access & ZWARP_READABLE) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+        ((access & ZWARP_WRITABLE) != 0 ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+    const Buffer buffer{&link.add_region(address, length, rights), access};
+
+    buffers_[++last_buffer_] = buffer;
+    return last_buffer_;
+}
+
+void Transfers::remove_buffer(Link *link, int number)
+{
+    const auto found = buffers_.find(number);
+
+    require(found != buffers_.end(), EINVAL);
+    require(found->second.users == 0, EBUSY);
+    if (link != nullptr)
+        link->remove_region(*found->second.region);
+    buffers_.erase(found);
+}
+
+void Transfers::start(const Operation &operation)
+{
+    const auto found = buffers_.find(operation.buffer);
+    const zwarp_operation kind = operation.kind;
+
+    require(found != buffers_.end(), EINVAL);
+
+    Buffer &buffer = found->second;
+
+    require(operation.offset <= buffer.region->length &&
+                operation.length <= buffer.region->length - operation.offset &&
+                (operation.length <= longest_operation || kind == ZWARP_ADVERTISE),
+            EINVAL);
+    if (kind == ZWARP_RECEIVE || kind == ZWARP_READ)
+        require((buffer.access & ZWARP_WRITABLE) != 0, EACCES);
+    if (kind == ZWARP_ADVERTISE)
+        require(buffer.access != 0, EACCES);
+    require(uncollected_ < ZWARP_MAX_OPERATIONS, EAGAIN);
+    (kind == ZWARP_RECEIVE ? receives_ : waiting_).push_back(operation);
+    buffer.users++;
+    uncollected_++;
+}
+
+int Transfers::collect(std::span<zwarp_completion> into)
+{
+    size_t count = 0;
+
+    for (; count < into.size() && !completions_.empty(); completions_.pop_front()) {
+        into[count++] = completions_.front();
+        (completions_.front().operation == ZWARP_PEER_ADVERT ? uncollected_adverts_ : uncollected_)--;
+    }
+    return static_cast<int>(count);
+}
+
+bool Transfers::can_begin() const
+{
+    return !waiting_.empty() && (waiting_.front().kind != ZWARP_SEND || !rooms_.empty());
+}
+
+bool Transfers::has_news() const
+{
+    return announced_ < receives_.size() || can_begin();
+}
+
+Record Transfers::describe(Record::Kind kind, const Operation &operation) const
+{
+    const Buffer &buffer = buffers_.at(operation.buffer);
+
+    return {kind,
+            static_cast<uint16_t>(buffer.access),
+            buffer.region->rkey,
+            reinterpret_cast<uintptr_t>(buffer.region->addr) + operation.offset,
+            operation.length,
+            kind == Record::advert ? operation.tag : 0};
+}
+
+void Transfers::transfer(Link &link, const Operation &operation) const
+{
+    const ibv_mr &region = *buffers_.at(operation.buffer).region;
+
+    link.transfer(operation.kind == ZWARP_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                  {reinterpret_cast<uintptr_t>(region.addr) + operation.offset,
+                   static_cast<uint32_t>(operation.length), region.lkey},
+                  operation.remote.address, operation.remote.key);
+}
+
+size_t Transfers::compose(Link &link)
+{
+    const std::span<char> body = link.body();
+    const size_t most = body.size() / sizeof(Record);
+    size_t count = 0;
+    const auto add = [&](const Record &record) {
+        memcpy(&body[count++ * sizeof(record)], &record, sizeof(record));
+    };
+
+    while (count < most && announced_ < receives_.size())
+        add(describe(Record::room, receives_[announced_++]));
+    for (size_t bytes = 0;
+         count < most && bytes < bytes_for_a_message && can_begin() && link.can_transfer();) {
+        Operation &operation = flying_.emplace_back(waiting_.front());
+
+        waiting_.pop_front();
+        unsealed_++;
+        if (operation.kind == ZWARP_SEND) {
+            operation.remote = rooms_.front();
+            rooms_.pop_front();
+            operation.error = operation.length > operation.remote.length ? EMSGSIZE : 0;
+            add({operation.error != 0 ? Record::too_long : Record::filled, 0, 0, 0, operation.length, 0});
+        }
+        if (operation.kind == ZWARP_ADVERTISE) {
+            add(describe(Record::advert, operation));
+        } else if (operation.error == 0) {
+            transfer(link, operation);
+            bytes += operation.length;
+        }
+    }
+    return count;
+}
+
+void Transfers::sent(const Link &link)
+{
+    for (; unsealed_ != 0; unsealed_--)
+        flying_[flying_.size() - unsealed_].last_request = link.last_request();
+}
+
+void Transfers::hear(const Record &record)
+{
+    const zwarp_advert advert{record.address, record.length, record.key, record.access};
+
+    if (record.kind == Record::room) {
+        require(rooms_.size() < ZWARP_MAX_OPERATIONS, EPROTO, "the peer posted too many receives");
+        rooms_.push_back(advert);
+    } else if (record.kind == Record::advert) {
+        require(uncollected_adverts_++ < most_adverts, EPROTO, "too many adverts were left uncollected");
+        completions_.push_back({record.tag, ZWARP_PEER_ADVERT, 0, record.length, advert});
+        completed_++;
+    } else {
+        require(announced_ != 0 &&
+                    (record.kind == Record::too_long || record.length <= receives_.front().length),
+                EPROTO, "the peer sent a message that no receive was for");
+        announced_--;
+        receives_.front().length = record.length;
+        receives_.front().error = record.kind == Record::too_long ? EMSGSIZE : 0;
+        complete(receives_);
+    }
+}
+
+void Transfers::complete(std::deque<Operation> &queue)
+{
+    const Operation &done = queue.front();
+
+    completions_.push_back({done.tag, done.kind, done.error, done.error == 0 ? done.length : 0, {}});
+    completed_++;
+    buffers_.at(done.buffer).users--;
+    queue.pop_front();
+}
+
+void Transfers::retire(const Link &link)
+{
+    while (!flying_.empty() && link.has_completed(flying_.front().last_request))
+        complete(flying_);
+}
+
+void Transfers::cancel()
+{
+    for (std::deque<Operation> *queue : {&flying_, &waiting_, &receives_}) {
+        while (!queue->empty()) {
+            queue->front().error = ECANCELED;
+            complete(*queue);
+        }
+    }
+    announced_ = 0;
+}
+
+} // namespace zwarp::sockets

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The extension's operations on one link. A receive tells the peer where its room is, and the
+// matching send is a Write to there.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "sockets/include/zwarp/sockets.h"
+#include "sockets/link.h"
+
+namespace zwarp::sockets {
+
+struct Operation {
+    zwarp_operation kind;
+    int buffer;
+    size_t offset, length;
+    uint64_t tag;
+    zwarp_advert remote{};
+    int error = 0;
+    uint32_t last_request = 0;
+};
+
+class Transfers {
+public:
+    // These three throw a Refusal.
+    int add_buffer(Link &link, void *address, size_t length, unsigned access);
+    void remove_buffer(Link *link, int number);
+    void start(const Operation &operation);
+
+    [[nodiscard]] bool has_buffers() const { return !buffers_.empty(); }
+    [[nodiscard]] bool has_completions() const { return !completions_.empty(); }
+    // Goes up with each completion.
+    [[nodiscard]] uint64_t completed() const { return completed_; }
+    int collect(std::span<zwarp_completion> into);
+
+    [[nodiscard]] bool has_news() const;
+    // Queues Writes and Reads, and returns the number of records put in the link's next message.
+    size_t compose(Link &link);
+    // That message has been queued.
+    void sent(const Link &link);
+    void hear(const wire::Record &record);
+    void retire(const Link &link);
+    void cancel();
+
+private:
+    struct Buffer {
+        ibv_mr *region;
+        unsigned access;
+        unsigned users = 0;
+    };
+
+    [[nodiscard]] bool can_begin() const;
+    [[nodiscard]] wire::Record describe(wire::Record::Kind kind, const Operation &operation) const;
+    void transfer(Link &link, const Operation &operation) const;
+    void complete(std::deque<Operation> &queue);
+
+    std::map<int, Buffer> buffers_;
+    int last_buffer_ = 0;
+    std::deque<Operation> waiting_, flying_, receives_;
+    size_t announced_ = 0; // of the receives
+    std::deque<zwarp_advert> rooms_;
+    std::deque<zwarp_completion> completions_;
+    size_t unsealed_ = 0; // of those flying
+    unsigned uncollected_ = 0, uncollected_adverts_ = 0;
+    uint64_t completed_ = 0;
+};
+
+} // namespace zwarp::sockets

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What two ends of the sockets layer say to each other. Numbers are in the sender's byte order,
+// and an end with another order does not recognise the greeting.
+#pragma once
+
+#include <netinet/in.h>
+
+#include <array>
+#include <cstdint>
+
+namespace zwarp::sockets::wire {
+
+constexpr uint64_t magic = 0x016b636f73777a; // "zwsock", version 1
+
+using Secret = std::array<uint8_t, 16>;
+
+// On the probe's connection, from the client. The addresses are as it sees them.
+struct Greeting {
+    uint64_t magic;
+    Secret challenge;
+    in6_addr client, server;
+    uint32_t client_port, server_port;
+};
+
+// The server's reply there.
+struct Answer {
+    uint64_t token_offset;
+    uint64_t rdma_port;
+};
+
+// In the TCP stream, from the server: it shows that it can write there, and the client will show
+// that it can read there.
+struct Token {
+    Secret challenge, secret;
+};
+
+// rdma_cm's private data, both ways. The proof is the half of the token that the other end chose.
+struct Terms {
+    Secret proof;
+    uint64_t ring_address;
+    uint32_t ring_key, ring_size;
+};
+
+enum Flag : uint16_t {
+    started = 1,  // the stream goes on in the ring, after tcp_offset bytes on TCP
+    finished = 2, // the program has shut down its sending
+    farewell = 4, // the last message: what lies beyond `consumed` is to be sent again on TCP
+};
+
+// Each Send has this, then records, then any bytes of the stream that no Write has brought.
+struct Header {
+    uint64_t tcp_offset;
+    uint64_t produced; // bytes put in the receiver's ring
+    uint64_t consumed; // bytes taken out of the sender's
+    uint32_t heard;    // messages whose receives are posted again
+    uint16_t flags;
+    uint16_t records;
+};
+
+// For the extension.
+struct Record {
+    enum Kind : uint16_t { room, filled, too_long, advert };
+
+    Kind kind;
+    uint16_t access;
+    uint32_t key;
+    uint64_t address, length, tag;
+};
+
+constexpr size_t message_size = 2048;
+// Receives that each end keeps posted.
+constexpr unsigned message_slots = 32;
+
+} // namespace zwarp::sockets::wire
