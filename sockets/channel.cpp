@@ -213,6 +213,12 @@ void Channel::flush()
         fabric::arm();
 }
 
+void Channel::leave(bool keep_unread)
+{
+    if (link_ && !heard_farewell_ && !std::exchange(leaving_, true))
+        kept_ = keep_unread ? received_ : consumed_;
+}
+
 void Channel::drop_link()
 {
     link_.reset();

@@ -41,9 +41,14 @@ public:
     [[nodiscard]] bool has_heard_farewell() const { return heard_farewell_; }
 
     // The peer's bytes on TCP that come before those in the ring.
-    [[nodiscard]] std::optional<uint64_t> peer_start() const { return leaving_ ? std::nullopt : peer_start_; }
-    [[nodiscard]] size_t unread() const { return leaving_ ? 0 : received_ - consumed_; }
-    [[nodiscard]] bool peer_has_finished() const { return peer_finished_ && !leaving_; }
+    [[nodiscard]] std::optional<uint64_t> peer_start() const
+    {
+        return leaving_ && unread() == 0 ? std::nullopt : peer_start_;
+    }
+    [[nodiscard]] size_t unread() const { return (leaving_ ? kept_ : received_) - consumed_; }
+    [[nodiscard]] bool is_past_start(uint64_t read) const { return peer_start_ && read >= *peer_start_; }
+    [[nodiscard]] bool gives_back() const { return leaving_ && kept_ != received_; }
+    [[nodiscard]] bool peer_has_finished() const { return peer_finished_ && !gives_back(); }
     void read(Cursor &into, int flags);
 
     [[nodiscard]] size_t room() const { return window_ - (produced_ - delivered_); }
@@ -52,8 +57,9 @@ public:
     void write(Cursor &from);
     void finish() { finishing_ = true; }
 
-    // Gives the unread bytes back to the peer, unless that has left first.
-    void leave() { leaving_ |= link_ && !heard_farewell_; }
+    // Gives back to the peer the bytes that are still to come, and the unread ones unless they are
+    // kept. It does nothing if the peer has left first.
+    void leave(bool keep_unread);
     // After the peer's farewell, returns once what it has given back.
     std::string take_returned();
 
@@ -82,7 +88,7 @@ private:
 
     // Positions in the stretch: delivered <= sent <= produced, and reported <= consumed <= received.
     uint64_t delivered_ = 0, sent_ = 0, produced_ = 0;
-    uint64_t reported_ = 0, consumed_ = 0, received_ = 0;
+    uint64_t reported_ = 0, consumed_ = 0, kept_ = 0, received_ = 0;
     std::optional<uint64_t> start_, peer_start_;
     std::optional<uint16_t> told_flags_;
     uint32_t edges_ = 0;

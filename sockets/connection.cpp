@@ -167,6 +167,7 @@ void Connection::tend_channel(uint32_t tcp_events)
             leave("the peer has closed it, or taken it back");
             tcp_->owe_returned(channel_->take_returned());
         }
+        leave_if_shut();
         channel_->flush();
         burst_.bytes = 0;
         if (channel_->link() == nullptr)
@@ -206,7 +207,7 @@ void Connection::leave(const char *why)
         wake();
     }
     if (channel_)
-        channel_->leave();
+        channel_->leave(false);
     else if (tcp_)
         tcp_->withdraw_token();
 }
@@ -256,7 +257,12 @@ void Connection::run()
 
 void Connection::finish()
 {
-    if (closed_ && !has_departed() && (!channel_ || channel_->link() == nullptr) && !handshake_) {
+    // The peer's end of file has come over iWARP, and the kernel should know of it too.
+    const bool awaits_fin = channel_ && channel_->peer_has_finished() && !broken_ && tcp_->queued() == 0 &&
+                            (tcp_->poll() & POLLRDHUP) == 0;
+
+    if (closed_ && (awaits_fin || !has_departed()) && (!channel_ || channel_->link() == nullptr) &&
+        !handshake_) {
         if (std::exchange(last_debt_, tcp_->debt()) != tcp_->debt() || orphaned_until_ == never)
             orphaned_until_ = now() + orphan_time;
         wake_by(orphaned_until_);
@@ -269,11 +275,14 @@ void Connection::finish()
     if (broken_ && bytes_before_ring() + (channel_ ? channel_->unread() : 0) == 0) {
         tcp_->reset();
         broken_ = false;
+        notify(UINT32_MAX);
     }
     if (engaged_ || !closed_)
         sharing_.conclude(holds_bytes() ? State::stranded : State::plain);
+    if (awaits_fin)
+        return;
     if (closed_) {
-        if (holds_bytes() && !sharing_.is_shared())
+        if ((holds_bytes() || (channel_ && channel_->gives_back())) && !sharing_.is_shared())
             tcp_->spoil();
         sharing_.disclaim();
         go_plain(sharing_.state());
@@ -390,7 +399,7 @@ void Connection::abandon()
     (void)handshake_.release();
     (void)channel_.release();
     tcp_.reset();
-    engaged_ = announced_ = leaving_ = broken_ = read_shut_ = write_shut_ = false;
+    engaged_ = announced_ = leaving_ = broken_ = read_shut_ = write_shut_ = told_tcp_ = deaf_ = false;
 }
 
 } // namespace zwarp::sockets

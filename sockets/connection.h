@@ -88,10 +88,12 @@ private:
     [[nodiscard]] bool holds_bytes() const;
 
     [[nodiscard]] bool is_in_channel() const;
+    [[nodiscard]] bool is_tcps_turn() const;
     [[nodiscard]] size_t bytes_before_ring() const;
     [[nodiscard]] Source source(size_t peeked_on_tcp = 0, bool peeked_ring = false) const;
     [[nodiscard]] Sink sink() const;
     ssize_t read_tcp(Cursor &into, int flags, size_t peeked);
+    void leave_if_shut();
     void pass_on_shutdown();
 
     Role role_ = Role::unknown;
@@ -108,6 +110,8 @@ private:
     // Bytes may be missing: the program gets those that came, and then a reset.
     bool broken_ = false;
     bool read_shut_ = false, write_shut_ = false, told_tcp_ = false;
+    // Shut down both ways while upgraded: any more bytes reset it.
+    bool deaf_ = false;
     // Whether TCP has had events since it was last checked for bytes that should not be there.
     uint32_t unchecked_ = POLLIN;
     Time patience_ends_ = never, orphaned_until_ = never;

@@ -50,7 +50,7 @@ protected:
                                    const wire::Secret &challenge);
 
     // The server writes no token later than this after it has called. The client waits longer.
-    static constexpr Time answer_time = 3 * second;
+    static constexpr Time answer_time = 10 * second;
     // For the client's program to read up to the token, and for rdma_cm.
     static constexpr Time connect_time = 30 * second;
 

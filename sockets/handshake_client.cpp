@@ -4,7 +4,7 @@
 namespace zwarp::sockets {
 namespace {
 
-constexpr Time listening_time = 5 * second;
+constexpr Time listening_time = 15 * second;
 constexpr int resolving_milliseconds = 5000;
 // Less than this cannot have filled a receive buffer, or be a stream that is always ahead.
 constexpr size_t little = 32 << 10;

@@ -6,7 +6,7 @@ namespace {
 
 // The client may start later than we do, or ask us to call again.
 constexpr Time first_pause = 10 * millisecond;
-constexpr Time last_pause = 2560 * millisecond;
+constexpr Time last_pause = 10240 * millisecond;
 
 class ServerHandshake final : public Handshake {
 public:

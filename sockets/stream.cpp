@@ -18,7 +18,8 @@ constexpr size_t burst_bytes = 64 << 10;
 // Whether the peer may have bytes in the channel that we have yet to hear of.
 bool Connection::is_in_channel() const
 {
-    return channel_ && channel_->is_committed() && !channel_->has_heard_farewell();
+    return channel_ && channel_->link() != nullptr && channel_->is_committed() &&
+           !channel_->has_heard_farewell();
 }
 
 size_t Connection::bytes_before_ring() const
@@ -36,14 +37,14 @@ Connection::Source Connection::source(size_t peeked_on_tcp, bool peeked_ring) co
         return Source::ring;
     if (broken_)
         return peeked_on_tcp != 0 || peeked_ring ? Source::end : Source::nothing;
-    if (!is_in_channel() || !channel_->peer_start())
-        return Source::tcp;
-    return channel_->peer_has_finished() ? Source::end : Source::nothing;
+    if (channel_ && channel_->peer_has_finished() && is_in_channel())
+        return Source::end;
+    return is_in_channel() && channel_->peer_start() ? Source::nothing : Source::tcp;
 }
 
 Connection::Sink Connection::sink() const
 {
-    if (write_shut_ || broken_)
+    if ((write_shut_ && !told_tcp_) || broken_)
         return Sink::nowhere;
     if (is_upgraded())
         return Sink::ring;
@@ -60,6 +61,8 @@ ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
 
     if (expected_token && !tcp_->has_bytes_before_token())
         wake();
+    if (got == -EAGAIN && before_ring <= peeked && channel_ && channel_->peer_has_finished())
+        return 0;
     if (got > 0 || got == -EAGAIN)
         return got;
     if (before_ring > peeked) {
@@ -149,26 +152,52 @@ int Connection::shut_down(int how)
 {
     if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
         return -EINVAL;
+
+    const bool was_over = broken_ || (write_shut_ && channel_ && channel_->peer_has_finished());
+    int outcome = 0;
+
     if (!is_upgraded())
         leave("the program has shut it down");
-    if (!channel_ && tcp_->debt() == 0 && !tcp_->is_held())
-        return static_cast<int>(outcome_of(shutdown(tcp_->fd(), how)));
     read_shut_ |= how != SHUT_WR;
     write_shut_ |= how != SHUT_RD;
     if (write_shut_ && is_upgraded())
         channel_->finish();
+    leave_if_shut();
+    if (is_tcps_turn() && !deaf_) {
+        outcome = static_cast<int>(outcome_of(shutdown(tcp_->fd(), how)));
+        told_tcp_ |= how != SHUT_RD;
+    }
     wake();
     notify(UINT32_MAX);
-    return 0;
+    return was_over ? -ENOTCONN : outcome;
 }
 
-// TCP's turn comes once nothing can have to be sent again.
-void Connection::pass_on_shutdown()
+// Nothing more can be carried, and what is left of the connection's life is the kernel's business.
+void Connection::leave_if_shut()
+{
+    if (is_upgraded() && write_shut_ && (read_shut_ || channel_->peer_has_finished())) {
+        deaf_ = !channel_->peer_has_finished();
+        channel_->leave(true);
+        leave("it is shut down both ways");
+    }
+}
+
+// That is so once nothing can have to be sent again.
+bool Connection::is_tcps_turn() const
 {
     const bool has_link = channel_ && channel_->link() != nullptr && !channel_->has_heard_farewell();
 
-    if (write_shut_ && !broken_ && !has_link && tcp_->debt() == 0 && !std::exchange(told_tcp_, true))
-        shutdown(tcp_->fd(), SHUT_WR);
+    return !broken_ && !has_link && tcp_->debt() == 0 && (channel_ || !tcp_->is_held());
+}
+
+void Connection::pass_on_shutdown()
+{
+    if (!write_shut_ || !is_tcps_turn() || std::exchange(told_tcp_, true))
+        return;
+    shutdown(tcp_->fd(), deaf_ ? SHUT_RDWR : SHUT_WR);
+    if (std::exchange(deaf_, false) && channel_->is_past_start(tcp_->bytes_read()) &&
+        (channel_->gives_back() || tcp_->queued() != 0))
+        tcp_->reset();
 }
 
 void Connection::keep_error(int error)
@@ -213,7 +242,7 @@ uint32_t Connection::poll()
         (knows_end || bytes_before_ring() != 0 || tcp_->queued() != 0))
         events |= kernels & POLLIN;
     if (read_shut_ || (channel_ && channel_->peer_has_finished()))
-        events |= POLLRDHUP | (read_shut_ || from == Source::end ? POLLIN : 0);
+        events |= POLLRDHUP | (read_shut_ || bytes_before_ring() == 0 ? POLLIN : 0);
     if (write_shut_ && (events & POLLRDHUP) != 0)
         events |= POLLHUP;
     if (to == Sink::nowhere || (to == Sink::ring && channel_->is_writable()))

@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""fork, exec and exit, and the other uses that take a connection back to TCP."""
+
+import ctypes
+import errno
+import os
+import signal
+import socket
+import subprocess
+
+import rig
+from rig import KIB, MIB, data, expect, expect_to_end, fails, fork, pair, reap, thread
+
+
+def _child_as_server(action):
+    """Return a child that runs the action on its end, and the other end, which is upgraded."""
+    def serve():
+        client.close()
+        action(*rig.upgrade(server))
+
+    client, server = rig.fresh_pair()
+    child = fork(serve)
+    server.close()
+    # A child that is quick may have left again before this process looks.
+    rig.libc.zwarp_upgrade(client.fileno(), 1000 * rig.PATIENCE)
+    return child, client
+
+
+def _echo(end):
+    while piece := end.recv(64 * KIB):
+        end.sendall(piece)
+
+
+def _expect_echo(end, before=b""):
+    with thread(expect_to_end, end, before + data(300 * KIB, 5)):
+        end.sendall(data(300 * KIB, 5))
+        end.shutdown(socket.SHUT_WR)
+
+
+def _with_unread_bytes():
+    """Return a pair whose server has read some bytes, and the rest that wait for it."""
+    client, server = pair()
+    client.sendall(data(100 * KIB))
+    expect(server, data(1000))
+    rig.until(lambda: rig.unread(server) == 100 * KIB - 1000)
+    return client, server, data(100 * KIB - 1000, 1000)
+
+
+def case_a_child_upgrades_what_its_parent_accepted():
+    pair()  # so that the child inherits verbs objects, which it cannot use
+    child, client = _child_as_server(_echo)
+    assert rig.is_upgraded(client)
+    _expect_echo(client)
+    reap(child)
+
+
+def case_a_child_takes_over_with_the_unread_bytes():
+    for parent_closes in (True, False):
+        client, server, rest = _with_unread_bytes()
+        child = fork(lambda: (_echo(server), server.shutdown(socket.SHUT_WR)))
+        if parent_closes:
+            server.close()
+        _expect_echo(client, rest)
+        reap(child)
+
+
+def case_a_child_that_leaves_it_alone_changes_nothing():
+    client, server, rest = _with_unread_bytes()
+    reap(fork(server.close))
+    subprocess.run(["true"], check=True)
+    expect(server, rest)
+    assert rig.is_upgraded(server)
+
+
+def case_exec_goes_back_to_tcp():
+    client, server, rest = _with_unread_bytes()
+    with subprocess.Popen(["cat"], stdin=server, stdout=server, env={}) as cat:
+        server.close()
+        _expect_echo(client, rest)
+    assert cat.returncode == 0
+
+
+def case_exec_in_the_process_that_upgraded():
+    def become_cat(end):
+        expect(end, b"first")
+        end.sendall(b"hello")
+        end.set_inheritable(True)
+        os.execve("/bin/bash", ["bash", "-c", f"cat <&{end.fileno()} >&{end.fileno()}"], {})
+
+    child, client = _child_as_server(become_cat)
+    client.sendall(b"first, second")
+    _expect_echo(client, b"hello, second")
+    reap(child)
+
+
+def case_passing_the_descriptor_goes_back_to_tcp():
+    client, server, rest = _with_unread_bytes()
+    here, there = (rig.cleanup.enter_context(each) for each in socket.socketpair())
+    with rig.logs("leaves iWARP: the program passes its descriptor on"):
+        socket.send_fds(here, [b"."], [server.fileno()])
+    server.close()
+    with socket.socket(fileno=socket.recv_fds(there, 1, 1)[1][0]) as passed:
+        client.sendall(b"more")
+        expect(passed, rest + b"more")
+
+
+def case_stdio_splice_and_urgent_data_go_back_to_tcp():
+    libc = rig.libc
+    libc.fdopen.restype = ctypes.c_void_p
+    client, server, rest = _with_unread_bytes()
+    stream = ctypes.c_void_p(libc.fdopen(server.detach(), b"r"))
+    room = ctypes.create_string_buffer(len(rest))
+    assert libc.fread(room, 1, len(rest), stream) == len(rest) and room.raw == rest
+    libc.fclose(stream)
+
+    client, server, rest = _with_unread_bytes()
+    outlet, inlet = os.pipe()
+    moved = os.splice(server.fileno(), inlet, 100)
+    assert os.read(outlet, 100) == rest[:moved]
+    expect(server, rest[moved:])
+    os.close(outlet), os.close(inlet)
+
+    client, server, rest = _with_unread_bytes()
+    client.send(b"!", socket.MSG_OOB)
+    expect(server, rest)
+    rig.until(lambda: rig.events(server) & 2)
+    assert server.recv(1, socket.MSG_OOB) == b"!"
+
+
+def case_bytes_that_cannot_be_handed_over_reset_it():
+    client, server, rest = _with_unread_bytes()
+    with rig.logs("carried over iWARP: 102400 bytes sent"):
+        client.close()
+
+    def read_in_child():
+        with fails(errno.ECONNRESET):
+            server.recv(1)
+
+    reap(fork(read_in_child))
+    expect(server, rest)
+
+
+def case_a_write_behind_the_layers_back_resets_it():
+    client, server = pair()
+    number = {"x86_64": 1, "aarch64": 64}[os.uname().machine]
+    with rig.logs("is reset: the peer wrote to it in a way that the sockets layer does not see"):
+        assert rig.libc.syscall(number, client.fileno(), b"stray", 5) == 5
+    with fails(errno.ECONNRESET):
+        server.recv(10)
+
+
+def case_last_bytes_arrive():
+    for ending in (lambda end: None, lambda end: rig.libc.exit(0), socket.socket.close):
+        def write_and_end(end):
+            end.sendall(data(MIB - 50))
+            for byte in data(50, MIB - 50):
+                end.send(bytes([byte]))
+            ending(end)
+
+        child, client = _child_as_server(write_and_end)
+        reap(child)
+        expect_to_end(client, data(MIB))
+
+
+def case_a_killed_peer_gives_a_reset_after_its_bytes():
+    child, client = _child_as_server(lambda end: (end.sendall(data(5000)), signal.pause()))
+    rig.until(lambda: rig.unread(client) == 5000)
+    os.kill(child, signal.SIGKILL)
+    reap(child, -signal.SIGKILL)
+    expect(client, data(5000))
+    with fails(errno.ECONNRESET):
+        client.recv(1)

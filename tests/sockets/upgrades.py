@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The upgrade itself: under way, with plain peers, and with callers that are not the peer."""
+
+import errno
+import select
+import socket
+import struct
+import threading
+import time
+
+import rig
+from rig import KIB, data, expect, expect_to_end, fails, thread
+
+
+def _converse(client, server):
+    for writer, reader in ((client, server), (server, client)):
+        writer.sendall(data(20 * KIB))
+        expect(reader, data(20 * KIB))
+
+
+def _finish_on_tcp(client, server):
+    _converse(client, server)
+    assert not rig.is_upgraded(client) and not rig.is_upgraded(server)
+    client.shutdown(socket.SHUT_WR)
+    expect_to_end(server, b"")
+    server.close()
+    expect_to_end(client, b"")
+
+
+def case_in_the_middle_of_two_streams():
+    client, server = rig.fresh_pair()
+    enough, written, got = threading.Event(), {}, {}
+
+    def write(end):
+        while not enough.is_set():
+            end.sendall(data(9973, written.setdefault(end, 0)))
+            written[end] += 9973
+
+    def read(end):
+        while part := end.recv(30000):
+            assert part == data(len(part), got.setdefault(end, 0))
+            got[end] += len(part)
+
+    with thread(read, client), thread(read, server):
+        with thread(write, client), thread(write, server):
+            rig.until(lambda: len(got) == 2)
+            rig.upgrade(client, server)
+            before = dict(written)
+            rig.until(lambda: all(written[end] > before[end] + 100 * KIB for end in before))
+            enough.set()
+        client.shutdown(socket.SHUT_WR)
+        server.shutdown(socket.SHUT_WR)
+    assert (got[server], got[client]) == (written[client], written[server])
+
+
+def case_bytes_wait_on_tcp_and_in_the_ring():
+    client, server = rig.fresh_pair()
+    client.sendall(data(3000))
+    rig.upgrade(client, server)
+    client.sendall(data(4000, 3000))
+    assert server.recv(7000, socket.MSG_PEEK | socket.MSG_WAITALL) == data(7000)
+    assert rig.unread(server) == 7000
+    assert server.recv(9000) == data(7000)
+
+
+def case_after_a_connect_that_does_not_block():
+    listener, client = rig.listen(), rig.new_socket()
+    poller = rig.cleanup.enter_context(select.epoll())
+    client.setblocking(False)
+    client.bind((rig.CLIENT, 0))
+    poller.register(client, select.EPOLLOUT | select.EPOLLET)
+    with fails(errno.EINPROGRESS):
+        client.connect(listener.getsockname())
+    assert poller.poll() == [(client.fileno(), select.EPOLLOUT)]
+    assert client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == 0
+    client.setblocking(True)
+    _converse(*rig.upgrade(client, rig.accept(listener)))
+
+
+def case_a_refused_connect():
+    closed, client = rig.new_socket(), rig.new_socket()
+    closed.bind((rig.SERVER, 0))
+    client.settimeout(rig.PATIENCE)
+    with fails(errno.ECONNREFUSED):
+        client.connect(closed.getsockname())
+
+
+def case_a_plain_server_gets_no_byte_and_no_call():
+    listener = rig.listen()
+    client, server = rig.call(listener), rig.kernel_accept(listener)
+    _converse(client, server)
+    time.sleep(rig.MOMENT)
+    assert select.select([listener, server], [], [], 0)[0] == []
+    _finish_on_tcp(client, server)
+
+
+def _with_a_service_on_the_clients_port():
+    listener, client, service = rig.listen(), rig.kernel_socket(), rig.kernel_socket()
+    for each in (client, service):
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    client.bind((rig.CLIENT, 0))
+    service.bind(client.getsockname())
+    service.listen(0)
+    client.connect(listener.getsockname())
+    return client, rig.accept(listener), service
+
+
+def case_an_unrelated_service_gets_no_byte():
+    client, server, service = _with_a_service_on_the_clients_port()
+    _converse(client, server)
+    probe = rig.kernel_accept(service)
+    with rig.logs("stays on TCP: the greeting is not for this connection"):
+        probe.sendall(b"220 ready\r\n".ljust(64))
+    expect_to_end(probe, b"")
+    _finish_on_tcp(client, server)
+
+
+def case_a_dropped_probe_delays_nothing():
+    client, server, service = _with_a_service_on_the_clients_port()
+    # A listener with a full queue drops the next SYN.
+    rig.kernel_socket().connect(service.getsockname())
+    _converse(client, server)
+    with fails(errno.ETIMEDOUT):
+        rig.checked(rig.libc.zwarp_upgrade(server.fileno(), 50))
+    _finish_on_tcp(client, server)
+
+
+def case_a_caller_that_cannot_write_to_the_stream():
+    client, server = rig.fresh_pair(take=rig.kernel_accept)
+    _converse(client, server)
+    callers = []
+
+    def is_connected():
+        callers.append(rig.kernel_socket())
+        callers[-1].bind((rig.SERVER, 0))
+        return callers[-1].connect_ex(client.getsockname()) == 0
+
+    rig.until(is_connected)
+    assert callers[-1].recv(64, socket.MSG_WAITALL).startswith(b"zwsock")
+    with rig.logs("stays on TCP: the caller did not prove that it is the peer"):
+        callers[-1].sendall(struct.pack("QQ", 20 * KIB + 10, 1))
+        _converse(client, server)
+    _finish_on_tcp(client, server)
+
+
+def case_a_close_at_any_moment_loses_nothing():
+    for step in range(16):
+        ends = rig.fresh_pair()
+        writer, reader = ends if step % 2 else ends[::-1]
+        _converse(*ends)
+        time.sleep(0.009 + 0.0001 * step * step)
+        writer.sendall(data(5000, step))
+        writer.close()
+        expect_to_end(reader, data(5000, step))
+        reader.close()
