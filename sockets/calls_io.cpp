@@ -122,6 +122,11 @@ ssize_t receive(int fd, const iovec *pieces, size_t count, int flags, Original o
         return original();
 
     Cursor cursor(pieces, count);
+
+    // With no room, it still waits for a byte, the end or an error.
+    if (char unused = 0; cursor.left() == 0)
+        return std::min<ssize_t>(recv(fd, &unused, 1, flags | MSG_PEEK), 0);
+
     const int outcome = Locked::by_this_thread() ? reentered : carry(fd, cursor, flags, inward);
 
     if (cursor.done() == 0)
@@ -151,6 +156,12 @@ ssize_t transmit(int fd, const iovec *pieces, size_t count, int flags, Original 
         finish_on_tcp(fd, cursor,
                       [&](msghdr &rest) { return ORIGINAL(sendmsg)(fd, &rest, flags | MSG_NOSIGNAL); });
     return static_cast<ssize_t>(cursor.done());
+}
+
+// The kernel answers an empty read(), readv() or writev() without asking the socket.
+bool reaches_socket(int fd, const iovec *pieces, size_t count)
+{
+    return table::has(fd) && count <= IOV_MAX && Cursor(pieces, count).left() != 0;
 }
 
 int surrender_passed(const msghdr &message)
@@ -208,13 +219,16 @@ ssize_t send_file(int fd, int file, off64_t *offset, size_t count)
 EXPORTED ssize_t read(int fd, void *buffer, size_t size)
 {
     const iovec piece{buffer, size};
+    const auto original = [&] { return ORIGINAL(read)(fd, buffer, size); };
 
-    return receive(fd, &piece, 1, 0, [&] { return ORIGINAL(read)(fd, buffer, size); });
+    return reaches_socket(fd, &piece, 1) ? receive(fd, &piece, 1, 0, original) : original();
 }
 
 EXPORTED ssize_t readv(int fd, const iovec *pieces, int count)
 {
-    return receive(fd, pieces, count, 0, [&] { return ORIGINAL(readv)(fd, pieces, count); });
+    const auto original = [&] { return ORIGINAL(readv)(fd, pieces, count); };
+
+    return reaches_socket(fd, pieces, count) ? receive(fd, pieces, count, 0, original) : original();
 }
 
 EXPORTED ssize_t recv(int fd, void *buffer, size_t size, int flags)
@@ -300,7 +314,9 @@ EXPORTED ssize_t write(int fd, const void *buffer, size_t size)
 
 EXPORTED ssize_t writev(int fd, const iovec *pieces, int count)
 {
-    return transmit(fd, pieces, count, 0, [&] { return ORIGINAL(writev)(fd, pieces, count); });
+    const auto original = [&] { return ORIGINAL(writev)(fd, pieces, count); };
+
+    return reaches_socket(fd, pieces, count) ? transmit(fd, pieces, count, 0, original) : original();
 }
 
 EXPORTED ssize_t send(int fd, const void *buffer, size_t size, int flags)

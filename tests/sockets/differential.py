@@ -2,7 +2,7 @@
 """Makes the same random calls on a connection of the kernel's and on one of the layer's.
 
 Each call must give the same data or error, and the same SIGPIPE. After each, both ends must come
-to the same poll events and the same number of unread bytes.
+to the same poll events and the same number of unread bytes, and agree on whether it is over.
 """
 
 import errno
@@ -88,6 +88,10 @@ def _selected(end):
             mask for _, mask in poller.poll(0)]
 
 
+def _is_over(end):
+    return end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
+
+
 def _flood(writer, reader, size, gulp):
     """Fill the buffers and empty them, in turn. Return all that was read."""
     payload, got = memoryview(rig.data(size)), bytearray()
@@ -125,13 +129,12 @@ class _Trial:
         return self.sides[side][0].fileno() >= 0
 
     def state(self, world):
-        return [(rig.events(ends[world]), rig.unread(ends[world])) if self.is_open(side) else None
-                for side, ends in enumerate(self.sides)]
+        return [(rig.events(ends[world]), rig.unread(ends[world]), _is_over(ends[world]))
+                for side, ends in enumerate(self.sides) if self.is_open(side)]
 
     def settle(self):
         def has_sent_all(end):
-            return (end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
-                    or fcntl.ioctl(end, _SIOCOUTQNSD, bytes(4)) == struct.pack("i", 0))
+            return _is_over(end) or fcntl.ioctl(end, _SIOCOUTQNSD, bytes(4)) == struct.pack("i", 0)
 
         rig.until(lambda: all(has_sent_all(ends[0]) for side, ends in enumerate(self.sides)
                               if self.is_open(side)))
