@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any, Sequence
 
 from . import (bench_options, drivers, kernels, packages, peers, plots, results, rounds, scale,
-               targets, testbeds, workloads)
+               sockets_bench, targets, testbeds, workloads)
 from .cli import HarnessError, progress, run_main
 from .results import Samples
 from .testbeds import Testbed
@@ -56,6 +56,9 @@ def main() -> int:
     if options.scale:
         packages.require(packages.GUEST)
         scale.report(kernels.get(options.kernel), options.rounds)
+        return 0
+    if options.sockets:
+        sockets_bench.report(options)
         return 0
     with ExitStack() as stack:
         bed = _set_up(stack, options)

@@ -19,6 +19,7 @@ _EXCLUDES = {
     "native": ("two_guests", "hosts", "targets", "netem", "mtu"),
     "hosts": ("two_guests", "targets", "netem", "mtu"),
     "sizes": ("targets", "rows"),
+    "sockets": ("scale", "hosts", "targets", "sizes", "json", "rows", "peers"),
 }
 
 
@@ -79,6 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     what("--scale", action="store_true", help="measure zwarp's set-up time and kernel memory for "
          "400 and 4,000 QPs, and for regions of 100 MiB and 1 GiB; takes only --rounds and "
          "--kernel")
+    what("--sockets", action="store_true", help="measure a socket program on TCP, on the sockets "
+         "layer and on rsockets; each run takes a quarter of --seconds")
     what("--rounds", type=_between(1, 100), help=f"(default: {targets.ROUNDS}; 1 with --sizes)")
     what("--seconds", type=_between(1, 60),
          help="length of each timed run (default: 2; 1 with --targets or --sizes)")

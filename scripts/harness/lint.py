@@ -43,7 +43,7 @@ def _run_all(commands: Sequence[Sequence[host.Argument]]) -> None:
 
 
 def spdx() -> None:
-    paths = _sources(".c", ".h", ".cpp", ".py", ".sh", ".mk", ".awk")
+    paths = _sources(".c", ".h", ".hpp", ".cpp", ".py", ".sh", ".mk", ".awk")
     tag = "SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause"
     bare = [path for path in paths if tag not in (host.REPO / path).read_text()[:200]]
     if bare:
@@ -65,7 +65,7 @@ def shellcheck() -> None:
 
 
 def clang_format() -> None:
-    paths = [path for path in _sources(".cpp", ".h") if not _is_kernel_code(path)]
+    paths = [path for path in _sources(".cpp", ".h", ".hpp") if not _is_kernel_code(path)]
     _run_all([["clang-format", "--dry-run", "--Werror", *paths]])
 
 

@@ -38,6 +38,10 @@ PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "u
 _STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
 STORAGE_LIBRARIES: Needs = dict.fromkeys(
     ["libnvme1", "libjson-c5", "libtirpc3", "libwrap0", "libisns0", "libopeniscsiusr"], "")
+# The same goes for the servers that the sockets layer is tried with.
+_SERVERS = ("iperf3", "nginx", "redis-server", "redis-tools")
+SOCKET_PROGRAMS: Needs = {"socat": "socat", "curl": "curl", **dict.fromkeys(
+    ["libiperf0", "libpcre2-8-0", "libssl3", "libatomic1", "libjemalloc2", "liblzf1"], "")}
 
 
 def on_debian_12() -> bool:
@@ -97,13 +101,22 @@ def unpack(name: str, root: Path, follow: str = "") -> None:
             host.output(["dpkg-deb", "-x", archive, root])
 
 
-def storage_tools() -> Path:
-    """Return the folder in which the NVMe, NFS and iSCSI tools are unpacked."""
+def _unpacked(folder: Path, names: Sequence[str]) -> Path:
     def fill(root: Path) -> None:
-        for name in _STORAGE_TOOLS:
+        for name in names:
             unpack(name, root)
 
-    return host.cached(host.CACHE / "storage-tools", fill)
+    return host.cached(folder, fill)
+
+
+def storage_tools() -> Path:
+    """Return the folder in which the NVMe, NFS and iSCSI tools are unpacked."""
+    return _unpacked(host.CACHE / "storage-tools", _STORAGE_TOOLS)
+
+
+def servers() -> Path:
+    """Return the same for iperf3, nginx and Redis, within the checkout, which a sandbox sees."""
+    return _unpacked(host.BUILD / "servers", _SERVERS).relative_to(host.REPO)
 
 
 def _closure(name: str, follow: str, options: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ _NEEDS: dict[str, packages.Needs] = {
     "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
                **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS,
-               **packages.STORAGE_LIBRARIES},
+               **packages.STORAGE_LIBRARIES, **packages.SOCKET_PROGRAMS},
 }
 _UNIT_TEST_SECONDS = 1500
 

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+SOCKETS_EXAMPLE := $(BUILD)/sockets/example/copy
+SOCKETS_SPEED := $(BUILD)/tests/sockets/speed
+
+TEST_PROGRAMS += $(SOCKETS_EXAMPLE) $(SOCKETS_SPEED)
+
+# As a user would build it.
+$(SOCKETS_EXAMPLE): $(BUILD)/%: %.cpp | $(SOCKETS_LIBRARY)
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -Isockets/include $(LDFLAGS) -o $@ $< \
+		-L$(BUILD)/lib -Wl,-rpath,'$$ORIGIN/../../lib' -lzwarp-sockets
+
+# It also runs without the layer, so it is not linked with it.
+$(SOCKETS_SPEED): $(BUILD)/%: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -I. $(LDFLAGS) -o $@ $<
+
+-include $(SOCKETS_EXAMPLE).d $(SOCKETS_SPEED).d
