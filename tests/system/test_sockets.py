@@ -6,25 +6,42 @@ import sys
 import pytest
 
 import stock
-from layer import TIMEOUT, Layer
+from harness import drivers
+from layer import LONG_IN_GUESTS, TIMEOUT, Layer
 
 pytestmark = [stock.mainly_newest_kernel, pytest.mark.networks("side_by_side"),
               pytest.mark.user_level("side_by_side")]
 
 
-def run_cases(pair, port, *words, family="ipv4", **settings):
-    done = pair.server.run(
-        Layer(pair.server.guest, port).command(
-            sys.executable, "-B", "-S", "tests/sockets",
-            *(getattr(node, family) for node in pair), *words, **settings),
-        timeout=10 * TIMEOUT)
-    done.expect(r"^all \d+ cases passed$")
+def run_cases(pair, port, *words, family="ipv4"):
+    addresses = [getattr(node, family) for node in pair]
+    command = Layer(pair.server.guest, port).command(sys.executable, "-B", "-S", "tests/sockets",
+                                                     *addresses, *words)
+    with stock.placing(pair, 100000):
+        pair.server.run(command, timeout=10 * TIMEOUT).expect(r"^all \d+ cases passed$")
 
 
-@pytest.mark.parametrize("cases", ["calls", "upgrades", "processes", "extension"])
-def test_behaviour(pair, port, cases):
-    run_cases(pair, port, cases)
+def test_extension_and_a_few_random_sequences(pair, port):
+    run_cases(pair, port, "extension", "seeds=1-4")
 
 
+@LONG_IN_GUESTS
+def test_calls_upgrades_and_processes(pair, port):
+    run_cases(pair, port, "calls", "upgrades", "processes")
+
+
+@LONG_IN_GUESTS
 def test_same_as_the_kernels_tcp(pair, port):
-    run_cases(pair, port, "seeds=1-20")
+    run_cases(pair, port, "seeds=5-60")
+
+
+@pytest.mark.long
+@pytest.mark.kernels()
+def test_many_more_random_sequences(pair, port):
+    run_cases(pair, port, "seeds=61-1500")
+
+
+@pytest.mark.long
+def test_over_ipv6_without_crc(pair, port):
+    drivers.set_parameters(pair.server.guest, crc=0)
+    run_cases(pair, port, "calls", "upgrades", "processes", "extension", family="ipv6")

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The sockets layer's settings, its installation, and the devices that it may find."""
+
+import subprocess
+
+import pytest
+
+import stock
+from harness import build, drivers, host, kernel_source, sandbox
+from layer import PAYLOAD, TIMEOUT, Trial, copy_with_socat
+
+BOTH = ("server", "client")
+
+
+def natively(test):
+    return pytest.mark.kernels()(pytest.mark.user_level("namespaces")(test))
+
+
+def in_a_guest(test):
+    return pytest.mark.long(pytest.mark.kernels(kernel_source.SERIES)(test))
+
+
+def preloaded(trial):
+    return ["env", f"ZWARP_SOCKETS_LOG={trial.layer.path}",
+            "LD_PRELOAD=build/lib/libzwarp-sockets.so"]
+
+
+@natively
+@pytest.mark.parametrize("peers, verdict", [
+    ("192.0.2.1, 10.0.0.0/30", "is upgraded to iWARP"),
+    ("10.0.0.4/30,fd00::/8", "stays on TCP: ZWARP_SOCKETS_PEERS leaves the peer out")])
+def test_only_the_named_peers_are_asked(pair, port, peers, verdict):
+    trial = Trial(pair, port, BOTH)
+    trial.prefixes = dict.fromkeys(BOTH, trial.layer.command(peers=peers, buffer="20K", spin=0))
+    copy_with_socat(trial, verdict)
+    assert (stock.placed(pair) >= len(PAYLOAD)) == ("upgraded" in verdict)
+
+
+@natively
+def test_an_address_without_a_device_stays_on_tcp(pair, port):
+    trial = Trial(pair, port, BOTH)
+    trial.prefixes["client"] = ["env", "ZWARP_NETDEV=lo", *trial.layer.command()]
+    copy_with_socat(trial, "stays on TCP: no RDMA device has its address", ends=1)
+    assert stock.placed(pair) == 0
+
+
+@in_a_guest
+def test_a_host_without_a_device_stays_on_tcp(bare_pair, port):
+    trial = Trial(bare_pair, port, BOTH)
+    trial.prefixes = dict.fromkeys(BOTH, preloaded(trial))
+    copy_with_socat(trial, "every connection stays on TCP: there is no RDMA device")
+
+
+@in_a_guest
+@pytest.mark.parametrize("role", BOTH)
+def test_too_little_locked_memory_stays_on_tcp(pair, port, role):
+    trial = Trial(pair, port, BOTH)
+    trial.prefixes[role] = ["prlimit", "--memlock=1000000", "setpriv", "--bounding-set=-ipc_lock",
+                            *trial.layer.command()]
+    copy_with_socat(trial, "stays on TCP: memory cannot be registered; see ulimit -l", ends=1)
+    assert trial.layer.upgraded() == 0
+
+
+@in_a_guest
+@pytest.mark.parametrize("role", BOTH)
+def test_the_module_with_the_user_level_engine(pair, port, role):
+    trial = Trial(pair, port, BOTH)
+    trial.prefixes[role] = [sandbox.COMMAND, "run", "--engine", "user", *trial.layer.command()]
+    with stock.placing([pair.server] if role == "client" else [pair.client], 1):
+        copy_with_socat(trial)
+
+
+@in_a_guest
+@stock.siw_responds
+@pytest.mark.networks("side_by_side")
+def test_another_rdma_device(bare_pair, port):
+    for node in bare_pair:
+        drivers.attach(node, "siw")
+    trial = Trial(bare_pair, port, BOTH)
+    trial.prefixes = dict.fromkeys(BOTH, preloaded(trial))
+    copy_with_socat(trial, "is upgraded to iWARP on siw")
+    assert f"carried over iWARP: {len(PAYLOAD)} bytes sent" in trial.layer.log()
+
+
+@pytest.mark.parametrize("name, value", [
+    ("PEERS", "example"), ("PEERS", "10.0.0.0/33"), ("BUFFER", "1K"), ("BUFFER", "2 gallons"),
+    ("SPIN", "-1"), ("LOG", "/dev/null/log")])
+def test_bad_settings_are_named(test_programs, name, value):
+    done = subprocess.run([host.REPO / sandbox.COMMAND, "run", "--sockets", "true"], text=True,
+                          env={f"ZWARP_SOCKETS_{name}": value}, capture_output=True)
+    assert done.returncode == 125 and f"ZWARP_SOCKETS_{name}" in done.stderr
+
+
+def test_a_c_program_builds_against_what_is_installed(tmp_path):
+    build.make("install-user", f"PREFIX={tmp_path}")
+    (tmp_path / "main.c").write_text(
+        "#include <errno.h>\n#include <zwarp/sockets.h>\n"
+        "int main(void) { return !(zwarp_upgrade(0, 0) == -1 && errno == ENOTCONN); }\n")
+    host.output(["gcc", "-std=c99", "-pedantic", "-Werror", "-Iinclude", "main.c", "-Llib",
+                 "-lzwarp-sockets"], cwd=tmp_path)
+    assert subprocess.run([tmp_path / "bin/zwarp", "run", "--sockets", tmp_path / "a.out"],
+                          timeout=TIMEOUT).returncode == 0
+
+
+@pytest.mark.long
+@pytest.mark.kernels(kernel_source.SERIES)
+@pytest.mark.parametrize("options, peers", [(["--native"], 4), ([], 8)], ids=["native", "guest"])
+def test_the_benchmark_gives_every_figure(kernel, options, peers):
+    lines = host.output([host.REPO / "scripts/bench", "--sockets", "--rounds", 1, "--seconds", 1,
+                         *options]).splitlines()
+    rows = [line.split()[1::2] for line in lines if line.startswith("  ")]
+    assert [len(row) for row in rows] == [3] * peers + [6] * peers
+    assert all(float(figure) > 0 for row in rows for figure in row)
