@@ -10,14 +10,15 @@ SOCKETS_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard sockets/*.cpp))
 sockets: $(SOCKETS_LIBRARY)
 
 # It defines functions that the C library's headers would otherwise replace with checking ones.
+# A small call crosses several files, and so gains from optimisation at link time.
 $(SOCKETS_OBJECTS): $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) -I. -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
+	$(CXX) $(CXXFLAGS) -I. -fPIC -flto -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
 
 # It is loaded into other people's programs, which may have another C++ library, or none.
 $(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(ENGINE_DIR)/userspace/refusal.o sockets/exports.map
 	@mkdir -p $(@D)
-	$(CXX) $(LDFLAGS) -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \
+	$(CXX) $(LDFLAGS) -flto=auto -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \
 		-Wl,--no-undefined,--exclude-libs,ALL,--version-script,sockets/exports.map \
 		-o $@ $(filter %.o,$^) -lrdmacm -libverbs -ldl
 

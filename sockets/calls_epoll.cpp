@@ -42,8 +42,10 @@ int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigse
 
 class EpollSet final : public Followed {
 public:
+    static constexpr Kind own_kind = Kind::epoll_set;
+
     // Throws a Refusal if the descriptor is no epoll set.
-    explicit EpollSet(int fd)
+    explicit EpollSet(int fd) : Followed(own_kind)
     {
         epoll_event event{EPOLLIN, {&list_marker}};
 

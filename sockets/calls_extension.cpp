@@ -37,10 +37,12 @@ Channel &upgraded(Connection &connection)
 int start(int fd, const Operation &operation)
 {
     return with_connection(fd, [&](Connection &connection, Wait &) {
-        upgraded(connection).transfers.start(operation);
-        // The news of a receive can ride with the next message.
+        Transfers &transfers = upgraded(connection).transfers;
+
+        transfers.start(operation);
+        // The news of a receive can ride with the next message, or answer the one that fills an earlier receive.
         if (operation.kind == ZWARP_RECEIVE)
-            connection.defer();
+            connection.defer(transfers.peer_has_room() ? Task::Deferral::lasting : Task::Deferral::brief);
         else
             connection.submit(operation.length);
         return 0;

@@ -47,7 +47,7 @@ int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
     const auto first = Connection::use(fd);
 
     // A fork in another thread can make it necessary to claim the connection again.
-    for (bool is_fresh = false; first && Connection::use(fd) == first; is_fresh = true) {
+    for (bool is_fresh = false; first && (!is_fresh || Connection::use(fd) == first); is_fresh = true) {
         if ((flags & MSG_PEEK) != 0)
             cursor = start;
 

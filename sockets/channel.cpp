@@ -101,12 +101,8 @@ void Channel::hear(std::span<const char> message)
                 header.consumed - delivered_ <= sent_ - delivered_ &&
                 (fresh == 0 || (header.flags & wire::started) != 0),
             EPROTO, "the peer broke the protocol");
-    for (size_t offset = 0; offset < records; offset += sizeof(wire::Record)) {
-        wire::Record record{};
-
-        memcpy(&record, &message[sizeof(header) + offset], sizeof(record));
-        transfers.hear(record);
-    }
+    for (auto rest = message.subspan(sizeof(header), records); !rest.empty();)
+        rest = transfers.hear(rest);
     for_parts(incoming(), size_, header.produced - carried, carried,
               [next = message.last(carried).data()](char *part, size_t length) mutable {
                   memcpy(part, next, length);

@@ -52,6 +52,8 @@ public:
     void read(Cursor &into, int flags);
 
     [[nodiscard]] size_t room() const { return window_ - (produced_ - delivered_); }
+    // As much as is worth gathering for one message, with several under way.
+    [[nodiscard]] size_t batch() const { return window_ / 4; }
     [[nodiscard]] bool is_writable();
     [[nodiscard]] size_t unsent() const { return produced_ - sent_; }
     void write(Cursor &from);

@@ -45,11 +45,13 @@ std::string reason(const Refusal &refusal)
 
 std::shared_ptr<Connection> Connection::use(int fd)
 {
-    const auto connection = table::find_as<Connection>(fd);
+    auto connection = table::find_as<Connection>(fd);
 
     if (connection && !connection->tcp_)
         connection->activate(fd);
-    return connection && !connection->plain_ && connection->tcp_ ? connection : nullptr;
+    if (connection && (connection->plain_ || !connection->tcp_))
+        connection.reset();
+    return connection;
 }
 
 void Connection::activate(int fd)
@@ -168,8 +170,7 @@ void Connection::tend_channel(uint32_t tcp_events)
             tcp_->owe_returned(channel_->take_returned());
         }
         leave_if_shut();
-        channel_->flush();
-        burst_.bytes = 0;
+        flush();
         if (channel_->link() == nullptr)
             return;
         if ((tcp_events & (POLLHUP | POLLERR | POLLRDHUP)) != 0 && channel_->is_committed())

@@ -30,6 +30,10 @@ public:
 
 class Connection final : public Followed, public Task, public std::enable_shared_from_this<Connection> {
 public:
+    static constexpr Kind own_kind = Kind::connection;
+
+    Connection() : Followed(own_kind) {}
+
     // Returns the connection, if the descriptor has one that is not plain, for this process to use.
     // This, surrender() and await_departure() may release the lock for a while.
     static std::shared_ptr<Connection> use(int fd);
@@ -93,6 +97,7 @@ private:
     [[nodiscard]] Source source(size_t peeked_on_tcp = 0, bool peeked_ring = false) const;
     [[nodiscard]] Sink sink() const;
     ssize_t read_tcp(Cursor &into, int flags, size_t peeked);
+    void flush();
     void leave_if_shut();
     void pass_on_shutdown();
 

@@ -237,13 +237,16 @@ CqShare::~CqShare()
     Fabric::instance->leave(cq_);
 }
 
-void fabric::progress()
+bool fabric::progress()
 {
+    bool found = false;
+
     if (Fabric::instance != nullptr) {
         Fabric::instance->program_polls = true;
-        Fabric::instance->poll();
+        found = Fabric::instance->poll();
     }
     service::catch_up();
+    return found;
 }
 
 void fabric::arm()

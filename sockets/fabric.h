@@ -63,8 +63,9 @@ private:
 
 namespace fabric {
 
-// For a thread of the program: takes completions, and runs the tasks that they are for.
-void progress();
+// For a thread of the program: takes completions, and runs the tasks that they are for. Returns
+// whether there were any.
+bool progress();
 // Has the next completion raise an event.
 void arm();
 // The CQs stay armed while this count is above zero.

@@ -34,8 +34,9 @@ public:
     void retire(Task &task);
     void wake(Task &task);
     void wake_by(Task &task, Time when);
-    void defer(Task &task);
+    void defer(Task &task, Task::Deferral deferral);
     void wake_deferred();
+    [[nodiscard]] bool has_work() const { return !ready_.empty(); }
     void catch_up();
     bool wind_up(bool last_chance);
     void abandon();
@@ -88,7 +89,8 @@ void Service::enlist(const std::shared_ptr<Task> &task)
     tasks_[++last_number_] = task;
     task->number_ = last_number_;
     task->due_ = never;
-    task->ready_ = task->deferred_ = false;
+    task->ready_ = false;
+    task->deferral_ = Task::Deferral::none;
 }
 
 void Service::retire(Task &task)
@@ -115,20 +117,21 @@ void Service::wake_by(Task &task, Time when)
     }
 }
 
-void Service::defer(Task &task)
+void Service::defer(Task &task, Task::Deferral deferral)
 {
-    if (!std::exchange(task.deferred_, true))
+    if (task.deferral_ >= deferral)
+        return;
+    if (std::exchange(task.deferral_, deferral) == Task::Deferral::none)
         deferred_.push_back(task.number_);
-    wake_by(task, now() + longest_deferral);
+    if (deferral == Task::Deferral::brief)
+        wake_by(task, now() + longest_deferral);
 }
 
 void Service::wake_deferred()
 {
     for (const uint64_t number : deferred_) {
-        if (Task *task = find(number)) {
-            task->deferred_ = false;
+        if (Task *task = find(number))
             wake(*task);
-        }
     }
     deferred_.clear();
 }
@@ -154,6 +157,8 @@ void Service::catch_up()
             const std::shared_ptr<Task> task = found->second;
 
             task->ready_ = false;
+            if (std::exchange(task->deferral_, Task::Deferral::none) != Task::Deferral::none)
+                std::erase(deferred_, task->number_);
             user::error_of([&] { task->run(); });
         }
     }
@@ -251,10 +256,10 @@ void Task::wake_by(Time when)
         Service::instance->wake_by(*this, when);
 }
 
-void Task::defer()
+void Task::defer(Deferral deferral)
 {
     if (is_enlisted())
-        Service::instance->defer(*this);
+        Service::instance->defer(*this, deferral);
 }
 
 void Task::watch(int fd) const
@@ -284,7 +289,7 @@ void service::retire(Task &task)
 
 void service::catch_up()
 {
-    if (Service::instance != nullptr)
+    if (Service::instance != nullptr && Service::instance->has_work())
         Service::instance->catch_up();
 }
 

@@ -37,6 +37,8 @@ public:
 // All that follows needs the lock.
 class Task {
 public:
+    enum class Deferral { none, lasting, brief };
+
     virtual ~Task() = default;
 
     // It may be called for no reason, and never from inside another task's.
@@ -49,8 +51,8 @@ public:
     // These do nothing unless the task is enlisted.
     void wake();
     void wake_by(Time when);
-    // Wakes it soon, and at once if the program starts to wait.
-    void defer();
+    // Wakes it when the program starts to wait, or after a millisecond if the deferral is brief.
+    void defer(Deferral deferral = Deferral::brief);
 
     // Edge-triggered.
     void watch(int fd) const;
@@ -67,7 +69,7 @@ private:
     uint32_t events_ = 0;
     Time due_ = never;
     bool ready_ = false;
-    bool deferred_ = false;
+    Deferral deferral_ = Deferral::none;
 };
 
 namespace service {

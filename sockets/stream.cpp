@@ -7,11 +7,10 @@
 namespace zwarp::sockets {
 namespace {
 
-// A message for each of a run of small writes would cost more than all the rest. So the third and
+// A message for each of a run of writes would cost more than all the rest. So the third and
 // later ones wait for each other, until the program reads or waits, or for a millisecond.
 constexpr unsigned burst_length = 2;
 constexpr Time burst_gap = 200;
-constexpr size_t burst_bytes = 64 << 10;
 
 } // namespace
 
@@ -107,21 +106,26 @@ int Connection::read(Cursor &into, int flags)
     return 0;
 }
 
+void Connection::flush()
+{
+    channel_->flush();
+    if (std::exchange(burst_.bytes, 0) != 0)
+        burst_.last = now();
+}
+
 void Connection::submit(size_t bytes)
 {
-    const bool follows_closely = burst_.length != 0 && now() - burst_.last < burst_gap;
-
-    burst_.length = follows_closely ? burst_.length + 1 : 1;
-    burst_.bytes += std::max<size_t>(bytes, 1);
-    if (burst_.length == burst_length + 1)
-        burst_.may_gather = socket_option<int>(tcp_->fd(), IPPROTO_TCP, TCP_NODELAY) == 0;
-    if (burst_.length > burst_length && burst_.may_gather && burst_.bytes < burst_bytes) {
-        defer();
-    } else {
-        burst_.bytes = 0;
-        channel_->flush();
+    // While bytes wait, the run goes on, and the clock need not be read.
+    if (burst_.bytes == 0) {
+        burst_.length = burst_.length != 0 && now() - burst_.last < burst_gap ? burst_.length + 1 : 1;
+        if (burst_.length == burst_length + 1)
+            burst_.may_gather = socket_option<int>(tcp_->fd(), IPPROTO_TCP, TCP_NODELAY) == 0;
     }
-    burst_.last = now();
+    burst_.bytes += std::max<size_t>(bytes, 1);
+    if (burst_.length > burst_length && burst_.may_gather && burst_.bytes < channel_->batch())
+        defer();
+    else
+        flush();
 }
 
 int Connection::write(Cursor &from, int flags)

@@ -10,6 +10,9 @@ namespace zwarp::sockets {
 // An open file, which several descriptors may name.
 class Followed {
 public:
+    enum class Kind { connection, epoll_set };
+
+    explicit Followed(Kind kind) : kind(kind) {}
     virtual ~Followed() = default;
 
     // The descriptor has left the table, and is about to be closed.
@@ -17,6 +20,7 @@ public:
     virtual void before_fork() {}
     virtual void in_child() {}
 
+    const Kind kind;
     std::vector<int> fds;
 };
 
@@ -36,10 +40,13 @@ std::vector<std::shared_ptr<Followed>> files();
 // One more than the highest descriptor that has been in it.
 int end();
 
-template <typename Kind>
-std::shared_ptr<Kind> find_as(int fd)
+// A dynamic cast would be much of a small call's time.
+template <typename File>
+std::shared_ptr<File> find_as(int fd)
 {
-    return std::dynamic_pointer_cast<Kind>(find(fd));
+    std::shared_ptr<Followed> file = find(fd);
+
+    return file && file->kind == File::own_kind ? std::static_pointer_cast<File>(std::move(file)) : nullptr;
 }
 
 } // namespace table

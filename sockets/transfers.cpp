@@ -12,6 +12,13 @@ constexpr size_t longest_operation = 1 << 30;
 constexpr unsigned most_adverts = 1024;
 // Operations complete with the message behind them, so that one must not wait for too many bytes.
 constexpr size_t bytes_for_a_message = 256 << 10;
+// Copying so few bytes costs less than a Write.
+constexpr size_t longest_carried = 256;
+
+constexpr size_t places_for(size_t bytes)
+{
+    return (bytes + sizeof(Record) - 1) / sizeof(Record);
+}
 
 } // namespace
 
@@ -95,6 +102,11 @@ Record Transfers::describe(Record::Kind kind, const Operation &operation) const
             kind == Record::advert ? operation.tag : 0};
 }
 
+char *Transfers::memory(const Operation &operation) const
+{
+    return static_cast<char *>(buffers_.at(operation.buffer).region->addr) + operation.offset;
+}
+
 void Transfers::transfer(Link &link, const Operation &operation) const
 {
     const ibv_mr &region = *buffers_.at(operation.buffer).region;
@@ -117,7 +129,7 @@ size_t Transfers::compose(Link &link)
     while (count < most && announced_ < receives_.size())
         add(describe(Record::room, receives_[announced_++]));
     for (size_t bytes = 0;
-         count < most && bytes < bytes_for_a_message && can_begin() && link.can_transfer();) {
+         count + places_for(longest_carried) < most && bytes < bytes_for_a_message && can_begin() && link.can_transfer();) {
         Operation &operation = flying_.emplace_back(waiting_.front());
 
         waiting_.pop_front();
@@ -126,6 +138,12 @@ size_t Transfers::compose(Link &link)
             operation.remote = rooms_.front();
             rooms_.pop_front();
             operation.error = operation.length > operation.remote.length ? EMSGSIZE : 0;
+            if (operation.error == 0 && operation.length <= longest_carried) {
+                add({Record::carried, 0, 0, 0, operation.length, 0});
+                memcpy(&body[count * sizeof(Record)], memory(operation), operation.length);
+                count += places_for(operation.length);
+                continue;
+            }
             add({operation.error != 0 ? Record::too_long : Record::filled, 0, 0, 0, operation.length, 0});
         }
         if (operation.kind == ZWARP_ADVERTISE) {
@@ -144,8 +162,13 @@ void Transfers::sent(const Link &link)
         flying_[flying_.size() - unsealed_].last_request = link.last_request();
 }
 
-void Transfers::hear(const Record &record)
+std::span<const char> Transfers::hear(std::span<const char> records)
 {
+    Record record{};
+    std::span<const char> rest = records.subspan(sizeof(record));
+
+    memcpy(&record, records.data(), sizeof(record));
+
     const zwarp_advert advert{record.address, record.length, record.key, record.access};
 
     if (record.kind == Record::room) {
@@ -159,11 +182,17 @@ void Transfers::hear(const Record &record)
         require(announced_ != 0 &&
                     (record.kind == Record::too_long || record.length <= receives_.front().length),
                 EPROTO, "the peer sent a message that no receive was for");
+        if (record.kind == Record::carried) {
+            require(record.length <= rest.size(), EPROTO, "the peer sent a malformed message");
+            memcpy(memory(receives_.front()), rest.data(), record.length);
+            rest = rest.subspan(places_for(record.length) * sizeof(record));
+        }
         announced_--;
         receives_.front().length = record.length;
         receives_.front().error = record.kind == Record::too_long ? EMSGSIZE : 0;
         complete(receives_);
     }
+    return rest;
 }
 
 void Transfers::complete(std::deque<Operation> &queue)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The extension's operations on one link. A receive tells the peer where its room is, and the
-// matching send is a Write to there.
+// matching send is a Write to there, or rides in the message that would follow the Write.
 #pragma once
 
 #include <deque>
@@ -34,12 +34,14 @@ public:
     [[nodiscard]] uint64_t completed() const { return completed_; }
     int collect(std::span<zwarp_completion> into);
 
+    [[nodiscard]] bool peer_has_room() const { return announced_ != 0; }
     [[nodiscard]] bool has_news() const;
     // Queues Writes and Reads, and returns the number of records put in the link's next message.
     size_t compose(Link &link);
     // That message has been queued.
     void sent(const Link &link);
-    void hear(const wire::Record &record);
+    // Takes the first of the records, and returns the rest.
+    std::span<const char> hear(std::span<const char> records);
     void retire(const Link &link);
     void cancel();
 
@@ -52,6 +54,7 @@ private:
 
     [[nodiscard]] bool can_begin() const;
     [[nodiscard]] wire::Record describe(wire::Record::Kind kind, const Operation &operation) const;
+    [[nodiscard]] char *memory(const Operation &operation) const;
     void transfer(Link &link, const Operation &operation) const;
     void complete(std::deque<Operation> &queue);
 

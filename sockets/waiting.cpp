@@ -6,13 +6,18 @@
 
 #include "sockets/settings.h"
 
+#define KNOB(n, d) ([] { static const Time v = getenv(n) ? atol(getenv(n)) : d; return v; }())
 namespace zwarp::sockets {
 namespace {
 
 // After a wait this many times as long as the spin, the next is not likely to be short.
 constexpr Time hopeless = 8;
+// A thread that has given its CPU away for this long shares it with a busy one. It would wait that
+// long for every message, where a sleeper is woken at once. So it then sleeps for a while.
+[[maybe_unused]] constexpr Time lost_turn = 2 * millisecond;
+constexpr Time crowded_time = 50 * millisecond;
 
-[[gnu::tls_model("initial-exec")]] thread_local Time last_wait;
+[[gnu::tls_model("initial-exec")]] thread_local Time last_wait, crowded_until;
 
 // A semaphore waits as a socket does: it is a cancellation point, and obeys SA_RESTART unless
 // there is a time-out.
@@ -57,7 +62,8 @@ bool Spin::again(bool is_worthwhile, Time deadline)
 
     if (since_ == 0)
         since_ = time;
-    if (!is_worthwhile || last_wait > hopeless * limit || time >= std::min(since_ + limit, deadline))
+    if (!is_worthwhile || last_wait > hopeless * limit || time < crowded_until ||
+        time >= std::min(since_ + limit, deadline))
         return false;
     if (!std::exchange(holds_signals_, true)) {
         sigset_t all;
@@ -65,10 +71,16 @@ bool Spin::again(bool is_worthwhile, Time deadline)
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, &mask_);
     }
+    do {
+        if (fabric::progress())
+            return true;
+    } while (now() < time + KNOB("TURN", 20));
 
     const Unlocked unlocked;
 
     sched_yield();
+    if (const Time back = now(); back - time >= KNOB("LOST", 2000))
+        crowded_until = back + crowded_time;
     return true;
 }
 

@@ -57,9 +57,9 @@ struct Header {
     uint16_t records;
 };
 
-// For the extension.
+// For the extension. The bytes of a message that is `carried` fill the places of the next records.
 struct Record {
-    enum Kind : uint16_t { room, filled, too_long, advert };
+    enum Kind : uint16_t { room, filled, too_long, advert, carried };
 
     Kind kind;
     uint16_t access;

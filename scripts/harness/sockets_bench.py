@@ -17,6 +17,8 @@ from .turn import KIB, MIB
 _PROGRAM = "build/tests/sockets/speed"
 LATENCIES = [f"lat-{size}" for size in (1, 64, KIB)]
 BANDWIDTHS = [f"bw-{size}" for size in (1, 64, KIB, 16 * KIB, 64 * KIB, MIB)]
+# Run first, and then again for the record: an emulator translates each process's code anew.
+_WARM_UP = [BANDWIDTHS[-1], LATENCIES[0]]
 # A round has some sixty runs, so each takes only this part of --seconds.
 _MILLISECONDS_IN_A_SECOND = 250
 
@@ -58,7 +60,7 @@ def _size(row: str) -> int:
 
 
 def _measure(pair: Pair, peer: Peer, port: int, seconds: int) -> dict[str, float]:
-    rows = LATENCIES + BANDWIDTHS
+    rows = _WARM_UP + LATENCIES + BANDWIDTHS
     if peer.driver == "zwarp":
         drivers.set_parameters(pair.server.guest, crc=0)
     server, client = ([*_launcher(peer), _PROGRAM, role, peer.interface, pair.server.ipv4,

@@ -170,7 +170,7 @@ void measure(End &end, bool awaits_answers, const char *row, long milliseconds)
     time_is_up = 0;
     expect(setitimer(ITIMER_REAL, &timer, nullptr) == 0, "the timer");
     do {
-        end.will_take(awaits_answers ? 1 : 0);
+        end.will_take(awaits_answers ? 2 : 0);
         end.give(false);
         sent++;
     } while ((!awaits_answers || end.take()) && time_is_up == 0);
