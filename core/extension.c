@@ -132,7 +132,7 @@ static u32 report_received(struct zw_qp *qp, const u8 *body)
 	qp->ext.send_limit = zw_get32(body + 8);
 	zw_qp_confirm(qp, tx->position - behind);
 	/* Programs expect a request to complete before the answer that rides with this. */
-	if (!qp->ext.pages_owed)
+	if (!(qp->ext.report_owed && qp->ext.pages_owed))
 		zw_sq_retire(qp);
 	return ZW_NO_ERROR;
 }

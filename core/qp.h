@@ -105,7 +105,7 @@ struct zw_extension {
 	u8 peer_rnr_timer;
 	bool on;
 	bool report_owed;
-	bool pages_owed;	/* that report gives lent pages back */
+	bool pages_owed;	/* the next report gives lent pages back */
 	bool withheld;		/* see zw_ext_may_withhold() */
 	bool waiting;		/* our Send was refused; no request may leave */
 	bool discarding;	/* we refused a Send, and drop requests */
@@ -321,7 +321,7 @@ static inline bool zw_sq_is_drained(const struct zw_qp *qp)
 static inline bool zw_ext_may_withhold(const struct zw_qp *qp)
 {
 	return qp->ext.report_owed && !qp->ext.pages_owed && !qp->ext.report_flags &&
-	       qp->state == ZW_RUNNING;
+	       qp->state == ZW_RUNNING && !zw_qp_on_loan(qp);
 }
 
 /* While ext.waiting: the microseconds that one retry stands for. */

@@ -65,10 +65,10 @@ static void count_frame(struct zw_qp *qp, u32 size)
 	if (!zw_rx_is_open(qp))
 		return;
 	qp->rx.position += size;
-	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM)) {
+	/* After a lent Write, it may be the immediate that asks for the report. */
+	qp->ext.pages_owed |= is_lent(qp);
+	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
 		qp->ext.report_owed = true;
-		qp->ext.pages_owed |= is_lent(qp);
-	}
 }
 
 static void take_control(struct zw_qp *qp, struct window *window, u32 size)

@@ -99,13 +99,20 @@ static void locked_qp(struct zwk_qp *qp)
 	qp->holder.flags = memalloc_noio_save();
 }
 
+/* Requests for which no doorbell has been answered may be waiting for a visit. */
+static bool has_put_off_work(const struct zwk_qp *qp)
+{
+	return qp->link && zwk_item_is_watched(&qp->item) &&
+	       (qp->link->pace.gathering || test_bit(WOKEN, &qp->woken));
+}
+
 void zwk_engine_lock(struct zwk_qp *qp)
 {
 	mutex_lock(&qp->lock);
 	locked_qp(qp);
 	lock_link(qp);
 	/* A program may post and then disconnect, and expects its requests to have left. */
-	if (qp->link && qp->link->pace.gathering)
+	if (has_put_off_work(qp))
 		zwk_engine_run(qp);
 }
 

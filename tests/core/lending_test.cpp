@@ -116,6 +116,57 @@ TEST(Loans, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
     EXPECT_EQ(source.holders, 0);
 }
 
+struct Withholding : ModeTest {
+    Region &source = a.add_region(large);
+    Region &target = b.add_region(large);
+};
+IN_MODES(Withholding, reliable, reliable_without_crc);
+
+TEST_P(Withholding, AReportWaitsForTheAnswerAndCompletesTheRequestBeforeIt)
+{
+    std::string order;
+
+    a.on_completion = [&](const zw_completion &done) { order += is_receive(done) ? "receive " : "request "; };
+    a.post_receive({});
+    b.post_receive({});
+    settle();
+    a.post_send({});
+    b.receive(output(a));
+    ASSERT_TRUE(zw_ext_may_withhold(&b));
+    b.ext.withheld = true;
+    EXPECT_EQ(output(b), Bytes{});
+
+    b.post_send({});
+    a.receive(output(b));
+    EXPECT_EQ(std::tuple(order, b.ext.withheld), std::tuple("request receive ", false));
+}
+
+TEST_P(Withholding, AReportThatGivesPagesBackNeverWaits)
+{
+    const Request write{ZW_OP_WRITE, {source.whole()}, remote(target)};
+
+    b.post_receive({});
+    settle();
+    for (const Request &request : {write, with_immediate(write, 7)}) {
+        a.post(request);
+        b.receive(output(a));
+        EXPECT_FALSE(zw_ext_may_withhold(&b));
+        b.ext.withheld = true;
+        a.receive(output(b));
+        EXPECT_EQ(source.holders, 0);
+    }
+}
+
+// Closing would reset the connection to get the pages back, and lose the report.
+TEST_P(Withholding, NorDoesOneFromAnEndWithPagesOnLoan)
+{
+    a.post_write({source.whole()}, remote(target));
+    a.transmit_all();
+    b.post_write({}, {});
+    a.receive(output(b));
+    EXPECT_EQ(std::tuple(a.ext.report_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
+}
+
 // A plain peer without CRC cannot tell; there the host must wait for its queues to drain.
 struct Spoiling : ModeTest {};
 IN_MODES(Spoiling, plain, extended, extended_without_crc);

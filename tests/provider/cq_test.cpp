@@ -77,6 +77,28 @@ TEST_F(Cqs, CreationRefusesWhatItCannotHonour)
     EXPECT_EQ(kernel_flags(0, 0, UINT32_MAX), 0);
 }
 
+TEST_F(Cqs, AThreadVisitsOnlyWhenAskedAndWithNothingElseToDo)
+{
+    const FakeKernel::Doorbells one_visit{{ZW_DOORBELL_VISIT, 0}};
+    zw_agenda agenda{};
+
+    context.agenda = &agenda;
+    agenda.flags = ~ZW_AGENDA_WORK;
+    EXPECT_EQ(next(), 0U);
+    agenda.flags = ZW_AGENDA_WORK;
+    complete(ring(cq_ring), 5);
+    EXPECT_EQ(next(), 5U);
+    EXPECT_TRUE(kernel.doorbells.empty());
+
+    EXPECT_EQ(next(), 0U);
+    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_visit);
+    EXPECT_EQ(ibv_start_poll(extended(), &plain), ENOENT);
+    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_visit);
+    EXPECT_EQ(req_notify_cq(cq, 0), 0);
+    EXPECT_EQ(kernel.doorbells, one_visit);
+    context.agenda = nullptr;
+}
+
 TEST_F(Cqs, ABatchReadsEveryField)
 {
     const Ring completions = ring(cq_ring);

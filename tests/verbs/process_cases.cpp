@@ -135,6 +135,24 @@ void burst_without_a_poll(const Rig &rig)
     }
 }
 
+void burst_and_disconnect(const Rig &rig)
+{
+    constexpr std::size_t count = 60;
+
+    for (std::size_t round = 0; round < 5; round++) {
+        const Link link(rig, {.by_hand = false});
+        const Region source(link.active.pd(), count);
+        const Region target(link.passive.pd(), count);
+
+        source.fill(round);
+        for (std::size_t i = 0; i < count; i++)
+            link.active.post({i, IBV_WR_RDMA_WRITE, source.sges({{i, 1}}), target.remote(i), 0});
+        link.active.disconnect();
+        expect_event(link.passive.events(), RDMA_CM_EVENT_DISCONNECTED);
+        target.expect(round);
+    }
+}
+
 rusage usage()
 {
     rusage now{};
@@ -331,6 +349,7 @@ Cases process_cases()
 {
     return {
         {"process/burst-without-a-poll", burst_without_a_poll},
+        {"process/burst-and-disconnect", burst_and_disconnect},
         {"process/idle-costs-nothing", idle_costs_nothing},
         {"process/channels-with-epoll", channels_with_epoll},
         {"process/synchronous-endpoints", synchronous_endpoints},

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include "cases.h"
 #include "datagram.h"
@@ -125,8 +126,10 @@ private:
 
     void ring_doorbells(unsigned long number) const
     {
-        for (const int doorbell : doorbells_)
+        for (const int doorbell : doorbells_) {
             ioctl(doorbell, ZW_DOORBELL_QP, number);
+            ioctl(doorbell, ZW_DOORBELL_VISIT, 0);
+        }
     }
 
     std::mt19937 random_;
@@ -441,6 +444,23 @@ void expect_ring(const zw_ring_info &ring, std::uint32_t entries)
             "a response describes a strange ring");
 }
 
+void expect_read_only_agenda(int doorbell)
+{
+    const auto try_to_map = [&](std::size_t length, int rights, int flags, off_t offset) {
+        return mmap(nullptr, length, rights, flags, doorbell, offset) == MAP_FAILED ? -1 : 0;
+    };
+    void *const agenda = mmap(nullptr, page, PROT_READ, MAP_SHARED, doorbell, 0);
+
+    require(agenda != MAP_FAILED, "the agenda cannot be mapped");
+    expect_zeros({static_cast<std::uint8_t *>(agenda), page}, "a new agenda");
+    expect_error(mprotect(agenda, page, PROT_READ | PROT_WRITE), EACCES, "unprotecting the agenda");
+    munmap(agenda, page);
+    expect_error(try_to_map(page, PROT_WRITE, MAP_SHARED, 0), EACCES, "a writable agenda");
+    expect_error(try_to_map(page, PROT_WRITE, MAP_PRIVATE, 0), EINVAL, "a private agenda");
+    expect_error(try_to_map(2 * page, PROT_READ, MAP_SHARED, 0), EINVAL, "a long agenda");
+    expect_error(try_to_map(page, PROT_READ, MAP_SHARED, page), EINVAL, "the page after the agenda");
+}
+
 void fresh_responses(const Rig &rig)
 {
     const RawContext raw(Device::of(rig.options.passive));
@@ -449,7 +469,9 @@ void fresh_responses(const Rig &rig)
     const Descriptor events(static_cast<int>(context.core().async_fd));
     const Descriptor doorbell(context.driver.doorbell_fd);
 
-    require(context.driver.features == 0, "a context has the features ", context.driver.features);
+    require(context.driver.features == ZW_FEATURE_AGENDA, "a context has the features ",
+            context.driver.features);
+    expect_read_only_agenda(doorbell.get());
 
     ib_uverbs_create_cq new_cq{};
 
