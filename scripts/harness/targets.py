@@ -56,7 +56,9 @@ ALL = [
     *(_against("read-lat", peer, "<=", 0.6, "siw", "rxe") for peer in _BOTH_WAYS),
     *(Target(Cell(row, peer), ">=", 0.8, "one QP", [Cell("write-64k", peer)])
       for row in ("qps-64", "qps-640") for peer in _BOTH_WAYS),
-    *(_against("beside-bulk", peer, "<", 1, "siw", "rxe") for peer in _BOTH_WAYS),
+    # Beside a bulk flow, ib_send_lat -e hangs on rxe.
+    *(_against("beside-bulk", peer, "<", 1, "siw") for peer in _BOTH_WAYS),
+    *(_against("read-beside", peer, "<", 1, "siw", "rxe") for peer in _BOTH_WAYS),
     _against("write-bw", "zwarp-strict", ">=", 4, "siw"),
     *(Target(Cell("write-bw", peer), ">=", 0.8, "CRC limit",
              [Cell("write-bw", without), Cell("crc-kernel", "zwarp")], crc_limit)

@@ -21,18 +21,21 @@ _TRIPS_BESIDE_BULK = 1000
 # On two CPUs, a bulk flow's spinning programs would otherwise make every tail a time slice.
 _GIVE_WAY = ("chrt", "--idle", "0")
 _UNTIL_STOPPED = 600
+# perftest's default, and the fewest messages that it will send.
+_DEPTH = 128
+_FEWEST = 5
 
 
-def queue(size: int, qps: int, slow: bool) -> tuple[int, int]:
-    """Return each QP's depth, and the seconds to leave unmeasured at both ends of the run.
+def queue(size: int, slow: bool) -> tuple[int, int]:
+    """Return the QP's depth, and the seconds to leave unmeasured at both ends of the run.
 
-    perftest does not count what is under way when its time is up. So the queues hold only what a
-    peer sends in a few hundredths of a second. If they cannot be that short, they are full at the
+    perftest does not count what is under way when its time is up. So the queue holds only what a
+    peer sends in a few hundredths of a second. If it cannot be that short, it is full at the
     start too.
     """
     allowance = 256 * KIB if slow else 16 * MIB
-    depth = min(max(allowance // (size * qps), 2), 128)
-    return depth, int(depth * size * qps > allowance)
+    depth = min(max(allowance // size, 2), _DEPTH)
+    return depth, int(depth * size > allowance)
 
 
 def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: Any) -> perftest.Row:
@@ -47,10 +50,9 @@ def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: A
 @dataclass(frozen=True)
 class Stream(Workload):
     tool: str = "ib_write_bw"
-    qps: int = 1
 
     def suits(self, peer: Peer) -> bool:
-        return peer.kind == "rdma" or self.qps == 1 and peer.kind in ("tcp", "libfabric")
+        return peer.kind in ("rdma", "tcp", "libfabric")
 
     def measure(self, turn: Turn) -> Sample:
         pair, seconds = turn.pair, turn.seconds
@@ -63,15 +65,36 @@ class Stream(Workload):
                 meter.watch(client)
                 return self.flow(tcp_tools.bytes_per_second(client), meter.busy_cpus)
 
-        depth, margin = queue(self.size, self.qps, turn.slow)
+        depth, margin = queue(self.size, turn.slow)
         meter = cpu_load.Meter(pair, perftest.RUN_STARTS, seconds, margin)
-        row = _perftest(turn, self.tool, ["-s", self.size, "-q", self.qps, "-t", depth,
+        row = _perftest(turn, self.tool, ["-s", self.size, "-t", depth,
                                           "-D", seconds + 2 * margin, "-f", margin],
                         watch=meter.watch)
         # Each column has too few digits at one end of the range of sizes.
         rate = (row.mib_per_second * MIB if self.unit == "MiB/s" and self.size > KIB
                 else row.million_per_second * 1e6 * self.size)
         return self.flow(rate, meter.busy_cpus)
+
+
+@dataclass(frozen=True)
+class ManyStreams(Workload):
+    """Writes on many QPs. Their queues hold seconds of work, so a run is counted and not timed."""
+
+    qps: int
+
+    def suits(self, peer: Peer) -> bool:
+        return peer.kind == "rdma"
+
+    def messages_each(self, seconds: int, slow: bool) -> int:
+        total, fewest = (32 * MIB, _FEWEST) if slow else (1024 * MIB, _DEPTH)
+        return max(seconds * total // (self.size * self.qps), fewest)
+
+    def measure(self, turn: Turn) -> Sample:
+        count = self.messages_each(turn.seconds, turn.slow)
+        # Its search for the peak takes time in the square of the count.
+        row = _perftest(turn, "ib_write_bw", ["-s", self.size, "-q", self.qps, "-n", count,
+                                              "-t", min(count, _DEPTH), "--noPeak"], timeout=300)
+        return self.flow(row.mib_per_second * MIB)
 
 
 @dataclass(frozen=True)
@@ -103,8 +126,10 @@ class PingPong(Workload):
 class BesideBulk(Workload):
     """The 99th percentile of a ping-pong that sleeps, beside a stream of 1 MiB messages."""
 
+    tool: str = "ib_send_lat"
+
     def suits(self, peer: Peer) -> bool:
-        return peer.kind in ("rdma", "tcp")
+        return peer.kind == "rdma" or peer.kind == "tcp" and self.tool == "ib_send_lat"
 
     def measure(self, turn: Turn) -> Sample:
         with _bulk_flow(turn) as bulk:
@@ -113,8 +138,8 @@ class BesideBulk(Workload):
                 tail = tcp_tools.one_way_microseconds(turn.pair, next(turn.ports), turn.seconds,
                                                       self.size, percentile=99, spin=False)
             else:
-                tail = _perftest(turn, "ib_send_lat", ["-s", self.size, "-e", "-n",
-                                                       _TRIPS_BESIDE_BULK]).tail_microseconds
+                tail = _perftest(turn, self.tool, ["-s", self.size, "-e", "-n",
+                                                   _TRIPS_BESIDE_BULK]).tail_microseconds
             rate = (turn.pair.client.link_bytes() - carried) / (time.monotonic() - start)
             if bulk.status is not None:
                 raise CommandFailed(f"the bulk flow ended too soon: {bulk}")
@@ -129,7 +154,7 @@ def _bulk_flow(turn: Turn) -> Iterator[Process]:
             client.expect(tcp_tools.STREAM_STARTS)
             yield client
         return
-    arguments: list[Argument] = ["-s", MIB, "-t", queue(MIB, 1, turn.slow)[0], "-D", _UNTIL_STOPPED]
+    arguments: list[Argument] = ["-s", MIB, "-t", queue(MIB, turn.slow)[0], "-D", _UNTIL_STOPPED]
     serve, call = perftest.commands(pair, "ib_write_bw", arguments, port, not turn.peer.by_hand)
     with pair.server.running([*_GIVE_WAY, *serve], env=turn.perftest_env) as server:
         pair.server.wait_for_listener(port, server)

@@ -2,7 +2,7 @@
 """The rows that the benchmark can measure."""
 
 from . import crc_speed, nvme
-from .traffic import BesideBulk, PingPong, Stream
+from .traffic import BesideBulk, ManyStreams, PingPong, Stream
 from .turn import KIB, MIB, Workload
 
 # What is measured unless rows are named.
@@ -19,9 +19,10 @@ BASIC: dict[str, Workload] = {
 ALL: dict[str, Workload] = {
     **BASIC,
     # perftest gives each QP two buffers at each end: 2.5 GiB for 640 QPs with 1 MiB messages.
-    "qps-64": Stream("64 KiB Write, 64 QPs", 64 * KIB, "MiB/s", qps=64),
-    "qps-640": Stream("64 KiB Write, 640 QPs", 64 * KIB, "MiB/s", qps=640),
+    "qps-64": ManyStreams("64 KiB Write, 64 QPs", 64 * KIB, "MiB/s", qps=64),
+    "qps-640": ManyStreams("64 KiB Write, 640 QPs", 64 * KIB, "MiB/s", qps=640),
     "beside-bulk": BesideBulk("8-byte Send beside bulk, p99", 8, "us"),
+    "read-beside": BesideBulk("8-byte Read beside bulk, p99", 8, "us", "ib_read_lat"),
     "nvme-4k": nvme.Reads("NVMe 4 KiB read", 4 * KIB, "thousand/s", depth=32),
     "nvme-128k": nvme.Reads("NVMe 128 KiB read", 128 * KIB, "MiB/s", depth=8),
     "crc-kernel": crc_speed.InKernel("The module's CRC32c", MIB, "MiB/s"),

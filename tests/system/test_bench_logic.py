@@ -69,11 +69,16 @@ def test_fio_report():
         nvme.bytes_per_second("3;fio-3.33;reads;0;5;4100;4000;1000;1025;")
 
 
-@pytest.mark.parametrize("size, qps, slow, depth_and_margin", [
-    (MIB, 1, False, (16, 0)), (64, 1, True, (128, 0)), (64 * KIB, 1, True, (4, 0)),
-    (MIB, 1, True, (2, 1)), (64 * KIB, 64, False, (4, 0)), (64 * KIB, 640, False, (2, 1))])
-def test_queues_are_short_or_else_get_margins(size, qps, slow, depth_and_margin):
-    assert traffic.queue(size, qps, slow) == depth_and_margin
+@pytest.mark.parametrize("size, slow, depth_and_margin", [
+    (MIB, False, (16, 0)), (64, True, (128, 0)), (64 * KIB, True, (4, 0)), (MIB, True, (2, 1))])
+def test_queues_are_short_or_else_get_margins(size, slow, depth_and_margin):
+    assert traffic.queue(size, slow) == depth_and_margin
+
+
+@pytest.mark.parametrize("row, slow, count", [
+    ("qps-64", False, 256), ("qps-640", False, 128), ("qps-64", True, 8), ("qps-640", True, 5)])
+def test_many_qps_share_out_their_messages(row, slow, count):
+    assert workloads.ALL[row].messages_each(1, slow) == count
 
 
 def test_each_round_starts_with_another_peer():
