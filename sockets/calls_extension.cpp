@@ -40,7 +40,8 @@ int start(int fd, const Operation &operation)
         Transfers &transfers = upgraded(connection).transfers;
 
         transfers.start(operation);
-        // The news of a receive can ride with the next message, or answer the one that fills an earlier receive.
+        // The news of a receive can ride with the next message, or answer the one that fills an earlier
+        // receive.
         if (operation.kind == ZWARP_RECEIVE)
             connection.defer(transfers.peer_has_room() ? Task::Deferral::lasting : Task::Deferral::brief);
         else

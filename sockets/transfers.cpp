@@ -128,8 +128,8 @@ size_t Transfers::compose(Link &link)
 
     while (count < most && announced_ < receives_.size())
         add(describe(Record::room, receives_[announced_++]));
-    for (size_t bytes = 0;
-         count + places_for(longest_carried) < most && bytes < bytes_for_a_message && can_begin() && link.can_transfer();) {
+    for (size_t bytes = 0; count + places_for(longest_carried) < most && bytes < bytes_for_a_message &&
+                           can_begin() && link.can_transfer();) {
         Operation &operation = flying_.emplace_back(waiting_.front());
 
         waiting_.pop_front();

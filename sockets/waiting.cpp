@@ -6,15 +6,16 @@
 
 #include "sockets/settings.h"
 
-#define KNOB(n, d) ([] { static const Time v = getenv(n) ? atol(getenv(n)) : d; return v; }())
 namespace zwarp::sockets {
 namespace {
 
+// How long a spinning thread keeps the lock and its CPU.
+constexpr Time turn = 20;
 // After a wait this many times as long as the spin, the next is not likely to be short.
 constexpr Time hopeless = 8;
 // A thread that has given its CPU away for this long shares it with a busy one. It would wait that
 // long for every message, where a sleeper is woken at once. So it then sleeps for a while.
-[[maybe_unused]] constexpr Time lost_turn = 2 * millisecond;
+constexpr Time lost_turn = 2 * millisecond;
 constexpr Time crowded_time = 50 * millisecond;
 
 [[gnu::tls_model("initial-exec")]] thread_local Time last_wait, crowded_until;
@@ -74,12 +75,12 @@ bool Spin::again(bool is_worthwhile, Time deadline)
     do {
         if (fabric::progress())
             return true;
-    } while (now() < time + KNOB("TURN", 20));
+    } while (now() < time + turn);
 
     const Unlocked unlocked;
 
     sched_yield();
-    if (const Time back = now(); back - time >= KNOB("LOST", 2000))
+    if (const Time back = now(); back - time >= lost_turn)
         crowded_until = back + crowded_time;
     return true;
 }

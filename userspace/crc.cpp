@@ -88,8 +88,8 @@ template <size_t distance>
     constexpr long long high = mover(distance);
     const __m512i movers = _mm512_set4_epi64(high, low, high, low);
 
-    return _mm512_clmulepi64_epi128(block, movers, 0x00) ^
-           _mm512_clmulepi64_epi128(block, movers, 0x11) ^ later;
+    return _mm512_clmulepi64_epi128(block, movers, 0x00) ^ _mm512_clmulepi64_epi128(block, movers, 0x11) ^
+           later;
 }
 
 // Folds the message down to one block, four at a time to keep the multiplier busy.
