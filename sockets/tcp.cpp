@@ -277,7 +277,8 @@ void Tcp::reset()
 
     settle_debt();
     place_token(std::nullopt);
-    connect(fd(), &nobody, sizeof(nobody));
+    // This fails only if the connection has ended already.
+    (void)connect(fd(), &nobody, sizeof(nobody));
     // Later reads then find the end of the file, as after a peer's reset.
     shutdown(fd(), SHUT_RDWR);
 }

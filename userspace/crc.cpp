@@ -14,7 +14,7 @@ namespace {
 
 // Multiplying a word by this, without carries, moves it that many bytes towards the end of the
 // message. It is a power of x, less the 33 that the bit-reversed operands bring by themselves.
-consteval u32 mover(size_t bytes)
+constexpr u32 mover(size_t bytes)
 {
     constexpr u32 polynomial = 0x82f63b78;
     u32 power = 0x80000000;
@@ -48,7 +48,9 @@ u64 word_at(const u8 *bytes)
 template <size_t lane>
 [[gnu::target("sse4.2,pclmul")]] u32 take_lanes(u32 crc, const u8 *&bytes, size_t &length)
 {
-    const __m128i movers = _mm_set_epi64x(mover(lane), mover(2 * lane));
+    constexpr long long by_one = mover(lane);
+    constexpr long long by_two = mover(2 * lane);
+    const __m128i movers = _mm_set_epi64x(by_one, by_two);
 
     for (; length >= 3 * lane; length -= 3 * lane, bytes += 3 * lane) {
         u64 first = crc;
