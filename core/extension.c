@@ -131,9 +131,12 @@ static u32 report_received(struct zw_qp *qp, const u8 *body)
 		qp->ext.waiting = false;
 	qp->ext.send_limit = zw_get32(body + 8);
 	zw_qp_confirm(qp, tx->position - behind);
-	/* Programs expect a request to complete before the answer that rides with this. */
+	/*
+	 * Programs expect a request to complete before the answer that rides
+	 * with this. Later ones stay, since a Terminate may follow and blame one.
+	 */
 	if (!(qp->ext.report_owed && qp->ext.pages_owed))
-		zw_sq_retire(qp);
+		zw_sq_retire_until(qp, tx->confirmed);
 	return ZW_NO_ERROR;
 }
 

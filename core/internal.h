@@ -148,7 +148,9 @@ bool zw_sq_may_go_on(struct zw_qp *qp);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);
 /* The peer dropped everything from this Send on. False if there is none. */
 bool zw_sq_rewind(struct zw_qp *qp, u32 msn);
-/* The stream is lost. Returns false if a request has failed by that. */
+/* Completes the requests that are done, and whose frames end by @position. */
+void zw_sq_retire_until(struct zw_qp *qp, u64 position);
+/* The stream is lost. Returns false if a request has failed already. */
 bool zw_sq_abandon(struct zw_qp *qp);
 void zw_sq_blame(struct zw_qp *qp, u32 error, const struct zw_header *header);
 bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region);

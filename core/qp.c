@@ -40,11 +40,15 @@ void zw_qp_reset(struct zw_qp *qp)
 /* A receive that was being filled is kept for the next Send. */
 bool zw_qp_restart(struct zw_qp *qp)
 {
+	bool stranded;
+
 	if (!zw_qp_may_restart(qp) || !zw_sq_abandon(qp))
 		return false;
+	stranded = qp->sq.stranded;
 	zw_span_release(&qp->rx.target);
 	zw_responder_flush(qp);
 	zw_qp_reset(qp);
+	qp->sq.stranded = stranded;
 	return true;
 }
 
@@ -62,6 +66,8 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
 	qp->tx.opened = terms->looped;
 	qp->ext.send_limit = 1;
 	qp->ext.told_limit = 1;
+	if (qp->sq.stranded)
+		zw_sq_give_up(qp, ZW_NO_ANSWER);
 	if (terms->error)
 		zw_qp_fail(qp, terms->error);
 }

@@ -65,6 +65,7 @@ struct zw_sq {
 	u32 oldest_read;
 	u32 read_placed;	/* bytes of its response so far */
 	bool rtr_read;		/* a response is due that no request awaits */
+	bool stranded;		/* the peer has gone; the host will give the head up */
 };
 
 struct zw_rq {
@@ -210,8 +211,9 @@ static inline bool zw_qp_may_restart(const struct zw_qp *qp)
 }
 
 /*
- * An InfiniBand QP does not notice that its peer has gone, unless a request is
- * under way. Returns true if this one is back in ZW_IDLE, with its receives.
+ * An InfiniBand QP notices that its peer has gone only when a request times out.
+ * Returns true if this one is back in ZW_IDLE, with its receives. Requests that
+ * were under way are then stranded: they may have been served, so none leaves again.
  */
 bool zw_qp_restart(struct zw_qp *qp);
 

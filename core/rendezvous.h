@@ -43,6 +43,12 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 bool zw_rendezvous_prevails(u32 number, const struct zw_gid *gid,
 			    u32 peer_number, const struct zw_gid *peer_gid);
 
+/*
+ * The milliseconds that a stranded request waits. A program that is ending often
+ * has some to a peer that has ended, and counts on finishing before they fail.
+ */
+#define ZW_STRANDED_PATIENCE	250
+
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
 u32 zw_rendezvous_patience(u8 timeout, u8 retries);
 

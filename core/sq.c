@@ -61,7 +61,7 @@ struct zw_request *zw_sq_head(struct zw_qp *qp)
 				break;
 			zw_request_validate(qp, req);
 		}
-		if (req->stripped && !req->performed)
+		if (req->stripped && !req->performed && !sq->stranded)
 			req->status = ZW_LOCAL_PROTECTION_ERROR;
 		if (must_wait(qp, req))
 			break;
@@ -205,12 +205,24 @@ static void fail_by(struct zw_qp *qp, const struct zw_request *req)
 		zw_qp_fail(qp, ZW_ERR_LOCAL);
 }
 
+void zw_sq_retire_until(struct zw_qp *qp, u64 position)
+{
+	struct zw_sq *sq = &qp->sq;
+
+	while (sq->retired != sq->sent) {
+		const struct zw_request *req = zw_slot(sq, sq->retired);
+
+		if (req->end > position || !is_done(qp, req))
+			break;
+		complete_oldest(qp, ZW_SUCCESS);
+	}
+}
+
 void zw_sq_retire(struct zw_qp *qp)
 {
 	struct zw_sq *sq = &qp->sq;
 
-	while (sq->retired != sq->sent && is_done(qp, zw_slot(sq, sq->retired)))
-		complete_oldest(qp, ZW_SUCCESS);
+	zw_sq_retire_until(qp, ~0ULL);
 	if (sq->retired != sq->fetched && zw_slot(sq, sq->retired)->status)
 		fail_by(qp, zw_slot(sq, sq->retired));
 }
@@ -229,13 +241,11 @@ bool zw_sq_abandon(struct zw_qp *qp)
 		while (sq->retired != end)
 			complete_oldest(qp, ZW_SUCCESS);
 	}
-	if (sq->retired == end)
-		return true;
 	for (index = sq->retired; index != end; index++)
 		if (zw_slot(sq, index)->status)
 			return false;
-	zw_slot(sq, sq->retired)->status = ZW_NO_ANSWER;
-	return false;
+	sq->stranded = sq->retired != end;
+	return true;
 }
 
 /* With no header to go by, the oldest request that is not done is blamed. */

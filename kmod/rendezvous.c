@@ -88,6 +88,7 @@ int zwk_rendezvous_begin(struct zwk_qp *qp)
 void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used)
 {
 	qp->rendezvous.needed = false;
+	qp->rendezvous.error = -ECONNRESET;
 	qp->rendezvous.bereft |= was_used;
 	/* With nothing said yet, the peer may as well never have come. */
 	if (!qp->rendezvous.bereft)
@@ -154,8 +155,9 @@ static bool give_up(struct zwk_qp *qp)
 static bool insist(struct zwk_qp *qp, bool failed)
 {
 	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
-	u32 patience = zwk_qp_patience(qp);
+	struct zw_sq *sq = &qp->core.sq;
 	unsigned long deadline;
+	u32 patience;
 
 	if (!rendezvous->needed) {
 		rendezvous->needed = true;
@@ -163,15 +165,20 @@ static bool insist(struct zwk_qp *qp, bool failed)
 		rendezvous->next_call = jiffies;
 		rendezvous->pause = PAUSE_MIN;
 	} else if (failed && rendezvous->bereft) {
-		return give_up(qp);
+		if (qp->core.setup.service == ZW_UNRELIABLE)
+			return give_up(qp);
+		sq->stranded = true;
 	}
 
+	patience = sq->stranded ? ZW_STRANDED_PATIENCE : zwk_qp_patience(qp);
 	/* The first tick may have been nearly over. */
 	deadline = rendezvous->since + msecs_to_jiffies(patience) + 1;
 	if (patience && time_after_eq(jiffies, deadline))
 		return give_up(qp);
 	if (patience)
 		zwk_engine_wake_by(qp, deadline);
+	if (sq->stranded)
+		return false;
 
 	if (!qp->dial && time_after_eq(jiffies, rendezvous->next_call)) {
 		rendezvous->next_call = jiffies + rendezvous->pause;

@@ -117,20 +117,30 @@ void Rendezvous::give_up()
 // A request waits. Returns true if it has been given up.
 bool Rendezvous::insist(bool failed)
 {
-    const std::chrono::milliseconds patience(qp_.patience());
+    zw_sq &sq = qp_.core.sq;
     const Time now = Clock::now();
-    const bool first = !std::exchange(needed_, true);
 
-    if (first) {
+    if (!std::exchange(needed_, true)) {
         since_ = next_call_ = now;
         pause_ = shortest_pause;
+    } else if (failed && bereft_) {
+        if (qp_.core.setup.service == ZW_UNRELIABLE) {
+            give_up();
+            return true;
+        }
+        sq.stranded = true;
     }
-    if ((!first && failed && bereft_) || (patience != 0ms && now >= since_ + patience)) {
+
+    const std::chrono::milliseconds patience(sq.stranded ? ZW_STRANDED_PATIENCE : qp_.patience());
+
+    if (patience != 0ms && now >= since_ + patience) {
         give_up();
         return true;
     }
     if (patience != 0ms)
         qp_.wake_by(since_ + patience);
+    if (sq.stranded)
+        return false;
     if (!qp_.dial && now >= next_call_) {
         next_call_ = now + pause_;
         pause_ = std::min(2 * pause_, longest_pause);

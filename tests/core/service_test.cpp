@@ -184,6 +184,28 @@ TEST_P(Reliable, AnOutstandingRequestGetsNoAnswerFromALostPeer)
     }
 }
 
+TEST_P(Reliable, AStrandedRequestWaitsForTheHostAndNeverGoesToTheNextPeer)
+{
+    const zw_terms terms = a.terms;
+
+    a.post_write({near.span(0, 10)}, remote(far));
+    a.post_write({}, {});
+    output(a);
+    b.finish();
+    zw_qp_lose(&a);
+    output(a);
+    ASSERT_TRUE(zw_qp_restart(&a) && a.sq.stranded);
+    zw_sq_retire(&a);
+    EXPECT_EQ(std::tuple(a.state, outcomes(a.requests_done)), std::tuple(ZW_IDLE, ""));
+    EXPECT_FALSE(zw_sq_is_drained(&a));
+
+    zw_qp_start(&a, &terms);
+    EXPECT_EQ(zw_sq_head(&a), nullptr);
+    zw_sq_retire(&a);
+    a.hang_up();
+    EXPECT_EQ(outcomes(a.requests_done), "1 no answer, 2 flushed");
+}
+
 TEST_P(Reliable, WithoutAStreamLocalWorkIsDoneAndTheHostMayGiveUp)
 {
     const u32 key = a.add_window(true);

@@ -338,9 +338,16 @@ void Endpoint::notice_peer_gone() const
     constexpr std::uint64_t probe_id = 0xffff'0000'0000'0002;
 
     if (by_hand()) {
+        const auto start = std::chrono::steady_clock::now();
+
         expect_state(IBV_QPS_RTS);
         post({probe_id, IBV_WR_RDMA_WRITE});
         expect_send(probe_id, IBV_WC_RETRY_EXC_ERR);
+
+        const auto waited = std::chrono::steady_clock::now() - start;
+
+        // A program that is ending needs the time to collect its other completions.
+        require(waited >= 250ms, "given up after ", waited / 1ms, " ms");
     } else {
         expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
     }

@@ -202,8 +202,13 @@ void Endpoint::hang_up()
     transmit_all();
     if (zw_qp_on_loan(this))
         wire.spoil();
-    if (zw_qp_restart(this))
-        return;
+    if (zw_qp_restart(this)) {
+        if (!sq.stranded)
+            return;
+        // This host has no clock to wait by.
+        zw_sq_give_up(this, ZW_NO_ANSWER);
+        zw_sq_retire(this);
+    }
     // One flush takes a queue's worth, and this host's queue has no limit.
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
