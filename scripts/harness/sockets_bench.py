@@ -12,6 +12,7 @@ from . import (build, drivers, kernel_source, kernels, packages, rounds, sandbox
                workloads)
 from .cli import HarnessError, progress
 from .network import Pair
+from .process import CommandFailed
 from .turn import KIB, MIB
 
 _PROGRAM = "build/tests/sockets/speed"
@@ -74,8 +75,21 @@ def _measure(pair: Pair, peer: Peer, port: int, seconds: int) -> dict[str, float
     return figures
 
 
+def _take(pair: Pair, name: str, port: int, seconds: int) -> dict[str, float]:
+    """A peer that fails only loses its round, as rsockets on siw does now and then."""
+    try:
+        return _measure(pair, PEERS[name], port, seconds)
+    except CommandFailed as error:
+        progress(f"{name} failed: {error}")
+        for guest in pair.guests:
+            guest.stop_processes()
+        return {}
+
+
 def _table(title: str, rows: Sequence[str], figures: Figures) -> str:
     def cell(runs: Sequence[float]) -> str:
+        if not runs:
+            return f"{'failed':>9} {'-':>4}"
         middle = median(runs)
         digits = 0 if middle >= 100 else 1 if middle >= 10 else 2 if middle >= 1 else 3
         return f"{middle:9.{digits}f} {(max(runs) - min(runs)) / middle:4.0%}"
@@ -110,7 +124,7 @@ def report(options: argparse.Namespace) -> None:
                                                    lambda name: PEERS[name].driver):
                 with bed.using(driver):
                     for name in group:
-                        taken = _measure(bed.pair, PEERS[name], next(ports), options.seconds)
+                        taken = _take(bed.pair, name, next(ports), options.seconds)
                         for row, figure in taken.items():
                             figures[row][name].append(figure)
 
