@@ -17,6 +17,7 @@ public:
 private:
     void call();
     bool hear_greeting();
+    void listen();
     void answer();
     std::unique_ptr<Channel> take_request();
 
@@ -56,6 +57,19 @@ bool ServerHandshake::hear_greeting()
     }
 }
 
+// rdma_cm chooses a port without asking TCP, which may be using it.
+void ServerHandshake::listen()
+{
+    constexpr int most_tries = 64;
+
+    for (int tries = 1;; tries++) {
+        listener_ = bind_cm_id();
+        if (rdma_listen(listener_->get(), 0) == 0)
+            return;
+        require(errno == EADDRINUSE && tries < most_tries, errno, "rdma_cm cannot listen");
+    }
+}
+
 void ServerHandshake::answer()
 {
     const wire::Greeting expected = greeting(remote_, local_, greeting_.challenge);
@@ -64,8 +78,7 @@ void ServerHandshake::answer()
             "the greeting is not for this connection");
     if (!is_engaged())
         return;
-    listener_ = bind_cm_id();
-    checked(rdma_listen(listener_->get(), 0));
+    listen();
     secret_ = make_secret();
     tcp_.find_positions(false);
 

@@ -61,6 +61,24 @@ def test_too_little_locked_memory_stays_on_tcp(pair, port, role):
     assert trial.layer.upgraded() == 0
 
 
+HOLD_PORTS = """
+import socket, sys
+held = [socket.create_server(("", port)) for port in range(61000, 61256) if port % 4]
+sys.stdin.read()
+"""
+
+
+@in_a_guest
+@pytest.mark.networks("namespaces")
+def test_most_ephemeral_ports_are_tcps(pair, port):
+    """rdma_cm chooses among them as if all were free."""
+    for node in pair:
+        node.sysctl("net.ipv4.ip_local_port_range", "61000 61255")
+        node.wait_for_listener(61255, node.spawn(["python3", "-c", HOLD_PORTS], stdin="pipe"))
+    for offset in range(4):
+        copy_with_socat(Trial(pair, port + offset, BOTH))
+
+
 @in_a_guest
 @pytest.mark.parametrize("role", BOTH)
 def test_the_module_with_the_user_level_engine(pair, port, role):
