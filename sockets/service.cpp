@@ -7,9 +7,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <map>
 #include <vector>
+
+#include "userspace/thread.h"
 
 namespace zwarp::sockets {
 namespace {
@@ -60,20 +61,9 @@ private:
 Service::Service()
 {
     epoll_event event{EPOLLIN | EPOLLET, {}};
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread{};
 
     checked(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, alarm_.get(), &event));
-    // The program's signals are for its own threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(
-        &thread, nullptr, [](void *self) -> void * { static_cast<Service *>(self)->serve(); }, this);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    require(error == 0, error, "no thread can be started");
-    pthread_setname_np(thread, "zwarp-sockets");
-    pthread_detach(thread);
+    user::start_thread<&Service::serve>("zwarp-sockets", *this);
     served_process = getpid();
 }
 

@@ -6,16 +6,16 @@
 #include "userspace/engine.h"
 
 #include <poll.h>
-#include <pthread.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <utility>
 
 #include "userspace/descriptor.h"
 #include "userspace/events.h"
+#include "userspace/thread.h"
 
 namespace zwarp::user {
 namespace {
@@ -191,24 +191,12 @@ void Engine::serve()
 
 void Engine::start()
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread{};
-
     if (started_)
         return;
     if (alarm_ < 0)
         alarm_ = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     descriptors::open_set(alarm_);
-    // The program's signals are for its own threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(
-        &thread, nullptr, [](void *) -> void * { the_engine.serve(); }, nullptr);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    require(error == 0, error, "cannot start the engine's thread");
-    pthread_setname_np(thread, "zwarp");
-    pthread_detach(thread);
+    start_thread<&Engine::serve>("zwarp", *this);
     started_ = true;
 }
 

@@ -55,6 +55,14 @@ def test_races(pair):
     verbs.run_cases(pair, "races/")
 
 
+@pytest.mark.long
+@pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED[:1])
+def test_a_fork_as_the_engine_starts(pair):
+    """ASan's allocator does not lock itself for a fork. Each process has one chance to meet it."""
+    for _ in range(150):
+        verbs.run_cases(pair, "races/kill", options=["--rounds", 1])
+
+
 @verbs.both_engines
 @pytest.mark.parametrize("crc, options", [(1, []), stock.long(0, ["--by-hand"])],
                          ids=["rdma_cm", "by_hand"])

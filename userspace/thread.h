@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Starts a library's own thread in someone else's program.
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+
+#include "userspace/refusal.h"
+
+namespace zwarp::user {
+
+// Returns once the thread runs. Until then a sanitizer may be allocating for it, under locks that
+// a child of fork() would find taken for ever.
+template <auto serve, typename Owner>
+void start_thread(const char *name, Owner &owner)
+{
+    struct Launch {
+        Owner &owner;
+        pthread_barrier_t running;
+    } launch{owner, {}};
+    const auto run = [](void *argument) -> void * {
+        Launch &given = *static_cast<Launch *>(argument);
+        Owner &server = given.owner;
+
+        pthread_barrier_wait(&given.running);
+        (server.*serve)();
+        return nullptr;
+    };
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread{};
+
+    pthread_barrier_init(&launch.running, nullptr, 2);
+    // The program's signals are for its own threads.
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(&thread, nullptr, run, &launch);
+    if (error == 0)
+        pthread_barrier_wait(&launch.running);
+    pthread_barrier_destroy(&launch.running);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    require(error == 0, error, "no thread can be started");
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+}
+
+} // namespace zwarp::user
