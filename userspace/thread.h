@@ -3,7 +3,9 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "userspace/refusal.h"
@@ -17,13 +19,13 @@ void start_thread(const char *name, Owner &owner)
 {
     struct Launch {
         Owner &owner;
-        pthread_barrier_t running;
-    } launch{owner, {}};
+        std::atomic<bool> running;
+    } launch{owner, false};
     const auto run = [](void *argument) -> void * {
         Launch &given = *static_cast<Launch *>(argument);
         Owner &server = given.owner;
 
-        pthread_barrier_wait(&given.running);
+        given.running = true;
         (server.*serve)();
         return nullptr;
     };
@@ -31,18 +33,16 @@ void start_thread(const char *name, Owner &owner)
     sigset_t before;
     pthread_t thread{};
 
-    pthread_barrier_init(&launch.running, nullptr, 2);
     // The program's signals are for its own threads.
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int error = pthread_create(&thread, nullptr, run, &launch);
-    if (error == 0)
-        pthread_barrier_wait(&launch.running);
-    pthread_barrier_destroy(&launch.running);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     require(error == 0, error, "no thread can be started");
     pthread_setname_np(thread, name);
     pthread_detach(thread);
+    while (!launch.running)
+        sched_yield();
 }
 
 } // namespace zwarp::user
