@@ -8,7 +8,7 @@
  *   visit   it is polling, so no worker need be woken
  *
  * The next run of the engine, for whatever reason, does all that waited. A wrong bet
- * costs at most the time of WORTH calls like the last, which scales with the machine.
+ * costs the time of WORTH calls like a recent one, which scales with the machine.
  */
 #include "link.h"
 

@@ -284,7 +284,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		leave_pd(&qp->srq_pd, zwk_pd(qp->srq->ib.pd));
 	zwk_windows_untie(qp);
 
-	/* A doorbell, a visit, a call and a datagram end by themselves. */
+	/* A doorbell, a visit, a query, a call and a datagram end by themselves. */
 	zwk_qp_put(qp);
 	wait_for_completion(&qp->unused);
 

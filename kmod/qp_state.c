@@ -309,7 +309,15 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 		 struct ib_qp_init_attr *init)
 {
-	struct zwk_qp *qp = zwk_qp(ibqp);
+	/* `rdma resource` gets here even after zwk_destroy_qp(), and skips it on -EAGAIN. */
+	struct zwk_qp *qp = zwk_qp_find(ibqp->qp_num);
+
+	if (!qp)
+		return -EAGAIN;
+	if (qp->ib != ibqp) {
+		zwk_qp_put(qp);
+		return -EAGAIN;
+	}
 
 	zwk_engine_lock(qp);
 	*attr = qp->attr;
@@ -334,5 +342,6 @@ int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 		.sq_sig_type = qp->signal_all ? IB_SIGNAL_ALL_WR :
 						IB_SIGNAL_REQ_WR,
 	};
+	zwk_qp_put(qp);
 	return 0;
 }

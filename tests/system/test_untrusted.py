@@ -42,6 +42,16 @@ def test_teardown_races_traffic(pair, soak, crc):
         assert node.counters()["tx_zerocopy_bytes"] > 0
 
 
+@pytest.mark.long
+def test_listing_races_teardown(pair):
+    """ib_core queries a QP for the listing even while it is being destroyed."""
+    lister = pair.server.spawn(["sh", "-ec", "while :; do yes resource show qp | head -50 | "
+                                "rdma -batch - | tail -n 2; done"])
+    verbs.run_cases(pair, "races/destroy-qp", options=["--rounds", 30])
+    lister.expect("lqpn")
+    assert lister.status is None
+
+
 @pytest.mark.ci_kernel("6.12")
 def test_memory_is_charged_to_the_cgroup(pair, port):
     guest = pair.server.guest
