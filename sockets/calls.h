@@ -11,6 +11,8 @@ namespace zwarp::sockets {
 // A signal handler that has interrupted the layer cannot use a descriptor that it follows.
 constexpr int reentered = -EDEADLK;
 
+// For a descriptor that is about to be closed. Returns 0 or `reentered`.
+int forget(int fd);
 // Makes the descriptor an ordinary one, if it is a connection's. Returns 0 or `reentered`.
 int surrender(int fd, const char *use);
 // Whether sockets are followed at all: only if there is an RDMA device, and a peer to ask.

@@ -66,19 +66,6 @@ int accepted(int fd, const void *caller)
     return fd;
 }
 
-int forget(int fd)
-{
-    if (!table::has(fd))
-        return 0;
-    if (Locked::by_this_thread())
-        return reentered;
-
-    const Locked locked;
-
-    table::close(fd);
-    return 0;
-}
-
 // `target` is the number that the copy will have, if that is known.
 template <typename Call>
 int duplicate(int fd, int target, Call call)
@@ -105,7 +92,7 @@ int duplicate(int fd, int target, Call call)
 
 void forget_range(unsigned first, unsigned last)
 {
-    if (Locked::by_this_thread())
+    if (Locked::by_this_thread() || !table::is_in_use())
         return;
 
     const Locked locked;
@@ -144,6 +131,19 @@ int control(int fd, int command, void *argument)
 }
 
 } // namespace
+
+int forget(int fd)
+{
+    if (!table::has(fd))
+        return 0;
+    if (Locked::by_this_thread())
+        return reentered;
+
+    const Locked locked;
+
+    table::close(fd);
+    return 0;
+}
 
 int surrender(int fd, const char *use)
 {

@@ -2,8 +2,10 @@
 // epoll. The kernel's set holds a program's other descriptors, and a list beside it holds its
 // connections. An eventfd in the kernel's set stands for the list: it ends a wait there, and makes
 // the set itself readable. Its events are taken out of what the program gets.
+#include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include <climits>
 #include <deque>
@@ -17,6 +19,15 @@ namespace {
 
 // No program has this address for its own.
 char list_marker;
+
+constexpr uint32_t modes = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP | EPOLLEXCLUSIVE;
+
+ino_t inode_of(int fd)
+{
+    struct stat facts {};
+
+    return fstat(fd, &facts) == 0 ? facts.st_ino : 0;
+}
 
 int without_marker(epoll_event *events, int count, bool &had_marker)
 {
@@ -53,6 +64,8 @@ public:
     }
 
     void control(int operation, int fd, Connection &connection, const epoll_event *event);
+    // Returns false unless the descriptor is parked.
+    bool control_parked(int operation, int fd, epoll_event *event);
     int wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin);
     void in_child() override;
     void closed(int fd) override;
@@ -71,6 +84,15 @@ private:
         bool is_listed = false;
     };
 
+    // A connection that has become plain, but must not be in the kernel's set yet. Either its one
+    // shot is spent, and the kernel would arm it for errors; or the set is still the parent's.
+    struct Parked {
+        epoll_event wish;
+        ino_t inode; // since its close is not seen
+    };
+
+    void hand_to_kernel(int fd, epoll_event wish);
+    void adopt();
     void signal(bool on);
     int collect(std::span<epoll_event> into);
 
@@ -78,6 +100,8 @@ private:
     bool is_signalled_ = false;
     bool kernel_goes_first_ = false;
     bool any_upgraded_ = false;
+    bool is_inherited_ = false;
+    std::map<int, Parked> parked_;
     std::map<int, std::shared_ptr<Interest>> interests_;
     // Those that may be ready.
     std::deque<std::weak_ptr<Interest>> list_;
@@ -103,10 +127,42 @@ void EpollSet::Interest::notice(uint32_t events)
     }
 }
 
+void EpollSet::hand_to_kernel(int fd, epoll_event wish)
+{
+    if (is_inherited_ || (wish.events & ~modes) == 0)
+        parked_[fd] = {wish, inode_of(fd)};
+    else if (!fds.empty() && ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_ADD, fd, &wish) != 0)
+        ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_MOD, fd, &wish);
+}
+
+void EpollSet::adopt()
+{
+    if (!std::exchange(is_inherited_, false))
+        return;
+    for (const auto &[fd, parked] : std::exchange(parked_, {})) {
+        if (parked.inode == inode_of(fd))
+            hand_to_kernel(fd, parked.wish);
+    }
+}
+
+bool EpollSet::control_parked(int operation, int fd, epoll_event *event)
+{
+    adopt();
+
+    const auto found = parked_.find(fd);
+    const bool is_parked = found != parked_.end() && found->second.inode == inode_of(fd);
+
+    if (is_parked && operation != EPOLL_CTL_DEL) {
+        require(operation == EPOLL_CTL_MOD, operation == EPOLL_CTL_ADD ? EEXIST : EINVAL);
+        checked(ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_ADD, fd, event));
+    }
+    parked_.erase(fd);
+    return is_parked;
+}
+
 void EpollSet::Interest::went_plain()
 {
-    if (!set.fds.empty())
-        ORIGINAL(epoll_ctl)(set.fds.front(), EPOLL_CTL_ADD, fd, &wish);
+    set.hand_to_kernel(fd, wish);
     set.interests_.erase(fd);
 }
 
@@ -118,6 +174,7 @@ void EpollSet::Interest::closed(int closed_fd)
 
 void EpollSet::control(int operation, int fd, Connection &connection, const epoll_event *event)
 {
+    adopt();
     require(operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD || operation == EPOLL_CTL_DEL, EINVAL);
     require(operation == EPOLL_CTL_DEL || event != nullptr, EFAULT);
     if (operation == EPOLL_CTL_ADD) {
@@ -138,7 +195,6 @@ void EpollSet::control(int operation, int fd, Connection &connection, const epol
 
 int EpollSet::collect(std::span<epoll_event> into)
 {
-    constexpr uint32_t modes = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP | EPOLLEXCLUSIVE;
     size_t count = 0;
 
     for (size_t left = list_.size(); left != 0 && count < into.size() && !list_.empty(); left--) {
@@ -171,6 +227,7 @@ int EpollSet::collect(std::span<epoll_event> into)
 
 int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin)
 {
+    adopt();
     while (!fds.empty()) {
         const int fd = fds.front();
         bool unused = false;
@@ -202,7 +259,7 @@ int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *m
 // The child has to claim each connection, if it waits on this set at all.
 void EpollSet::in_child()
 {
-    is_signalled_ = true;
+    is_signalled_ = is_inherited_ = true;
     for (const auto &each : interests_)
         each.second->notice(UINT32_MAX);
 }
@@ -231,6 +288,7 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
 
     int outcome = reentered;
 
+    pthread_testcancel();
     if (!Locked::by_this_thread()) {
         Spin spin;
         const Locked locked;
@@ -265,16 +323,30 @@ bool control_connection(int set_fd, int operation, int fd, const epoll_event *ev
     return true;
 }
 
+// Returns false if the call is the kernel's business.
+bool control(int set_fd, int operation, int fd, epoll_event *event)
+{
+    if (table::has(fd)) {
+        require(!Locked::by_this_thread(), -reentered);
+        if (control_connection(set_fd, operation, fd, event))
+            return true;
+    }
+    if (!table::has(set_fd) || Locked::by_this_thread())
+        return false;
+
+    const Locked locked;
+    const auto set = table::find_as<EpollSet>(set_fd);
+
+    return set && set->control_parked(operation, fd, event);
+}
+
 } // namespace
 
 EXPORTED int epoll_ctl(int set, int operation, int fd, epoll_event *event) noexcept
 {
     bool is_ours = false;
 
-    if (table::has(fd) && user::minus_one_unless([&] {
-                              require(!Locked::by_this_thread(), -reentered);
-                              is_ours = control_connection(set, operation, fd, event);
-                          }) != 0)
+    if (user::minus_one_unless([&] { is_ours = control(set, operation, fd, event); }) != 0)
         return -1;
     return is_ours ? 0 : ORIGINAL(epoll_ctl)(set, operation, fd, event);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The calls that move bytes.
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/sendfile.h>
 
 #include <climits>
@@ -39,6 +40,8 @@ Time deadline_of(int fd, int flags, const Direction &direction)
 // Returns what Connection::read() and write() do, or handed_over.
 int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
 {
+    pthread_testcancel();
+
     const bool wants_all = &direction == &outward || (flags & MSG_WAITALL) != 0;
     const Cursor start = cursor;
     std::optional<Time> deadline;
@@ -369,8 +372,17 @@ EXPORTED int sendmmsg(int fd, mmsghdr *messages, unsigned count, int flags)
 EXPORTED ssize_t sendfile64(int fd, int file, off64_t *offset, size_t count) noexcept
 {
     return on_tcp(file, "the program reads it with sendfile", [&] {
-        return table::has(fd) ? send_file(fd, file, offset, count)
-                              : ORIGINAL(sendfile64)(fd, file, offset, count);
+        int cancel_state = 0;
+
+        if (!table::has(fd))
+            return ORIGINAL(sendfile64)(fd, file, offset, count);
+        // It is no cancellation point, though the calls that make it up are.
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
+        const ssize_t sent = send_file(fd, file, offset, count);
+
+        pthread_setcancelstate(cancel_state, nullptr);
+        return sent;
     });
 }
 

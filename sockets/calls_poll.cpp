@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // poll() and select(), over connections and other descriptors together.
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/select.h>
 
@@ -18,13 +19,15 @@ class Alarm final : public Watcher {
 public:
     void notice(uint32_t /*events*/) override
     {
-        if (!std::exchange(has_rung_, true))
+        // A forked child may have given the number to a file of its own.
+        if (!std::exchange(has_rung_, true) && getpid() == process_)
             eventfd_write(fd.get(), 1);
     }
 
     const Fd fd{eventfd(0, EFD_CLOEXEC)};
 
 private:
+    const pid_t process_ = getpid();
     bool has_rung_ = false;
 };
 
@@ -101,6 +104,8 @@ int Poll::sleep(Time deadline, const sigset_t *mask)
 
 int Poll::run(Time deadline, const sigset_t *mask)
 {
+    pthread_testcancel();
+
     const Locked locked;
 
     for (;;) {

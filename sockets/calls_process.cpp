@@ -6,6 +6,7 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 
 #include "sockets/calls.h"
 #include "sockets/settings.h"
@@ -50,7 +51,7 @@ void surrender_inheritable()
 {
     std::vector<int> fds;
 
-    if (Locked::by_this_thread())
+    if (Locked::by_this_thread() || !table::is_in_use())
         return;
     {
         const Locked locked;
@@ -134,6 +135,20 @@ EXPORTED void _exit(int status)
 EXPORTED void _Exit(int status) noexcept
 {
     _exit(status);
+}
+
+// These two end the process by a call that cannot be seen.
+EXPORTED void quick_exit(int status) noexcept
+{
+    wind_up();
+    ORIGINAL(quick_exit)(status);
+    __builtin_unreachable();
+}
+
+EXPORTED int daemon(int keeps_folder, int keeps_streams) noexcept
+{
+    wind_up();
+    return ORIGINAL(daemon)(keeps_folder, keeps_streams);
 }
 
 EXPORTED int execve(const char *path, char *const *words, char *const *environment) noexcept

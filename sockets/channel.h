@@ -43,7 +43,7 @@ public:
     // The peer's bytes on TCP that come before those in the ring.
     [[nodiscard]] std::optional<uint64_t> peer_start() const
     {
-        return leaving_ && unread() == 0 ? std::nullopt : peer_start_;
+        return leaving_ && unread() == 0 && !peer_has_finished() ? std::nullopt : peer_start_;
     }
     [[nodiscard]] size_t unread() const { return (leaving_ ? kept_ : received_) - consumed_; }
     [[nodiscard]] bool is_past_start(uint64_t read) const { return peer_start_ && read >= *peer_start_; }

@@ -234,6 +234,17 @@ void Locked::release()
     pthread_setcancelstate(cancel_state, nullptr);
 }
 
+Unlocked::Unlocked() : cancel_state_(std::exchange(holders_cancel_state, PTHREAD_CANCEL_DISABLE))
+{
+    Locked::release();
+}
+
+Unlocked::~Unlocked()
+{
+    Locked::take();
+    holders_cancel_state = cancel_state_;
+}
+
 void Task::wake()
 {
     if (is_enlisted())

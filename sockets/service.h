@@ -26,12 +26,16 @@ public:
     static void release();
 };
 
+// The thread still cannot be cancelled, since the call that it is in may be no cancellation point.
 class Unlocked {
 public:
-    Unlocked() { Locked::release(); }
-    ~Unlocked() { Locked::take(); }
+    Unlocked();
+    ~Unlocked();
     Unlocked(const Unlocked &) = delete;
     Unlocked &operator=(const Unlocked &) = delete;
+
+private:
+    const int cancel_state_;
 };
 
 // All that follows needs the lock.

@@ -10,6 +10,7 @@ namespace {
 constexpr int most_fds = 1 << 20;
 
 std::atomic<bool> is_followed[most_fds];
+std::atomic<bool> in_use;
 
 // Never destroyed, since programs use sockets in their own destructors.
 std::vector<std::shared_ptr<Followed>> &entries()
@@ -27,6 +28,11 @@ std::shared_ptr<Followed> remove(int fd)
 }
 
 } // namespace
+
+bool table::is_in_use()
+{
+    return in_use;
+}
 
 bool table::has_room_for(int fd)
 {
@@ -52,6 +58,7 @@ void table::add(int fd, const std::shared_ptr<Followed> &file)
     file->fds.push_back(fd);
     entries()[fd] = file;
     is_followed[fd] = true;
+    in_use = true;
 }
 
 void table::close(int fd)

@@ -26,7 +26,8 @@ public:
 
 namespace table {
 
-// These two need no lock.
+// These three need no lock. Until the table is in use, a forked child may find the lock taken for good.
+bool is_in_use();
 bool has(int fd);
 bool has_room_for(int fd);
 

@@ -4,6 +4,7 @@
 import ctypes
 import errno
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -170,3 +171,116 @@ def case_a_killed_peer_gives_a_reset_after_its_bytes():
     expect(client, data(5000))
     with fails(errno.ECONNRESET):
         client.recv(1)
+
+
+def case_a_close_by_syscall_frees_the_number():
+    client, server = pair()
+    outlet, inlet = os.pipe()
+    client.sendall(b"last")
+    number = client.detach()
+    assert rig.libc.syscall({"x86_64": 3, "aarch64": 57}[os.uname().machine], number) == 0
+    expect_to_end(server, b"last")
+    with open(f"/proc/self/fd/{inlet}", "wb", buffering=0) as reopened:
+        reopened.write(b"for the pipe")
+    assert os.read(outlet, 100) == b"for the pipe"
+    os.close(outlet), os.close(inlet)
+    with fails(errno.EBADF):
+        rig.checked(rig.libc.syscall({"x86_64": 3, "aarch64": 57}[os.uname().machine], -1))
+
+
+def case_a_daemon_keeps_its_connection():
+    def go_to_background(end):
+        expect(end, b"first")
+        rig.checked(rig.libc.daemon(1, 1))
+        _echo(end)
+
+    child, client = _child_as_server(go_to_background)
+    client.sendall(b"first, second")
+    reap(child)
+    _expect_echo(client, b", second")
+
+
+def case_a_child_adds_nothing_to_its_parents_epoll_set():
+    client, server, rest = _with_unread_bytes()
+    poller = rig.cleanup.enter_context(select.epoll())
+    poller.register(server, select.EPOLLIN)
+    child = fork(lambda: (expect(server, rest), server.sendall(b"taken"), signal.pause()))
+    poller.unregister(server)
+    server.close()
+    expect(client, b"taken")
+    client.sendall(b"more")
+    found = poller.poll(rig.MOMENT)
+    os.kill(child, signal.SIGKILL)
+    reap(child, -signal.SIGKILL)
+    assert found == []
+
+
+def case_a_child_that_waits_on_the_set_has_its_connections():
+    def wait_in_child():
+        expect(server, rest)
+        server.sendall(b"taken")
+        assert poller.poll() == [(server.fileno(), select.EPOLLIN)]
+
+    client, server, rest = _with_unread_bytes()
+    poller = rig.cleanup.enter_context(select.epoll())
+    poller.register(server, select.EPOLLIN)
+    child = fork(wait_in_child)
+    expect(client, b"taken")
+    client.sendall(b"more")
+    reap(child)
+
+
+def case_a_spent_shot_stays_spent_back_on_tcp():
+    client, server, rest = _with_unread_bytes()
+    rearmed, removed = (rig.cleanup.enter_context(select.epoll()) for _ in range(2))
+    for poller in (rearmed, removed):
+        poller.register(server, select.EPOLLIN | select.EPOLLONESHOT)
+        assert poller.poll() == [(server.fileno(), select.EPOLLIN)]
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+    expect(server, rest)
+    rig.abort(client)
+    rig.until(lambda: rig.events(server) & select.POLLHUP)
+    assert rearmed.poll(0) == removed.poll(0) == []
+    with fails(errno.EEXIST):
+        rearmed.register(server, select.EPOLLIN)
+    rearmed.modify(server, select.EPOLLIN | select.EPOLLONESHOT)
+    assert [fd for fd, _ in rearmed.poll(0)] == [server.fileno()]
+    removed.unregister(server)
+    with fails(errno.ENOENT):
+        removed.unregister(server)
+
+
+def _cancel_this_thread():
+    rig.libc.pthread_self.restype = ctypes.c_ulong
+    assert rig.libc.pthread_cancel(ctypes.c_ulong(rig.libc.pthread_self())) == 0
+
+
+def case_sendfile_and_exit_are_no_cancellation_points():
+    def send(end):
+        file = os.memfd_create("source")
+        os.pwrite(file, data(5000), 0)
+        _cancel_this_thread()
+        rig.libc.sendfile(end.fileno(), file, None, ctypes.c_size_t(5000))
+
+    child, client = _child_as_server(send)
+    expect_to_end(client, data(5000))
+    reap(child)
+
+
+def case_calls_that_do_not_wait_are_cancellation_points():
+    def has_lost_its_first_thread():
+        with open(f"/proc/{child}/stat") as file:
+            return file.read().rpartition(")")[2].split()[0] == "Z"
+
+    def be_cancelled(end):
+        poller = select.epoll()
+        poller.register(end, select.EPOLLOUT)
+        _cancel_this_thread()
+        call(end, poller)
+
+    for call in (lambda end, poller: end.send(b"."), lambda end, poller: rig.events(end),
+                 lambda end, poller: poller.poll(0)):
+        child, _ = _child_as_server(be_cancelled)
+        rig.until(has_lost_its_first_thread)
+        os.kill(child, signal.SIGKILL)
+        reap(child, -signal.SIGKILL)

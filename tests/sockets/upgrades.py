@@ -153,3 +153,15 @@ def case_a_close_at_any_moment_loses_nothing():
         writer.close()
         expect_to_end(reader, data(5000, step))
         reader.close()
+
+
+def case_both_shut_down_while_bytes_wait_on_tcp():
+    for _ in range(5):
+        client, server = rig.fresh_pair()
+        client.sendall(data(3000))
+        rig.upgrade(client, server)
+        client.shutdown(socket.SHUT_WR)
+        rig.until(lambda: rig.events(server) & select.POLLRDHUP)
+        server.shutdown(socket.SHUT_WR)
+        expect_to_end(server, data(3000))
+        expect_to_end(client, b"")
