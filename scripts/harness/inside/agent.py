@@ -112,7 +112,7 @@ class Agent:
             if stdin == "none":
                 self.feed(number, b"")
         try:
-            child = subprocess.Popen(
+            child = self.launch(
                 argv, env=env, cwd=cwd, stdin=theirs[0], stdout=theirs[1], stderr=theirs[2],
                 user=user, group=user, extra_groups=None if user is None else [],
                 start_new_session=True,
@@ -125,6 +125,9 @@ class Agent:
                 os.close(fd)
         self.send(number, "reply", child.pid)
         self.relay(number, child, outputs)
+
+    def launch(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(argv, **options)
 
     def relay(self, number: int, child: subprocess.Popen[bytes], outputs: dict[int, str]) -> None:
         """Pass on output, and the exit as soon as it happens: children may keep the pipes."""

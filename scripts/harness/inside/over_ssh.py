@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from typing import Any
 
 from .agent import Agent, receive
 
@@ -18,10 +19,12 @@ class Visitor(Agent):
     def __init__(self) -> None:
         super().__init__(sys.stdout.fileno())
         self.children: list[subprocess.Popen[bytes]] = []
+        self.launching = _thread.allocate_lock()
 
-    def relay(self, number: int, child: subprocess.Popen[bytes], outputs: dict[int, str]) -> None:
-        self.children.append(child)
-        super().relay(number, child, outputs)
+    def launch(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        with self.launching:
+            self.children.append(super().launch(argv, **options))
+            return self.children[-1]
 
     def visit(self) -> None:
         for number in (signal.SIGHUP, signal.SIGTERM):
@@ -33,6 +36,7 @@ class Visitor(Agent):
                 while True:
                     _thread.start_new_thread(self.serve, receive(sys.stdin.buffer))
         finally:
+            self.launching.acquire()  # for good: no program may start after the list is read
             for child in self.children:
                 if child.returncode is None:
                     with suppress(ProcessLookupError):
