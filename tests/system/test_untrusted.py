@@ -46,7 +46,7 @@ def test_teardown_races_traffic(pair, soak, crc):
 def test_listing_races_teardown(pair):
     """ib_core queries a QP for the listing even while it is being destroyed."""
     lister = pair.server.spawn(["sh", "-ec", "while :; do yes resource show qp | head -50 | "
-                                "rdma -batch - | tail -n 2; done"])
+                                "rdma -b - | tail -n 2; done"])
     verbs.run_cases(pair, "races/destroy-qp", options=["--rounds", 30])
     lister.expect("lqpn")
     assert lister.status is None
