@@ -14,7 +14,7 @@ _NEEDS: packages.Needs = {"flex": "flex", "bison": "bison", "bc": "bc", "libelf-
 
 
 def get() -> Kernel:
-    root = host.cached(host.CACHE / "kernels/debug", _build, recipe=_CONFIG)
+    root = host.cached(host.CACHE / "kernels/debug", _build, recipe=_CONFIG.read_text())
     return Kernel(SERIES, kernels.release_in(root), root, root / "vmlinuz", instrumented=True)
 
 

@@ -119,7 +119,7 @@ class Guest(Shell):
         self._resources.close()
 
     def _boot(self, machine: qemu.Machine) -> None:
-        initramfs.write(self._folder / "initramfs", self.kernel, machine.shares)
+        initramfs.write(self._folder / "initramfs", machine)
         if qemu.kvm_looks_usable():
             try:
                 return self._start(machine, kvm=True)

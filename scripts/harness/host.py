@@ -57,13 +57,14 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def cached(folder: Path, fill: Callable[[Path], None], recipe: Optional[Path] = None) -> Path:
+def cached(folder: Path, fill: Callable[[Path], None], recipe: Optional[str] = None) -> Path:
     """Return the folder, after filling it if need be. A half-filled one is never seen.
 
     The cache outlives checkouts, so a folder is filled anew when its recipe has changed. That
-    is the file in which fill is written, unless another is named.
+    is the text of the file in which fill is written, unless another is given.
     """
-    wanted = hashlib.sha256((recipe or Path(inspect.getfile(fill))).read_bytes()).hexdigest()
+    wanted = hashlib.sha256(
+        (recipe or Path(inspect.getfile(fill)).read_text()).encode()).hexdigest()
 
     def is_current() -> bool:
         stamp = folder / ".recipe"

@@ -6,21 +6,24 @@ import shlex
 import stat
 import sys
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Mapping
 
 from . import host, packages
 from .cli import HarnessError
 from .kernels import Kernel
+from .qemu import Machine
 
 _INSIDE = Path(__file__).with_name("inside")
 _DRIVERS = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 _DECOMPRESSORS = {".xz": "xz", ".zst": "zstd", ".gz": "gzip"}
 
 
-def write(path: Path, kernel: Kernel, shares: Sequence[Path]) -> None:
+def write(path: Path, machine: Machine) -> None:
+    kernel = machine.kernel
+    modules = "/" / kernel.modules.parent.resolve().relative_to(machine.root)
     mounts = "".join(f"mount_9p share{index} {shlex.quote(f'/new{folder}')} cache=mmap\n"
-                     for index, folder in enumerate(shares))
-    settings = (f"modules_dir={shlex.quote(str(kernel.modules.parent.resolve()))}\n"
+                     for index, folder in enumerate(machine.shares))
+    settings = (f"modules_dir={shlex.quote(str(modules))}\n"
                 f"python={shlex.quote(sys.executable)}\n"
                 f"mount_shares() {{\n{mounts}}}\n")
     files = {

@@ -55,6 +55,7 @@ class Machine:
     shares: Sequence[Path] = ()  # host folders that the guest may write to
     card: Optional[Card] = None
     memory_mib: int = 3072
+    root: Path = Path("/")  # the system that it runs, with a Python and the kernel's modules
 
 
 def kvm_looks_usable() -> bool:
@@ -82,7 +83,7 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         "-device", "virtio-serial-pci",
         "-chardev", f"socket,id=agent,fd={channel.fileno()}",
         "-device", "virtserialport,chardev=agent",
-        *_export("host", Path("/"), ",readonly=on"),
+        *_export("host", machine.root, ",readonly=on"),
     ]
     if machine.kernel.instrumented:
         # The default machine works out its interrupt routes in ACPI code: minutes under KASAN.

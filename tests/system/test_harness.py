@@ -32,12 +32,11 @@ def test_only_a_vanished_breakpoint_is_blamed_on_the_emulator():
 
 def test_the_cache_is_filled_anew_when_its_recipe_changes(tmp_path):
     def fill(folder):
-        (folder / recipe.read_text()).touch()
-        fillings.append(recipe.read_text())
+        (folder / recipe).touch()
+        fillings.append(recipe)
 
-    recipe, fillings = tmp_path / "recipe", []
-    for text in ("old", "old", "new"):
-        recipe.write_text(text)
+    fillings = []
+    for recipe in ("old", "old", "new"):
         folder = host.cached(tmp_path / "cache", fill, recipe)
 
     assert fillings == ["old", "new"]
