@@ -22,6 +22,7 @@ _T = TypeVar("_T")
 
 _BOOT_SECONDS = 180
 _KVM_BOOT_SECONDS = 30
+_SYSTEMD_SLOWDOWN = 4
 
 
 class Shell:
@@ -32,13 +33,14 @@ class Shell:
         self.netns = netns
 
     def spawn(self, command: Command, *, env: Optional[Mapping[str, str]] = None,
-              cwd: Path = host.REPO, user: Optional[int] = None, stdin: str = "none",
+              cwd: Optional[Path] = None, user: Optional[int] = None, stdin: str = "none",
               sink: Optional[Sink] = None) -> Process:
         """Start a program, as root unless a user id is given.
 
         env adds to an environment that has only PATH. stdin is "none", "pipe" or "terminal".
         """
         argv = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
+        cwd = cwd or self.guest.start_folder
         process = Process(self.guest.channel, argv, netns=self.netns, cwd=str(cwd), user=user,
                           env={"PATH": host.SYSTEM_PATH, **(env or {})}, stdin=stdin, sink=sink)
         self.guest.processes.append(process)
@@ -92,9 +94,13 @@ class Guest(Shell):
     both sides read and write it, at the same path.
     """
 
+    start_folder = host.REPO  # of its programs
+
     def __init__(self, machine: qemu.Machine) -> None:
         super().__init__(self)
         self.kernel = machine.kernel
+        if machine.root != Path("/"):
+            self.start_folder = Path("/")
         self.processes: list[Process] = []
         self.undo = ExitStack()  # what restore() does
         self.installed: dict[str, str] = {}  # the module file of each driver brought in
@@ -138,7 +144,8 @@ class Guest(Shell):
         self._resources.callback(self._stop)
         self.channel = Channel(ours, lambda: self._trouble() or self.console()[-4000:],
                                self.kernel.slowdown)
-        self.channel.wait_for_agent(_KVM_BOOT_SECONDS if kvm else _BOOT_SECONDS)
+        seconds = _KVM_BOOT_SECONDS if kvm else _BOOT_SECONDS
+        self.channel.wait_for_agent(seconds * (_SYSTEMD_SLOWDOWN if machine.systemd else 1))
 
     def _stop(self) -> None:
         self._qemu.kill()

@@ -26,6 +26,8 @@ _COMMAND_LINE = [
 _DEBUG_COMMAND_LINE = ["slub_debug=FZP", "sysctl.kernel.hung_task_timeout_secs=60"]
 # KASAN checks the heap there.
 _INSTRUMENTED_COMMAND_LINE = ["rcupdate.rcu_cpu_stall_timeout=120"]
+# inside/init.sh finds the first in its environment.
+_SYSTEMD_COMMAND_LINE = ["with_systemd=1", "systemd.default_timeout_start_sec=600"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Machine:
     card: Optional[Card] = None
     memory_mib: int = 3072
     root: Path = Path("/")  # the system that it runs, with a Python and the kernel's modules
+    systemd: bool = False  # boot that system in earnest, with its own init and udev
 
 
 def kvm_looks_usable() -> bool:
@@ -72,6 +75,8 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         command_line += _INSTRUMENTED_COMMAND_LINE
     elif machine.debug:
         command_line += _DEBUG_COMMAND_LINE
+    if machine.systemd:
+        command_line += _SYSTEMD_COMMAND_LINE
     argv = [
         host.which("qemu-system-x86_64") or "qemu-system-x86_64",
         "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",

@@ -38,6 +38,8 @@ class Root:
             *(word for folder in shared for word in ("--bind", folder, folder)),
             "--chdir", cwd, "--clearenv", "--setenv", "PATH", host.SYSTEM_PATH,
             "--setenv", "HOME", "/root", "--setenv", "DEBIAN_FRONTEND", "noninteractive",
+            # A guest brings its own initramfs, so a kernel's package need not make one.
+            "--setenv", "INITRD", "No",
             "--", *argv)]
 
     def output(self, argv: Sequence[host.Argument], shared: Sequence[Path] = (),

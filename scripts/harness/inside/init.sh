@@ -51,6 +51,14 @@ hostname zwarp-guest
 ip link set lo up
 cp /agent.py /new/run/agent.py
 
+if [ -n "${with_systemd-}" ]; then
+	mkdir -p /new/run/systemd/system/multi-user.target.wants
+	printf '[Service]\nExecStart=%s -I -S /run/agent.py\n' "${python:?}" \
+		>/new/run/systemd/system/agent.service
+	ln -s ../agent.service /new/run/systemd/system/multi-user.target.wants
+	exec switch_root /new /lib/systemd/systemd
+fi
+
 # The shell stays, to reap orphans.
 # shellcheck disable=SC2016
 exec switch_root /new /bin/sh -c '"$0" -I -S /run/agent.py; exit' "${python:?}"
