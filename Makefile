@@ -5,6 +5,8 @@
 #   make user                 the zwarp command, the user-level engine and the sockets layer; no kernel headers
 #   make install [KVER=release] [DESTDIR=dir] [PREFIX=/usr]
 #   make install-user [DESTDIR=dir] [PREFIX=/usr]
+#   make uninstall, uninstall-user [DESTDIR=dir] [PREFIX=/usr]
+#   make deb                  Debian packages, under build/deb/
 #   make test-programs, unit-tests, fuzzers, coverage-test, consumer    what scripts/test runs
 #   make clean
 #
@@ -36,13 +38,16 @@ UNIT_TESTS :=
 .PHONY: all module provider user headers install install-module install-provider install-user \
 	test-programs unit-tests clean
 
--include provider/build.mk userspace/build.mk sockets/build.mk tools/build.mk $(wildcard tests/*/build.mk)
+# DKMS has only this file and the module's folders.
+-include packaging/build.mk provider/build.mk userspace/build.mk sockets/build.mk tools/build.mk \
+	$(wildcard tests/*/build.mk)
 
 all: module provider user
 module: $(MODULE)
 user: engine sockets command
-install: install-module install-provider install-user
-install-user: install-engine install-sockets install-command
+install: install-module install-devices install-provider install-user
+install-user: install-engine install-sockets install-pkg-config install-man command
+	$(call put,user,755,$(COMMAND),$(PREFIX)/bin)
 
 headers:
 	@test -f '$(HEADERS)/Makefile' || { \
@@ -64,7 +69,7 @@ $(MODULE): $(shell find $(MODULE_FOLDERS)) $(wildcard $(HEADERS)/Module.symvers)
 	cp $(MODULE_DIR)/kmod/zwarp.ko $@
 
 install-module: $(MODULE)
-	install -D -m 644 $< '$(DESTDIR)/lib/modules/$(KVER)/extra/zwarp.ko'
+	$(call put,system,644,$<,/lib/modules/$(KVER)/extra)
 	$(if $(DESTDIR),,depmod $(KVER))
 
 test-programs: $(TEST_PROGRAMS)

@@ -27,10 +27,8 @@ $(PROVIDER_LINKS): | $(PROVIDER_LIBRARY)
 
 # The driver file gives a full path, which works for any PREFIX and needs no ldconfig.
 install-provider: provider
-	install -d $(DESTDIR)$(PROVIDER_DIR) $(DESTDIR)/etc/libibverbs.d
-	install -m 644 $(PROVIDER_LIBRARY) $(DESTDIR)$(PROVIDER_DIR)
-	cp -Pf $(PROVIDER_LINKS) $(DESTDIR)$(PROVIDER_DIR)
-	echo 'driver $(PROVIDER_DIR)/libzwarp' >$(DESTDIR)/etc/libibverbs.d/zwarp.driver
-	chmod 644 $(DESTDIR)/etc/libibverbs.d/zwarp.driver
+	$(call put,system,644,$(PROVIDER_LIBRARY),$(PROVIDER_DIR))
+	$(call link,system,$(notdir $(PROVIDER_LIBRARY)),$(notdir $(PROVIDER_LINKS)),$(PROVIDER_DIR))
+	echo 'driver $(PROVIDER_DIR)/libzwarp' | $(call write,system,644,/etc/libibverbs.d/zwarp.driver)
 
 -include $(PROVIDER_OBJECTS:.o=.d)

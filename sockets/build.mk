@@ -23,7 +23,7 @@ $(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(ENGINE_DIR)/userspace/refusal.o sockets
 		-o $@ $(filter %.o,$^) -lrdmacm -libverbs -ldl
 
 install-sockets: sockets
-	install -D -m 644 $(SOCKETS_LIBRARY) '$(DESTDIR)$(PREFIX)/lib/$(SOCKETS_NAME)'
-	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include/zwarp' $(wildcard sockets/include/zwarp/*)
+	$(call put,user,644,$(SOCKETS_LIBRARY),$(PREFIX)/lib)
+	$(call put,user,644,$(wildcard sockets/include/zwarp/*),$(PREFIX)/include/zwarp)
 
 -include $(SOCKETS_OBJECTS:.o=.d)

@@ -7,13 +7,18 @@ import subprocess
 
 import pytest
 
-from harness import build, drivers, host, perftest
+from harness import build, drivers, host, kernels, perftest
 
 NOBODY = 65534
+DEVICE_LIST = "/etc/zwarp-devices.conf"
 
 
 def make(*arguments):
     return subprocess.run(["make", *arguments], cwd=host.REPO, capture_output=True, text=True)
+
+
+def contents(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
 @pytest.mark.networks("untouched")
@@ -57,6 +62,77 @@ def test_destdir_and_prefix(kernel, tmp_path):
     assert provider.read_bytes().startswith(b"\x7fELF")
     assert os.access(tmp_path / "opt/zw/bin/zwarp", os.X_OK)
     assert str(tmp_path) not in (tmp_path / "etc/libibverbs.d/zwarp.driver").read_text()
+
+
+@pytest.mark.kernels(kernels.DEFAULT)
+@pytest.mark.parametrize("prefix", ["/usr", "/opt/zw/"])
+def test_uninstall_restores_what_was_there(kernel, prefix, tmp_path):
+    root = tmp_path / "it's a $root"
+    for folder in ("usr/lib", "usr/include", "opt", "etc/libibverbs.d"):
+        (root / folder).mkdir(parents=True)
+    (root / "lib").symlink_to("usr/lib")
+    (root / "etc/libibverbs.d/other.driver").write_text("driver other\n")
+    place = [f"DESTDIR={root}".replace("$", "$$"), f"PREFIX={prefix}"]
+    unbuilt = [*place, f"BUILD={tmp_path / 'build'}", "KVER=0.0-none"]
+    before = contents(root)
+
+    for _ in range(2):
+        build.make("install", *place, *build.for_kernel(kernel))
+    pages = [page.name for page in host.REPO.glob("Documentation/man/*.[1-8]")]
+    assert {page.name for page in root.glob(f"{prefix[1:]}/share/man/man?/*")} == {
+        *pages, "zwarp-devices.8"}
+    [program] = re.findall(r'RUN\+="/(\S+)', (root / "lib/udev/rules.d/90-zwarp.rules").read_text())
+    assert os.access(root / program, os.X_OK)
+
+    build.make("uninstall-user", *unbuilt)
+    assert not list(root.rglob("libzwarp-[us]*")) and not list(root.rglob("bin"))
+    assert list(root.rglob("zwarp.ko")) and list(root.rglob("libzwarp-rdmav34.so"))
+    build.make("uninstall", *unbuilt)
+    assert contents(root) == before
+    assert "Nothing to uninstall" in build.make("uninstall", *unbuilt)
+    assert not (tmp_path / "build").exists()
+
+
+def test_uninstall_user_keeps_what_came_later(tmp_path):
+    prefix = tmp_path / "Jo's & co" / "local"
+    build.make("install-user", f"PREFIX={prefix}")
+    version = host.output([prefix / "bin/zwarp", "--version"]).split()[1]
+    # That one comes from debian/changelog.
+    assert f"\nVersion: {version}\n" in (prefix / "lib/pkgconfig/zwarp.pc").read_text()
+    (prefix / "bin/mine").write_text("mine")
+
+    build.make("uninstall-user", f"PREFIX={prefix}")
+
+    assert contents(prefix) == {prefix / "bin": False, prefix / "bin/mine": b"mine"}
+
+
+def test_a_prefix_that_libibverbs_cannot_read_is_refused(tmp_path):
+    done = make("install-devices", f"DESTDIR={tmp_path}", "PREFIX=/opt/z w")
+
+    assert done.returncode != 0 and "cannot take a PREFIX with spaces" in done.stderr
+    assert contents(tmp_path) == {}
+
+
+@pytest.mark.kernels(kernels.DEFAULT)
+@pytest.mark.networks("side_by_side")
+def test_the_listed_devices_are_made(bare_pair, guest):
+    drivers.load(guest, "zwarp")
+    assert f"cannot read {DEVICE_LIST}" in guest.run(["zwarp-devices"], check=False).stderr
+    guest.undo.callback(guest.run, ["rm", DEVICE_LIST])
+    guest.write(DEVICE_LIST,
+                "\ufeff# mine\r\n\r\n left\tveth0 # first\r\nlater eth9\r\nright veth1")
+
+    guest.run(["zwarp-devices", "veth1"])
+    assert guest.listdir("/sys/class/infiniband") == ["right"]
+    assert "no interface eth9" in guest.run(["zwarp-devices"]).stderr
+    guest.write(DEVICE_LIST, "veth0\nleft veth1\nthird veth0\n")
+    done = guest.run(["zwarp-devices"], check=False)
+
+    assert done.status == 1
+    assert re.search(r"line 1: expected.*\n.*left on veth1: .* has that name\n"
+                     r".*third on veth0 \(.*File exists", done.stderr)
+    assert sorted(re.findall(r"link (\w+)/1 .* netdev (\w+)", guest.run(["rdma", "link"]).stdout)
+                  ) == [("left", "veth0"), ("right", "veth1")]
 
 
 def test_building_leaves_the_sources_alone(kernel):
