@@ -16,6 +16,19 @@ inline std::string_view trim(std::string_view text)
     return text;
 }
 
+// Takes the first word off a list that commas or blanks divide. It is empty once there is none left.
+inline std::string_view take_word(std::string_view &list)
+{
+    constexpr std::string_view dividers = ", \t\r\n";
+
+    list.remove_prefix(std::min(list.find_first_not_of(dividers), list.size()));
+
+    const std::string_view word(list.data(), std::min(list.find_first_of(dividers), list.size()));
+
+    list.remove_prefix(word.size());
+    return word;
+}
+
 // Not strcasecmp: in a Turkish locale, "I" is not the capital of "i".
 inline bool spells(std::string_view text, std::string_view word)
 {

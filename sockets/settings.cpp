@@ -53,13 +53,12 @@ std::vector<Settings::Network> read_peers()
 {
     constexpr const char *name = "ZWARP_SOCKETS_PEERS";
     std::vector<Settings::Network> networks;
+    std::string_view rest = setting(name, "all");
 
-    for (std::string_view rest = setting(name, "all"); !rest.empty();) {
-        const std::string_view word = rest.substr(0, rest.find_first_of(", \t\r\n"));
+    for (auto word = take_word(rest); !word.empty(); word = take_word(rest)) {
         Settings::Network network{};
 
-        rest.remove_prefix(std::min(word.size() + 1, rest.size()));
-        if (word.empty() || spells(word, "none"))
+        if (spells(word, "none"))
             continue;
         if (!spells(word, "all") && !parse_network(word, network))
             refuse_setting(name, word, "all, none, or addresses and networks such as 10.0.0.0/8");

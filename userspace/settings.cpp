@@ -81,14 +81,10 @@ zw_ports read_ports(zw_ports usual)
 std::vector<std::string> read_netdevs()
 {
     std::vector<std::string> names;
+    std::string_view rest = setting("ZWARP_NETDEV");
 
-    for (std::string_view rest = setting("ZWARP_NETDEV"); !rest.empty();) {
-        const size_t end = std::min(rest.find_first_of(", \t\r\n"), rest.size());
-
-        if (end != 0)
-            names.emplace_back(rest.substr(0, end));
-        rest.remove_prefix(std::min(end + 1, rest.size()));
-    }
+    for (auto name = take_word(rest); !name.empty(); name = take_word(rest))
+        names.emplace_back(name);
     return names;
 }
 
