@@ -83,4 +83,12 @@ unsigned process::generation()
     return forks;
 }
 
+#ifndef __SANITIZE_ADDRESS__
+// AddressSanitizer would stop a program that has any library loaded ahead of its own.
+extern "C" const char *__asan_default_options()
+{
+    return "verify_asan_link_order=0";
+}
+#endif
+
 } // namespace zwarp::user

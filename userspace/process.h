@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What the engine does when its process forks or exits.
+// What the engine does when its process starts, forks or exits.
 #pragma once
 
 namespace zwarp::user::process {

@@ -96,9 +96,9 @@ Socket Socket::for_any_address(int type)
     }
 }
 
-bool Socket::set(int level, int name, int value) const
+void Socket::set(int level, int name, int value) const
 {
-    return setsockopt(fd(), level, name, &value, sizeof(value)) == 0;
+    setsockopt(fd(), level, name, &value, sizeof(value));
 }
 
 void Socket::set_traffic_class(uint8_t traffic_class) const

@@ -61,7 +61,7 @@ public:
     // One that serves both families, if the host has both.
     static Socket for_any_address(int type);
 
-    bool set(int level, int name, int value) const;
+    void set(int level, int name, int value) const;
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
     void set_traffic_class(uint8_t traffic_class) const;
     // These two return 0 or an errno value.

@@ -236,14 +236,6 @@ int shmdt(const void *address) noexcept
     return original != nullptr ? original(address) : minus_one_unless([] { refuse(ENOSYS); });
 }
 
-#ifndef __SANITIZE_ADDRESS__
-// AddressSanitizer would stop a program that has any library loaded ahead of its own.
-const char *__asan_default_options()
-{
-    return "verify_asan_link_order=0";
-}
-#endif
-
 } // extern "C"
 
 } // namespace zwarp::user
