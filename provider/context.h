@@ -31,11 +31,4 @@ void close_context(ibv_context *context);
 // The doorbell is a ZW_DOORBELL_* request, and the number is its queue's.
 void ring_doorbell(const ibv_context *context, unsigned long doorbell, uint32_t number);
 
-// Another context's handle could name an unrelated object of this one.
-template <typename Member>
-bool belongs_to(const ibv_context *context, const Member *member)
-{
-    return member != nullptr && member->context == context;
-}
-
 } // namespace zwarp

@@ -5,6 +5,7 @@
 
 #include "provider/command.h"
 #include "provider/context.h"
+#include "provider/features.h"
 #include "provider/mapping.h"
 #include "provider/object.h"
 #include "provider/ring/extended_cq.h"
@@ -41,18 +42,6 @@ struct Cq : ExtendedCq, Object {
 
     Mapping mapping;
 };
-
-bool supported(const ibv_cq_init_attr_ex &attr)
-{
-    // Taking locks that the program does not need breaks no promise.
-    constexpr uint32_t known_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
-    // A parent domain has no say in a ring that the module allocates.
-    constexpr uint32_t known_fields = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
-    const uint32_t flags = (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr.flags : 0;
-
-    return (attr.wc_flags & ~Cq::readable_fields) == 0 && (attr.comp_mask & ~known_fields) == 0 &&
-           (flags & ~known_flags) == 0;
-}
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
 {
@@ -115,7 +104,7 @@ ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
 {
     zw_cq_resp rings{};
 
-    if (!supported(*attr))
+    if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
 
     auto cq = std::make_unique<Cq>();

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "provider/ring/clock.h"
+#include "provider/ring/extended_cq.h"
 #include "provider/ring/operations.h"
 
 namespace zwarp {
@@ -35,6 +36,51 @@ inline int query_rt_values(ibv_context * /*context*/, ibv_values_ex *values)
     if (values->comp_mask != 0)
         values->raw_clock = raw_clock();
     return 0;
+}
+
+// TCP chooses the size of packets and bursts, so those two hints are ignored.
+template <auto modify_qp>
+int modify_qp_rate_limit(ibv_qp *qp, ibv_qp_rate_limit_attr *attr)
+{
+    ibv_qp_attr change{};
+
+    change.rate_limit = attr->rate_limit;
+    return attr->comp_mask != 0 ? EINVAL : modify_qp(qp, &change, IBV_QP_RATE_LIMIT);
+}
+
+// Another context's handle could name an unrelated object of this one.
+template <typename Member>
+bool belongs_to(const ibv_context *context, const Member *member)
+{
+    return member != nullptr && member->context == context;
+}
+
+inline bool names_pd_of(const ibv_context *context, const ibv_srq_init_attr_ex &attr)
+{
+    return (attr.comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0 && belongs_to(context, attr.pd);
+}
+
+inline bool names_pd_of(const ibv_context *context, const ibv_qp_init_attr_ex &attr)
+{
+    return (attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && belongs_to(context, attr.pd);
+}
+
+inline bool names_queues_of(const ibv_context *context, const ibv_qp_init_attr &attr)
+{
+    return belongs_to(context, attr.send_cq) && belongs_to(context, attr.recv_cq) &&
+           (attr.srq == nullptr || belongs_to(context, attr.srq));
+}
+
+inline bool is_supported(const ibv_cq_init_attr_ex &attr)
+{
+    // Taking locks that the program does not need breaks no promise.
+    constexpr uint32_t known_flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+    // A parent domain's allocators have no say in a ring.
+    constexpr uint32_t known_fields = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD;
+    const uint32_t flags = (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr.flags : 0;
+
+    return (attr.wc_flags & ~ExtendedCq::readable_fields) == 0 && (attr.comp_mask & ~known_fields) == 0 &&
+           (flags & ~known_flags) == 0;
 }
 
 inline bool is_supported(const ibv_parent_domain_init_attr &attr)

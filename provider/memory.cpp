@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "provider/command.h"
-#include "provider/context.h"
 #include "provider/features.h"
 #include "provider/object.h"
 #include "provider/private_abi.h"

@@ -52,7 +52,7 @@ constexpr Verbs verbs{
     .create_qp = create_qp,
     .create_qp_ex = create_qp_ex,
     .modify_qp = modify_qp,
-    .modify_qp_rate_limit = modify_qp_rate_limit,
+    .modify_qp_rate_limit = modify_qp_rate_limit<modify_qp>,
     .query_qp = query_qp,
     .query_qp_data_in_order = query_qp_data_in_order,
     .post_send = post_send,

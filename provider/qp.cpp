@@ -78,8 +78,7 @@ ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
 
     if (operations_of(attr->qp_type) == 0)
         return no_object(EOPNOTSUPP);
-    if (!belongs_to(pd->context, attr->send_cq) || !belongs_to(pd->context, attr->recv_cq) ||
-        (attr->srq != nullptr && !belongs_to(pd->context, attr->srq)))
+    if (!names_queues_of(pd->context, *attr))
         return no_object(EINVAL);
 
     auto qp = std::make_unique<Qp>();
@@ -105,7 +104,7 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 
     if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
-    if ((attr->comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
+    if (!names_pd_of(context, *attr))
         return no_object(EINVAL);
 
     ibv_qp *qp = create_qp(attr->pd, &basic);

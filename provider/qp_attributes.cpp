@@ -84,18 +84,6 @@ int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
     return 0;
 }
 
-// TCP chooses the size of packets and bursts, so those two hints are ignored.
-int modify_qp_rate_limit(ibv_qp *qp, ibv_qp_rate_limit_attr *attr)
-{
-    ibv_qp_attr rate{};
-
-    if (attr->comp_mask != 0)
-        return EINVAL;
-
-    rate.rate_limit = attr->rate_limit;
-    return modify_qp(qp, &rate, IBV_QP_RATE_LIMIT);
-}
-
 int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_attr)
 {
     ib_uverbs_query_qp request{};

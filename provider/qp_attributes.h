@@ -7,7 +7,6 @@
 namespace zwarp {
 
 int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask);
-int modify_qp_rate_limit(ibv_qp *qp, ibv_qp_rate_limit_attr *attr);
 int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_attr);
 int query_qp_data_in_order(ibv_qp *qp, ibv_wr_opcode opcode, uint32_t flags);
 

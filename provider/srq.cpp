@@ -75,7 +75,7 @@ ibv_srq *create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr)
 {
     if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
-    if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || !belongs_to(context, attr->pd))
+    if (!names_pd_of(context, *attr))
         return no_object(EINVAL);
     return create(attr->pd, attr->srq_context, attr->attr);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cq.h"
 
+#include "provider/features.h"
 #include "provider/object.h"
 #include "provider/ring/clock.h"
 #include "userspace/engine.h"
@@ -30,12 +31,7 @@ uint32_t checked_size(uint32_t entries)
 ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
 {
     return locked_maker([&]() -> ibv_cq_ex * {
-        const bool has_flags = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
-
-        require((attr->wc_flags & ~Cq::readable_fields) == 0 &&
-                    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
-                    (!has_flags || (attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
-                EOPNOTSUPP);
+        require(is_supported(*attr), EOPNOTSUPP);
         require(attr->comp_vector < static_cast<uint32_t>(context->num_comp_vectors), EINVAL);
         return new Cq(Context::from(context), *attr);
     });

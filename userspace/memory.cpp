@@ -135,7 +135,7 @@ ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *a
 {
     return locked_maker([&]() -> ibv_pd * {
         require(is_supported(*attr), EOPNOTSUPP);
-        require(attr->pd != nullptr && attr->pd->context == context, EINVAL);
+        require(belongs_to(context, attr->pd), EINVAL);
         return new Pd(Context::from(context), &Pd::from(attr->pd));
     });
 }
@@ -322,7 +322,7 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
         pd = mr->pd;
 
     const int error = error_of([&] {
-        require(changes != 0 && pd != nullptr && pd->context == mr->context, EINVAL);
+        require(changes != 0 && belongs_to(mr->context, pd), EINVAL);
         check_extent(extent);
 
         const Locked locked;

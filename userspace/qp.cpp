@@ -24,15 +24,11 @@ size_t send_stride(const ibv_qp_cap &cap)
 
 Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
 {
-    const auto is_ours = [pd](const auto *queue) {
-        return queue != nullptr && queue->context == pd->context;
-    };
     ibv_qp_cap &cap = wanted.cap;
 
     require(operations_of(wanted.qp_type) != 0, EOPNOTSUPP);
-    require(is_ours(wanted.send_cq) && is_ours(wanted.recv_cq) &&
-                (wanted.srq == nullptr || is_ours(wanted.srq)),
-            EINVAL, "a QP needs both CQs, and all its queues from its own context");
+    require(names_queues_of(pd->context, wanted), EINVAL,
+            "a QP needs both CQs, and all its queues from its own context");
     if (wanted.srq != nullptr)
         cap.max_recv_wr = cap.max_recv_sge = 0;
     if (std::max(cap.max_send_wr, cap.max_recv_wr) > max_work_requests ||
@@ -50,9 +46,7 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 {
     return locked_maker([&] {
         require(is_supported(*attr), EOPNOTSUPP);
-        require((attr->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr->pd != nullptr &&
-                    attr->pd->context == context,
-                EINVAL);
+        require(names_pd_of(context, *attr), EINVAL);
 
         Qp *qp = create_qp(attr->pd, basic_part(*attr), attr->cap);
 
@@ -193,13 +187,7 @@ void install_qp_verbs(verbs_context &verbs)
     verbs.create_qp_ex = create_qp_ex;
     verbs.context.ops.post_send = post_send;
     verbs.context.ops.post_recv = post_recv;
-    // TCP chooses the size of packets and bursts, so those two hints are ignored.
-    verbs.modify_qp_rate_limit = [](ibv_qp *qp, ibv_qp_rate_limit_attr *attr) {
-        ibv_qp_attr change{};
-
-        change.rate_limit = attr->rate_limit;
-        return attr->comp_mask != 0 ? EINVAL : ibv_modify_qp(qp, &change, IBV_QP_RATE_LIMIT);
-    };
+    verbs.modify_qp_rate_limit = modify_qp_rate_limit<ibv_modify_qp>;
 }
 
 extern "C" {

@@ -57,9 +57,7 @@ void install_srq_verbs(verbs_context &verbs)
     verbs.create_srq_ex = [](ibv_context *context, ibv_srq_init_attr_ex *attr) {
         return locked_maker([&] {
             require(is_supported(*attr), EOPNOTSUPP);
-            require((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0 && attr->pd != nullptr &&
-                        attr->pd->context == context,
-                    EINVAL);
+            require(names_pd_of(context, *attr), EINVAL);
             return create_srq(attr->pd, attr->srq_context, attr->attr);
         });
     };

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "provider/datagram.h"
+#include "provider/features.h"
 #include "provider/memory.h"
 #include "provider/posting.h"
 #include "provider/qp_attributes.h"
@@ -157,13 +158,13 @@ TEST_F(QpLife, ARateLimitIsRememberedUntilReset)
     ibv_qp_attr attr{};
     const auto reported = [&] { return query_qp(qp, &attr, 0, &init), attr.rate_limit; };
 
-    EXPECT_EQ(modify_qp_rate_limit(qp, &limit), 0);
+    EXPECT_EQ(modify_qp_rate_limit<modify_qp>(qp, &limit), 0);
     EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().base.attr_mask, IBV_QP_RATE_LIMIT);
     EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().rate_limit, 5000U);
 
     limit.rate_limit = 1;
     kernel.error = EINVAL;
-    EXPECT_EQ(modify_qp_rate_limit(qp, &limit), EINVAL);
+    EXPECT_EQ(modify_qp_rate_limit<modify_qp>(qp, &limit), EINVAL);
     kernel.error = 0;
     EXPECT_EQ(reported(), 5000U);
 
