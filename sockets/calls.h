@@ -6,6 +6,8 @@
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 
+extern "C" [[noreturn]] void __chk_fail();
+
 namespace zwarp::sockets {
 
 // A signal handler that has interrupted the layer cannot use a descriptor that it follows.

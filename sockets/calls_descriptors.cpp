@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The calls that make, copy, change and close descriptors, and those that go round the layer.
+// The calls that make, copy, change and close descriptors.
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 #include <cstdarg>
-#include <cstdio>
 
 #include "sockets/calls.h"
-
-extern "C" int __vdprintf_chk(int fd, int level, const char *format, va_list arguments);
 
 namespace zwarp::sockets {
 namespace {
@@ -73,7 +70,7 @@ int duplicate(int fd, int target, Call call)
     if (fd == target || (!table::has(fd) && !table::has(target)))
         return call();
     if (Locked::by_this_thread())
-        return static_cast<int>(as_libc(reentered));
+        return as_libc(reentered);
     if (ORIGINAL(fcntl)(fd, F_GETFD) >= 0)
         forget(target);
 
@@ -217,7 +214,7 @@ EXPORTED int shutdown(int fd, int how) noexcept
 
     if (with_connection(fd, [&](Connection &connection) { outcome = connection.shut_down(how); }) ||
         (table::has(fd) && Locked::by_this_thread()))
-        return static_cast<int>(as_libc(outcome));
+        return as_libc(outcome);
     return ORIGINAL(shutdown)(fd, how);
 }
 
@@ -225,7 +222,7 @@ EXPORTED int close(int fd)
 {
     const int outcome = forget(fd);
 
-    return outcome != 0 ? static_cast<int>(as_libc(outcome)) : ORIGINAL(close)(fd);
+    return outcome != 0 ? as_libc(outcome) : ORIGINAL(close)(fd);
 }
 
 EXPORTED int close_range(unsigned first, unsigned last, int flags) noexcept
@@ -308,77 +305,6 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
         (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))
         return on_tcp(fd, "the program sets an option that only TCP has", original);
     return original();
-}
-
-EXPORTED FILE *fdopen(int fd, const char *mode) noexcept
-{
-    if (as_libc(surrender(fd, "the program gives it to stdio")) != 0)
-        return nullptr;
-    return ORIGINAL(fdopen)(fd, mode);
-}
-
-EXPORTED int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
-{
-    return on_tcp(fd, "the program gives it to stdio",
-                  [&] { return ORIGINAL(__vdprintf_chk)(fd, level, format, arguments); });
-}
-
-EXPORTED int vdprintf(int fd, const char *format, va_list arguments)
-{
-    return __vdprintf_chk(fd, 0, format, arguments);
-}
-
-EXPORTED int __dprintf_chk(int fd, int level, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    const int result = __vdprintf_chk(fd, level, format, arguments);
-    va_end(arguments);
-    return result;
-}
-
-EXPORTED int dprintf(int fd, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    const int result = __vdprintf_chk(fd, 0, format, arguments);
-    va_end(arguments);
-    return result;
-}
-
-EXPORTED ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t size,
-                        unsigned flags)
-{
-    constexpr const char *use = "the program splices it";
-
-    return on_tcp(from, use, [&] {
-        return on_tcp(to, use,
-                      [&] { return ORIGINAL(splice)(from, from_offset, to, to_offset, size, flags); });
-    });
-}
-
-EXPORTED ssize_t preadv64v2(int fd, const iovec *pieces, int count, off64_t offset, int flags)
-{
-    return on_tcp(fd, "the program calls preadv2",
-                  [&] { return ORIGINAL(preadv64v2)(fd, pieces, count, offset, flags); });
-}
-
-EXPORTED ssize_t preadv2(int fd, const iovec *pieces, int count, off_t offset, int flags)
-{
-    return preadv64v2(fd, pieces, count, offset, flags);
-}
-
-EXPORTED ssize_t pwritev64v2(int fd, const iovec *pieces, int count, off64_t offset, int flags)
-{
-    return on_tcp(fd, "the program calls pwritev2",
-                  [&] { return ORIGINAL(pwritev64v2)(fd, pieces, count, offset, flags); });
-}
-
-EXPORTED ssize_t pwritev2(int fd, const iovec *pieces, int count, off_t offset, int flags)
-{
-    return pwritev64v2(fd, pieces, count, offset, flags);
 }
 
 } // namespace zwarp::sockets

@@ -7,7 +7,6 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-#include <climits>
 #include <deque>
 #include <map>
 
@@ -29,26 +28,23 @@ ino_t inode_of(int fd)
     return fstat(fd, &facts) == 0 ? facts.st_ino : 0;
 }
 
-int without_marker(epoll_event *events, int count, bool &had_marker)
+// Leaves the list's event out, and tells of it in `had_marker` if there is one.
+int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigset_t *mask = nullptr,
+                bool *had_marker = nullptr)
 {
     const auto is_marker = [](const epoll_event &event) { return event.data.ptr == &list_marker; };
-    const int left =
-        count <= 0 ? count : static_cast<int>(std::remove_if(events, events + count, is_marker) - events);
+    const int count = outcome_of(ORIGINAL(epoll_pwait)(set, into.data(), static_cast<int>(into.size()),
+                                                       milliseconds_until(deadline), mask));
 
-    had_marker = left != count;
+    if (count <= 0)
+        return count;
+
+    const auto left =
+        static_cast<int>(std::remove_if(into.data(), into.data() + count, is_marker) - into.data());
+
+    if (had_marker != nullptr)
+        *had_marker = left != count;
     return left;
-}
-
-int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigset_t *mask, bool &had_marker)
-{
-    const Time left = deadline == never ? -1
-                      : deadline == 0   ? 0
-                                        : std::max<Time>(deadline - now() + 999, 0) / 1000;
-    const int count = static_cast<int>(
-        outcome_of(ORIGINAL(epoll_pwait)(set, into.data(), static_cast<int>(into.size()),
-                                         static_cast<int>(std::min<Time>(left, INT_MAX)), mask)));
-
-    return without_marker(into.data(), count, had_marker);
 }
 
 class EpollSet final : public Followed {
@@ -230,10 +226,9 @@ int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *m
     adopt();
     while (!fds.empty()) {
         const int fd = fds.front();
-        bool unused = false;
         // They take turns, so that neither can fill the program's array for ever.
         const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
-        int count = kernel_first ? std::max(kernel_wait(fd, into, 0, nullptr, unused), 0) : 0;
+        int count = kernel_first ? std::max(kernel_wait(fd, into, 0), 0) : 0;
 
         fabric::progress();
         count += collect(into.subspan(count));
@@ -242,15 +237,15 @@ int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *m
             service::wake_deferred();
         }
         if (!kernel_first && static_cast<size_t>(count) < into.size())
-            count += std::max(kernel_wait(fd, into.subspan(count), 0, nullptr, unused), 0);
-        if (count != 0 || (deadline != never && now() >= deadline))
+            count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
+        if (count != 0 || has_passed(deadline))
             return count;
         if (spin.again(any_upgraded_, deadline))
             continue;
 
         const Asleep asleep;
 
-        if ((count = kernel_wait(fd, into, deadline, mask != nullptr ? mask : spin.held_mask(), unused)) != 0)
+        if ((count = kernel_wait(fd, into, deadline, mask != nullptr ? mask : spin.held_mask())) != 0)
             return count;
     }
     return -EBADF;
@@ -273,17 +268,17 @@ void EpollSet::closed(int /*fd*/)
 int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigset_t *mask)
 {
     if (capacity <= 0)
-        return static_cast<int>(as_libc(-EINVAL));
+        return as_libc(-EINVAL);
 
     const std::span<epoll_event> into(events, capacity);
 
     // Another thread may add the set's first connection meanwhile.
     while (!table::has(fd)) {
         bool had_marker = false;
-        const int count = kernel_wait(fd, into, deadline, mask, had_marker);
+        const int count = kernel_wait(fd, into, deadline, mask, &had_marker);
 
-        if (count != 0 || !had_marker || (deadline != never && now() >= deadline))
-            return static_cast<int>(as_libc(count));
+        if (count != 0 || !had_marker || has_passed(deadline))
+            return as_libc(count);
     }
 
     int outcome = reentered;
@@ -296,7 +291,7 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
 
         outcome = set ? set->wait(into, deadline, mask, spin) : -EINVAL;
     }
-    return static_cast<int>(as_libc(outcome));
+    return as_libc(outcome);
 }
 
 // Returns false if the descriptor is no connection's.
@@ -365,7 +360,7 @@ EXPORTED int epoll_pwait2(int set, epoll_event *events, int capacity, const time
                           const sigset_t *mask)
 {
     if (!is_valid(timeout))
-        return static_cast<int>(as_libc(-EINVAL));
+        return as_libc(-EINVAL);
     return wait_on(set, events, capacity, deadline_after(timeout), mask);
 }
 

@@ -25,7 +25,7 @@ int with_connection(int fd, Action action)
     } catch (const std::bad_alloc &) {
         outcome = -ENOMEM;
     }
-    return static_cast<int>(as_libc(outcome));
+    return as_libc(outcome);
 }
 
 Channel &upgraded(Connection &connection)
@@ -53,9 +53,9 @@ int start(int fd, const Operation &operation)
 int start_remote(int fd, Operation operation, const zwarp_advert *advert, uint64_t offset)
 {
     if (advert == nullptr || offset > advert->length || operation.length > advert->length - offset)
-        return static_cast<int>(as_libc(-EINVAL));
+        return as_libc(-EINVAL);
     if ((advert->access & (operation.kind == ZWARP_READ ? ZWARP_READABLE : ZWARP_WRITABLE)) == 0)
-        return static_cast<int>(as_libc(-EACCES));
+        return as_libc(-EACCES);
     operation.remote = *advert;
     operation.remote.address += offset;
     return start(fd, operation);

@@ -9,8 +9,6 @@
 #include "sockets/calls.h"
 #include "sockets/waiting.h"
 
-extern "C" [[noreturn]] void __chk_fail();
-
 namespace zwarp::sockets {
 namespace {
 
@@ -353,7 +351,7 @@ EXPORTED int sendmmsg(int fd, mmsghdr *messages, unsigned count, int flags)
 {
     for (unsigned index = 0; messages != nullptr && index < count; index++) {
         if (const int outcome = surrender_passed(messages[index].msg_hdr))
-            return static_cast<int>(as_libc(outcome));
+            return as_libc(outcome);
     }
     if (!table::has(fd))
         return ORIGINAL(sendmmsg)(fd, messages, count, flags);

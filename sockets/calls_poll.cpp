@@ -7,8 +7,6 @@
 #include "sockets/calls.h"
 #include "sockets/waiting.h"
 
-extern "C" [[noreturn]] void __chk_fail();
-
 namespace zwarp::sockets {
 namespace {
 
@@ -78,8 +76,8 @@ int Poll::look()
 int Poll::ask_kernel(Time span, const sigset_t *mask)
 {
     const timespec timeout = timespec_of(std::max<Time>(span, 0));
-    const int outcome = static_cast<int>(outcome_of(
-        ORIGINAL(ppoll)(others_.data(), others_.size(), span == never ? nullptr : &timeout, mask)));
+    const int outcome =
+        outcome_of(ORIGINAL(ppoll)(others_.data(), others_.size(), span == never ? nullptr : &timeout, mask));
 
     for (size_t index = 0; index < places_.size() && outcome > 0; index++)
         wishes_[places_[index]].revents = others_[index].revents;
@@ -110,7 +108,7 @@ int Poll::run(Time deadline, const sigset_t *mask)
 
     for (;;) {
         const int ready = look();
-        const bool is_over = ready != 0 || (deadline != never && now() >= deadline);
+        const bool is_over = ready != 0 || has_passed(deadline);
         const bool any_upgraded = std::any_of(connections_.begin(), connections_.end(),
                                               [](const auto &each) { return each->is_upgraded(); });
 
@@ -136,7 +134,7 @@ bool involves_layer(const pollfd *wishes, nfds_t count)
 
 int poll_all(std::span<pollfd> wishes, Time deadline, const sigset_t *mask)
 {
-    return static_cast<int>(as_libc(Locked::by_this_thread() ? reentered : Poll(wishes).run(deadline, mask)));
+    return as_libc(Locked::by_this_thread() ? reentered : Poll(wishes).run(deadline, mask));
 }
 
 class Selection {
@@ -204,7 +202,7 @@ int Selection::run(Time deadline, const sigset_t *mask)
             return -1;
         for (pollfd &each : wishes) {
             if ((each.revents & POLLNVAL) != 0)
-                return static_cast<int>(as_libc(-EBADF));
+                return as_libc(-EBADF);
             for (const Set &set : sets_)
                 ready += is_ready(each, set) ? 1 : 0;
         }

@@ -149,7 +149,7 @@ void Connection::shake_hands()
 
 bool Connection::is_connecting() const
 {
-    return channel_ && channel_->link() != nullptr && !channel_->has_started();
+    return has_link() && !channel_->has_started();
 }
 
 void Connection::tend_channel(uint32_t tcp_events)
@@ -201,6 +201,13 @@ void Connection::fail(const std::string &why)
     notify(UINT32_MAX);
 }
 
+void Connection::reset(const std::string &why)
+{
+    user::notice(Address::local(tcp_->fd()).name() + " is reset: " + why);
+    fail(why);
+    tcp_->reset();
+}
+
 void Connection::leave(const char *why)
 {
     if (!std::exchange(leaving_, true)) {
@@ -216,14 +223,13 @@ void Connection::leave(const char *why)
 // Whether nothing more is to be expected from the peer's layer, or owed to it.
 bool Connection::has_departed() const
 {
-    return !tcp_ || (!handshake_ && (!channel_ || channel_->link() == nullptr) && tcp_->debt() == 0 &&
-                     !tcp_->is_held());
+    return !tcp_ || (!handshake_ && !has_link() && tcp_->debt() == 0 && !tcp_->is_held());
 }
 
 // Whether the kernel's socket alone would give the wrong bytes.
 bool Connection::holds_bytes() const
 {
-    return tcp_ && (broken_ || tcp_->expects_token() || (channel_ && channel_->unread() != 0));
+    return tcp_ && (broken_ || tcp_->expects_token() || bytes_in_ring() != 0);
 }
 
 bool Connection::await_departure()
@@ -247,7 +253,7 @@ void Connection::run()
     if (handshake_)
         shake_hands();
     tcp_->strip_token();
-    if (channel_ && channel_->link() != nullptr)
+    if (has_link())
         tend_channel(tcp_events);
     pass_on_shutdown();
     notify(tcp_events | (channel_ ? channel_->take_edges() : 0) |
@@ -259,11 +265,10 @@ void Connection::run()
 void Connection::finish()
 {
     // The peer's end of file has come over iWARP, and the kernel should know of it too.
-    const bool awaits_fin = channel_ && channel_->peer_has_finished() && !broken_ && tcp_->queued() == 0 &&
-                            (tcp_->poll() & POLLRDHUP) == 0;
+    const bool awaits_fin =
+        peer_has_finished() && !broken_ && tcp_->queued() == 0 && (tcp_->poll() & POLLRDHUP) == 0;
 
-    if (closed_ && (awaits_fin || !has_departed()) && (!channel_ || channel_->link() == nullptr) &&
-        !handshake_) {
+    if (closed_ && (awaits_fin || !has_departed()) && !has_link() && !handshake_) {
         if (std::exchange(last_debt_, tcp_->debt()) != tcp_->debt() || orphaned_until_ == never)
             orphaned_until_ = now() + orphan_time;
         wake_by(orphaned_until_);
@@ -273,7 +278,7 @@ void Connection::finish()
     }
     if (!has_departed())
         return;
-    if (broken_ && bytes_before_ring() + (channel_ ? channel_->unread() : 0) == 0) {
+    if (broken_ && bytes_before_ring() + bytes_in_ring() == 0) {
         tcp_->reset();
         broken_ = false;
         notify(UINT32_MAX);
@@ -330,15 +335,10 @@ void Connection::surrender(const char *use)
 
     if (!tcp_)
         return;
-    if (!departed || holds_bytes()) {
-        const std::string why = text("%s, and %s", use,
-                                     departed ? "bytes that came over iWARP cannot go back to TCP"
-                                              : "the peer did not go back to TCP in time");
-
-        user::notice(Address::local(tcp_->fd()).name() + " is reset: " + why);
-        fail(why);
-        tcp_->reset();
-    }
+    if (!departed || holds_bytes())
+        reset(text("%s, and %s", use,
+                   departed ? "bytes that came over iWARP cannot go back to TCP"
+                            : "the peer did not go back to TCP in time"));
     go_plain(State::plain);
 }
 
@@ -357,8 +357,7 @@ void Connection::closed(int fd)
     wake();
     service::catch_up();
     // The program is free to reuse the memory that it had registered.
-    if (channel_ && channel_->transfers.has_buffers() &&
-        !wait_until([this] { return !channel_ || channel_->link() == nullptr; })) {
+    if (channel_ && channel_->transfers.has_buffers() && !wait_until([this] { return !has_link(); })) {
         fail("the peer did not answer in time");
         wake();
     }
@@ -370,10 +369,7 @@ bool Connection::wind_up(bool last_chance)
     if (has_departed())
         return false;
     if (last_chance) {
-        user::notice(Address::local(tcp_->fd()).name() +
-                     " is reset: the peer did not take its last bytes in time");
-        fail("the peer did not take its last bytes in time");
-        tcp_->reset();
+        reset("the peer did not take its last bytes in time");
         wake();
     }
     return true;

@@ -43,7 +43,6 @@ public:
     void surrender(const char *use);
     void add_watcher(const std::shared_ptr<Watcher> &watcher);
 
-    [[nodiscard]] bool is_plain() const { return plain_; }
     [[nodiscard]] bool is_closed() const { return closed_; }
     [[nodiscard]] bool is_upgraded() const { return channel_ && channel_->is_carrying(); }
     [[nodiscard]] bool may_upgrade() const
@@ -85,8 +84,13 @@ private:
     void finish();
     void go_plain(Sharing::State outcome);
     void fail(const std::string &why);
+    // The same at once, and with a word on standard error.
+    void reset(const std::string &why);
     void notify(uint32_t events);
     void record(const std::string &news) const;
+    [[nodiscard]] bool has_link() const { return channel_ && channel_->link() != nullptr; }
+    [[nodiscard]] bool peer_has_finished() const { return channel_ && channel_->peer_has_finished(); }
+    [[nodiscard]] size_t bytes_in_ring() const { return channel_ ? channel_->unread() : 0; }
     [[nodiscard]] bool is_connecting() const;
     [[nodiscard]] bool has_departed() const;
     [[nodiscard]] bool holds_bytes() const;

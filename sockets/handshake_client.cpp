@@ -95,7 +95,7 @@ void ClientHandshake::greet()
     tcp_.find_positions(true);
     owner_.watch(call_.get());
     // Should we give up, the server hears of it by a reset.
-    set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, linger{1, 0});
+    set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, reset_at_close);
 
     const wire::Greeting message = greeting(local_, remote_, challenge_);
 

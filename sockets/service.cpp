@@ -185,13 +185,12 @@ void Service::serve()
         catch_up();
         resting_until_ = timers_.empty() ? never : timers_.begin()->first;
 
-        const Time rest =
-            resting_until_ == never ? -1 : std::max<Time>(resting_until_ - now() + 999, 0) / 1000;
+        const int rest = milliseconds_until(resting_until_);
 
         {
             const Unlocked unlocked;
 
-            count = ORIGINAL(epoll_wait)(epoll.get(), events, at_once, static_cast<int>(rest));
+            count = ORIGINAL(epoll_wait)(epoll.get(), events, at_once, rest);
             if (count < 0 && errno != EINTR) {
                 user::notice("the program has closed the sockets layer's descriptors");
                 abort();

@@ -17,8 +17,7 @@ constexpr Time burst_gap = 200;
 // Whether the peer may have bytes in the channel that we have yet to hear of.
 bool Connection::is_in_channel() const
 {
-    return channel_ && channel_->link() != nullptr && channel_->is_committed() &&
-           !channel_->has_heard_farewell();
+    return has_link() && channel_->is_committed() && !channel_->has_heard_farewell();
 }
 
 size_t Connection::bytes_before_ring() const
@@ -32,11 +31,11 @@ Connection::Source Connection::source(size_t peeked_on_tcp, bool peeked_ring) co
 {
     if (bytes_before_ring() > peeked_on_tcp)
         return Source::tcp;
-    if (channel_ && channel_->unread() != 0 && !peeked_ring)
+    if (bytes_in_ring() != 0 && !peeked_ring)
         return Source::ring;
     if (broken_)
         return peeked_on_tcp != 0 || peeked_ring ? Source::end : Source::nothing;
-    if (channel_ && channel_->peer_has_finished() && is_in_channel())
+    if (peer_has_finished() && is_in_channel())
         return Source::end;
     return is_in_channel() && channel_->peer_start() ? Source::nothing : Source::tcp;
 }
@@ -60,7 +59,7 @@ ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
 
     if (expected_token && !tcp_->has_bytes_before_token())
         wake();
-    if (got == -EAGAIN && before_ring <= peeked && channel_ && channel_->peer_has_finished())
+    if (got == -EAGAIN && before_ring <= peeked && peer_has_finished())
         return 0;
     if (got > 0 || got == -EAGAIN)
         return got;
@@ -157,7 +156,7 @@ int Connection::shut_down(int how)
     if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
         return -EINVAL;
 
-    const bool was_over = broken_ || (write_shut_ && channel_ && channel_->peer_has_finished());
+    const bool was_over = broken_ || (write_shut_ && peer_has_finished());
     int outcome = 0;
 
     if (!is_upgraded())
@@ -168,7 +167,7 @@ int Connection::shut_down(int how)
         channel_->finish();
     leave_if_shut();
     if (is_tcps_turn() && !deaf_) {
-        outcome = static_cast<int>(outcome_of(shutdown(tcp_->fd(), how)));
+        outcome = outcome_of(shutdown(tcp_->fd(), how));
         told_tcp_ |= how != SHUT_RD;
     }
     wake();
@@ -189,9 +188,9 @@ void Connection::leave_if_shut()
 // That is so once nothing can have to be sent again.
 bool Connection::is_tcps_turn() const
 {
-    const bool has_link = channel_ && channel_->link() != nullptr && !channel_->has_heard_farewell();
+    const bool peer_may_return_bytes = has_link() && !channel_->has_heard_farewell();
 
-    return !broken_ && !has_link && tcp_->debt() == 0 && (channel_ || !tcp_->is_held());
+    return !broken_ && !peer_may_return_bytes && tcp_->debt() == 0 && (channel_ || !tcp_->is_held());
 }
 
 void Connection::pass_on_shutdown()
@@ -219,7 +218,7 @@ int Connection::take_error()
 
 size_t Connection::unread() const
 {
-    const size_t in_ring = channel_ ? channel_->unread() : 0;
+    const size_t in_ring = bytes_in_ring();
     const size_t before_ring = bytes_before_ring();
 
     if (before_ring == 0 && source(0, true) != Source::tcp)
@@ -245,7 +244,7 @@ uint32_t Connection::poll()
     if (from == Source::tcp && !tcp_->is_held() &&
         (knows_end || bytes_before_ring() != 0 || tcp_->queued() != 0))
         events |= kernels & POLLIN;
-    if (read_shut_ || (channel_ && channel_->peer_has_finished()))
+    if (read_shut_ || peer_has_finished())
         events |= POLLRDHUP | (read_shut_ || bytes_before_ring() == 0 ? POLLIN : 0);
     if (write_shut_ && (events & POLLRDHUP) != 0)
         events |= POLLHUP;

@@ -5,6 +5,9 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <climits>
+#include <concepts>
 #include <cstdint>
 #include <ctime>
 #include <utility>
@@ -58,6 +61,19 @@ inline Time deadline_in(int milliseconds)
     return milliseconds < 0 ? never : milliseconds == 0 ? 0 : now() + milliseconds * millisecond;
 }
 
+// The reverse, rounded up.
+inline int milliseconds_until(Time deadline)
+{
+    if (deadline == never || deadline == 0)
+        return deadline == never ? -1 : 0;
+    return static_cast<int>(std::clamp<Time>((deadline - now() + millisecond - 1) / millisecond, 0, INT_MAX));
+}
+
+inline bool has_passed(Time deadline)
+{
+    return deadline != never && now() >= deadline;
+}
+
 inline bool is_valid(const timespec *timeout)
 {
     return timeout == nullptr ||
@@ -70,12 +86,14 @@ inline Time deadline_after(const timespec *timeout)
 }
 
 // Inside the layer a failure is minus its errno value.
-inline ssize_t outcome_of(ssize_t result)
+template <std::signed_integral Result>
+Result outcome_of(Result result)
 {
     return result < 0 ? -errno : result;
 }
 
-inline ssize_t as_libc(ssize_t outcome)
+template <std::signed_integral Result>
+Result as_libc(Result outcome)
 {
     if (outcome >= 0)
         return outcome;

@@ -177,7 +177,7 @@ void Tcp::owe_returned(const std::string &bytes)
     if (bytes.empty())
         return;
     programs_linger_ = socket_option<linger>(fd(), SOL_SOCKET, SO_LINGER);
-    set_socket_option(fd(), SOL_SOCKET, SO_LINGER, linger{1, 0});
+    set_socket_option(fd(), SOL_SOCKET, SO_LINGER, reset_at_close);
     owed_ += bytes;
     pay();
 }
@@ -268,7 +268,7 @@ void Tcp::strip_token()
 void Tcp::spoil()
 {
     settle_debt();
-    set_socket_option(fd(), SOL_SOCKET, SO_LINGER, linger{1, 0});
+    set_socket_option(fd(), SOL_SOCKET, SO_LINGER, reset_at_close);
 }
 
 void Tcp::reset()

@@ -13,6 +13,8 @@
 
 namespace zwarp::sockets {
 
+constexpr linger reset_at_close{1, 0};
+
 class Tcp {
 public:
     explicit Tcp(int programs_fd);

@@ -97,7 +97,7 @@ Record Transfers::describe(Record::Kind kind, const Operation &operation) const
     return {kind,
             static_cast<uint16_t>(buffer.access),
             buffer.region->rkey,
-            reinterpret_cast<uintptr_t>(buffer.region->addr) + operation.offset,
+            reinterpret_cast<uintptr_t>(memory(operation)),
             operation.length,
             kind == Record::advert ? operation.tag : 0};
 }
@@ -112,8 +112,8 @@ void Transfers::transfer(Link &link, const Operation &operation) const
     const ibv_mr &region = *buffers_.at(operation.buffer).region;
 
     link.transfer(operation.kind == ZWARP_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                  {reinterpret_cast<uintptr_t>(region.addr) + operation.offset,
-                   static_cast<uint32_t>(operation.length), region.lkey},
+                  {reinterpret_cast<uintptr_t>(memory(operation)), static_cast<uint32_t>(operation.length),
+                   region.lkey},
                   operation.remote.address, operation.remote.key);
 }
 

@@ -122,7 +122,7 @@ Asleep::~Asleep()
 
 int Wait::pause(Connection &connection, uint32_t events, Time deadline)
 {
-    if (deadline != never && now() >= deadline)
+    if (has_passed(deadline))
         return -EAGAIN;
     if (spin_.again(connection.is_upgraded(), deadline))
         return 0;

@@ -14,7 +14,7 @@ constexpr uint64_t magic = 0x016b636f73777a; // "zwsock", version 1
 
 using Secret = std::array<uint8_t, 16>;
 
-// On the probe's connection, from the client. The addresses are as it sees them.
+// On the server's call, from the client. The addresses are as it sees them.
 struct Greeting {
     uint64_t magic;
     Secret challenge;
