@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Fails each allocation of a step in turn. The step must give an error or work, and must work
 // when it is tried again. These need a kernel with fault injection, set up by whoever runs them.
-#include <fstream>
-
-#include <fcntl.h>
-
+#include "call.h"
 #include "cases.h"
 #include "datagram.h"
+#include "fault_injection.h"
 #include "talker.h"
 #include "transfer.h"
 #include "window.h"
@@ -15,70 +13,6 @@ namespace verbs_test {
 namespace {
 
 constexpr int before_peer_timeout = 20'000; // milliseconds
-
-// A number in /proc or debugfs. It stays open, since opening allocates.
-class Knob {
-public:
-    explicit Knob(const std::string &path) : file_(open(path.c_str(), O_RDWR | O_CLOEXEC))
-    {
-        require(file_.get() >= 0, "cannot open ", path);
-    }
-
-    void set(std::size_t value) const
-    {
-        const std::string digits = std::to_string(value);
-
-        succeed(write(file_.get(), digits.data(), digits.size()) < 0 ? -1 : 0, "setting a fault");
-    }
-
-    [[nodiscard]] std::size_t get() const
-    {
-        std::array<char, 32> digits{};
-
-        succeed(pread(file_.get(), digits.data(), digits.size() - 1, 0) < 0 ? -1 : 0, "reading a fault");
-        return std::stoul(digits.data());
-    }
-
-private:
-    Descriptor file_;
-};
-
-// Fails the nth allocation that this thread makes in one call.
-class Fault {
-public:
-    explicit Fault(std::size_t nth) : nth_(nth) {}
-
-    // Returns whether the call worked.
-    bool inflict(const std::function<void()> &call)
-    {
-        std::string error;
-
-        countdown_.set(nth_);
-        try {
-            call();
-        } catch (const std::system_error &refusal) {
-            error = refusal.what();
-        }
-        struck = countdown_.get() == 0;
-        countdown_.set(0);
-        require(struck || error.empty(), error);
-        refused = !error.empty();
-        return !refused;
-    }
-
-    void inflict_and_repeat(const std::function<void()> &call)
-    {
-        if (!inflict(call))
-            during("a clean attempt", call);
-    }
-
-    bool struck = false;
-    bool refused = false;
-
-private:
-    Knob countdown_{"/proc/thread-self/fail-nth"};
-    std::size_t nth_;
-};
 
 using Trial = std::function<void(const Rig &, Fault &)>;
 
@@ -133,7 +67,7 @@ void open_device(const Rig &rig, Fault &fault)
 
     fault.inflict_and_repeat([&] { context.reset(created(ibv_open_device(device), "ibv_open_device")); });
 
-    const Cq cq(created(ibv_create_cq(context.get(), 1, nullptr, nullptr, 0), "ibv_create_cq"));
+    const Cq cq = make_cq(context.get(), 1);
 }
 
 void alloc_pd(const Rig &rig, Fault &fault)
@@ -141,7 +75,7 @@ void alloc_pd(const Rig &rig, Fault &fault)
     ibv_context *const context = context_of(rig);
     Pd pd;
 
-    fault.inflict_and_repeat([&] { pd.reset(created(ibv_alloc_pd(context), "ibv_alloc_pd")); });
+    fault.inflict_and_repeat([&] { pd = make_pd(context); });
     use(rig, {.pd = pd.get()});
 }
 
@@ -150,14 +84,13 @@ void create_cq(const Rig &rig, Fault &fault)
     ibv_context *const context = context_of(rig);
     Cq cq;
 
-    fault.inflict_and_repeat(
-        [&] { cq.reset(created(ibv_create_cq(context, 100, nullptr, nullptr, 0), "ibv_create_cq")); });
+    fault.inflict_and_repeat([&] { cq = make_cq(context, 100); });
     use(rig, {.cq = cq.get()});
 }
 
 void resize_cq(const Rig &rig, Fault &fault)
 {
-    const Cq cq(created(ibv_create_cq(context_of(rig), 1, nullptr, nullptr, 0), "ibv_create_cq"));
+    const Cq cq = make_cq(context_of(rig), 1);
 
     fault.inflict_and_repeat([&] { succeed(ibv_resize_cq(cq.get(), 100), "ibv_resize_cq"); });
     use(rig, {.cq = cq.get()});
@@ -165,7 +98,7 @@ void resize_cq(const Rig &rig, Fault &fault)
 
 void create_srq(const Rig &rig, Fault &fault)
 {
-    const Pd pd(created(ibv_alloc_pd(context_of(rig)), "ibv_alloc_pd"));
+    const Pd pd = make_pd(context_of(rig));
     ibv_srq_init_attr wanted{nullptr, {4, 1, 0}};
     Srq srq;
 
@@ -221,8 +154,8 @@ void alloc_window(const Rig &rig, Fault &fault)
 void create_qp(const Rig &rig, Fault &fault, ibv_qp_type type)
 {
     const Device &device = Device::of(rig.options.active);
-    const Pd pd(created(ibv_alloc_pd(device.context()), "ibv_alloc_pd"));
-    const Cq cq(created(ibv_create_cq(device.context(), 8, nullptr, nullptr, 0), "ibv_create_cq"));
+    const Pd pd = make_pd(device.context());
+    const Cq cq = make_cq(device.context(), 8);
     const Endpoint far = rig.passive_by_hand({.type = type});
     std::unique_ptr<Endpoint> near;
 
@@ -261,94 +194,6 @@ void move_to_rtr(const Rig &rig, Fault &fault, bool first)
     send_one(near, far);
 }
 
-// Connects through rdma_cm, step by step, and takes a failure at any of them.
-class Call {
-public:
-    using Step = std::function<bool(const std::function<void()> &)>;
-
-    static bool plainly(const std::function<void()> &step)
-    {
-        step();
-        return true;
-    }
-
-    explicit Call(const Rig &rig) : options_(rig.options), port_(options_.port + 1)
-    {
-        const Visit visit(options_.passive);
-        sockaddr_storage address = options_.passive.socket_address(port_);
-
-        listener_ = create_id(channel_.get(), 0);
-        succeed(rdma_bind_addr(listener_.get(), reinterpret_cast<sockaddr *>(&address)), "rdma_bind_addr");
-
-        const Visit other(options_.active);
-
-        // Told of no namespace, it enters none when it connects, which would allocate.
-        active =
-            std::make_unique<Endpoint>(Host{options_.active.address, ""}, options_.passive, port_, Shape{});
-    }
-
-    bool listen(const Step &take = plainly)
-    {
-        return take([&] { succeed(rdma_listen(listener_.get(), 8), "rdma_listen"); });
-    }
-
-    bool connect(const Step &take = plainly)
-    {
-        if (!take([&] { active->connect("hello"); }))
-            return false;
-        await("a request or an error",
-              [&] { return readable(channel_->fd, 0) || readable(active->events()->fd, 0); });
-        if (readable(channel_->fd, 0))
-            return true;
-        require(!is_established(), "a connection was made without its listener");
-        return false;
-    }
-
-    void prepare_answer()
-    {
-        const CmEvent request = expect_event(channel_.get(), RDMA_CM_EVENT_CONNECT_REQUEST);
-
-        answered_ = request.id;
-        passive = std::make_unique<Endpoint>(CmId(request.id), Shape{});
-        require(request.private_data == "hello", "the private data changed");
-    }
-
-    bool accept(const Step &take = plainly)
-    {
-        if (take([&] { passive->accept("welcome"); }))
-            return is_established();
-        // This counts only if the failure came before the driver heard of the answer.
-        rdma_reject(answered_, nullptr, 0);
-        await("the caller to hear of it",
-              [&] { return readable(channel_->fd, 0) || readable(active->events()->fd, 0); });
-        require(readable(active->events()->fd, 0) ||
-                    next_event(channel_.get()).type != RDMA_CM_EVENT_CONNECT_REQUEST,
-                "the caller was dropped, and dialled again");
-        if (is_established())
-            active->notice_peer_gone();
-        return false;
-    }
-
-    std::unique_ptr<Endpoint> active;
-    std::unique_ptr<Endpoint> passive;
-
-private:
-    [[nodiscard]] bool is_established() const
-    {
-        const CmEvent event = next_event(active->events());
-
-        require(event.type != RDMA_CM_EVENT_ESTABLISHED || event.private_data == "welcome",
-                "the private data changed");
-        return event.type == RDMA_CM_EVENT_ESTABLISHED;
-    }
-
-    const Options &options_;
-    std::uint16_t port_;
-    CmChannel channel_ = open_channel();
-    CmId listener_;
-    rdma_cm_id *answered_ = nullptr;
-};
-
 enum class Stage { none, listen, connect, accept };
 
 bool call_and_send(const Rig &rig, Stage faulty, const Call::Step &inflict)
@@ -373,46 +218,6 @@ Trial in_call(Stage stage)
         require(call_and_send(rig, Stage::none, {}), "a clean attempt failed");
     };
 }
-
-// Fails the nth allocation of one kind that passes the kernel's stack filter, in any context.
-class SharedFault {
-public:
-    explicit SharedFault(const std::string &kind)
-        : folder_("/sys/kernel/debug/" + kind), probability_(folder_ + "/probability")
-    {
-    }
-
-    ~SharedFault() { std::ofstream(folder_ + "/probability") << 0; }
-    SharedFault(const SharedFault &) = delete;
-    SharedFault &operator=(const SharedFault &) = delete;
-
-    // The kernel's count of allocations cannot be reset. But it stops at a failure, and so
-    // equals the last interval, provided that each fault is left until it has struck.
-    void prepare(std::size_t nth) const
-    {
-        const std::size_t last = setting("/interval");
-
-        Knob(folder_ + "/interval").set((last > 1 ? last : 0) + nth);
-        Knob(folder_ + "/times").set(1);
-    }
-
-    void enable(bool on) const { probability_.set(on ? 100 : 0); }
-    [[nodiscard]] bool struck() const { return setting("/times") == 0; }
-
-private:
-    // Files in debugfs cannot seek, so Knob cannot read them.
-    [[nodiscard]] long setting(const char *name) const
-    {
-        std::ifstream file(folder_ + name);
-        std::string digits;
-
-        require(static_cast<bool>(file >> digits), "cannot read ", folder_, name);
-        return std::stol(digits);
-    }
-
-    std::string folder_;
-    Knob probability_;
-};
 
 // The first round is part of a connection's set-up, since it makes the stage and seal pages.
 bool talk_under(const SharedFault &fault, const Endpoint &one, const Endpoint &other, std::size_t size)

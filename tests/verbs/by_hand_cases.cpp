@@ -11,8 +11,6 @@
 namespace verbs_test {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr Shape by_hand{.by_hand = true};
 
 // For a case that hunts a race.

@@ -24,6 +24,7 @@ Cases zero_copy_cases();
 Cases by_hand_cases();
 Cases operation_cases();
 Cases memory_cases();
+Cases srq_cases();
 Cases queue_cases();
 Cases unreliable_cases();
 Cases service_cases();

@@ -14,6 +14,7 @@
 namespace verbs_test {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 // Only a failing case waits this long, so a loaded machine cannot fail one.
 constexpr std::chrono::seconds patience = 90s;
@@ -67,10 +68,10 @@ T *created(T *object, const char *call)
 template <typename Condition>
 bool happens_within(std::chrono::milliseconds limit, Condition done)
 {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
 
     while (!done()) {
-        const auto waited = std::chrono::steady_clock::now() - start;
+        const auto waited = Clock::now() - start;
 
         if (waited > limit)
             return done();

@@ -48,7 +48,7 @@ void cycle(const Rig &rig, std::size_t round)
 class Side {
 public:
     Side(ibv_context *context, std::size_t count)
-        : pd_(created(ibv_alloc_pd(context), "ibv_alloc_pd")),
+        : pd_(make_pd(context)),
           channel_(created(ibv_create_comp_channel(context), "ibv_create_comp_channel")),
           cq_(created(ibv_create_cq(context, static_cast<int>(4 * count), nullptr, channel_.get(), 0),
                       "ibv_create_cq")),
@@ -304,15 +304,14 @@ void run_crowd(const Options &options)
     std::size_t count = 0;
 
     for (std::string line; std::getline(std::cin, line);) {
-        const auto start = std::chrono::steady_clock::now();
+        const auto start = Clock::now();
         std::istringstream words(line);
         std::string command;
         std::size_t number = 0;
 
         words >> command >> number;
         during(line, [&] { session.obey(command, number); });
-        std::cout << "done " << ++count << " in " << (std::chrono::steady_clock::now() - start) / 1us << " us"
-                  << std::endl;
+        std::cout << "done " << ++count << " in " << (Clock::now() - start) / 1us << " us" << std::endl;
     }
 }
 

@@ -132,7 +132,7 @@ ibv_device_attr Endpoint::limits() const
 
 Pd Endpoint::other_pd() const
 {
-    return Pd(created(ibv_alloc_pd(context()), "ibv_alloc_pd"));
+    return make_pd(context());
 }
 
 ibv_qp_attr Endpoint::attributes() const
@@ -325,11 +325,16 @@ void Endpoint::expect_state(ibv_qp_state state) const
     require(found == state, "the QP is in state ", found, ", not ", state);
 }
 
+void Endpoint::await_error() const
+{
+    await("the QP to be in error", [&] { return attributes().qp_state == IBV_QPS_ERR; });
+}
+
 void Endpoint::expect_broken() const
 {
     if (!by_hand())
         expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
-    await("the QP to be in error", [&] { return attributes().qp_state == IBV_QPS_ERR; });
+    await_error();
     expect_no_completions();
 }
 
@@ -338,20 +343,20 @@ void Endpoint::notice_peer_gone() const
     constexpr std::uint64_t probe_id = 0xffff'0000'0000'0002;
 
     if (by_hand()) {
-        const auto start = std::chrono::steady_clock::now();
+        const auto start = Clock::now();
 
         expect_state(IBV_QPS_RTS);
         post({probe_id, IBV_WR_RDMA_WRITE});
         expect_send(probe_id, IBV_WC_RETRY_EXC_ERR);
 
-        const auto waited = std::chrono::steady_clock::now() - start;
+        const auto waited = Clock::now() - start;
 
         // A program that is ending needs the time to collect its other completions.
         require(waited >= 250ms, "given up after ", waited / 1ms, " ms");
     } else {
         expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
     }
-    await("the QP to be in error", [&] { return attributes().qp_state == IBV_QPS_ERR; });
+    await_error();
 }
 
 } // namespace verbs_test

@@ -111,6 +111,7 @@ public:
     void expect_async_event(ibv_event_type type) const { mailbox_.expect(context(), type); }
     void expect_no_async_event() const { mailbox_.expect_empty(context()); }
     void expect_state(ibv_qp_state state) const;
+    void await_error() const;
     // The connection has ended, and every completion has been taken.
     void expect_broken() const;
     // Finds out that the peer's QP is gone: from rdma_cm, or else from a request, which fails.

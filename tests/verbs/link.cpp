@@ -42,9 +42,9 @@ Endpoint Rig::passive_by_hand(const Shape &shape) const
     return Endpoint(Device::of(options.passive), adjust(shape));
 }
 
-ibv_context *Rig::passive_context() const
+ibv_context *Rig::passive_context(bool by_hand) const
 {
-    return options.by_hand ? Device::of(options.passive).context() : listener.context();
+    return by_hand || options.by_hand ? Device::of(options.passive).context() : listener.context();
 }
 
 Link::Link(const Rig &rig, const Shape &active_shape, const Shape &passive_shape)

@@ -30,7 +30,7 @@ struct Rig {
     [[nodiscard]] Endpoint active_by_hand(const Shape &shape = {}) const;
     [[nodiscard]] Endpoint passive_by_hand(const Shape &shape = {}) const;
     // For objects that the passive ends of several links share.
-    [[nodiscard]] ibv_context *passive_context() const;
+    [[nodiscard]] ibv_context *passive_context(bool by_hand = false) const;
 };
 
 struct Link {

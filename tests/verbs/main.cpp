@@ -75,10 +75,11 @@ Cases select(const std::vector<std::string> &prefixes)
     Cases all;
     Cases chosen;
 
-    for (const auto group : {data_cases, request_cases, connection_cases, limit_cases, fault_cases,
-                             zero_copy_cases, by_hand_cases, operation_cases, memory_cases, queue_cases,
-                             unreliable_cases, service_cases, removal_cases, race_cases, untrusted_cases,
-                             cgroup_cases, allocation_cases, process_cases, unmapping_cases}) {
+    for (const auto group :
+         {data_cases,      request_cases,    connection_cases, limit_cases,   fault_cases,
+          zero_copy_cases, by_hand_cases,    operation_cases,  memory_cases,  srq_cases,
+          queue_cases,     unreliable_cases, service_cases,    removal_cases, race_cases,
+          untrusted_cases, cgroup_cases,     allocation_cases, process_cases, unmapping_cases}) {
         for (Case &each : group())
             all.push_back(std::move(each));
     }
@@ -98,8 +99,8 @@ void run_cases(const Options &options, const Cases &cases)
     std::size_t failures = 0;
 
     for (const Case &each : cases) {
-        const auto start = std::chrono::steady_clock::now();
-        const auto elapsed = [&] { return std::chrono::steady_clock::now() - start; };
+        const auto start = Clock::now();
+        const auto elapsed = [&] { return Clock::now() - start; };
 
         // The name goes first, so that a hang shows where it is.
         std::cout << each.name << ": " << std::flush;

@@ -250,7 +250,7 @@ std::vector<std::uint64_t> take_tickets(const Endpoint &end, Remote counter)
 
 void atomics_from_many_qps(const Rig &rig)
 {
-    const Pd pd(created(ibv_alloc_pd(rig.passive_context()), "ibv_alloc_pd"));
+    const Pd pd = make_pd(rig.passive_context());
     const Words counter(pd.get(), 1);
     std::deque<Link> links;
     std::vector<std::future<std::vector<std::uint64_t>>> takers;

@@ -11,6 +11,8 @@
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
 
+#include "check.h"
+
 namespace verbs_test {
 
 template <auto destroy>
@@ -46,6 +48,16 @@ using CmId = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_id>>;
 using CmChannel = std::unique_ptr<rdma_event_channel, Destroy<rdma_destroy_event_channel>>;
 // The QP of an identifier, without the identifier itself.
 using CmQp = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_qp>>;
+
+inline Pd make_pd(ibv_context *context)
+{
+    return Pd(created(ibv_alloc_pd(context), "ibv_alloc_pd"));
+}
+
+inline Cq make_cq(ibv_context *context, int entries)
+{
+    return Cq(created(ibv_create_cq(context, entries, nullptr, nullptr, 0), "ibv_create_cq"));
+}
 
 class Descriptor {
 public:

@@ -11,8 +11,6 @@
 namespace verbs_test {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // A round's number decides all but the timing.
 class Round {
 public:

@@ -327,7 +327,7 @@ void dead_peer(const Rig &rig)
     for (const Side &side : sides)
         require(side.device.counter("peer_timeouts") == 0, "a live peer was counted as dead");
 
-    auto last_heard = std::chrono::steady_clock::now();
+    auto last_heard = Clock::now();
 
     cue("ready");
     drive_until("the traffic to fail", [&] {
@@ -335,11 +335,11 @@ void dead_peer(const Rig &rig)
 
         busy.talk.step();
         if (busy.talk.active.rounds_done() != before)
-            last_heard = std::chrono::steady_clock::now();
+            last_heard = Clock::now();
         return busy.talk.failed();
     });
 
-    const auto silence = std::chrono::steady_clock::now() - last_heard;
+    const auto silence = Clock::now() - last_heard;
 
     require(silence > timeout / 2, "a peer was given up after only ", silence / 1ms, " ms");
     for (std::size_t index = 0; index < sides.size(); index++) {

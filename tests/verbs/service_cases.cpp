@@ -165,11 +165,11 @@ void rate_limit(const Rig &rig)
         if (type == IBV_QPT_UC)
             limit_rate(active, 8000);
 
-        const auto start = std::chrono::steady_clock::now();
+        const auto start = Clock::now();
 
         // 400 ms at that rate, less the bursts that TCP allows itself.
         transfer.run(IBV_WR_SEND);
-        require(std::chrono::steady_clock::now() - start > 250ms, "the Send was not paced");
+        require(Clock::now() - start > 250ms, "the Send was not paced");
     }
 }
 

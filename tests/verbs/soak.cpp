@@ -16,8 +16,6 @@
 namespace verbs_test {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr std::size_t connections = 4;
 constexpr std::uint8_t exposed_class = 0x20;
 constexpr std::chrono::milliseconds check_period = 20s;

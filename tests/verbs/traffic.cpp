@@ -11,8 +11,6 @@
 namespace verbs_test {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // Two frames between zwarp ends.
 constexpr std::size_t longest = 96 * kib;
 constexpr std::size_t shelf_starts = 5000;
@@ -120,7 +118,7 @@ Traffic::Totals Traffic::run(const Directory &peer)
         if (broken)
             break;
     }
-    await("the QP to be in error", [&] { return end_.attributes().qp_state == IBV_QPS_ERR; });
+    end_.await_error();
     end_.expect_quiet();
     check_remains(rounds, incoming_);
     check_remains(rounds + 1, make_plan(peer_plans_));

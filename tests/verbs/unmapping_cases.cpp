@@ -137,7 +137,7 @@ void in_mid_transfer(const Rig &rig)
     // Far more than can arrive before the next line.
     link.active.post(Requests(60, request));
     unmap_and_map(transfer.target.bytes());
-    await("the QP to be in error", [&] { return link.active.attributes().qp_state == IBV_QPS_ERR; });
+    link.active.await_error();
     expect_zeros(transfer.target.bytes());
 }
 

@@ -205,9 +205,8 @@ void garbage_round(const Rig &rig, std::size_t number, Tally &tally)
     constexpr std::array types{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
     const Shape shape{
         .depth = 8, .inline_bytes = 64, .by_hand = number % 4 != 0, .type = types.at(number % 4)};
-    ibv_context *const context =
-        shape.by_hand ? Device::of(rig.options.passive).context() : rig.passive_context();
-    const Pd pd(created(ibv_alloc_pd(context), "ibv_alloc_pd"));
+    ibv_context *const context = rig.passive_context(shape.by_hand);
+    const Pd pd = make_pd(context);
     ibv_srq_init_attr wanted{nullptr, {8, 2, 0}};
     const Srq srq(number % 3 == 1 ? created(ibv_create_srq(pd.get(), &wanted), "ibv_create_srq") : nullptr);
     Shape passive_shape = shape;
@@ -282,9 +281,9 @@ void garbage(const Rig &rig)
 // Two QPs complete into one small CQ, and a third in their PD has its own.
 void overflow(const Rig &rig, bool by_hand, bool by_receives)
 {
-    ibv_context *const context = by_hand ? Device::of(rig.options.passive).context() : rig.passive_context();
-    const Pd pd(created(ibv_alloc_pd(context), "ibv_alloc_pd"));
-    const Cq cq(created(ibv_create_cq(context, 4, nullptr, nullptr, 0), "ibv_create_cq"));
+    ibv_context *const context = rig.passive_context(by_hand);
+    const Pd pd = make_pd(context);
+    const Cq cq = make_cq(context, 4);
     const Link guilty(rig, {.by_hand = by_hand}, {.pd = pd.get(), .cq = cq.get()});
     const Link sharer(rig, {.by_hand = by_hand}, {.pd = pd.get(), .cq = cq.get()});
     const Link apart(rig, {.by_hand = by_hand}, {.pd = pd.get()});
@@ -305,7 +304,7 @@ void overflow(const Rig &rig, bool by_hand, bool by_receives)
     }
     complete(sharer, 0);
     for (const Link *link : {&guilty, &sharer})
-        await("the QP to be in error", [&] { return link->passive.attributes().qp_state == IBV_QPS_ERR; });
+        link->passive.await_error();
     require(ibv_poll_cq(cq.get(), 1, &done) < 0, "polling does not report the overflow");
     exercise(apart.active, apart.passive);
 }
