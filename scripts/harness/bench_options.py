@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Callable, Collection, Optional, Sequence
 
-from . import kernel_source, kernels, network, packages, peers, targets, workloads
+from . import kernel_source, kernels, network, peers, targets, testbeds, workloads
 from .targets import Cell
 
 _ON_HOSTS = ("rdma", "rdma-hand", "tcp", "libfabric")
@@ -132,8 +132,7 @@ def _cells(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list
     elif options.native:
         allowed, usual = _NATIVELY, ["zwarp", "zwarp-crc", "tcp", "libfabric", "isa-l"]
     else:
-        has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
-        siw = ["siw", "siw-gso"] if has_siw else []
+        siw = ["siw", "siw-gso"] if testbeds.has_siw(options.kernel) else []
         allowed, usual = _IN_GUESTS, ["zwarp", "zwarp-crc", *siw, "rxe", "tcp", "isa-l"]
     for name in options.peers or ():
         if name not in allowed:

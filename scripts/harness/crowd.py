@@ -6,10 +6,8 @@ from collections import Counter
 
 from .guest import Guest
 from .network import Pair
+from .turn import KIB
 
-PROGRAM = "build/tests/verbs/verbs-test"
-KIB = 1 << 10
-MIB = 1 << 20
 PAGE = 4 * KIB
 # A message that is copied, and one that is sent by reference.
 SIZES = (100, 32 * KIB + 1)
@@ -20,9 +18,7 @@ class Crowd:
 
     def __init__(self, pair: Pair, port: int) -> None:
         self.guest = pair.server.guest
-        self.process = self.guest.spawn(
-            [PROGRAM, "--active", pair.client.place(), "--passive", pair.server.place(),
-             "--port", port, "crowd"], stdin="pipe")
+        self.process = self.guest.spawn(pair.verbs_test("--port", port, "crowd"), stdin="pipe")
         self._commands = 0
 
     def do(self, command: str, number: int = 0) -> float:

@@ -9,10 +9,12 @@ from typing import Any, Callable, NamedTuple, Optional, Sequence
 
 from . import qemu
 from .guest import Command, Guest, Shell
+from .host import Argument
 from .kernels import Kernel
 from .process import CommandFailed, Process
 
 MTU = 1500
+VERBS_TEST = "build/tests/verbs/verbs-test"
 _TCP_LISTEN = "0A"
 
 # Crosses the link once in each family, while the guest still has one CPU.
@@ -28,8 +30,16 @@ for family, address in zip((s.AF_INET, s.AF_INET6), sys.argv[1:]):
 """
 
 
+def parse_counters(line: str) -> dict[str, int]:
+    """Read "link DEVICE/1 NAME VALUE..."."""
+    words = line.split()
+    return {name: int(value) for name, value in zip(words[2::2], words[3::2])}
+
+
 class Node(Shell):
     """One end of a link: a netdev, its addresses and, once attached, its RDMA device."""
+
+    native = False  # whether it is in a sandbox, where the device is the user-level engine's
 
     def __init__(self, guest: Guest, netns: str, netdev: str, index: int) -> None:
         super().__init__(guest, netns)
@@ -58,6 +68,10 @@ class Node(Shell):
             self.impaired = True
             self.guest.undo.callback(self._remove_netem)
 
+    def lose_packets(self) -> None:
+        """Lose about one packet in a hundred."""
+        self.netem("loss 1% delay 1ms")
+
     def _remove_netem(self) -> None:
         self.impaired = False
         self.run(["tc", "qdisc", "del", "dev", self.netdev, "root"])
@@ -68,8 +82,12 @@ class Node(Shell):
 
     def counters(self) -> dict[str, int]:
         """Return the RDMA device's counters, from `rdma statistic`."""
-        words = self.run(["rdma", "statistic", "show", "link", f"{self.device}/1"]).stdout.split()
-        return {name: int(value) for name, value in zip(words[2::2], words[3::2])}
+        return parse_counters(
+            self.run(["rdma", "statistic", "show", "link", f"{self.device}/1"]).stdout)
+
+    def tcp_statistic(self, name: str) -> int:
+        names, values = (line.split() for line in self._net("snmp") if line.startswith("Tcp:"))
+        return int(values[names.index(name)])
 
     def link_bytes(self) -> int:
         """Return the bytes that the netdev has sent and received."""
@@ -114,6 +132,15 @@ class Pair(NamedTuple):
     @property
     def guests(self) -> list[Guest]:
         return list(dict.fromkeys(node.guest for node in self))
+
+    @property
+    def native(self) -> bool:
+        return self.server.native
+
+    def verbs_test(self, *arguments: Argument, family: str = "ipv4") -> list[Argument]:
+        """Return the command that runs verbs-test as both ends, the client being the active one."""
+        return [VERBS_TEST, "--active", self.client.place(family),
+                "--passive", self.server.place(family), *arguments]
 
     def converse(self, server: Command, client: Command, port: int, timeout: float = 120,
                  watch: Optional[Callable[[Process], None]] = None,

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -175,20 +175,34 @@ class Sandbox(_UnderEngine, Guest):
 
 
 class _Node(_UnderEngine, Node):
+    native = True
+
     def __init__(self, box: Sandbox, like: Node, device: str) -> None:
         Node.__init__(self, box, like.netns, like.netdev, like.index)
         self.ipv4, self.ipv6, self.device = like.ipv4, like.ipv6, device
         self.counters_folder = box.make_folder(f"counters{like.index}")
 
+    def lose_packets(self) -> None:
+        """Lose only those of IPv4.
+
+        This machine's kernel may have neither netem nor an action that drops. So packets are
+        picked by their IP identification, and sent down a link that leads nowhere.
+        """
+        drain = f"drain{self.index}"
+        self.ip(f"link add {drain} type veth peer {drain}end", f"link set {drain} up",
+                f"link set {drain}end up")
+        self.run(["tc", "-batch", "-"], input=(
+            f"qdisc add dev {self.netdev} ingress\n"
+            f"filter add dev {self.netdev} ingress protocol ip u32 match u16 1 0x7f at 4 "
+            f"action mirred egress redirect dev {drain}\n").encode())
+
     def counters(self) -> dict[str, int]:
         """Return what its own programs have counted, and those that were both ends."""
-        total: dict[str, int] = defaultdict(int)
+        total: Counter[str] = Counter()
         for folder in (self.counters_folder, self.guest.counters_folder):
             for line in host.output([host.REPO / COMMAND, "counters", folder]).splitlines():
-                words = line.split()
-                if words[1] == f"{self.device}/1":
-                    for name, value in zip(words[2::2], words[3::2]):
-                        total[name] += int(value)
+                if line.startswith(f"link {self.device}/1 "):
+                    total.update(network.parse_counters(line))
         return total
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple, Sequence
 
 from . import build, crowd, drivers, network, qemu
 from .cli import progress
-from .crowd import KIB, MIB, Crowd
+from .crowd import Crowd
 from .guest import Guest
 from .kernels import Kernel
 from .network import Pair
+from .turn import KIB, MIB
 
 # Of connections, and so of QPs on each device.
 _COUNTS = (400, 4000)
@@ -65,7 +66,7 @@ def table(unit: str, samples: dict[int, list[Sample]]) -> str:
 
 def report(kernel: Kernel, rounds: int) -> None:
     drivers.prepare("zwarp", kernel)
-    build.make(crowd.PROGRAM)
+    build.make(network.VERBS_TEST)
     connections: dict[int, list[Sample]] = {count: [] for count in _COUNTS}
     regions: dict[int, list[Sample]] = {size: [] for size in _MEBIBYTES}
     progress(f"Booting Linux {kernel.release}")

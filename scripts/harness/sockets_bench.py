@@ -8,8 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple, Sequence
 
-from . import (build, drivers, kernel_source, kernels, packages, rounds, sandbox, testbeds,
-               workloads)
+from . import build, drivers, kernels, packages, rounds, sandbox, testbeds, workloads
 from .cli import HarnessError, progress
 from .network import Pair
 from .process import CommandFailed
@@ -106,7 +105,7 @@ def _set_up(stack: ExitStack, options: argparse.Namespace) -> tuple[testbeds.Tes
     if options.native:
         return testbeds.native(stack), [name for name, peer in PEERS.items() if not peer.driver]
     kernel = kernels.get(options.kernel)
-    has_siw = options.kernel == kernel_source.SERIES and packages.on_debian_12()
+    has_siw = testbeds.has_siw(options.kernel)
     names = [name for name, peer in PEERS.items() if has_siw or "siw" not in peer.driver]
     for driver in dict.fromkeys(PEERS[name].driver for name in names if PEERS[name].driver):
         drivers.prepare(driver, kernel)

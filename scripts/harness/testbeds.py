@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-from . import build, drivers, host, network, qemu, remote, sandbox, taps
+from . import build, drivers, host, kernel_source, network, packages, qemu, remote, sandbox, taps
 from .cli import progress
 from .guest import Guest
 from .kernels import Kernel
@@ -16,6 +16,11 @@ _HASTE = "build/tests/speed/libhaste.so"
 # libibverbs opens every provider that is listed, which is most of an emulated program's start.
 _DROP_PROVIDERS = ["find", "/etc/libibverbs.d", "-name", "*.driver", "!", "-name", "siw.*",
                    "!", "-name", "rxe.*", "-delete"]
+
+
+def has_siw(series: str) -> bool:
+    """Return whether siw can be built for that series of kernels."""
+    return series == kernel_source.SERIES and packages.on_debian_12()
 
 
 @dataclass

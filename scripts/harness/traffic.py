@@ -10,7 +10,6 @@ from . import cpu_load, perftest, tcp_tools
 from .host import Argument
 from .peers import Peer
 from .process import CommandFailed, Process
-from .sandbox import Sandbox
 from .turn import KIB, MIB, Sample, Turn, Workload
 
 _ROUND_TRIPS = 2000
@@ -108,8 +107,7 @@ class PingPong(Workload):
 
     def measure(self, turn: Turn) -> Sample:
         if turn.peer.kind == "rdma":
-            native = isinstance(turn.pair.server.guest, Sandbox)
-            trips = _NATIVE_ROUND_TRIPS if native else _ROUND_TRIPS
+            trips = _NATIVE_ROUND_TRIPS if turn.pair.native else _ROUND_TRIPS
             if turn.slow:
                 trips = min(trips, _SLOW_PING_PONG_BYTES // self.size)
             row = _perftest(turn, self.tool, ["-s", self.size, "-n", trips])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness import kernel_source
+
 # For programs that refuse iWARP by name. Both ends need it.
 AS_INFINIBAND = {"ZWARP_TRANSPORT": "ib"}
 
@@ -13,6 +15,11 @@ AS_INFINIBAND = {"ZWARP_TRANSPORT": "ib"}
 def long(*values, **options):
     """Return a parameter that is used only with --long."""
     return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
+def long_in_a_guest(test):
+    """Mark a test that runs only with --long, and only on the kernel that has siw."""
+    return pytest.mark.long(pytest.mark.kernels(kernel_source.SERIES)(test))
 
 
 def only_long_but(usual, values):

@@ -8,15 +8,12 @@ import subprocess
 
 import pytest
 
+import stock
 from harness import host, kernel_source, remote, targets, workloads
 from harness.cli import HarnessError
 
 PEERS = ["zwarp", "zwarp-crc", "siw", "siw-gso", "rxe", "tcp"]
 BENCH = [host.REPO / "scripts/bench", "--rounds", "1", "--seconds", "1"]
-
-
-def in_a_guest(test):
-    return pytest.mark.long(pytest.mark.kernels(kernel_source.SERIES)(test))
 
 
 def expect_figures(rows, peers, *options, before=()):
@@ -46,7 +43,7 @@ def test_native_peers_give_figures(rows, peers):
     expect_figures(rows, peers, "--native")
 
 
-@in_a_guest
+@stock.long_in_a_guest
 def test_every_target_gets_a_verdict(kernel, tmp_path):
     done = subprocess.run([*BENCH, "--targets", "--json", tmp_path / "out.json"],
                           capture_output=True, text=True, timeout=1800)
@@ -57,14 +54,14 @@ def test_every_target_gets_a_verdict(kernel, tmp_path):
     assert all(each["holds"] for each in verdicts) == (done.returncode == 0)
 
 
-@in_a_guest
+@stock.long_in_a_guest
 @pytest.mark.parametrize("options", [[], ["--two-guests"]], ids=["veth", "two_guests"])
 def test_jumbo_frames(kernel, options):
     done = expect_figures(["write-64k"], ["zwarp", "rxe", "tcp"], "--mtu", "9000", *options)
     assert "MTU 9000" in done.stdout
 
 
-@in_a_guest
+@stock.long_in_a_guest
 def test_sizes_are_plotted(kernel, tmp_path):
     subprocess.run([*BENCH, "--sizes", tmp_path, "--peers", "zwarp,tcp"], check=True, timeout=900)
 
@@ -84,7 +81,7 @@ def stand_in(tmp_path, monkeypatch):
     return install
 
 
-@in_a_guest
+@stock.long_in_a_guest
 def test_hosts_that_are_both_one_guest(kernel, stand_in):
     stand_in('exec sh -c "$4"')
     done = expect_figures(["write-64k", "send-lat"], ["rdma", "rdma-hand", "tcp"],

@@ -6,7 +6,6 @@ import pytest
 import stock
 import verbs
 from harness import drivers
-from harness.sandbox import Sandbox
 
 MIB = 1 << 20
 
@@ -27,12 +26,6 @@ def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=())
         assert counters["crc_errors"] == counters["terminates_sent"] == 0
 
 
-def tcp_statistic(node, name):
-    names, values = (line.split() for line in node.read("/proc/thread-self/net/snmp").splitlines()
-                     if line.startswith("Tcp:"))
-    return int(values[names.index(name)])
-
-
 @verbs.both_engines
 @either_crc
 def test_clean_link(pair, crc):
@@ -42,10 +35,10 @@ def test_clean_link(pair, crc):
 @natively_if_long
 @either_crc
 def test_loss_and_delay(pair, crc):
-    before = tcp_statistic(pair.client, "RetransSegs")
+    before = pair.client.tcp_statistic("RetransSegs")
     verbs.lose_packets(pair)
     check_data(pair, crc, also=["disconnect/"])
-    assert tcp_statistic(pair.client, "RetransSegs") > before
+    assert pair.client.tcp_statistic("RetransSegs") > before
 
 
 @verbs.both_engines
@@ -73,7 +66,7 @@ def test_by_hand(pair):
 @pytest.mark.long
 @pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
 def test_by_hand_under_loss(pair, family, crc):
-    if isinstance(pair.server.guest, Sandbox):
+    if pair.native:
         family = "ipv4"  # the only one that loses packets there
     verbs.lose_packets(pair)
     check_data(pair, crc, also=["requests/", "late/"], family=family, options=["--by-hand"])

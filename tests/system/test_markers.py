@@ -5,14 +5,8 @@ import pytest
 
 import verbs
 from harness import drivers
+from stock import long
 from test_data import MIB, check_data
-
-# What each end of verbs-test's stream takes in a round: a Write, a Read and a Send.
-ROUND_BYTES = MIB + (64 * 1024 + 1) + (128 * 1024 + 3)
-
-
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def impair(pair):
@@ -41,7 +35,7 @@ def test_early_placement_places_each_byte_once(pair, port, crc, strict, rounds):
     impair(pair)
     verbs.run_stream(pair, port, rounds)
     counters = [node.counters() for node in pair]
-    assert [each["rx_placed_bytes"] for each in counters] == 2 * [rounds * ROUND_BYTES]
+    assert [each["rx_placed_bytes"] for each in counters] == 2 * [rounds * verbs.ROUND_BYTES]
     early = sum(each["rx_early_placed_bytes"] for each in counters)
     assert early > 0
 

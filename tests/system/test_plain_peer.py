@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import verbs
-from harness.sandbox import Sandbox
 from peer import markers, rdmap
 
 both_engines = pytest.mark.user_level("namespaces", sanitized=verbs.SANITIZED)
@@ -32,7 +31,7 @@ def run_peer(pair, port, *groups):
     client.ip(f"address add {other_address}/24 dev {client.netdev}")
     client.guest.undo.callback(client.ip, f"address del {other_address}/24 dev {client.netdev}")
     program, place = verbs.PROGRAM, server.place()
-    if isinstance(server.guest, Sandbox):
+    if pair.native:
         program = shlex.join(["nsenter", f"--net=/run/netns/{server.netns}",
                               *server.guest.launcher(), program])
         place = server.ipv4
@@ -64,7 +63,7 @@ def test_negotiation_terminates_and_bounds(pair, port):
 def test_markers_splits_and_gaps(pair, port):
     groups = ["marked", "splits"]
     # A socket shows nothing that lies behind a gap.
-    if not isinstance(pair.server.guest, Sandbox):
+    if not pair.native:
         pair.server.guest.run(["modprobe", "--all", "sch_ingress", "cls_u32", "act_gact"])
         groups.append("gaps")
     run_peer(pair, port, *groups)

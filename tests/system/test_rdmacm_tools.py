@@ -75,7 +75,5 @@ def test_rcopy(pair, port):
 
 @pytest.mark.networks("namespaces")
 def test_disconnect_as_infiniband_loses_nothing(pair):
-    server, client = pair
-    verbs.expect_all_passed(server.guest.run(
-        [verbs.PROGRAM, "--active", client.place(), "--passive", server.place(),
-         "disconnect/"], env=stock.AS_INFINIBAND, timeout=verbs.TIMEOUT))
+    verbs.expect_all_passed(pair.server.guest.run(
+        pair.verbs_test("disconnect/"), env=stock.AS_INFINIBAND, timeout=verbs.TIMEOUT))

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from harness import crowd
-from harness.crowd import KIB, MIB, PAGE
+from harness.crowd import PAGE
+from harness.turn import KIB, MIB
 
 pytestmark = pytest.mark.kernels("6.12")
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-import verbs
 from harness import crowd, drivers
+from harness.turn import KIB, MIB
 
 pytestmark = pytest.mark.kernels("6.12")
 
@@ -56,8 +56,8 @@ def test_connection_cycles_leave_nothing(pair, guest, port, soak):
     if not guest.kernel.instrumented:
         assert lasting_growth(guest, slabs, allowance, 120) == {}
         growth = crowd.kernel_bytes(guest, slabs=False) - memory
-        print(f"other kernel memory grew by {growth // crowd.KIB} KiB")
-        assert growth < 2 * crowd.MIB
+        print(f"other kernel memory grew by {growth // KIB} KiB")
+        assert growth < 2 * MIB
     assert "cm_id 1 " in resources
     assert guest.run(["rdma", "resource", "show"]).stdout == resources
     program.finish()
@@ -86,11 +86,7 @@ def spoil_link(pair, one_in):
 
 
 def tcp_counter(pair, name):
-    def of(node):
-        names, values = [line.split() for line in node.read("/proc/thread-self/net/snmp")
-                         .splitlines() if line.startswith("Tcp:")]
-        return int(values[names.index(name)])
-    return sum(map(of, pair))
+    return sum(node.tcp_statistic(name) for node in pair)
 
 
 def test_mixed_traffic_survives_a_bad_link_and_kills(pair, guest, port, soak):
@@ -102,9 +98,8 @@ def test_mixed_traffic_survives_a_bad_link_and_kills(pair, guest, port, soak):
     spoil_link(pair, one_in if filtered else 0)
     before = {name: tcp_counter(pair, name) for name in ("InCsumErrors", "RetransSegs")}
 
-    lanes = [guest.spawn([verbs.PROGRAM, "--active", pair.client.place(),
-                          "--passive", pair.server.place(), "--port", port + 3 * lane,
-                          "soak", seconds, life, random.getrandbits(31)])
+    lanes = [guest.spawn(pair.verbs_test("--port", port + 3 * lane,
+                                         "soak", seconds, life, random.getrandbits(31)))
              for lane, life in enumerate(lives)]
     while any(lane.status is None for lane in lanes) and not any(lane.status for lane in lanes):
         time.sleep(1 if soak else 0.1)

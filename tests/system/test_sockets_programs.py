@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 import stock
-from harness import packages, sandbox
+from harness import packages
 from layer import LONG_IN_GUESTS, PAYLOAD, TIMEOUT, UPGRADED, Trial, copy_with_socat, feed
 
 pytestmark = pytest.mark.user_level("namespaces")
@@ -104,7 +104,7 @@ def fetch(trial):
 @with_each_peer(stock.mainly_newest_kernel)
 def test_curl_and_nginx(trial, servers):
     # A sandbox has only one user, and may not change its groups. So it can have no workers.
-    workers = "off" if isinstance(trial.guest, sandbox.Sandbox) else "on"
+    workers = "off" if trial.pair.native else "on"
     paths = "".join(f"{kind}_temp_path .;"
                     for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     trial.file("nginx.conf", f"""

@@ -16,10 +16,6 @@ def natively(test):
     return pytest.mark.kernels()(pytest.mark.user_level("namespaces")(test))
 
 
-def in_a_guest(test):
-    return pytest.mark.long(pytest.mark.kernels(kernel_source.SERIES)(test))
-
-
 def preloaded(trial):
     return ["env", f"ZWARP_SOCKETS_LOG={trial.layer.path}",
             "LD_PRELOAD=build/lib/libzwarp-sockets.so"]
@@ -44,14 +40,14 @@ def test_an_address_without_a_device_stays_on_tcp(pair, port):
     assert stock.placed(pair) == 0
 
 
-@in_a_guest
+@stock.long_in_a_guest
 def test_a_host_without_a_device_stays_on_tcp(bare_pair, port):
     trial = Trial(bare_pair, port, BOTH)
     trial.prefixes = dict.fromkeys(BOTH, preloaded(trial))
     copy_with_socat(trial, "every connection stays on TCP: there is no RDMA device")
 
 
-@in_a_guest
+@stock.long_in_a_guest
 @pytest.mark.parametrize("role", BOTH)
 def test_too_little_locked_memory_stays_on_tcp(pair, port, role):
     trial = Trial(pair, port, BOTH)
@@ -68,7 +64,7 @@ sys.stdin.read()
 """
 
 
-@in_a_guest
+@stock.long_in_a_guest
 @pytest.mark.networks("namespaces")
 def test_most_ephemeral_ports_are_tcps(pair, port):
     """rdma_cm chooses among them as if all were free."""
@@ -79,7 +75,7 @@ def test_most_ephemeral_ports_are_tcps(pair, port):
         copy_with_socat(Trial(pair, port + offset, BOTH))
 
 
-@in_a_guest
+@stock.long_in_a_guest
 @pytest.mark.parametrize("role", BOTH)
 def test_the_module_with_the_user_level_engine(pair, port, role):
     trial = Trial(pair, port, BOTH)
@@ -88,7 +84,7 @@ def test_the_module_with_the_user_level_engine(pair, port, role):
         copy_with_socat(trial)
 
 
-@in_a_guest
+@stock.long_in_a_guest
 @stock.siw_responds
 @pytest.mark.networks("side_by_side")
 def test_another_rdma_device(bare_pair, port):

@@ -7,8 +7,6 @@ import pytest
 
 import stock
 import verbs
-from test_data import tcp_statistic
-from test_markers import ROUND_BYTES
 
 pytestmark = [pytest.mark.kernels(), pytest.mark.user_level("side_by_side")]
 
@@ -79,9 +77,9 @@ def test_nothing_is_placed_behind_a_gap(pair, port):
     verbs.run_stream(pair, port, 10)
     for node in pair:
         counters = node.counters()
-        assert tcp_statistic(node, "RetransSegs") > 0
+        assert node.tcp_statistic("RetransSegs") > 0
         assert (counters["rx_placed_bytes"], counters["rx_early_placed_bytes"]) == (
-            10 * ROUND_BYTES, 0)
+            10 * verbs.ROUND_BYTES, 0)
 
 
 def test_large_payload_is_not_staged_without_crc(pair, port):

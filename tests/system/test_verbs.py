@@ -5,7 +5,6 @@ import pytest
 
 import verbs
 from harness import drivers
-from harness.sandbox import Sandbox
 
 pytestmark = verbs.both_engines
 
@@ -19,7 +18,6 @@ def test_requests(pair, crc):
     verbs.run_cases(pair, "requests/", "late/")
 
 
-@verbs.both_engines
 def test_send_waits_for_its_receive_without_limit(pair):
     verbs.run_cases(pair, "very-late/")
 
@@ -30,7 +28,7 @@ def test_connections(pair):
 
 def test_limits(pair):
     # The user-level engine locks no memory, and its tests are allowed none.
-    locking = [] if isinstance(pair.server.guest, Sandbox) else ["limits/locked-memory"]
+    locking = [] if pair.native else ["limits/locked-memory"]
     verbs.run_cases(pair, "limits/promised-room", "limits/queue-sizes", "limits/oversized-requests",
                     "limits/full-queues", *locking)
 
@@ -46,7 +44,7 @@ def test_operations_and_objects_by_hand(pair):
 
 
 def test_unreliable_transports_and_service_quality(pair):
-    if isinstance(pair.server.guest, Sandbox):
+    if pair.native:
         pair.server.guest.may_capture = True
     verbs.run_cases(pair, "uc/", "ud/", "classes/", "pacing/")
     verbs.run_cases(pair, "uc/operations", "ud/", "classes/", options=["--wr-calls"], family="ipv6")

@@ -49,11 +49,9 @@ def test_towards_a_plain_peer(pair, pluggable):
 
 @pytest.mark.kernels("6.12")
 def test_a_driver_that_copies_fails(bare_pair, pluggable):
-    server, client = bare_pair
     for node in bare_pair:
         drivers.attach(node, "siw-gso")
-    outcome = client.guest.run([verbs.PROGRAM, "--active", client.place(), "--passive",
-                                server.place(), "referenced/write"], check=False)
+    outcome = bare_pair.client.guest.run(bare_pair.verbs_test("referenced/write"), check=False)
     assert "FAILED: byte 0 of 32768 is wrong" in outcome.stdout
 
 

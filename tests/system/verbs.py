@@ -5,10 +5,12 @@ import contextlib
 
 import pytest
 
-from harness import drivers
+from harness import drivers, network
 from harness.sandbox import Sandbox
 
-PROGRAM = "build/tests/verbs/verbs-test"
+PROGRAM = network.VERBS_TEST
+# What each end of its stream takes in a round: a Write, a Read and a Send.
+ROUND_BYTES = (1 << 20) + (64 * 1024 + 1) + (128 * 1024 + 3)
 
 # Beyond the program's own patience, so that it gets to say what it was waiting for.
 TIMEOUT = 900
@@ -26,10 +28,7 @@ def expect_all_passed(process):
 
 def start_cases(pair, *prefixes, options=(), family="ipv4", stdin="none"):
     """Start cases whose active end is the client."""
-    server, client = pair
-    return server.guest.spawn([PROGRAM, "--active", client.place(family),
-                               "--passive", server.place(family), *options, *prefixes],
-                              stdin=stdin)
+    return pair.server.guest.spawn(pair.verbs_test(*options, *prefixes, family=family), stdin=stdin)
 
 
 def run_cases(pair, *prefixes, **settings):
@@ -64,21 +63,8 @@ def run_stream(pair, port, rounds):
 
 
 def lose_packets(pair):
-    """Lose about one packet in a hundred, each way. Outside a guest, only those of IPv4."""
-    if not isinstance(pair.server.guest, Sandbox):
-        for node in pair:
-            node.netem("loss 1% delay 1ms")
-        return
-    # This machine's kernel may have neither netem nor an action that drops. So packets are
-    # picked by their IP identification, and sent down a link that leads nowhere.
     for node in pair:
-        drain = f"drain{node.index}"
-        node.ip(f"link add {drain} type veth peer {drain}end", f"link set {drain} up",
-                f"link set {drain}end up")
-        node.run(["tc", "-batch", "-"], input=(
-            f"qdisc add dev {node.netdev} ingress\n"
-            f"filter add dev {node.netdev} ingress protocol ip u32 match u16 1 0x7f at 4 "
-            f"action mirred egress redirect dev {drain}\n").encode())
+        node.lose_packets()
 
 
 def use_large_plain_frames(pair):
