@@ -57,6 +57,14 @@ static inline void zwk_ubuf_set_ops(struct ubuf_info *ubuf,
 }
 #endif
 
+/* Without the flag, sk_allocation decides, and the engine's never has __GFP_FS. */
+static inline void zwk_sock_use_own_frag(struct sock *sk)
+{
+#ifdef ZWK_HAVE_USE_TASK_FRAG
+	sk->sk_use_task_frag = false;
+#endif
+}
+
 /* tcp_sendmsg_locked() for whole bio_vecs, passed by reference. */
 #ifndef ZWK_HAVE_SENDPAGE
 static inline int zwk_tcp_splice(struct sock *sk, struct msghdr *msg, u32 len)

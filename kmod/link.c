@@ -2,6 +2,7 @@
 /* Joins a connected socket to a QP, and parts them again. */
 #include <net/tcp.h>
 
+#include "compat.h"
 #include "link.h"
 #include "main.h"
 #include "socket.h"
@@ -82,7 +83,7 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	zwk_link_tune(link);
 
 	/* We send from the receive callback, on whichever task it interrupts. */
-	sk->sk_use_task_frag = false;
+	zwk_sock_use_own_frag(sk);
 	link->saved_data_ready = sk->sk_data_ready;
 	sk->sk_user_data = qp;
 	WRITE_ONCE(sk->sk_data_ready, zwk_engine_data_ready);

@@ -29,6 +29,15 @@ static inline int probe(struct sock *sk, struct page *page)
 }
 #endif
 
+#ifdef PROBE_USE_TASK_FRAG
+#include <net/sock.h>
+
+static inline bool probe(struct sock *sk)
+{
+	return sk->sk_use_task_frag;
+}
+#endif
+
 #ifdef PROBE_UBUF_OPS
 #include <linux/skbuff.h>
 
