@@ -2,6 +2,7 @@
 /* Loading and unloading. */
 #include <linux/module.h>
 #include <linux/nsproxy.h>
+#include <rdma/rdma_netlink.h>
 
 #include "crc.h"
 #include "link.h"
@@ -160,4 +161,6 @@ module_exit(zwk_exit);
 
 MODULE_DESCRIPTION("iWARP RDMA over kernel TCP");
 MODULE_LICENSE("Dual BSD/GPL");
-MODULE_ALIAS("rdma-link-zwarp");
+MODULE_ALIAS_RDMA_LINK("zwarp");
+/* Programs reach a device through these, and nothing else would load them. */
+MODULE_SOFTDEP("pre: ib_uverbs rdma_ucm");
