@@ -20,17 +20,22 @@
 #define FRAMING		(ZW_LENGTH_SIZE + ZW_CRC_SIZE)
 #define SEGMENT_MIN	((ZW_ULPDU_MIN + FRAMING + 3) & ~3U)
 
-void zw_frame_new_batch(struct zw_qp *qp)
+u32 zw_tx_frame_size(struct zw_qp *qp)
 {
 	u32 segment;
 
 	if (!zw_tx_is_aligned(qp))
-		return;
+		return LARGE_PAYLOAD + ZW_UNTAGGED_SIZE + FRAMING;
 	segment = zw_min(zw_host_tx_mss(qp), ZW_ULPDU_MAX + FRAMING) & ~3U;
-	if (segment < SEGMENT_MIN)
-		segment = SEGMENT_MIN;
-	qp->tx.segment = segment;
-	qp->tx.room = segment;
+	return segment < SEGMENT_MIN ? SEGMENT_MIN : segment;
+}
+
+void zw_frame_new_batch(struct zw_qp *qp)
+{
+	if (!zw_tx_is_aligned(qp))
+		return;
+	qp->tx.segment = zw_tx_frame_size(qp);
+	qp->tx.room = qp->tx.segment;
 }
 
 bool zw_frame_can_lend(struct zw_qp *qp, u32 length)

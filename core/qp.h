@@ -297,11 +297,16 @@ static inline bool zw_tx_is_aligned(const struct zw_qp *qp)
 	return !qp->ext.on || qp->terms.markers_out;
 }
 
+/* The size of the largest frame that would leave now. */
+u32 zw_tx_frame_size(struct zw_qp *qp);
+
 /* Fills an empty batch. Returns true if there was more than it had room for. */
 bool zw_tx_fill(struct zw_qp *qp);
 
 /* Completes the requests that are done, in order. */
 void zw_sq_retire(struct zw_qp *qp);
+/* The enum zw_status with which the oldest request has failed, or 0. */
+u8 zw_sq_failure(const struct zw_qp *qp);
 
 /*
  * Does local work, and returns the next request for the wire, if it may leave. With

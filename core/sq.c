@@ -218,12 +218,17 @@ void zw_sq_retire_until(struct zw_qp *qp, u64 position)
 	}
 }
 
+u8 zw_sq_failure(const struct zw_qp *qp)
+{
+	return zw_sq_is_drained(qp) ? ZW_SUCCESS : zw_slot(&qp->sq, qp->sq.retired)->status;
+}
+
 void zw_sq_retire(struct zw_qp *qp)
 {
 	struct zw_sq *sq = &qp->sq;
 
 	zw_sq_retire_until(qp, ~0ULL);
-	if (sq->retired != sq->fetched && zw_slot(sq, sq->retired)->status)
+	if (zw_sq_failure(qp))
 		fail_by(qp, zw_slot(sq, sq->retired));
 }
 

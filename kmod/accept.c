@@ -64,7 +64,9 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 		watched = !err && !zwk_qp_is_kernel(qp);
 		if (watched)
 			watch(id, &handover);
-		if (!err)
+		if (err)
+			zwk_record_unconnected(qp, ZWK_STARTUP_FAILED, err);
+		else
 			announce(qp, id);
 		zwk_cm_unlock_qp(qp);
 	}

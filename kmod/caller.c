@@ -97,6 +97,9 @@ static long caller_run(struct zwk_task *task)
 		return next;
 	if (left > 0)
 		next = advance(caller, left, &announced);
+	if (next == ZWK_TASK_DONE && caller->result == ZW_STARTUP_MORE)
+		pr_notice_ratelimited("%pI6c connected, but sent no request in time\n",
+				      &caller->from);
 	if (announced || next == ZWK_TASK_DONE)
 		leave_line(caller);
 	if (announced) {
@@ -132,11 +135,13 @@ struct zwk_caller *zwk_caller_claim(unsigned long id)
 int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 		      const struct zw_wishes *wishes)
 {
-	struct zwk_link *link = zwk_link_create(caller->task.sock);
 	u8 frame[ZW_STARTUP_MAX];
 	struct zw_terms terms;
+	struct zwk_link *link;
 	int err;
 
+	zwk_record_called(qp, caller->task.sock);
+	link = zwk_link_create(caller->task.sock);
 	if (IS_ERR(link))
 		return PTR_ERR(link);
 	err = zwk_owner_adopt(&qp->owner, link->sock, false) ?:

@@ -23,16 +23,10 @@
 #define ACK_TIME	HZ
 #define DRAIN_TIME	(HZ / 10)
 
-static void report_error(struct zwk_qp *qp)
+static void raise_error(struct zwk_qp *qp)
 {
 	const struct zw_qp *core = &qp->core;
 
-	ibdev_notice_ratelimited(qp->ib->device, "QP %u: %s Terminate %u/%u/%#04x: %s\n",
-				 qp->ib->qp_num,
-				 core->peer_terminated ? "received" : "sent",
-				 (core->error >> 12) & 0xf,
-				 (core->error >> 8) & 0xf, core->error & 0xff,
-				 zw_error_name(core->error));
 	if (!core->peer_terminated && zw_error_is_access(core->error))
 		zwk_qp_raise(qp, IB_EVENT_QP_ACCESS_ERR);
 	/* On InfiniBand, a requester hears of its fault by the completion alone. */
@@ -46,8 +40,9 @@ static void begin(struct zwk_qp *qp)
 
 	link->phase = ZWK_LINK_CLOSING;
 	link->deadline = jiffies + (zwk_qp_is_kernel(qp) ? ACK_TIME : PEER_TIME);
+	zwk_record_closed(qp);
 	if (qp->core.error)
-		report_error(qp);
+		raise_error(qp);
 	zwk_output_fill_last(qp);
 }
 

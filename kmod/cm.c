@@ -18,7 +18,7 @@ static int check_param(const struct iw_cm_id *id, struct zwk_qp *qp,
 	struct ib_device *ibdev = qp->ib->device;
 
 	if (READ_ONCE(qp->device->gone))
-		return -ENODEV;
+		return zwk_refuse(ibdev, -ENODEV, "cannot connect while it is being removed");
 	if (!may_connect(id, qp))
 		return zwk_refuse(ibdev, -EPERM, "QP %u belongs to another user",
 				  param->qpn);
@@ -43,7 +43,7 @@ struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 	int err;
 
 	if (!qp)
-		return ERR_PTR(-EINVAL);
+		return zwk_refuse(id->device, ERR_PTR(-EINVAL), "there is no QP %u", param->qpn);
 	zwk_engine_lock(qp);
 	err = check_param(id, qp, param);
 	if (err) {

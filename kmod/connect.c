@@ -19,7 +19,9 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
 	err = zwk_dial_start(qp, &route, &wishes);
-	if (!err) {
+	if (err) {
+		zwk_record_unconnected(qp, ZWK_STARTUP_FAILED, err);
+	} else {
 		zwk_cm_hold(qp, id);
 		/* On a local path, the request can leave at once. */
 		zwk_engine_run(qp);
@@ -53,6 +55,9 @@ void zwk_connect_advance(struct zwk_qp *qp)
 	if (ret == ZWK_DIAL_PENDING)
 		return;
 	event.status = ret ?: take_reply(qp->dial, &event);
+	if (event.status)
+		zwk_record_unconnected(qp, qp->dial->result == ZW_STARTUP_REJECTED ?
+				       ZWK_REJECTED : ZWK_STARTUP_FAILED, event.status);
 
 	/* Only the copy of private data can fail, and iw_cm waits for an answer. */
 	if (id->event_handler(id, &event)) {

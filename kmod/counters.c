@@ -2,7 +2,7 @@
 /* What "rdma statistic show" prints. */
 #include "qp.h"
 
-static const struct rdma_stat_desc names[ZW_COUNTERS] = {
+static const struct rdma_stat_desc names[ZWK_COUNTERS] = {
 	[ZW_TX_ZEROCOPY_BYTES].name = "tx_zerocopy_bytes",
 	[ZW_TX_COPIED_BYTES].name = "tx_copied_bytes",
 	[ZW_RX_PLACED_BYTES].name = "rx_placed_bytes",
@@ -14,9 +14,13 @@ static const struct rdma_stat_desc names[ZW_COUNTERS] = {
 	[ZW_DATAGRAMS_DROPPED].name = "datagrams_dropped",
 	[ZW_RX_EARLY_PLACED_BYTES].name = "rx_early_placed_bytes",
 	[ZW_PEER_TIMEOUTS].name = "peer_timeouts",
+	[ZWK_CONNECTIONS].name = "connections",
+	[ZWK_CONNECT_FAILURES].name = "connect_failures",
+	[ZWK_PEER_RESETS].name = "peer_resets",
+	[ZWK_REFUSALS].name = "refusals",
 };
 
-void zwk_count(struct zwk_device *device, enum zw_counter counter, u32 amount)
+void zwk_count(struct zwk_device *device, unsigned int counter, u32 amount)
 {
 	this_cpu_add(device->counters->value[counter], amount);
 }
@@ -29,7 +33,7 @@ void zw_host_count(struct zw_qp *core, enum zw_counter counter, u32 amount)
 struct rdma_hw_stats *zwk_alloc_stats(struct ib_device *ibdev, u32 port)
 {
 	/* No lifespan: a reading is cheap, and should never be stale. */
-	return rdma_alloc_hw_stats_struct(names, ZW_COUNTERS, 0);
+	return rdma_alloc_hw_stats_struct(names, ZWK_COUNTERS, 0);
 }
 
 int zwk_get_stats(struct ib_device *ibdev, struct rdma_hw_stats *stats,
@@ -38,12 +42,12 @@ int zwk_get_stats(struct ib_device *ibdev, struct rdma_hw_stats *stats,
 	struct zwk_counters __percpu *counters = zwk_device(ibdev)->counters;
 	int counter, cpu;
 
-	for (counter = 0; counter < ZW_COUNTERS; counter++) {
+	for (counter = 0; counter < ZWK_COUNTERS; counter++) {
 		u64 sum = 0;
 
 		for_each_possible_cpu(cpu)
 			sum += READ_ONCE(per_cpu_ptr(counters, cpu)->value[counter]);
 		stats->value[counter] = sum;
 	}
-	return ZW_COUNTERS;
+	return ZWK_COUNTERS;
 }

@@ -77,7 +77,7 @@ int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
 	int err;
 
 	if (!udata)
-		return -EOPNOTSUPP;
+		return zwk_refuse(ibcq->device, -EOPNOTSUPP, "the kernel's CQs cannot be resized");
 	err = zwk_check_udata(ibcq->device, udata, 0) ?:
 	      check_entries(ibcq->device, entries) ?:
 	      zwk_ring_create(&ring, udata, entries,

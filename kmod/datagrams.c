@@ -164,6 +164,7 @@ static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
 					 "QP %u: cannot send to %pI6c: %pe\n",
 					 qp->ib->qp_num, &req->destination.gid,
 					 ERR_PTR(ret));
+		zwk_record_error(qp, ZWK_UNSENT, ret);
 		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
 	} else {
 		zwk_count(qp->device, ZW_TX_COPIED_BYTES, req->length);

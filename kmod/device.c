@@ -15,6 +15,7 @@
 #include "post.h"
 #include "qp.h"
 #include "removal.h"
+#include "resource.h"
 #include "socket.h"
 #include "srq.h"
 #include "window.h"
@@ -184,6 +185,7 @@ static const struct ib_device_ops device_ops = {
 	.get_link_layer = get_link_layer,
 	.alloc_hw_port_stats = zwk_alloc_stats,
 	.get_hw_stats = zwk_get_stats,
+	.fill_res_qp_entry = zwk_describe_qp,
 
 	.alloc_ucontext = zwk_alloc_context,
 	.dealloc_ucontext = zwk_dealloc_context,

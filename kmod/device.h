@@ -47,9 +47,12 @@ static inline enum ib_mtu zwk_device_mtu(const struct zwk_device *device)
 	return ib_mtu_int_to_enum(READ_ONCE(device->netdev->mtu));
 }
 
-/* Logs why something was refused, and yields @err. */
+/* Counts a refusal, logs why, and yields @err. */
 #define zwk_refuse(ibdev, err, fmt, ...) ({				\
-	ibdev_notice_ratelimited(ibdev, fmt "\n", ##__VA_ARGS__);	\
+	struct ib_device *refuser = ibdev;				\
+									\
+	zwk_count(zwk_device(refuser), ZWK_REFUSALS, 1);		\
+	ibdev_notice_ratelimited(refuser, fmt "\n", ##__VA_ARGS__);	\
 	err;								\
 })
 

@@ -27,6 +27,7 @@ static int open_socket(struct zwk_dial *dial)
 {
 	struct socket *sock = zwk_socket_connect(&dial->route, &dial->qp->owner);
 
+	zwk_record_calling(dial->qp, &dial->route, sock);
 	if (IS_ERR(sock))
 		return PTR_ERR(sock);
 	if (dial->sock)
@@ -46,8 +47,10 @@ int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
 	struct zwk_dial *dial = kzalloc(sizeof(*dial), GFP_KERNEL_ACCOUNT);
 	int err;
 
-	if (!dial)
+	if (!dial) {
+		zwk_record_calling(qp, route, ERR_PTR(-ENOMEM));
 		return -ENOMEM;
+	}
 	dial->qp = qp;
 	dial->route = *route;
 	dial->since = jiffies;

@@ -347,8 +347,10 @@ static void sever(struct zwk_qp *qp)
 {
 	if (!needs_the_network(qp) && !READ_ONCE(qp->device->gone))
 		return;
-	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core))
+	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core)) {
+		zwk_record_error(qp, READ_ONCE(qp->device->gone) ? ZWK_REMOVAL : ZWK_OUTAGE, 0);
 		zwk_qp_cut_off(qp);
+	}
 	if (qp->link)
 		qp->link->severed = true;
 	zwk_engine_close(qp, ZWK_ABRUPT);
@@ -465,9 +467,7 @@ void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)
 	/* The confirmation that frees the region may be waiting to be read. */
 	zwk_engine_run(qp);
 	if (zw_qp_revoke(&qp->core, region)) {
-		ibdev_notice_ratelimited(qp->ib->device,
-					 "QP %u: a region was deregistered while in use\n",
-					 qp->ib->qp_num);
+		zwk_record_notice(qp, ZWK_DEREGISTERED, 0);
 		zwk_engine_stop(qp);
 	}
 	zwk_engine_unlock(qp);

@@ -79,6 +79,7 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	if (qp->core.setup.service == ZW_IWARP)
 		qp->state = IB_QPS_RTS;
 	zw_qp_start(&qp->core, terms);
+	zwk_record_established(qp);
 	zwk_queues_publish(qp, false);
 	zwk_link_tune(link);
 

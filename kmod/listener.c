@@ -69,7 +69,7 @@ static bool is_loopback(const struct sockaddr_storage *address)
 static struct iw_cm_id *redirect(struct zwk_listener *listener,
 				 struct sockaddr_storage *local)
 {
-	u16 port = ntohs(((struct sockaddr_in *)local)->sin_port);
+	u16 port = zwk_socket_port(local);
 	struct in6_addr address;
 	struct member *member;
 

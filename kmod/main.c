@@ -10,6 +10,7 @@
 #include "mr.h"
 #include "namespace.h"
 #include "qp.h"
+#include "trace.h"
 
 static char *netdev;
 module_param(netdev, charp, 0444);
@@ -110,6 +111,7 @@ static int __init zwk_init(void)
 	int err;
 
 	zwk_crc_init();
+	zwk_trace_init();
 	err = create_caches() ?: create_queues();
 	if (err)
 		goto free_caches;

@@ -69,12 +69,14 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	struct sg_page_iter iter;
 	struct page **next;
 
-	if (PTR_ERR(umem) == -ENOMEM)
-		return zwk_refuse(ibdev, -ENOMEM,
+	if (PTR_ERR(umem) == -ENOMEM || PTR_ERR(umem) == -EPERM)
+		return zwk_refuse(ibdev, PTR_ERR(umem),
 				  "cannot lock %llu bytes: is ulimit -l too low?",
 				  length);
 	if (IS_ERR(umem))
-		return PTR_ERR(umem);
+		return zwk_refuse(ibdev, PTR_ERR(umem),
+				  "cannot register %llu bytes, which may be unmapped or read-only: %pe",
+				  length, umem);
 	mr->umem = umem;
 
 	next = kvmalloc_array(ib_umem_num_pages(umem), sizeof(*next),

@@ -26,6 +26,16 @@ struct zwk_qp *zwk_qp_find(unsigned long number)
 	return qp;
 }
 
+struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp)
+{
+	struct zwk_qp *qp = zwk_qp_find(ibqp->qp_num);
+
+	if (!qp || qp->ib == ibqp)
+		return qp;
+	zwk_qp_put(qp);
+	return NULL;
+}
+
 struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number)
 {
 	struct zwk_qp *qp;
@@ -187,6 +197,9 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 	}
 	if (err)
 		zwk_port_put(qp->port);
+	if (err == -EBUSY)
+		return zwk_refuse(qp->ib->device, err,
+				  "no QP number is free (see the ports parameter)");
 	return err;
 }
 

@@ -18,6 +18,7 @@
 #include "device.h"
 #include "owner.h"
 #include "receives.h"
+#include "record.h"
 #include "rendezvous.h"
 
 /* In the list of a PD whose regions the QP may hold. */
@@ -82,6 +83,7 @@ struct zwk_qp {
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 	struct zw_qp core;
+	struct zwk_record record;
 };
 
 static inline struct zwk_qp *zwk_qp(struct ib_qp *ibqp)
@@ -99,8 +101,18 @@ static inline bool zwk_qp_is_kernel(const struct zwk_qp *qp)
 	return zwk_owner_is_kernel(&qp->owner);
 }
 
+/* How it reaches its peers. This needs the engine. */
+static inline const char *zwk_qp_via(const struct zwk_qp *qp)
+{
+	if (qp->core.setup.service == ZW_DATAGRAM)
+		return "udp";
+	return qp->core.setup.service == ZW_IWARP ? "rdma_cm" : "by_hand";
+}
+
 /* These return a QP with a reference, or NULL. */
 struct zwk_qp *zwk_qp_find(unsigned long number);
+/* `rdma resource` lists a QP even after zwk_destroy_qp(), and skips it on -EAGAIN. */
+struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp);
 /* The device's next after *@number, which becomes its own. */
 struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number);
 void zwk_qp_put(struct zwk_qp *qp);

@@ -15,6 +15,7 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	qp->attr = (struct ib_qp_attr) { .port_num = 1, .rnr_retry = 7 };
 	qp->rendezvous = (struct zwk_rendezvous) {};
+	zwk_record_reset(qp);
 	qp->owes_established = false;
 	qp->owes_drained = false;
 	qp->core.setup = (struct zw_setup) {
@@ -71,6 +72,7 @@ void zwk_qp_enter_error(struct zwk_qp *qp)
 	zw_qp_flush(&qp->core);
 	qp->owes_failure = false;
 	zwk_rendezvous_settle(qp);
+	zwk_record_stopped(qp);
 	if (first && qp->srq)
 		zwk_qp_raise(qp, IB_EVENT_QP_LAST_WQE_REACHED);
 }
@@ -309,15 +311,10 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 		 struct ib_qp_init_attr *init)
 {
-	/* `rdma resource` gets here even after zwk_destroy_qp(), and skips it on -EAGAIN. */
-	struct zwk_qp *qp = zwk_qp_find(ibqp->qp_num);
+	struct zwk_qp *qp = zwk_qp_find_listed(ibqp);
 
 	if (!qp)
 		return -EAGAIN;
-	if (qp->ib != ibqp) {
-		zwk_qp_put(qp);
-		return -EAGAIN;
-	}
 
 	zwk_engine_lock(qp);
 	*attr = qp->attr;

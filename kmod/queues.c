@@ -5,6 +5,7 @@
 #include "cq.h"
 #include "qp.h"
 #include "srq.h"
+#include "trace.h"
 
 #define SEND_FLAGS (ZW_SEND_FENCE | ZW_SEND_SIGNALED | ZW_SEND_SOLICITED)
 
@@ -117,6 +118,7 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 		zwk_copy_spans(req->spans, (const void *)(shared + 1),
 			       entry.num_sge);
 	}
+	trace_zwarp_request(qp, req);
 	return true;
 }
 
@@ -179,10 +181,17 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 		cq = qp->ib->recv_cq;
 		describe_receive(&entry, done);
 	}
-	if (!qp->discarding &&
-	    !zwk_cq_add(zwk_cq(cq), &entry,
-			done->status || (done->flags & ZW_WORK_SOLICITED)))
+	if (qp->discarding)
+		return;
+	if (unlikely(done->status) && done->status != ZW_FLUSHED)
+		zwk_record_error(qp, done->op >= ZW_OP_RECEIVE ? ZWK_RECEIVE_FAILED :
+							       ZWK_REQUEST_FAILED, done->status);
+	trace_zwarp_completion(qp, &entry);
+	if (!zwk_cq_add(zwk_cq(cq), &entry,
+			done->status || (done->flags & ZW_WORK_SOLICITED))) {
+		zwk_record_error(qp, ZWK_OVERRUN, 0);
 		qp->overrun = true;
+	}
 }
 
 /* A kernel consumer posts to the end, in order to drain. */

@@ -44,13 +44,17 @@ static int call(struct zwk_qp *qp)
 	int ifindex = qp->device->netdev->ifindex;
 	u8 buffer[ZW_GREETING_SIZE];
 	struct zw_wishes wishes = {};
+	int err;
 
 	zwk_socket_address(&route.local, &qp->rendezvous.local, 0, ifindex);
 	zwk_socket_address(&route.remote, &qp->rendezvous.remote, peer_port(qp),
 			   ifindex);
 	zwk_settings(&wishes);
 	zw_rendezvous_wishes(&wishes, &greeting, buffer);
-	return zwk_dial_start(qp, &route, &wishes);
+	err = zwk_dial_start(qp, &route, &wishes);
+	if (err)
+		zwk_record_call_failed(qp, err);
+	return err;
 }
 
 static int expect_call(struct zwk_qp *qp)
@@ -109,22 +113,10 @@ static int finish_call(struct zwk_qp *qp)
 		 (dial->result != ZW_STARTUP_DONE || !dial->peer.extension))
 		ret = -EPROTO;
 	ret = ret ?: zwk_dial_establish(dial);
+	if (ret)
+		zwk_record_call_failed(qp, ret);
 	zwk_dial_end(qp);
 	return ret;
-}
-
-static const char *explain(int error)
-{
-	switch (error) {
-	case -ENXIO:
-	case -ECONNREFUSED:
-	case -ECONNRESET:
-		return "that QP is gone, or is not connected to this one";
-	case -EPROTO:
-		return "something other than zwarp listens there";
-	default:
-		return "check the route, the firewall and the ports parameter";
-	}
 }
 
 static bool give_up(struct zwk_qp *qp)
@@ -132,7 +124,12 @@ static bool give_up(struct zwk_qp *qp)
 	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
 	u32 budget = qp->core.sq.depth;
 
+	if (qp->dial)
+		zwk_record_call_failed(qp, -ETIMEDOUT);
 	zwk_dial_end(qp);
+	zwk_record_error(qp, ZWK_UNANSWERED, rendezvous->error);
+	if (!rendezvous->bereft)
+		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
 	rendezvous->needed = false;
 	rendezvous->bereft = true;
 	if (qp->core.setup.service == ZW_UNRELIABLE) {
@@ -146,7 +143,7 @@ static bool give_up(struct zwk_qp *qp)
 				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
 				 qp->ib->qp_num, qp->attr.dest_qp_num,
 				 &rendezvous->remote, peer_port(qp),
-				 explain(rendezvous->error));
+				 zwk_cause_of_call(rendezvous->error));
 	zw_sq_give_up(&qp->core, ZW_NO_ANSWER);
 	return true;
 }
@@ -244,6 +241,7 @@ void zwk_rendezvous_answer(struct zwk_caller *caller)
 	struct zw_greeting greeting;
 	struct zw_wishes wishes = {};
 	struct zwk_qp *qp;
+	int err;
 
 	if (!zw_greeting_decode(&greeting, &caller->peer)) {
 		pr_notice_ratelimited("TCP port %u was called by something other than a QP\n",
@@ -262,7 +260,9 @@ void zwk_rendezvous_answer(struct zwk_caller *caller)
 		zwk_socket_set_class(sock, qp->attr.ah_attr.grh.traffic_class);
 		zwk_settings(&wishes);
 		zw_rendezvous_wishes(&wishes, NULL, NULL);
-		zwk_caller_accept(caller, qp, &wishes);
+		err = zwk_caller_accept(caller, qp, &wishes);
+		if (err)
+			zwk_record_call_failed(qp, err);
 		zwk_engine_wake(qp);
 	}
 	zwk_engine_unlock(qp);

@@ -42,8 +42,7 @@ void zwk_silence_check(struct zwk_qp *qp)
 	if (!err || err == ECONNRESET || err == EPIPE || core->state != ZW_RUNNING)
 		return;
 	zw_host_count(core, ZW_PEER_TIMEOUTS, 1);
-	ibdev_notice_ratelimited(qp->ib->device, "QP %u: its peer has fallen silent: %pe\n",
-				 qp->ib->qp_num, ERR_PTR(-err));
+	zwk_record_notice(qp, ZWK_SILENCE, -err);
 	/* On InfiniBand a request fails by its completion, and UC never does. */
 	if (core->setup.service == ZW_IWARP ||
 	    (core->setup.service == ZW_RELIABLE && zw_sq_is_drained(core))) {

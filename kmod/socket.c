@@ -41,6 +41,25 @@ struct in6_addr zwk_socket_gid(const struct sockaddr_storage *address)
 	return gid;
 }
 
+/* Both families keep the port in the same place. */
+u16 zwk_socket_port(const struct sockaddr_storage *address)
+{
+	return ntohs(((const struct sockaddr_in *)address)->sin_port);
+}
+
+static void set_port(struct sockaddr_storage *address, u16 port)
+{
+	((struct sockaddr_in *)address)->sin_port = htons(port);
+}
+
+void zwk_socket_text(char *to, const struct in6_addr *gid, u16 port)
+{
+	struct sockaddr_storage address;
+
+	zwk_socket_address(&address, gid, port, 0);
+	snprintf(to, ZWK_ENDPOINT_TEXT, "%pISpc", &address);
+}
+
 int zwk_socket_option(struct socket *sock, int level, int name, int value)
 {
 	return sock->ops->setsockopt(sock, level, name, KERNEL_SOCKPTR(&value),
@@ -95,12 +114,6 @@ static int bind_to(struct socket *sock, struct sockaddr_storage address)
 {
 	return kernel_bind(sock, (struct sockaddr *)&address,
 			   address_size(&address));
-}
-
-/* Both families keep the port in the same place. */
-static void set_port(struct sockaddr_storage *address, u16 port)
-{
-	((struct sockaddr_in *)address)->sin_port = htons(port);
 }
 
 struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse)

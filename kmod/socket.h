@@ -10,6 +10,9 @@
 #include "../core/startup.h"
 #include "owner.h"
 
+/* Room for "[address]:port". */
+#define ZWK_ENDPOINT_TEXT	56
+
 struct zwk_route {
 	struct net *net;
 	struct sockaddr_storage local, remote;
@@ -21,6 +24,8 @@ struct zwk_route {
 void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
 			u16 port, int ifindex);
 struct in6_addr zwk_socket_gid(const struct sockaddr_storage *address);
+u16 zwk_socket_port(const struct sockaddr_storage *address);
+void zwk_socket_text(char *to, const struct in6_addr *gid, u16 port);
 int zwk_socket_option(struct socket *sock, int level, int name, int value);
 void zwk_socket_set_class(struct socket *sock, u8 traffic_class);
 /* For both families, if the kernel has IPv6. Also makes UDP sockets. */
