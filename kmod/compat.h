@@ -6,10 +6,53 @@
 #include <net/tcp.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "mr.h"
 #include "probes.h"
 
 #ifndef __flatten
 #define __flatten __attribute__((__flatten__))
+#endif
+
+#ifndef ns_ref_read
+#define ns_ref_read(space) refcount_read(&(space)->ns.count)
+#endif
+
+#ifndef ZWK_HAVE_UMEM_GET_VA
+#define ib_umem_get_va ib_umem_get
+#endif
+
+#ifdef ZWK_HAVE_DMAH
+#define zwk_reg_mr_op zwk_reg_mr
+#else
+static inline struct ib_mr *zwk_reg_mr_op(struct ib_pd *ibpd, u64 start, u64 length,
+					  u64 iova, int access, struct ib_udata *udata)
+{
+	return zwk_reg_mr(ibpd, start, length, iova, access, NULL, udata);
+}
+#endif
+
+/* Keeps ib_core from repeating each port event that the driver reports. */
+#ifdef ZWK_HAVE_PORT_EVENTS
+static inline void zwk_ignore_port_event(struct ib_device *ibdev,
+					 struct net_device *netdev, unsigned long event)
+{
+}
+
+static inline void zwk_claim_port_events(struct ib_device *ibdev)
+{
+	ibdev->ops.report_port_event = zwk_ignore_port_event;
+}
+#else
+static inline void zwk_claim_port_events(struct ib_device *ibdev)
+{
+}
+#endif
+
+#ifdef ZWK_HAVE_RESIZE_USER_CQ
+#define zwk_cq_size unsigned int
+#else
+#define zwk_cq_size int
+#define resize_user_cq resize_cq
 #endif
 
 #ifdef ZWK_HAVE_CREATE_CQ_ATTRS

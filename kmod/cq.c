@@ -69,7 +69,7 @@ static int move_to(struct zwk_cq *cq, struct zwk_ring *ring, u32 wanted)
 	return 0;
 }
 
-int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata)
+int zwk_resize_cq(struct ib_cq *ibcq, zwk_cq_size entries, struct ib_udata *udata)
 {
 	struct zwk_cq *cq = zwk_cq(ibcq);
 	struct zw_cq_resp resp;

@@ -21,7 +21,7 @@ static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
 
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		  struct zwk_cq_call *call);
-int zwk_resize_cq(struct ib_cq *ibcq, int entries, struct ib_udata *udata);
+int zwk_resize_cq(struct ib_cq *ibcq, zwk_cq_size entries, struct ib_udata *udata);
 int zwk_notify_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags);
 int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 

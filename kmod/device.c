@@ -194,7 +194,7 @@ static const struct ib_device_ops device_ops = {
 	.mmap_free = zwk_ring_mmap_free,
 	.alloc_pd = zwk_alloc_pd,
 	.dealloc_pd = zwk_dealloc_pd,
-	.reg_user_mr = zwk_reg_mr,
+	.reg_user_mr = zwk_reg_mr_op,
 	.rereg_user_mr = zwk_rereg_mr,
 	.dereg_mr = zwk_dereg_mr,
 	.alloc_mw = zwk_alloc_window,
@@ -209,7 +209,7 @@ static const struct ib_device_ops device_ops = {
 	.destroy_srq = zwk_destroy_srq,
 	.create_cq = zwk_create_cq,
 	.req_notify_cq = zwk_notify_cq,
-	.resize_cq = zwk_resize_cq,
+	.resize_user_cq = zwk_resize_cq,
 	.destroy_cq = zwk_destroy_cq,
 	.create_qp = zwk_create_qp,
 	.modify_qp = zwk_modify_qp,
@@ -278,6 +278,7 @@ static int register_device(const char *name, struct net_device *netdev)
 	describe(&device->ib, netdev);
 	zwk_gids_init(device);
 	ib_set_device_ops(&device->ib, &device_ops);
+	zwk_claim_port_events(&device->ib);
 
 	device->counters = alloc_percpu(struct zwk_counters);
 	if (device->counters)

@@ -2,6 +2,7 @@
 /* Protection domains, pinned memory regions and the kernel's DMA region. */
 #include <rdma/ib_umem.h>
 
+#include "compat.h"
 #include "engine.h"
 #include "fast_mr.h"
 #include "main.h"
@@ -65,7 +66,7 @@ void zwk_pd_stop_if_dead(struct zwk_pd *pd)
 static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	       u64 length, int access)
 {
-	struct ib_umem *umem = ib_umem_get(ibdev, start, length, access);
+	struct ib_umem *umem = ib_umem_get_va(ibdev, start, length, access);
 	struct sg_page_iter iter;
 	struct page **next;
 
@@ -196,8 +197,9 @@ static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	return ERR_PTR(err);
 }
 
+/* A process cannot make a @dmah on this device. */
 struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
-			 int access, struct ib_udata *udata)
+			 int access, struct ib_dmah *dmah, struct ib_udata *udata)
 {
 	return create(ibpd, start, length, iova, access, udata, 0);
 }

@@ -40,8 +40,10 @@ int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
 int zwk_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
 /* Call before one of its keys goes. */
 void zwk_pd_stop_if_dead(struct zwk_pd *pd);
+struct ib_dmah;
+
 struct ib_mr *zwk_reg_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
-			 int access, struct ib_udata *udata);
+			 int access, struct ib_dmah *dmah, struct ib_udata *udata);
 struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
 			   u64 iova, int access, struct ib_pd *ibpd,
 			   struct ib_udata *udata);

@@ -8,6 +8,7 @@
  */
 #include <net/netns/generic.h>
 
+#include "compat.h"
 #include "device.h"
 #include "namespace.h"
 
@@ -62,7 +63,7 @@ static void watch(struct work_struct *item)
 
 	spin_lock(&space->lock);
 	if (space->sockets) {
-		if (refcount_read(&space->net->ns.count) == space->sockets)
+		if (ns_ref_read(space->net) == space->sockets)
 			remove_devices(space->net);
 		watch_later(space);
 	}

@@ -394,7 +394,9 @@ static bool send_fin(struct sock *sk)
 	sk->sk_prot->shutdown(sk, SEND_SHUTDOWN);
 	/* With no memory for a FIN, TCP goes on as if it had sent one. */
 	if (tcp_sk(sk)->write_seq == end && sk->sk_state != state) {
-		tcp_set_state(sk, state);
+		/* Undoes tcp_set_state(), which is not for modules. Pairs with TCP's readers. */
+		smp_store_release(&sk->sk_state, state);
+		TCP_INC_STATS(sock_net(sk), TCP_MIB_CURRESTAB);
 		return false;
 	}
 	WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | SEND_SHUTDOWN);

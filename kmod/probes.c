@@ -11,12 +11,39 @@ static inline int probe(const struct ib_device_ops *ops,
 }
 #endif
 
+#ifdef PROBE_DMAH
+#include <rdma/ib_verbs.h>
+
+static inline struct ib_mr *probe(const struct ib_device_ops *ops)
+{
+	return ops->reg_user_mr(NULL, 0, 0, 0, 0, NULL, NULL);
+}
+#endif
+
 #ifdef PROBE_HRTIMER_SETUP
 #include <linux/hrtimer.h>
 
 static inline void probe(struct hrtimer *timer)
 {
 	hrtimer_setup(timer, NULL, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+}
+#endif
+
+#ifdef PROBE_PORT_EVENTS
+#include <rdma/ib_verbs.h>
+
+static inline bool probe(const struct ib_device_ops *ops)
+{
+	return ops->report_port_event;
+}
+#endif
+
+#ifdef PROBE_RESIZE_USER_CQ
+#include <rdma/ib_verbs.h>
+
+static inline bool probe(const struct ib_device_ops *ops)
+{
+	return ops->resize_user_cq;
 }
 #endif
 
@@ -44,5 +71,15 @@ static inline bool probe(struct sock *sk)
 static inline bool probe(struct ubuf_info *ubuf)
 {
 	return ubuf->ops->complete;
+}
+#endif
+
+#ifdef PROBE_UMEM_GET_VA
+#include <rdma/ib_verbs.h>
+#include <rdma/ib_umem.h>
+
+static inline struct ib_umem *probe(struct ib_device *ibdev)
+{
+	return ib_umem_get_va(ibdev, 0, 0, 0);
 }
 #endif

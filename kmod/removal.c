@@ -100,7 +100,7 @@ static void renew_client(struct work_struct *item)
 static int module_event(struct notifier_block *block, unsigned long state, void *module)
 {
 	if (state == MODULE_STATE_LIVE && module != THIS_MODULE)
-		queue_work(system_unbound_wq, &renewal);
+		queue_work(system_long_wq, &renewal);
 	return NOTIFY_DONE;
 }
 

@@ -112,8 +112,7 @@ void zwk_socket_close(struct socket *sock)
 
 static int bind_to(struct socket *sock, struct sockaddr_storage address)
 {
-	return kernel_bind(sock, (struct sockaddr *)&address,
-			   address_size(&address));
+	return kernel_bind(sock, (void *)&address, address_size(&address));
 }
 
 struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse)
@@ -155,8 +154,8 @@ static struct socket *dial(const struct zwk_route *route,
 		set_port(&remote, inet_sk(sock->sk)->inet_num);
 	}
 	if (!err)
-		err = kernel_connect(sock, (struct sockaddr *)&remote,
-				     address_size(&remote), O_NONBLOCK);
+		err = kernel_connect(sock, (void *)&remote, address_size(&remote),
+				     O_NONBLOCK);
 	if (!err || err == -EINPROGRESS)
 		return sock;
 	zwk_socket_close(sock);

@@ -30,13 +30,13 @@ public:
 
     void add_output(uint16_t id, Part part) { append(describe(id, part)); }
 
-    int send(int fd)
+    int send(int fd, uint16_t method)
     {
         ib_uverbs_ioctl_hdr header{};
 
         header.length = length_;
         header.object_id = UVERBS_OBJECT_DEVICE;
-        header.method_id = UVERBS_METHOD_INVOKE_WRITE;
+        header.method_id = method;
         header.num_attrs = static_cast<uint16_t>((length_ - sizeof(header)) / sizeof(ib_uverbs_attr));
         header.driver_id = ZW_DRIVER_ID;
         std::memcpy(bytes_.data(), &header, sizeof(header));
@@ -83,7 +83,18 @@ int execute(const ibv_context *context, const Command &command)
     message.add_output(UVERBS_ATTR_CORE_OUT, command.response);
     message.add_input(UVERBS_ATTR_UHW_IN, command.driver_request);
     message.add_output(UVERBS_ATTR_UHW_OUT, command.driver_response);
-    return message.send(context->cmd_fd);
+    return message.send(context->cmd_fd, UVERBS_METHOD_INVOKE_WRITE);
+}
+
+// As a command it fails since Linux 6.15, which takes the command's number for a list of descriptors.
+int get_context(const ibv_context *context, uint32_t &vectors, Part driver_request, Part driver_response)
+{
+    Message message;
+
+    message.add_output(UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, &vectors);
+    message.add_input(UVERBS_ATTR_UHW_IN, driver_request);
+    message.add_output(UVERBS_ATTR_UHW_OUT, driver_response);
+    return message.send(context->cmd_fd, UVERBS_METHOD_GET_CONTEXT);
 }
 
 int execute_destroy(const ibv_context *context, const Command &command)

@@ -37,8 +37,10 @@ constexpr uint32_t extended(uint32_t number)
     return IB_USER_VERBS_CMD_FLAG_EXTENDED | number;
 }
 
-// Both return 0 or an errno value, and leave a failure in errno too.
+// All return 0 or an errno value, and leave a failure in errno too.
 int execute(const ibv_context *context, const Command &command);
+
+int get_context(const ibv_context *context, uint32_t &vectors, Part driver_request, Part driver_response);
 
 // Also succeeds if the object has gone with its device. The response is then left as it was.
 int execute_destroy(const ibv_context *context, const Command &command);

@@ -25,18 +25,15 @@ zw_agenda *map_agenda(const zw_context_resp &response)
 
 int open_context(ibv_context *context)
 {
-    ib_uverbs_get_context request{};
-    ib_uverbs_get_context_resp response{};
     zw_context_req driver_request{};
     zw_context_resp driver_response{};
+    uint32_t vectors = 0;
 
-    if (const int error = execute(
-            context, {IB_USER_VERBS_CMD_GET_CONTEXT, &request, &response, &driver_request, &driver_response}))
+    if (const int error = get_context(context, vectors, &driver_request, &driver_response))
         return error;
 
-    // The library reads events from this descriptor, and closes it.
-    context->async_fd = static_cast<int>(response.async_fd);
-    context->num_comp_vectors = static_cast<int>(response.num_comp_vectors);
+    // The library makes the descriptor for events itself.
+    context->num_comp_vectors = static_cast<int>(vectors);
     static_cast<Context *>(context)->doorbell_fd = driver_response.doorbell_fd;
     static_cast<Context *>(context)->agenda = map_agenda(driver_response);
     return 0;
