@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 
 COMMAND := $(BUILD)/bin/zwarp
-COMMAND_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tools/*.cpp))
+COMMAND_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard tools/*.cpp tools/doctor/*.cpp))
 
 .PHONY: command install-command
 

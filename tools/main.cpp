@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The zwarp command.
-#include <cstdio>
+#include <optional>
 #include <string_view>
 
 #include "provider/words.h"
+#include "tools/doctor/doctor.h"
+#include "tools/doctor/system.h"
+#include "tools/output.h"
 #include "tools/run.h"
 #include "userspace/counters.h"
 #include "userspace/refusal.h"
@@ -14,6 +17,9 @@ namespace {
 
 constexpr const char *version = "zwarp 0.1\n";
 constexpr const char *help = R"(usage: zwarp run [--engine user|kernel] [--sockets] [--] PROGRAM [ARGUMENT...]
+       zwarp doctor [--json] [--engine user|kernel]
+       zwarp doctor [--json] [--engine user|kernel] [--port N] [--timeout SECONDS] HOST
+       zwarp doctor [--json] [--engine user|kernel] [--port N] [--once] --listen [ADDRESS]
        zwarp counters [FOLDER]
        zwarp --help | --version
 
@@ -23,6 +29,9 @@ run       Starts an RDMA program with a device to use: the kernel module's if th
           program cannot be executed and 127 if it is not found.
           With --sockets, its TCP connections are carried over iWARP wherever the
           other end runs that way too.
+doctor    Checks this machine's set-up, and gives the command that mends each fault.
+          With HOST, checks the path to a host on which it runs with --listen: they
+          meet at TCP port 18515, or N. The exit status is 1 if there is a fault.
 counters  Prints what the user-level engine has counted in FOLDER, or in ZWARP_COUNTERS.
 
 The user-level engine's settings, with their defaults:
@@ -51,13 +60,6 @@ constexpr int own_failure = 125;
     user::refuse(EINVAL, user::text("%s%.60s; see zwarp --help", problem, std::string(word).c_str()));
 }
 
-int show(const std::string &output)
-{
-    user::require(std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, EIO,
-                  "cannot write to standard output");
-    return 0;
-}
-
 bool asks_for_help(std::string_view word)
 {
     return word == "--help" || word == "-h";
@@ -72,9 +74,28 @@ EngineChoice parse_engine(std::string_view word)
     return EngineChoice::kernel;
 }
 
+// The value of `name`, if that is the option: from behind its "=", or else the next word.
+std::optional<std::string_view> value_of(std::string_view name, std::string_view option, char **&words)
+{
+    if (option == name)
+        return *words != nullptr ? *words++ : "";
+    if (option.starts_with(name) && option[name.size()] == '=')
+        return option.substr(name.size() + 1);
+    return std::nullopt;
+}
+
+unsigned parse_number(const char *option, std::string_view word, unsigned most)
+{
+    const auto number = doctor::number_in(trim(word));
+
+    if (number == 0 || number > most)
+        misuse(user::text("%s takes a number from 1 to %u", option, most).c_str(),
+               word.empty() ? "" : ", not " + std::string(word));
+    return static_cast<unsigned>(number);
+}
+
 int run_command(char **words)
 {
-    constexpr std::string_view engine_is = "--engine=";
     EngineChoice choice = EngineChoice::automatic;
     bool with_sockets = false;
 
@@ -85,10 +106,8 @@ int run_command(char **words)
             break;
         if (asks_for_help(option))
             return show(help);
-        if (option.starts_with(engine_is))
-            choice = parse_engine(option.substr(engine_is.size()));
-        else if (option == "--engine")
-            choice = parse_engine(*words != nullptr ? *words++ : "");
+        if (const auto engine = value_of("--engine", option, words))
+            choice = parse_engine(*engine);
         else if (option == "--sockets")
             with_sockets = true;
         else
@@ -97,6 +116,55 @@ int run_command(char **words)
     if (*words == nullptr)
         misuse("run needs a program");
     return run(choice, with_sockets, words);
+}
+
+int doctor_command(char **words)
+{
+    doctor::Options options;
+    bool listens = false, has_port = false, has_timeout = false;
+
+    while (*words != nullptr) {
+        const std::string_view word = *words++;
+
+        if (asks_for_help(word))
+            return show(help);
+        if (const auto engine = value_of("--engine", word, words)) {
+            options.engine = parse_engine(*engine);
+        } else if (const auto port = value_of("--port", word, words)) {
+            options.port = parse_number("--port", *port, UINT16_MAX);
+            has_port = true;
+        } else if (const auto seconds = value_of("--timeout", word, words)) {
+            options.timeout = parse_number("--timeout", *seconds, doctor::longest_timeout);
+            has_timeout = true;
+        } else if (word == "--json") {
+            options.json = true;
+        } else if (word == "--listen") {
+            listens = true;
+        } else if (word == "--once") {
+            options.once = true;
+        } else if (word.starts_with('-')) {
+            misuse("doctor has no option ", word);
+        } else if (!options.host.empty() || trim(word).empty()) {
+            misuse("doctor takes one host, whose name is not empty");
+        } else {
+            options.host = trim(word);
+        }
+    }
+    if (is_under_user_engine() && options.engine == EngineChoice::kernel)
+        misuse("doctor cannot check the module from inside zwarp run");
+    if (is_under_user_engine())
+        options.engine = EngineChoice::user;
+    if (options.once && !listens)
+        misuse("--once needs --listen");
+    if (has_timeout && (listens || options.host.empty()))
+        misuse("--timeout is for checking the path to a host");
+    if (listens)
+        return doctor::answer_callers(options);
+    if (!options.host.empty())
+        return doctor::check_path(options);
+    if (has_port)
+        misuse("--port needs a host, or --listen");
+    return doctor::check_machine(options);
 }
 
 int counters_command(char **words)
@@ -123,6 +191,8 @@ int obey(char **words)
         return show(version);
     if (command == "run")
         return run_command(words + 1);
+    if (command == "doctor")
+        return doctor_command(words + 1);
     if (command != "counters")
         misuse("there is no command ", command);
     return counters_command(words + 1);

@@ -2,9 +2,9 @@
 // zwarp run
 #pragma once
 
-namespace zwarp::tools {
+#include "tools/engines.h"
 
-enum class EngineChoice { automatic, user, kernel };
+namespace zwarp::tools {
 
 // Becomes the program, so that its signals and exit status are its own. If the program cannot be
 // executed, returns the status that a shell would. Anything else is thrown as a Refusal.

@@ -38,7 +38,7 @@ def compile_c(folder, *flags, text="int main(void) { return 0; }"):
 
 
 def test_help_and_version():
-    for words in (["--help"], ["run", "--help"], ["counters", "-h"]):
+    for words in (["--help"], ["run", "--help"], ["doctor", "-h"], ["counters", "-h"]):
         done = zwarp(*words)
         assert (done.returncode, done.stdout[:16], done.stderr) == (0, "usage: zwarp run", "")
     assert zwarp("--version").stdout.split()[0] == "zwarp"
@@ -52,6 +52,16 @@ def test_help_and_version():
     (["run", "--engine"], "user or kernel"),
     (["run", "--engine=both", "true"], "not both"),
     (["run", "--fast", "true"], "no option --fast"),
+    (["doctor", "--fix"], "no option --fix"),
+    (["doctor", "one", "two"], "one host"),
+    (["doctor", " "], "not empty"),
+    (["doctor", "--port", "5"], "needs a host"),
+    (["doctor", "--port=65536", "::1"], "from 1 to 65535, not 65536"),
+    (["doctor", "::1", "--port"], "from 1 to 65535"),
+    (["doctor", "--timeout", "-1", "::1"], "from 1 to 60, not -1"),
+    (["doctor", "--timeout=5"], "path to a host"),
+    (["doctor", "--once"], "needs --listen"),
+    ([*USER, ZWARP, "doctor", "--engine", "kernel"], "inside zwarp run"),
     (["counters"], "needs one folder"),
     (["counters", "/no/such\nfolder"], "No such file"),
 ])

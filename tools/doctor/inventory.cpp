@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tools/doctor/inventory.h"
+
+#include <arpa/inet.h>
+#include <linux/if.h>
+#include <linux/rtnetlink.h>
+#include <rdma/rdma_netlink.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "tools/doctor/system.h"
+#include "uapi/zwarp_abi.h"
+#include "userspace/refusal.h"
+
+namespace zwarp::tools::doctor {
+namespace {
+
+template <typename Value>
+std::string bytes_of(const Value &value)
+{
+    return {reinterpret_cast<const char *>(&value), sizeof(value)};
+}
+
+// Zero where the bytes run out.
+template <typename Value>
+Value value_in(std::string_view bytes)
+{
+    Value value{};
+
+    bytes.copy(reinterpret_cast<char *>(&value), sizeof(value));
+    return value;
+}
+
+std::string attribute(uint16_t type, const std::string &value)
+{
+    std::string whole = bytes_of(nlattr{static_cast<uint16_t>(NLA_HDRLEN + value.size()), type}) + value;
+
+    whole.resize(NLA_ALIGN(whole.size()));
+    return whole;
+}
+
+// Empty if there is none. The attributes begin at `offset`.
+std::string_view attribute_in(std::string_view message, uint16_t type, size_t offset = 0)
+{
+    while (offset + NLA_HDRLEN <= message.size()) {
+        const auto header = value_in<nlattr>(message.substr(offset));
+
+        if (header.nla_len < NLA_HDRLEN)
+            break;
+        if (header.nla_type == type)
+            return message.substr(offset + NLA_HDRLEN, header.nla_len - NLA_HDRLEN);
+        offset += NLA_ALIGN(header.nla_len);
+    }
+    return {};
+}
+
+std::string string_in(std::string_view bytes)
+{
+    return std::string(bytes.substr(0, bytes.find('\0')));
+}
+
+// The bodies of the kernel's answers; none if it refuses.
+Words ask(int protocol, uint16_t type, uint16_t flags, const std::string &body)
+{
+    const Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol));
+    const std::string request = bytes_of(nlmsghdr{static_cast<uint32_t>(NLMSG_HDRLEN + body.size()), type,
+                                                  static_cast<uint16_t>(NLM_F_REQUEST | flags), 0, 0}) +
+                                body;
+    std::array<char, 65536> buffer{};
+    Words answers;
+
+    send(socket.fd(), request.data(), request.size(), 0);
+    // The kernel answers within the call, and each read brings on the next part of a dump.
+    for (ssize_t size = 0; (size = recv(socket.fd(), buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
+        for (std::string_view rest(buffer.data(), size); rest.size() >= NLMSG_HDRLEN;) {
+            const auto header = value_in<nlmsghdr>(rest);
+
+            if (header.nlmsg_type < NLMSG_MIN_TYPE || header.nlmsg_len < NLMSG_HDRLEN)
+                return answers;
+            answers.emplace_back(rest.substr(NLMSG_HDRLEN, header.nlmsg_len - NLMSG_HDRLEN));
+            rest.remove_prefix(std::min<size_t>(NLMSG_ALIGN(header.nlmsg_len), rest.size()));
+        }
+    }
+    return answers;
+}
+
+std::string ask_rdma(rdma_nldev_command command, const std::string &body)
+{
+    return join(ask(NETLINK_RDMA, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), 0, body), "");
+}
+
+Address address_in(std::string_view message)
+{
+    const std::string_view local = attribute_in(message, IFA_LOCAL, sizeof(ifaddrmsg));
+    const std::string_view bytes =
+        local.empty() ? attribute_in(message, IFA_ADDRESS, sizeof(ifaddrmsg)) : local;
+    Address address;
+
+    if (value_in<ifaddrmsg>(message).ifa_family == AF_INET)
+        address.four = {AF_INET, 0, value_in<in_addr>(bytes), {}};
+    else if (value_in<ifaddrmsg>(message).ifa_family == AF_INET6)
+        address.six = {AF_INET6, 0, 0, value_in<in6_addr>(bytes), 0};
+    return address;
+}
+
+std::vector<Interface> list_interfaces()
+{
+    const Words addresses = ask(NETLINK_ROUTE, RTM_GETADDR, NLM_F_DUMP, bytes_of(ifaddrmsg{}));
+    std::vector<Interface> all;
+
+    for (const std::string &message : ask(NETLINK_ROUTE, RTM_GETLINK, NLM_F_DUMP, bytes_of(ifinfomsg{}))) {
+        const auto link = value_in<ifinfomsg>(message);
+        const auto field = [&](uint16_t type) { return attribute_in(message, type, sizeof(link)); };
+
+        all.push_back({.name = string_in(field(IFLA_IFNAME)),
+                       .index = static_cast<unsigned>(link.ifi_index),
+                       .lower = field(IFLA_LINK_NETNSID).empty() ? value_in<uint32_t>(field(IFLA_LINK)) : 0,
+                       .up = (link.ifi_flags & IFF_UP) != 0,
+                       .carrier = (link.ifi_flags & IFF_LOWER_UP) != 0,
+                       .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0});
+        for (const std::string &entry : addresses) {
+            if (value_in<ifaddrmsg>(entry).ifa_index == all.back().index && address_in(entry).is_known())
+                all.back().addresses.push_back(address_in(entry));
+        }
+    }
+    return all;
+}
+
+// Asking about a kind whose module is absent would load that.
+std::string ask_about_node(const char *module, const char *kind, const std::string &device = "")
+{
+    if (!is_loaded(module))
+        return "";
+    return ask_rdma(RDMA_NLDEV_CMD_GET_CHARDEV,
+                    device + attribute(RDMA_NLDEV_ATTR_CHARDEV_TYPE, std::string(kind) + '\0'));
+}
+
+Node node_in(const std::string &answer)
+{
+    if (answer.empty())
+        return {};
+    return {"/dev/infiniband/" + string_in(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV_NAME)),
+            value_in<uint64_t>(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV))};
+}
+
+std::vector<Device> list_devices()
+{
+    std::vector<Device> all;
+
+    for (const std::string &entry :
+         ask(NETLINK_RDMA, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), NLM_F_DUMP, "")) {
+        const std::string device =
+            attribute(RDMA_NLDEV_ATTR_DEV_INDEX, std::string(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_INDEX)));
+        const std::string node = ask_about_node("ib_uverbs", "uverbs", device);
+
+        if (value_in<uint32_t>(attribute_in(node, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID)) != ZW_DRIVER_ID)
+            continue;
+
+        const std::string port = ask_rdma(
+            RDMA_NLDEV_CMD_PORT_GET, device + attribute(RDMA_NLDEV_ATTR_PORT_INDEX, bytes_of(uint32_t{1})));
+
+        all.push_back({string_in(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_NAME)),
+                       value_in<uint32_t>(attribute_in(port, RDMA_NLDEV_ATTR_NDEV_INDEX)), node_in(node)});
+    }
+    return all;
+}
+
+} // namespace
+
+const Address *Interface::usable_address() const
+{
+    for (const Address &address : addresses) {
+        if (address.any.sa_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&address.six.sin6_addr))
+            return &address;
+    }
+    return nullptr;
+}
+
+Inventory::Inventory() : interfaces(list_interfaces())
+{
+    if (!is_loaded("zwarp"))
+        return;
+    devices = list_devices();
+    cm_node = node_in(ask_about_node("rdma_ucm", "rdma_cm"));
+}
+
+const Interface *Inventory::interface(unsigned index) const
+{
+    const auto found = std::ranges::find(interfaces, index, &Interface::index);
+
+    return found != interfaces.end() ? &*found : nullptr;
+}
+
+const Interface *Inventory::interface_with(const Address &address) const
+{
+    for (const Interface &each : interfaces) {
+        if (std::ranges::any_of(each.addresses,
+                                [&](const Address &own) { return own.has_host(address.host()); }))
+            return &each;
+    }
+    return nullptr;
+}
+
+bool Inventory::has_device_on(const Interface &interface) const
+{
+    return std::ranges::count(devices, interface.index, &Device::interface) != 0;
+}
+
+std::string Inventory::best_interface() const
+{
+    const std::string routes = read_file("/proc/net/route");
+    const auto merit = [&](const Interface &each) {
+        const bool has_default_route = routes.find('\n' + each.name + "\t00000000\t") != std::string::npos;
+
+        return std::array{has_default_route, !each.loopback, each.usable_address() != nullptr, each.carrier};
+    };
+
+    return interfaces.empty() ? "lo" : std::ranges::max_element(interfaces, {}, merit)->name;
+}
+
+unsigned Inventory::free_number() const
+{
+    unsigned number = 0;
+
+    while (std::ranges::count(devices, "zwarp" + std::to_string(number), &Device::name) != 0)
+        number++;
+    return number;
+}
+
+bool is_loaded(const std::string &module)
+{
+    // These two may be built in, and then show only by what they register.
+    return exists("/sys/module/" + module) || (module == "rdma_ucm" && exists("/sys/class/misc/rdma_cm")) ||
+           (module == "ib_uverbs" && exists("/sys/class/infiniband_verbs"));
+}
+
+std::string host_of(const Address &address)
+{
+    std::array<char, INET6_ADDRSTRLEN> host{};
+    const bool is_four = address.any.sa_family == AF_INET;
+
+    inet_ntop(address.any.sa_family,
+              is_four ? static_cast<const void *>(&address.four.sin_addr) : &address.six.sin6_addr,
+              host.data(), host.size());
+    return host.data();
+}
+
+Step add_device(unsigned number, const std::string &interface)
+{
+    return {user::text("rdma link add zwarp%u type zwarp netdev ", number) + quote(interface)};
+}
+
+} // namespace zwarp::tools::doctor

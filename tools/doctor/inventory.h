@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The interfaces of this network namespace, and the module's devices, as netlink lists them.
+#pragma once
+
+#include <sys/types.h>
+
+#include "sockets/address.h"
+#include "tools/doctor/report.h"
+
+namespace zwarp::tools::doctor {
+
+using sockets::Address;
+
+struct Interface {
+    std::string name;
+    unsigned index = 0;
+    unsigned lower = 0; // the one below it, or its veth peer, if that is in this namespace
+    bool up = false;
+    bool carrier = false;
+    bool loopback = false;
+    std::vector<Address> addresses{};
+
+    // One that is not link-local.
+    [[nodiscard]] const Address *usable_address() const;
+};
+
+struct Node {
+    std::string path;
+    dev_t number = 0;
+};
+
+struct Device {
+    std::string name;
+    unsigned interface = 0; // 0 if that is in another namespace
+    Node node{};
+};
+
+// Taking it makes the kernel load no module.
+struct Inventory {
+    Inventory();
+
+    [[nodiscard]] const Interface *interface(unsigned index) const;
+    [[nodiscard]] const Interface *interface_with(const Address &address) const;
+    [[nodiscard]] bool has_device_on(const Interface &interface) const;
+    // Where a device is likeliest to be wanted.
+    [[nodiscard]] std::string best_interface() const;
+    // N, for a name "zwarpN" that is free.
+    [[nodiscard]] unsigned free_number() const;
+
+    std::vector<Interface> interfaces;
+    std::vector<Device> devices;
+    Node cm_node; // no path without rdma_ucm
+};
+
+bool is_loaded(const std::string &module);
+// The address without its port.
+std::string host_of(const Address &address);
+Step add_device(unsigned number, const std::string &interface);
+
+} // namespace zwarp::tools::doctor

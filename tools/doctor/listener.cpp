@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// zwarp doctor --listen
+#include <algorithm>
+#include <cstring>
+
+#include "tools/doctor/meeting.h"
+#include "tools/doctor/transfer.h"
+#include "userspace/refusal.h"
+
+namespace zwarp::tools::doctor {
+namespace {
+
+constexpr double seconds_to_greet = 2;
+constexpr double seconds_to_ask = 4 * longest_timeout;
+constexpr double longest_visit = 600;
+
+// No descriptor if the address cannot be had, and then errno says why.
+Descriptor bind_to(const Address &address, int type)
+{
+    Descriptor socket = make_socket(address, type);
+
+    set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    // For UDP this would share a port that is in use.
+    if (type == SOCK_STREAM)
+        set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind(socket.fd(), &address.any, address.size()) != 0 ||
+        (type == SOCK_STREAM && listen(socket.fd(), SOMAXCONN) != 0))
+        return Descriptor();
+    return socket;
+}
+
+class Visit {
+public:
+    explicit Visit(Descriptor connection) : lines_(std::move(connection)) {}
+
+    // Nothing if the caller is no doctor.
+    std::optional<Finding> serve(EngineChoice choice)
+    {
+        if (lines_.read(Deadline(seconds_to_greet)) != greeting)
+            return std::nullopt;
+        end_ = End::here(choice, lines_.fd());
+        lines_.write(end_.line());
+        for (const Deadline over(longest_visit); !over.has_passed();) {
+            const Deadline patience(std::min(seconds_to_ask, over.milliseconds_left() / 1000.0));
+            const Words words = split(lines_.read(patience).value_or(""));
+
+            if (words == Words{"end", "ok"})
+                return Finding{State::ok, "caller", end_.remote + " found no fault on its way here"};
+            if (words == Words{"end", "fault"})
+                return Finding{State::fault, "caller",
+                               end_.remote + " found a fault on its way here; see its report"};
+            if (!answer(words))
+                break;
+        }
+        return Finding{State::fault, "caller", end_.remote + " broke off its check"};
+    }
+
+private:
+    struct OpenPort {
+        uint16_t number;
+        Descriptor socket;
+        bool heard = false;
+    };
+
+    bool answer(const Words &words)
+    {
+        const std::string request = words.empty() ? "" : words[0];
+        const Ports ports = ports_among(words, end_.ports);
+
+        if (request == "open" && !ports.empty() && ports.size() <= most_open(end_.ports))
+            open(words[1] == "tcp" ? SOCK_STREAM : SOCK_DGRAM, ports);
+        else if (request == "heard")
+            tell_what_was_heard();
+        else if (request == "transfer" && ports.size() == 1 && !lender_)
+            start_transfer(ports[0]);
+        else
+            return false;
+        return true;
+    }
+
+    void open(int type, const Ports &ports)
+    {
+        Ports opened;
+
+        open_.clear();
+        type_ = type;
+        for (const uint16_t port : ports) {
+            if (Descriptor socket = bind_to(local_.with_port(port), type); socket.fd() >= 0) {
+                open_.push_back({port, std::move(socket)});
+                opened.push_back(port);
+            }
+        }
+        lines_.write(line_of("opened", opened));
+    }
+
+    [[nodiscard]] bool has_heard_caller(int socket) const
+    {
+        constexpr int most_strangers = 16;
+
+        for (int i = 0; i < most_strangers; i++) {
+            Address from;
+            socklen_t size = sizeof(from);
+
+            if (type_ == SOCK_STREAM ? Descriptor(accept(socket, &from.any, &size)).fd() < 0
+                                     : recvfrom(socket, nullptr, 0, 0, &from.any, &size) < 0)
+                break;
+            if (from.has_host(caller_.host()))
+                return true;
+        }
+        return false;
+    }
+
+    void tell_what_was_heard()
+    {
+        Ports heard;
+
+        for (OpenPort &port : open_) {
+            port.heard = port.heard || has_heard_caller(port.socket.fd());
+            if (port.heard)
+                heard.push_back(port.number);
+        }
+        lines_.write(line_of("heard", heard));
+    }
+
+    void start_transfer(uint16_t port)
+    {
+        const Deadline deadline(longest_timeout);
+        Words complaints{"failed"};
+
+        open_.clear();
+        lender_.emplace([&] { lend_buffer(end_.user_level, local_.with_port(port), caller_); });
+        while (const auto line = lender_->read(deadline)) {
+            if (*line == transfer_ready)
+                return lines_.write(*line);
+            complaints.push_back(*line);
+        }
+        lines_.write(join(complaints, " "));
+    }
+
+    Lines lines_;
+    Address local_ = Address::local(lines_.fd()), caller_ = Address::remote(lines_.fd());
+    End end_;
+    int type_ = SOCK_STREAM;
+    std::vector<OpenPort> open_;
+    std::optional<Child> lender_;
+};
+
+std::vector<Descriptor> listen_at(const Options &options)
+{
+    std::vector<Descriptor> sockets;
+
+    for (const Address &address : resolve(options.host, options.port)) {
+        // A kernel may lack one of the families.
+        if (options.host.empty() && Descriptor(socket(address.any.sa_family, SOCK_STREAM, 0)).fd() < 0)
+            continue;
+        sockets.push_back(bind_to(address, SOCK_STREAM));
+        if (sockets.back().fd() < 0)
+            user::refuse(errno,
+                         user::text("cannot listen at %s: %s", address.name().c_str(), strerror(errno)));
+    }
+    user::require(!sockets.empty(), EAFNOSUPPORT, "cannot make a TCP socket");
+    return sockets;
+}
+
+int print(Finding finding, bool as_json)
+{
+    Report report;
+
+    report.add(std::move(finding));
+    return report.print(as_json);
+}
+
+} // namespace
+
+int answer_callers(const Options &options)
+{
+    const zw_ports range = ports_of(chooses_user_level(options.engine));
+    const std::vector<Descriptor> sockets = listen_at(options);
+    std::vector<pollfd> waits;
+
+    waits.reserve(sockets.size());
+    for (const Descriptor &socket : sockets)
+        waits.push_back({socket.fd(), POLLIN, 0});
+    print({State::ok, "listener",
+           user::text("listening on TCP port %u, for checks of that and of ports %u-%u", options.port,
+                      range.first, range.last)},
+          options.json);
+    for (;;) {
+        poll(waits.data(), waits.size(), -1);
+        for (const Descriptor &socket : sockets) {
+            Descriptor connection(accept4(socket.fd(), nullptr, nullptr, SOCK_CLOEXEC));
+            const auto finding =
+                connection.fd() >= 0 ? Visit(std::move(connection)).serve(options.engine) : std::nullopt;
+            const int status = finding ? print(*finding, options.json) : 0;
+
+            if (finding && options.once)
+                return status;
+        }
+    }
+}
+
+} // namespace zwarp::tools::doctor

@@ -1,0 +1,407 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// zwarp doctor HOST
+#include <sys/socket.h>
+
+#include <linux/errqueue.h>
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "tools/doctor/meeting.h"
+#include "tools/doctor/transfer.h"
+#include "userspace/refusal.h"
+
+namespace zwarp::tools::doctor {
+namespace {
+
+using user::text;
+
+constexpr size_t most_tried = 1024;
+constexpr double seconds_between_looks = 0.1;
+constexpr unsigned looks_between_datagrams = 5;
+// An answer may have to wait for a library to start on a slow machine.
+constexpr unsigned patience_for_work = 4;
+constexpr const char *other_firewalls =
+    "That lasts until the firewall is reloaded. With ufw, firewalld or a firewall between the hosts, open "
+    "the same there.";
+
+enum class Echo { none, reset, rejection, no_route };
+
+// An attempt to reach one port.
+class Knock {
+public:
+    // From any address, if `from` has none.
+    Knock(const Address &from, const Address &to, int type) : socket_(make_socket(to, type)), to_(to)
+    {
+        // ICMP tells a firewall's rejection from a closed port, and only this shows the message.
+        if (to.any.sa_family == AF_INET)
+            set_option(socket_, IPPROTO_IP, IP_RECVERR, 1);
+        else
+            set_option(socket_, IPPROTO_IPV6, IPV6_RECVERR, 1);
+        if (from.is_known()) {
+            set_option(socket_, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+            (void)!bind(socket_.fd(), &from.any, from.size());
+        }
+        if (connect(socket_.fd(), &to.any, to.size()) != 0 && errno != EINPROGRESS)
+            error_ = errno;
+    }
+
+    [[nodiscard]] int fd() const { return socket_.fd(); }
+    [[nodiscard]] uint16_t port() const { return to_.port(); }
+    [[nodiscard]] int error() const { return error_; }
+    Descriptor take_socket() { return std::move(socket_); }
+
+    void send_datagram() const { send(fd(), greeting, strlen(greeting), 0); }
+
+    Echo echo()
+    {
+        socklen_t size = sizeof(error_);
+
+        if (error_ == 0)
+            getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error_, &size);
+        if (echo_ == Echo::none)
+            echo_ = icmp_echo();
+        if (echo_ == Echo::none && error_ != 0 && error_ != ETIMEDOUT)
+            echo_ = error_ == ECONNREFUSED ? Echo::reset : Echo::no_route;
+        return echo_;
+    }
+
+private:
+    static bool is_rejection(const sock_extended_err &message)
+    {
+        if (message.ee_origin == SO_EE_ORIGIN_ICMP)
+            return message.ee_type == ICMP_DEST_UNREACH && message.ee_code != ICMP_NET_UNREACH &&
+                   message.ee_code != ICMP_HOST_UNREACH;
+        return message.ee_type == ICMP6_DST_UNREACH && message.ee_code != ICMP6_DST_UNREACH_NOROUTE &&
+               message.ee_code != ICMP6_DST_UNREACH_ADDR;
+    }
+
+    Echo icmp_echo()
+    {
+        alignas(cmsghdr) std::array<char, 256> control{};
+        sock_extended_err message{};
+        msghdr header{};
+
+        header.msg_control = control.data();
+        header.msg_controllen = control.size();
+        if (recvmsg(fd(), &header, MSG_ERRQUEUE) < 0 || CMSG_FIRSTHDR(&header) == nullptr)
+            return Echo::none;
+        std::memcpy(&message, CMSG_DATA(CMSG_FIRSTHDR(&header)), sizeof(message));
+        error_ = static_cast<int>(message.ee_errno);
+        return is_rejection(message) ? Echo::rejection : Echo::no_route;
+    }
+
+    Descriptor socket_;
+    Address to_;
+    int error_ = 0;
+    Echo echo_ = Echo::none;
+};
+
+bool holds(const Ports &sorted, uint16_t port)
+{
+    return std::binary_search(sorted.begin(), sorted.end(), port);
+}
+
+Ports sample_of(zw_ports range)
+{
+    const size_t span = range.last - range.first, count = std::min(span + 1, most_tried);
+    Ports ports;
+
+    for (size_t i = 0; i < count; i++)
+        ports.push_back(range.first + i * span / (count - 1));
+    return ports;
+}
+
+struct Survey {
+    Ports open, blocked;
+    bool refused = false;
+};
+
+// Takes in the ports that were not tried, where all that were tried around them are blocked.
+Ports widened(const Survey &survey, zw_ports range)
+{
+    Ports ports;
+
+    for (unsigned port = range.first; port <= range.last; port++) {
+        const auto open = std::lower_bound(survey.open.begin(), survey.open.end(), port);
+        const auto blocked = std::lower_bound(survey.blocked.begin(), survey.blocked.end(), port);
+        const unsigned next_open = open != survey.open.end() ? *open : UINT32_MAX;
+        const unsigned last_open = open != survey.open.begin() ? open[-1] : 0;
+        const bool blocked_above = blocked != survey.blocked.end() && *blocked < next_open;
+        const bool blocked_below = blocked != survey.blocked.begin() && blocked[-1] > last_open;
+
+        if (port != next_open && (blocked_above || blocked_below))
+            ports.push_back(port);
+    }
+    return ports;
+}
+
+// The listener has stopped making sense.
+struct BrokenOff {};
+
+class Call {
+public:
+    Call(Report &report, const Options &options, Descriptor connection)
+        : report_(report), options_(options), lines_(std::move(connection))
+    {
+    }
+
+    void check()
+    {
+        const auto there = End::parse(ask(greeting));
+
+        if (!there)
+            throw BrokenOff();
+        there_ = *there;
+        here_ = End::here(options_.engine, lines_.fd());
+        report_.pass("listener", text("TCP port %u of %s is open, and zwarp doctor answers there",
+                                      remote_.port(), here_.remote.c_str()));
+        compare_ends();
+
+        const Ports open = check_ports(SOCK_STREAM, "TCP", "tcp");
+
+        check_ports(SOCK_DGRAM, "UDP", "udp");
+        if (has_devices() && !open.empty())
+            check_transfer(open.front());
+        lines_.write(report_.has_fault() ? "end fault" : "end ok");
+    }
+
+private:
+    std::string ask(const std::string &request)
+    {
+        lines_.write(request);
+        if (const auto line = lines_.read(Deadline(patience_for_work * options_.timeout)))
+            return *line;
+        throw BrokenOff();
+    }
+
+    Ports ask_for_ports(const std::string &request, const char *answer)
+    {
+        const Words words = split(ask(request));
+
+        if (words.empty() || words[0] != answer)
+            throw BrokenOff();
+        return ports_among(words, there_.ports);
+    }
+
+    void compare_ends() const
+    {
+        const std::string ours = text("%u-%u", here_.ports.first, here_.ports.last);
+        const std::string theirs = text("%u-%u", there_.ports.first, there_.ports.last);
+
+        if (ours != theirs)
+            report_.fault(
+                "ports-differ",
+                "QPs without rdma_cm use ports " + ours + " here, but " + theirs + " on " + here_.remote,
+                {here_.user_level ? Step{"export ZWARP_PORTS=" + theirs, false}
+                                  : Step{"echo " + theirs + " >/sys/module/zwarp/parameters/ports"}});
+        if (here_.local != there_.remote || here_.remote != there_.local)
+            report_.add({State::warning,
+                         "address-translated",
+                         "the connection from " + here_.local + " to " + here_.remote +
+                             " arrives as one from " + there_.remote + " to " + there_.local,
+                         {},
+                         "QPs without rdma_cm need hosts that reach each other at their own addresses."});
+    }
+
+    // A port is open once the listener has heard us there: something else might answer in its place.
+    void try_ports(int type, const char *protocol, const Ports &batch, Survey &survey)
+    {
+        const Ports opened = ask_for_ports(line_of(text("open %s", protocol), batch), "opened");
+        std::vector<Knock> knocks;
+        Ports heard;
+
+        for (const uint16_t port : batch) {
+            if (holds(opened, port))
+                knocks.emplace_back(local_.with_port(0), remote_.with_port(port), type);
+        }
+
+        const auto is_unsettled = [&](Knock &knock) {
+            return !holds(heard, knock.port()) && knock.echo() == Echo::none;
+        };
+        const Deadline deadline(options_.timeout);
+
+        for (unsigned look = 0; std::ranges::any_of(knocks, is_unsettled) && !deadline.has_passed(); look++) {
+            for (Knock &knock : knocks) {
+                if (type == SOCK_DGRAM && look % looks_between_datagrams == 0 && is_unsettled(knock))
+                    knock.send_datagram();
+            }
+            Deadline(seconds_between_looks).wait(nullptr, 0);
+            heard = ask_for_ports("heard", "heard");
+        }
+        for (Knock &knock : knocks) {
+            (holds(heard, knock.port()) ? survey.open : survey.blocked).push_back(knock.port());
+            survey.refused = survey.refused || (!holds(heard, knock.port()) && knock.echo() != Echo::none);
+        }
+    }
+
+    // Returns those that are open.
+    Ports check_ports(int type, const char *title, const char *protocol)
+    {
+        const zw_ports range = there_.ports;
+        const Ports all = sample_of(range);
+        Survey survey;
+
+        for (auto next = all.begin(); next != all.end();) {
+            const auto first = next;
+
+            next += std::min<ptrdiff_t>(all.end() - next, most_open(range));
+            try_ports(type, protocol, Ports(first, next), survey);
+        }
+
+        const std::string subject =
+            text("%s ports %u-%u of %s", title, range.first, range.last, here_.remote.c_str());
+
+        if (!survey.blocked.empty())
+            report_blocked(title, protocol, widened(survey, range), survey.refused);
+        else if (survey.open.empty())
+            report_.add({State::warning, "ports-busy", subject + " are all in use, so none was tried"});
+        else
+            report_.pass("ports", subject + text(" are open (%zu tried)", survey.open.size()));
+        return survey.open;
+    }
+
+    // Hosts limit the rate of their ICMP messages, so one refusal speaks for the silent ports too.
+    void report_blocked(const char *title, const char *protocol, const Ports &ports, bool refused) const
+    {
+        const Step step = open_firewall(there_.has_nft, there_.remote, protocol, ports);
+
+        report_.fault(refused ? "port-refused" : "port-dropped",
+                      text("a firewall %s %s port%s ", refused ? "rejects" : "drops", title,
+                           ports.size() == 1 ? "" : "s") +
+                          spans_of(ports) + " of " + here_.remote + ", which QPs without rdma_cm need",
+                      {step}, other_firewalls);
+    }
+
+    [[nodiscard]] bool has_devices() const
+    {
+        for (const End *end : {&here_, &there_}) {
+            Step step = add_device(end->free_number, end->unserved);
+
+            step.on_peer = end == &there_;
+            if (!end->unserved.empty())
+                report_.fault("device-missing",
+                              end->local + " is on " + end->unserved + ", which has no zwarp device", {step});
+        }
+        return here_.unserved.empty() && there_.unserved.empty();
+    }
+
+    void check_transfer(uint16_t port)
+    {
+        const auto engine = [](const End &end) {
+            return end.user_level ? "the user-level engine" : "the module";
+        };
+        const std::string subject = text("from %s here to %s at %s", engine(here_), engine(there_),
+                                         remote_.with_port(port).name().c_str());
+        const std::string answer = ask(text("transfer %u", port));
+        Outcome outcome{false, {"the other end " + answer}};
+
+        if (answer == transfer_ready)
+            outcome = attempt(
+                [&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
+                patience_for_work * options_.timeout);
+        if (outcome.succeeded)
+            report_.pass("transfer", text("%zu KiB went by RDMA %s, and came back unchanged",
+                                          transfer_size >> 10, subject.c_str()));
+        else
+            report_.fault(
+                "transfer-failed", "RDMA " + subject + " does not work: " + join(outcome.output, "; "), {},
+                "Run zwarp doctor alone on both hosts. If it stalled, see that the whole path carries "
+                "packets of the interfaces' MTU.");
+    }
+
+    Report &report_;
+    const Options &options_;
+    Lines lines_;
+    Address local_ = Address::local(lines_.fd()), remote_ = Address::remote(lines_.fd());
+    End here_, there_;
+};
+
+// `from` is where the knock came from.
+Finding explain_silence(Knock &knock, const Address &from, const Address &to)
+{
+    const std::string port = text("TCP port %u of %s", to.port(), host_of(to).c_str());
+    const Echo echo = knock.echo();
+
+    if (echo == Echo::no_route)
+        return {State::fault,
+                "host-unreachable",
+                "cannot reach " + host_of(to) + ": " + strerror(knock.error()),
+                {},
+                "See that the host is up at that address, and that there is a route to it."};
+    if (echo == Echo::reset)
+        return {State::fault,
+                "listener-missing",
+                "nothing listens on " + port,
+                {{"zwarp doctor --listen" + (to.port() == usual_port ? "" : text(" --port %u", to.port())),
+                  false, true}},
+                "If that runs already, a firewall rejects the port with a TCP reset."};
+
+    // The other host has not said which it has, and is likely to be like this one.
+    const Step step = open_firewall(prefers_nft(), host_of(from), "tcp", {to.port()});
+
+    if (echo == Echo::rejection)
+        return {State::fault, "port-refused", "a firewall rejects " + port, {step}, other_firewalls};
+    return {State::fault,
+            "port-dropped",
+            port + " does not answer: a firewall drops it, or the host is down",
+            {step},
+            other_firewalls};
+}
+
+// The first of a name's addresses that answers is checked, as a program would use it.
+void call(Report &report, const Options &options, const std::vector<Address> &addresses)
+{
+    constexpr size_t most_addresses = 8;
+    std::vector<Finding> failures;
+
+    for (const Address &address : addresses) {
+        Knock knock({}, address, SOCK_STREAM);
+        const Address from = Address::local(knock.fd());
+        pollfd settled{knock.fd(), POLLOUT, 0};
+
+        if (knock.error() == 0 && Deadline(options.timeout).wait(&settled, 1) && knock.echo() == Echo::none &&
+            knock.error() == 0) {
+            for (Finding &failure : failures)
+                report.add({State::warning, failure.id, failure.message, failure.fix, failure.note});
+            try {
+                Call(report, options, knock.take_socket()).check();
+            } catch (const BrokenOff &) {
+                report.fault("listener-foreign",
+                             "what listens at " + address.name() + " does not answer as zwarp doctor does",
+                             {},
+                             "That port is open. If another program has it, give both ends another with "
+                             "--port. A listener "
+                             "serves one caller at a time.");
+            }
+            return;
+        }
+        failures.push_back(explain_silence(knock, from, address));
+        if (failures.size() == most_addresses)
+            break;
+    }
+    for (Finding &failure : failures)
+        report.add(std::move(failure));
+}
+
+} // namespace
+
+int check_path(const Options &options)
+{
+    std::vector<Address> addresses;
+    Report report;
+
+    try {
+        addresses = resolve(options.host, options.port);
+    } catch (const user::Refusal &refusal) {
+        report.fault("host-unknown", refusal.why, {},
+                     "Give a name or an address alone; a port goes behind --port.");
+    }
+    call(report, options, addresses);
+    return report.print(options.json);
+}
+
+} // namespace zwarp::tools::doctor

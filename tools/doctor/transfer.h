@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A real RDMA transfer, through rdma_cm. Both ends are for a Child, and refuse any failure.
+#pragma once
+
+#include "sockets/address.h"
+
+namespace zwarp::tools::doctor {
+
+constexpr size_t transfer_size = 128 << 10;
+constexpr const char *transfer_ready = "ready";
+
+// Prints a line once it listens, then lends the caller a buffer until it is killed.
+[[noreturn]] void lend_buffer(bool user_level, const sockets::Address &local, const sockets::Address &caller);
+
+// Writes random bytes to that buffer, reads them back and compares them.
+void write_and_read(bool user_level, const sockets::Address &local, const sockets::Address &remote);
+
+} // namespace zwarp::tools::doctor
