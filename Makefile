@@ -11,6 +11,7 @@
 #   make clean
 #
 # KDIR names the kernel headers, and KBUILD_FLAGS reaches Kbuild ("W=1 C=2").
+# KBUILD_RUNNER is a command to run Kbuild under, for a kernel whose compiler is in another system.
 
 KVER ?= $(shell uname -r)
 PREFIX ?= /usr
@@ -64,7 +65,7 @@ $(MODULE): $(shell find $(MODULE_FOLDERS)) $(wildcard $(HEADERS)/Module.symvers)
 	@mkdir -p $(MODULE_DIR)
 	@find $(MODULE_DIR) -type l -delete
 	@cp -rsf $(abspath $(MODULE_FOLDERS)) $(MODULE_DIR)
-	$(MAKE) -C $(HEADERS) M=$(abspath $(MODULE_DIR))/kmod $(KBUILD_FLAGS) \
+	$(KBUILD_RUNNER) $(MAKE) -C $(HEADERS) M=$(abspath $(MODULE_DIR))/kmod $(KBUILD_FLAGS) \
 		$(if $(shell command -v pahole),,CONFIG_DEBUG_INFO_BTF_MODULES=) modules
 	cp $(MODULE_DIR)/kmod/zwarp.ko $@
 

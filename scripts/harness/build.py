@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Calls to the project's Makefile."""
 
+import shlex
 from pathlib import Path
 
 from . import host
@@ -18,7 +19,12 @@ def make_checks(*arguments: host.Argument) -> str:
 
 
 def for_kernel(kernel: Kernel) -> list[str]:
-    return [f"KVER={kernel.release}", f"KDIR={kernel.headers}"]
+    settings = [f"KVER={kernel.release}", f"KDIR={kernel.headers}"]
+    if kernel.system:
+        runner = kernel.system.command(["env", f"MAKEFLAGS=-j{host.CPUS}"],
+                                       shared=[host.REPO, kernel.root])
+        settings.append(f"KBUILD_RUNNER={shlex.join(runner)}".replace("$", "$$"))
+    return settings
 
 
 def stage(kernel: Kernel, root: Path) -> None:

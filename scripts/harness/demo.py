@@ -46,7 +46,7 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--native", action="store_true",
                         help="show only the user-level engine, and boot no guest")
     parser.add_argument("--kernel", metavar="SERIES", default=kernels.default_series(),
-                        help=f"{' or '.join(kernels.SERIES)} (default: %(default)s)")
+                        help=f"{' or '.join(kernels.ALL)} (default: %(default)s)")
     parser.add_argument("--share", metavar="FOLDER", type=_folder, action="append", default=[],
                         help="let the guest's writes to this folder reach the host")
     parser.add_argument("--driver", choices=drivers.NAMES, default="zwarp",

@@ -6,14 +6,20 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
-from . import host, packages
+from . import host, packages, roots
 from .cli import HarnessError, progress
 
 # Metapackages, which always lead to the current release of each series.
 _HEADERS = {"6.1": "linux-headers-amd64", "6.12": "linux-headers-6.12-amd64"}
 SERIES = tuple(_HEADERS)
 DEFAULT = "6.12"
+# Only Debian 13 has this one, and a compiler for it.
+NEWEST = "7.3"
+ALL = (*SERIES, NEWEST)
+_DEBIAN_13 = ("make", "g++", "kmod", "iproute2", "libibverbs-dev", "librdmacm-dev",
+              "ibverbs-utils", "rdmacm-utils", "perftest")
 
 # A guest has no use for hardware drivers, and depmod would take minutes over them there.
 _KEPT_DRIVERS = re.compile(
@@ -29,6 +35,7 @@ class Kernel:
     root: Path  # holds lib/modules/RELEASE
     image: Path
     instrumented: bool = False  # the debug kernel
+    system: Optional[roots.Root] = None  # where modules are compiled, unless on the host
 
     @property
     def slowdown(self) -> int:
@@ -50,7 +57,14 @@ def get(series: str) -> Kernel:
         return _installed(series)
     folder = host.cached(host.CACHE / "kernels" / series, lambda root: _fetch(series, root))
     release = release_in(folder)
+    if series == NEWEST:
+        return Kernel(series, release, folder, folder / f"lib/modules/{release}/vmlinuz",
+                      system=roots.Root(folder))
     return Kernel(series, release, folder, folder / f"boot/vmlinuz-{release}")
+
+
+def debian_13() -> roots.Root:
+    return roots.get("debian-13", "trixie", _DEBIAN_13, backports=["linux-base"])
 
 
 def default_series() -> str:
@@ -67,24 +81,44 @@ def release_in(root: Path) -> str:
 
 
 def _fetch(series: str, root: Path) -> None:
-    if series not in _HEADERS:
-        raise HarnessError(f"no kernel {series}: choose {' or '.join(SERIES)}")
+    if series not in ALL:
+        raise HarnessError(f"no kernel {series}: choose {' or '.join(ALL)}")
     if os.uname().machine != "x86_64":
         raise HarnessError("the guests share the host's programs, so the host must be x86-64")
     progress(f"Fetching Debian's Linux {series} into {host.CACHE}")
-    packages.unpack(_HEADERS[series], root, follow=r"linux-(headers|kbuild)-.*")
-    release = release_in(root)
-    packages.unpack(f"linux-image-{release}", root)
+    if series == NEWEST:
+        _install_in_debian_13(series, root)
+    else:
+        packages.unpack(_HEADERS[series], root, follow=r"linux-(headers|kbuild)-.*")
+        packages.unpack(f"linux-image-{release_in(root)}", root)
 
     # The headers expect to be in /usr/src.
     final = host.CACHE / "kernels" / series
+    release = release_in(root)
     modules = root / "lib/modules" / release
     for link, flavour in (("build", release), ("source", release.replace("amd64", "common"))):
         (modules / link).unlink()
         (modules / link).symlink_to(final / f"usr/src/linux-headers-{flavour}")
     makefile = root / f"usr/src/linux-headers-{release}/Makefile"
-    makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {final}/usr/src/"))
+    makefile.write_text(makefile.read_text().replace("/usr/src/", f"{final}/usr/src/"))
+    _trim(modules)
+    host.output(["depmod", "-b", root, release])
 
+
+def _install_in_debian_13(series: str, root: Path) -> None:
+    host.output(["cp", "-aT", debian_13().path, root])
+    system = roots.Root(root)
+    system.output(["apt-get", "update"])
+    offered = re.findall(rf"(?m)^linux-headers-({re.escape(series)}\.(\d+)\+deb13-amd64)$",
+                         system.output(["apt-cache", "pkgnames", "linux-headers-"]))
+    if not offered:
+        raise HarnessError(f"trixie-backports no longer has Linux {series}")
+    release, _ = max(offered, key=lambda found: int(found[1]))
+    system.install(*(f"linux-{part}-{release}" for part in ("headers", "binary", "modules")))
+    system.output(["apt-get", "clean"])
+
+
+def _trim(modules: Path) -> None:
     shutil.rmtree(modules / "kernel/sound")
     drivers = modules / "kernel/drivers"
     for module in list(drivers.rglob("*.ko*")):
@@ -93,7 +127,6 @@ def _fetch(series: str, root: Path) -> None:
     host.output(["find", drivers, "-type", "d", "-empty", "-delete"])
     # Decompressing is far quicker here, once, than in every emulated guest.
     host.output(["find", modules, "-name", "*.ko.xz", "-exec", "xz", "-d", "{}", "+"])
-    host.output(["depmod", "-b", root, release])
 
 
 def _installed(series: str) -> Kernel:

@@ -134,6 +134,17 @@ def _with_current_lists(action: Callable[[Sequence[str]], None], scratch: Path) 
         action([])
     except HarnessError:
         (scratch / "lists/partial").mkdir(parents=True)
-        options = ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+        options = ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}",
+                   *_security_options(scratch)]
         _update(["apt-get", *options])
         action(options)
+
+
+def _security_options(scratch: Path) -> list[str]:
+    """Linux 6.12 is only in the security archive, which debootstrap's systems do not list."""
+    if "bookworm-security" in host.output(["apt-get", "indextargets", "--no-release-info"]):
+        return []
+    own, extended = Path("/etc/apt/sources.list"), scratch / "sources.list"
+    extended.write_text((own.read_text() if own.exists() else "")
+                        + "\ndeb http://deb.debian.org/debian-security bookworm-security main\n")
+    return ["-o", f"Dir::Etc::SourceList={extended}"]

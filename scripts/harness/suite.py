@@ -25,6 +25,7 @@ _NEEDS: dict[str, packages.Needs] = {
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
+               "man-db": "lexgrog", "groff-base": "groff",
                **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS,
                **packages.STORAGE_LIBRARIES, **packages.SOCKET_PROGRAMS},
 }
@@ -39,16 +40,18 @@ def _parse(words: list[str]) -> argparse.Namespace:
         prog="scripts/test", usage="%(prog)s [options] [PART...] [-- PYTEST_ARGUMENT...]",
         description="Install what is missing, then run the linters, the unit tests, the fuzzers, "
         "and the system tests in guests on each kernel.",
-        epilog="With pytest arguments, --debug-kernel or --soak, and no PART, only the system "
-        "tests run. "
-        "The part called coverage runs only when it is named.")
+        epilog="With pytest arguments, --debug-kernel, --matrix or --soak, and no PART, only the "
+        "system tests run. The part called coverage runs only when it is named.")
     parser.add_argument("parts", metavar="PART", nargs="*",
                         help=f"{', '.join(_PARTS)}, or one linter: {', '.join(lint.ALL)}")
     kernel = parser.add_mutually_exclusive_group()
-    kernel.add_argument("--kernel", choices=kernels.SERIES, help="boot only this kernel")
+    kernel.add_argument("--kernel", choices=kernels.ALL, help="boot only this kernel")
     kernel.add_argument("--debug-kernel", action="store_true",
                         help="build, once, a kernel with KASAN, UBSAN, lockdep, kmemleak and "
                         "fault injection, and boot that")
+    parser.add_argument("--matrix", action="store_true",
+                        help=f"as root: add Linux {kernels.NEWEST}, arm64, other releases of "
+                        "rdma-core, and the Debian packages in clean systems")
     parser.add_argument("--soak", action="store_true",
                         help="run only the endurance tests, at their full length")
     parser.add_argument("--long", action="store_true",
@@ -58,10 +61,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for part in options.parts:
         if part not in (*_PARTS, *lint.ALL):
             parser.error(f"no part is called {part}; see --help")
-    for_guests = for_pytest or options.debug_kernel or options.soak
+    for_guests = for_pytest or options.debug_kernel or options.matrix or options.soak
     options.parts = options.parts or (["system"] if for_guests else list(_DEFAULT_PARTS))
     if for_guests and "system" not in options.parts:
-        parser.error("pytest arguments, --debug-kernel and --soak need the part called system")
+        parser.error("pytest arguments, --debug-kernel, --matrix and --soak need the part called "
+                     "system")
     options.for_pytest = for_pytest
     return options
 
@@ -97,7 +101,7 @@ def _system(options: argparse.Namespace, chosen: Sequence[str]) -> None:
                       for word in options.for_pytest)
     _call([sys.executable, "-m", "pytest", "-c", "tests/system/pytest.ini", "--durations=10",
            *(f"--kernel={series}" for series in chosen),
-           *(f"--{flag}" for flag in ("long", "soak", "debug-kernel")
+           *(f"--{flag}" for flag in ("long", "matrix", "soak", "debug-kernel")
              if getattr(options, flag.replace("-", "_"))),
            *([] if named_files else ["tests/system"]), *options.for_pytest])
 
@@ -125,7 +129,8 @@ def _run_when_idle(steps: Steps) -> list[Verdict]:
 
 def main() -> int:
     options = _parse(sys.argv[1:])
-    chosen = [options.kernel] if options.kernel else kernels.SERIES
+    usual = kernels.ALL if options.matrix else kernels.SERIES
+    chosen = [options.kernel] if options.kernel else usual
     steps: Steps = {
         name: linter for name, linter in lint.ALL.items()
         if name in options.parts or "lint" in options.parts}

@@ -6,5 +6,5 @@ CONSUMER_DIR := $(BUILD)/consumer/$(KVER)
 consumer: | headers
 	@mkdir -p $(CONSUMER_DIR)
 	@ln -sf $(abspath $(wildcard tests/consumer/*)) $(CONSUMER_DIR)
-	$(MAKE) -C $(HEADERS) M=$(abspath $(CONSUMER_DIR)) $(KBUILD_FLAGS) \
+	$(KBUILD_RUNNER) $(MAKE) -C $(HEADERS) M=$(abspath $(CONSUMER_DIR)) $(KBUILD_FLAGS) \
 		CONFIG_DEBUG_INFO_BTF_MODULES= modules

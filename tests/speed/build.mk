@@ -23,5 +23,5 @@ $(CRC_TIMER_DIR)/crc_timer.ko: tests/speed/Kbuild tests/speed/timer.c $(wildcard
 	@mkdir -p $(@D)
 	@find $(@D) -type l -delete
 	@cp -rsf $(abspath $(MODULE_FOLDERS) tests/speed) $(@D)
-	$(MAKE) -C $(HEADERS) M=$(abspath $(@D))/speed CONFIG_DEBUG_INFO_BTF_MODULES= modules
+	$(KBUILD_RUNNER) $(MAKE) -C $(HEADERS) M=$(abspath $(@D))/speed CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	cp $(@D)/speed/crc_timer.ko $@

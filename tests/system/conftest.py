@@ -28,9 +28,10 @@ devices in two namespaces, siw can listen only on a given address.
 Each test is generated for every kernel, unless marked `kernels("6.12")`, and for the network
 "namespaces", unless marked `networks("namespaces", "side_by_side", "two_guests")` or a part of
 that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. A
-test marked `long` runs only with --long, and one marked `instrumented` only with --debug-kernel,
-which takes the place of 6.12. A test with the fixture `soak` has a short and a full form.
-One marked `ci_kernel("6.1")` counts as long on 6.12, but does run on the debug kernel.
+test marked `long` runs only with --long, one marked `matrix` only with --matrix, and one marked
+`instrumented` only with --debug-kernel, which takes the place of 6.12. A test with the fixture
+`soak` has a short and a full form. One marked `ci_kernel("6.1")` counts as long on 6.12, but does
+run on 7.3 and on the debug kernel.
 
 A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest,
 in each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
@@ -115,9 +116,10 @@ def test_programs():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kernel", choices=kernels.SERIES, action="append",
+    parser.addoption("--kernel", choices=kernels.ALL, action="append",
                      help="test on this kernel only")
     parser.addoption("--long", action="store_true", help="include the tests marked long")
+    parser.addoption("--matrix", action="store_true", help="include the tests marked matrix")
     parser.addoption("--soak", action="store_true", help="run the endurance tests in full")
     parser.addoption("--debug-kernel", action="store_true", help="boot the debug kernel")
     parser.addoption("--driver", choices=drivers.NAMES, default="zwarp",
@@ -140,7 +142,7 @@ def pytest_generate_tests(metafunc):
                             marks=[mark for part in parts for mark in part.marks])
 
     if native := metafunc.definition.get_closest_marker("user_level"):
-        in_guests = itertools.product(marked("kernels", kernels.SERIES),
+        in_guests = itertools.product(marked("kernels", kernels.ALL),
                                       marked("networks", ["namespaces"]))
         engines = ["native", *native.kwargs.get("sanitized", [])]
         metafunc.parametrize("kernel, network_name", [
@@ -148,7 +150,7 @@ def pytest_generate_tests(metafunc):
             indirect=["kernel"])
         return
     if "kernel" in metafunc.fixturenames:
-        metafunc.parametrize("kernel", marked("kernels", kernels.SERIES), indirect=True)
+        metafunc.parametrize("kernel", marked("kernels", kernels.ALL), indirect=True)
     if "network_name" in metafunc.fixturenames:
         metafunc.parametrize("network_name", marked("networks", ["namespaces"]))
 
@@ -166,10 +168,14 @@ def pytest_collection_modifyitems(config, items):
             return False
         if config.getoption("soak"):
             return "soak" in item.fixturenames
+        if item.get_closest_marker("matrix"):
+            return config.getoption("matrix")
+        if item.get_closest_marker("long") and not config.getoption("long"):
+            return False
         chosen = item.get_closest_marker("ci_kernel")
-        if chosen and needs(item)[0] not in (*chosen.args, *sandbox.ENGINES):
+        if chosen and needs(item)[0] not in (*chosen.args, kernels.NEWEST, *sandbox.ENGINES):
             return debug or config.getoption("long")
-        return config.getoption("long") or not item.get_closest_marker("long")
+        return True
 
     debug = config.getoption("debug_kernel")
     series = [debug_kernel.SERIES] if debug else config.getoption("kernel") or kernels.SERIES

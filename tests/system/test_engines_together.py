@@ -10,7 +10,7 @@ import verbs
 from harness import drivers
 from harness.network import Pair
 
-pytestmark = pytest.mark.kernels("6.12")
+pytestmark = pytest.mark.kernels("6.12", "7.3")
 
 RUN = ["build/bin/zwarp", "run"]
 
@@ -48,6 +48,7 @@ def test_with_the_module(pair, port, role):
     assert counters["tx_zerocopy_bytes"] > 0, "the extensions were not agreed"
 
 
+@pytest.mark.kernels("6.12")
 @either_role
 def test_with_siw(pair, port, role):
     mixed, other = with_user_level(pair, role)

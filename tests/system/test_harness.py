@@ -55,7 +55,8 @@ def test_guest_has_two_cpus_and_a_checked_heap(guest):
 def test_warnings_reach_the_console(guest):
     guest.write("/dev/kmsg", "<4>a line at the level of a warning\n")
 
-    assert "a line at the level of a warning" in guest.console()
+    # New kernels leave the printing to a thread, except in a WARN() or a crash.
+    guest.until("warning", lambda: "a line at the level of a warning" in guest.console())
 
 
 def test_a_hang_is_an_error(guest):

@@ -10,7 +10,7 @@ from harness import crowd
 from harness.crowd import PAGE
 from harness.turn import KIB, MIB
 
-pytestmark = pytest.mark.kernels("6.12")
+pytestmark = pytest.mark.kernels("6.12", "7.3")
 
 TRACING = "/sys/kernel/tracing"
 # What the rest of the kernel may take or give back between two readings.

@@ -9,7 +9,7 @@ import pytest
 from harness import crowd, drivers
 from harness.turn import KIB, MIB
 
-pytestmark = pytest.mark.kernels("6.12")
+pytestmark = pytest.mark.kernels("6.12", "7.3")
 
 BAD_LINK = "delay 2ms 1ms reorder 5% loss 1% corrupt 0.5%"
 # As in tests/verbs/soak.cpp.
