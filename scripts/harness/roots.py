@@ -33,6 +33,7 @@ class Root:
         """
         return [str(word) for word in (
             "bwrap", "--bind", self.path, "/", "--dev", "/dev", "--proc", "/proc",
+            "--dev-bind-try", "/dev/net/tun", "/dev/net/tun",
             "--ro-bind", "/sys", "/sys", "--unshare-pid", "--die-with-parent",
             "--cap-add", "ALL", "--cap-drop", "CAP_SYS_MODULE",
             *(word for folder in shared for word in ("--bind", folder, folder)),
@@ -49,6 +50,11 @@ class Root:
 
     def install(self, *words: host.Argument) -> str:
         return self.output(["apt-get", "install", "-y", "--no-install-recommends", *words])
+
+    def add_security_archive(self, suite: str) -> None:
+        (self.path / "etc/apt/sources.list.d/security.list").write_text(
+            f"deb {_MIRROR}-security {suite}-security main\n")
+        self.output(["apt-get", "update"])
 
 
 def get(name: str, suite: str, wanted: Sequence[str] = (), backports: Sequence[str] = ()) -> Root:
