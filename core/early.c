@@ -130,7 +130,7 @@ static u32 find_start(struct zw_qp *qp, u32 at, u32 end)
 		u32 back;
 
 		zw_host_rx_read(qp, marker, field, sizeof(field));
-		back = zw_get16(field + 2) & ~3U;
+		back = zw_marker_decode(field);
 		/* A length field right behind a marker makes that the frame's start. */
 		if (back % ZW_MARKER_PERIOD == ZW_MARKER_GAP)
 			back += ZW_MARKER_SIZE;

@@ -59,6 +59,10 @@ void zw_host_rx_read(struct zw_qp *qp, u32 at, void *to, u32 len);
 u32 zw_host_rx_crc(struct zw_qp *qp, u32 at, u32 len, u32 crc);
 bool zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_region *region,
 		      u64 addr, u32 len);
+
+/* Programs poll on a message's last byte or word. */
+#define ZW_LAST_BYTES	8
+
 /* Stores a message's last bytes in ascending order, after all earlier ones. */
 bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
 			u32 len);

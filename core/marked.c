@@ -59,7 +59,7 @@ u32 zw_marked_verify(struct zw_qp *qp, const struct zw_marked *frame)
 		u32 pointer;
 
 		zw_host_rx_read(qp, frame->at + distance, field, sizeof(field));
-		pointer = zw_get16(field + 2) & ~3U;
+		pointer = zw_marker_decode(field);
 		/* The RFC can be read as counting a marker that leads the frame. */
 		if (pointer != (zw_marker_pointer(frame->position, distance) & 0xffff) &&
 		    pointer != (distance & 0xffff))

@@ -40,4 +40,10 @@ static inline u32 zw_marker_pointer(u64 position, u32 distance)
 	return distance ? distance - zw_with_markers(position, 0) : 0;
 }
 
+/* Reads that back. Its two lowest bits are reserved. */
+static inline u32 zw_marker_decode(const u8 *marker)
+{
+	return zw_get16(marker + 2) & ~3U;
+}
+
 #endif

@@ -14,9 +14,6 @@
 #include "internal.h"
 #include "marked.h"
 
-/* Programs poll on a message's last byte or word. */
-#define LAST_BYTES	8
-
 struct window {
 	u32 at;
 	u32 left;
@@ -31,6 +28,20 @@ static void advance(struct window *window, u32 len)
 static bool is_lent(const struct zw_qp *qp)
 {
 	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_LENT);
+}
+
+static void fail_stream(struct zw_qp *qp, u32 error)
+{
+	if (error == ZW_ERR_CRC)
+		zw_host_count(qp, ZW_CRC_ERRORS, 1);
+	zw_qp_fail(qp, error);
+}
+
+/* Returns whether the frame in rx.header is to be taken now. */
+static bool admit_frame(struct zw_qp *qp)
+{
+	zw_inbound_open(qp);
+	return zw_rx_is_open(qp) && !zw_rx_stalled(qp);
 }
 
 /* @copied bytes of the frame are in rx.raw, and are summed from there. */
@@ -51,12 +62,10 @@ static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size)
 
 	/* Spoiling twice undoes it. */
 	zw_spoil_trailer(field + sizeof(field));
-	if (is_lent(qp) && zw_get_le32(field) == qp->rx.seal) {
+	if (is_lent(qp) && zw_get_le32(field) == qp->rx.seal)
 		zw_qp_lose(qp);
-	} else {
-		zw_host_count(qp, ZW_CRC_ERRORS, 1);
-		zw_qp_fail(qp, ZW_ERR_CRC);
-	}
+	else
+		fail_stream(qp, ZW_ERR_CRC);
 	return false;
 }
 
@@ -111,12 +120,11 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if (qp->terms.crc && !check_crc(qp, window->at, copied, size))
 		return false;
 	if (!valid) {
-		zw_qp_fail(qp, ZW_ERR_MALFORMED);
+		fail_stream(qp, ZW_ERR_MALFORMED);
 		return false;
 	}
 
-	zw_inbound_open(qp);
-	if (!zw_rx_is_open(qp) || zw_rx_stalled(qp))
+	if (!admit_frame(qp))
 		return false;
 	if (control) {
 		take_control(qp, window, size);
@@ -174,7 +182,7 @@ static bool was_spoilt(struct zw_qp *qp, u32 end)
 
 static u32 last_bytes(const struct zw_header *header)
 {
-	return header->control & ZW_DDP_LAST ? zw_min(header->length, LAST_BYTES) : 0;
+	return header->control & ZW_DDP_LAST ? zw_min(header->length, ZW_LAST_BYTES) : 0;
 }
 
 static bool continue_frame(struct zw_qp *qp, struct window *window)
@@ -183,7 +191,7 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 	const struct zw_header *header = &rx->header;
 	u32 held = last_bytes(header);
 	u32 rest = held + zw_trailer_size(header->length);
-	u8 last[LAST_BYTES];
+	u8 last[ZW_LAST_BYTES];
 
 	if (!place(qp, window, zw_min(rx->left - held, window->left)))
 		return false;
@@ -243,17 +251,14 @@ static bool take_marked(struct zw_qp *qp, struct window *window)
 	if (!zw_marked_find(qp, &frame, window->left))
 		return false;
 	error = zw_marked_verify(qp, &frame);
-	if (error == ZW_ERR_CRC)
-		zw_host_count(qp, ZW_CRC_ERRORS, 1);
 	if (error || !frame.valid) {
-		zw_qp_fail(qp, error ? error : ZW_ERR_MALFORMED);
+		fail_stream(qp, error ? error : ZW_ERR_MALFORMED);
 		return false;
 	}
 	qp->rx.header = frame.header;
 	memcpy(qp->rx.raw, frame.raw, sizeof(frame.raw));
 
-	zw_inbound_open(qp);
-	if (!zw_rx_is_open(qp) || zw_rx_stalled(qp))
+	if (!admit_frame(qp))
 		return false;
 	if (!qp->rx.dropped)
 		deliver_marked(qp, &frame);

@@ -14,8 +14,6 @@ constexpr size_t input_budget = 1 << 20;
 constexpr size_t largest_frame = 68 << 10;
 constexpr size_t large_frame = 4096;
 constexpr size_t unchecked_read = 16 << 10;
-// The core stores these itself, after all the others.
-constexpr uint32_t last_bytes = 8;
 
 // The bytes on offer: first those that are already in place, and then the buffer's.
 constinit struct {
@@ -34,10 +32,10 @@ uint32_t directly_placeable(const zw_qp &core)
 {
     const zw_rx &rx = core.rx;
 
-    if (is_checked_first(core) || !rx.in_frame || rx.dropped || rx.halted || rx.left <= last_bytes ||
+    if (is_checked_first(core) || !rx.in_frame || rx.dropped || rx.halted || rx.left <= ZW_LAST_BYTES ||
         (rx.target.region != nullptr && zw_host_region_has_ended(rx.target.region)))
         return 0;
-    return rx.left - last_bytes;
+    return rx.left - ZW_LAST_BYTES;
 }
 
 } // namespace
@@ -63,7 +61,7 @@ size_t Input::worth_reading(const zw_qp &core) const
     if (core.terms.markers_in)
         return largest_frame;
     if (!core.terms.crc)
-        return in_bulk_ ? last_bytes + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read;
+        return in_bulk_ ? ZW_LAST_BYTES + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read;
     if (held >= ZW_LENGTH_SIZE) {
         const size_t size = zw_frame_size(buffer_->data() + start_);
 
