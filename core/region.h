@@ -16,6 +16,9 @@ struct zw_qp;
 #define ZW_ZERO_BASED	0x20
 #define ZW_REMOTE_RIGHTS (ZW_REMOTE_WRITE | ZW_REMOTE_READ | ZW_REMOTE_ATOMIC)
 
+/* A key is 24 random bits that index the device's table, and 8 more. */
+#define ZW_KEY_SHIFT	8
+
 /* The host embeds this in its own record, and does not change it once in use. */
 struct zw_region {
 	const void *domain;

@@ -4,10 +4,10 @@
 
 static int check_entries(struct ib_device *ibdev, u32 entries)
 {
-	if (entries && entries <= ZWK_MAX_CQE)
+	if (entries && entries <= ZW_MAX_CQE)
 		return 0;
 	return zwk_refuse(ibdev, -EINVAL, "a CQ has 1 to %d entries, not %u",
-			  ZWK_MAX_CQE, entries);
+			  ZW_MAX_CQE, entries);
 }
 
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
@@ -26,7 +26,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		return zwk_refuse(&device->ib, -EOPNOTSUPP,
 				  "CQ flags %#x are not supported", attr->flags);
 	err = check_entries(&device->ib, attr->cqe) ?:
-	      zwk_device_charge(&device->ib, &device->cqs, ZWK_MAX_CQ, "CQs", !udata);
+	      zwk_device_charge(&device->ib, &device->cqs, ZW_MAX_CQ, "CQs", !udata);
 	if (err)
 		return err;
 

@@ -20,7 +20,7 @@ int zwk_create_ah(struct ib_ah *ibah, struct rdma_ah_init_attr *init,
 
 	return zwk_check_udata(&device->ib, udata, 0) ?:
 	       zwk_resolve_path(device, init->ah_attr, true, &local, &remote) ?:
-	       zwk_device_charge(&device->ib, &device->ahs, ZWK_MAX_AH,
+	       zwk_device_charge(&device->ib, &device->ahs, ZW_MAX_AH,
 				 "address handles", false);
 }
 

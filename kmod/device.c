@@ -20,8 +20,6 @@
 #include "srq.h"
 #include "window.h"
 
-/* A locally administered OUI. Some programs take vendor 0 for rxe. */
-#define VENDOR_ID	0x7a7770
 #define DRIVER_ID	((enum rdma_driver_id)ZW_DRIVER_ID)
 #define PORT		1
 
@@ -72,7 +70,7 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 {
 	*attr = (struct ib_device_attr) {
 		.sys_image_guid = ibdev->node_guid,
-		.vendor_id = VENDOR_ID,
+		.vendor_id = ZW_VENDOR_ID,
 		.vendor_part_id = ZW_DRIVER_ID,
 		.device_cap_flags = IB_DEVICE_PORT_ACTIVE_EVENT |
 				    IB_DEVICE_SYS_IMAGE_GUID |
@@ -81,30 +79,30 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 				    IB_DEVICE_MEM_WINDOW |
 				    IB_DEVICE_MEM_WINDOW_TYPE_2B,
 		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
-		.max_mr_size = ZWK_MAX_MR_SIZE,
+		.max_mr_size = ZW_MAX_MR_SIZE,
 		.page_size_cap = PAGE_SIZE,
-		.max_pd = ZWK_MAX_PD,
-		.max_mr = ZWK_MAX_MR,
+		.max_pd = ZW_MAX_PD,
+		.max_mr = ZW_MAX_MR,
 		.max_fast_reg_page_list_len = ZWK_MAX_FAST_BLOCKS,
-		.max_cq = ZWK_MAX_CQ,
-		.max_cqe = ZWK_MAX_CQE,
-		.max_qp = ZWK_MAX_QP,
-		.max_qp_wr = ZWK_MAX_WR,
+		.max_cq = ZW_MAX_CQ,
+		.max_cqe = ZW_MAX_CQE,
+		.max_qp = ZW_MAX_QP,
+		.max_qp_wr = ZW_MAX_WR,
 		.max_send_sge = ZW_MAX_SGE,
 		.max_recv_sge = ZW_MAX_SGE,
 		.max_sge_rd = ZW_MAX_SGE,
 		.max_qp_rd_atom = ZW_MAX_READS,
 		.max_qp_init_rd_atom = ZW_MAX_READS,
-		.max_res_rd_atom = ZW_MAX_READS * ZWK_MAX_QP,
+		.max_res_rd_atom = ZW_MAX_READS * ZW_MAX_QP,
 		.atomic_cap = IB_ATOMIC_HCA,
-		.max_mw = ZWK_MAX_MW,
-		.max_ah = ZWK_MAX_AH,
-		.max_srq = ZWK_MAX_SRQ,
-		.max_srq_wr = ZWK_MAX_WR,
+		.max_mw = ZW_MAX_MW,
+		.max_ah = ZW_MAX_AH,
+		.max_srq = ZW_MAX_SRQ,
+		.max_srq_wr = ZW_MAX_WR,
 		.max_srq_sge = ZW_MAX_SGE,
-		.max_mcast_grp = ZWK_MAX_GROUPS,
-		.max_mcast_qp_attach = ZWK_MAX_MEMBERS,
-		.max_total_mcast_qp_attach = ZWK_MAX_GROUPS * ZWK_MAX_MEMBERS,
+		.max_mcast_grp = ZW_MAX_GROUPS,
+		.max_mcast_qp_attach = ZW_MAX_MEMBERS,
+		.max_total_mcast_qp_attach = ZW_MAX_GROUPS * ZW_MAX_MEMBERS,
 		.timestamp_mask = U64_MAX,
 		.hca_core_clock = USEC_PER_SEC,
 		.max_pkeys = 1,
@@ -130,7 +128,7 @@ static int query_port(struct ib_device *ibdev, u32 port,
 	attr->active_mtu = zwk_device_mtu(zwk_device(ibdev));
 	attr->port_cap_flags = IB_PORT_CM_SUP;
 	attr->max_msg_sz = ZW_MAX_MESSAGE;
-	attr->gid_tbl_len = ZWK_GIDS;
+	attr->gid_tbl_len = ZW_GIDS;
 	attr->pkey_tbl_len = 1;
 	/* ib_core would log a line at each query of a netdev that has no speed. */
 	attr->active_speed = IB_SPEED_QDR;
@@ -144,7 +142,7 @@ static int query_port(struct ib_device *ibdev, u32 port,
 static int get_port_immutable(struct ib_device *ibdev, u32 port,
 			      struct ib_port_immutable *immutable)
 {
-	immutable->gid_tbl_len = ZWK_GIDS;
+	immutable->gid_tbl_len = ZW_GIDS;
 	immutable->pkey_tbl_len = 1;
 	immutable->core_cap_flags = RDMA_CORE_PORT_IWARP;
 	return 0;

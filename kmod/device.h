@@ -5,20 +5,10 @@
 #include <linux/netdevice.h>
 #include <rdma/ib_verbs.h>
 
+#include "../core/device.h"
 #include "counters.h"
 #include "gid.h"
 
-#define ZWK_MAX_PD	65536
-#define ZWK_MAX_MR	262144
-#define ZWK_MAX_CQ	65536
-#define ZWK_MAX_QP	65536
-#define ZWK_MAX_SRQ	65536
-#define ZWK_MAX_MW	262144
-#define ZWK_MAX_AH	1048576
-#define ZWK_MAX_GROUPS	1024
-#define ZWK_MAX_MEMBERS	256
-#define ZWK_MAX_CQE	1048576
-#define ZWK_MAX_WR	16384
 #define ZWK_SHORTCUTS	1024
 
 struct zwk_device {

@@ -13,10 +13,10 @@
 #include "device.h"
 #include "task.h"
 
-#define HARDWARE	(ZWK_GIDS - 1)
+#define HARDWARE	(ZW_GIDS - 1)
 
 struct draft {
-	struct in6_addr table[ZWK_GIDS];
+	struct in6_addr table[ZW_GIDS];
 	u32 count;
 };
 
@@ -131,7 +131,7 @@ bool zwk_gid_address(struct zwk_device *device, u32 index,
 	unsigned int seq;
 	bool valid;
 
-	if (index >= ZWK_GIDS)
+	if (index >= ZW_GIDS)
 		return false;
 	do {
 		seq = read_seqbegin(&gids->lock);

@@ -5,14 +5,14 @@
 #include <linux/in6.h>
 #include <rdma/ib_verbs.h>
 
-#define ZWK_GIDS	32
+#include "../core/device.h"
 
 struct zwk_device;
 
 struct zwk_gids {
 	struct work_struct work;
 	seqlock_t lock;
-	struct in6_addr table[ZWK_GIDS];
+	struct in6_addr table[ZW_GIDS];
 	u32 addresses;		/* a bit for each slot that holds an IP address */
 };
 

@@ -30,7 +30,7 @@ int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 	INIT_LIST_HEAD(&pd->qps);
 	INIT_LIST_HEAD(&pd->windows);
 	return zwk_check_udata(&device->ib, udata, 0) ?:
-	       zwk_device_charge(&device->ib, &device->pds, ZWK_MAX_PD, "PDs", !udata);
+	       zwk_device_charge(&device->ib, &device->pds, ZW_MAX_PD, "PDs", !udata);
 }
 
 int zwk_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
@@ -96,7 +96,7 @@ static int check_region(struct ib_device *ibdev, u64 start, u64 length,
 	if (access & ~(RIGHTS | HARMLESS))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "access flags %#x are not supported", access);
-	if (!length || length > ZWK_MAX_MR_SIZE || iova + (length - 1) < iova ||
+	if (!length || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova ||
 	    offset_in_page(iova) != offset_in_page(start))
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a region of %llu bytes at %#llx is not possible",
@@ -109,7 +109,7 @@ static int new_key(struct zwk_device *device, u32 *key)
 	u32 index;
 	int err = zwk_reserve_random(&device->regions, &index);
 
-	*key = index << ZWK_KEY_SHIFT | get_random_u8();
+	*key = index << ZW_KEY_SHIFT | get_random_u8();
 	return err;
 }
 
@@ -117,7 +117,7 @@ static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int acc
 			       struct ib_udata *udata)
 {
 	struct zwk_device *device = zwk_device(ibpd->device);
-	int err = zwk_device_charge(&device->ib, &device->mrs, ZWK_MAX_MR, "MRs", !udata);
+	int err = zwk_device_charge(&device->ib, &device->mrs, ZW_MAX_MR, "MRs", !udata);
 	struct zwk_mr *mr;
 
 	if (err)
@@ -170,7 +170,7 @@ static struct ib_mr *publish(struct zwk_device *device, struct zwk_mr *mr, u32 k
 	mr->region.key = key;
 	mr->ib.lkey = key;
 	mr->ib.rkey = key;
-	xa_store(&device->regions, key >> ZWK_KEY_SHIFT, &mr->region, GFP_KERNEL);
+	xa_store(&device->regions, key >> ZW_KEY_SHIFT, &mr->region, GFP_KERNEL);
 	/* Pairs with the read in zw_host_region_get(). */
 	smp_store_release(zwk_region_shortcut(device, key), &mr->region);
 	return &mr->ib;
@@ -275,7 +275,7 @@ int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)
 		return err;
 	zwk_pd_stop_if_dead(zwk_pd(ibmr->pd));
 	cmpxchg(zwk_region_shortcut(device, mr->region.key), &mr->region, NULL);
-	xa_cmpxchg(&device->regions, mr->region.key >> ZWK_KEY_SHIFT, &mr->region,
+	xa_cmpxchg(&device->regions, mr->region.key >> ZW_KEY_SHIFT, &mr->region,
 		   NULL, 0);
 	if (!refcount_dec_and_test(&mr->region.refs)) {
 		recall(mr);

@@ -6,9 +6,6 @@
 
 #include "region.h"
 
-/* Keeps the table of pages within what kvmalloc() gives. */
-#define ZWK_MAX_MR_SIZE	(1ULL << 39)
-
 struct zwk_pd {
 	struct ib_pd ib;
 	struct mutex lock;	/* guards the rest */

@@ -69,7 +69,7 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	struct socket *sock;
 	int err;
 
-	err = zwk_device_charge(&device->ib, &device->group_count, ZWK_MAX_GROUPS,
+	err = zwk_device_charge(&device->ib, &device->group_count, ZW_MAX_GROUPS,
 				"multicast groups", false);
 	if (err)
 		return ERR_PTR(err);
@@ -130,10 +130,10 @@ static int add_member(struct group *group, struct zwk_qp *qp)
 {
 	int err;
 
-	if (group->count == ZWK_MAX_MEMBERS)
+	if (group->count == ZW_MAX_MEMBERS)
 		return zwk_refuse(qp->ib->device, -ENOMEM,
 				  "a multicast group has at most %d QPs",
-				  ZWK_MAX_MEMBERS);
+				  ZW_MAX_MEMBERS);
 	mutex_lock(&group->lock);
 	err = xa_insert(&group->members, qp->ib->qp_num, qp, GFP_KERNEL);
 	mutex_unlock(&group->lock);

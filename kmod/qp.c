@@ -127,12 +127,12 @@ static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
 		return zwk_refuse(ibdev, -EOPNOTSUPP, "the kernel can have only RC QPs");
 	if (!attr->send_cq || !attr->recv_cq)
 		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
-	if (max(cap->max_send_wr, cap->max_recv_wr) > ZWK_MAX_WR ||
+	if (max(cap->max_send_wr, cap->max_recv_wr) > ZW_MAX_WR ||
 	    max(cap->max_send_sge, cap->max_recv_sge) > ZW_MAX_SGE ||
 	    cap->max_inline_data > ZW_MAX_INLINE)
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a QP has at most %d requests, %d SGEs and %d inline bytes",
-				  ZWK_MAX_WR, ZW_MAX_SGE, ZW_MAX_INLINE);
+				  ZW_MAX_WR, ZW_MAX_SGE, ZW_MAX_INLINE);
 	return 0;
 }
 
@@ -246,7 +246,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
 	      check_attr(&device->ib, attr, !udata) ?:
-	      zwk_device_charge(&device->ib, &device->qps, ZWK_MAX_QP, "QPs", !udata);
+	      zwk_device_charge(&device->ib, &device->qps, ZW_MAX_QP, "QPs", !udata);
 	if (err)
 		return err;
 	err = -ENOMEM;

@@ -15,7 +15,7 @@
 /* Under RCU. Sets *@tag to what kind of thing it returns. */
 static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
 {
-	void *entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZWK_KEY_SHIFT);
+	void *entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZW_KEY_SHIFT);
 
 	*tag = xa_pointer_tag(entry);
 	return xa_untag_pointer(entry);

@@ -11,9 +11,7 @@
 #include "../core/region.h"
 #include "device.h"
 
-/* A key is 24 random bits that index the device's table, and 8 more. */
-#define ZWK_KEY_SHIFT	8
-/* The table holds regions, and with these tags windows and fast MRs. */
+/* The device's table holds regions, and with these tags windows and fast MRs. */
 #define ZWK_WINDOW_TAG	1
 #define ZWK_FAST_TAG	3
 
@@ -42,7 +40,7 @@ static inline struct zwk_region *zwk_region(struct zw_region *core)
  */
 static inline struct zwk_region **zwk_region_shortcut(struct zwk_device *device, u32 key)
 {
-	return &device->shortcuts[(key >> ZWK_KEY_SHIFT) % ZWK_SHORTCUTS];
+	return &device->shortcuts[(key >> ZW_KEY_SHIFT) % ZWK_SHORTCUTS];
 }
 
 static inline bool zwk_region_is_pinned(struct zw_region *core)

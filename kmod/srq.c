@@ -11,11 +11,11 @@ static int check_attr(struct ib_device *ibdev, const struct ib_srq_init_attr *in
 {
 	if (init->srq_type != IB_SRQT_BASIC)
 		return zwk_refuse(ibdev, -EOPNOTSUPP, "only basic SRQs are supported");
-	if (!init->attr.max_wr || init->attr.max_wr > ZWK_MAX_WR ||
+	if (!init->attr.max_wr || init->attr.max_wr > ZW_MAX_WR ||
 	    init->attr.max_sge > ZW_MAX_SGE)
 		return zwk_refuse(ibdev, -EINVAL,
 				  "an SRQ has 1 to %d requests of at most %d SGEs",
-				  ZWK_MAX_WR, ZW_MAX_SGE);
+				  ZW_MAX_WR, ZW_MAX_SGE);
 	return 0;
 }
 
@@ -29,7 +29,7 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
 	      check_attr(&device->ib, init) ?:
-	      zwk_device_charge(&device->ib, &device->srqs, ZWK_MAX_SRQ, "SRQs", !udata);
+	      zwk_device_charge(&device->ib, &device->srqs, ZW_MAX_SRQ, "SRQs", !udata);
 	if (err)
 		return err;
 	spin_lock_init(&srq->lock);

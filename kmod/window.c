@@ -71,7 +71,7 @@ static struct zwk_region *make_binding(struct zw_qp *core,
 	binding->pages = zwk_region(parent)->pages;
 	binding->origin = zwk_region(parent)->origin -
 			  (req->remote_addr - binding->core.base);
-	binding->key = window->index << ZWK_KEY_SHIFT | req->binding.key;
+	binding->key = window->index << ZW_KEY_SHIFT | req->binding.key;
 	refcount_set(&binding->refs, 1);
 	spin_lock_init(&binding->lock);
 	return binding;
@@ -161,7 +161,7 @@ int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata)
 	int err;
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
-	      zwk_device_charge(&device->ib, &device->windows, ZWK_MAX_MW,
+	      zwk_device_charge(&device->ib, &device->windows, ZW_MAX_MW,
 				"memory windows", false);
 	if (err)
 		return err;
@@ -178,7 +178,7 @@ int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata)
 	window->tied = ibmw->type == IB_MW_TYPE_2;
 	spin_lock_init(&window->lock);
 	container_of(ibmw, struct zwk_window_handle, ib)->window = window;
-	ibmw->rkey = window->index << ZWK_KEY_SHIFT | get_random_u8();
+	ibmw->rkey = window->index << ZW_KEY_SHIFT | get_random_u8();
 	mutex_lock(&pd->lock);
 	list_add(&window->pd_node, &pd->windows);
 	mutex_unlock(&pd->lock);

@@ -27,12 +27,12 @@ ibv_device_attr describe_device(const Device &device)
 
     strcpy(attr.fw_ver, "0.0.0"); // NOLINT(clang-analyzer-security.insecureAPI.strcpy): it fits
     attr.node_guid = attr.sys_image_guid = device.guid;
-    attr.vendor_id = 0x7a7770;
+    attr.vendor_id = ZW_VENDOR_ID;
     attr.vendor_part_id = ZW_DRIVER_ID;
     attr.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
                             IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_MGT_EXTENSIONS |
                             IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    attr.max_mr_size = max_region_size;
+    attr.max_mr_size = ZW_MAX_MR_SIZE;
     attr.page_size_cap = getpagesize();
     attr.max_pd = device.pds.limit;
     attr.max_mr = device.mrs.limit;
@@ -41,15 +41,15 @@ ibv_device_attr describe_device(const Device &device)
     attr.max_qp = device.qps.limit;
     attr.max_srq = device.srqs.limit;
     attr.max_ah = device.ahs.limit;
-    attr.max_cqe = max_cq_entries;
-    attr.max_qp_wr = attr.max_srq_wr = max_work_requests;
+    attr.max_cqe = ZW_MAX_CQE;
+    attr.max_qp_wr = attr.max_srq_wr = ZW_MAX_WR;
     attr.max_sge = attr.max_sge_rd = attr.max_srq_sge = ZW_MAX_SGE;
     attr.max_qp_rd_atom = attr.max_qp_init_rd_atom = ZW_MAX_READS;
     attr.max_res_rd_atom = ZW_MAX_READS * attr.max_qp;
     attr.atomic_cap = IBV_ATOMIC_HCA;
-    attr.max_mcast_grp = max_groups;
-    attr.max_mcast_qp_attach = max_group_members;
-    attr.max_total_mcast_qp_attach = max_groups * max_group_members;
+    attr.max_mcast_grp = ZW_MAX_GROUPS;
+    attr.max_mcast_qp_attach = ZW_MAX_MEMBERS;
+    attr.max_total_mcast_qp_attach = ZW_MAX_GROUPS * ZW_MAX_MEMBERS;
     attr.max_pkeys = 1;
     attr.phys_port_cnt = 1;
     return attr;
@@ -88,7 +88,7 @@ int query_port_sized(ibv_context *context, uint8_t port, ibv_port_attr *attr, si
         known.active_mtu = device.mtu();
         known.port_cap_flags = IBV_PORT_CM_SUP;
         known.max_msg_sz = ZW_MAX_MESSAGE;
-        known.gid_tbl_len = gid_slots;
+        known.gid_tbl_len = ZW_GIDS;
         known.pkey_tbl_len = 1;
         known.active_width = width_1x;
         known.active_speed = speed_qdr;
@@ -102,7 +102,7 @@ ibv_gid_entry gid_entry(ibv_context *context, uint32_t port, uint32_t index)
     const Device &device = device_of(context);
     ibv_gid_entry entry{};
 
-    require(port == 1 && index < gid_slots, EINVAL);
+    require(port == 1 && index < ZW_GIDS, EINVAL);
     Device::refresh();
     std::ranges::copy(device.gid(index).raw, entry.gid.raw);
     entry.gid_index = index;

@@ -23,8 +23,8 @@ struct Channel : ibv_comp_channel {
 
 uint32_t checked_size(uint32_t entries)
 {
-    if (entries == 0 || entries > max_cq_entries)
-        refuse(EINVAL, text("a CQ has 1 to %u entries, not %u", max_cq_entries, entries));
+    if (entries == 0 || entries > ZW_MAX_CQE)
+        refuse(EINVAL, text("a CQ has 1 to %d entries, not %u", ZW_MAX_CQE, entries));
     return entries;
 }
 

@@ -314,8 +314,8 @@ int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
             group = Group::all().emplace(group, ours.device, gid_from(gid), ours.port->range.last);
         if (group->members.contains(&ours))
             return require(group->members[&ours] == lid, EBUSY);
-        if (group->members.size() == max_group_members)
-            refuse(ENOMEM, text("a multicast group has at most %d QPs", max_group_members));
+        if (group->members.size() == ZW_MAX_MEMBERS)
+            refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
         group->members.emplace(&ours, lid);
         ours.groups++;
     });

@@ -25,7 +25,7 @@ void order_addresses(std::vector<zw_gid> &addresses)
 
     if (ipv6 != addresses.begin() && ipv6 != addresses.end())
         std::rotate(addresses.begin() + 1, ipv6, ipv6 + 1);
-    addresses.resize(std::min<size_t>(addresses.size(), gid_slots - 1));
+    addresses.resize(std::min<size_t>(addresses.size(), ZW_GIDS - 1));
 }
 
 void describe_link(Interface &interface, const ifaddrs &entry, const Socket &probe)

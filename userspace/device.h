@@ -15,14 +15,6 @@
 
 namespace zwarp::user {
 
-// The same as the module's.
-constexpr uint32_t max_work_requests = 16384;
-constexpr uint32_t max_cq_entries = 1048576;
-constexpr uint64_t max_region_size = uint64_t{1} << 39;
-constexpr int max_groups = 1024;
-constexpr int max_group_members = 256;
-constexpr int gid_slots = 32;
-
 struct Context;
 struct Region;
 struct Window;
@@ -90,9 +82,9 @@ struct Device : ibv_device {
     Counters counters;
     std::list<Context *> contexts;
     std::unordered_map<uint32_t, Keyed> keys;
-    Quota pds{"PDs", 65536}, cqs{"CQs", 65536}, qps{"QPs", 65536}, srqs{"SRQs", 65536};
-    Quota mrs{"MRs", 262144}, windows{"memory windows", 262144}, ahs{"address handles", 1048576};
-    Quota groups{"multicast groups", max_groups};
+    Quota pds{"PDs", ZW_MAX_PD}, cqs{"CQs", ZW_MAX_CQ}, qps{"QPs", ZW_MAX_QP}, srqs{"SRQs", ZW_MAX_SRQ};
+    Quota mrs{"MRs", ZW_MAX_MR}, windows{"memory windows", ZW_MAX_MW}, ahs{"address handles", ZW_MAX_AH};
+    Quota groups{"multicast groups", ZW_MAX_GROUPS};
 
     // What rdma_cm's ids share.
     ibv_context *cm_context = nullptr;

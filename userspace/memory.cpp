@@ -58,7 +58,7 @@ void check_extent(const Extent &extent)
         refuse(EOPNOTSUPP, text("access flags %#x are not supported", access));
     require((access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)) == 0 || (access & ZW_LOCAL_WRITE) != 0, EINVAL,
             "a region that peers may change needs IBV_ACCESS_LOCAL_WRITE");
-    if (length == 0 || length > max_region_size || iova + (length - 1) < iova || start + length < start ||
+    if (length == 0 || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova || start + length < start ||
         (iova - start) % getpagesize() != 0)
         refuse(EINVAL, text("a region of %zu bytes at %#zx is not possible", size_t{length}, size_t{iova}));
     require(is_usable(extent), EFAULT);
@@ -101,7 +101,7 @@ public:
         if (region_ != nullptr)
             release(!keep_key);
         region_ = fresh.release();
-        device_.keys.at(region_->key >> key_shift).region = region_;
+        device_.keys.at(region_->key >> ZW_KEY_SHIFT).region = region_;
         pd_use_.emplace(owner.users);
         extent = wanted;
         pd = &owner;
@@ -120,7 +120,7 @@ private:
         forget_mapping(*region_);
         revoke(*region_);
         if (with_key)
-            device_.keys.erase(region_->key >> key_shift);
+            device_.keys.erase(region_->key >> ZW_KEY_SHIFT);
         zw_host_region_put(region_);
     }
 
@@ -165,9 +165,9 @@ uint32_t add_key(Device &device, Keyed what)
 {
     for (;;) {
         const uint32_t key = random_below(UINT32_MAX);
-        const uint32_t index = key >> key_shift;
+        const uint32_t index = key >> ZW_KEY_SHIFT;
 
-        if (index > 1 && index < UINT32_MAX >> key_shift && device.keys.emplace(index, what).second)
+        if (index > 1 && index < UINT32_MAX >> ZW_KEY_SHIFT && device.keys.emplace(index, what).second)
             return key;
     }
 }
@@ -206,7 +206,7 @@ extern "C" {
 zw_region *zw_host_region_get(zw_qp *qp, u32 key)
 {
     const auto &keys = Qp::from(qp).device.keys;
-    const auto found = keys.find(key >> key_shift);
+    const auto found = keys.find(key >> ZW_KEY_SHIFT);
 
     if (found == keys.end())
         return nullptr;

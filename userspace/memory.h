@@ -8,8 +8,6 @@
 
 namespace zwarp::user {
 
-constexpr unsigned key_shift = 8;
-
 struct Pd : ibv_pd {
     Pd(Context &owner, Pd *wrapped);
 

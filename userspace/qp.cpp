@@ -31,9 +31,9 @@ Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
             "a QP needs both CQs, and all its queues from its own context");
     if (wanted.srq != nullptr)
         cap.max_recv_wr = cap.max_recv_sge = 0;
-    if (std::max(cap.max_send_wr, cap.max_recv_wr) > max_work_requests ||
+    if (std::max(cap.max_send_wr, cap.max_recv_wr) > ZW_MAX_WR ||
         std::max(cap.max_send_sge, cap.max_recv_sge) > ZW_MAX_SGE || cap.max_inline_data > ZW_MAX_INLINE)
-        refuse(EINVAL, text("a QP has at most %u requests, %d SGEs and %d inline bytes", max_work_requests,
+        refuse(EINVAL, text("a QP has at most %d requests, %d SGEs and %d inline bytes", ZW_MAX_WR,
                             ZW_MAX_SGE, ZW_MAX_INLINE));
 
     auto *qp = new Qp(Pd::from(pd), wanted);

@@ -9,8 +9,8 @@ namespace {
 
 ibv_srq *create_srq(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
 {
-    if (attr.max_wr == 0 || attr.max_wr > max_work_requests || attr.max_sge > ZW_MAX_SGE)
-        refuse(EINVAL, text("an SRQ has 1 to %u requests of at most %d SGEs", max_work_requests, ZW_MAX_SGE));
+    if (attr.max_wr == 0 || attr.max_wr > ZW_MAX_WR || attr.max_sge > ZW_MAX_SGE)
+        refuse(EINVAL, text("an SRQ has 1 to %d requests of at most %d SGEs", ZW_MAX_WR, ZW_MAX_SGE));
 
     auto *srq = new Srq(Pd::from(pd), srq_context, attr);
 

@@ -11,7 +11,7 @@ namespace {
 Window *find_window(zw_qp *qp, uint32_t key)
 {
     const auto &keys = Qp::from(qp).device.keys;
-    const auto found = keys.find(key >> key_shift);
+    const auto found = keys.find(key >> ZW_KEY_SHIFT);
     Window *window = found != keys.end() ? found->second.window : nullptr;
 
     return window != nullptr && Pd::from(window->pd).domain() == qp->domain ? window : nullptr;
@@ -28,7 +28,7 @@ Region *make_binding(zw_qp *qp, const zw_request &request, bool tied)
         return nullptr;
     }
     binding->start = reinterpret_cast<uintptr_t>(Region::from(parent).at(request.remote_addr));
-    binding->key = request.remote_key >> key_shift << key_shift | request.binding.key;
+    binding->key = request.remote_key >> ZW_KEY_SHIFT << ZW_KEY_SHIFT | request.binding.key;
     Region::from(parent).windows++;
     return binding.release();
 }
@@ -46,7 +46,7 @@ Window::Window(Pd &owner, ibv_mw_type kind)
 Window::~Window()
 {
     unbind();
-    Pd::from(pd).device.keys.erase(first_key_ >> key_shift);
+    Pd::from(pd).device.keys.erase(first_key_ >> ZW_KEY_SHIFT);
 }
 
 void Window::unbind()
