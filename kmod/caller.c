@@ -12,7 +12,7 @@
 #include "main.h"
 #include "settings.h"
 
-#define TURN_TIME	(HZ / 4)
+#define TURN_TIME	msecs_to_jiffies(ZW_TURN_TIME)
 
 static struct zwk_caller *caller_of(struct zwk_task *task)
 {
@@ -245,7 +245,7 @@ static long acceptor_run(struct zwk_task *task)
 	struct zwk_acceptor *acceptor = container_of(task, struct zwk_acceptor, task);
 	int err;
 
-	if (refcount_read(&acceptor->refs) > ZWK_CALLERS_MAX) {
+	if (refcount_read(&acceptor->refs) > ZW_MAX_CALLERS) {
 		if (reqsk_queue_empty(&inet_csk(task->sock->sk)->icsk_accept_queue))
 			return ZWK_TASK_IDLE;
 		evict_oldest(acceptor);

@@ -5,11 +5,8 @@
 
 #include <linux/in6.h>
 
-#include "../core/startup.h"
+#include "../core/policy.h"
 #include "task.h"
-
-/* Connections that have yet to send their request; as many more wait in TCP. */
-#define ZWK_CALLERS_MAX	1024
 
 struct zwk_caller;
 struct zwk_qp;

@@ -26,12 +26,11 @@
 static void raise_error(struct zwk_qp *qp)
 {
 	const struct zw_qp *core = &qp->core;
+	enum zw_alarm alarm = zw_terminate_alarm(core);
 
-	if (!core->peer_terminated && zw_error_is_access(core->error))
-		zwk_qp_raise(qp, IB_EVENT_QP_ACCESS_ERR);
-	/* On InfiniBand, a requester hears of its fault by the completion alone. */
-	else if (!core->peer_terminated || core->setup.service == ZW_IWARP)
-		zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+	if (alarm != ZW_NO_ALARM)
+		zwk_qp_raise(qp, alarm == ZW_ALARM_ACCESS ? IB_EVENT_QP_ACCESS_ERR :
+							    IB_EVENT_QP_FATAL);
 }
 
 static void begin(struct zwk_qp *qp)

@@ -2,10 +2,6 @@
 #include "dial.h"
 #include "link.h"
 
-/* Programs tell their peer to connect and only then listen; perftest is one. */
-#define REFUSAL_TIME	HZ
-#define REFUSAL_PAUSE	DIV_ROUND_UP(HZ, 50)
-
 static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
@@ -96,11 +92,12 @@ static bool is_for_rdma_cm(const struct zwk_dial *dial)
 static int await_listener(struct zwk_dial *dial)
 {
 	if (!dial->refused) {
-		if (!is_for_rdma_cm(dial) ||
-		    time_after(jiffies, dial->since + REFUSAL_TIME))
+		u32 pause = zw_redial_pause(jiffies_to_msecs(jiffies - dial->since));
+
+		if (!is_for_rdma_cm(dial) || !pause)
 			return -ECONNREFUSED;
 		dial->refused = true;
-		dial->redial = jiffies + REFUSAL_PAUSE + (jiffies - dial->since) / 2;
+		dial->redial = jiffies + msecs_to_jiffies(pause);
 	}
 	if (time_after_eq(jiffies, dial->redial))
 		return open_socket(dial) ?: ZWK_DIAL_PENDING;
@@ -120,12 +117,9 @@ static int exchange(struct zwk_dial *dial)
 		       zwk_socket_read_startup(dial->sock, &dial->peer);
 	if (dial->result == ZW_STARTUP_MORE)
 		return ZWK_DIAL_PENDING;
-	/* RFC 6581: a peer that knows only revision 1 just closes. */
-	if (dial->result == -ECONNRESET && !dial->peer.received &&
-	    dial->wishes.revision == 2 && is_for_rdma_cm(dial)) {
-		dial->wishes.revision = 1;
+	if (dial->result == -ECONNRESET && is_for_rdma_cm(dial) &&
+	    zw_fall_back(&dial->peer, &dial->wishes))
 		return open_socket(dial) ?: ZWK_DIAL_PENDING;
-	}
 	return min(dial->result, 0);
 }
 

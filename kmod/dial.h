@@ -6,8 +6,7 @@
 #include "qp.h"
 #include "socket.h"
 
-/* How long start-up may take, the other program's decision included. */
-#define ZWK_STARTUP_TIME	(30 * HZ)
+#define ZWK_STARTUP_TIME	msecs_to_jiffies(ZW_STARTUP_TIME)
 #define ZWK_DIAL_PENDING	1
 
 struct zwk_dial {

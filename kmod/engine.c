@@ -29,12 +29,10 @@
 #define OVERDUE		2
 /* Passes that one caller makes before it gives way. */
 #define PASSES		16
-/* How long a plain peer's Send waits for a receive. */
-#define STALL_TIME	(5 * HZ)
+#define STALL_TIME	msecs_to_jiffies(ZW_STALL_TIME)
 #define LONGEST_REST	USEC_PER_MSEC
 #define BULK		SZ_32K
 #define BULK_FRAMES	32
-#define RETRY_FOR_EVER	7
 
 struct budget {
 	u32 input, output;	/* bytes in one pass */
@@ -160,7 +158,7 @@ static void limit_refusal(struct zwk_qp *qp)
 	u32 retries = qp->attr.rnr_retry;
 	unsigned long time;
 
-	if (retries == RETRY_FOR_EVER || core->setup.service != ZW_RELIABLE)
+	if (!zw_refusal_is_limited(core, retries))
 		return;
 	/* The current tick may be nearly over. */
 	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;

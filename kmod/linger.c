@@ -5,7 +5,7 @@
  */
 #include "link.h"
 
-#define LINGER_TIME	(30 * HZ)
+#define LINGER_TIME	msecs_to_jiffies(ZW_LINGER_TIME)
 
 static long linger_run(struct zwk_task *task)
 {

@@ -126,7 +126,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	int err = -ENOMEM;
 
 	sock = zwk_socket_listen(zwk_cm_net(id), &id->local_addr, id->afonly,
-				 ZWK_CALLERS_MAX);
+				 ZW_MAX_CALLERS);
 	if (IS_ERR(sock))
 		return zwk_refuse(id->device, ERR_CAST(sock),
 				  "cannot listen on TCP %pISpc: %pe",

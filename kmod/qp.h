@@ -13,7 +13,7 @@
 
 #include <rdma/iw_cm.h>
 
-#include "../core/qp.h"
+#include "../core/policy.h"
 #include "agenda.h"
 #include "device.h"
 #include "owner.h"

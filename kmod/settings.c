@@ -25,7 +25,7 @@ static bool rfc7306;
 module_param(rfc7306, bool, 0644);
 MODULE_PARM_DESC(rfc7306, "Peers that are not zwarp have immediate data and atomics (default: 0)");
 
-static unsigned int peer_timeout = 30;
+static unsigned int peer_timeout = ZW_PEER_TIMEOUT;
 
 static int set_peer_timeout(const char *text, const struct kernel_param *param)
 {

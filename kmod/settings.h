@@ -2,6 +2,7 @@
 #ifndef ZWK_SETTINGS_H
 #define ZWK_SETTINGS_H
 
+#include "../core/policy.h"
 #include "../core/rendezvous.h"
 
 /* Fills in what the module's parameters decide for a new connection. */

@@ -15,8 +15,8 @@ void zwk_silence_init(struct zwk_link *link)
 	link->peer_timeout = seconds * MSEC_PER_SEC;
 	if (!seconds)
 		return;
-	tcp_sock_set_keepidle(link->sk, DIV_ROUND_UP(seconds, 2));
-	tcp_sock_set_keepintvl(link->sk, DIV_ROUND_UP(seconds, 10));
+	tcp_sock_set_keepidle(link->sk, zw_keepalive_idle(seconds));
+	tcp_sock_set_keepintvl(link->sk, zw_keepalive_interval(seconds));
 	sock_set_keepalive(link->sk);
 }
 
@@ -43,9 +43,7 @@ void zwk_silence_check(struct zwk_qp *qp)
 		return;
 	zw_host_count(core, ZW_PEER_TIMEOUTS, 1);
 	zwk_record_notice(qp, ZWK_SILENCE, -err);
-	/* On InfiniBand a request fails by its completion, and UC never does. */
-	if (core->setup.service == ZW_IWARP ||
-	    (core->setup.service == ZW_RELIABLE && zw_sq_is_drained(core))) {
+	if (zw_silence_is_fatal(core)) {
 		zwk_qp_cut_off(qp);
 		zw_qp_close(core);
 	}

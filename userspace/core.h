@@ -8,4 +8,5 @@ extern "C" {
 #include "core/crc32c.h"
 #include "core/datagram.h"
 #include "core/device.h"
+#include "core/policy.h"
 }

@@ -49,7 +49,7 @@ private:
 
     Socket socket_;
     Output output_;
-    Time deadline_ = Clock::now() + 30s;
+    Time deadline_ = Clock::now() + ZW_LINGER_TIME * 1ms;
     bool shut_ = false;
 };
 
@@ -60,8 +60,8 @@ Link::Link(Socket connected, unsigned peer_timeout)
     : socket(std::move(connected)), peer_timeout_(peer_timeout * 1000)
 {
     if (peer_timeout != 0) {
-        socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(peer_timeout + 1) / 2);
-        socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(peer_timeout + 9) / 10);
+        socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(zw_keepalive_idle(peer_timeout)));
+        socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(zw_keepalive_interval(peer_timeout)));
         socket.set(SOL_SOCKET, SO_KEEPALIVE, 1);
     }
     set_patience(0);

@@ -12,8 +12,6 @@
 namespace zwarp::user {
 namespace {
 
-// How long a plain peer's Send waits for a receive.
-constexpr auto stall_time = 5s;
 constexpr int batches_in_a_pass = 4;
 constexpr unsigned burst_length = 2;
 constexpr auto burst_gap = 5us;
@@ -154,13 +152,11 @@ bool Qp::has_waited(Link::Wait &wait, uint32_t msn, Clock::duration time)
 
 void Qp::limit_waits()
 {
-    constexpr int for_ever = 7;
-
-    if (zw_rx_stalled(&core) && has_waited(link->stall, core.rq.msn, stall_time))
+    if (zw_rx_stalled(&core) && has_waited(link->stall, core.rq.msn, ZW_STALL_TIME * 1ms))
         zw_rx_give_up(&core);
     if (core.setup.service == ZW_IWARP || core.state != ZW_RUNNING)
         return;
-    if (core.ext.waiting && core.setup.service == ZW_RELIABLE && attr.rnr_retry != for_ever &&
+    if (core.ext.waiting && zw_refusal_is_limited(&core, attr.rnr_retry) &&
         has_waited(link->refusal, core.sq.send_msn, attr.rnr_retry * zw_ext_retry_time(&core) * 1us)) {
         zw_sq_give_up(&core, ZW_RECEIVER_NOT_READY);
         zw_sq_retire(&core);
@@ -193,9 +189,7 @@ void Qp::lose_link()
         notice(text("QP %u: %s", number(), error == EFAULT ? "registered memory has gone" : "out of memory"));
     } else if (error != 0 && error != ECONNRESET && error != EPIPE && error != EBADF) {
         device.counters.add(ZW_PEER_TIMEOUTS);
-        // On InfiniBand a request fails by its completion, and UC never does.
-        if (core.setup.service == ZW_IWARP ||
-            (core.setup.service == ZW_RELIABLE && zw_sq_is_drained(&core))) {
+        if (zw_silence_is_fatal(&core)) {
             raise(IBV_EVENT_QP_FATAL);
             zw_qp_close(&core);
         }
@@ -251,11 +245,8 @@ void Qp::detach()
     linger(*std::exchange(link, nullptr));
     if (error == ZW_NO_ERROR)
         return;
-    if (!core.peer_terminated && zw_error_is_access(error))
-        raise(IBV_EVENT_QP_ACCESS_ERR);
-    // On InfiniBand, a requester hears of its fault by the completion alone.
-    else if (!core.peer_terminated || core.setup.service == ZW_IWARP)
-        raise(IBV_EVENT_QP_FATAL);
+    if (const zw_alarm alarm = zw_terminate_alarm(&core); alarm != ZW_NO_ALARM)
+        raise(alarm == ZW_ALARM_ACCESS ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_FATAL);
     error_of([&] {
         notice(text("QP %u: %s Terminate %u/%u/%#04x: %s", number(),
                     core.peer_terminated ? "received" : "sent", error >> 12 & 0xf, error >> 8 & 0xf,

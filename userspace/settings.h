@@ -22,7 +22,7 @@ struct Settings {
     bool markers = false;
     bool strict = false;
     bool rfc7306 = false;
-    unsigned peer_timeout = 30; // seconds
+    unsigned peer_timeout = ZW_PEER_TIMEOUT; // seconds
     zw_ports ports{ZW_FIRST_PORT, ZW_LAST_PORT};
 };
 

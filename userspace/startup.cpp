@@ -12,11 +12,7 @@ namespace {
 
 using Frame = std::array<u8, ZW_STARTUP_MAX>;
 
-// Programs tell their peer to connect and only then listen; perftest is one.
-constexpr auto refusal_time = 1s;
-constexpr auto refusal_pause = 20ms;
-constexpr size_t most_callers = 1024;
-constexpr auto turn_time = 250ms;
+constexpr auto turn_time = ZW_TURN_TIME * 1ms;
 
 // These two return 0 or an errno value. The first bytes on a socket always fit.
 int send_frame(const Socket &socket, const Frame &frame, size_t size)
@@ -107,10 +103,12 @@ int Dial::await_listener()
     const Time now = Clock::now();
 
     if (!redial_) {
-        if (now > since_ + refusal_time)
+        const u32 pause = zw_redial_pause((now - since_) / 1ms);
+
+        if (pause == 0)
             return ECONNREFUSED;
         socket = {};
-        redial_ = now + refusal_pause + (now - since_) / 2;
+        redial_ = now + pause * 1ms;
     }
     if (now >= *redial_)
         return open();
@@ -128,11 +126,8 @@ int Dial::exchange()
     if (error != 0)
         return error;
     error = read_frame(socket, peer, result);
-    // RFC 6581: a peer that knows only revision 1 just closes.
-    if (error == ECONNRESET && peer.received == 0 && wishes_.revision == 2 && route.for_rdma_cm) {
-        wishes_.revision = 1;
+    if (error == ECONNRESET && route.for_rdma_cm && zw_fall_back(&peer, &wishes_))
         return open();
-    }
     return error;
 }
 
@@ -193,7 +188,7 @@ void Caller::reject(const zw_wishes &wishes)
 
 Acceptor::Acceptor(const Socket &socket, Handler handler) : socket_(socket), handler_(std::move(handler))
 {
-    checked(listen(socket.fd(), most_callers));
+    checked(listen(socket.fd(), ZW_MAX_CALLERS));
     socket.watch(*this, EPOLLIN);
 }
 
@@ -225,10 +220,10 @@ void Acceptor::admit(Time now)
         socklen_t size = sizeof(from);
 
         // Only for the first is it known that somebody waits.
-        if (line_.size() >= most_callers && count != 0)
+        if (line_.size() >= ZW_MAX_CALLERS && count != 0)
             return;
 
-        const bool room = line_.size() < most_callers || make_room(now);
+        const bool room = line_.size() < ZW_MAX_CALLERS || make_room(now);
         const int fd = room ? accept4(socket_.fd(), &from.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
 
         if (room && fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))

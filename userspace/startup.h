@@ -10,7 +10,7 @@
 
 namespace zwarp::user {
 
-constexpr auto startup_time = 30s;
+constexpr auto startup_time = ZW_STARTUP_TIME * 1ms;
 
 struct Route {
     Address local, remote;

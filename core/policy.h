@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * How long a host waits, and what it makes of a failure. The clock and the sockets are
+ * the host's, but programs must see the same on each. Times are in milliseconds.
+ */
+#ifndef ZW_CORE_POLICY_H
+#define ZW_CORE_POLICY_H
+
+#include "qp.h"
+
+/* How long start-up may take, the other program's decision included. */
+#define ZW_STARTUP_TIME		30000
+/* Connections that have yet to send their request; as many more wait in TCP. */
+#define ZW_MAX_CALLERS		1024
+/* How long such a one may hold up later ones from its host, or keep its place. */
+#define ZW_TURN_TIME		250
+/* How long a plain peer's Send waits for a receive. */
+#define ZW_STALL_TIME		5000
+/* How long a closed stream is kept for the peer to read the rest. */
+#define ZW_LINGER_TIME		30000
+
+/*
+ * Programs tell their peer to connect and only then listen; perftest is one. Returns
+ * the pause before rdma_cm's call is repeated, or 0 once it has @waited long enough.
+ */
+static inline u32 zw_redial_pause(u32 waited)
+{
+	return waited > 1000 ? 0 : 20 + waited / 2;
+}
+
+/*
+ * RFC 6581: a peer that knows only revision 1 just closes. After a close, returns
+ * true if @wishes have been changed for another call.
+ */
+static inline bool zw_fall_back(const struct zw_startup *peer,
+				struct zw_wishes *wishes)
+{
+	if (peer->received || wishes->revision != 2)
+		return false;
+	wishes->revision = 1;
+	return true;
+}
+
+/* TCP's keep-alive settings for a peer time-out. All three are in seconds. */
+#define ZW_PEER_TIMEOUT		30
+
+static inline u32 zw_keepalive_idle(u32 peer_timeout)
+{
+	return (peer_timeout + 1) / 2;
+}
+
+static inline u32 zw_keepalive_interval(u32 peer_timeout)
+{
+	return (peer_timeout + 9) / 10;
+}
+
+/* Whether a Send that finds no receive is given up. A count of 7 means never. */
+static inline bool zw_refusal_is_limited(const struct zw_qp *qp, u8 rnr_retry)
+{
+	return qp->setup.service == ZW_RELIABLE && rnr_retry != 7;
+}
+
+/* On InfiniBand a request fails by its completion, and UC never does. */
+static inline bool zw_silence_is_fatal(const struct zw_qp *qp)
+{
+	return qp->setup.service == ZW_IWARP ||
+	       (qp->setup.service == ZW_RELIABLE && zw_sq_is_drained(qp));
+}
+
+enum zw_alarm {
+	ZW_NO_ALARM,
+	ZW_ALARM_ACCESS,
+	ZW_ALARM_FATAL,
+};
+
+/* The asynchronous event for the Terminate that ended the stream. */
+static inline enum zw_alarm zw_terminate_alarm(const struct zw_qp *qp)
+{
+	if (!qp->peer_terminated)
+		return zw_error_is_access(qp->error) ? ZW_ALARM_ACCESS : ZW_ALARM_FATAL;
+	/* On InfiniBand, a requester hears of its fault by the completion alone. */
+	return qp->setup.service == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM;
+}
+
+#endif

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What every host decides alike.
+#include "tests/core/support.h"
+
+extern "C" {
+#include "core/policy.h"
+}
+
+namespace zwarp::model {
+namespace {
+
+TEST(Policy, ARefusedCallIsRepeatedEverMoreSlowlyForASecond)
+{
+    std::vector<u32> times{0};
+
+    while (const u32 pause = zw_redial_pause(times.back()))
+        times.push_back(times.back() + pause);
+    EXPECT_EQ(times, (std::vector<u32>{0, 20, 50, 95, 162, 263, 414, 641, 981, 1491}));
+}
+
+TEST(Policy, OnlyASilentCloseLeadsToRevision1AndOnlyOnce)
+{
+    zw_wishes wishes{};
+    zw_startup peer{};
+
+    wishes.revision = 2;
+    peer.received = 1;
+    EXPECT_FALSE(zw_fall_back(&peer, &wishes));
+    peer.received = 0;
+    EXPECT_TRUE(zw_fall_back(&peer, &wishes) && wishes.revision == 1);
+    EXPECT_FALSE(zw_fall_back(&peer, &wishes));
+}
+
+TEST(Policy, KeepAliveProbesFitThePeerTimeout)
+{
+    EXPECT_TRUE(zw_keepalive_idle(30) == 15 && zw_keepalive_interval(30) == 3);
+    // TCP refuses 0.
+    EXPECT_TRUE(zw_keepalive_idle(1) == 1 && zw_keepalive_interval(1) == 1);
+}
+
+TEST(Policy, AFailureIsJudgedByTheService)
+{
+    for (const zw_service service : {ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE}) {
+        Endpoint end{0xa000};
+
+        end.setup.service = service;
+        EXPECT_EQ(zw_refusal_is_limited(&end, 6), service == ZW_RELIABLE);
+        EXPECT_FALSE(zw_refusal_is_limited(&end, 7));
+
+        EXPECT_EQ(zw_silence_is_fatal(&end), service != ZW_UNRELIABLE);
+        end.post({});
+        ASSERT_NE(zw_sq_head(&end), nullptr);
+        EXPECT_EQ(zw_silence_is_fatal(&end), service == ZW_IWARP);
+
+        end.error = ZW_ERR_CRC;
+        EXPECT_EQ(zw_terminate_alarm(&end), ZW_ALARM_FATAL);
+        end.error = ZW_ERR_SINK_STAG;
+        EXPECT_EQ(zw_terminate_alarm(&end), ZW_ALARM_ACCESS);
+        end.peer_terminated = true;
+        EXPECT_EQ(zw_terminate_alarm(&end), service == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM);
+    }
+}
+
+} // namespace
+} // namespace zwarp::model
