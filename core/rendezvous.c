@@ -8,6 +8,16 @@
 #define PATIENCE_MIN	10000
 #define PATIENCE_MAX	0x7fffffffU
 
+/*
+ * A program that is ending often has requests to a peer that has ended, and counts on
+ * finishing before they fail.
+ */
+#define PATIENCE_STRANDED 250
+
+#define MILLISECOND	1000000U
+#define PAUSE_MIN	(5 * MILLISECOND)
+#define PAUSE_MAX	(500 * MILLISECOND)
+
 /* 0, 1 and all ones have meanings of their own. */
 #define NUMBER_MIN	2
 #define NUMBER_MAX	(ZW_MULTICAST_QP - 1)
@@ -64,22 +74,96 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 	return true;
 }
 
-bool zw_rendezvous_prevails(u32 number, const struct zw_gid *gid,
-			    u32 peer_number, const struct zw_gid *peer_gid)
+static bool own_call_prevails(const struct zw_pairing *pairing)
 {
-	if (number != peer_number)
-		return number > peer_number;
-	return memcmp(gid, peer_gid, sizeof(*gid)) > 0;
+	const struct zw_greeting *own = &pairing->greeting;
+
+	if (own->from != own->to)
+		return own->from > own->to;
+	return memcmp(pairing->local, pairing->remote, sizeof(struct zw_gid)) > 0;
 }
 
-u32 zw_rendezvous_patience(u8 timeout, u8 retries)
+bool zw_rendezvous_welcomes(const struct zw_pairing *pairing,
+			    const struct zw_greeting *greeting,
+			    const struct zw_gid *from, bool crossed)
+{
+	return greeting->service == pairing->greeting.service &&
+	       greeting->from == pairing->greeting.to &&
+	       !memcmp(from, pairing->remote, sizeof(*from)) &&
+	       !(crossed && own_call_prevails(pairing));
+}
+
+u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries)
 {
 	/* InfiniBand's 4.096 us times 2^timeout for each try, and no less. */
 	u64 ms = ((4096ULL << timeout) * (retries + 1U) + 999999) / 1000000;
 
+	/* UC has no time-out of its own. */
+	if (service == ZW_UNRELIABLE)
+		return PATIENCE_MIN;
 	if (!timeout)
 		return 0;
 	if (ms < PATIENCE_MIN)
 		return PATIENCE_MIN;
 	return ms < PATIENCE_MAX ? ms : PATIENCE_MAX;
+}
+
+static enum zw_search_step give_up(struct zw_search *search, struct zw_qp *qp)
+{
+	u32 budget = qp->sq.depth;
+
+	search->needed = false;
+	search->bereft = true;
+	if (qp->setup.service != ZW_UNRELIABLE) {
+		zw_sq_give_up(qp, ZW_NO_ANSWER);
+		return ZW_SEARCH_GIVEN_UP;
+	}
+	while (budget-- && zw_sq_head(qp)) {
+		zw_sq_skip(qp);
+		zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+	}
+	return ZW_SEARCH_GIVEN_UP;
+}
+
+enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
+				     enum zw_call call, u32 patience, u64 now)
+{
+	if (!search->needed) {
+		search->needed = true;
+		search->since = now;
+		search->next_call = now;
+		search->pause = PAUSE_MIN;
+	} else if (call == ZW_CALL_FAILED && search->bereft) {
+		if (qp->setup.service == ZW_UNRELIABLE)
+			return give_up(search, qp);
+		qp->sq.stranded = true;
+	}
+
+	if (qp->sq.stranded)
+		patience = PATIENCE_STRANDED;
+	search->deadline = patience ? search->since + (u64)patience * MILLISECOND :
+				      ZW_NEVER;
+	if (now >= search->deadline)
+		return give_up(search, qp);
+	if (qp->sq.stranded || call == ZW_CALLING || now < search->next_call)
+		return ZW_SEARCH_WAIT;
+	search->next_call = now + search->pause;
+	search->pause = zw_min(2 * search->pause, PAUSE_MAX);
+	return ZW_SEARCH_CALL;
+}
+
+u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
+		  bool calling)
+{
+	if (calling || qp->sq.stranded || search->deadline < search->next_call)
+		return search->deadline;
+	return search->next_call;
+}
+
+bool zw_search_again(struct zw_search *search, bool was_used)
+{
+	search->needed = false;
+	search->bereft |= was_used;
+	/* With nothing said yet, the peer may as well never have come. */
+	return !search->bereft;
 }

@@ -27,6 +27,12 @@ static inline u16 zw_port_of(struct zw_ports ports, u32 qp_number)
 u32 zw_numbers_at(struct zw_ports ports, u16 port);
 u32 zw_number_at(struct zw_ports ports, u16 port, u32 nth);
 
+/* At most this share of a port's numbers is in use, so that a guess misses. */
+static inline u32 zw_port_capacity(struct zw_ports ports, u16 port)
+{
+	return zw_numbers_at(ports, port) / 4;
+}
+
 /* A caller's private data. */
 struct zw_greeting {
 	enum zw_service service;
@@ -39,17 +45,59 @@ void zw_rendezvous_wishes(struct zw_wishes *wishes,
 bool zw_greeting_decode(struct zw_greeting *greeting,
 			const struct zw_startup *peer);
 
-/* When two calls cross, whether the one from this end is to be kept. */
-bool zw_rendezvous_prevails(u32 number, const struct zw_gid *gid,
-			    u32 peer_number, const struct zw_gid *peer_gid);
+/* A QP, and the peer that its program has named. */
+struct zw_pairing {
+	struct zw_greeting greeting;	/* of its own calls */
+	const struct zw_gid *local, *remote;
+};
 
 /*
- * The milliseconds that a stranded request waits. A program that is ending often
- * has some to a peer that has ended, and counts on finishing before they fail.
+ * Whether a QP that expects a call is to accept this one. With @crossed its own call
+ * has sent its request, and so may have been accepted; both ends keep the same one.
  */
-#define ZW_STRANDED_PATIENCE	250
+bool zw_rendezvous_welcomes(const struct zw_pairing *pairing,
+			    const struct zw_greeting *greeting,
+			    const struct zw_gid *from, bool crossed);
 
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
-u32 zw_rendezvous_patience(u8 timeout, u8 retries);
+u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries);
+
+#define ZW_NEVER	(~0ULL)
+
+/*
+ * At RTR each end listens, and then calls once: the later one finds the earlier. After
+ * that an end calls only while a request waits, so a QP whose peer never comes costs
+ * nothing. This times those calls, in the host's nanoseconds. It starts as zeros.
+ */
+struct zw_search {
+	u64 since;		/* when a request began to wait */
+	u64 deadline;
+	u64 next_call;
+	u32 pause;		/* after the next call */
+	bool needed;		/* a request waits */
+	bool bereft;		/* the peer has come and gone, or never came */
+};
+
+enum zw_call {
+	ZW_NO_CALL,
+	ZW_CALLING,
+	ZW_CALL_FAILED,		/* just now */
+};
+
+enum zw_search_step {
+	ZW_SEARCH_WAIT,
+	ZW_SEARCH_CALL,
+	/* The host ends its call. UC's requests are dropped, and RC's first fails. */
+	ZW_SEARCH_GIVEN_UP,
+};
+
+/* For a QP with no stream, while zw_sq_head() has a request. */
+enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
+				     enum zw_call call, u32 patience, u64 now);
+/* When to insist again at the latest, after any call has been started; or ZW_NEVER. */
+u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
+		  bool calling);
+/* After zw_qp_restart(). Returns whether to expect a call again. */
+bool zw_search_again(struct zw_search *search, bool was_used);
 
 #endif

@@ -13,9 +13,6 @@
 #include "settings.h"
 #include "socket.h"
 
-/* At most this share of a port's numbers is in use, so that a guess misses. */
-#define SPARSENESS	4
-
 /* Guards this list, and each port's users. */
 static DEFINE_MUTEX(ports_lock);
 static LIST_HEAD(ports);
@@ -117,7 +114,7 @@ static struct zwk_port *find_or_open(struct zwk_device *device, int type)
 	list_for_each_entry(port, &ports, node)
 		if (port->device == device && port->sock->type == type &&
 		    !memcmp(&port->range, &range, sizeof(range)) &&
-		    port->users < zw_numbers_at(range, port->number) / SPARSENESS)
+		    port->users < zw_port_capacity(range, port->number))
 			return port;
 	return open_port(device, type, range);
 }

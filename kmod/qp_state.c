@@ -79,10 +79,8 @@ void zwk_qp_enter_error(struct zwk_qp *qp)
 
 u32 zwk_qp_patience(const struct zwk_qp *qp)
 {
-	/* UC has no time-out of its own, so it gets the shortest. */
-	if (qp->core.setup.service == ZW_UNRELIABLE)
-		return zw_rendezvous_patience(1, 0);
-	return zw_rendezvous_patience(qp->attr.timeout, qp->attr.retry_cnt);
+	return zw_rendezvous_patience(qp->core.setup.service, qp->attr.timeout,
+				      qp->attr.retry_cnt);
 }
 
 unsigned long zwk_qp_rate(const struct zwk_qp *qp)

@@ -1,12 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/*
- * Makes the TCP connection for two QPs that were connected by hand.
- *
- * At RTR each end listens, and then calls once: the later one finds the earlier. If
- * the calls cross, both ends keep the same one. After that an end calls only while
- * a request waits, so a QP whose peer never comes costs nothing.
- */
-#include <net/ipv6.h>
+/* Makes the TCP connection for two QPs that were connected by hand, by the core's rules. */
 #include <net/tcp.h>
 
 #include "caller.h"
@@ -14,9 +7,6 @@
 #include "engine.h"
 #include "port.h"
 #include "settings.h"
-
-#define PAUSE_MIN	DIV_ROUND_UP(HZ, 200)
-#define PAUSE_MAX	(HZ / 2)
 
 static bool is_looped(struct zwk_qp *qp)
 {
@@ -29,13 +19,20 @@ static u16 peer_port(const struct zwk_qp *qp)
 	return zw_port_of(qp->port->range, qp->attr.dest_qp_num);
 }
 
+static struct zw_pairing pairing_of(const struct zwk_qp *qp)
+{
+	return (struct zw_pairing) {
+		.greeting.service = qp->core.setup.service,
+		.greeting.from = qp->ib->qp_num,
+		.greeting.to = qp->attr.dest_qp_num,
+		.local = (const void *)&qp->rendezvous.local,
+		.remote = (const void *)&qp->rendezvous.remote,
+	};
+}
+
 static int call(struct zwk_qp *qp)
 {
-	struct zw_greeting greeting = {
-		.service = qp->core.setup.service,
-		.from = qp->ib->qp_num,
-		.to = qp->attr.dest_qp_num,
-	};
+	struct zw_greeting greeting = pairing_of(qp).greeting;
 	struct zwk_route route = {
 		.net = qp->device->net,
 		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
@@ -91,11 +88,8 @@ int zwk_rendezvous_begin(struct zwk_qp *qp)
 
 void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used)
 {
-	qp->rendezvous.needed = false;
 	qp->rendezvous.error = -ECONNRESET;
-	qp->rendezvous.bereft |= was_used;
-	/* With nothing said yet, the peer may as well never have come. */
-	if (!qp->rendezvous.bereft)
+	if (zw_search_again(&qp->rendezvous.search, was_used))
 		expect_call(qp);
 }
 
@@ -119,72 +113,46 @@ static int finish_call(struct zwk_qp *qp)
 	return ret;
 }
 
-static bool give_up(struct zwk_qp *qp)
+static void given_up(struct zwk_qp *qp, bool first)
 {
 	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
-	u32 budget = qp->core.sq.depth;
 
 	if (qp->dial)
 		zwk_record_call_failed(qp, -ETIMEDOUT);
 	zwk_dial_end(qp);
 	zwk_record_error(qp, ZWK_UNANSWERED, rendezvous->error);
-	if (!rendezvous->bereft)
+	if (first)
 		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
-	rendezvous->needed = false;
-	rendezvous->bereft = true;
-	if (qp->core.setup.service == ZW_UNRELIABLE) {
-		while (budget-- && zw_sq_head(&qp->core)) {
-			zw_sq_skip(&qp->core);
-			zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
-		}
-		return true;
-	}
+	if (qp->core.setup.service == ZW_UNRELIABLE)
+		return;
 	ibdev_notice_ratelimited(qp->ib->device,
 				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
 				 qp->ib->qp_num, qp->attr.dest_qp_num,
 				 &rendezvous->remote, peer_port(qp),
 				 zwk_cause_of_call(rendezvous->error));
-	zw_sq_give_up(&qp->core, ZW_NO_ANSWER);
-	return true;
 }
 
-/* A request waits. */
+/* A request waits. Returns true if it has been given up. */
 static bool insist(struct zwk_qp *qp, bool failed)
 {
-	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
-	struct zw_sq *sq = &qp->core.sq;
-	unsigned long deadline;
-	u32 patience;
+	enum zw_call latest = failed ? ZW_CALL_FAILED : qp->dial ? ZW_CALLING : ZW_NO_CALL;
+	struct zw_search *search = &qp->rendezvous.search;
+	u64 now = ktime_get_ns(), due;
+	bool was_bereft = search->bereft;
 
-	if (!rendezvous->needed) {
-		rendezvous->needed = true;
-		rendezvous->since = jiffies;
-		rendezvous->next_call = jiffies;
-		rendezvous->pause = PAUSE_MIN;
-	} else if (failed && rendezvous->bereft) {
-		if (qp->core.setup.service == ZW_UNRELIABLE)
-			return give_up(qp);
-		sq->stranded = true;
+	switch (zw_search_insist(search, &qp->core, latest, zwk_qp_patience(qp), now)) {
+	case ZW_SEARCH_GIVEN_UP:
+		given_up(qp, !was_bereft);
+		return true;
+	case ZW_SEARCH_CALL:
+		qp->rendezvous.error = call(qp);
+		break;
+	case ZW_SEARCH_WAIT:
+		break;
 	}
-
-	patience = sq->stranded ? ZW_STRANDED_PATIENCE : zwk_qp_patience(qp);
-	/* The first tick may have been nearly over. */
-	deadline = rendezvous->since + msecs_to_jiffies(patience) + 1;
-	if (patience && time_after_eq(jiffies, deadline))
-		return give_up(qp);
-	if (patience)
-		zwk_engine_wake_by(qp, deadline);
-	if (sq->stranded)
-		return false;
-
-	if (!qp->dial && time_after_eq(jiffies, rendezvous->next_call)) {
-		rendezvous->next_call = jiffies + rendezvous->pause;
-		rendezvous->pause = min_t(unsigned long, 2 * rendezvous->pause,
-					  PAUSE_MAX);
-		rendezvous->error = call(qp);
-	}
-	if (!qp->dial)
-		zwk_engine_wake_by(qp, rendezvous->next_call);
+	due = zw_search_due(search, &qp->core, qp->dial);
+	if (due != ZW_NEVER)
+		zwk_engine_wake_by(qp, jiffies + nsecs_to_jiffies(due - now) + 1);
 	return false;
 }
 
@@ -206,33 +174,22 @@ bool zwk_rendezvous_advance(struct zwk_qp *qp)
 			zwk_ring_posted(&qp->send, qp->core.sq.fetched));
 }
 
-static bool is_expected(struct zwk_qp *qp, const struct zw_greeting *greeting,
-			struct socket *sock)
+static bool welcomes(struct zwk_qp *qp, const struct zw_greeting *greeting,
+		     struct socket *sock)
 {
-	const struct zwk_rendezvous *rendezvous = &qp->rendezvous;
+	struct zw_pairing pairing = pairing_of(qp);
 	struct sockaddr_storage local, remote;
 	struct in6_addr from;
 
 	/* With a link, its socket's lock is held, and another may not be taken. */
-	if (qp->link || !rendezvous->expecting || qp->core.state != ZW_IDLE ||
+	if (qp->link || !qp->rendezvous.expecting || qp->core.state != ZW_IDLE ||
 	    zwk_socket_names(sock, &local, &remote))
 		return false;
 	from = zwk_socket_gid(&remote);
 	return net_eq(sock_net(sock->sk), qp->device->net) &&
 	       inet_sk(sock->sk)->inet_num == qp->port->number &&
-	       greeting->service == qp->core.setup.service &&
-	       greeting->from == qp->attr.dest_qp_num &&
-	       ipv6_addr_equal(&from, &rendezvous->remote);
-}
-
-/* A call that has not sent its request cannot have been accepted. */
-static bool own_call_prevails(const struct zwk_qp *qp)
-{
-	return qp->dial && qp->dial->requested &&
-	       zw_rendezvous_prevails(qp->ib->qp_num,
-				      (const void *)&qp->rendezvous.local,
-				      qp->attr.dest_qp_num,
-				      (const void *)&qp->rendezvous.remote);
+	       zw_rendezvous_welcomes(&pairing, greeting, (const void *)&from,
+				      qp->dial && qp->dial->requested);
 }
 
 void zwk_rendezvous_answer(struct zwk_caller *caller)
@@ -255,7 +212,7 @@ void zwk_rendezvous_answer(struct zwk_caller *caller)
 	zwk_engine_lock(qp);
 	/* The end of an earlier link, or the reply to our call, may be waiting. */
 	zwk_engine_run(qp);
-	if (is_expected(qp, &greeting, sock) && !own_call_prevails(qp)) {
+	if (welcomes(qp, &greeting, sock)) {
 		zwk_dial_end(qp);
 		zwk_socket_set_class(sock, qp->attr.ah_attr.grh.traffic_class);
 		zwk_settings(&wishes);

@@ -4,19 +4,17 @@
 
 #include <linux/in6.h>
 
+#include "../core/rendezvous.h"
+
 struct zwk_caller;
 struct zwk_qp;
 
 /* How a QP that is connected by hand gets its link. It belongs to the engine. */
 struct zwk_rendezvous {
 	struct in6_addr local, remote;
-	unsigned long next_call;
-	unsigned long pause;		/* after the next call that fails */
-	unsigned long since;		/* when a request began to wait */
+	struct zw_search search;
 	int error;			/* of the latest call */
 	bool expecting;			/* counted by its port */
-	bool needed;			/* a request waits */
-	bool bereft;			/* the peer has come and gone, or never came */
 };
 
 /* At RTR. */

@@ -57,15 +57,12 @@ bool Port::bind_free(bool reuse)
 
 std::shared_ptr<Port> Port::get(Device &device, int type, zw_ports range)
 {
-    // At most this share of a port's numbers is in use, so that a guess misses.
-    constexpr uint32_t sparseness = 4;
-
     for (const auto &each : open_ports()) {
         auto port = each.lock();
 
         if (&port->device == &device && port->type_ == type && port->range.first == range.first &&
             port->range.last == range.last && port->socket.is_open() &&
-            port.use_count() <= zw_numbers_at(range, port->number_) / sparseness)
+            port.use_count() <= zw_port_capacity(range, port->number_))
             return port;
     }
 

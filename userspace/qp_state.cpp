@@ -122,9 +122,7 @@ zw_service Qp::service_by_hand() const
 
 uint32_t Qp::patience() const
 {
-    // UC has no time-out of its own, so it gets the shortest.
-    return core.setup.service == ZW_UNRELIABLE ? zw_rendezvous_patience(1, 0)
-                                               : zw_rendezvous_patience(attr.timeout, attr.retry_cnt);
+    return zw_rendezvous_patience(core.setup.service, attr.timeout, attr.retry_cnt);
 }
 
 void Qp::pace() const

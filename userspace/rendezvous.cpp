@@ -1,15 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Documentation/wire.md has the rules. After its first call an end calls only while a request
-// waits, so a QP whose peer never comes costs nothing.
 #include "userspace/rendezvous.h"
 
 #include "userspace/qp.h"
 
 namespace zwarp::user {
 namespace {
-
-constexpr Clock::duration shortest_pause = 5ms;
-constexpr Clock::duration longest_pause = 500ms;
 
 const char *explain(int error)
 {
@@ -38,6 +33,11 @@ Address Rendezvous::peer_address() const
     return {path_.remote, zw_port_of(qp_.port->range, peer_number_), qp_.device.netdev.index};
 }
 
+zw_pairing Rendezvous::pairing() const
+{
+    return {{qp_.service_by_hand(), qp_.number(), peer_number_}, &path_.local, &path_.remote};
+}
+
 void Rendezvous::expect_call()
 {
     if (expecting_ || is_looped())
@@ -54,16 +54,13 @@ void Rendezvous::settle()
 
 void Rendezvous::again(bool was_used)
 {
-    needed_ = false;
-    bereft_ |= was_used;
-    // With nothing said yet, the peer may as well never have come.
-    if (!bereft_)
+    if (zw_search_again(&search_, was_used))
         error_of([this] { expect_call(); });
 }
 
 void Rendezvous::call()
 {
-    const zw_greeting greeting{qp_.service_by_hand(), qp_.number(), peer_number_};
+    const zw_greeting greeting = pairing().greeting;
     const Route route{.local = {path_.local, 0, qp_.device.netdev.index},
                       .remote = peer_address(),
                       .traffic_class = traffic_class_,
@@ -93,61 +90,26 @@ bool Rendezvous::call_has_failed()
     return error_ != 0;
 }
 
-void Rendezvous::give_up()
-{
-    zw_qp &core = qp_.core;
-    const bool has_left = std::exchange(bereft_, true);
-
-    qp_.dial.reset();
-    needed_ = false;
-    if (core.setup.service == ZW_UNRELIABLE) {
-        for (uint32_t left = core.sq.depth; left != 0 && zw_sq_head(&core) != nullptr; left--) {
-            zw_sq_skip(&core);
-            qp_.device.counters.add(ZW_DATAGRAMS_DROPPED);
-        }
-        return;
-    }
-    zw_sq_give_up(&core, ZW_NO_ANSWER);
-    // Programs often end with requests to a peer that has finished.
-    if (!has_left)
-        notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
-                    peer_address().name().c_str(), explain(error_)));
-}
-
 // A request waits. Returns true if it has been given up.
 bool Rendezvous::insist(bool failed)
 {
-    zw_sq &sq = qp_.core.sq;
-    const Time now = Clock::now();
+    const bool has_left = search_.bereft;
+    const zw_call latest = failed ? ZW_CALL_FAILED : qp_.dial ? ZW_CALLING : ZW_NO_CALL;
+    const zw_search_step step =
+        zw_search_insist(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
 
-    if (!std::exchange(needed_, true)) {
-        since_ = next_call_ = now;
-        pause_ = shortest_pause;
-    } else if (failed && bereft_) {
-        if (qp_.core.setup.service == ZW_UNRELIABLE) {
-            give_up();
-            return true;
-        }
-        sq.stranded = true;
-    }
-
-    const std::chrono::milliseconds patience(sq.stranded ? ZW_STRANDED_PATIENCE : qp_.patience());
-
-    if (patience != 0ms && now >= since_ + patience) {
-        give_up();
+    if (step == ZW_SEARCH_GIVEN_UP) {
+        qp_.dial.reset();
+        // Programs often end with requests to a peer that has finished.
+        if (!has_left && qp_.core.setup.service == ZW_RELIABLE)
+            notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
+                        peer_address().name().c_str(), explain(error_)));
         return true;
     }
-    if (patience != 0ms)
-        qp_.wake_by(since_ + patience);
-    if (sq.stranded)
-        return false;
-    if (!qp_.dial && now >= next_call_) {
-        next_call_ = now + pause_;
-        pause_ = std::min(2 * pause_, longest_pause);
+    if (step == ZW_SEARCH_CALL)
         call();
-    }
-    if (!qp_.dial)
-        qp_.wake_by(next_call_);
+    if (const u64 due = zw_search_due(&search_, &qp_.core, qp_.dial != nullptr); due != ZW_NEVER)
+        qp_.wake_by(Time(std::chrono::nanoseconds(due)));
     return false;
 }
 
@@ -172,14 +134,11 @@ bool Rendezvous::advance()
 
 bool Rendezvous::welcomes(const zw_greeting &greeting, const Caller &caller) const
 {
-    // A call that has not sent its request cannot have been accepted.
-    const bool own_call_prevails =
-        qp_.dial && qp_.dial->requested &&
-        zw_rendezvous_prevails(qp_.number(), &path_.local, peer_number_, &path_.remote);
+    const zw_pairing own = pairing();
+    const zw_gid from = caller.remote.gid();
 
     return expecting_ && !qp_.link && qp_.core.state == ZW_IDLE &&
-           greeting.service == qp_.core.setup.service && greeting.from == peer_number_ &&
-           caller.remote.gid() == path_.remote && !own_call_prevails;
+           zw_rendezvous_welcomes(&own, &greeting, &from, qp_.dial && qp_.dial->requested);
 }
 
 void Rendezvous::answer(const Port &port, Caller &caller)

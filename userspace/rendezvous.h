@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Makes the TCP connection for a QP that was connected by hand. All calls need the lock.
+// Makes the TCP connection for a QP that was connected by hand, by the rules of
+// core/rendezvous.h. All calls need the lock.
 #pragma once
 
 #include "userspace/device.h"
@@ -29,25 +30,20 @@ public:
 private:
     [[nodiscard]] bool is_looped() const;
     [[nodiscard]] Address peer_address() const;
+    [[nodiscard]] zw_pairing pairing() const;
     [[nodiscard]] bool welcomes(const zw_greeting &greeting, const Caller &caller) const;
     void expect_call();
     void call();
     bool call_has_failed();
     bool insist(bool failed);
-    void give_up();
 
     Qp &qp_;
     Path path_;
     uint32_t peer_number_;
     uint8_t traffic_class_;
     bool expecting_ = false;
-    bool bereft_ = false; // the peer was there and has gone, or never came
-    int error_ = 0;       // of the latest call
-
-    // While a request waits
-    bool needed_ = false;
-    Time since_, next_call_;
-    Clock::duration pause_{};
+    int error_ = 0; // of the latest call
+    zw_search search_{};
 };
 
 } // namespace zwarp::user

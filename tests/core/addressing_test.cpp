@@ -122,10 +122,29 @@ TEST(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
     const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
     const std::pair<u32, const zw_gid *> rising[] = {{2, &low}, {2, &high}, {3, &low}, {0xfffffe, &low}};
 
-    for (const auto &one : rising)
-        for (const auto &other : rising)
-            EXPECT_EQ(zw_rendezvous_prevails(one.first, one.second, other.first, other.second),
-                      &one > &other);
+    for (const auto &one : rising) {
+        for (const auto &other : rising) {
+            const zw_pairing pairing{{ZW_RELIABLE, one.first, other.first}, one.second, other.second};
+            const zw_greeting call{ZW_RELIABLE, other.first, one.first};
+
+            EXPECT_EQ(zw_rendezvous_welcomes(&pairing, &call, other.second, true), &one <= &other);
+            EXPECT_TRUE(zw_rendezvous_welcomes(&pairing, &call, other.second, false));
+        }
+    }
+}
+
+TEST(Rendezvous, OnlyTheNamedPeerIsWelcome)
+{
+    const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
+    const zw_pairing pairing{{ZW_RELIABLE, 2, 3}, &low, &high};
+    const auto welcomes = [&](const zw_greeting &call, const zw_gid &from) {
+        return zw_rendezvous_welcomes(&pairing, &call, &from, false);
+    };
+
+    EXPECT_TRUE(welcomes({ZW_RELIABLE, 3, 2}, high));
+    EXPECT_FALSE(welcomes({ZW_UNRELIABLE, 3, 2}, high));
+    EXPECT_FALSE(welcomes({ZW_RELIABLE, 4, 2}, high));
+    EXPECT_FALSE(welcomes({ZW_RELIABLE, 3, 2}, low));
 }
 
 TEST(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
@@ -135,8 +154,83 @@ TEST(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
         {19, 4, 10738}, {22, 0, 17180}, {20, 7, 34360}, {31, 7, 70368745},
     };
 
-    for (const auto &[timeout, retries, milliseconds] : cases)
-        EXPECT_EQ(zw_rendezvous_patience(timeout, retries), milliseconds) << int{timeout};
+    for (const auto &[timeout, retries, milliseconds] : cases) {
+        EXPECT_EQ(zw_rendezvous_patience(ZW_RELIABLE, timeout, retries), milliseconds) << int{timeout};
+        EXPECT_EQ(zw_rendezvous_patience(ZW_UNRELIABLE, timeout, retries), 10000U);
+    }
+}
+
+// A host whose peer does not answer. Its times are in milliseconds.
+struct Search : testing::Test {
+    static constexpr u64 millisecond = 1000000;
+    using Times = std::vector<u64>;
+
+    Search() { end.setup.service = ZW_RELIABLE; }
+
+    zw_search_step insist(zw_call call, u32 patience)
+    {
+        EXPECT_NE(zw_sq_head(&end), nullptr);
+        return zw_search_insist(&search, &end, call, patience, now);
+    }
+
+    // Every call fails at once. Returns when each was made, and last when it was given up.
+    Times until_given_up(u32 patience)
+    {
+        const u64 start = now;
+        zw_call call = ZW_NO_CALL;
+        Times times;
+
+        end.post({});
+        for (zw_search_step step = ZW_SEARCH_WAIT; step != ZW_SEARCH_GIVEN_UP;) {
+            step = insist(call, patience);
+            call = step == ZW_SEARCH_CALL ? ZW_CALL_FAILED : ZW_NO_CALL;
+            if (step == ZW_SEARCH_WAIT)
+                now = zw_search_due(&search, &end, false);
+            else
+                times.push_back((now - start) / millisecond);
+        }
+        zw_sq_retire(&end);
+        return times;
+    }
+
+    Endpoint end{0xa000};
+    zw_search search{};
+    u64 now = 777 * millisecond;
+};
+
+TEST_F(Search, CallsComeEverMoreSlowlyUntilPatienceEnds)
+{
+    EXPECT_EQ(until_given_up(2000), (Times{0, 5, 15, 35, 75, 155, 315, 635, 1135, 1635, 2000}));
+    EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
+}
+
+TEST_F(Search, ACallInProgressIsAwaitedAndWithoutATimeOutForEver)
+{
+    end.post({});
+    EXPECT_EQ(insist(ZW_NO_CALL, 0), ZW_SEARCH_CALL);
+    now += 100000 * millisecond;
+    EXPECT_EQ(insist(ZW_CALLING, 0), ZW_SEARCH_WAIT);
+    EXPECT_EQ(zw_search_due(&search, &end, true), ZW_NEVER);
+    EXPECT_EQ(insist(ZW_CALL_FAILED, 0), ZW_SEARCH_CALL);
+}
+
+TEST_F(Search, APeerThatHasBeenAndGoneGetsOneCall)
+{
+    EXPECT_TRUE(zw_search_again(&search, false));
+    EXPECT_FALSE(zw_search_again(&search, true));
+    EXPECT_FALSE(zw_search_again(&search, false));
+    EXPECT_EQ(until_given_up(0), (Times{0, 250}));
+    EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
+}
+
+TEST_F(Search, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
+{
+    end.setup.service = ZW_UNRELIABLE;
+    end.post({});
+    EXPECT_EQ(until_given_up(20), (Times{0, 5, 15, 20}));
+    EXPECT_EQ(until_given_up(20), (Times{0, 0}));
+    EXPECT_EQ(outcomes(end.requests_done), "1 ok, 2 ok, 3 ok");
+    EXPECT_EQ(end.counters[ZW_DATAGRAMS_DROPPED], 3U);
 }
 
 constexpr u32 sender_number = 77, qkey = 0x11223344;

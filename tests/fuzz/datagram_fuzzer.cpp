@@ -64,8 +64,11 @@ void greet(Input &input)
             "a greeting means what it says");
 
     const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
-    require(zw_rendezvous_prevails(greeting.to, &ours, greeting.from, &theirs) !=
-                zw_rendezvous_prevails(greeting.from, &theirs, greeting.to, &ours),
+    const zw_pairing here{{greeting.service, greeting.to, greeting.from}, &ours, &theirs};
+    const zw_pairing there{greeting, &theirs, &ours};
+
+    require(zw_rendezvous_welcomes(&here, &there.greeting, &theirs, true) !=
+                zw_rendezvous_welcomes(&there, &here.greeting, &ours, true),
             "just one of two crossing calls is kept");
     check_number(input, greeting.to);
 }
