@@ -9,7 +9,6 @@
 #include "caller.h"
 #include "dial.h"
 #include "link.h"
-#include "main.h"
 #include "settings.h"
 
 #define TURN_TIME	msecs_to_jiffies(ZW_TURN_TIME)
@@ -150,7 +149,7 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 							&terms, frame));
 	if (err) {
 		/* The caller keeps its socket, for the rejection. */
-		kmem_cache_free(zwk_caches[ZWK_LINK], link);
+		zwk_link_cancel(link);
 		return err;
 	}
 	caller->task.sock = NULL;

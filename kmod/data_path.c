@@ -26,6 +26,7 @@
 #include "loan.c"
 #include "output.c"
 #include "pace.c"
+#include "pass.c"
 #include "queues.c"
 #include "receives.c"
 #include "region.c"

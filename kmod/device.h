@@ -46,6 +46,8 @@ static inline enum ib_mtu zwk_device_mtu(const struct zwk_device *device)
 	err;								\
 })
 
+/* object.c */
+
 /* Counts one more object, unless @limit exist and it is not for the @kernel. */
 int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
 		      const char *what, bool kernel);
@@ -55,6 +57,8 @@ int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
 int zwk_respond(struct ib_udata *udata, void *resp, size_t size);
 /* Reserves a random unused 24-bit index, other than 0, 1 and all ones. */
 int zwk_reserve_random(struct xarray *table, u32 *index);
+
+/* device.c */
 
 /* The netdev's device, if it has one; drop it with ib_device_put(). */
 struct zwk_device *zwk_device_get(struct net_device *netdev);

@@ -49,6 +49,10 @@ static inline void zwk_engine_stop(struct zwk_qp *qp)
 	zwk_engine_stop_by(qp, jiffies + ZWK_STOP_TIME);
 }
 
+/* pass.c, for engine.c alone. They return whether there is more to do at once. */
+bool zwk_pass(struct zwk_qp *qp);
+bool zwk_pass_in_callback(struct zwk_qp *qp);
+
 /* closing.c: takes a closing link a step further, in the end off its QP. */
 void zwk_closing_advance(struct zwk_qp *qp);
 

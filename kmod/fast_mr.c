@@ -72,7 +72,7 @@ struct ib_mr *zwk_alloc_fast_mr(struct ib_pd *ibpd, enum ib_mr_type type,
 		kfree(mr);
 		return ERR_PTR(err);
 	}
-	mr->ib.lkey = mr->index << ZW_KEY_SHIFT | get_random_u8();
+	mr->ib.lkey = zwk_first_key(mr->index);
 	mr->ib.rkey = mr->ib.lkey;
 	xa_store(&device->regions, mr->index, xa_tag_pointer(mr, ZWK_FAST_TAG),
 		 GFP_KERNEL);

@@ -27,6 +27,11 @@ struct zwk_link *zwk_link_create(struct socket *sock)
 	return link;
 }
 
+void zwk_link_cancel(struct zwk_link *link)
+{
+	kmem_cache_free(zwk_caches[ZWK_LINK], link);
+}
+
 void zwk_link_free(struct zwk_link *link)
 {
 	zwk_output_destroy(link);

@@ -60,6 +60,8 @@ static inline gfp_t zwk_link_gfp(const struct zwk_link *link)
 
 /* Takes over @sock if it succeeds. */
 struct zwk_link *zwk_link_create(struct socket *sock);
+/* Undoes that, before it is attached: the socket stays open. */
+void zwk_link_cancel(struct zwk_link *link);
 void zwk_link_free(struct zwk_link *link);
 
 /* With the engine locked, as it still is afterwards. */

@@ -109,7 +109,7 @@ static int new_key(struct zwk_device *device, u32 *key)
 	u32 index;
 	int err = zwk_reserve_random(&device->regions, &index);
 
-	*key = index << ZW_KEY_SHIFT | get_random_u8();
+	*key = zwk_first_key(index);
 	return err;
 }
 

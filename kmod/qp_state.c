@@ -99,7 +99,7 @@ static bool values_fit(const struct ib_qp_attr *attr, int mask)
 		 ((mask & IB_QP_MIN_RNR_TIMER) && attr->min_rnr_timer > 31) ||
 		 ((mask & IB_QP_RETRY_CNT) && attr->retry_cnt > 7) ||
 		 ((mask & IB_QP_RNR_RETRY) && attr->rnr_retry > 7) ||
-		 ((mask & IB_QP_DEST_QPN) && attr->dest_qp_num >= 0xffffff));
+		 ((mask & IB_QP_DEST_QPN) && attr->dest_qp_num >= ZW_MULTICAST_QP));
 }
 
 static int check_attr(struct ib_qp *ibqp, const struct ib_qp_attr *attr, int mask)

@@ -7,6 +7,7 @@
 #define ZWK_REGION_H
 
 #include <linux/mm.h>
+#include <linux/random.h>
 
 #include "../core/region.h"
 #include "device.h"
@@ -14,6 +15,11 @@
 /* The device's table holds regions, and with these tags windows and fast MRs. */
 #define ZWK_WINDOW_TAG	1
 #define ZWK_FAST_TAG	3
+
+static inline u32 zwk_first_key(u32 index)
+{
+	return index << ZW_KEY_SHIFT | get_random_u8();
+}
 
 struct zwk_region {
 	struct zw_region core;

@@ -178,7 +178,7 @@ int zwk_alloc_window(struct ib_mw *ibmw, struct ib_udata *udata)
 	window->tied = ibmw->type == IB_MW_TYPE_2;
 	spin_lock_init(&window->lock);
 	container_of(ibmw, struct zwk_window_handle, ib)->window = window;
-	ibmw->rkey = window->index << ZW_KEY_SHIFT | get_random_u8();
+	ibmw->rkey = zwk_first_key(window->index);
 	mutex_lock(&pd->lock);
 	list_add(&window->pd_node, &pd->windows);
 	mutex_unlock(&pd->lock);
