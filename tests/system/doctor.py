@@ -56,7 +56,7 @@ class User:
         return self.spawn(line).wait(300, check)
 
     def as_root(self, line):
-        return self.node.run(line, env=self.variables, timeout=900)
+        return self.node.run(line, env=self.variables, timeout=900, cwd=Path("/"))
 
     def consult(self, *words):
         done = self.run([self.command, "doctor", "--json", *words], check=False)

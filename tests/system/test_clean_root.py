@@ -10,7 +10,7 @@ import pytest
 import fresh
 from harness import host, network, roots
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.matrix
 
 CLONE = Path("/root/zwarp")
 # The native tests mount a /proc in a user namespace, which the kernel allows only where a whole

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from doctor import NOBODY, User, ids, with_state
-from harness import host
+from harness import conda, host
 from stock import long, mainly_newest_kernel
 
 pytestmark = mainly_newest_kernel
@@ -248,24 +248,35 @@ def test_libibverbs_newer_than_the_provider(user, guest):
 
 
 @pytest.fixture
-def conda():
-    """An environment with conda-forge's rdma-core. It is made before a guest looks for it."""
-    folder = host.BUILD / "conda/rdma-core"
-    if not (folder / "lib/libibverbs.so.1").exists():
-        if not host.which("micromamba"):
-            pytest.skip("needs micromamba")
-        host.output(["micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", "rdma-core"])
-    return folder
+def prefix():
+    """It is made before a guest looks for it."""
+    return conda.rdma_core(65)
+
+
+@pytest.mark.matrix
+def test_conda(prefix, user, guest, cure):
+    links = [path for path in provider_files(guest) if path != PROVIDER]
+    keep(guest, *links)
+    guest.undo.callback(guest.run, ["rm", "-f", prefix / "etc/libibverbs.d/zwarp.driver"])
+    guest.run(["rm", *links])
+    user.options["user"] = None
+    user.settings.append(f"export CONDA_PREFIX={shlex.quote(str(prefix))}")
+
+    user.obey(user.complaint("provider-not-registered"))
+    cure("provider-abi-link", str(prefix), rping=prefix / "bin/rping")
 
 
 @pytest.mark.long
-def test_conda(conda, user, guest, cure):
-    links = [path for path in provider_files(guest) if path != PROVIDER]
-    keep(guest, *links)
-    guest.undo.callback(guest.run, ["rm", "-f", conda / "etc/libibverbs.d/zwarp.driver"])
-    guest.run(["rm", *links])
-    user.options["user"] = None
-    user.settings.append(f"export CONDA_PREFIX={shlex.quote(str(conda))}")
-
-    user.obey(user.complaint("provider-not-registered"))
-    cure("provider-abi-link", str(conda), rping=conda / "bin/rping")
+@pytest.mark.networks("untouched")
+def test_libibverbs_missing(user, guest, cure):
+    """apt's only source is a folder with that package."""
+    archive = guest.shared / "archive"
+    archive.mkdir()
+    host.output(["apt-get", "download", "libibverbs1"], cwd=archive)
+    (archive / "Packages").write_text(host.output(["dpkg-scanpackages", "."], cwd=archive))
+    (archive / "sources.list").write_text(f"deb [trusted=yes] file:{archive} ./\n")
+    guest.write("/etc/apt/apt.conf.d/zz-test", f"""
+        Dir::Etc::SourceList "{archive}/sources.list"; Dir::Etc::SourceParts "/none";
+        Dir::State::Lists "/run/lists"; APT::Sandbox::User "root"; APT::Get::Assume-Yes "true";""")
+    guest.run(f"mkdir -p /run/lists/partial; apt-get update; rm {LIBIBVERBS}*", timeout=300)
+    cure("libibverbs-missing")

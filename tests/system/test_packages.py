@@ -12,7 +12,7 @@ import pytest
 import fresh
 from harness import host, network, packages, roots
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.matrix
 
 NAMES = ["libzwarp-dev", "zwarp-dkms", "zwarp-provider", "zwarp-tools"]
 NEEDS = {"build-essential": "", "debhelper": "dh", "dh-dkms": "dh_dkms", "lintian": "lintian"}
