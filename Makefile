@@ -47,8 +47,7 @@ all: module provider user
 module: $(MODULE)
 user: engine sockets command
 install: install-module install-devices install-provider install-user
-install-user: install-engine install-sockets install-pkg-config install-man command
-	$(call put,user,755,$(COMMAND),$(PREFIX)/bin)
+install-user: install-engine install-sockets install-pkg-config install-man install-command
 
 headers:
 	@test -f '$(HEADERS)/Makefile' || { \

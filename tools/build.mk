@@ -17,6 +17,6 @@ $(COMMAND): $(COMMAND_OBJECTS) $(addprefix $(ENGINE_DIR)/userspace/,counters.o r
 	$(CXX) $(LDFLAGS) -static-libstdc++ -static-libgcc -o $@ $^ -ldl
 
 install-command: command
-	install -D -m 755 $(COMMAND) '$(DESTDIR)$(PREFIX)/bin/zwarp'
+	$(call put,user,755,$(COMMAND),$(PREFIX)/bin)
 
 -include $(COMMAND_OBJECTS:.o=.d)

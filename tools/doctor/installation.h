@@ -19,7 +19,7 @@ struct Installation {
         release = system.release;
         if (exists(folder_of(prefix) + "/kmod/Kbuild"))
             tree = folder_of(prefix);
-        packaged = prefix == "/usr" && exists("/var/lib/dpkg/info/zwarp-tools.list");
+        packaged = prefix == "/usr" && exists("/usr/share/doc/zwarp-tools/copyright");
         for (const std::string &source : paths_in("/usr/src", "zwarp-")) {
             if (tree.empty() && exists(source + "/dkms.conf") && !find_tool("dkms").empty())
                 dkms = "zwarp/" + name_of(source).substr(sizeof("zwarp"));
