@@ -4,6 +4,7 @@
 import copy
 import json
 import re
+import sys
 
 import pytest
 
@@ -34,7 +35,7 @@ def listed(guest):
     return [{name.removeprefix("drv_"): value for name, value in row.items()} for row in rows]
 
 
-def shown(pair, *wanted):
+def shown(pair, *wanted, seconds=20):
     """Wait until the server's and the client's only QPs have these values, and return them."""
     guest = pair.server.guest
     seen = []
@@ -46,7 +47,7 @@ def shown(pair, *wanted):
             values.items() <= qp.items() for values, qp in zip(wanted, seen))
 
     try:
-        guest.until("match", matches, 20)
+        guest.until("match", matches, seconds)
     finally:
         print(seen)
     return seen
@@ -249,6 +250,53 @@ def test_failed_connections(pair, guest, ends, port):
             client.call("join", pair.server.ipv4, 0xffffff)
     assert counts(pair, "refusals") == [0, 1]
     shown(pair, {"connection": "none", "last_error": "none"})
+
+
+_STRANGER = """
+import socket, sys
+listener = socket.create_server(("", int(sys.argv[1])))
+caller = listener.accept()[0]
+caller.recv(512)
+caller.sendall(sys.argv[2].encode())
+if sys.argv[2]:
+    listener.accept()
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("answer, error", [
+    ("", "the peer hung up during start-up"),
+    ("HTTP/1.1 400 Bad Request", "the peer does not speak iWARP")])
+def test_something_else_listens(pair, ends, port, answer, error):
+    stranger = pair.server.spawn([sys.executable, "-c", _STRANGER, port + 1, answer])
+    pair.server.wait_for_listener(port + 1, stranger)
+    ends[1].call("connect", pair.server.ipv4, port + 1, b"")
+    shown(pair, {"connection": "failed", "last_error": error})
+
+
+@pytest.mark.long
+def test_nobody_accepts(pair, ends, port):
+    ends[1].call("connect", pair.server.ipv4, port, b"")
+    shown(pair, {"connection": "connecting"})
+    shown(pair, {"connection": "failed",
+                 "last_error": "timed out: no answer to the connection request"}, seconds=60)
+
+
+@pytest.mark.long
+def test_faults_of_this_end(pair, guest, ends, port):
+    server, client = ends
+    connect(ends, pair.server.ipv4, port)
+    source = client.region(b"unregistered")
+    client.call("borrow", source.address, source.key ^ 1)
+    client.post(agent.WR_SEND, source)
+    client.expect_completion("send", source, agent.LOC_PROT_ERR)
+    shown(pair, {}, {"connection": "failed",
+                     "last_error": "a request failed: local protection error"})
+
+    forget(ends)
+    client.call("join", "192.0.2.1", client.create_qp(agent.UD))
+    client.post(agent.WR_SEND, client.region(b"no route"), key=OWN_QKEY)
+    shown(pair, {"last_error": "a datagram could not be sent: -ENETUNREACH"})
 
 
 @pytest.mark.ci_kernel("6.12")
