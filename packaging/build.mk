@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 
 quote = '$(subst ','\'',$(1))'
-absolute = $(shell realpath -ms -- $(call quote,$(patsubst ~/%,$(HOME)/%,$(1)/)))
+# Not every shell expands the ~ in PREFIX=~/folder.
+expanded = $(if $(filter ~ ~/%,$(firstword $(1))),$(HOME)$(patsubst ~%,%,$(1)),$(1))
+absolute = $(shell realpath -ms -- $(call quote,$(call expanded,$(1))/))
 
-# Installed files name it, and not every shell expands the ~ in PREFIX=~/folder.
+# Installed files name it.
 override PREFIX := $(call absolute,$(PREFIX))
 VERSION = $(shell sed -n '1s/.*(\(.*\)).*/\1/p' debian/changelog)
 UDEV_DIR ?= /lib/udev/rules.d
@@ -12,7 +14,7 @@ UDEV_DIR ?= /lib/udev/rules.d
 #   $(call put,PART,MODE,SOURCES,FOLDER)
 #   $(call write,PART,MODE,FILE), from standard input
 #   $(call link,PART,TARGET,NAMES,FOLDER)
-LEDGER = sh packaging/ledger.sh $(call quote,$(DESTDIR)) $(call quote,$(PREFIX))
+LEDGER = sh packaging/ledger.sh $(call quote,$(call expanded,$(DESTDIR))) $(call quote,$(PREFIX))
 put = $(LEDGER) put $(1) $(2) $(call quote,$(4)) $(3)
 write = $(LEDGER) write $(1) $(2) $(call quote,$(3))
 link = $(LEDGER) link $(1) $(2) $(call quote,$(4)) $(3)

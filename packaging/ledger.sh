@@ -70,6 +70,11 @@ link() {
 }
 
 remove_file() {
+	# A package that is installed later takes the file over without a word.
+	if [ -z "$root" ] && dpkg-query --search "$1" >/dev/null 2>&1; then
+		printf 'Keeping %s, which a package owns\n' "$1"
+		return
+	fi
 	rm -f "$root$1"
 	case $root:$1 in
 	:/lib/modules/*.ko)

@@ -106,6 +106,28 @@ def test_uninstall_user_keeps_what_came_later(tmp_path):
     assert contents(prefix) == {prefix / "bin": False, prefix / "bin/mine": b"mine"}
 
 
+def test_uninstall_keeps_what_a_package_has_taken_over(tmp_path, monkeypatch):
+    prefix, database = tmp_path / "usr", tmp_path / "dpkg"
+    build.make("install-user", f"PREFIX={prefix}")
+    (database / "info").mkdir(parents=True)
+    (database / "status").write_text(
+        "Package: later\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n")
+    (database / "info/later.list").write_text(f"{prefix}/bin/zwarp\n")
+    monkeypatch.setenv("DPKG_ADMINDIR", str(database))
+
+    assert "a package owns" in build.make("uninstall-user", f"PREFIX={prefix}")
+    assert set(contents(prefix)) == {prefix / "bin", prefix / "bin/zwarp"}
+
+
+@pytest.mark.parametrize("place, folder", [("PREFIX=~/a", "a"), ("DESTDIR=~/a", "a/usr"),
+                                           ("DESTDIR=~", "usr")])
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, place, folder):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    build.make("install-man", place)
+
+    assert (tmp_path / folder / "share/man/man1/zwarp.1").exists()
+
+
 def test_a_prefix_that_libibverbs_cannot_read_is_refused(tmp_path):
     done = make("install-devices", f"DESTDIR={tmp_path}", "PREFIX=/opt/z w")
 
