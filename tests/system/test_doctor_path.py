@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import verbs
 from doctor import User, ids, parse, unpacked, with_state
 from harness import host, sandbox
 from harness.guest import Shell
@@ -281,6 +282,25 @@ def test_ports_in_use_are_left_alone(pair, hosts):
 
     assert "UDP" in client.complaint("ports-busy", pair.server.ipv4, state="warning")["message"]
     assert owner.status is None
+
+
+_HOLD = f"""
+import socket, sys
+connection = socket.create_connection((sys.argv[1], {PORT}))
+connection.sendall(b"zwarp-doctor 1\\nopen udp 63500\\n")
+for answer in connection.makefile():
+    print(answer, end="")
+"""
+
+
+@natively
+@nowhere_else
+def test_groups_can_be_joined_during_a_check(pair, hosts):
+    server, client = hosts
+    server.listen()
+    client.python(_HOLD, pair.server.ipv4).expect("opened 63500")
+
+    verbs.run_cases(pair, "ud/multicast")
 
 
 _ANSWER = f"""

@@ -15,13 +15,13 @@ constexpr double seconds_to_ask = 4 * longest_timeout;
 constexpr double longest_visit = 600;
 
 // No descriptor if the address cannot be had, and then errno says why.
-Descriptor bind_to(const Address &address, int type)
+Descriptor bind_to(const Address &address, int type, bool for_multicast = false)
 {
     Descriptor socket = make_socket(address, type);
 
     set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-    // For UDP this would share a port that is in use.
-    if (type == SOCK_STREAM)
+    // For UDP this shares a port that is in use, as all who join a group must.
+    if (type == SOCK_STREAM || for_multicast)
         set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (bind(socket.fd(), &address.any, address.size()) != 0 ||
         (type == SOCK_STREAM && listen(socket.fd(), SOMAXCONN) != 0))
@@ -85,7 +85,9 @@ private:
         open_.clear();
         type_ = type;
         for (const uint16_t port : ports) {
-            if (Descriptor socket = bind_to(local_.with_port(port), type); socket.fd() >= 0) {
+            Descriptor socket = bind_to(local_.with_port(port), type, port == end_.ports.last);
+
+            if (socket.fd() >= 0) {
                 open_.push_back({port, std::move(socket)});
                 opened.push_back(port);
             }
