@@ -85,6 +85,10 @@ class Node(Shell):
         return parse_counters(
             self.run(["rdma", "statistic", "show", "link", f"{self.device}/1"]).stdout)
 
+    def counter(self, name: str) -> int:
+        """Return one counter of a kernel's device. Unlike counters(), this starts no program."""
+        return int(self.read(f"/sys/class/infiniband/{self.device}/ports/1/hw_counters/{name}"))
+
     def tcp_statistic(self, name: str) -> int:
         names, values = (line.split() for line in self._net("snmp") if line.startswith("Tcp:"))
         return int(values[names.index(name)])

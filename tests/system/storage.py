@@ -7,9 +7,7 @@ import signal
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import verbs
 from harness import host, leaks
-from peer import agent
 
 MIB = 1 << 20
 DISK_MIB = 1024
@@ -118,11 +116,6 @@ class Storage(ExitStack):
                 node.run(["rdma", "link", "delete", node.device])
 
 
-def counter(node, name):
-    """Quicker than node.counters(), which starts a program."""
-    return int(node.read(f"/sys/class/infiniband/{node.device}/ports/1/hw_counters/{name}"))
-
-
 @contextmanager
 def carrying(pair, least):
     """Each end's device must place this many bytes.
@@ -130,7 +123,7 @@ def carrying(pair, least):
     Other drivers have no such counter. With them, the bytes must at least cross the link.
     """
     def counts():
-        return [counter(node, "rx_placed_bytes") if node.device.startswith("zwarp")
+        return [node.counter("rx_placed_bytes") if node.device.startswith("zwarp")
                 else node.link_bytes() for node in pair]
 
     before = counts()
@@ -143,7 +136,7 @@ def expect_no_errors(pair):
     for node in pair:
         if node.device.startswith("zwarp"):
             for name in ("crc_errors", "terminates_sent", "terminates_received"):
-                assert counter(node, name) == 0, f"{node.device} counts {name}"
+                assert node.counter(name) == 0, f"{node.device} counts {name}"
 
 
 class Tally(NamedTuple):
@@ -262,40 +255,3 @@ def kernel_resources(node, kind):
     """Return what `rdma resource` says of the kernel's own objects on a node's device."""
     listing = node.run(["rdma", "-j", "resource", "show", kind, "dev", node.device]).stdout
     return [each for each in json.loads(listing) if "pid" not in each]
-
-
-class UserQp(agent.Agent):
-    """A process in the guest, whose QP is connected to itself."""
-
-    def __init__(self, node, port):
-        self._address = node.ipv4
-        self._process = node.spawn(
-            [verbs.PROGRAM, "--passive", node.ipv4, "--port", port, "agent"], stdin="pipe")
-        self._answers = 0
-        self._answer("start")
-
-    def close(self):
-        self._process.close_input()
-        self._process.wait()
-
-    def _say(self, line):
-        self._process.send(line.encode())
-
-    def _hear(self):
-        self._answers += 1
-        return self._process.expect(rf"\A(?:(.*)\n){{{self._answers}}}")[1]
-
-    def attempt(self, opcode, local=None, remote=None):
-        """Return a request's status. An (address, key) stands in for a region of its own."""
-        self.call("join", self._address, self.create_qp(agent.RC))
-        near, far = self.region(b"n" * 512), self.region(b"f" * 512)
-        self.receive(far)
-        if local:
-            self.call("borrow", *local)
-        self.post(opcode, near, *(remote or (far.address, far.key)))
-        status = int(self.call("completion", "send")[1])
-        if status != agent.SUCCESS:
-            assert self.load(near) == b"n" * 512
-            assert opcode == agent.WR_SEND_WITH_INV or self.load(far) == b"f" * 512
-        self.call("reset")
-        return status

@@ -12,7 +12,7 @@ import storage
 import verbs
 from harness import build, crowd, drivers, host, packages
 from peer import agent
-from storage import counter
+from user_qp import UserQp
 
 NOBODY = 65534
 TRACING = "/sys/kernel/tracing"
@@ -65,13 +65,13 @@ def tcp_ports(node):
 
 
 def counts(pair, name):
-    return [counter(node, name) for node in pair]
+    return [node.counter(name) for node in pair]
 
 
 @pytest.fixture
 def ends(pair, port):
     """A program on the server and one on the client."""
-    return [storage.UserQp(node, port) for node in pair]
+    return [UserQp(node, port) for node in pair]
 
 
 def connect(ends, address, port):
@@ -145,7 +145,7 @@ def test_options_follow_the_parameters(pair, guest, ends, port):
 
     source, sink = ends[1].region(b"early"), ends[0].region(bytes(5))
     ends[1].post(agent.WR_SEND, source)
-    guest.until("late receive", lambda: counter(server, "late_receives"))
+    guest.until("late receive", lambda: server.counter("late_receives"))
     ends[0].receive(sink)
     ends[0].expect_completion("receive", sink)
     assert counts(pair, "late_receives") == [1, 0]
@@ -323,7 +323,7 @@ def test_dead_peer_and_reset(pair, guest, ends, port):
     pair.server.netem("")
     ends[1].post(agent.WR_SEND, ends[1].region(b"anyone there?"))
     shown(pair, {"connection": "failed", "last_error": "reset by the peer"})
-    assert counter(pair.client, "peer_resets") == 1
+    assert pair.client.counter("peer_resets") == 1
 
 
 @pytest.mark.ci_kernel("6.1")
@@ -378,7 +378,7 @@ def test_ipv6_and_an_outage(pair, guest, port):
     ends = []
     for node in map(copy.copy, pair):
         node.ipv4 = node.ipv6  # where the program listens, and connects from
-        ends.append(storage.UserQp(node, port))
+        ends.append(UserQp(node, port))
     connect(ends, server.ipv6, port)
     [(own, _)] = tcp_ports(client)
     shown(pair, between(server.ipv6, port, client.ipv6, own),

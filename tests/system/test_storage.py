@@ -10,6 +10,7 @@ import storage
 import verbs
 from harness import drivers, packages
 from peer import agent
+from user_qp import UserQp
 
 pytestmark = pytest.mark.networks("side_by_side")
 
@@ -191,7 +192,7 @@ def test_kernel_keys_are_closed_to_users(pair, serve, port):
     disk = serve.nvme("--keep-alive-tmo 120")
     client.run(f"head -c {size} /dev/urandom | tee /run/expected >{storage.BACKING} && "
                f"sync {storage.BACKING}")
-    user = storage.UserQp(client, port)
+    user = UserQp(client, port)
     serve.callback(user.close)
     transfers = agent.WR_WRITE, agent.WR_READ
     for opcode in (*transfers, agent.WR_SEND):
@@ -213,4 +214,4 @@ def test_kernel_keys_are_closed_to_users(pair, serve, port):
         assert reader.status is None
 
     reader.wait()
-    assert storage.counter(pair.server, "terminates_received") == 0
+    assert pair.server.counter("terminates_received") == 0
