@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The kernel's NVMe over Fabrics, NFS and iSER, set up as Documentation/storage.md says."""
 
+import json
+import re
 import time
+from contextlib import contextmanager
 
 import pytest
 
+import cuts
+import fio
 import stock
 import storage
 import verbs
@@ -30,11 +35,34 @@ def serve(tools, pair):
                 process.wait(check=False)
 
 
+@contextmanager
+def carrying(pair, least):
+    """Each end's device must place this many bytes.
+
+    Other drivers have no such counter. With them, the bytes must at least cross the link.
+    """
+    def counts():
+        return [node.counter("rx_placed_bytes") if node.device.startswith("zwarp")
+                else node.link_bytes() for node in pair]
+
+    before = counts()
+    yield
+    carried = [after - start for after, start in zip(counts(), before)]
+    assert min(carried) >= least, carried
+
+
+def expect_no_errors(pair):
+    for node in pair:
+        if node.device.startswith("zwarp"):
+            for name in ("crc_errors", "terminates_sent", "terminates_received"):
+                assert node.counter(name) == 0, f"{node.device} counts {name}"
+
+
 def verify(pair, path, soak, **options):
     mib = 32 if soak else 6
-    with storage.carrying(pair, mib * storage.MIB):
-        storage.write_and_verify(pair.client, path, mib, **options)
-    storage.expect_no_errors(pair)
+    with carrying(pair, mib * fio.MIB):
+        fio.write_and_verify(pair.client, path, mib, **options)
+    expect_no_errors(pair)
 
 
 def test_nvme(pair, serve, soak):
@@ -82,17 +110,17 @@ def test_iser(pair, serve, soak):
 
 
 @stock.mainly_newest_kernel
-@pytest.mark.parametrize("cut, end", [(storage.link_down, "client"),
-                                      stock.long(storage.link_down, "server"),
-                                      stock.long(storage.silence, "client")])
+@pytest.mark.parametrize("cut, end", [(cuts.link_down, "client"),
+                                      stock.long(cuts.link_down, "server"),
+                                      stock.long(cuts.silence, "client")])
 def test_nvme_resumes_after_a_cut(pair, serve, soak, cut, end):
-    load = storage.Load(pair.client, serve.nvme())
+    load = fio.Load(pair.client, serve.nvme())
     for _ in range(2 if soak else 1):
         with cut(pair, getattr(pair, end)):
             pair.client.guest.until("loss of the controller", lambda: not serve.nvme_is_live())
             time.sleep(4 if soak else 1.5)  # for attempts to reconnect, which must fail
             assert not serve.nvme_is_live()
-        with storage.carrying(pair, 1):
+        with carrying(pair, 1):
             load.expect_progress()
     load.finish()
 
@@ -103,11 +131,11 @@ def test_others_resume_after_a_cut(pair, serve, soak, protocol):
     path = getattr(serve, protocol)()
     if protocol == "nfs":
         pair.client.run(["truncate", "--size", f"{storage.DISK_MIB}M", path])
-    load = storage.Load(pair.client, path)
+    load = fio.Load(pair.client, path)
     for node in pair if soak else [pair.client]:
-        with storage.link_down(pair, node):
+        with cuts.link_down(pair, node):
             time.sleep(4)
-        with storage.carrying(pair, 1):
+        with carrying(pair, 1):
             load.expect_progress()
     load.finish()
 
@@ -115,15 +143,15 @@ def test_others_resume_after_a_cut(pair, serve, soak, protocol):
 @pytest.mark.long
 def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
     """If it hears from rdma_cm first, it fails a command in about one cut of twenty."""
-    load = storage.Load(pair.client, serve.iser())
-    with verbs.expect_in_log(guest, "failure: fatal error"), storage.link_down(pair, pair.client):
+    load = fio.Load(pair.client, serve.iser())
+    with verbs.expect_in_log(guest, "failure: fatal error"), cuts.link_down(pair, pair.client):
         time.sleep(0.5)
     load.finish()
 
 
 @stock.mainly_newest_kernel
 def test_nvme_resets(pair, serve, soak):
-    load = storage.Load(pair.client, serve.nvme())
+    load = fio.Load(pair.client, serve.nvme())
     for _ in range(50 if soak else 2):
         # It returns once the controller is live again, and fails if the first attempt did.
         pair.client.write(f"{serve.controller}/reset_controller", 1)
@@ -146,7 +174,7 @@ def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
         for node in pair:
             drivers.attach(node, "zwarp")
     node = getattr(pair, end)
-    load = storage.Load(pair.client, serve.nvme())
+    load = fio.Load(pair.client, serve.nvme())
     node.run(["rdma", "link", "delete", node.device], timeout=5)
     assert node.device not in node.listdir("/sys/class/infiniband")
 
@@ -164,6 +192,19 @@ def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
         load.finish()
 
 
+def numbers(guest, path):
+    """Return /proc/vmstat or /proc/meminfo."""
+    return {name: int(value) for name, value in re.findall(r"(\w+):? +(\d+)", guest.read(path))}
+
+
+def leave_memory(guest, mib):
+    """Take all but this much of a guest's memory out of use, as huge pages."""
+    guest.write("/proc/sys/vm/drop_caches", 3)
+    spare = (numbers(guest, "/proc/meminfo")["MemAvailable"] >> 10) - mib
+    guest.sysctl("vm.nr_hugepages", spare // 2)
+    assert numbers(guest, "/proc/meminfo")["MemAvailable"] >> 10 < mib + 16
+
+
 # In two guests, since a target that is short of memory itself cannot store what it is sent.
 @pytest.mark.long
 @pytest.mark.networks("two_guests")
@@ -176,14 +217,20 @@ def test_nvme_under_reclaim(pair, serve, soak, how):
         path = "/dev/shm/ballast"
         guest.run(f"mkswap {disk} && swapon {disk}")
         serve.callback(guest.run, f"rm -f {path} && swapoff {disk}")
-    storage.leave_memory(guest, memory)
+    leave_memory(guest, memory)
 
-    before = storage.numbers(guest, "/proc/vmstat")
-    with storage.carrying(pair, (mib - memory) * storage.MIB):
-        storage.write_and_verify(pair.client, path, mib, direct=False)
-    after = storage.numbers(guest, "/proc/vmstat")
+    before = numbers(guest, "/proc/vmstat")
+    with carrying(pair, (mib - memory) * fio.MIB):
+        fio.write_and_verify(pair.client, path, mib, direct=False)
+    after = numbers(guest, "/proc/vmstat")
     assert after["pgsteal_kswapd"] + after["pgsteal_direct"] > (
         before["pgsteal_kswapd"] + before["pgsteal_direct"])
+
+
+def kernel_resources(node, kind):
+    """Return what `rdma resource` says of the kernel's own objects on a node's device."""
+    listing = node.run(["rdma", "-j", "resource", "show", kind, "dev", node.device]).stdout
+    return [each for each in json.loads(listing) if "pid" not in each]
 
 
 @pytest.mark.long
@@ -197,13 +244,13 @@ def test_kernel_keys_are_closed_to_users(pair, serve, port):
     transfers = agent.WR_WRITE, agent.WR_READ
     for opcode in (*transfers, agent.WR_SEND):
         assert user.attempt(opcode) == agent.SUCCESS
-    domain, = storage.kernel_resources(client, "pd")
+    domain, = kernel_resources(client, "pd")
 
     # A read that cannot leave keeps its registration, which starts at address 0, valid.
-    with storage.silence(pair, client):
+    with cuts.silence(pair, client):
         reader = client.spawn(f"dd if={disk} iflag=direct bs={size} count=1 | cmp - /run/expected")
         region, = client.guest.until("registration", lambda: [
-            each for each in storage.kernel_resources(client, "mr") if each["mrlen"] == size])
+            each for each in kernel_resources(client, "mr") if each["mrlen"] == size])
         for key in (int(domain["local_dma_lkey"], 16), int(region["rkey"], 16)):
             for opcode in (*transfers, agent.WR_SEND):
                 assert user.attempt(opcode, local=(0, key)) == agent.LOC_PROT_ERR
