@@ -22,6 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # An ordinary user's PATH lacks sbin, where depmod and modprobe are.
 USER_PATH = f"{os.environ.get('PATH', '/usr/bin')}:{SYSTEM_PATH}"
+NOBODY = 65534  # the user and group without rights, here and in the guests
 CPUS = len(os.sched_getaffinity(0))
 
 

@@ -23,14 +23,13 @@ from .network import Node, Pair
 from .process import Process
 
 COMMAND = "build/bin/zwarp"
-_NOBODY = 65534
 _MACHINERY = ("ip", "tc", sys.executable)
 _SANITIZER_OPTIONS = {"ASAN": "detect_leaks=1", "UBSAN": "print_stacktrace=1",
                       "TSAN": "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0"}
 
 # Root first becomes nobody, who may have no way to the checkout but this mount.
 _AS_NOBODY = ('mount --bind "$0" "$1" && shift && '
-              f'exec setpriv --reuid={_NOBODY} --regid={_NOBODY} --clear-groups "$@"')
+              f'exec setpriv --reuid={host.NOBODY} --regid={host.NOBODY} --clear-groups "$@"')
 _INSIDE = 'mount -t tmpfs run /run && exec "$@"'
 
 
@@ -112,7 +111,7 @@ class Sandbox(_UnderEngine, Guest):
         folder = self._folder / name
         folder.mkdir()
         if os.geteuid() == 0:
-            os.chown(folder, _NOBODY, _NOBODY)
+            os.chown(folder, host.NOBODY, host.NOBODY)
         return folder
 
     def _enter(self) -> None:

@@ -104,7 +104,7 @@ def test_setuid_program(tmp_path):
     program = shutil.which("su", path=host.SYSTEM_PATH)
     if os.geteuid() == 0:
         program = compile_c(tmp_path)
-        os.chown(program, 65534, 65534)
+        os.chown(program, host.NOBODY, host.NOBODY)
         program.chmod(0o4755)
     expect_refusal(zwarp(*USER, program, "--version"), "is setuid")
 

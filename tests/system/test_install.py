@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from harness import build, drivers, host, kernels, perftest
+from harness.host import NOBODY
 
-NOBODY = 65534
 DEVICE_LIST = "/etc/zwarp-devices.conf"
 
 

@@ -16,6 +16,7 @@ import pytest
 import stock
 from harness import build, drivers, host, sandbox
 from harness.guest import Shell
+from harness.host import NOBODY
 
 README = host.REPO / "README.md"
 MANUAL = host.REPO / "Documentation"
@@ -38,7 +39,6 @@ RUN_ELSEWHERE = {
     "make install": "test_install.py",
 }
 
-NOBODY = 65534
 POWERLESS = "setpriv --inh-caps=-all --bounding-set=-all"
 _BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 

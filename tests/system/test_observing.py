@@ -11,10 +11,10 @@ import pytest
 import storage
 import verbs
 from harness import build, crowd, drivers, host, packages
+from harness.host import NOBODY
 from peer import agent
 from user_qp import UserQp
 
-NOBODY = 65534
 TRACING = "/sys/kernel/tracing"
 DUMP = ["rdma", "-dd", "resource", "show", "qp"]
 PARAMETERS = {"crc": 1, "markers": 0, "early_placement": 0, "strict": 0, "rfc7306": 0}
@@ -22,7 +22,6 @@ TERMS = {"crc": 1, "markers_in": 0, "markers_out": 0, "early_placement": 0, "ext
          "rfc7306": 0, "frame_size": 61464, "ird": 8, "ord": 8}
 # The MTU, less the headers of IPv4 and of TCP with timestamps.
 SEGMENT = 1500 - 20 - 32
-RETRY_EXC_ERR = 12
 OWN_QKEY = 0x80000000
 
 # The debug kernel has no tracing.
@@ -356,7 +355,7 @@ def test_by_hand(pair, guest, ends):
     shown(pair, {"state": "RTS", "connection": "closed_by_peer", "last_error": "none"})
     source = ends[1].region(b"late")
     ends[1].post(agent.WR_SEND, source)
-    ends[1].expect_completion("send", source, RETRY_EXC_ERR)
+    ends[1].expect_completion("send", source, agent.RETRY_EXC_ERR)
     shown(pair, {"state": "ERR", "connection": "failed",
                  "last_error": "no answer: that QP is gone, or is not connected to this one"})
 

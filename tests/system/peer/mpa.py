@@ -6,7 +6,7 @@ from typing import Callable, NamedTuple, Optional
 
 REQUEST_KEY = b"MPA ID Req Frame"
 REPLY_KEY = b"MPA ID Rep Frame"
-MARKERS, CRC, REJECT, ENHANCED, RESERVED = 0x80, 0x40, 0x20, 0x10, 0x0F
+MARKERS, CRC, REJECT, ENHANCED = 0x80, 0x40, 0x20, 0x10
 MAX_ULPDU = 64768
 
 # Returns exactly that many bytes of the stream.

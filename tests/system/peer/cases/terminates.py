@@ -8,14 +8,12 @@ import itertools
 from typing import Iterator
 
 from .. import mpa, rdmap
-from ..agent import FLUSH_ERR, QP_FATAL, REM_ACCESS_ERR, WR_READ, WR_SEND, WR_WRITE
+from ..agent import (FLUSH_ERR, LOC_PROT_ERR, QP_FATAL, REM_ACCESS_ERR, REM_INV_REQ_ERR, REM_OP_ERR,
+                     RNR_RETRY_EXC_ERR, WR_READ, WR_SEND, WR_WRITE)
 from ..connection import Connection
 from ..rdmap import AtomicRequest, ReadRequest, Segment, Terminate
 from . import Rig, noise
 from .faults import SIZE, expect_broken, expect_terminate, start_read
-
-# As in <infiniband/verbs.h>.
-LOC_PROT_ERR, REM_INV_REQ_ERR, REM_OP_ERR, RNR_RETRY_EXC_ERR = 4, 9, 11, 13
 
 
 def in_turn(rig: Rig) -> Iterator[Connection]:
