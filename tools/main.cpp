@@ -5,7 +5,7 @@
 
 #include "provider/words.h"
 #include "tools/doctor/doctor.h"
-#include "tools/doctor/system.h"
+#include "tools/doctor/words.h"
 #include "tools/output.h"
 #include "tools/run.h"
 #include "userspace/counters.h"

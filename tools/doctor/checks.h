@@ -5,6 +5,7 @@
 #include "tools/doctor/installation.h"
 #include "tools/doctor/inventory.h"
 #include "tools/doctor/report.h"
+#include "tools/doctor/words.h"
 
 namespace zwarp::tools::doctor {
 

@@ -11,6 +11,8 @@
 #include <cstring>
 
 #include "tools/doctor/checks.h"
+#include "tools/doctor/files.h"
+#include "tools/doctor/stream.h"
 #include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {

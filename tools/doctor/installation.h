@@ -4,8 +4,8 @@
 
 #include <sys/utsname.h>
 
+#include "tools/doctor/files.h"
 #include "tools/doctor/report.h"
-#include "tools/doctor/system.h"
 #include "tools/engines.h"
 
 namespace zwarp::tools::doctor {

@@ -10,7 +10,8 @@
 #include <array>
 #include <cstring>
 
-#include "tools/doctor/system.h"
+#include "tools/doctor/files.h"
+#include "tools/doctor/stream.h"
 #include "uapi/zwarp_abi.h"
 #include "userspace/refusal.h"
 

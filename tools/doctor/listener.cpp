@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tools/doctor/child.h"
 #include "tools/doctor/meeting.h"
+#include "tools/doctor/stream.h"
 #include "tools/doctor/transfer.h"
 #include "userspace/refusal.h"
 

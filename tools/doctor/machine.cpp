@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "tools/doctor/checks.h"
+#include "tools/doctor/child.h"
 #include "tools/doctor/doctor.h"
 #include "tools/library.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tools/doctor/files.h"
 #include "userspace/refusal.h"
 #include "userspace/settings.h"
 

@@ -13,7 +13,8 @@
 
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/inventory.h"
-#include "tools/doctor/system.h"
+#include "tools/doctor/stream.h"
+#include "tools/doctor/words.h"
 #include "userspace/core.h"
 
 namespace zwarp::tools::doctor {

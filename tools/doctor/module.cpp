@@ -5,6 +5,8 @@
 
 #include "provider/words.h"
 #include "tools/doctor/checks.h"
+#include "tools/doctor/child.h"
+#include "tools/doctor/files.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -10,7 +10,9 @@
 #include <array>
 #include <cstring>
 
+#include "tools/doctor/child.h"
 #include "tools/doctor/meeting.h"
+#include "tools/doctor/stream.h"
 #include "tools/doctor/transfer.h"
 #include "userspace/refusal.h"
 

@@ -8,6 +8,8 @@
 #include <cstring>
 
 #include "tools/doctor/checks.h"
+#include "tools/doctor/child.h"
+#include "tools/doctor/files.h"
 #include "tools/library.h"
 
 namespace zwarp::tools::doctor {

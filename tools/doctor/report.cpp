@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tools/doctor/files.h"
 #include "tools/output.h"
 
 namespace zwarp::tools::doctor {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sockets/address.h"
+#include "tools/doctor/child.h"
 
 namespace zwarp::tools::doctor {
 
