@@ -38,6 +38,7 @@ The user-level engine's settings, with their defaults:
   ZWARP_NETDEV=              interfaces to make devices on; all that are up, lo last
   ZWARP_CRC=1                ask for a CRC on each frame
   ZWARP_MARKERS=0            ask for MPA markers
+  ZWARP_EARLY_PLACEMENT=0    here the same as ZWARP_MARKERS
   ZWARP_STRICT=0             neither offer nor accept zwarp's extensions
   ZWARP_RFC7306=0            other peers have immediate data and atomics
   ZWARP_PEER_TIMEOUT=30      seconds after which a silent peer counts as dead

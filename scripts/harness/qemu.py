@@ -16,6 +16,7 @@ from .kernels import Kernel
 
 CPUS = 2
 _PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
 
 _COMMAND_LINE = [
     "console=ttyS0", "loglevel=5", "oops=panic", "panic=-1", "nokaslr", "mitigations=off",
@@ -100,17 +101,17 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         inherited.append(machine.card.cable)
         argv += machine.card.arguments()
 
-    prctl = ctypes.CDLL(None).prctl
-
-    def detach() -> None:
-        # Out of Ctrl-C's reach, but in the harness's scheduling group, where idle work yields.
-        os.setpgid(0, 0)
-        # QEMU must not outlive the harness, even one that is killed.
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
     with open(log, "wb") as console:
         return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=console, stderr=console,
                                 pass_fds=inherited, preexec_fn=detach)
+
+
+def detach() -> None:
+    """Prepare a process that is about to become QEMU."""
+    # Out of Ctrl-C's reach, but in the harness's scheduling group, where idle work yields.
+    os.setpgid(0, 0)
+    # QEMU must not outlive the harness, even one that is killed.
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _emulated_clock() -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from harness import host, packages
 from harness.process import CommandFailed
 
-NOBODY = 65534
 _PINGS = 3
 
 
@@ -39,7 +38,7 @@ class User:
     With a name, each command is a new login, which takes up groups and limits.
     """
 
-    def __init__(self, node, command="zwarp", uid=NOBODY, name="", **options):
+    def __init__(self, node, command="zwarp", uid=host.NOBODY, name="", **options):
         self.node, self.command, self.name = node, str(command), name
         self.options = {"user": None if name else uid, **options}
         self.settings = []

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from harness import host, kernels, network, perftest, qemu, roots
 from harness.guest import Guest
 
-NOBODY = 65534
 # What udev renames the guest's card to.
 CARD = "lan0"
 _MAC = "52:54:00:00:00:01"
@@ -67,7 +66,7 @@ def check_perftest(pair):
     for port, rdma_cm in enumerate((True, False), perftest.PORT):
         before = pair.server.counters()["rx_placed_bytes"]
         client = perftest.run(pair, "ib_write_bw", ["-n", 100], port=port, rdma_cm=rdma_cm,
-                              user=NOBODY, timeout=SECONDS)
+                              user=host.NOBODY, timeout=SECONDS)
         assert perftest.rows(client)[0].mib_per_second > 0
         assert pair.server.counters()["rx_placed_bytes"] - before >= 100 * 65536
 

@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Guests that boot as a PC with Secure Boot does: through Debian's OVMF, shim and GRUB."""
 
-import ctypes
 import os
 import re
 import select
 import shutil
-import signal
 import subprocess
 import time
 from unittest import mock
@@ -15,7 +13,6 @@ from doctor import unpacked
 from harness import host, qemu
 from harness.guest import Guest
 
-_PR_SET_PDEATHSIG = 1
 _PATIENCE = 600  # seconds; emulated firmware is slow
 _DOWN, _ENTER = "\x1b[B", "\r"
 
@@ -71,12 +68,11 @@ class Firmware:
         dialogue = [("Press any key", " "), ("Enroll MOK", _DOWN + _ENTER),
                     ("View key", _DOWN + _ENTER), (r"Enroll the key\(s\)", _DOWN + _ENTER),
                     ("Password", password + _ENTER), ("Reboot", _ENTER)]
-        prctl = ctypes.CDLL(None).prctl
         with subprocess.Popen(
                 ["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none",
                  "-serial", "stdio", "-m", "512", *self.arguments],
                 bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) as machine:
+                preexec_fn=qemu.detach) as machine:
             try:
                 for prompt, keys in dialogue:
                     _await(machine.stdout, prompt)

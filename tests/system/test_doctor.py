@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from doctor import NOBODY, User, ids, with_state
+from doctor import User, ids, with_state
 from harness import conda, host
 from stock import long, mainly_newest_kernel
 
@@ -225,7 +225,7 @@ def make_environment(guest, user, *changes):
         assert old in library
         library = library.replace(old, new)
     guest.undo.callback(guest.run, "rm -r /run/env /run/libibverbs.d")
-    guest.run(f"install -d -o {NOBODY} /run/env/lib /run/libibverbs.d")
+    guest.run(f"install -d -o {host.NOBODY} /run/env/lib /run/libibverbs.d")
     guest.write("/run/env/lib/libibverbs.so.1", library)
     guest.write("/run/env/rping", '#!/bin/sh\nLD_LIBRARY_PATH=/run/env/lib exec rping "$@"\n')
     guest.run("chmod 755 /run/env/rping")

@@ -298,6 +298,14 @@ def test_faults_of_this_end(pair, guest, ends, port):
     shown(pair, {"last_error": "a datagram could not be sent: -ENETUNREACH"})
 
 
+@pytest.mark.long
+def test_a_removed_device_closes_its_connections(pair, ends, port):
+    connect(ends, pair.server.ipv4, port)
+    pair.server.run(["rdma", "link", "delete", pair.server.device])
+    ends[1].expect_event("DISCONNECTED")
+    shown(pair, {"connection": "closed_by_peer", "last_error": "none"})
+
+
 @pytest.mark.ci_kernel("6.12")
 def test_dead_peer_and_reset(pair, guest, ends, port):
     drivers.set_parameters(guest, peer_timeout=2 * guest.kernel.slowdown)

@@ -19,7 +19,7 @@ NEEDS = {"build-essential": "", "debhelper": "dh", "dh-dkms": "dh_dkms", "lintia
 SECOND_KERNEL = ["linux-image-6.12-amd64", "linux-headers-6.12-amd64"]
 # What apt and dpkg note of their own work.
 BOOKKEEPING = re.compile(r"var/(log|cache|lib/apt|lib/dpkg)/")
-AS_NOBODY = ["setpriv", f"--reuid={fresh.NOBODY}", f"--regid={fresh.NOBODY}", "--clear-groups"]
+AS_NOBODY = ["setpriv", f"--reuid={host.NOBODY}", f"--regid={host.NOBODY}", "--clear-groups"]
 
 
 def paths(folder):
@@ -48,7 +48,7 @@ def debs(tmp_path_factory):
     packages.require(NEEDS)
     source = tmp_path_factory.mktemp("packages") / "zwarp"
     shutil.copytree(host.REPO, source, ignore=shutil.ignore_patterns("build", ".*", "__pycache__"))
-    host.output(["chown", "-R", fresh.NOBODY, source])
+    host.output(["chown", "-R", host.NOBODY, source])
     before = paths(source)
 
     # That user cannot reach pytest's folders by their own paths.
