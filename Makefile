@@ -18,7 +18,7 @@ PREFIX ?= /usr
 BUILD := build
 
 CXXFLAGS ?= -O2 -g
-override CXXFLAGS += -std=c++20 -Wall -Wextra -Werror -MMD
+override CXXFLAGS += -std=c++20 -Wall -Wextra -Werror -MMD -MP
 
 # scripts/harness/kernels.py unpacks the guests' kernels here.
 KERNEL_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/zwarp/kernels

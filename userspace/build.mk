@@ -11,7 +11,7 @@ ENGINE_OBJECTS := $(ENGINE_SOURCES:%.cpp=$(ENGINE_DIR)/%.o)
 ENGINE_CORE := $(patsubst %.c,$(ENGINE_DIR)/%.o,$(wildcard core/*.c))
 ENGINE_FLAGS := -I. -Iuserspace/platform -fPIC -fno-semantic-interposition
 ENGINE_CFLAGS = -std=gnu11 $(filter -O% -g%,$(CXXFLAGS)) -Wall -Wextra -Wno-missing-field-initializers \
-	-Werror -MMD $(ENGINE_FLAGS)
+	-Werror -MMD -MP $(ENGINE_FLAGS)
 ENGINE_EXPORTS := $(ENGINE_DIR)/refusals.o $(ENGINE_DIR)/versions.map
 REPLACED_LIBRARIES := $(foreach name,ibverbs rdmacm,$(shell $(CXX) -print-file-name=lib$(name).so))
 

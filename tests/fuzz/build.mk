@@ -13,7 +13,7 @@ FUZZ_SHARED := $(filter-out %_fuzzer.o,$(FUZZ_OWN)) $(CORE_TEST_HELPERS) $(CORE_
 
 $(FUZZ_CORE): $(FUZZ_DIR)/objects/%.o: %.c
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -std=gnu11 -g -O1 -MMD $(CORE_TEST_FLAGS) -fsanitize=fuzzer-no-link -Itests/core -c -o $@ $<
+	$(FUZZ_CC) -std=gnu11 -g -O1 -MMD -MP $(CORE_TEST_FLAGS) -fsanitize=fuzzer-no-link -Itests/core -c -o $@ $<
 
 $(FUZZ_OWN): $(FUZZ_DIR)/objects/%.o: %.cpp
 	@mkdir -p $(@D)
