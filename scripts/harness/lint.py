@@ -81,7 +81,8 @@ def sparse() -> None:
     for series in kernels.SERIES:
         # sparse's exit status would count its remarks on the kernel's own headers too.
         log = build.make_checks("-B", "module", "consumer", *build.for_kernel(kernels.get(series)),
-                                f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2")
+                                f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2 KCFLAGS=-g0 "
+                                "CONFIG_DEBUG_INFO_BTF_MODULES=")
         ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/\w+/[^/]+/|WARNING: )(.*)", log)
         if ours:
             raise HarnessError(f"On Linux {series}:\n" + "\n".join(dict.fromkeys(ours)))

@@ -88,11 +88,16 @@ def _unit() -> None:
 
 
 def _prepare_guests(chosen: Sequence[str], debug: bool) -> None:
-    for kernel in [debug_kernel.get()] if debug else map(kernels.get, chosen):
-        drivers.prepare("zwarp", kernel)
+    def prepare(series: str) -> None:
+        kernel = debug_kernel.get() if debug else kernels.get(series)
         # Left to the linters, fetching its source could keep a guest waiting.
-        if kernel.series == kernel_source.SERIES:
+        if series == kernel_source.SERIES:
             drivers.prepare("siw", kernel)
+        drivers.prepare("zwarp", kernel)
+
+    # Builds take turns, but one kernel can be fetched and unpacked during another's.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(prepare, [debug_kernel.SERIES] if debug else chosen))
     build.make("test-programs")
 
 

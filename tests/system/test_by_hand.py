@@ -7,12 +7,14 @@ import sys
 
 import pytest
 
+import stock
 import verbs
 from harness.network import Pair
 
 GID_SLOTS = 32
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.

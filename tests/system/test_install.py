@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import stock
 from harness import build, drivers, host, kernels, perftest
 from harness.host import NOBODY
 
@@ -21,6 +22,7 @@ def contents(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.networks("untouched")
 def test_unprivileged_user_runs_perftest_after_install(bare_pair, guest, kernel, port):
     build.make("all", *build.for_kernel(kernel))

@@ -3,6 +3,7 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
 
@@ -74,6 +75,7 @@ def test_local_plain_peer_counts_as_copied(pair):
     assert sent["tx_copied_bytes"] >= 0.99 * 32 * MIB > 100 * sent["tx_zerocopy_bytes"]
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.networks("two_guests")
 @pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
 def test_between_two_machines(pair, port, plain):
