@@ -37,7 +37,8 @@ PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "u
 # Installing the storage tools would start services, so only their libraries are installed.
 _STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
 STORAGE_LIBRARIES: Needs = dict.fromkeys(
-    ["libnvme1", "libjson-c5", "libtirpc3", "libwrap0", "libisns0", "libopeniscsiusr"], "")
+    ["libnvme1", "libjson-c5", "libtirpc3", "libwrap0", "libisns0", "libopeniscsiusr",
+     "libevent-core-2.1-7", "libsqlite3-0"], "")
 # The same goes for the servers that the sockets layer is tried with.
 _SERVERS = ("iperf3", "nginx", "redis-server", "redis-tools")
 SOCKET_PROGRAMS: Needs = {"socat": "socat", "curl": "curl", **dict.fromkeys(

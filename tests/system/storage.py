@@ -88,7 +88,6 @@ class Storage(ExitStack):
         self.server.run(f"mkdir -p {FOLDER} && mount -t tmpfs exported {FOLDER}")
         self.callback(self.server.run, ["umount", "--lazy", FOLDER])
         self._start(self.server, "Start the NFS server", "Stop the NFS server")
-        self.server.write("/proc/fs/nfsd/v4_end_grace", "Y\n")
         self._start(self.client, "Mount NFS", "Unmount NFS")
         return "/mnt/file"
 
