@@ -19,7 +19,7 @@ WITH_A_WHOLE_PROC = ["sh", "-ec", 'mkdir -p /run/proc; mount -t proc proc /run/p
 
 
 def clone(root, tmp_path):
-    host.output(["git", "clone", "--bare", host.REPO, tmp_path / "zwarp.git"])
+    host.output(["git", "clone", "--bare", "--no-local", host.REPO, tmp_path / "zwarp.git"])
     root.output(["git", "clone", f"file://{tmp_path}/zwarp.git", CLONE], shared=[tmp_path])
 
 

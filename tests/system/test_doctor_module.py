@@ -74,7 +74,8 @@ class Patient(User):
         self.bring_in("dkms", "", "usr/sbin/dkms")
         for folder in ("/var/lib/dkms", "/usr/src", "/etc/dkms"):
             self.cover(folder)
-        self.guest.run("mkdir /usr/src/zwarp-0.1")
+        # DKMS refuses a folder that holds only its settings.
+        self.guest.run("mkdir /usr/src/zwarp-0.1 && touch /usr/src/zwarp-0.1/Makefile")
         self.guest.write("/usr/src/zwarp-0.1/dkms.conf", f"""
             PACKAGE_NAME=zwarp PACKAGE_VERSION=0.1 CLEAN=true
             MAKE[0]="cp {self.good_module} ."

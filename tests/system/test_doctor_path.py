@@ -293,7 +293,7 @@ for answer in connection.makefile():
 """
 
 
-@natively
+@pytest.mark.user_level("side_by_side")
 @nowhere_else
 def test_groups_can_be_joined_during_a_check(pair, hosts):
     server, client = hosts

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import fresh
 import stock
 from harness import build, drivers, host, kernels, perftest
 from harness.host import NOBODY
@@ -28,14 +29,12 @@ def test_unprivileged_user_runs_perftest_after_install(bare_pair, guest, kernel,
     build.make("all", *build.for_kernel(kernel))
     assert guest.read("/proc/modules").count("ib_core") == 0
     guest.run("rm -f /etc/libibverbs.d/zwarp.driver")  # in case the host has zwarp
-    prerequisites = re.search(r"modprobe [\w -]+", (host.REPO / "README.md").read_text())[0]
 
-    guest.run(["make", "install"], timeout=300)
-    module = guest.run(["modinfo", "-n", "zwarp"]).stdout.strip()
-    guest.run(prerequisites)
-    guest.run(["insmod", module, "netdev=veth0,veth1"])
+    for command in fresh.commands("README.md", "make install"):
+        guest.run(command.replace("eth0", "veth0,veth1"), timeout=300)
     guest.undo.callback(drivers.unload, guest, "zwarp")
 
+    module = guest.run(["modinfo", "-n", "zwarp"]).stdout
     assert module.startswith(f"/lib/modules/{kernel.release}/")
     links = guest.run(["rdma", "link"]).stdout
     assert re.findall(r"link (\w+)/1 state ACTIVE .* netdev (\w+)", links) == [

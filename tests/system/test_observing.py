@@ -254,11 +254,12 @@ def test_failed_connections(pair, guest, ends, port):
 _STRANGER = """
 import socket, sys
 listener = socket.create_server(("", int(sys.argv[1])))
-caller = listener.accept()[0]
-caller.recv(512)
-caller.sendall(sys.argv[2].encode())
-if sys.argv[2]:
-    listener.accept()
+while True:
+    caller = listener.accept()[0]
+    caller.recv(512)
+    caller.sendall(sys.argv[2].encode())
+    if not sys.argv[2]:
+        caller.close()
 """
 
 
@@ -289,8 +290,9 @@ def test_faults_of_this_end(pair, guest, ends, port):
     client.call("borrow", source.address, source.key ^ 1)
     client.post(agent.WR_SEND, source)
     client.expect_completion("send", source, agent.LOC_PROT_ERR)
-    shown(pair, {}, {"connection": "failed",
-                     "last_error": "a request failed: local protection error"})
+    fault = "Terminate 0/0/0x00: bad local request, receive or key"
+    shown(pair, *({"connection": "failed", "last_error": f"{verb} {fault}"}
+                  for verb in ("received", "sent")))
 
     forget(ends)
     client.call("join", "192.0.2.1", client.create_qp(agent.UD))
