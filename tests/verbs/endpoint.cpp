@@ -6,6 +6,10 @@
 namespace verbs_test {
 namespace {
 
+// rdma_resolve_addr() misses an ARP answer that comes as fast as it does on veth, and finds it only
+// at its time-out. So that must be well within the time that a test waits.
+constexpr auto resolving_time = 10s;
+
 ibv_wc expect_completion(const ibv_qp *qp, ibv_cq *cq, std::uint64_t id, ibv_wc_status status)
 {
     const ibv_wc done = next_completion(cq);
@@ -56,7 +60,7 @@ Endpoint::Endpoint(const Host &self, const Host &peer, std::uint16_t port, const
 
     id_ = create_id(events(), shape.traffic_class);
     succeed(rdma_resolve_addr(id_.get(), reinterpret_cast<sockaddr *>(&from),
-                              reinterpret_cast<sockaddr *>(&to), patience / 1ms),
+                              reinterpret_cast<sockaddr *>(&to), resolving_time / 1ms),
             "rdma_resolve_addr");
     expect_event(events(), RDMA_CM_EVENT_ADDR_RESOLVED);
     succeed(rdma_resolve_route(id_.get(), patience / 1ms), "rdma_resolve_route");

@@ -15,8 +15,7 @@ constexpr std::uint64_t spare_id = 7;
 // So that no failure is a QP's own time-out.
 constexpr Shape patient{.timeout = 0};
 constexpr Shape patient_by_hand{.by_hand = true, .timeout = 0};
-// By hand first, which fills the ARP cache. rdma_resolve_addr() misses an answer that comes
-// as fast as it does on veth, and then waits for its time-out.
+// By hand first, which fills the ARP cache and so spares rdma_cm its resolving_time.
 constexpr std::array both_ways{patient_by_hand, patient};
 
 // One host's QPs. All but the busy ones have a receive waiting.
