@@ -18,6 +18,8 @@ _SETTINGS = {
     # Nothing boots while packages are installed, and nothing need survive a crash.
     "usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n",
     "etc/dpkg/dpkg.cfg.d/unsafe-io": "force-unsafe-io\n",
+    # debootstrap leaves this to the installer. libfabric finds no device without it.
+    "etc/hosts": "127.0.0.1 localhost\n",
 }
 
 
