@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -106,7 +107,15 @@ def test_setuid_program(tmp_path):
         program = compile_c(tmp_path)
         os.chown(program, host.NOBODY, host.NOBODY)
         program.chmod(0o4755)
-    expect_refusal(zwarp(*USER, program, "--version"), "is setuid")
+    words = [*USER, program, "--version"]
+    assert zwarp("--no-new-privs", ZWARP, *words, command="setpriv").returncode == 0
+
+    # In many containers the bit has no effect either.
+    if ("NoNewPrivs:\t1" in Path("/proc/self/status").read_text()
+            or os.statvfs(program).f_flag & os.ST_NOSUID):
+        assert zwarp(*words).returncode == 0
+    else:
+        expect_refusal(zwarp(*words), "is setuid")
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
