@@ -74,7 +74,6 @@ class _UnderEngine(Shell):
             argv = [*self.guest.launcher(), *argv]
         options["env"] = {"ZWARP_COUNTERS": str(self.counters_folder), **self.guest.settings,
                           **(options.get("env") or {})}
-        options.setdefault("cwd", self.guest.checkout)
         return super().spawn(argv, **options)
 
 
@@ -122,6 +121,7 @@ class Sandbox(_UnderEngine, Guest):
         if os.geteuid() == 0:
             self.checkout = self.make_folder("checkout")
             outer = ["unshare", "--mount", "sh", "-c", _AS_NOBODY, host.REPO, self.checkout]
+        self.start_folder = self.checkout
         with theirs, open(self._folder / "console", "w") as console:
             keeper = subprocess.Popen(
                 [*map(str, outer), "unshare", "--map-root-user", "--net", "--mount", "--pid",

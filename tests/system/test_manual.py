@@ -119,7 +119,7 @@ def test_commands_without_the_module(pair):
     plain.run("mount -t tmpfs none /sys/module", cwd="/")  # in case the host has the module
 
     def start(node, words):
-        return plain.spawn(f"exec {POWERLESS} sh -c {shlex.quote(words)}", cwd=box.checkout,
+        return plain.spawn(f"exec {POWERLESS} sh -c {shlex.quote(words)}",
                            env={"ZWARP_COUNTERS": str(box.counters_folder)})
 
     assert re.search(r"hca_id:\s+zwarp0\s+transport:\s+iWARP", follow(NO_ROOT, pair, start))
