@@ -211,16 +211,19 @@ def leave_memory(guest, mib):
 @pytest.mark.parametrize("how", ["swap", "page_cache"])
 def test_nvme_under_reclaim(pair, serve, soak, how):
     guest, disk = pair.client.guest, serve.nvme()
-    memory, mib = 40, 120 if soak else 64
+    memory, excess = 40, 80 if soak else 24
+    mib = memory + excess
     path = disk
     if how == "swap":
         path = "/dev/shm/ballast"
+        # What the guest has in its memory file systems goes to swap too, and makes room.
+        mib += numbers(guest, "/proc/meminfo")["Shmem"] >> 10
         guest.run(f"mkswap {disk} && swapon {disk}")
         serve.callback(guest.run, f"rm -f {path} && swapoff {disk}")
     leave_memory(guest, memory)
 
     before = numbers(guest, "/proc/vmstat")
-    with carrying(pair, (mib - memory) * fio.MIB):
+    with carrying(pair, excess * fio.MIB):
         fio.write_and_verify(pair.client, path, mib, direct=False)
     after = numbers(guest, "/proc/vmstat")
     assert after["pgsteal_kswapd"] + after["pgsteal_direct"] > (
