@@ -91,8 +91,10 @@ def test_no_device(pair, cure):
 
 
 def restore_link(node):
+    """Without a link-local address, rdma_cm could not ask for an IPv6 neighbour."""
     node.ip(f"link set {node.netdev} up", f"address replace {node.ipv4}/24 dev {node.netdev}",
-            f"address replace {node.ipv6}/64 dev {node.netdev} nodad")
+            *(f"address replace {address}/64 dev {node.netdev} nodad"
+              for address in (node.ipv6, f"fe80::{node.index + 1}")))
 
 
 @pytest.mark.parametrize("command, id, words", [

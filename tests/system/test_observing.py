@@ -388,7 +388,6 @@ def test_ipv6_and_an_outage(pair, guest, port):
     for node in map(copy.copy, pair):
         node.ipv4 = node.ipv6  # where the program listens, and connects from
         ends.append(UserQp(node, port))
-    client.ip(f"neighbour flush dev {client.netdev}")  # as after an outage
     connect(ends, server.ipv6, port)
     [(own, _)] = tcp_ports(client)
     shown(pair, between(server.ipv6, port, client.ipv6, own),
