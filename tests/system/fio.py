@@ -17,7 +17,9 @@ class Tally(NamedTuple):
 
 
 def _fio(path, *options):
+    # Percentiles in an interim report race with the running job, and fio then prints an error.
     return ["fio", "--thread", "--minimal", f"--filename={path}", "--fallocate=none",
+            "--clat_percentiles=0",
             "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0", *options]
 
 
