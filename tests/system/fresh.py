@@ -5,6 +5,7 @@ import re
 import socket
 from contextlib import contextmanager
 
+import stock
 from harness import host, kernels, network, perftest, qemu, roots
 from harness.guest import Guest
 
@@ -64,11 +65,10 @@ def devices(guest):
 def check_perftest(pair):
     """Run it as an ordinary user, through rdma_cm and by hand, and see the data arrive."""
     for port, rdma_cm in enumerate((True, False), perftest.PORT):
-        before = pair.server.counters()["rx_placed_bytes"]
-        client = perftest.run(pair, "ib_write_bw", ["-n", 100], port=port, rdma_cm=rdma_cm,
-                              user=host.NOBODY, timeout=SECONDS)
+        with stock.placing([pair.server], 100 * 65536):
+            client = perftest.run(pair, "ib_write_bw", ["-n", 100], port=port, rdma_cm=rdma_cm,
+                                  user=host.NOBODY, timeout=SECONDS)
         assert perftest.rows(client)[0].mib_per_second > 0
-        assert pair.server.counters()["rx_placed_bytes"] - before >= 100 * 65536
 
 
 def check_listed_devices(root, series):

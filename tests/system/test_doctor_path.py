@@ -25,7 +25,7 @@ class Host(User):
 
     def __init__(self, node):
         self.is_native = isinstance(node.guest, sandbox.Sandbox)
-        self.top = node.guest.checkout if self.is_native else host.REPO
+        self.top = node.guest.start_folder
         self.tools = node.guest.shared / f"tools{node.index}"
         self.tools.mkdir(exist_ok=True)
         self.path = {"PATH": f"{self.tools}:{self.top}/build/bin:{host.SYSTEM_PATH}"}

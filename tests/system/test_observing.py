@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import cuts
 import storage
 import verbs
 from harness import build, crowd, drivers, host, packages
@@ -312,18 +313,15 @@ def test_a_removed_device_closes_its_connections(pair, ends, port):
 def test_dead_peer_and_reset(pair, guest, ends, port):
     drivers.set_parameters(guest, peer_timeout=2 * guest.kernel.slowdown)
     connect(ends, pair.server.ipv4, port)
-    for node in pair:
-        node.netem("loss 100%")
-    for end in ends:
-        end.expect_event("DISCONNECTED")
     silent = {"connection": "failed", "last_error": "its peer has fallen silent: -ETIMEDOUT"}
-    shown(pair, {"peer_addr": pair.client.ipv4, **silent}, {"peer_port": port, **silent})
-    assert counts(pair, "peer_timeouts") == [1, 1]
-    assert counts(pair, "peer_resets") == [0, 0]
+    with cuts.silence(pair, pair.server):
+        for end in ends:
+            end.expect_event("DISCONNECTED")
+        shown(pair, {"peer_addr": pair.client.ipv4, **silent}, {"peer_port": port, **silent})
+        assert counts(pair, "peer_timeouts") == [1, 1]
+        assert counts(pair, "peer_resets") == [0, 0]
 
     # As after a reboot: the server's end goes unheard, and its TCP resets what comes next.
-    for node in pair:
-        node.netem("")
     forget(ends)
     drivers.set_parameters(guest, peer_timeout=0)
     connect(ends, pair.server.ipv4, port)

@@ -3,6 +3,7 @@
 
 import pytest
 
+import cuts
 import verbs
 from harness import drivers
 from harness.network import Node, Pair
@@ -115,11 +116,8 @@ def test_dead_peer(pair, soak):
     timeout = DEFAULT_PEER_TIMEOUT if soak else 2 * guest.kernel.slowdown
     drivers.set_parameters(guest, peer_timeout=timeout)
     process = start(pair, "dead-peer")
-    for node in pair:
-        node.netem("loss 100%")
-    await_cue(process, "flushed", timeout * 1.2 / guest.kernel.slowdown + LIMIT)
-    for node in pair:
-        node.netem("")
+    with cuts.silence(pair, pair.server):
+        await_cue(process, "flushed", timeout * 1.2 / guest.kernel.slowdown + LIMIT)
     finish(process)
     # One busy connection and two idle ones.
     assert [node.counters()["peer_timeouts"] for node in pair] == [3, 3]
