@@ -2,11 +2,10 @@
 /*
  * The messages between two zwarp ends; Documentation/wire.md specifies them.
  *
- * A report confirms frames as placed, which gives lent pages back, and says how
- * many Sends have a receive waiting. A Send within that limit needs no answer.
- * Any other is sent at a venture: if it finds no receive, it is refused, and all
- * requests are dropped until it comes again. Reports and Read Responses still
- * pass, and the receiver buffers nothing.
+ * A report confirms frames as placed, which completes their requests and gives lent
+ * pages back. A Send that finds no receive is refused, and all requests are dropped
+ * until it comes again; so it is with a frame that is to be repeated. Reports and Read
+ * Responses still pass, and the receiver buffers nothing.
  */
 #include "internal.h"
 
@@ -14,9 +13,12 @@
 #define HELLO_SIZE	4
 #define REPORT		2
 #define REPORT_SIZE	16
+#define REPEAT_SIZE	24	/* a report with REPORT_REPEAT */
 
 #define REPORT_REFUSED	0x01
 #define REPORT_READY	0x02
+#define REPORT_REPEAT	0x04
+#define REPORT_REPEATING 0x08
 
 static bool put_message(struct zw_qp *qp, const u8 *body, u32 len)
 {
@@ -35,47 +37,35 @@ bool zw_ext_put_hello(struct zw_qp *qp)
 	return qp->ext.on;
 }
 
-/* Shared receives cannot be promised to one peer. */
-static u32 receive_limit(struct zw_qp *qp)
+static void owe_report(struct zw_qp *qp, u8 flags)
 {
-	return qp->rq.msn + qp->rq.filling +
-	       (qp->setup.shared_domain ? 0 : zw_host_recv_count(qp));
-}
-
-/* Worth a few bytes once the peer knows of under half of our receives. */
-static bool limit_is_stale(struct zw_qp *qp)
-{
-	u32 msn = qp->rq.msn, told = qp->ext.told_limit;
-	u32 known = zw_before(told, msn) ? 0 : told - msn;
-
-	return qp->setup.service == ZW_IWARP && receive_limit(qp) - msn > 2 * known;
+	qp->ext.report_flags |= flags;
+	qp->ext.report_owed = true;
 }
 
 bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 {
 	struct zw_extension *ext = &qp->ext;
-	u8 body[REPORT_SIZE] = { REPORT };
-	u32 limit;
+	u8 body[REPEAT_SIZE] = { REPORT };
 
 	if (qp->rq.starved && zw_host_recv_count(qp)) {
 		qp->rq.starved = false;
-		ext->report_flags |= REPORT_READY;
-		ext->report_owed = true;
+		owe_report(qp, REPORT_READY);
 	}
-	if (!ext->report_owed && !(riding && limit_is_stale(qp)))
+	if (!ext->report_owed)
 		return true;
 	if (ext->withheld && !riding && zw_ext_may_withhold(qp))
 		return true;
 
-	limit = receive_limit(qp);
 	body[1] = ext->report_flags;
 	body[2] = qp->setup.rnr_timer;
 	zw_put32(body + 4, qp->rx.position);
-	zw_put32(body + 8, limit);
+	zw_put32(body + 8, qp->rq.msn);
 	zw_put32(body + 12, qp->rq.msn);
-	if (!put_message(qp, body, sizeof(body)))
+	zw_put32(body + 16, ext->repeat.position);
+	zw_put32(body + 20, ext->repeat.offset);
+	if (!put_message(qp, body, ext->report_flags & REPORT_REPEAT ? REPEAT_SIZE : REPORT_SIZE))
 		return false;
-	ext->told_limit = limit;
 	ext->report_flags = 0;
 	ext->report_owed = false;
 	ext->pages_owed = false;
@@ -86,21 +76,27 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 void zw_ext_refuse(struct zw_qp *qp)
 {
 	qp->rx.dropped = true;
+	qp->rx.taken = 0;
 	qp->ext.discarding = true;
-	qp->ext.report_flags = REPORT_REFUSED;
-	qp->ext.report_owed = true;
+	qp->ext.report_flags &= ~REPORT_READY;
+	owe_report(qp, REPORT_REFUSED);
 }
 
-bool zw_ext_discards(struct zw_qp *qp)
+void zw_ext_ask_repeat(struct zw_qp *qp)
+{
+	owe_report(qp, REPORT_REPEAT);
+}
+
+bool zw_ext_discards(const struct zw_qp *qp)
 {
 	const struct zw_header *header = &qp->rx.header;
 
-	if (!zw_takes_receive(header->opcode))
-		return header->opcode == ZW_WRITE ||
-		       zw_asks_response(header->opcode);
-	if (header->msn == qp->rq.msn && !header->offset)
-		qp->ext.discarding = false;
-	return qp->ext.discarding;
+	if (!zw_is_request(header->opcode))
+		return false;
+	if (qp->ext.repeat.state == ZW_REPEAT_ASKED)
+		return true;
+	return qp->ext.discarding && !(zw_takes_receive(header->opcode) &&
+				       header->msn == qp->rq.msn && !header->offset);
 }
 
 /* The codes stand for 10, 20, 30, 40, 60, 80, 120 us and so on; 0 follows 31. */
@@ -111,7 +107,22 @@ u32 zw_ext_retry_time(const struct zw_qp *qp)
 	return code == 1 ? 10 : (code % 2 ? 15U : 10U) << (code / 2);
 }
 
-static u32 report_received(struct zw_qp *qp, const u8 *body)
+static bool repeat_asked(struct zw_qp *qp, const u8 *body, u32 len)
+{
+	struct zw_tx *tx = &qp->tx;
+	u32 behind;
+
+	if (len < REPEAT_SIZE)
+		return false;
+	behind = (u32)tx->position - zw_get32(body + 16);
+	if (!behind || behind > tx->position - tx->confirmed ||
+	    !zw_repeat_answer(qp, tx->position - behind, zw_get32(body + 20)))
+		return false;
+	owe_report(qp, REPORT_REPEATING);
+	return true;
+}
+
+static u32 report_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	struct zw_tx *tx = &qp->tx;
 	u32 behind = (u32)tx->position - zw_get32(body + 4);
@@ -127,9 +138,12 @@ static u32 report_received(struct zw_qp *qp, const u8 *body)
 		qp->ext.waiting = true;
 		qp->ext.peer_rnr_timer = body[2] & 0x1f;
 	}
+	if ((body[1] & REPORT_REPEAT) && !repeat_asked(qp, body, len))
+		return ZW_ERR_MALFORMED;
 	if (body[1] & REPORT_READY)
 		qp->ext.waiting = false;
-	qp->ext.send_limit = zw_get32(body + 8);
+	if ((body[1] & REPORT_REPEATING) && qp->ext.repeat.state == ZW_REPEAT_ASKED)
+		qp->ext.repeat.state = ZW_REPEAT_NEXT;
 	zw_qp_confirm(qp, tx->position - behind);
 	/*
 	 * Programs expect a request to complete before the answer that rides
@@ -144,7 +158,7 @@ static u32 report_received(struct zw_qp *qp, const u8 *body)
 u32 zw_ext_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	if (qp->ext.on && len >= REPORT_SIZE && body[0] == REPORT)
-		return report_received(qp, body);
+		return report_received(qp, body, len);
 	if (qp->ext.on || qp->terms.initiator || len < HELLO_SIZE ||
 	    body[0] != HELLO || !body[1] || body[1] > qp->terms.extension)
 		return ZW_ERR_MALFORMED;

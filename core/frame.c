@@ -42,6 +42,9 @@ bool zw_frame_can_lend(struct zw_qp *qp, u32 length)
 {
 	if (length < ZW_LEND_MIN || qp->terms.markers_out)
 		return false;
+	/* The program may change the source after it has been summed. */
+	if (qp->terms.crc && !zw_repeat_is_agreed(qp))
+		return false;
 	if (!qp->ext.on &&
 	    qp->tx.segment < LEND_PAYLOAD_MIN + ZW_TAGGED_SIZE + FRAMING)
 		return false;
@@ -162,8 +165,7 @@ static u32 put_frame(struct zw_qp *qp, const struct zw_message *message,
 
 static bool carries_data(u8 opcode)
 {
-	return opcode == ZW_WRITE || opcode == ZW_READ_RESPONSE ||
-	       zw_is_send(opcode);
+	return zw_is_write_or_send(opcode) || opcode == ZW_READ_RESPONSE;
 }
 
 bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
@@ -189,7 +191,7 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 
 	message->sent += header.length;
 	tx->position += size;
-	if (message->lend)
+	if (message->lend && !qp->setup.tcp_copies)
 		tx->last_lent = tx->position;
 	else if (carries_data(header.opcode))
 		zw_host_count(qp, ZW_TX_COPIED_BYTES, header.length);

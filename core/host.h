@@ -91,7 +91,10 @@ bool zw_host_tx_end(struct zw_qp *qp, const u8 *trailer, u32 len);
 /* Behaves as zw_crc32c(), by the fastest means that the host has. */
 u32 zw_host_crc32c(u32 crc, const void *data, size_t len);
 
-/* The host itself counts lent and staged bytes: only it sees their fate. */
+/*
+ * The host itself counts lent and staged bytes: only it sees their fate. Users keep
+ * files of counters in this order, so a new one goes last.
+ */
 enum zw_counter {
 	ZW_TX_ZEROCOPY_BYTES,
 	ZW_TX_COPIED_BYTES,
@@ -104,6 +107,7 @@ enum zw_counter {
 	ZW_DATAGRAMS_DROPPED,
 	ZW_RX_EARLY_PLACED_BYTES,
 	ZW_PEER_TIMEOUTS,
+	ZW_RX_CHANGED_FRAMES,
 	ZW_COUNTERS
 };
 

@@ -121,9 +121,13 @@ static u32 open_frame(struct zw_qp *qp)
 	if (error)
 		return error;
 	rx->dropped = (!qp->tx.opened && zw_opening_received(qp)) ||
-		      (qp->ext.discarding && zw_ext_discards(qp));
+		      (zw_ext_is_discarding(qp) && zw_ext_discards(qp));
 	if (rx->dropped)
 		return ZW_NO_ERROR;
+	if (zw_is_request(opcode)) {
+		qp->ext.discarding = false;
+		rx->taken = rx->header.control & ZW_DDP_LAST ? 0 : rx->taken + rx->header.length;
+	}
 	rx->heard |= opcode != ZW_EXTENSION;
 	if (opcode == ZW_WRITE)
 		return open_write(qp);

@@ -24,6 +24,11 @@ static inline bool zw_is_send(u8 opcode)
 	return opcode >= ZW_SEND && opcode <= ZW_SEND_SE_INV;
 }
 
+static inline bool zw_is_write_or_send(u8 opcode)
+{
+	return opcode == ZW_WRITE || zw_is_send(opcode);
+}
+
 static inline bool zw_is_immediate(u8 opcode)
 {
 	return opcode == ZW_IMMEDIATE || opcode == ZW_IMMEDIATE_SE;
@@ -37,6 +42,11 @@ static inline bool zw_takes_receive(u8 opcode)
 static inline bool zw_asks_response(u8 opcode)
 {
 	return opcode == ZW_READ_REQUEST || opcode == ZW_ATOMIC_REQUEST;
+}
+
+static inline bool zw_is_request(u8 opcode)
+{
+	return opcode == ZW_WRITE || zw_takes_receive(opcode) || zw_asks_response(opcode);
 }
 
 static inline bool zw_op_is_atomic(u8 op)
@@ -67,6 +77,11 @@ static inline struct zw_request *zw_slot(const struct zw_sq *sq, u32 index)
 static inline bool zw_rx_is_open(const struct zw_qp *qp)
 {
 	return qp->state == ZW_RUNNING && !qp->rx.halted;
+}
+
+static inline bool zw_rx_is_lent(const struct zw_qp *qp)
+{
+	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_LENT);
 }
 
 /* Stores a few bytes of our own, in order. False if the region has ended. */
@@ -148,6 +163,8 @@ bool zw_sq_may_go_on(struct zw_qp *qp);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);
 /* The peer dropped everything from this Send on. False if there is none. */
 bool zw_sq_rewind(struct zw_qp *qp, u32 msn);
+/* The same from the frame at @position, which is @offset bytes into its message. */
+bool zw_sq_rewind_to_frame(struct zw_qp *qp, u64 position, u32 offset);
 /* Completes the requests that are done, and whose frames end by @position. */
 void zw_sq_retire_until(struct zw_qp *qp, u64 position);
 /* The stream is lost. Returns false if a request has failed already. */
@@ -186,7 +203,27 @@ bool zw_ext_put_hello(struct zw_qp *qp);
 /* With @riding, other frames are about to leave anyway. */
 bool zw_ext_put_report(struct zw_qp *qp, bool riding);
 void zw_ext_refuse(struct zw_qp *qp);
-bool zw_ext_discards(struct zw_qp *qp);
+void zw_ext_ask_repeat(struct zw_qp *qp);
+/* Whether the frame in rx.header is dropped, because it is going to come again. */
+bool zw_ext_discards(const struct zw_qp *qp);
 u32 zw_ext_received(struct zw_qp *qp, const u8 *body, u32 len);
+
+static inline bool zw_ext_is_discarding(const struct zw_qp *qp)
+{
+	return qp->ext.discarding || qp->ext.repeat.state == ZW_REPEAT_ASKED;
+}
+
+/* repeat.c */
+static inline bool zw_repeat_is_agreed(const struct zw_qp *qp)
+{
+	return qp->ext.on && qp->terms.extension >= 2;
+}
+
+/* The frame in rx.header has a wrong sum in @field. Returns whether that is survived. */
+bool zw_repeat_ask(struct zw_qp *qp, u32 field);
+/* The frame at @at has a right sum. Returns false if it is a repeat, but of another. */
+bool zw_repeat_check(struct zw_qp *qp, u32 at);
+/* The peer asks for the frame at @position. Returns false if there is none. */
+bool zw_repeat_answer(struct zw_qp *qp, u64 position, u32 offset);
 
 #endif

@@ -41,30 +41,13 @@ static inline bool zw_fall_back(const struct zw_startup *peer,
 	return true;
 }
 
-/* TCP's keep-alive settings for a peer time-out. All three are in seconds. */
+/* The default for how long a peer may be silent, in seconds; see silence.h. */
 #define ZW_PEER_TIMEOUT		30
-
-static inline u32 zw_keepalive_idle(u32 peer_timeout)
-{
-	return (peer_timeout + 1) / 2;
-}
-
-static inline u32 zw_keepalive_interval(u32 peer_timeout)
-{
-	return (peer_timeout + 9) / 10;
-}
 
 /* Whether a Send that finds no receive is given up. A count of 7 means never. */
 static inline bool zw_refusal_is_limited(const struct zw_qp *qp, u8 rnr_retry)
 {
 	return qp->setup.service == ZW_RELIABLE && rnr_retry != 7;
-}
-
-/* On InfiniBand a request fails by its completion, and UC never does. */
-static inline bool zw_silence_is_fatal(const struct zw_qp *qp)
-{
-	return qp->setup.service == ZW_IWARP ||
-	       (qp->setup.service == ZW_RELIABLE && zw_sq_is_drained(qp));
 }
 
 enum zw_alarm {

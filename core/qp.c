@@ -64,8 +64,6 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
 	qp->responder.atomic_msn = 1;
 	qp->ext.on = terms->looped;
 	qp->tx.opened = terms->looped;
-	qp->ext.send_limit = 1;
-	qp->ext.told_limit = 1;
 	if (qp->sq.stranded)
 		zw_sq_give_up(qp, ZW_NO_ANSWER);
 	if (terms->error)
@@ -119,7 +117,8 @@ void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 
 	/* It will not read its own report and Terminate. */
 	if (qp->terms.looped && zw_rx_is_open(qp)) {
-		zw_qp_confirm(qp, qp->rx.position);
+		if (!zw_ext_is_discarding(qp))
+			zw_qp_confirm(qp, qp->rx.position);
 		zw_sq_blame(qp, error, quote ? &qp->rx.header : NULL);
 	}
 	halt(qp, error, quote ? qp->rx.raw : NULL, read_request);
@@ -130,6 +129,8 @@ void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 
 void zw_qp_confirm(struct zw_qp *qp, u64 position)
 {
+	if (position <= qp->tx.confirmed)
+		return;
 	qp->tx.confirmed = position;
 	zw_responder_release(qp, position);
 }

@@ -27,7 +27,7 @@ enum zw_state {
 };
 
 enum zw_service {
-	/* The QP lives and dies with its stream, and success means "sent". */
+	/* The QP lives and dies with its stream. */
 	ZW_IWARP,
 	/* These are InfiniBand's RC, UC and UD. */
 	ZW_RELIABLE,
@@ -47,11 +47,8 @@ struct zw_setup {
 	 */
 	bool wary;
 	bool paused;		/* start no further request */
-	/*
-	 * For a host that lends nothing: a zwarp peer confirms large requests all the
-	 * same, so that a fault still comes back on the request that caused it.
-	 */
-	bool confirm_large;
+	/* TCP copies what is lent as the batch leaves, so nothing stays on loan. */
+	bool tcp_copies;
 };
 
 /* Free-running indices, with retired <= sent <= fetched. */
@@ -64,6 +61,7 @@ struct zw_sq {
 	u32 reads;		/* outstanding, with atomics */
 	u32 oldest_read;
 	u32 read_placed;	/* bytes of its response so far */
+	u32 resume_at;		/* bytes of the next request that the peer has had */
 	bool rtr_read;		/* a response is due that no request awaits */
 	bool stranded;		/* the peer has gone; the host will give the head up */
 };
@@ -99,9 +97,24 @@ struct zw_responder {
 	u32 atomic_msn;		/* for the next Atomic Response */
 };
 
+enum zw_repeat_state {
+	ZW_REPEAT_NONE,
+	ZW_REPEAT_ASKED,	/* requests are dropped */
+	ZW_REPEAT_NEXT,		/* the next frame of a request is the repeat */
+};
+
+/* A lent frame that came with a wrong sum; see repeat.c. */
+struct zw_repeat {
+	u8 header[ZW_HEADER_MAX];
+	u32 field;		/* its CRC field */
+	u32 position;		/* where it began */
+	u32 offset;		/* bytes of its message that came before it */
+	enum zw_repeat_state state;
+};
+
 struct zw_extension {
-	u32 send_limit;		/* our Sends before this MSN have a receive */
-	u32 told_limit;		/* the same, as we last told the peer */
+	struct zw_repeat repeat;
+	u64 copy_bytes;		/* of requests, before any is lent again */
 	u8 report_flags;	/* for the next report */
 	u8 peer_rnr_timer;
 	bool on;
@@ -136,7 +149,6 @@ struct zw_tx {
 	u64 position;
 	u64 last_lent;
 	u64 confirmed;
-	u64 promised;		/* the end of the latest request that succeeded */
 	u32 segment;		/* size of a TCP segment, if aligned */
 	u32 room;		/* left in the current one */
 	u8 source;		/* of message */
@@ -164,12 +176,14 @@ struct zw_rx {
 	struct zw_span target;	/* of a Write */
 	u64 position;
 	u32 left;		/* payload bytes of this frame not yet taken */
-	u32 seal;		/* its CRC field, as it should be */
+	u32 seal;		/* its CRC field as first read, or 0 with CRC off */
 	u32 written;		/* bytes of the latest Write, for its immediate */
+	u32 taken;		/* bytes of an unfinished Write or Send */
 	bool write_ended;
 	bool write_lost;	/* an unreliable one, in whole or in part */
 	bool heard;		/* a request has come */
 	bool halted;		/* a Terminate waits for earlier responses */
+	bool reset;		/* see zw_rx_reset() */
 	bool in_frame;
 	bool dropped;		/* the frame is read and ignored */
 	u8 raw[ZW_HEADER_MAX];
@@ -241,15 +255,15 @@ static inline bool zw_qp_on_loan(const struct zw_qp *qp)
 }
 
 /*
- * Nothing reads the frames before @position any more. A zwarp peer says so
- * itself; for a plain one, the host must.
+ * The frames before @position have arrived, and nothing reads them any more. A zwarp
+ * peer says so itself. For a plain one the host must, as TCP has them acknowledged.
  */
 void zw_qp_confirm(struct zw_qp *qp, u64 position);
 
-/* Whether a reset could lose a request that has completed. */
-static inline bool zw_qp_owes_delivery(struct zw_qp *qp)
+/* Whether the host is to call that once TCP has had more acknowledged. */
+static inline bool zw_qp_awaits_tcp(const struct zw_qp *qp)
 {
-	return qp->tx.position - qp->tx.promised < zw_host_tx_unacknowledged(qp);
+	return !qp->ext.on && qp->tx.confirmed != qp->tx.position;
 }
 
 /* Whether a newly posted request, or receive, would be acted on at once. */
@@ -276,6 +290,12 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len);
  * those taken. They will be offered to zw_rx_run() in their turn all the same.
  */
 void zw_rx_early(struct zw_qp *qp, u32 at, u32 len);
+
+/*
+ * The peer has reset the connection, and may have reused the pages that it lent. What
+ * is still on offer is taken only up to the first lent frame.
+ */
+void zw_rx_reset(struct zw_qp *qp);
 
 /* A plain peer's Send waits for a receive. The host decides for how long. */
 static inline bool zw_rx_stalled(const struct zw_qp *qp)

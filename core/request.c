@@ -109,9 +109,15 @@ static void describe_data(struct zw_qp *qp, struct zw_request *req,
 			   req->msn, req->inline_data, req->length);
 	if (!req->inline_data) {
 		message->spans = req->spans;
-		message->lend = zw_frame_can_lend(qp, req->length);
-		req->lent |= message->lend;
+		message->lend = !qp->ext.copy_bytes && zw_frame_can_lend(qp, req->length);
+		req->lent |= message->lend && !qp->setup.tcp_copies;
 	}
+	message->sent = qp->sq.resume_at;
+	qp->sq.resume_at = 0;
+	if (qp->ext.copy_bytes > req->length)
+		qp->ext.copy_bytes -= req->length;
+	else
+		qp->ext.copy_bytes = 0;
 
 	if (req->op == ZW_OP_WRITE) {
 		header->opcode = ZW_WRITE;
@@ -128,17 +134,6 @@ static void describe_data(struct zw_qp *qp, struct zw_request *req,
 	}
 }
 
-/* Whether the request can complete only once the peer has had it. */
-static bool needs_confirming(const struct zw_qp *qp, const struct zw_request *req)
-{
-	if (req->lent || qp->setup.service == ZW_RELIABLE)
-		return true;
-	if (qp->setup.service != ZW_IWARP || !qp->ext.on)
-		return false;
-	return (qp->setup.confirm_large && req->length >= ZW_LEND_MIN) ||
-	       (zw_needs_receive(req) && !zw_before(req->msn, qp->ext.send_limit));
-}
-
 void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
 			 struct zw_message *message)
 {
@@ -149,11 +144,10 @@ void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
 		describe_atomic(req, message);
 	} else if (req->performed) {
 		describe_immediate(req, message);
-		message->confirm = needs_confirming(qp, req);
+		message->confirm = true;
 	} else {
 		describe_data(qp, req, message);
-		if (req->op == ZW_OP_SEND || !(req->flags & ZW_WORK_IMMEDIATE))
-			message->confirm = needs_confirming(qp, req);
+		message->confirm = req->op == ZW_OP_SEND || !(req->flags & ZW_WORK_IMMEDIATE);
 	}
 }
 

@@ -95,7 +95,7 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 	message->spans = &response->source;
 	message->length = response->source.length;
 	message->sent = 0;
-	/* The program may change the source at any time, which a CRC forbids. */
+	/* With CRC, only what can be repeated is lent, and that is requests. */
 	message->lend = !qp->terms.crc && !qp->setup.wary &&
 		responder->loan_tail - responder->loan_head < ZW_MAX_READS &&
 		zw_frame_can_lend(qp, message->length);

@@ -25,11 +25,6 @@ static void advance(struct window *window, u32 len)
 	window->left -= len;
 }
 
-static bool is_lent(const struct zw_qp *qp)
-{
-	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_LENT);
-}
-
 static void fail_stream(struct zw_qp *qp, u32 error)
 {
 	if (error == ZW_ERR_CRC)
@@ -45,27 +40,30 @@ static bool admit_frame(struct zw_qp *qp)
 }
 
 /* @copied bytes of the frame are in rx.raw, and are summed from there. */
-static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size)
+static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size, bool valid)
 {
 	u32 summed = size - ZW_CRC_SIZE;
 	u8 field[ZW_CRC_SIZE];
+	bool right;
 	u32 crc;
 
 	copied = zw_min(copied, summed);
 	crc = zw_host_crc32c(ZW_CRC_SEED, qp->rx.raw, copied);
 	if (copied < summed)
 		crc = zw_host_rx_crc(qp, at + copied, summed - copied, crc);
-	qp->rx.seal = ~crc;
 	zw_host_rx_read(qp, at + summed, field, sizeof(field));
-	if (zw_get_le32(field) == qp->rx.seal)
-		return true;
+	qp->rx.seal = zw_get_le32(field);
+	right = qp->rx.seal == ~crc;
 
 	/* Spoiling twice undoes it. */
 	zw_spoil_trailer(field + sizeof(field));
-	if (is_lent(qp) && zw_get_le32(field) == qp->rx.seal)
+	if (zw_rx_is_lent(qp) && zw_get_le32(field) == ~crc) {
 		zw_qp_lose(qp);
-	else
-		fail_stream(qp, ZW_ERR_CRC);
+		return false;
+	}
+	if (right ? !valid || zw_repeat_check(qp, at) : valid && zw_repeat_ask(qp, qp->rx.seal))
+		return true;
+	fail_stream(qp, ZW_ERR_CRC);
 	return false;
 }
 
@@ -75,7 +73,7 @@ static void count_frame(struct zw_qp *qp, u32 size)
 		return;
 	qp->rx.position += size;
 	/* After a lent Write, it may be the immediate that asks for the report. */
-	qp->ext.pages_owed |= is_lent(qp);
+	qp->ext.pages_owed |= zw_rx_is_lent(qp);
 	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
 		qp->ext.report_owed = true;
 }
@@ -105,7 +103,7 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if (copied <= ZW_LENGTH_SIZE)
 		return false;
 	zw_host_rx_read(qp, window->at, rx->raw, copied);
-	if (qp->ext.on && rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT) {
+	if (zw_rx_is_lent(qp) && (rx->reset || rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT)) {
 		zw_qp_lose(qp);
 		return false;
 	}
@@ -117,7 +115,7 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if ((qp->terms.crc || control) && window->left < size)
 		return false;
 
-	if (qp->terms.crc && !check_crc(qp, window->at, copied, size))
+	if (qp->terms.crc && !check_crc(qp, window->at, copied, size, valid))
 		return false;
 	if (!valid) {
 		fail_stream(qp, ZW_ERR_MALFORMED);
@@ -173,7 +171,7 @@ static bool was_spoilt(struct zw_qp *qp, u32 end)
 {
 	u8 field[ZW_CRC_SIZE];
 
-	if (!is_lent(qp))
+	if (!zw_rx_is_lent(qp))
 		return false;
 	zw_read_barrier();
 	zw_host_rx_read(qp, end - ZW_CRC_SIZE, field, sizeof(field));
@@ -283,6 +281,13 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len)
 			return zw_rx_is_open(qp) ? window.at : len;
 	}
 	return len;
+}
+
+void zw_rx_reset(struct zw_qp *qp)
+{
+	qp->rx.reset = true;
+	if (qp->rx.in_frame && zw_rx_is_lent(qp))
+		zw_qp_lose(qp);
 }
 
 void zw_rx_give_up(struct zw_qp *qp)

@@ -2,9 +2,8 @@
 /*
  * The send queue: requests leave, and complete, in the order they were posted.
  *
- * A request holds its regions from fetch to completion. It is done once it is in
- * the batch, unless it awaits a response or a confirmation. Whatever follows a Send
- * that the peer might refuse completes after it, and so can still be sent again.
+ * A request holds its regions from fetch to completion. It is done once its response
+ * has come or its last frame has been confirmed, and until then can be sent again.
  */
 #include "internal.h"
 
@@ -18,7 +17,6 @@ static bool fetch(struct zw_qp *qp)
 		return false;
 	sq->fetched++;
 	req->end = 0;
-	req->awaits = 0;
 	req->reading = false;
 	req->lent = false;
 	req->performed = false;
@@ -113,7 +111,6 @@ void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 		return;
 	}
 	req->end = qp->tx.position;
-	req->awaits = message->confirm ? req->end : 0;
 	if (zw_needs_receive(req))
 		sq->send_msn++;
 	if (zw_op_reads(req->op)) {
@@ -135,37 +132,68 @@ static u32 end_of_started(const struct zw_qp *qp)
 			    zw_slot(sq, sq->sent)->performed));
 }
 
-bool zw_sq_rewind(struct zw_qp *qp, u32 msn)
+/* The requests from number @first on have not left after all. */
+static void go_back(struct zw_qp *qp, u32 first)
 {
-	u32 first, index, end = end_of_started(qp);
+	u32 index, end = end_of_started(qp);
 	struct zw_sq *sq = &qp->sq;
 
-	for (first = sq->retired; first != end; first++)
-		if (zw_needs_receive(zw_slot(sq, first)) &&
-		    zw_slot(sq, first)->msn == msn)
-			break;
-	if (first == end)
-		return false;
-
-	/* The Write before a refused immediate has been placed; later ones not. */
-	for (index = first + 1; index != end; index++) {
+	for (index = first; index != end; index++) {
 		struct zw_request *req = zw_slot(sq, index);
 
 		if (req->op == ZW_OP_WRITE)
 			req->performed = false;
+		if (index != sq->sent && zw_needs_receive(req))
+			sq->send_msn--;
 		if (req->reading) {
 			req->reading = false;
 			sq->read_msn--;
 			sq->reads--;
 		}
+		req->end = 0;
 	}
 	if (qp->tx.source == ZW_FROM_SQ)
 		qp->tx.source = ZW_FROM_NONE;
 	if (!sq->reads)
 		sq->read_placed = 0;
 	sq->sent = first;
-	sq->send_msn = msn;
-	return true;
+	sq->resume_at = 0;
+}
+
+bool zw_sq_rewind(struct zw_qp *qp, u32 msn)
+{
+	u32 index, end = end_of_started(qp);
+
+	for (index = qp->sq.retired; index != end; index++) {
+		struct zw_request *req = zw_slot(&qp->sq, index);
+		bool written = req->performed;
+
+		if (!zw_needs_receive(req) || req->msn != msn)
+			continue;
+		go_back(qp, index);
+		/* The Write before a refused immediate has been placed. */
+		req->performed = written;
+		return true;
+	}
+	return false;
+}
+
+bool zw_sq_rewind_to_frame(struct zw_qp *qp, u64 position, u32 offset)
+{
+	u32 index, end = end_of_started(qp);
+
+	for (index = qp->sq.retired; index != end; index++) {
+		struct zw_request *req = zw_slot(&qp->sq, index);
+
+		if (index != qp->sq.sent && req->end <= position)
+			continue;
+		if ((req->op != ZW_OP_WRITE && req->op != ZW_OP_SEND) || offset >= req->length)
+			return false;
+		go_back(qp, index);
+		qp->sq.resume_at = offset;
+		return true;
+	}
+	return false;
 }
 
 static void complete_oldest(struct zw_qp *qp, u8 status)
@@ -179,8 +207,6 @@ static void complete_oldest(struct zw_qp *qp, u8 status)
 		.error = status ? qp->error : ZW_NO_ERROR,
 	};
 
-	if (!status && req->end > qp->tx.promised)
-		qp->tx.promised = req->end;
 	/* Before the program hears of it, and deregisters or posts again. */
 	zw_spans_release(req->spans, req->span_count);
 	zw_host_send_retire(qp, ++qp->sq.retired);
@@ -190,7 +216,9 @@ static void complete_oldest(struct zw_qp *qp, u8 status)
 
 static bool is_done(const struct zw_qp *qp, const struct zw_request *req)
 {
-	return !req->status && !req->reading && req->awaits <= qp->tx.confirmed;
+	if (req->status)
+		return false;
+	return zw_op_reads(req->op) ? !req->reading : req->end <= qp->tx.confirmed;
 }
 
 /* A faulty request ends the stream when its turn comes. */
@@ -264,7 +292,7 @@ void zw_sq_blame(struct zw_qp *qp, u32 error, const struct zw_header *header)
 		bool done = index != sq->sent && is_done(qp, req);
 
 		/* A confirmed frame was placed, whatever it looked like. */
-		if (done && (!header || (qp->ext.on && req->awaits)))
+		if (done && (!header || qp->ext.on))
 			continue;
 		if (!header || zw_request_produced(req, header)) {
 			req->status = zw_error_status(error);
@@ -279,7 +307,7 @@ static bool has_left(const struct zw_qp *qp, u32 index)
 	const struct zw_request *req = zw_slot(&qp->sq, index);
 
 	return zw_before(index, qp->sq.sent) && !req->reading &&
-	       (!req->lent || req->awaits <= qp->tx.confirmed);
+	       (!req->lent || req->end <= qp->tx.confirmed);
 }
 
 bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region)

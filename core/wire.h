@@ -22,7 +22,7 @@
 #define ZW_DDP_TAGGED		0x80
 #define ZW_DDP_LAST		0x40
 #define ZW_DDP_CONFIRM		0x20	/* extension: answer with a report */
-#define ZW_DDP_LENT		0x10	/* extension: may be spoilt in flight */
+#define ZW_DDP_LENT		0x10	/* extension: may change or be spoilt in flight */
 #define ZW_DDP_IMMEDIATE	0x08	/* extension: a Send's stag is immediate data */
 #define ZW_DDP_VERSION_MASK	0x03
 #define ZW_DDP_VERSION		1

@@ -80,8 +80,7 @@ struct zw_request {
 
 	/* The rest is the core's. */
 	u32 msn;
-	u64 end;		/* the position behind its last frame */
-	u64 awaits;		/* the position that must be confirmed, or 0 */
+	u64 end;		/* the position behind its last frame, or 0 */
 	bool reading;		/* its response has not all come */
 	bool lent;
 	bool performed;		/* its local work, or the Write before its immediate */

@@ -15,6 +15,7 @@ struct zwk_agenda {
 	unsigned long context;		/* zwk_context.serial */
 	struct zw_agenda *shared;	/* a page */
 	bool watched;			/* the process has mapped that */
+	u64 exit_deadline;		/* see zwk_exit_deadline() */
 	atomic_t visitors;		/* threads that are doing an item */
 	spinlock_t lock;		/* guards the list, and the flags in the page */
 	struct list_head items;

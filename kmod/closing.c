@@ -9,7 +9,7 @@
  * none may arrive later. What the peer does not acknowledge soon is dropped by a reset.
  *
  * With pages on loan, a graceful close first waits for the peer to close too, so
- * that what was completed gets there. Then the lent frames are spoilt and the
+ * that our last report or Terminate gets there. Then the lent frames are spoilt and the
  * connection is reset. The flush comes when this machine's transmit queues have
  * let go of the pages, because a frame's trailer may have left before a
  * retransmission of its payload, and a plain peer ignores trailers without CRC.

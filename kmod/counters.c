@@ -14,6 +14,7 @@ static const struct rdma_stat_desc names[ZWK_COUNTERS] = {
 	[ZW_DATAGRAMS_DROPPED].name = "datagrams_dropped",
 	[ZW_RX_EARLY_PLACED_BYTES].name = "rx_early_placed_bytes",
 	[ZW_PEER_TIMEOUTS].name = "peer_timeouts",
+	[ZW_RX_CHANGED_FRAMES].name = "rx_changed_frames",
 	[ZWK_CONNECTIONS].name = "connections",
 	[ZWK_CONNECT_FAILURES].name = "connect_failures",
 	[ZWK_PEER_RESETS].name = "peer_resets",

@@ -19,11 +19,13 @@
 #include "engine.h"
 #include "link.h"
 #include "main.h"
+#include "removal.h"
 
 /* Bits of zwk_qp.woken */
 #define WOKEN		0
 #define SEVERED		1
 #define OVERDUE		2
+#define ABANDONED	3
 /* Passes that one caller makes before it gives way. */
 #define PASSES		16
 #define LONGEST_REST	USEC_PER_MSEC
@@ -55,6 +57,12 @@ void zwk_engine_overdue(struct zwk_qp *qp)
 void zwk_engine_sever(struct zwk_qp *qp)
 {
 	test_and_set_bit(SEVERED, &qp->woken);
+	zwk_engine_wake(qp);
+}
+
+void zwk_engine_abandon(struct zwk_qp *qp)
+{
+	test_and_set_bit(ABANDONED, &qp->woken);
 	zwk_engine_wake(qp);
 }
 
@@ -153,12 +161,10 @@ void zwk_engine_data_ready(struct sock *sk)
 		zwk_engine_wake(qp);
 }
 
+/* As on InfiniBand, a QP that was connected by hand fails only if a request times out. */
 static bool needs_the_network(const struct zwk_qp *qp)
 {
-	enum zw_service service = qp->core.setup.service;
-
-	return qp->link || qp->dial ||
-	       (qp->state >= IB_QPS_RTR && service != ZW_IWARP && service != ZW_DATAGRAM);
+	return qp->core.setup.service == ZW_IWARP && (qp->link || qp->dial);
 }
 
 static void sever(struct zwk_qp *qp)
@@ -190,6 +196,10 @@ static bool run_pass(struct zwk_qp *qp)
 		zwk_pace_overdue(qp);
 	if (take_news(qp, SEVERED))
 		sever(qp);
+	if (take_news(qp, ABANDONED)) {
+		qp->discarding = true;
+		zwk_engine_close(qp, ZWK_ABRUPT);
+	}
 	if (zwk_pass(qp))
 		set_bit(WOKEN, &qp->woken);
 	return test_bit(WOKEN, &qp->woken);
@@ -277,6 +287,14 @@ void zwk_engine_stop_by(struct zwk_qp *qp, unsigned long deadline)
 		usleep_range(1000, 2000);
 		lock_link(qp);
 	}
+}
+
+void zwk_engine_stop(struct zwk_qp *qp)
+{
+	bool exits = (current->flags & PF_EXITING) && !zwk_qp_is_kernel(qp);
+
+	zwk_engine_stop_by(qp, exits && zw_qp_on_loan(&qp->core) ? zwk_exit_deadline(qp) :
+								   jiffies + ZWK_STOP_TIME);
 }
 
 void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)

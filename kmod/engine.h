@@ -22,6 +22,8 @@ void zwk_engine_wake(struct zwk_qp *qp);
 void zwk_engine_wake_by(struct zwk_qp *qp, unsigned long when);
 /* Any context: fail the QP soon, if it needs the network or its device is going. */
 void zwk_engine_sever(struct zwk_qp *qp);
+/* Any context: close the QP soon, with no word to its process, which is exiting. */
+void zwk_engine_abandon(struct zwk_qp *qp);
 /* Any context: what waited on the agenda has had no visit in time. */
 void zwk_engine_overdue(struct zwk_qp *qp);
 /* The socket's sk_data_ready. */
@@ -43,11 +45,7 @@ void zwk_engine_run(struct zwk_qp *qp);
 void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency);
 /* Closes and flushes before it returns, and never waits for the peer. */
 void zwk_engine_stop_by(struct zwk_qp *qp, unsigned long deadline);
-
-static inline void zwk_engine_stop(struct zwk_qp *qp)
-{
-	zwk_engine_stop_by(qp, jiffies + ZWK_STOP_TIME);
-}
+void zwk_engine_stop(struct zwk_qp *qp);
 
 /* pass.c, for engine.c alone. They return whether there is more to do at once. */
 bool zwk_pass(struct zwk_qp *qp);

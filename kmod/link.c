@@ -23,7 +23,6 @@ struct zwk_link *zwk_link_create(struct socket *sock)
 	INIT_LIST_HEAD(&link->seals.pages);
 	INIT_LIST_HEAD(&link->loans.list);
 	link->loans.copy_until = jiffies;
-	zwk_silence_init(link);
 	return link;
 }
 
@@ -48,16 +47,41 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 }
 
 /*
- * TCP announces no out-of-order segment. But after each it calls sk_write_space, for
- * as long as the socket is marked as short of room.
+ * TCP announces neither an acknowledgement nor an out-of-order segment. But after each
+ * it calls sk_write_space, for as long as the socket is marked as short of room.
  */
 static void segment_came(struct sock *sk)
 {
 	struct zwk_qp *qp = sk->sk_user_data;
 
-	if (!RB_EMPTY_ROOT(&tcp_sk(sk)->out_of_order_queue) ||
+	if ((qp->core.terms.early && !RB_EMPTY_ROOT(&tcp_sk(sk)->out_of_order_queue)) ||
+	    (zw_qp_awaits_tcp(&qp->core) && tcp_sk(sk)->snd_una != qp->link->confirmed_seq) ||
 	    (zwk_output_pending(&qp->link->output) && sk_stream_is_writeable(sk)))
 		zwk_engine_wake(qp);
+}
+
+void zwk_link_watch_segments(struct zwk_link *link)
+{
+	const struct zw_terms *terms = &link->qp->core.terms;
+
+	if ((terms->extension && !terms->early) || link->sk->sk_write_space == segment_came)
+		return;
+	WRITE_ONCE(link->sk->sk_write_space, segment_came);
+	set_bit(SOCK_NOSPACE, &link->sock->flags);
+}
+
+void zwk_link_confirm(struct zwk_link *link)
+{
+	struct zw_qp *core = &link->qp->core;
+	u64 position = core->tx.position;
+
+	/* Our own reset has moved TCP's numbers. */
+	if (link->phase == ZWK_LINK_RESET)
+		return;
+	link->confirmed_seq = tcp_sk(link->sk)->snd_una;
+	/* The start-up frame and a FIN may be among those bytes. */
+	position -= min_t(u64, position, zw_host_tx_unacknowledged(core));
+	zw_qp_confirm(core, min(position, zwk_loans_reap(link)));
 }
 
 void zwk_link_tune(struct zwk_link *link)
@@ -78,6 +102,7 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	struct sock *sk = link->sk;
 
 	lockdep_assert_held(&qp->lock);
+	zwk_silence_init(link, qp->core.setup.service);
 	lock_sock(sk);
 	link->qp = qp;
 	qp->link = link;
@@ -94,10 +119,7 @@ void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
 	sk->sk_user_data = qp;
 	WRITE_ONCE(sk->sk_data_ready, zwk_engine_data_ready);
 	link->saved_write_space = sk->sk_write_space;
-	if (terms->early) {
-		WRITE_ONCE(sk->sk_write_space, segment_came);
-		set_bit(SOCK_NOSPACE, &link->sock->flags);
-	}
+	zwk_link_watch_segments(link);
 	init_waitqueue_func_entry(&link->watch, socket_woke);
 	add_wait_queue(sk_sleep(sk), &link->watch);
 	/* The deadline for connecting would wake an idle QP. */
@@ -117,6 +139,7 @@ void zwk_link_detach(struct zwk_qp *qp)
 	WRITE_ONCE(sk->sk_data_ready, link->saved_data_ready);
 	sk->sk_user_data = NULL;
 	remove_wait_queue(sk_sleep(sk), &link->watch);
+	zwk_silence_hand_over(link);
 	zwk_loans_abandon(link);
 	zwk_seals_free(&link->seals);
 	__skb_queue_purge(&link->input.held);

@@ -3,6 +3,7 @@
 #ifndef ZWK_LINK_H
 #define ZWK_LINK_H
 
+#include "../core/silence.h"
 #include "engine.h"
 #include "input.h"
 #include "loan.h"
@@ -39,7 +40,8 @@ struct zwk_link {
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
 	struct zwk_wait stall, refusal;
-	u32 peer_timeout;		/* in milliseconds */
+	struct zw_silence silence;
+	u32 confirmed_seq;		/* TCP's snd_una, when last looked at */
 	bool severed;			/* the network is gone: do not linger */
 	bool aligned;			/* see zw_tx_is_aligned() */
 
@@ -71,10 +73,17 @@ void zwk_link_detach(struct zwk_qp *qp);
 /* Applies the QP's attributes to the socket. */
 void zwk_link_tune(struct zwk_link *link);
 
+/* Has the engine woken for each segment, if the terms need that. They can still change. */
+void zwk_link_watch_segments(struct zwk_link *link);
+/* For a plain peer: confirms what TCP has had acknowledged, and has let go of. */
+void zwk_link_confirm(struct zwk_link *link);
+
 /* silence.c. The first needs the socket unlocked, and the last one closed by TCP. */
-void zwk_silence_init(struct zwk_link *link);
-void zwk_silence_set_limit(struct zwk_qp *qp);
-void zwk_silence_check(struct zwk_qp *qp);
+void zwk_silence_init(struct zwk_link *link, enum zw_service service);
+void zwk_silence_watch(struct zwk_qp *qp);
+/* Leaves the timing to TCP, for a link that is about to lose its QP. */
+void zwk_silence_hand_over(struct zwk_link *link);
+void zwk_silence_check_error(struct zwk_qp *qp);
 
 /* linger.c: delivers the rest of a detached link's output, and frees it. */
 void zwk_linger(struct zwk_link *link);

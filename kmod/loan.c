@@ -68,18 +68,10 @@ bool zwk_loan_open(struct zwk_link *link)
 	refcount_set(&loan->ubuf.refcnt, 1);
 	spin_lock_init(&loan->lock);
 	loan->qp = link->qp;
+	loan->start = link->qp->core.tx.position;
 	list_add_tail(&loan->node, &link->loans.list);
 	link->loans.open = loan;
 	return true;
-}
-
-void zwk_loan_describe(struct zwk_link *link, u64 position, u32 bytes)
-{
-	struct zwk_loan *loan = link->loans.open;
-
-	loan->end = position;
-	loan->bytes = bytes;
-	loan->end_seq = tcp_sk(link->sk)->write_seq + link->output.size.bytes;
 }
 
 void zwk_loan_close(struct zwk_link *link)
@@ -99,26 +91,23 @@ static bool has_returned(struct zwk_loan *loan)
 	return returned;
 }
 
-void zwk_loans_reap(struct zwk_link *link)
+u64 zwk_loans_reap(struct zwk_link *link)
 {
 	struct zw_qp *core = &link->qp->core;
 	struct zwk_loan *loan, *next;
 
 	list_for_each_entry_safe(loan, next, &link->loans.list, node) {
-		/* A reset returns the pages too, without delivering them. */
-		if (!has_returned(loan) ||
-		    (link->sk->sk_state == TCP_CLOSE &&
-		     before(tcp_sk(link->sk)->snd_una, loan->end_seq)))
-			return;
+		if (!has_returned(loan))
+			return loan->start;
 		if (loan->copied)
 			link->loans.copy_until = jiffies + COPY_TIME;
 		zw_host_count(core, loan->copied ? ZW_TX_COPIED_BYTES :
 						   ZW_TX_ZEROCOPY_BYTES,
 			      loan->bytes);
-		zw_qp_confirm(core, loan->end);
 		list_del(&loan->node);
 		free_loan(loan);
 	}
+	return U64_MAX;
 }
 
 bool zwk_loans_held(const struct zwk_link *link)

@@ -11,9 +11,8 @@ struct zwk_qp;
 struct zwk_loan {
 	struct ubuf_info ubuf;
 	struct list_head node;
-	u64 end;		/* of the batch, as the core counts */
+	u64 start;		/* of its first lent frame, as the core counts */
 	u32 bytes;
-	u32 end_seq;
 	bool copied;		/* the stack took a copy after all */
 
 	spinlock_t lock;	/* guards the next two */
@@ -29,12 +28,11 @@ struct zwk_loans {
 
 /* Makes sure that the batch in hand has a loan. */
 bool zwk_loan_open(struct zwk_link *link);
-void zwk_loan_describe(struct zwk_link *link, u64 position, u32 bytes);
 /* TCP has been given all of the batch that it is going to get. */
 void zwk_loan_close(struct zwk_link *link);
 
-/* Confirms to the core the frames of loans that have come back. */
-void zwk_loans_reap(struct zwk_link *link);
+/* Frees the loans that have come back. Returns where the next starts, or U64_MAX. */
+u64 zwk_loans_reap(struct zwk_link *link);
 bool zwk_loans_held(const struct zwk_link *link);
 void zwk_loans_abandon(struct zwk_link *link);
 

@@ -169,18 +169,15 @@ static noinline void lend_pinned(struct zwk_output *output, struct zw_region *re
 	}
 }
 
-/*
- * A reference keeps no slab object alive. A file's or a process's page may be written
- * to while it is sent, which a CRC forbids.
- */
-static struct page *lendable_page(const void *start, bool summed)
+/* A reference keeps no slab object alive. */
+static struct page *lendable_page(const void *start)
 {
 	struct page *page;
 
 	if (!virt_addr_valid(start))
 		return NULL;
 	page = virt_to_page(start);
-	return sendpage_ok(page) && !(summed && page_folio(page)->mapping) ? page : NULL;
+	return sendpage_ok(page) ? page : NULL;
 }
 
 static noinline void lend_kernel(struct zwk_link *link, struct zw_region *region,
@@ -198,7 +195,7 @@ static noinline void lend_kernel(struct zwk_link *link, struct zw_region *region
 			output->failed = true;
 			return;
 		}
-		page = lendable_page(start, crc);
+		page = lendable_page(start);
 		if (page)
 			lend_page(output, page, offset_in_page(start), piece, crc);
 		zwk_region_leave(region);
@@ -313,8 +310,7 @@ bool zwk_output_fill(struct zwk_qp *qp, u32 budget)
 	link->aligned = zw_tx_is_aligned(&qp->core);
 
 	if (link->loans.open)
-		zwk_loan_describe(link, qp->core.tx.position,
-				  output->size.lent_bytes);
+		link->loans.open->bytes = output->size.lent_bytes;
 	else if (output->size.lent_bytes)
 		zw_host_count(&qp->core, ZW_TX_ZEROCOPY_BYTES,
 			      output->size.lent_bytes);

@@ -51,23 +51,25 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 	struct sock *sk = qp->link->sk;
 	bool broken = sk->sk_state == TCP_CLOSE;
 
-	/* What a zwarp peer sent before a reset may point at pages it has reused. */
-	if (!(broken && core->ext.on)) {
-		switch (zwk_input_run(qp, budget)) {
-		case ZWK_INPUT_MORE:
-			return true;
-		case ZWK_INPUT_NO_MEMORY:
-			zwk_engine_wake_by(qp, jiffies + ZWK_RETRY_TIME);
-			return false;
-		case ZWK_INPUT_DONE:
-			break;
-		}
-		/* There may be megabytes of it, which is too much for the callback. */
-		if (core->terms.early && sock_owned_by_user_nocheck(sk))
-			zwk_input_early(qp);
-	}
 	if (broken)
-		zwk_silence_check(qp);
+		zw_rx_reset(core);
+	/* A plain peer's requests complete only once we have acknowledged them. */
+	if (!core->ext.on)
+		inet_csk_exit_pingpong_mode(sk);
+	switch (zwk_input_run(qp, budget)) {
+	case ZWK_INPUT_MORE:
+		return true;
+	case ZWK_INPUT_NO_MEMORY:
+		zwk_engine_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+		return false;
+	case ZWK_INPUT_DONE:
+		break;
+	}
+	/* There may be megabytes of it, which is too much for the callback. */
+	if (core->terms.early && sock_owned_by_user_nocheck(sk))
+		zwk_input_early(qp);
+	if (broken)
+		zwk_silence_check_error(qp);
 	if (zw_rx_stalled(core) && !broken) {
 		if (has_waited(qp, &qp->link->stall, core->rq.msn, STALL_TIME))
 			zw_rx_give_up(core);
@@ -105,8 +107,11 @@ static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budg
 
 	link->sk->sk_allocation = budget->gfp |
 				  (link->sk->sk_allocation & __GFP_MEMALLOC);
-	zwk_loans_reap(link);
 	more = receive(qp, budget->input);
+	if (!qp->core.ext.on) {
+		zwk_link_watch_segments(link);
+		zwk_link_confirm(link);
+	}
 	if (qp->core.ext.waiting)
 		limit_refusal(qp);
 	zwk_pace_before_sending(qp);
@@ -119,7 +124,7 @@ static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budg
 	zwk_pace_after_sending(qp);
 	if (qp->overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
-	zwk_silence_set_limit(qp);
+	zwk_silence_watch(qp);
 	if (qp->owes_established || qp->owes_drained)
 		zwk_qp_raise_owed(qp);
 	return zwk_queues_publish(qp, zwk_output_pending(&link->output)) || more;

@@ -197,9 +197,7 @@ static int move_iwarp(struct zwk_qp *qp, enum ib_qp_state to, int mask)
 		zwk_engine_close(qp, ZWK_GRACEFUL);
 		return 0;
 	case IB_QPS_ERR:
-		/* And how it asks InfiniBand, where what has completed has arrived. */
-		zwk_engine_close(qp, qp->link && zw_qp_owes_delivery(&qp->core) ?
-				     ZWK_GRACEFUL : ZWK_ABRUPT);
+		zwk_engine_close(qp, ZWK_ABRUPT);
 		return 0;
 	default:
 		break;

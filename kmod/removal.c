@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Fails a device's QPs when its link goes down, or the device itself goes. */
+/* Ends many QPs at once: when their link goes down, or their device or process goes. */
 #include <linux/module.h>
 
 #include "link.h"
@@ -35,6 +35,24 @@ void zwk_outage_review(struct zwk_device *device)
 		queue_delayed_work(zwk_task_queue, &device->outage, CARRIER_TIME);
 	else
 		cancel_delayed_work(&device->outage);
+}
+
+/* uverbs destroys a context's objects one by one, in one thread. */
+unsigned long zwk_exit_deadline(struct zwk_qp *first)
+{
+	struct zwk_agenda *agenda = first->item.agenda;
+	unsigned long number;
+	struct zwk_qp *qp;
+
+	if (agenda->exit_deadline)
+		return agenda->exit_deadline;
+	agenda->exit_deadline = get_jiffies_64() + ZWK_STOP_TIME;
+	for_each_qp(qp, first->device, number) {
+		if (qp->item.agenda == agenda)
+			zwk_engine_abandon(qp);
+		cond_resched();
+	}
+	return agenda->exit_deadline;
 }
 
 static void renew_client(struct work_struct *item);

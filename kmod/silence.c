@@ -1,50 +1,92 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/*
- * Notices a peer that has vanished without a reset. TCP does the timing: keep-alive
- * probes while the connection is idle, and its user time-out in either case.
- */
+/* Shows TCP's state to the core's rule for a silent peer, and acts on the answer. */
 #include <net/tcp.h>
 
 #include "link.h"
 #include "settings.h"
 
-void zwk_silence_init(struct zwk_link *link)
+static void apply(struct zwk_link *link)
 {
-	u32 seconds = zwk_settings_peer_timeout();
+	struct sock *sk = link->sk;
+	bool keepalive = link->silence.keepalive;
 
-	link->peer_timeout = seconds * MSEC_PER_SEC;
-	if (!seconds)
+	WRITE_ONCE(inet_csk(sk)->icsk_user_timeout, link->silence.user_timeout);
+	if (keepalive == sock_flag(sk, SOCK_KEEPOPEN))
 		return;
-	tcp_sock_set_keepidle(link->sk, zw_keepalive_idle(seconds));
-	tcp_sock_set_keepintvl(link->sk, zw_keepalive_interval(seconds));
-	sock_set_keepalive(link->sk);
+	/* What SO_KEEPALIVE does, with the lock in hand. */
+	sk->sk_prot->keepalive(sk, keepalive);
+	sock_valbool_flag(sk, SOCK_KEEPOPEN, keepalive);
 }
 
-/* A QP's own time-out is for requests; it would let one lost probe end the link. */
-void zwk_silence_set_limit(struct zwk_qp *qp)
+void zwk_silence_init(struct zwk_link *link, enum zw_service service)
 {
-	struct zw_qp *core = &qp->core;
-	u32 limit = 0;
+	struct zw_keepalive keepalive = zw_silence_init(&link->silence, service,
+							zwk_settings_peer_timeout());
 
-	if (core->setup.service != ZW_IWARP && !zw_sq_is_drained(core) &&
-	    zw_host_tx_unacknowledged(core))
-		limit = zwk_qp_patience(qp);
-	WRITE_ONCE(inet_csk(qp->link->sk)->icsk_user_timeout,
-		   limit ?: qp->link->peer_timeout);
+	tcp_sock_set_keepidle(link->sk, keepalive.idle);
+	tcp_sock_set_keepintvl(link->sk, keepalive.interval);
+	tcp_sock_set_keepcnt(link->sk, keepalive.count);
+	if (link->silence.keepalive)
+		sock_set_keepalive(link->sk);
 }
 
-void zwk_silence_check(struct zwk_qp *qp)
+static void give_up(struct zwk_qp *qp, int err)
 {
 	struct zw_qp *core = &qp->core;
-	int err = READ_ONCE(qp->link->sk->sk_err);
 
-	/* TCP reports a time-out as the last ICMP error, if there was one. */
-	if (!err || err == ECONNRESET || err == EPIPE || core->state != ZW_RUNNING)
-		return;
 	zw_host_count(core, ZW_PEER_TIMEOUTS, 1);
 	zwk_record_notice(qp, ZWK_SILENCE, -err);
+	qp->link->severed = true;
 	if (zw_silence_is_fatal(core)) {
 		zwk_qp_cut_off(qp);
 		zw_qp_close(core);
+	} else {
+		zw_qp_lose(core);
 	}
+}
+
+static noinline void check(struct zwk_qp *qp, u64 now)
+{
+	struct zwk_link *link = qp->link;
+	const struct inet_connection_sock *icsk = inet_csk(link->sk);
+	struct zw_tcp_status tcp = {
+		.since_ack = jiffies_to_msecs(tcp_jiffies32 - tcp_sk(link->sk)->rcv_tstamp),
+		.retransmits = icsk->icsk_retransmits,
+		.probes = icsk->icsk_probes_out,
+		.unacknowledged = zw_host_tx_unacknowledged(&qp->core),
+	};
+
+	if (zw_silence_check(&link->silence, &qp->core, &tcp, zwk_qp_patience(qp), now))
+		give_up(qp, READ_ONCE(link->sk->sk_err_soft) ?: ETIMEDOUT);
+	else
+		apply(link);
+}
+
+void zwk_silence_watch(struct zwk_qp *qp)
+{
+	struct zw_silence *silence = &qp->link->silence;
+	u64 now;
+
+	if (!zw_silence_is_watched(silence, &qp->core))
+		return;
+	now = jiffies64_to_msecs(get_jiffies_64());
+	if (now >= silence->next_check)
+		check(qp, now);
+	if (zw_silence_is_watched(silence, &qp->core))
+		zwk_engine_wake_by(qp, jiffies + msecs_to_jiffies(silence->next_check - now));
+}
+
+void zwk_silence_hand_over(struct zwk_link *link)
+{
+	link->silence.user_timeout = link->silence.peer_timeout;
+	apply(link);
+}
+
+void zwk_silence_check_error(struct zwk_qp *qp)
+{
+	int err = READ_ONCE(qp->link->sk->sk_err);
+
+	/* TCP reports a time-out as the last ICMP error, if there was one. */
+	if (err && err != ECONNRESET && err != EPIPE && qp->core.state == ZW_RUNNING)
+		give_up(qp, err);
 }

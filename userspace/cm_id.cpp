@@ -400,14 +400,9 @@ bool CmId::disconnect()
 
 void CmId::closed()
 {
-    abandoned();
-    report(event_of(RDMA_CM_EVENT_DISCONNECTED));
-}
-
-void CmId::abandoned()
-{
     carrier_ = nullptr;
     stage_ = Stage::ended;
+    report(event_of(RDMA_CM_EVENT_DISCONNECTED));
 }
 
 } // namespace zwarp::user

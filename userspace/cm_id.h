@@ -80,7 +80,6 @@ private:
     void run() override;
     void answered(int error, const Dial &dial) override;
     void closed() override;
-    void abandoned() override;
 
     void require_stage(Stage stage) const { require(stage_ == stage, EINVAL); }
     void settle_on(Device &device);

@@ -9,4 +9,5 @@ extern "C" {
 #include "core/datagram.h"
 #include "core/device.h"
 #include "core/policy.h"
+#include "core/silence.h"
 }

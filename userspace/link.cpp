@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
+
 namespace zwarp::user {
 namespace {
 
@@ -19,13 +21,6 @@ public:
     {
         if (!advance() || Clock::now() >= deadline_)
             delete this;
-    }
-
-    bool wind_up() override
-    {
-        constexpr int fin = 1;
-
-        return advance() && (!shut_ || socket_.unacknowledged() > fin);
     }
 
 private:
@@ -55,27 +50,58 @@ private:
 
 } // namespace
 
-// TCP does the timing: keep-alive probes while the connection is idle, and its user time-out.
-Link::Link(Socket connected, unsigned peer_timeout)
-    : socket(std::move(connected)), peer_timeout_(peer_timeout * 1000)
+Link::Link(Socket connected, zw_service service, unsigned peer_timeout) : socket(std::move(connected))
 {
-    if (peer_timeout != 0) {
-        socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(zw_keepalive_idle(peer_timeout)));
-        socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(zw_keepalive_interval(peer_timeout)));
-        socket.set(SOL_SOCKET, SO_KEEPALIVE, 1);
-    }
-    set_patience(0);
+    const zw_keepalive keepalive = zw_silence_init(&silence, service, peer_timeout);
+
+    socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle));
+    socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval));
+    socket.set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(keepalive.count));
+    socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
 }
 
-void Link::set_patience(uint32_t milliseconds)
+Time Link::watch_silence(const zw_qp &core, uint32_t patience)
 {
-    if (std::exchange(patience_, milliseconds) != milliseconds)
-        socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT,
-                   static_cast<int>(milliseconds != 0 ? milliseconds : peer_timeout_));
+    if (!zw_silence_is_watched(&silence, &core))
+        return Time::max();
+    if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= silence.next_check) {
+        const zw_silence before = silence;
+        const zw_tcp_status status = socket.status();
+
+        if (zw_silence_check(&silence, &core, &status, patience, now) && output.error == 0)
+            output.error = ETIMEDOUT;
+        if (silence.user_timeout != before.user_timeout)
+            socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence.user_timeout));
+        if (silence.keepalive != before.keepalive)
+            socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
+    }
+    return zw_silence_is_watched(&silence, &core) ? Time(silence.next_check * 1ms) : Time::max();
+}
+
+// TCP announces no acknowledgement, so we look again after a part of the time that we have waited.
+Time Link::confirm(zw_qp &core)
+{
+    const uint64_t before = core.tx.confirmed;
+    const Time now = Clock::now();
+
+    zw_qp_confirm(&core, output.acknowledged(socket));
+    if (!zw_qp_awaits_tcp(&core))
+        return unconfirmed_since_ = Time::max();
+    if (core.tx.confirmed != before || unconfirmed_since_ > now)
+        unconfirmed_since_ = now;
+    return now + std::clamp<Clock::duration>((now - unconfirmed_since_) / 8, 5us, 100ms);
 }
 
 void linger(Link &link)
 {
+    // What a peer that has been given up has not had must not reach it later.
+    if (link.output.error != 0) {
+        const ::linger reset{1, 0};
+
+        setsockopt(link.socket.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+        return;
+    }
+    link.socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(link.silence.peer_timeout));
     error_of([&] { (new Lingerer(link))->run(); });
 }
 

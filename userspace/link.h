@@ -8,10 +8,13 @@
 namespace zwarp::user {
 
 struct Link {
-    Link(Socket connected, unsigned peer_timeout);
+    Link(Socket connected, zw_service service, unsigned peer_timeout);
 
-    // For how many milliseconds TCP may go unanswered; 0 is the peer_timeout setting.
-    void set_patience(uint32_t milliseconds);
+    // These two return when to call again; Time::max() if only after more has been sent.
+    // The first sets the output's error once the peer has been silent for too long.
+    Time watch_silence(const zw_qp &core, uint32_t patience);
+    // For a plain peer: confirms what TCP has had acknowledged.
+    Time confirm(zw_qp &core);
 
     // When the Send with this number began to wait.
     struct Wait {
@@ -24,14 +27,13 @@ struct Link {
     Input input;
     Output output;
     Wait stall, refusal;
-    Time next_patience_check;
+    zw_silence silence{};
 
 private:
-    uint32_t peer_timeout_; // milliseconds
-    uint32_t patience_ = UINT32_MAX;
+    Time unconfirmed_since_ = Time::max();
 };
 
-// Delivers what the link still has, after its QP has gone its way.
+// Delivers the last report or Terminate, after its QP has gone its way.
 void linger(Link &link);
 
 } // namespace zwarp::user

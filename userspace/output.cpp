@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // A batch is a list of pieces for one sendmsg(), and its payload stays in registered memory.
-// The core takes a batch for a copy, so whatever TCP has no room for is copied before anything
-// completes. A batch is cut to the socket's room, which keeps that to about one frame.
+// The core takes a batch for a copy, so whatever TCP has no room for is copied at once. A batch
+// is cut to the socket's room, which keeps that to about one frame.
 #include "userspace/output.h"
 
 #include <linux/sock_diag.h>
@@ -84,12 +84,10 @@ private:
 
 constinit Batch batch;
 
-// A CRC must be that of the bytes sent. A Read's source may change at any time, and programs
-// expect the same freedom with a small request's.
+// The source may change once it has been summed, and only a lent frame is then repeated.
 bool must_copy(const zw_qp &core, uint32_t length)
 {
-    return length < least_piece ||
-           (core.terms.crc && (core.tx.source != ZW_FROM_SQ || core.tx.message.length < ZW_LEND_MIN));
+    return length < least_piece || (core.terms.crc && !core.tx.message.lend);
 }
 
 // Each batch of aligned frames starts a segment.
@@ -101,7 +99,15 @@ size_t Output::note(ssize_t result)
 {
     if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM && errno != EINTR)
         error = errno;
-    return std::max<ssize_t>(result, 0);
+    result = std::max<ssize_t>(result, 0);
+    given_ += result;
+    return result;
+}
+
+uint64_t Output::acknowledged(const Socket &socket) const
+{
+    // The start-up frame may be among those bytes.
+    return given_ - std::min<uint64_t>(given_, socket.unacknowledged());
 }
 
 bool Output::push(const Socket &socket)
@@ -178,9 +184,10 @@ u32 zw_host_tx_unacknowledged(zw_qp *qp)
     return Qp::from(qp).link->output.unsent();
 }
 
-bool zw_host_tx_can_lend(zw_qp * /*qp*/)
+// Without CRC, any payload stays in place until TCP copies it.
+bool zw_host_tx_can_lend(zw_qp *qp)
 {
-    return false;
+    return qp->terms.crc;
 }
 
 bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*lend*/)

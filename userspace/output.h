@@ -18,6 +18,8 @@ public:
     bool push(const Socket &socket);
 
     [[nodiscard]] size_t unsent() const { return rest_.size() - rest_sent_; }
+    // The position up to which the peer's TCP has had the stream.
+    [[nodiscard]] uint64_t acknowledged(const Socket &socket) const;
 
     // Once this is set, frames are dropped.
     int error = 0;
@@ -28,6 +30,7 @@ private:
 
     std::vector<u8> rest_; // what TCP had no room for
     size_t rest_sent_ = 0;
+    uint64_t given_ = 0; // to TCP, in all
 };
 
 } // namespace zwarp::user

@@ -2,17 +2,12 @@
 #include "userspace/process.h"
 
 #include <pthread.h>
-#include <unistd.h>
-
-#include <algorithm>
 
 #include "userspace/descriptor.h"
 #include "userspace/engine.h"
 
 namespace zwarp::user {
 namespace {
-
-constexpr auto exit_time = 5s;
 
 std::atomic<bool> watching;
 unsigned forks;
@@ -41,28 +36,12 @@ void start_afresh()
     after_fork();
 }
 
-bool has_undelivered_data()
+// The program may have seen a Write in its memory before the pass that placed it has confirmed it.
+[[gnu::destructor]] void finish_pass_at_exit()
 {
-    const Locked locked;
-    const std::vector<Task *> tasks = Task::list();
-
-    // A QP leaves its last bytes to a new task.
-    return std::ranges::count_if(tasks, &Task::wind_up) != 0 || Task::list().size() > tasks.size();
-}
-
-// A request that has completed may not have left yet, and the kernel resets a closed socket
-// as soon as the peer sends to it.
-[[gnu::destructor]] void wind_up_at_exit()
-{
-    const Time deadline = Clock::now() + exit_time;
-
     // A signal handler may call exit() in the middle of a verb.
-    if (!watching || lock::is_mine())
-        return;
-    error_of([&] {
-        while (has_undelivered_data() && Clock::now() < deadline)
-            usleep(200);
-    });
+    if (watching && !lock::is_mine())
+        locked_verb([] { Task::run_all(); });
 }
 
 } // namespace

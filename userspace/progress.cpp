@@ -2,7 +2,8 @@
 // Runs a QP's core. A pass reads, then sends, and only then shows the program its completions:
 // whatever the program does next, the peer has been sent the confirmations that it is owed.
 //
-// Nothing is ever lent to TCP, so a QP can be flushed as soon as its stream ends.
+// TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 
 #include "userspace/datagrams.h"
@@ -127,7 +128,7 @@ void Qp::finish_connecting()
 
 void Qp::attach(Socket socket, const zw_terms &terms)
 {
-    auto fresh = std::make_unique<Link>(std::move(socket), peer_timeout_);
+    auto fresh = std::make_unique<Link>(std::move(socket), core.setup.service, peer_timeout_);
 
     fresh->socket.watch(*this, EPOLLIN);
     link = std::move(fresh);
@@ -154,24 +155,15 @@ void Qp::limit_waits()
 {
     if (zw_rx_stalled(&core) && has_waited(link->stall, core.rq.msn, ZW_STALL_TIME * 1ms))
         zw_rx_give_up(&core);
-    if (core.setup.service == ZW_IWARP || core.state != ZW_RUNNING)
+    if (core.state != ZW_RUNNING)
         return;
     if (core.ext.waiting && zw_refusal_is_limited(&core, attr.rnr_retry) &&
         has_waited(link->refusal, core.sq.send_msn, attr.rnr_retry * zw_ext_retry_time(&core) * 1us)) {
         zw_sq_give_up(&core, ZW_RECEIVER_NOT_READY);
         zw_sq_retire(&core);
     }
-
-    // A QP's own time-out is for requests; it would let one lost probe end an idle link. It is
-    // 10 s at the least, and TCP counts from the loss, so it can be set late.
-    if (zw_sq_is_drained(&core)) {
-        link->set_patience(0);
-    } else if (const Time now = Clock::now(); now >= link->next_patience_check) {
-        link->set_patience(link->socket.unacknowledged() != 0 ? patience() : 0);
-        link->next_patience_check = now + 1s;
-    }
-    if (!zw_sq_is_drained(&core))
-        wake_by(link->next_patience_check);
+    if (const Time due = link->watch_silence(core, patience()); due != Time::max())
+        wake_by(due);
 }
 
 void Qp::lose_link()
@@ -208,11 +200,15 @@ void Qp::receive()
         link->input.resume(core);
     if (std::exchange(must_read_, false) || broken || (events & EPOLLIN) != 0)
         link->input.receive(link->socket, core);
-    if (link->input.ended || (broken && zw_rx_stalled(&core)))
+    if (link->input.ended || link->output.error == ETIMEDOUT || (broken && zw_rx_stalled(&core)))
         lose_link();
+    if (core.rx.position == position)
+        return;
     // What follows is an answer, and somebody is waiting for it.
-    if (core.rx.position != position)
-        burst_.last = {};
+    burst_.last = {};
+    // A plain peer's requests complete only once we have acknowledged them.
+    if (!core.ext.on)
+        link->socket.set(IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
 bool Qp::pump()
@@ -228,6 +224,10 @@ bool Qp::pump()
         lose_link();
     if (rendezvous && core.tx.opened)
         rendezvous->settle();
+    if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core)) {
+        if (const Time due = link->confirm(core); due != Time::max())
+            wake_by(due);
+    }
     zw_sq_retire(&core);
     limit_waits();
     if (overrun)
@@ -319,17 +319,6 @@ void Qp::discard()
 {
     discarding = true;
     close();
-}
-
-bool Qp::wind_up()
-{
-    // Other threads are still running, and would take the end for a failure.
-    if (link) {
-        if (manager != nullptr)
-            std::exchange(manager, nullptr)->abandoned();
-        discard();
-    }
-    return false;
 }
 
 void Qp::let_go_of(const Region &region)

@@ -20,8 +20,6 @@ public:
     virtual void answered(int error, const Dial &dial) = 0;
     // The QP has been flushed, and the two have parted.
     virtual void closed() = 0;
-    // The same, with no event for the program.
-    virtual void abandoned() = 0;
 
 protected:
     ~Manager() = default;
@@ -60,7 +58,6 @@ struct Qp final : ibv_qp_ex, Task {
     // progress.cpp
     void run() override;
     void answer_bell() override;
-    bool wind_up() override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
     void attach(Socket socket, const zw_terms &terms);

@@ -102,7 +102,7 @@ void Qp::init_state()
     rendezvous.reset();
     owes_established_ = owes_drained_ = false;
     core.setup = {};
-    core.setup.confirm_large = true;
+    core.setup.tcp_copies = true;
     core.setup.service = qp_base.qp_type == IBV_QPT_RC ? ZW_IWARP : service_by_hand();
     core.setup.shared_domain = qp_base.srq != nullptr ? Pd::from(qp_base.srq->pd).domain() : nullptr;
 }

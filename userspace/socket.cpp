@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include <array>
+#include <climits>
 
 namespace zwarp::user {
 namespace {
@@ -133,7 +134,16 @@ int Socket::unacknowledged() const
 {
     int bytes = 0;
 
-    return ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+    return ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : INT_MAX;
+}
+
+zw_tcp_status Socket::status() const
+{
+    tcp_info info{};
+    socklen_t size = sizeof(info);
+
+    getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return {info.tcpi_last_ack_recv, info.tcpi_retransmits, info.tcpi_probes, unacknowledged() != 0};
 }
 
 } // namespace zwarp::user

@@ -68,8 +68,9 @@ public:
     [[nodiscard]] int bind(const Address &address) const;
     [[nodiscard]] int bind_any(uint16_t port) const;
     [[nodiscard]] Address local() const;
-    // Bytes that the peer's TCP has not acknowledged.
+    // Bytes that the peer's TCP has not acknowledged; INT_MAX if the socket has gone.
     [[nodiscard]] int unacknowledged() const;
+    [[nodiscard]] zw_tcp_status status() const;
 };
 
 } // namespace zwarp::user

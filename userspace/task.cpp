@@ -131,12 +131,4 @@ Time Task::first_due()
     return timers.empty() ? Time::max() : timers.begin()->first;
 }
 
-std::vector<Task *> Task::list()
-{
-    std::vector<Task *> all(schedule().idle.begin(), schedule().idle.end());
-
-    all.insert(all.end(), schedule().ready.begin(), schedule().ready.end());
-    return all;
-}
-
 } // namespace zwarp::user

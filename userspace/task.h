@@ -29,8 +29,6 @@ public:
     virtual void run() = 0;
     // What ring() does if it gets the lock.
     virtual void answer_bell() { run(); }
-    // The process is exiting. Returns whether that would still lose data.
-    virtual bool wind_up() { return false; }
 
     void wake();
     void wake_by(Time when);
@@ -42,7 +40,6 @@ public:
     static bool any_is_ready();
     static bool any_is_rung();
     static Time first_due();
-    static std::vector<Task *> list();
 
 private:
     using Timers = std::multimap<Time, Task *>;

@@ -89,23 +89,7 @@ TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
     EXPECT_EQ(std::tuple(output(a), outcomes(a.requests_done)), std::tuple(Bytes(), ""));
 
     b.post_receive({sink.whole()});
-    EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000040 00000002 00000001"));
-}
-
-TEST_P(Refusal, ASendWithAKnownReceiveNeedsNoAnswer)
-{
-    b.post_receive({sink.whole()});
-    // News of the receive rides on other traffic.
-    EXPECT_EQ(output(b), Bytes());
-    b.post_write({}, {});
-    settle();
-
-    a.post_send({source.span(0, 10)});
-    b.receive(output(a));
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), output(b)), std::tuple("1 ok", Bytes()));
-    a.post_send({source.span(0, 10)});
-    a.transmit_all();
-    EXPECT_EQ(outcomes(a.requests_done), "1 ok");
+    EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000040 00000001 00000001"));
 }
 
 TEST_P(Refusal, ResponsesAndReportsGetPastAWaitingSend)
@@ -135,7 +119,7 @@ TEST_P(Refusal, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 ok; 1 ok");
 }
 
-TEST_P(Refusal, ASendWhoseNumberHasWrappedIsStillBeyondTheLimit)
+TEST_P(Refusal, ASendWhoseNumberHasWrappedIsFoundAgain)
 {
     age(UINT32_MAX);
     b.post_receive({sink.span(0, 1)});

@@ -10,6 +10,8 @@ struct Lending : ModeTest {
 
     Region &source = a.add_region(large);
     Region &target = b.add_region(large);
+    // A plain peer would not survive a change of the source.
+    const bool lends = GetParam().extended || !GetParam().crc;
 };
 IN_EVERY_MODE(Lending);
 
@@ -20,7 +22,7 @@ TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
     b.receive(output(a));
     EXPECT_EQ(target.bytes(), source.bytes());
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
-              std::tuple("", true, 1));
+              std::tuple("", lends, 1));
 
     if (GetParam().extended)
         a.receive(output(b));
@@ -28,21 +30,19 @@ TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
         a.acknowledge();
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
               std::tuple("1 ok, 2 ok", false, 0));
-    EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], 0U);
+    EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], lends ? 0U : large);
 }
 
-TEST_P(Lending, AHostThatCannotLendMayStillHaveLargeRequestsConfirmed)
+TEST_P(Lending, NothingIsOnLoanIfTcpCopies)
 {
-    a.can_lend = false;
-    a.setup.confirm_large = true;
-    a.post_write({}, {});
+    a.setup.tcp_copies = true;
     a.post_write({source.whole()}, remote(target));
     b.receive(output(a));
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a)),
-              std::tuple(GetParam().extended ? "1 ok" : "1 ok, 2 ok", false));
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), a.counters[ZW_TX_COPIED_BYTES]),
+              std::tuple("", false, large));
+    EXPECT_FALSE(a.deregister(source));
     settle();
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes()),
-              std::tuple("1 ok, 2 ok", source.bytes()));
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes()), std::tuple("1 ok", source.bytes()));
 }
 
 TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
@@ -57,7 +57,7 @@ TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
     EXPECT_EQ(std::tuple(a.requests_retired, source.holders), std::tuple(2U, 0));
 }
 
-TEST_P(Lending, WhatIsNotLentCompletesAtOnceAndMayBeOverwritten)
+TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
 {
     const struct {
         u32 size, mss;
@@ -78,7 +78,7 @@ TEST_P(Lending, WhatIsNotLentCompletesAtOnceAndMayBeOverwritten)
         a.on_completion = [&](const zw_completion &) { source.scribble(); };
         a.post_write({source.span(0, one.size)}, remote(target));
         a.transmit_all();
-        EXPECT_EQ(a.requests.empty(), !one.lent) << one.size << " bytes, MSS " << one.mss;
+        EXPECT_EQ(zw_qp_on_loan(&a), one.lent && lends) << one.size << " bytes, MSS " << one.mss;
         settle();
         EXPECT_EQ(target.bytes(0, one.size), data);
     }
@@ -167,9 +167,9 @@ TEST_P(Withholding, NorDoesOneFromAnEndWithPagesOnLoan)
     EXPECT_EQ(std::tuple(a.ext.report_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
 }
 
-// A plain peer without CRC cannot tell; there the host must wait for its queues to drain.
+// A plain peer is lent to only without CRC, and cannot tell. There the host waits for its queues to drain.
 struct Spoiling : ModeTest {};
-IN_MODES(Spoiling, plain, extended, extended_without_crc);
+IN_MODES(Spoiling, extended, extended_without_crc);
 
 TEST_P(Spoiling, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
 {
@@ -198,10 +198,21 @@ TEST_P(Spoiling, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
     }
 }
 
-struct LocalSpoiling : ModeTest {};
-IN_MODES(LocalSpoiling, extended, extended_without_crc);
+TEST_P(Spoiling, AfterAResetOnlyWhatWasNotLentIsTaken)
+{
+    const Region &small = a.add_region(100), &early = b.add_region(100), &late = b.add_region(large);
 
-TEST_P(LocalSpoiling, ASpoiltHeaderClosesWithoutATerminate)
+    b.post_write({}, {});
+    a.receive(output(b));
+    a.post_write({small.whole()}, remote(early));
+    a.post_write({a.add_region(large).whole()}, remote(late));
+    zw_rx_reset(&b);
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(outcomes(b.requests_done), early.bytes(), late.unchanged(), b.state),
+              std::tuple("1 ok", small.bytes(), true, ZW_CLOSING));
+}
+
+TEST_P(Spoiling, ASpoiltHeaderClosesWithoutATerminate)
 {
     const Region &target = b.add_region(large);
 
@@ -213,7 +224,7 @@ TEST_P(LocalSpoiling, ASpoiltHeaderClosesWithoutATerminate)
 }
 
 // On a local path the receiver reads the sender's own pages, so this can happen after the CRC is checked.
-TEST_P(LocalSpoiling, AFrameSpoiltWhileItIsPlacedIsNotDelivered)
+TEST_P(Spoiling, AFrameSpoiltWhileItIsPlacedIsNotDelivered)
 {
     const Region &sink = b.add_region(ZW_LEND_MIN);
     const Bytes last = sink.bytes(ZW_LEND_MIN - 8, 8);

@@ -31,13 +31,6 @@ TEST(Policy, OnlyASilentCloseLeadsToRevision1AndOnlyOnce)
     EXPECT_FALSE(zw_fall_back(&peer, &wishes));
 }
 
-TEST(Policy, KeepAliveProbesFitThePeerTimeout)
-{
-    EXPECT_TRUE(zw_keepalive_idle(30) == 15 && zw_keepalive_interval(30) == 3);
-    // TCP refuses 0.
-    EXPECT_TRUE(zw_keepalive_idle(1) == 1 && zw_keepalive_interval(1) == 1);
-}
-
 TEST(Policy, AFailureIsJudgedByTheService)
 {
     for (const zw_service service : {ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE}) {
@@ -46,11 +39,6 @@ TEST(Policy, AFailureIsJudgedByTheService)
         end.setup.service = service;
         EXPECT_EQ(zw_refusal_is_limited(&end, 6), service == ZW_RELIABLE);
         EXPECT_FALSE(zw_refusal_is_limited(&end, 7));
-
-        EXPECT_EQ(zw_silence_is_fatal(&end), service != ZW_UNRELIABLE);
-        end.post({});
-        ASSERT_NE(zw_sq_head(&end), nullptr);
-        EXPECT_EQ(zw_silence_is_fatal(&end), service == ZW_IWARP);
 
         end.error = ZW_ERR_CRC;
         EXPECT_EQ(zw_terminate_alarm(&end), ZW_ALARM_FATAL);

@@ -191,16 +191,20 @@ TEST_P(Teardown, AfterAResetNothingOfTheOldStreamRemains)
     EXPECT_EQ(outcomes(a.requests_done), "1 flushed, 2 flushed, 3 ok, 4 ok");
 }
 
-TEST_P(Teardown, DeliveryIsOwedOnlyForWhatHasCompletedAndIsUnacknowledged)
+TEST_P(Teardown, OnlyWhatHasArrivedSucceeds)
 {
+    b.post_receive({far.whole()});
     a.post_write({near.span(0, 100)}, remote(far));
-    a.post_write({near.whole()}, remote(far));
+    a.post_send({near.span(0, 100)});
     a.transmit_all();
-    // The first Write's frame is 120 bytes, and the second Write is lent.
+    // The Write's frame is 120 bytes.
     deliver(a, 119);
-    EXPECT_TRUE(zw_qp_owes_delivery(&a));
+    a.receive(output(b));
+    EXPECT_EQ(outcomes(a.requests_done), "");
     deliver(a, 1);
-    EXPECT_FALSE(zw_qp_owes_delivery(&a));
+    a.receive(output(b));
+    a.finish();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 flushed");
 }
 
 TEST_P(Teardown, ASourceMayGoOnceItsBytesHaveBeenCopied)

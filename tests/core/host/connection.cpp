@@ -76,7 +76,7 @@ void Connection::age(u32 count)
 {
     for (Endpoint *end : {&a, &b}) {
         end->first_request = end->sq.retired = end->sq.sent = end->sq.fetched = count;
-        end->sq.send_msn = end->rq.msn = end->ext.send_limit = end->ext.told_limit = count;
+        end->sq.send_msn = end->rq.msn = count;
         end->sq.read_msn = end->responder.msn = count;
         end->sq.atomic_msn = end->responder.atomic_msn = count;
         end->responder.queue_head = end->responder.queue_tail = count;

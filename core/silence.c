@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "silence.h"
+
+#define CHECK_TIME	500
+/* One lost packet is no silence, however long TCP waits before the next. */
+#define TRIES_MIN	2
+#define MARGIN_MIN	10000
+#define USER_TIMEOUT_MAX 0x7fffffffU
+#define KEEPALIVE_COUNT_MAX 127
+
+struct zw_keepalive zw_silence_init(struct zw_silence *silence, enum zw_service service,
+				    u32 peer_timeout)
+{
+	u32 idle = (peer_timeout + 1) / 2, interval = (peer_timeout + 9) / 10;
+
+	*silence = (struct zw_silence) {
+		.keepalive = service == ZW_IWARP && peer_timeout,
+		.peer_timeout = peer_timeout * 1000,
+	};
+	/* By hand, probes are sent only while a request waits. */
+	if (!silence->keepalive)
+		return (struct zw_keepalive) { 1, 1, KEEPALIVE_COUNT_MAX };
+	if (idle == peer_timeout)
+		return (struct zw_keepalive) { idle, interval, 1 };
+	return (struct zw_keepalive) {
+		idle, interval, (peer_timeout - idle + interval - 1) / interval
+	};
+}
+
+/* 0 is for ever. */
+static u32 limit_of(const struct zw_silence *silence, const struct zw_qp *qp, u32 patience)
+{
+	if (qp->setup.service == ZW_IWARP)
+		return silence->peer_timeout;
+	if (zw_sq_is_drained(qp))
+		return 0;
+	if (qp->setup.service == ZW_UNRELIABLE && silence->peer_timeout > patience)
+		return silence->peer_timeout;
+	return patience;
+}
+
+/*
+ * While TCP retries, its user time-out is kept just out of reach. It then never gives up
+ * by itself, and never pauses for longer than the margin, so it soon finds that an outage
+ * has ended. A closed window needs none, and must have none if our process is stopped.
+ */
+static void postpone_timeout(struct zw_silence *silence, const struct zw_tcp_status *tcp,
+			     u32 limit, bool answered, u64 now)
+{
+	u64 timeout;
+
+	if (silence->busy && (tcp->retransmits || (tcp->probes && !tcp->unacknowledged))) {
+		if (!silence->retrying_since)
+			silence->retrying_since = now;
+	} else if (answered || !silence->busy) {
+		silence->retrying_since = 0;
+	}
+	timeout = now - silence->retrying_since + (limit > MARGIN_MIN ? limit : MARGIN_MIN);
+	if (!silence->retrying_since)
+		silence->user_timeout = 0;
+	else
+		silence->user_timeout = timeout < USER_TIMEOUT_MAX ? timeout : USER_TIMEOUT_MAX;
+}
+
+bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
+		      const struct zw_tcp_status *tcp, u32 patience, u64 now)
+{
+	bool answered = tcp->since_ack <= now - silence->checked, was_busy = silence->busy;
+	u32 limit = limit_of(silence, qp, patience), tries = tcp->retransmits + tcp->probes;
+	/* An answer to the latest may still be on its way. */
+	u32 unanswered = zw_min(tries, silence->tries);
+
+	silence->busy = tcp->unacknowledged || !zw_sq_is_drained(qp);
+	silence->position = qp->tx.position;
+	silence->checked = now;
+	silence->next_check = now + CHECK_TIME;
+	silence->tries = tries;
+	if (qp->setup.service != ZW_IWARP)
+		silence->keepalive = was_busy && !zw_sq_is_drained(qp);
+	if (qp->setup.service != ZW_IWARP || limit)
+		postpone_timeout(silence, tcp, limit, answered, now);
+
+	if (answered || !was_busy || !limit || tries < silence->old_tries) {
+		silence->since = now;
+		silence->old_tries = tries;
+		return false;
+	}
+	return now - silence->since >= limit && unanswered >= (u32)silence->old_tries + TRIES_MIN;
+}

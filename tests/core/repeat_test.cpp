@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Lent frames that arrive with a wrong sum, because their source has changed or they were damaged.
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+constexpr u32 first_payload = 61440;
+
+struct Repeat : ModeTest {
+    // Those for changed sources, and for damage.
+    std::tuple<u64, u64> counts() const
+    {
+        return {b.counters[ZW_RX_CHANGED_FRAMES], b.counters[ZW_CRC_ERRORS]};
+    }
+
+    Region &source = a.add_region(large);
+    Region &target = b.add_region(large);
+};
+IN_MODES(Repeat, extended, reliable, unreliable);
+
+TEST_P(Repeat, AChangedSourceIsSentAgainFromTheFrameThatWasHit)
+{
+    b.post_receive({target.whole()});
+    a.post_send({source.whole()});
+    a.transmit_all();
+    deliver(a, midway);
+    source.scribble();
+    deliver(a);
+    EXPECT_EQ(outcomes(*this), "; ");
+    settle();
+
+    Bytes mixture = source.original();
+
+    mixture.resize(first_payload);
+    append(mixture, source.bytes(first_payload, large - first_payload));
+    EXPECT_EQ(target.bytes(), mixture);
+    EXPECT_EQ(std::tuple(outcomes(*this), arrivals(b.receives_done)), std::tuple("1 ok; 1 ok", "Send of 100000"));
+    EXPECT_EQ(std::tuple(counts(), a.counters[ZW_TX_COPIED_BYTES]),
+              std::tuple(std::tuple(1, 0), large - first_payload));
+}
+
+TEST_P(Repeat, WhatFollowsWaitsAndHappensOnce)
+{
+    const Region &word = b.add_region(64), &result = a.add_region(8), &flag = a.add_region(8);
+    const bool has_atomics = GetParam().service != ZW_UNRELIABLE;
+
+    b.post_receive({});
+    b.post_receive({});
+    a.post(with_immediate({ZW_OP_WRITE, {source.whole()}, remote(target)}, 7));
+    a.post_write({flag.whole()}, remote(word, 32));
+    a.post_send({});
+    if (has_atomics)
+        a.post(fetch_add({result.whole()}, remote(word, first_word), 1));
+    a.transmit_all();
+    source.scribble();
+    deliver(a);
+    EXPECT_EQ(std::tuple(target.unchanged(), word.unchanged(), outcomes(*this)), std::tuple(true, true, "; "));
+
+    const u64 before = word.word(first_word);
+
+    settle();
+    EXPECT_EQ(std::tuple(target.bytes(), word.bytes(32, 8), word.word(first_word) - before),
+              std::tuple(source.bytes(), flag.bytes(), has_atomics ? 1 : 0));
+    EXPECT_EQ(arrivals(b.receives_done), "Write of 100000 with 7, Send of 0");
+    EXPECT_EQ(outcomes(a.requests_done), has_atomics ? "1 ok, 2 ok, 3 ok, 4 ok" : "1 ok, 2 ok, 3 ok");
+}
+
+TEST_P(Repeat, BothEndsMayAskAtOnce)
+{
+    Region &other_source = b.add_region(large), &other_target = a.add_region(large);
+
+    a.post_write({source.whole()}, remote(target));
+    b.post_write({other_source.whole()}, remote(other_target));
+    a.transmit_all();
+    b.transmit_all();
+    source.scribble();
+    other_source.scribble();
+    deliver(a);
+    deliver(b);
+    settle();
+    EXPECT_EQ(std::tuple(target.bytes(), other_target.bytes()), std::tuple(source.bytes(), other_source.bytes()));
+    EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok; 1 ok");
+}
+
+TEST_P(Repeat, LendingResumesOnceTheSourceIsLeftAlone)
+{
+    a.post_write({source.whole()}, remote(target));
+    a.transmit_all();
+    source.scribble();
+    for (int round = 0; round < 20; round++) {
+        settle();
+        a.post_write({source.whole()}, remote(target));
+    }
+    a.transmit_all();
+    EXPECT_TRUE(zw_qp_on_loan(&a));
+    EXPECT_LT(a.counters[ZW_TX_COPIED_BYTES], 10 * large);
+}
+
+TEST_P(Repeat, DamagedPayloadIsNotPlacedAndIsCountedApart)
+{
+    a.post_write({source.whole()}, remote(target));
+
+    Bytes damaged = output(a);
+
+    damaged[1000] ^= 4;
+    b.receive(damaged);
+    EXPECT_TRUE(target.unchanged());
+    settle();
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes(), counts()),
+              std::tuple("1 ok", source.bytes(), std::tuple(0, 1)));
+}
+
+TEST_P(Repeat, ADamagedHeaderEndsTheStream)
+{
+    constexpr size_t low_byte_of_offset = 15;
+
+    a.post_write({source.whole()}, remote(target));
+
+    Bytes damaged = output(a);
+
+    damaged[low_byte_of_offset] ^= 4;
+    b.receive(damaged);
+    for (int round = 0; round < 2; round++) {
+        a.receive(output(b));
+        b.receive(output(a));
+    }
+    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()), std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
+}
+
+TEST_P(Repeat, ADamagedCopyEndsTheStream)
+{
+    a.post_write({source.whole()}, remote(target));
+    a.transmit_all();
+    source.scribble();
+    deliver(a);
+    a.receive(output(b));
+
+    Bytes damaged = output(a);
+
+    damaged[1000] ^= 4;
+    b.receive(damaged);
+    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()), std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
+}
+
+TEST_P(Repeat, APeerThatCannotAskIsSentCopies)
+{
+    a.terms.extension = b.terms.extension = 1;
+    a.post_write({source.whole()}, remote(target));
+    a.transmit_all();
+    source.scribble();
+    settle();
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes()), std::tuple("1 ok", source.original()));
+}
+
+TEST(RefusedRepeat, ASendMayChangeWhileItWaitsForAReceive)
+{
+    Connection link(reliable);
+    Region &source = link.a.add_region(large), &target = link.b.add_region(large);
+
+    link.a.post_send({source.whole()});
+    link.a.transmit_all();
+    link.deliver(link.a, midway);
+    source.scribble();
+    link.settle();
+    link.b.post_receive({target.whole()});
+    link.a.receive(output(link.b));
+    link.a.transmit_all();
+    source.scribble();
+    link.settle();
+    EXPECT_EQ(std::tuple(outcomes(link), target.bytes()), std::tuple("1 ok; 1 ok", source.bytes()));
+}
+
+} // namespace
+} // namespace zwarp::model

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// When a peer counts as gone, by what TCP shows.
+#include "tests/core/support.h"
+
+extern "C" {
+#include "core/silence.h"
+}
+
+namespace zwarp::model {
+namespace {
+
+constexpr u32 second = 1000, hour = 3600 * second, peer_timeout = 30, patience = 10 * second;
+
+// TCP's state this many milliseconds after the trouble began.
+using Trouble = zw_tcp_status (*)(u32 time);
+
+zw_tcp_status outage(u32 time)
+{
+    return {time, static_cast<u8>(time / (3 * second)), 0, true};
+}
+
+// Each probe for a window is answered, and they come two minutes apart.
+zw_tcp_status stopped_reader(u32 time)
+{
+    const u32 since_probe = time % (120 * second);
+
+    return {since_probe != 0 ? since_probe : 120 * second, 0, static_cast<u8>(since_probe == 0), true};
+}
+
+struct Silence : testing::Test {
+    void start(const Mode &mode, bool with_request)
+    {
+        link.emplace(mode);
+        zw_silence_init(&silence, mode.service, peer_timeout);
+        if (with_request)
+            link->a.post_write({}, {});
+        link->a.transmit_all();
+    }
+
+    // Returns how long the peer was waited for, or 0 if it still is after a day.
+    u32 endure(Trouble trouble, u32 own_patience = patience)
+    {
+        constexpr u64 origin = hour;
+
+        for (u32 time = 0; time < 24 * hour; time = silence.next_check - origin) {
+            const zw_tcp_status tcp = trouble(time);
+
+            if (zw_silence_check(&silence, &link->a, &tcp, own_patience, origin + time))
+                return time;
+            // Nor may TCP give up by itself.
+            if (silence.user_timeout != 0 && silence.user_timeout <= time + second)
+                return time;
+        }
+        return 0;
+    }
+
+    std::optional<Connection> link;
+    zw_silence silence{};
+};
+
+TEST_F(Silence, ARequestWaitsAsLongAsItsServiceSays)
+{
+    for (const auto &[mode, limit] : {std::pair(extended, peer_timeout * second), std::pair(reliable, patience),
+                                      std::pair(unreliable, peer_timeout * second)}) {
+        start(mode, true);
+        EXPECT_NEAR(endure(outage), limit, second);
+    }
+}
+
+TEST_F(Silence, AnInfiniteTimeOutIsOne)
+{
+    start(reliable, true);
+    EXPECT_EQ(endure(outage, 0), 0U);
+}
+
+TEST_F(Silence, AnIdleQpConnectedByHandOutlivesAnyOutage)
+{
+    start(reliable, false);
+    EXPECT_EQ(endure(outage), 0U);
+    EXPECT_TRUE(silence.user_timeout != 0 && !silence.keepalive);
+}
+
+TEST_F(Silence, APeerThatTakesNothingButAnswersIsAlive)
+{
+    for (const Mode &mode : {extended, reliable}) {
+        start(mode, true);
+        EXPECT_EQ(endure(stopped_reader), 0U);
+        EXPECT_EQ(silence.user_timeout, 0U);
+    }
+}
+
+TEST_F(Silence, ARequestThatOnlyTcpHasAcknowledgedIsFollowedByProbes)
+{
+    start(reliable, true);
+    EXPECT_NEAR(endure([](u32 time) { return zw_tcp_status{time, 0, static_cast<u8>(time / second), false}; }),
+                patience, second);
+    EXPECT_TRUE(silence.keepalive);
+}
+
+TEST_F(Silence, AnIdleStreamNeedsNoTimer)
+{
+    const zw_tcp_status quiet{};
+
+    start(reliable, true);
+    link->settle();
+    EXPECT_TRUE(zw_silence_is_watched(&silence, &link->a));
+    EXPECT_FALSE(zw_silence_check(&silence, &link->a, &quiet, patience, hour));
+    EXPECT_FALSE(zw_silence_is_watched(&silence, &link->a));
+}
+
+TEST_F(Silence, KeepAliveProbesFitThePeerTimeout)
+{
+    for (const u32 seconds : {2, 3, 30, 31, 3600}) {
+        const auto [idle, interval, count] = zw_silence_init(&silence, ZW_IWARP, seconds);
+
+        EXPECT_TRUE(silence.keepalive && idle != 0 && count != 0);
+        EXPECT_LT(idle + count * interval - seconds, interval) << seconds;
+    }
+    // TCP refuses 0.
+    EXPECT_EQ(zw_silence_init(&silence, ZW_IWARP, 1).count, 1U);
+    zw_silence_init(&silence, ZW_IWARP, 0);
+    EXPECT_FALSE(silence.keepalive);
+}
+
+} // namespace
+} // namespace zwarp::model
