@@ -15,14 +15,18 @@
 
 bool zw_repeat_ask(struct zw_qp *qp, u32 field)
 {
+	const struct zw_header *header = &qp->rx.header;
 	struct zw_repeat *repeat = &qp->ext.repeat;
 
 	if (!zw_repeat_is_agreed(qp) || !zw_rx_is_lent(qp) ||
-	    !zw_is_write_or_send(qp->rx.header.opcode) || repeat->state == ZW_REPEAT_NEXT ||
-	    zw_inbound_check(qp, &qp->rx.header))
+	    !zw_is_write_or_send(header->opcode) || repeat->state == ZW_REPEAT_NEXT ||
+	    zw_inbound_check(qp, header))
 		return false;
 	if (zw_ext_discards(qp))
 		return true;
+	/* No small message is lent, so that bit is the damage. */
+	if ((header->control & ZW_DDP_LAST) && qp->rx.taken + header->length < ZW_LEND_MIN)
+		return false;
 	memcpy(repeat->header, qp->rx.raw, sizeof(repeat->header));
 	repeat->field = field;
 	repeat->position = qp->rx.position;

@@ -5,7 +5,7 @@
 #include "link.h"
 #include "settings.h"
 
-static void apply(struct zwk_link *link)
+static void apply_silence(struct zwk_link *link)
 {
 	struct sock *sk = link->sk;
 	bool keepalive = link->silence.keepalive;
@@ -30,7 +30,7 @@ void zwk_silence_init(struct zwk_link *link, enum zw_service service)
 		sock_set_keepalive(link->sk);
 }
 
-static void give_up(struct zwk_qp *qp, int err)
+static void give_up_peer(struct zwk_qp *qp, int err)
 {
 	struct zw_qp *core = &qp->core;
 
@@ -45,7 +45,7 @@ static void give_up(struct zwk_qp *qp, int err)
 	}
 }
 
-static noinline void check(struct zwk_qp *qp, u64 now)
+static noinline void check_silence(struct zwk_qp *qp, u64 now)
 {
 	struct zwk_link *link = qp->link;
 	const struct inet_connection_sock *icsk = inet_csk(link->sk);
@@ -57,9 +57,9 @@ static noinline void check(struct zwk_qp *qp, u64 now)
 	};
 
 	if (zw_silence_check(&link->silence, &qp->core, &tcp, zwk_qp_patience(qp), now))
-		give_up(qp, READ_ONCE(link->sk->sk_err_soft) ?: ETIMEDOUT);
+		give_up_peer(qp, READ_ONCE(link->sk->sk_err_soft) ?: ETIMEDOUT);
 	else
-		apply(link);
+		apply_silence(link);
 }
 
 void zwk_silence_watch(struct zwk_qp *qp)
@@ -71,7 +71,7 @@ void zwk_silence_watch(struct zwk_qp *qp)
 		return;
 	now = jiffies64_to_msecs(get_jiffies_64());
 	if (now >= silence->next_check)
-		check(qp, now);
+		check_silence(qp, now);
 	if (zw_silence_is_watched(silence, &qp->core))
 		zwk_engine_wake_by(qp, jiffies + msecs_to_jiffies(silence->next_check - now));
 }
@@ -79,7 +79,7 @@ void zwk_silence_watch(struct zwk_qp *qp)
 void zwk_silence_hand_over(struct zwk_link *link)
 {
 	link->silence.user_timeout = link->silence.peer_timeout;
-	apply(link);
+	apply_silence(link);
 }
 
 void zwk_silence_check_error(struct zwk_qp *qp)
@@ -88,5 +88,5 @@ void zwk_silence_check_error(struct zwk_qp *qp)
 
 	/* TCP reports a time-out as the last ICMP error, if there was one. */
 	if (err && err != ECONNRESET && err != EPIPE && qp->core.state == ZW_RUNNING)
-		give_up(qp, err);
+		give_up_peer(qp, err);
 }

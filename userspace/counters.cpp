@@ -21,7 +21,7 @@ constexpr std::string_view counters_suffix = ".counters";
 constexpr std::array counter_names{"tx_zerocopy_bytes",     "tx_copied_bytes", "rx_placed_bytes",
                                    "rx_staged_bytes",       "crc_errors",      "terminates_sent",
                                    "terminates_received",   "late_receives",   "datagrams_dropped",
-                                   "rx_early_placed_bytes", "peer_timeouts", "rx_changed_frames"};
+                                   "rx_early_placed_bytes", "peer_timeouts",   "rx_changed_frames"};
 static_assert(counter_names.size() == ZW_COUNTERS);
 
 [[noreturn]] void refuse_path(int error, const std::string &path)

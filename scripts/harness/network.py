@@ -14,6 +14,7 @@ from .kernels import Kernel
 from .process import CommandFailed, Process
 
 MTU = 1500
+DELAY = "2ms"  # in each direction, where a test asks for it
 VERBS_TEST = "build/tests/verbs/verbs-test"
 _TCP_LISTEN = "0A"
 
@@ -49,6 +50,7 @@ class Node(Shell):
         self.ipv6 = f"fd00::{index + 1}"
         self.device = ""
         self.impaired = False
+        self.delayed = False
 
     def place(self, family: str = "ipv4") -> str:
         """Return its address and namespace, as verbs-test takes them."""
@@ -60,20 +62,29 @@ class Node(Shell):
         self.run(["ip", *family.split(), "-batch", "-"], input="\n".join(commands).encode())
 
     def netem(self, settings: str) -> None:
-        """Impair what this end sends, as in "loss 1% delay 2ms"; "" makes it perfect again."""
+        """Impair what this end sends, as in "loss 1% delay 2ms"; "" ends that."""
+        if "delay" not in settings:
+            settings += f" delay {DELAY if self.delayed else '0ms'}"
+        if "loss" not in settings:
+            settings += " loss 0%"
         # Changing the qdisc, where removing it would drop the packets that it holds.
         self.run(["tc", "qdisc", "replace", "dev", self.netdev, "root", "netem",
-                  *(settings or "loss 0% delay 0ms").split()])
+                  *settings.split()])
         if not self.impaired:
             self.impaired = True
             self.guest.undo.callback(self._remove_netem)
+
+    def delay_packets(self) -> None:
+        """Make the wire take time for the rest of the test, whatever else is done to it."""
+        self.delayed = True
+        self.netem("")
 
     def lose_packets(self) -> None:
         """Lose about one packet in a hundred."""
         self.netem("loss 1% delay 1ms")
 
     def _remove_netem(self) -> None:
-        self.impaired = False
+        self.impaired = self.delayed = False
         self.run(["tc", "qdisc", "del", "dev", self.netdev, "root"])
 
     def set_mtu(self, mtu: int) -> None:

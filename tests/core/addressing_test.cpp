@@ -94,7 +94,7 @@ TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 
     zw_rendezvous_wishes(&wishes, nullptr, nullptr);
     reply.resize(zw_startup_accept(&call.peer, &wishes, &terms, reply.data()));
-    EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 01080000"));
+    EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
 }
 
 TEST(Greeting, MayBeOfALaterVersionButNothingElse)

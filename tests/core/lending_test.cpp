@@ -190,8 +190,8 @@ TEST_P(Spoiling, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
             source.scribble();
             link.deliver(link.a);
 
-            EXPECT_EQ(std::tuple(link.b.state, sink.bytes(large - 8, 8)), std::tuple(ZW_CLOSING, last));
             link.settle();
+            EXPECT_EQ(sink.bytes(large - 8, 8), last);
             EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done),
                       "1 flushed; 1 flushed");
         }

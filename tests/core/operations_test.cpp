@@ -96,7 +96,9 @@ TEST_F(PlainPeer, IsNotSentWhatItIsNotKnownToHave)
         link.a.post(op == ZW_OP_WRITE || op == ZW_OP_SEND ? with_immediate(request, 7) : request);
         link.a.post_write({}, {});
         // Only the first Write and the Terminate leave.
-        EXPECT_EQ(parse(expect_terminate(link.a, 0x0001), true).size(), 2U);
+        EXPECT_EQ(output_frames(link.a).size(), 1U);
+        link.a.acknowledge();
+        EXPECT_EQ(parse(expect_terminate(link.a, 0x0001), true).size(), 1U);
         link.a.finish();
         EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 local operation, 3 flushed");
         EXPECT_EQ(link.a.requests_done.at(1).error, ZW_ERR_NOT_AGREED);
@@ -382,6 +384,7 @@ TEST_P(Atomic, SeesEarlierWritesAndIsAnsweredInOrderWithReads)
     a.post(fetch_add({results.span(8, 8)}, word, 2));
     a.post_read({results.span(16, 8)}, word);
     b.receive(output(a));
+    a.acknowledge();
     const Bytes answers = output(b);
 
     for (const Frame &frame : parse(answers, false))

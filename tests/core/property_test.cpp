@@ -23,7 +23,7 @@ u64 setting(const char *name, u64 otherwise)
     return value ? std::strtoull(value, nullptr, 0) : otherwise;
 }
 
-void for_seeds(u64 count, void (*property)(u64 seed))
+void for_seeds(u64 count, const std::function<void(u64 seed)> &property)
 {
     const u64 first = setting("ZWARP_SEED", 1), end = first + setting("ZWARP_SEEDS", count);
 
@@ -180,6 +180,39 @@ TEST(Property, AnySplitOfTheStreamGivesTheSameResult)
         EXPECT_EQ(std::tuple(visible(whole.a), visible(whole.b)),
                   std::tuple(visible(split.a), visible(split.b)));
     });
+}
+
+// Memory is changed while frames are taken off the wire, and changed back.
+TEST(Property, SourcesThatChangeInFlightDisturbNothing)
+{
+    u64 repeats = 0;
+
+    for_seeds(60, [&](u64 seed) {
+        Scene scene(seed << 2 | 3, 30, 17);
+
+        scene.check_completions();
+        for (int step = 0; step < 1000; step++) {
+            Endpoint &end = step % 2 ? scene.a : scene.b;
+
+            scene.random_step();
+            if (!scene.random.one_in(8))
+                continue;
+            for (auto &[key, region] : end.regions)
+                region.invert();
+
+            const Bytes taken = end.wire.take(scene.random.size(19));
+
+            for (auto &[key, region] : end.regions)
+                region.invert();
+            scene.peer_of(end).receive(taken);
+        }
+        scene.post_all();
+        scene.settle();
+        scene.forth.expect_finished();
+        scene.back.expect_finished();
+        repeats += scene.b.counters[ZW_RX_CHANGED_FRAMES] + scene.b.counters[ZW_CRC_ERRORS];
+    });
+    EXPECT_GT(repeats, 0U);
 }
 
 TEST(Property, RandomTrafficEndsWithTheRightDataInTheRightOrder)

@@ -35,7 +35,8 @@ TEST_P(Repeat, AChangedSourceIsSentAgainFromTheFrameThatWasHit)
     mixture.resize(first_payload);
     append(mixture, source.bytes(first_payload, large - first_payload));
     EXPECT_EQ(target.bytes(), mixture);
-    EXPECT_EQ(std::tuple(outcomes(*this), arrivals(b.receives_done)), std::tuple("1 ok; 1 ok", "Send of 100000"));
+    EXPECT_EQ(std::tuple(outcomes(*this), arrivals(b.receives_done)),
+              std::tuple("1 ok; 1 ok", "Send of 100000"));
     EXPECT_EQ(std::tuple(counts(), a.counters[ZW_TX_COPIED_BYTES]),
               std::tuple(std::tuple(1, 0), large - first_payload));
 }
@@ -55,7 +56,8 @@ TEST_P(Repeat, WhatFollowsWaitsAndHappensOnce)
     a.transmit_all();
     source.scribble();
     deliver(a);
-    EXPECT_EQ(std::tuple(target.unchanged(), word.unchanged(), outcomes(*this)), std::tuple(true, true, "; "));
+    EXPECT_EQ(std::tuple(target.unchanged(), word.unchanged(), outcomes(*this)),
+              std::tuple(true, true, "; "));
 
     const u64 before = word.word(first_word);
 
@@ -79,7 +81,8 @@ TEST_P(Repeat, BothEndsMayAskAtOnce)
     deliver(a);
     deliver(b);
     settle();
-    EXPECT_EQ(std::tuple(target.bytes(), other_target.bytes()), std::tuple(source.bytes(), other_source.bytes()));
+    EXPECT_EQ(std::tuple(target.bytes(), other_target.bytes()),
+              std::tuple(source.bytes(), other_source.bytes()));
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok; 1 ok");
 }
 
@@ -125,7 +128,8 @@ TEST_P(Repeat, ADamagedHeaderEndsTheStream)
         a.receive(output(b));
         b.receive(output(a));
     }
-    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()), std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
+    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()),
+              std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
 }
 
 TEST_P(Repeat, ADamagedCopyEndsTheStream)
@@ -140,7 +144,8 @@ TEST_P(Repeat, ADamagedCopyEndsTheStream)
 
     damaged[1000] ^= 4;
     b.receive(damaged);
-    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()), std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
+    EXPECT_EQ(std::tuple(target.unchanged(), b.error, counts()),
+              std::tuple(true, ZW_ERR_CRC, std::tuple(0, 1)));
 }
 
 TEST_P(Repeat, APeerThatCannotAskIsSentCopies)

@@ -434,14 +434,14 @@ TEST_P(Unreliable, AnImmediateWithoutAReceiveIsDroppedAndItsWriteStays)
     EXPECT_EQ(far.bytes(0, 13), near.bytes(0, 13));
 }
 
-TEST_P(Unreliable, OnlyALentRequestWaitsForThePeerAndALostPeerFailsNone)
+TEST_P(Unreliable, ARequestWaitsForThePeerAndALostPeerFailsNone)
 {
     a.post_send({near.span(0, 10)});
     a.post_write({near.whole()}, remote(far));
     a.post_write({near.whole()}, remote(far));
     a.post_write({near.span(0, 10)}, remote(far));
     EXPECT_TRUE(a.transmit(large + midway));
-    EXPECT_EQ(outcomes(a.requests_done), "1 ok");
+    EXPECT_EQ(outcomes(a.requests_done), "");
     lose_peer();
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok");
 

@@ -60,8 +60,9 @@ struct Silence : testing::Test {
 
 TEST_F(Silence, ARequestWaitsAsLongAsItsServiceSays)
 {
-    for (const auto &[mode, limit] : {std::pair(extended, peer_timeout * second), std::pair(reliable, patience),
-                                      std::pair(unreliable, peer_timeout * second)}) {
+    for (const auto &[mode, limit] :
+         {std::pair(extended, peer_timeout * second), std::pair(reliable, patience),
+          std::pair(unreliable, peer_timeout * second)}) {
         start(mode, true);
         EXPECT_NEAR(endure(outage), limit, second);
     }
@@ -92,7 +93,9 @@ TEST_F(Silence, APeerThatTakesNothingButAnswersIsAlive)
 TEST_F(Silence, ARequestThatOnlyTcpHasAcknowledgedIsFollowedByProbes)
 {
     start(reliable, true);
-    EXPECT_NEAR(endure([](u32 time) { return zw_tcp_status{time, 0, static_cast<u8>(time / second), false}; }),
+    EXPECT_NEAR(endure([](u32 time) {
+                    return zw_tcp_status{time, 0, static_cast<u8>(time / second), false};
+                }),
                 patience, second);
     EXPECT_TRUE(silence.keepalive);
 }

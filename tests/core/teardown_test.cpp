@@ -120,6 +120,7 @@ TEST_P(Teardown, ASourceRevokedInMidSendFailsItsRequestAndNoOther)
 TEST_P(Teardown, AFlushCompletesEverythingInOrderSignalledOrNot)
 {
     a.post_write({}, {});
+    settle();
     a.post({ZW_OP_READ, {near.whole()}, remote(far), 0});
     a.post({ZW_OP_WRITE, {}, {}, 0});
     a.post({ZW_OP_SEND, {near.whole()}, {}, ZW_WORK_FENCE});
@@ -224,6 +225,7 @@ TEST_P(Teardown, ALentSourceMayGoOnlyOnceItIsConfirmed)
     for (const bool confirmed : {false, true}) {
         Connection link(GetParam());
         Region &source = link.a.add_region(large);
+        const bool gone = confirmed || (GetParam().crc && !GetParam().extended); // or else copied
 
         link.a.mss = 8948;
         link.a.post_read({}, {});
@@ -235,9 +237,9 @@ TEST_P(Teardown, ALentSourceMayGoOnlyOnceItIsConfirmed)
             link.deliver(link.b, GetParam().extended ? 40 : 0);
             link.a.acknowledge();
         }
-        EXPECT_EQ(link.a.deregister(source), !confirmed);
+        EXPECT_EQ(link.a.deregister(source), !gone);
         link.settle();
-        EXPECT_EQ(outcomes(link.a.requests_done), confirmed ? "1 ok, 2 ok" : "1 flushed, 2 local protection");
+        EXPECT_EQ(outcomes(link.a.requests_done), gone ? "1 ok, 2 ok" : "1 flushed, 2 local protection");
     }
 }
 

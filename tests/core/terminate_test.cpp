@@ -146,11 +146,7 @@ TEST_P(Terminate, ASendThatItsReceiveCannotTakeFailsBoth)
             expect_terminate(link.b, one.code, one.code ? parse(sent, false).at(0).header() : Bytes()));
         link.settle();
 
-        // Towards a plain peer the Send had completed when it left.
-        std::string expected = one.outcome;
-        if (!GetParam().extended)
-            expected.replace(0, expected.find(';'), "1 ok");
-        EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done), expected);
+        EXPECT_EQ(outcomes(link), one.outcome);
         expect_memory_unchanged(link.b);
     }
 }
@@ -165,7 +161,7 @@ TEST_P(Terminate, AKeyThatCannotBeInvalidatedFailsTheSend)
     b.receive(sent);
     a.receive(expect_terminate(b, 0x0209, parse(sent, false).at(0).header()));
     settle();
-    EXPECT_EQ(outcomes(a.requests_done), GetParam().extended ? "1 remote access" : "");
+    EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
     EXPECT_EQ(outcomes(b.receives_done), "1 flushed");
 }
 
@@ -334,7 +330,9 @@ TEST(Report, ThatMakesNoSenseEndsTheStream)
     // Only the hello's 28 bytes have been sent.
     for (const char *body :
          {"02000000 0000001d 00000001 00000001", "02010000 0000001c 00000001 00000001",
-          "02000000 0000001c 00000001 000000", "03000000 0000001c 00000001 00000001", "01010000"}) {
+          "02000000 0000001c 00000001 000000", "03000000 0000001c 00000001 00000001", "01010000",
+          "02040000 0000001c 00000001 00000001", "02040000 0000001c 00000001 00000001 00000000 00000000",
+          "02040000 0000001c 00000001 00000001 0000001c 00000000"}) {
         SCOPED_TRACE(body);
         Connection link;
         const Frame frame = extension_frame(hex(body));

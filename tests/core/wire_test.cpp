@@ -183,8 +183,11 @@ TEST_F(PlainWire, ALongMessageFillsItsSegmentsInOneBatch)
     }
 }
 
-TEST_F(PlainWire, ALentFrameHasNoExtensionBits)
+TEST(Wire, ALentFrameForAPlainPeerHasNoExtensionBits)
 {
+    Connection link(plain_without_crc);
+    Endpoint &a = link.a;
+
     a.mss = 8948;
     a.post_send({a.add_region(large).whole()});
     for (const Frame &frame : output_frames(a))

@@ -212,7 +212,7 @@ void Workload::request_completed(const zw_completion &done)
         const Job &job = jobs_.at(completed_++);
 
         EXPECT_EQ(bool(job.request.flags & ZW_WORK_SIGNALED), completed_ == done.id);
-        if (fetches(job.request) || from_.setup.service == ZW_RELIABLE)
+        if (fetches(job.request) || (from_.ext.on && from_.setup.service != ZW_UNRELIABLE))
             expect_placed(job);
         if (job.source)
             job.source->scribble();

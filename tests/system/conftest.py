@@ -33,6 +33,8 @@ test marked `long` runs only with --long, one marked `matrix` only with --matrix
 `soak` has a short and a full form. One marked `ci_kernel("6.1")` counts as long on 6.12, but does
 run on 7.3 and on the debug kernel.
 
+In a guest, the `pair` of a test marked `delayed` has a wire that takes 2 ms each way.
+
 A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest,
 in each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
 Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
@@ -89,6 +91,8 @@ def pair(request, bare_pair):
     for node in bare_pair:
         if not isinstance(node.guest, sandbox.Sandbox):
             drivers.attach(node, request.config.getoption("driver"))
+            if request.node.get_closest_marker("delayed"):
+                node.delay_packets()
     return bare_pair
 
 

@@ -16,6 +16,7 @@ GID_SLOTS = 32
 
 @stock.mainly_newest_kernel
 @verbs.both_engines
+@pytest.mark.delayed
 def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])

@@ -28,6 +28,7 @@ def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=())
 
 @verbs.both_engines
 @either_crc
+@pytest.mark.delayed
 def test_clean_link(pair, crc):
     check_data(pair, crc)
 
@@ -51,11 +52,13 @@ def test_smallest_receive_buffer(pair, crc, mibs):
 
 
 @verbs.both_engines
+@pytest.mark.delayed
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
 @verbs.both_engines
+@pytest.mark.delayed
 def test_by_hand(pair):
     check_data(pair, crc=1, max_size=MIB, also=["requests/", "late/"], options=["--by-hand"])
     verbs.run_cases(pair, "data/gather-and-scatter", "data/pipeline", "late/in-both-directions",
@@ -75,6 +78,7 @@ def test_by_hand_under_loss(pair, family, crc):
 
 
 @verbs.both_engines
+@pytest.mark.delayed
 def test_plain_frames(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])

@@ -6,6 +6,8 @@ import pytest
 import verbs
 from harness import drivers
 
+pytestmark = pytest.mark.delayed
+
 
 @verbs.both_engines
 def test_bad_requests(pair):

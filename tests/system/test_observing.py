@@ -19,7 +19,7 @@ from user_qp import UserQp
 TRACING = "/sys/kernel/tracing"
 DUMP = ["rdma", "-dd", "resource", "show", "qp"]
 PARAMETERS = {"crc": 1, "markers": 0, "early_placement": 0, "strict": 0, "rfc7306": 0}
-TERMS = {"crc": 1, "markers_in": 0, "markers_out": 0, "early_placement": 0, "extensions": 1,
+TERMS = {"crc": 1, "markers_in": 0, "markers_out": 0, "early_placement": 0, "extensions": 2,
          "rfc7306": 0, "frame_size": 61464, "ird": 8, "ord": 8}
 # The MTU, less the headers of IPv4 and of TCP with timestamps.
 SEGMENT = 1500 - 20 - 32
@@ -181,7 +181,7 @@ def test_a_fault_is_traced_and_remembered(pair, guest, ends, port, trace):
     called, caller = shown(pair, *({"connection": "failed", "last_error": f"{verb} {fault}",
                                     **TERMS} for verb in ("sent", "received")))
     here, there = f"{pair.client.ipv4}:{caller['local_port']}", f"{pair.server.ipv4}:{port}"
-    established = "established crc=1 markers_in=0 markers_out=0 extensions=1 ird=8 ord=8"
+    established = "established crc=1 markers_in=0 markers_out=0 extensions=2 ird=8 ord=8"
     terminate = "layer=0 type=1 code=0x01 cause=outside the region"
 
     def request(region, op, length, address):

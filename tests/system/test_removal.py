@@ -6,13 +6,16 @@ import pytest
 import cuts
 import verbs
 from harness import drivers
-from harness.network import Node, Pair
+from harness.network import DELAY, Node, Pair
+from verbs import await_cue, finish, start_until_ready
 
 # What the manual promises, in seconds.
 LIMIT = 5
 CARRIER_GRACE = 2
 DEFAULT_PEER_TIMEOUT = 30
 DEVICES = "/sys/class/infiniband"
+
+pytestmark = pytest.mark.delayed
 
 
 @pytest.fixture
@@ -32,26 +35,12 @@ link add {server.netdev} netns {server.netns} type veth peer {client.netdev} net
 """.encode())
     for node in pair:
         node.ip(f"address add {node.ipv4}/24 dev {node.netdev}", f"link set {node.netdev} up")
+        node.run(["tc", "qdisc", "add", "dev", node.netdev, "root", "netem", "delay", DELAY])
     for node in pair:
         drivers.attach(node, "zwarp")
     # So that nothing but the removal can end a connection.
     drivers.set_parameters(guest, peer_timeout=0)
     return pair
-
-
-def start(pair, case, *options):
-    process = verbs.start_cases(pair, case, options=options, stdin="pipe")
-    await_cue(process, "ready", verbs.TIMEOUT)
-    return process
-
-
-def await_cue(process, word, timeout):
-    process.expect(rf"\[{word}\]", timeout)
-
-
-def finish(process):
-    process.close_input()
-    verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
 
 
 def await_removal(pair):
@@ -65,7 +54,7 @@ def await_removal(pair):
 def test_deleting_the_device(pair, end):
     node = pair.client if end == "active" else pair.server
     drivers.set_parameters(node.guest, peer_timeout=0)
-    process = start(pair, f"removal/{end}")
+    process = start_until_ready(pair, f"removal/{end}")
     node.run(["rdma", "link", "delete", node.device], timeout=LIMIT)
     await_cue(process, "flushed", LIMIT)
 
@@ -79,7 +68,7 @@ def test_deleting_the_device(pair, end):
 @pytest.mark.ci_kernel("6.1")
 def test_deleting_the_netdev(doomed):
     """Both ends of a veth pair go together."""
-    process = start(doomed, "removal/both")
+    process = start_until_ready(doomed, "removal/both")
     doomed.client.run(["ip", "link", "delete", doomed.client.netdev], timeout=LIMIT)
     await_cue(process, "flushed", LIMIT)
     await_removal(doomed)
@@ -89,7 +78,7 @@ def test_deleting_the_netdev(doomed):
 @pytest.mark.ci_kernel("6.12")
 def test_deleting_the_namespace(doomed):
     """An rdma_cm id would keep its namespace alive, so the QPs are connected by hand."""
-    process = start(doomed, "removal/both", "--by-hand")
+    process = start_until_ready(doomed, "removal/both", "--by-hand")
     doomed.client.guest.run(["ip", "netns", "delete", doomed.client.netns], timeout=LIMIT)
     await_cue(process, "flushed", LIMIT)
     await_removal(doomed)
@@ -100,7 +89,7 @@ def test_deleting_the_namespace(doomed):
 def test_link_down(doomed):
     """The client's link is set down, and so the server's loses its carrier."""
     client = doomed.client
-    process = start(doomed, "link-down")
+    process = start_until_ready(doomed, "link-down")
     client.run(["ip", "link", "set", client.netdev, "down"], timeout=LIMIT)
     await_cue(process, "active flushed", LIMIT - CARRIER_GRACE)
     await_cue(process, "passive flushed", LIMIT)
@@ -115,12 +104,12 @@ def test_dead_peer(pair, soak):
     assert int(guest.read("/sys/module/zwarp/parameters/peer_timeout")) == DEFAULT_PEER_TIMEOUT
     timeout = DEFAULT_PEER_TIMEOUT if soak else 2 * guest.kernel.slowdown
     drivers.set_parameters(guest, peer_timeout=timeout)
-    process = start(pair, "dead-peer")
+    process = start_until_ready(pair, "dead-peer")
     with cuts.silence(pair, pair.server):
         await_cue(process, "flushed", timeout * 1.2 / guest.kernel.slowdown + LIMIT)
     finish(process)
-    # One busy connection and two idle ones.
-    assert [node.counters()["peer_timeouts"] for node in pair] == [3, 3]
+    # One busy connection and one idle one.
+    assert [node.counters()["peer_timeouts"] for node in pair] == [2, 2]
 
 
 @pytest.mark.ci_kernel("6.1")

@@ -13,6 +13,7 @@ BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/",
 
 
 @pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+@pytest.mark.delayed
 def test_requests(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "requests/", "late/")
@@ -22,6 +23,7 @@ def test_send_waits_for_its_receive_without_limit(pair):
     verbs.run_cases(pair, "very-late/")
 
 
+@pytest.mark.delayed
 def test_connections(pair):
     verbs.run_cases(pair, "connections/", "disconnect/", "churn/")
 

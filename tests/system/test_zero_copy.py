@@ -27,9 +27,11 @@ def test_changed_source_arrives_until_completion(pair, pluggable):
 
 
 def test_with_crc(pair, pluggable):
-    """A Read's source may change at any time, and that must not break the CRC."""
-    verbs.run_cases(pair, "read-response/copied", "completion/write", "flush/send-error-state",
-                    "abandon/")
+    """A source may change at any time, and that must not break the CRC."""
+    verbs.run_cases(pair, "referenced/", "read-response/copied", "placed/", "completion/write",
+                    "flush/send-error-state", "abandon/")
+    counters = pair.server.counters()
+    assert (counters["rx_changed_frames"], counters["crc_errors"]) == (2, 0)
 
 
 @pytest.mark.parametrize("prefixes", [
@@ -70,6 +72,7 @@ def test_counters_for_megabyte_writes(pair, crc):
 
 def test_local_plain_peer_counts_as_copied(pair):
     verbs.use_large_plain_frames(pair)
+    drivers.set_parameters(pair.server.guest, crc=0)
     verbs.run_cases(pair, "traffic/megabyte-writes")
     sent = pair.client.counters()
     assert sent["tx_copied_bytes"] >= 0.99 * 32 * MIB > 100 * sent["tx_zerocopy_bytes"]
@@ -82,6 +85,8 @@ def test_between_two_machines(pair, port, plain):
     rounds = 8
     if plain:
         verbs.use_large_plain_frames(pair)
+        for guest in pair.guests:
+            drivers.set_parameters(guest, crc=0)
     verbs.run_stream(pair, port, rounds)
     for node in pair:
         # A round is a Write of 1 MiB and a Send of 128 KiB, beside a Read that is copied.

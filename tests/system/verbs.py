@@ -36,6 +36,22 @@ def run_cases(pair, *prefixes, **settings):
     expect_all_passed(start_cases(pair, *prefixes, **settings).wait(TIMEOUT))
 
 
+def start_until_ready(pair, case, *options):
+    """Start a case that waits for the test to act."""
+    process = start_cases(pair, case, options=options, stdin="pipe")
+    await_cue(process, "ready", TIMEOUT)
+    return process
+
+
+def await_cue(process, word, timeout):
+    process.expect(rf"\[{word}\]", timeout)
+
+
+def finish(process):
+    process.close_input()
+    expect_all_passed(process.wait(TIMEOUT))
+
+
 @contextlib.contextmanager
 def expect_in_log(guest, words):
     """Check that the kernel, or the user-level engine, logs these words meanwhile."""

@@ -34,6 +34,8 @@ Cases untrusted_cases();
 Cases cgroup_cases();
 Cases allocation_cases();
 Cases process_cases();
+Cases delivery_cases();
+Cases liveness_cases();
 Cases unmapping_cases();
 
 // These are one end only, and have another process as their peer.

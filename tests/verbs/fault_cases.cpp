@@ -150,16 +150,8 @@ void remote_fault(const Rig &rig, ibv_wr_opcode opcode, const Fault &fault, std:
 
     (read ? far.region : near).fill(0);
     sandwich.post({2, opcode, near.sges(), far.remote});
-    if (read || size >= by_reference || link.active.by_hand()) {
-        expect_terminate(link.active.expect_send(2, IBV_WC_REM_ACCESS_ERR),
-                         read ? fault.read_code : fault.write_code);
-    } else {
-        // A copied Write may have completed before the Terminate came.
-        const ibv_wc done = next_completion(link.active.send_cq());
-
-        require(done.wr_id == 2 && (done.status == IBV_WC_SUCCESS || done.status == IBV_WC_REM_ACCESS_ERR),
-                "request ", done.wr_id, " ended with '", ibv_wc_status_str(done.status), "'");
-    }
+    expect_terminate(link.active.expect_send(2, IBV_WC_REM_ACCESS_ERR),
+                     read ? fault.read_code : fault.write_code);
     link.passive.expect_async_event(IBV_EVENT_QP_ACCESS_ERR);
     expect_fatal_event(link.active);
     sandwich.expect_the_rest_flushed(false);
@@ -197,17 +189,16 @@ ibv_wc failed_send(const Link &link, Request send, const Sges &receive, ibv_wc_s
 void receive_fault(const Rig &rig, Flaw flaw)
 {
     const Link link(rig);
-    const std::size_t size = link.active.by_hand() ? small : large;
-    const Region source(link.active.pd(), size);
-    const Flawed target(link.passive, size, flaw, IBV_ACCESS_LOCAL_WRITE);
+    const Region source(link.active.pd(), small);
+    const Flawed target(link.passive, small, flaw, IBV_ACCESS_LOCAL_WRITE);
 
     source.fill(0);
 
     const ibv_wc_status status =
         failed_send(link, {1, IBV_WR_SEND, source.sges()}, target.local, IBV_WC_LOC_PROT_ERR).status;
 
-    require(link.active.by_hand() ? status == IBV_WC_REM_OP_ERR : status != IBV_WC_SUCCESS,
-            "a Send that was never placed ended with '", ibv_wc_status_str(status), "'");
+    require(status == IBV_WC_REM_OP_ERR, "a Send that was never placed ended with '",
+            ibv_wc_status_str(status), "'");
     target.region.expect_blank();
 }
 
@@ -224,11 +215,9 @@ void short_receive(const Rig &rig, std::size_t size, std::size_t room)
     const std::size_t placed = size == small ? 0 : std::min(room, match_pattern(target.bytes(), 0));
 
     target.expect({{0, placed}}, 0);
-    if (size >= by_reference || link.active.by_hand()) {
-        require(done.status == IBV_WC_REM_INV_REQ_ERR, "the Send ended with '",
-                ibv_wc_status_str(done.status), "'");
-        expect_terminate(done, 0x1205);
-    }
+    require(done.status == IBV_WC_REM_INV_REQ_ERR, "the Send ended with '", ibv_wc_status_str(done.status),
+            "'");
+    expect_terminate(done, 0x1205);
 }
 
 void invalidate_user_key(const Rig &rig)

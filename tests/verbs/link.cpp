@@ -69,10 +69,8 @@ void Link::expect_refusal(const Request &request, ibv_wc_status status) const
     active.post(request);
 
     const ibv_wc done = next_completion(active.send_cq());
-    // Through rdma_cm, a copied Write may complete before the Terminate comes.
-    const bool early = !active.by_hand() && is_write(request.opcode) && done.status == IBV_WC_SUCCESS;
 
-    require(done.wr_id == request.id && (done.status == status || early), "a bad ", name_of(request.opcode),
+    require(done.wr_id == request.id && done.status == status, "a bad ", name_of(request.opcode),
             " should end with '", ibv_wc_status_str(status), "', not '", ibv_wc_status_str(done.status), "'");
     active.expect_broken();
     passive.expect_broken();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What an engine owes a process that is doing something else: sleeping, waiting or exiting.
+// What an engine owes a process that is doing something else: sleeping or waiting.
 #include <fcntl.h>
 #include <rdma/rdma_verbs.h>
 #include <sys/epoll.h>
@@ -229,41 +229,6 @@ void channels_with_epoll(const Rig &rig)
     end.expect_async_event(IBV_EVENT_QP_ACCESS_ERR);
 }
 
-// On iWARP a Send completes when it has left, which may be long before the peer takes it.
-void exit_loses_nothing(const Rig &rig)
-{
-    constexpr std::size_t count = 60;
-    constexpr std::size_t size = 30 * kib;
-    Child child([&](Line parent) {
-        const Endpoint end(rig.options.active, rig.options.passive, rig.options.port, {});
-        const Region source(end.pd(), size);
-
-        source.fill(7);
-        end.connect();
-        expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
-        parent.tell(true);
-
-        const auto target = parent.hear<Remote>();
-
-        for (std::size_t i = 0; i < count; i++)
-            end.post({i, IBV_WR_RDMA_WRITE, source.sges(), {target.address + i * size, target.key}});
-        for (std::size_t i = 0; i < count; i++)
-            end.expect_send(i);
-        std::exit(EXIT_SUCCESS);
-    });
-    const Endpoint end(rig.listener.next_request().id, {});
-    const Region target(end.pd(), count * size);
-
-    end.accept();
-    require(child.line.hear<bool>(), "the child did not connect");
-    child.line.tell(target.remote());
-    expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
-    expect_event(end.events(), RDMA_CM_EVENT_DISCONNECTED);
-    child.expect_success();
-    for (std::size_t i = 0; i < count; i++)
-        require(match_pattern(target.bytes().subspan(i * size, size), 7) == size, "Write ", i, " was lost");
-}
-
 using Ep = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_ep>>;
 
 Ep make_ep(const Rig &rig, int flags)
@@ -356,7 +321,6 @@ Cases process_cases()
         {"process/refusals", refusals},
         {"forked/sleeping-target", sleeping_target},
         {"forked/after-one-busy-connection", after_one_busy_connection},
-        {"forked/exit-loses-nothing", exit_loses_nothing},
     };
 }
 

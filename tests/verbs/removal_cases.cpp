@@ -50,15 +50,23 @@ struct Side {
 // QPs of every kind and in every phase, between the two hosts.
 class Scene {
 public:
-    explicit Scene(const Rig &rig) : active(rig.options.active), passive(rig.options.passive)
+    // Those that were connected by hand may be left out.
+    explicit Scene(const Rig &rig, bool with_by_hand = true)
+        : active(rig.options.active), passive(rig.options.passive)
     {
         for (const Shape &shape : both_ways) {
+            if (shape.by_hand && !with_by_hand)
+                continue;
+
             Talk &talk = busy_.emplace_back(rig, shape).talk;
 
             active.busy.push_back(&talk.active);
             passive.busy.push_back(&talk.passive);
         }
         for (const Shape &shape : {patient, patient_by_hand, Shape{.type = IBV_QPT_UC}}) {
+            if (rig.adjust(shape).by_hand && !with_by_hand)
+                continue;
+
             const Link &link = idle_.emplace_back(rig, shape);
 
             settle(link.active, link.passive);
@@ -70,8 +78,10 @@ public:
                 side->unconnected.push_back(
                     &with_receive(lone_.emplace_back(side->device, Shape{.type = type})));
         }
-        add_waiting(active, *passive.unconnected[0]);
-        add_waiting(passive, *active.unconnected[0]);
+        if (with_by_hand) {
+            add_waiting(active, *passive.unconnected[0]);
+            add_waiting(passive, *active.unconnected[0]);
+        }
         if (!rig.options.by_hand)
             add_calling(rig);
     }
@@ -250,11 +260,14 @@ void expect_new_connections(const Rig &rig)
     }
 }
 
+// Only rdma_cm's connections end. A request that was posted by hand has its own time-out.
 void link_down(const Rig &rig)
 {
-    Scene scene(rig);
+    BusyLink by_hand(rig, patient_by_hand);
+    Scene scene(rig, false);
 
     scene.await_failure();
+    by_hand.talk.step();
     during("the active host", [&] { expect_engaged_flushed(scene.active); });
     cue("active flushed");
     during("the passive host", [&] { expect_engaged_flushed(scene.passive); });
@@ -271,6 +284,7 @@ void link_down(const Rig &rig)
     cue("down");
     for (Side *side : {&scene.active, &scene.passive})
         side->log(side->device.context()).expect(IBV_EVENT_PORT_ACTIVE);
+    during("a connection made by hand", [&] { by_hand.talk.run_rounds(2); });
     expect_new_connections(rig);
 }
 
@@ -316,11 +330,10 @@ void dead_peer(const Rig &rig)
     late.post_receive();
     late.complete();
     late.verify();
-    for (const Link &link : idle) {
+    for (const Link &link : idle)
         exercise(link.active, link.passive);
-        link.active.receive(spare_id, {});
-        link.passive.receive(spare_id, {});
-    }
+    idle[0].active.receive(spare_id, {});
+    idle[0].passive.receive(spare_id, {});
     busy.talk.run_rounds(1);
     busy.talk.resume();
     for (const Side &side : sides)
@@ -348,18 +361,17 @@ void dead_peer(const Rig &rig)
             expect_flushed(talker);
             expect_fatal(sides.at(index), talker.end());
         });
-        for (const Link &link : idle) {
-            const Endpoint &end = index == 0 ? link.active : link.passive;
+        during("an idle QP", [&] {
+            const Endpoint &end = index == 0 ? idle[0].active : idle[0].passive;
 
-            during(end.by_hand() ? "an idle QP connected by hand" : "an idle QP", [&] {
-                expect_flushed(end);
-                expect_fatal(sides.at(index), end);
-            });
-        }
+            expect_flushed(end);
+            expect_fatal(sides.at(index), end);
+        });
     }
     cue("flushed");
     require(readable(STDIN_FILENO, patience / 1ms), "the input was not closed");
     during("a connection without a limit", [&] { lifted->talk.run_rounds(2); });
+    during("an idle QP connected by hand", [&] { exercise(idle[1].active, idle[1].passive); });
     expect_new_connections(rig);
 }
 

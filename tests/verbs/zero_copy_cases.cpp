@@ -75,10 +75,10 @@ void overwrite_on_completion(const Rig &rig, ibv_wr_opcode opcode, bool signalle
     transfer.verify();
 }
 
-// By hand, not even a request that was copied succeeds before it has arrived.
+// Not even a request that was copied succeeds before it has arrived.
 void success_means_placed(const Rig &rig)
 {
-    const Link link(rig, {.by_hand = true});
+    const Link link(rig);
     std::deque<Transfer> transfers;
     Requests requests;
 
@@ -87,8 +87,6 @@ void success_means_placed(const Rig &rig)
          {IBV_WR_RDMA_WRITE, IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND_WITH_IMM})
         requests.push_back(
             transfers.emplace_back(link.active, link.passive, 500).prepare(opcode, requests.size()));
-    // The sender hears of the receives, and so has no reason of that kind to wait.
-    settle(link.passive, link.active);
 
     const Plug plug(rig.options.active);
 

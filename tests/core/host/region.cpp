@@ -77,6 +77,12 @@ void Region::scribble()
         byte++;
 }
 
+void Region::invert()
+{
+    for (size_t at = guard_size; at < guard_size + length; at += 1000)
+        storage_[at] ^= 0xff;
+}
+
 std::span<u8> Region::access(u64 addr, u32 size)
 {
     const u64 offset = addr - base;

@@ -35,6 +35,8 @@ public:
     bool unchanged() const { return bytes() == original(); }
     // Changes every byte, as a program does that reuses a buffer.
     void scribble();
+    // Changes a byte in every thousand; twice is not at all.
+    void invert();
 
     // For the core, which must hold the region and stay inside it.
     std::span<u8> access(u64 addr, u32 size);

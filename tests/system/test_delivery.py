@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""A success means that the data arrived, and a connection lives as long as on an adapter."""
+
+import time
+
+import pytest
+
+import cuts
+import stock
+import verbs
+from harness import drivers
+
+pytestmark = pytest.mark.delayed
+
+PEER_TIMEOUT = 2
+# Longer than a request waits for a silent peer, if its QP was connected by hand.
+PATIENCE = 12
+# What the manual promises, in seconds.
+LIMIT = 5
+
+
+@verbs.both_engines
+def test_success_means_placed(pair):
+    verbs.run_cases(pair, "arrived/", "last-sends/")
+
+
+@verbs.both_engines
+def test_success_means_acknowledged_by_a_plain_peer(pair):
+    drivers.set_parameters(pair.server.guest, strict=1)
+    verbs.run_cases(pair, "last-sends/")
+
+
+@pytest.mark.user_level("side_by_side")
+@pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
+def test_source_that_changes(pair, plain):
+    if plain:
+        drivers.set_parameters(pair.server.guest, strict=1)
+    verbs.run_cases(pair, "changing-source/", options=["--rounds", 400 if pair.native else 20])
+    counters = pair.server.counters()
+    assert counters["crc_errors"] == counters["terminates_sent"] == 0
+    assert not (plain and counters["rx_changed_frames"])
+
+
+@stock.mainly_newest_kernel
+@verbs.both_engines
+@pytest.mark.networks("side_by_side")
+@pytest.mark.parametrize("seconds", [3 * PEER_TIMEOUT, stock.long(70)])
+def test_idle_qp_outlives_an_outage(pair, seconds):
+    drivers.set_parameters(pair.server.guest, peer_timeout=PEER_TIMEOUT)
+    process = verbs.start_until_ready(pair, "outage/idle")
+    with cuts.link_down(pair, pair.client):
+        time.sleep(seconds)
+    verbs.finish(process)
+    assert [node.counters()["peer_timeouts"] for node in pair] == [0, 0]
+
+
+@pytest.mark.kernels()
+@pytest.mark.user_level("side_by_side")
+def test_stopped_peer_is_alive(pair, port):
+    """The module takes data whatever its process does."""
+    drivers.set_parameters(pair.server.guest, peer_timeout=PEER_TIMEOUT)
+    processes = [verbs.start_until_ready(pair, "stopped-peer", "--port", port),
+                 verbs.start_until_ready(pair, "stopped-peer", "--port", port + 1, "--by-hand")]
+    time.sleep(PATIENCE)
+    for process in processes:
+        verbs.finish(process)
+
+
+@pytest.mark.ci_kernel("6.12")
+def test_congested_qps_die_together(pair):
+    """Each has pages in a queue that never moves, for which it would wait a tenth of a second."""
+    process = verbs.start_until_ready(pair, "congested", "--by-hand")
+    pair.client.run(["tc", "qdisc", "replace", "dev", pair.client.netdev, "root", "plug",
+                     "limit", 10_000_000])
+    process.close_input()
+    verbs.await_cue(process, "congested", verbs.TIMEOUT)
+    process.kill()
+    process.wait(LIMIT, check=False)

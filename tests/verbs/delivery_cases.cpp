@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A success means that the data arrived, whatever its sender does next or did meanwhile.
+#include <atomic>
+
+#include "cases.h"
+#include "child.h"
+#include "transfer.h"
+
+namespace verbs_test {
+namespace {
+
+// Nothing else tells the target: no later message, and no completion of its own.
+void placed_before_success(const Rig &rig)
+{
+    const Link link(rig);
+
+    for (const std::size_t size : {std::size_t{8}, page, by_reference}) {
+        Transfer transfer(link.active, link.passive, size);
+
+        for (int round = 0; round < 20; round++) {
+            for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND}) {
+                transfer.start(opcode);
+                transfer.complete();
+                transfer.target.expect(transfer.phase);
+                transfer.verify_arrival();
+            }
+        }
+    }
+}
+
+using Ending = void (*)(Endpoint &);
+
+constexpr std::array<std::pair<const char *, Ending>, 6> endings{{
+    {"disconnect", [](Endpoint &end) { end.disconnect(); }},
+    {"destroy", [](Endpoint &end) { end.destroy_qp(); }},
+    {"exit", [](Endpoint &) { std::exit(EXIT_SUCCESS); }},
+    {"_exit", [](Endpoint &) { std::_Exit(EXIT_SUCCESS); }},
+    {"exec", [](Endpoint &) { execl("/bin/true", "true", nullptr); }},
+    {"kill", [](Endpoint &) { kill(getpid(), SIGKILL); }},
+}};
+
+// Large Writes are under way in both directions, so the end is a reset.
+void last_sends(const Rig &rig, Ending ending)
+{
+    constexpr std::size_t count = 60;
+    Child child([&](Line parent) {
+        Endpoint end(rig.options.active, rig.options.passive, rig.options.port, {});
+        const Region source(end.pd(), count * page);
+        const Region bulk(end.pd(), mib);
+
+        for (std::size_t i = 0; i < count; i++)
+            source.fill({{i * page, page}}, i);
+        end.connect();
+        expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+        parent.tell(bulk.remote());
+
+        const auto far = parent.hear<Remote>();
+
+        for (std::size_t i = 0; i < count; i++)
+            end.post({i, IBV_WR_SEND, source.sges({{i * page, page}})});
+        end.post({count, IBV_WR_RDMA_WRITE, bulk.sges({{0, mib / 2}}), far});
+        for (std::size_t i = 0; i < count; i++)
+            end.expect_send(i);
+        ending(end);
+    });
+    const Endpoint end(rig.listener.next_request().id, {});
+    const Region target(end.pd(), count * page);
+    const Region bulk(end.pd(), mib);
+
+    for (std::size_t i = 0; i < count; i++)
+        end.receive(i, target.sges({{i * page, page}}));
+    end.accept();
+    expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+
+    Remote far = child.line.hear<Remote>();
+
+    far.address += mib / 2;
+    for (std::size_t i = 0; i < 8; i++)
+        end.post({i, IBV_WR_RDMA_WRITE, bulk.sges({{mib / 2, mib / 2}}), far});
+    child.line.tell(bulk.remote());
+    expect_event(end.events(), RDMA_CM_EVENT_DISCONNECTED);
+    for (std::size_t i = 0; i < count; i++) {
+        end.expect_receive(i, page);
+        require(match_pattern(target.bytes().subspan(i * page, page), i) == page, "Send ", i, " is wrong");
+    }
+}
+
+// One word in each page counts up meanwhile. The peer gets some value of each, and all the rest as it is.
+void changing_source(const Rig &rig, ibv_wr_opcode opcode)
+{
+    constexpr std::size_t size = 256 * kib;
+    constexpr std::size_t word = sizeof(std::uint64_t);
+    const Link link(rig);
+    const Region source(link.active.pd(), size);
+    const Region target(link.passive.pd(), size);
+    const Region expected(link.passive.pd(), size);
+    const auto counter = [](const Region &region, std::size_t at) {
+        return std::atomic_ref(*reinterpret_cast<std::uint64_t *>(&region.bytes()[at + word]));
+    };
+
+    source.fill(3);
+    expected.fill(3);
+
+    const std::jthread writer([&](const std::stop_token &stop) {
+        for (std::uint64_t value = 0; !stop.stop_requested(); value++)
+            counter(source, value * page % size).store(value, std::memory_order_relaxed);
+    });
+
+    for (std::size_t round = 0; round < (rig.options.rounds != 0 ? rig.options.rounds : 40); round++) {
+        target.blank();
+        link.passive.receive(round, opcode == IBV_WR_SEND ? target.sges() : Sges{});
+        link.active.post({round, opcode, source.sges(), target.remote()});
+        if (opcode != IBV_WR_SEND)
+            link.active.post({round, IBV_WR_SEND, {}, {}, 0});
+        link.active.expect_send(round);
+        link.passive.expect_receive(round, opcode == IBV_WR_SEND ? size : 0);
+        for (std::size_t at = 0; at < size; at += page)
+            counter(target, at) = counter(expected, at).load();
+        target.expect(3);
+    }
+}
+
+} // namespace
+
+Cases delivery_cases()
+{
+    Cases cases{{"arrived/before-success", placed_before_success}};
+
+    for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND})
+        cases.push_back({text("changing-source/", name_of(opcode)),
+                         [=](const Rig &rig) { changing_source(rig, opcode); }});
+    for (const auto &ending : endings)
+        cases.push_back(
+            {text("last-sends/", ending.first), [=](const Rig &rig) { last_sends(rig, ending.second); }});
+    return cases;
+}
+
+} // namespace verbs_test

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Connections in trouble. Whoever runs these acts at the cue "ready", and then closes the input.
+#include "cases.h"
+#include "child.h"
+#include "talker.h"
+#include "transfer.h"
+
+namespace verbs_test {
+namespace {
+
+// The shortest that zwarp honours, which is 10 s.
+constexpr Shape impatient{.timeout = 1};
+
+void await_end_of_trouble()
+{
+    cue("ready");
+    require(readable(STDIN_FILENO, patience / 1ms), "the input was not closed");
+}
+
+// Either end may speak first afterwards.
+void idle_in_an_outage(const Rig &rig)
+{
+    std::deque<Link> links;
+
+    for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC}) {
+        const Link &link =
+            links.emplace_back(rig, Shape{.by_hand = true, .type = type, .timeout = impatient.timeout});
+
+        settle(link.active, link.passive);
+    }
+    await_end_of_trouble();
+    exercise(links[0].active, links[0].passive);
+    exercise(links[1].passive, links[1].active);
+    Transfer(links[2].active, links[2].passive, page).run(IBV_WR_SEND);
+    for (const Link &link : links)
+        link.active.expect_state(IBV_QPS_RTS);
+}
+
+// More is sent than the stopped process's socket holds.
+void stopped_peer(const Rig &rig)
+{
+    constexpr std::size_t count = 32;
+    constexpr std::size_t size = 512 * kib;
+    Child child([&](Line parent) {
+        const Device device(rig.options.passive);
+        const Endpoint end = rig.options.by_hand
+                                 ? Endpoint(device)
+                                 : Endpoint(rig.options.passive, rig.options.passive, rig.options.port, {});
+        const Region target(end.pd(), size);
+
+        if (end.by_hand()) {
+            parent.tell(end.address());
+            end.join(parent.hear<QpAddress>());
+        } else {
+            end.connect();
+            expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+        }
+        parent.tell(target.remote());
+        parent.tell(getpid());
+        target.expect(parent.hear<std::size_t>());
+    });
+    const Endpoint end =
+        rig.options.by_hand ? rig.active_by_hand(impatient) : Endpoint(rig.listener.next_request().id, {});
+    const Region source(end.pd(), size);
+
+    if (end.by_hand()) {
+        child.line.tell(end.address());
+        end.join(child.line.hear<QpAddress>());
+    } else {
+        end.accept();
+    }
+
+    const auto target = child.line.hear<Remote>();
+    const auto peer = child.line.hear<pid_t>();
+
+    source.fill(9);
+    end.post({0, IBV_WR_RDMA_WRITE});
+    end.expect_send(0);
+    succeed(kill(peer, SIGSTOP), "kill");
+    for (std::size_t i = 0; i < count; i++)
+        end.post({i, IBV_WR_RDMA_WRITE, source.sges(), target});
+    await_end_of_trouble();
+    succeed(kill(peer, SIGCONT), "kill");
+    for (std::size_t i = 0; i < count; i++)
+        end.expect_send(i);
+    child.line.tell(std::size_t{9});
+    child.expect_success();
+}
+
+// Whoever runs this holds the active host's packets back at the first cue, and kills it at the second.
+void congested(const Rig &rig)
+{
+    constexpr std::size_t count = 100;
+    std::deque<Link> links;
+    std::deque<Transfer> transfers;
+
+    for (std::size_t i = 0; i < count; i++) {
+        const Link &link = links.emplace_back(rig, Shape{.depth = 1});
+
+        settle(link.active, link.passive);
+        transfers.emplace_back(link.active, link.passive, by_reference);
+    }
+    await_end_of_trouble();
+    for (Transfer &transfer : transfers)
+        transfer.start(IBV_WR_RDMA_WRITE);
+    cue("congested");
+    pause();
+}
+
+} // namespace
+
+Cases liveness_cases()
+{
+    return {
+        {"outage/idle", idle_in_an_outage},
+        {"stopped-peer", stopped_peer},
+        {"congested", congested},
+    };
+}
+
+} // namespace verbs_test
