@@ -4,6 +4,7 @@
 import os
 import shutil
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -159,6 +160,16 @@ def test_bad_settings_are_named(name, value):
     expect_refusal(zwarp(*USER, "true", **{name: value}), name)
     inside = zwarp(*USER, "env", f"{name}={value}", "ibv_devinfo", ZWARP_NETDEV="lo")
     assert inside.returncode != 0 and name in inside.stderr
+
+
+def test_counters_of_an_earlier_release_are_kept(tmp_path):
+    """Its files end after the eleventh counter."""
+    (tmp_path / "zwarp0.counters").write_bytes(struct.pack("11Q", *range(1, 12)))
+    before = zwarp("counters", tmp_path).stdout
+    assert before.startswith("link zwarp0/1 tx_zerocopy_bytes 1 tx_copied_bytes 2 ")
+    assert before.endswith(" peer_timeouts 11 rx_changed_frames 0\n")
+    assert zwarp(*USER, "ibv_devinfo", ZWARP_NETDEV="lo", ZWARP_COUNTERS=tmp_path).returncode == 0
+    assert zwarp("counters", tmp_path).stdout == before
 
 
 def test_installed_anywhere(tmp_path):

@@ -21,7 +21,7 @@ from harness.host import NOBODY
 README = host.REPO / "README.md"
 MANUAL = host.REPO / "Documentation"
 QUICK_START = MANUAL / "quickstart.md"
-PAGES = [README, *sorted(MANUAL.glob("*.md"))]
+PAGES = [README, host.REPO / "CHANGELOG.md", *sorted(MANUAL.glob("*.md"))]
 MAN_PAGES = sorted(MANUAL.glob("man/*"))
 
 # The sections whose commands are run here, by the tests that name them.
