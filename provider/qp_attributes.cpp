@@ -114,10 +114,10 @@ int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_att
     return 0;
 }
 
-// The module places each message in order and makes its last byte visible last.
+// Only a message's last bytes are ordered. The copy of the rest may store in any order.
 int query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /*flags*/)
 {
-    return 1;
+    return 0;
 }
 
 } // namespace zwarp

@@ -286,10 +286,10 @@ int ibv_destroy_qp(ibv_qp *qp)
     return locked_verb([&] { delete &ours; });
 }
 
-// Each message is placed in order, and its last byte becomes visible last.
+// Only a message's last bytes are ordered. The copy of the rest may store in any order.
 int ibv_query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /*flags*/)
 {
-    return 1;
+    return 0;
 }
 
 } // extern "C"

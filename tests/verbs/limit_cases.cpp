@@ -26,6 +26,10 @@ void promised_room(const Rig &rig)
     require(device.max_qp >= 16384, "too few QPs");
     require(device.max_qp_rd_atom >= 128 && device.max_qp_init_rd_atom >= 128, "too few Reads");
     require(port.max_msg_sz >= 2048 * mib, "messages are too short");
+    for (const auto opcode : operations) {
+        require(ibv_query_qp_data_in_order(end.qp(), opcode, 0) == 0, "every byte of a ", name_of(opcode),
+                " is said to land in order");
+    }
 }
 
 void queue_sizes(const Rig &rig)
