@@ -182,6 +182,8 @@ bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
 		from += piece;
 		len -= piece;
 	}
+	/* Whoever sees a byte of the next message must see all of this one. */
+	smp_wmb();
 	zwk_region_leave(region);
 	return true;
 }
