@@ -75,7 +75,22 @@ static struct sk_buff *locate(struct zwk_input *input, u32 *at, u32 *len)
 	return skb;
 }
 
-/* Returns the bytes at @offset, and how many are contiguous; NULL in device memory. */
+/* A card may put payload in a device's memory, which has no pages. */
+static bool is_readable(const struct sk_buff *skb)
+{
+	const struct skb_shared_info *info = skb_shinfo(skb);
+	const struct sk_buff *part;
+
+	for (int i = 0; i < info->nr_frags; i++)
+		if (!skb_frag_page(&info->frags[i]))
+			return false;
+	skb_walk_frags(skb, part)
+		if (!is_readable(part))
+			return false;
+	return true;
+}
+
+/* Returns the bytes at @offset, and how many are contiguous. */
 static const u8 *find_run(struct sk_buff *skb, u32 offset, u32 *len)
 {
 	for (;;) {
@@ -90,7 +105,7 @@ static const u8 *find_run(struct sk_buff *skb, u32 offset, u32 *len)
 
 			if (offset < skb_frag_size(frag)) {
 				*len = skb_frag_size(frag) - offset;
-				return skb_frag_page(frag) ? skb_frag_address(frag) + offset : NULL;
+				return skb_frag_address(frag) + offset;
 			}
 			offset -= skb_frag_size(frag);
 		}
@@ -105,11 +120,6 @@ static noinline void move_view(struct zwk_input *input, u32 at)
 	struct sk_buff *skb = locate(input, &offset, &len);
 	const u8 *bytes = find_run(skb, offset, &run);
 
-	/* Stale bytes must not pass for data. */
-	if (!bytes) {
-		bytes = page_address(ZERO_PAGE(0));
-		run = min_t(u32, run, PAGE_SIZE);
-	}
 	input->view = (struct zwk_view) { bytes, at, min(len, run) };
 }
 
@@ -190,7 +200,10 @@ static u32 stage(struct zwk_qp *qp, u32 offset, u32 len)
 		append(input, skb, (struct held) { .staged = true });
 	}
 	len = min_t(u32, len, skb_tailroom(skb));
-	skb_copy_bits(input->skb, offset, skb_put(skb, len), len);
+	if (skb_copy_bits(input->skb, offset, skb_put(skb, len), len)) {
+		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
+		return len;
+	}
 	held(skb)->length += len;
 	input->held_bytes += len;
 	zw_host_count(&qp->core, ZW_RX_STAGED_BYTES, len);
@@ -251,6 +264,9 @@ static int take_skb(read_descriptor_t *desc, struct sk_buff *skb,
 
 	if (zw_rx_stalled(&qp->core))
 		return 0;
+	/* A failed QP takes all that it is offered, and reads none of it. */
+	if (unlikely(!is_readable(skb)))
+		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
 	input->skb = skb;
 	input->offset = offset;
 	taken = offer(qp, len);
@@ -303,11 +319,15 @@ void zwk_input_early(struct zwk_qp *qp)
 
 		/* Each byte of a run is in the last skb that starts at or before it. */
 		do {
+			/* It fails the QP when its turn comes. */
+			if (!is_readable(skb))
+				goto out;
 			end = TCP_SKB_CB(skb)->seq + skb->len;
 			skb = skb_rb_next(skb);
 		} while (skb && !after(TCP_SKB_CB(skb)->seq, end));
 		if (after(start, tcp->copied_seq))
 			zw_rx_early(&qp->core, start - first_untaken(input), end - start);
 	}
+out:
 	input->early = NULL;
 }
