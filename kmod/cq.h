@@ -29,7 +29,7 @@ int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited);
 
-/* poll.c. A kernel consumer's entry has its QP's address in the reserved field. */
+/* poll.c */
 int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc);
 /* Keeps an entry that does not fit in the ring; returns false without memory. */
 bool zwk_cq_spill(struct zwk_cq *cq, const struct zw_completion_entry *entry);

@@ -3,7 +3,8 @@
  * The consuming side of a kernel consumer's CQ, in any context.
  *
  * Consumers share CQs, size them for less than a flush can bring, and wait for ever if a
- * completion is lost. So what does not fit spills into a list, behind the ring.
+ * completion is lost. So what does not fit spills into a list, behind the ring. Such a CQ
+ * does not overrun, so a consumer's work queues need not wait for it to be polled.
  */
 #include "../core/work.h"
 #include "cq.h"
@@ -53,7 +54,7 @@ static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 		.opcode = entry->opcode == ZW_OP_BIND ? IB_WC_REG_MR : entry->opcode,
 		.vendor_err = entry->vendor_error,
 		.byte_len = entry->length,
-		.qp = (struct ib_qp *)(uintptr_t)entry->reserved,
+		.qp = (struct ib_qp *)(uintptr_t)entry->kernel_qp,
 		.port_num = 1,
 	};
 	if (entry->flags & ZW_COMPLETION_INVALIDATED) {
@@ -78,7 +79,7 @@ int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
 	while (found < count && zwk_ring_posted(ring, head)) {
 		const struct zw_completion_entry *entry = zwk_ring_entry(ring, head++);
 
-		if (entry->reserved)
+		if (entry->kernel_qp)
 			describe(&wc[found++], entry);
 	}
 	zwk_ring_consumed(ring, head);
@@ -116,11 +117,11 @@ void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp)
 	for (count = zwk_ring_posted(ring, index); count--; index++) {
 		struct zw_completion_entry *entry = zwk_ring_entry(ring, index);
 
-		if (entry->reserved == (uintptr_t)ibqp)
-			entry->reserved = 0;
+		if (entry->kernel_qp == (uintptr_t)ibqp)
+			entry->kernel_qp = 0;
 	}
 	list_for_each_entry_safe(spilled, next, &cq->spilled, node)
-		if (spilled->entry.reserved == (uintptr_t)ibqp)
+		if (spilled->entry.kernel_qp == (uintptr_t)ibqp)
 			drop(spilled);
 	spin_unlock_irqrestore(&ring->lock, flags);
 }

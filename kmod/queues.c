@@ -158,6 +158,17 @@ static void describe_receive(struct zw_completion_entry *entry,
 	}
 }
 
+/* A reset frees all of a send ring, but other QPs go on using an SRQ. */
+static noinline void drop_completion(struct zwk_qp *qp, const struct zw_completion *done)
+{
+	if (done->op < ZW_OP_RECEIVE)
+		return;
+	if (qp->srq)
+		zwk_srq_drop(qp->srq);
+	else
+		zwk_receives_drop(&qp->recv);
+}
+
 void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
@@ -172,7 +183,9 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 	};
 
 	if (zwk_qp_is_kernel(qp))
-		entry.reserved = (uintptr_t)qp->ib;
+		entry.kernel_qp = (uintptr_t)qp->ib;
+	else if (done->op < ZW_OP_RECEIVE)
+		entry.send_head = core->sq.retired;
 	if (qp->owes_failure && done->status == ZW_FLUSHED) {
 		qp->owes_failure = false;
 		entry.status = IB_WC_FATAL_ERR;
@@ -182,7 +195,7 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 		describe_receive(&entry, done);
 	}
 	if (qp->discarding)
-		return;
+		return drop_completion(qp, done);
 	if (unlikely(done->status) && done->status != ZW_FLUSHED)
 		zwk_record_error(qp, done->op >= ZW_OP_RECEIVE ? ZWK_RECEIVE_FAILED :
 							       ZWK_REQUEST_FAILED, done->status);
@@ -191,6 +204,7 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 			done->status || (done->flags & ZW_WORK_SOLICITED))) {
 		zwk_record_error(qp, ZWK_OVERRUN, 0);
 		qp->overrun = true;
+		drop_completion(qp, done);
 	}
 }
 

@@ -46,3 +46,9 @@ bool zwk_receives_take(struct zwk_receives *queue, struct zw_receive *recv)
 	zwk_ring_consumed(&queue->ring, queue->head);
 	return true;
 }
+
+void zwk_receives_drop(struct zwk_receives *queue)
+{
+	/* Follows the reading of the slot, as zwk_ring_consumed() does. */
+	smp_store_release(&queue->ring.header->dropped, ++queue->dropped);
+}

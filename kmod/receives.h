@@ -9,6 +9,7 @@
 struct zwk_receives {
 	struct zwk_ring ring;
 	u32 head;
+	u32 dropped;
 	u32 max_sge;
 };
 
@@ -22,6 +23,8 @@ static inline u32 zwk_receives_count(const struct zwk_receives *queue)
 }
 
 bool zwk_receives_take(struct zwk_receives *queue, struct zw_receive *recv);
+/* Frees the slot of a receive that was taken, and whose completion nobody will poll. */
+void zwk_receives_drop(struct zwk_receives *queue);
 
 /* Reads each shared SGE once. */
 void zwk_copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count);

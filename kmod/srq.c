@@ -119,6 +119,15 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
 	return taken;
 }
 
+void zwk_srq_drop(struct zwk_srq *srq)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&srq->lock, flags);
+	zwk_receives_drop(&srq->receives);
+	spin_unlock_irqrestore(&srq->lock, flags);
+}
+
 bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp)
 {
 	unsigned long flags;

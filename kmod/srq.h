@@ -30,6 +30,7 @@ int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr);
 int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata);
 
 bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv);
+void zwk_srq_drop(struct zwk_srq *srq);
 /* Has @qp woken at the next receive. Returns true if one has come already. */
 bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp);

@@ -173,9 +173,9 @@ int destroy_cq(ibv_cq *cq)
     return 0;
 }
 
-void discard_completions(ibv_cq *cq, uint32_t qp_num)
+CompletionRing &ring_of(ibv_cq *cq)
 {
-    Cq::from(cq).ring.discard(qp_num);
+    return Cq::from(cq).ring;
 }
 
 } // namespace zwarp

@@ -7,6 +7,7 @@
 #include "provider/cq.h"
 #include "provider/features.h"
 #include "provider/posting.h"
+#include "provider/srq.h"
 
 namespace zwarp {
 namespace {
@@ -94,6 +95,8 @@ ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
         destroy_in_kernel(qp->qp_base, no_events);
         return no_object(error);
     }
+    qp->completions.attach(qp->qp_base.qp_num, qp->send_ring, ring_of(attr->send_cq),
+                           attr->srq != nullptr ? ring_of(attr->srq) : qp->recv_ring, ring_of(attr->recv_cq));
     attr->cap = granted;
     return &qp.release()->qp_base;
 }
@@ -124,17 +127,11 @@ int destroy_qp(ibv_qp *qp)
     if (const int error = destroy_in_kernel(*qp, response))
         return error;
 
-    discard_completions(qp);
+    Qp::from(qp).completions.discard();
+    Qp::from(qp).completions.detach();
     await_acknowledgements(*qp, qp->events_completed, response.events_reported);
     delete &Qp::from(qp);
     return 0;
-}
-
-void discard_completions(const ibv_qp *qp)
-{
-    discard_completions(qp->send_cq, qp->qp_num);
-    if (qp->recv_cq != qp->send_cq)
-        discard_completions(qp->recv_cq, qp->qp_num);
 }
 
 } // namespace zwarp

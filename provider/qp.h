@@ -10,7 +10,7 @@
 #include "provider/mapping.h"
 #include "provider/object.h"
 #include "provider/private_abi.h"
-#include "provider/ring/send_ring.h"
+#include "provider/ring/qp_completions.h"
 
 namespace zwarp {
 
@@ -25,6 +25,7 @@ struct Qp : LibraryQp, Object {
     // Unused with an SRQ.
     RecvRing recv_ring;
     Mapping recv_mapping;
+    QpCompletions completions;
     // The one attribute that uverbs can set but not report.
     std::atomic<uint32_t> rate_limit;
 };
@@ -32,9 +33,6 @@ struct Qp : LibraryQp, Object {
 ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr);
 ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr);
 int destroy_qp(ibv_qp *qp);
-
-// For a QP that can complete nothing more: takes what it did complete out of its CQs.
-void discard_completions(const ibv_qp *qp);
 
 // The kernel's answers to create and to query name these alike.
 template <typename Response>

@@ -80,7 +80,7 @@ int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
     if (sets_rate || resets)
         Qp::from(qp).rate_limit = request.rate_limit;
     if (resets)
-        discard_completions(qp);
+        Qp::from(qp).completions.reset();
     return 0;
 }
 

@@ -8,7 +8,6 @@
 #include "provider/features.h"
 #include "provider/mapping.h"
 #include "provider/object.h"
-#include "provider/ring/work_ring.h"
 
 namespace zwarp {
 namespace {
@@ -122,6 +121,11 @@ int destroy_srq(ibv_srq *srq)
     await_acknowledgements(*srq, srq->events_completed, response.events_reported);
     delete static_cast<Srq *>(srq);
     return 0;
+}
+
+RecvRing &ring_of(ibv_srq *srq)
+{
+    return static_cast<Srq *>(srq)->ring;
 }
 
 } // namespace zwarp

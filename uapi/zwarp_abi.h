@@ -14,7 +14,7 @@
 #include <linux/types.h>
 
 /* Additions are announced by feature bits, and leave this number alone. */
-#define ZW_ABI_VERSION		1
+#define ZW_ABI_VERSION		2
 
 /* Outside the kernel's enum rdma_driver_id, so that it can never clash. */
 #define ZW_DRIVER_ID		0x7a77
@@ -87,7 +87,8 @@ struct zw_srq_resp {
  * release order; the consumer gives slots back through head in the same way.
  *
  * The process produces on work rings. After moving tail it issues a full
- * barrier and rings the doorbell if flags has ZW_RING_DOORBELL.
+ * barrier and rings the doorbell if flags has ZW_RING_DOORBELL. So that its CQs
+ * cannot overrun, it uses a slot again only once it has polled the completion.
  *
  * The module produces on completion rings. To ask for an event the process ORs
  * a ZW_ARM_* bit into arm atomically and issues a full barrier; the module
@@ -100,7 +101,8 @@ struct zw_ring_header {
 	__u32 head;
 	__u32 reserved1[15];
 	__u32 flags;		/* written by the module; ignore unknown bits */
-	__u32 reserved2[15];
+	__u32 dropped;		/* receives that were taken, and will have no completion */
+	__u32 reserved2[14];
 	__u32 arm;
 	__u32 reserved3[15];
 };
@@ -198,7 +200,13 @@ struct zw_completion_entry {
 	__u32 source_qp;	/* of a datagram */
 	/* CLOCK_MONOTONIC in nanoseconds, if the CQ was made to have it. */
 	__aligned_u64 timestamp;
-	__aligned_u64 reserved;
+	union {
+		struct {
+			__u32 send_head;	/* of a request: the index behind it */
+			__u32 reserved;
+		};
+		__aligned_u64 kernel_qp;	/* never in a process's ring */
+	};
 };
 
 #endif

@@ -28,6 +28,20 @@ void read_entry(zw_completion_entry &copy, const zw_completion_entry &entry)
 
 } // namespace
 
+void CompletionRing::add(QueueTable::Queue &queue)
+{
+    const std::lock_guard guard(lock_);
+
+    queues_.add(queue);
+}
+
+void CompletionRing::remove(const QueueTable::Queue &queue)
+{
+    const std::lock_guard guard(lock_);
+
+    queues_.remove(queue);
+}
+
 // When a device is removed the kernel may put other pages behind its mappings.
 // Indices that make no sense then count as an empty ring.
 uint32_t CompletionRing::ready(uint32_t head) const
@@ -52,9 +66,14 @@ int CompletionRing::take(int capacity, Completion *completions)
 
     const uint32_t count = std::min(waiting, static_cast<uint32_t>(std::max(capacity, 0)));
 
-    for (uint32_t i = 0; i < count; i++)
-        read_entry(completions[i], ring_.at<zw_completion_entry>(head + i));
-    ring_.head().store(head + count, std::memory_order_release);
+    for (uint32_t i = 0; i < count; i++) {
+        const auto entry = ring_.at<zw_completion_entry>(head + i);
+
+        read_entry(completions[i], entry);
+        // First, since another thread may post to a freed slot, and need this room at once.
+        ring_.head().store(head + i + 1, std::memory_order_release);
+        queues_.free_slots(entry);
+    }
     return static_cast<int>(count);
 }
 
@@ -76,12 +95,13 @@ uint32_t CompletionRing::arm(bool solicited_only)
     return ready(ring_.head().load(std::memory_order_relaxed));
 }
 
-void CompletionRing::discard(uint32_t qp_num)
+uint32_t CompletionRing::discard(uint32_t qp_num)
 {
     const std::lock_guard guard(lock_);
     const uint32_t head = ring_.head().load(std::memory_order_relaxed);
     const uint32_t tail = head + ready(head);
     uint32_t first_kept = tail;
+    uint32_t receives = 0;
 
     // Only head is ours to move, so the survivors close ranks towards tail.
     for (uint32_t index = tail; index != head; index--) {
@@ -89,8 +109,11 @@ void CompletionRing::discard(uint32_t qp_num)
 
         if (entry.qp_num != qp_num)
             ring_.at<zw_completion_entry>(--first_kept) = entry;
+        else if (is_receive(entry))
+            receives++;
     }
     ring_.head().store(first_kept, std::memory_order_release);
+    return receives;
 }
 
 } // namespace zwarp

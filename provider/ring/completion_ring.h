@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "provider/ring/queue_table.h"
 #include "provider/ring/ring.h"
 #include "provider/ring/spin_lock.h"
 
@@ -15,6 +16,10 @@ class CompletionRing {
 public:
     void attach(const Ring &ring) { ring_ = ring; }
 
+    // Between these two, taking one of the queue's completions frees its slots.
+    void add(QueueTable::Queue &queue);
+    void remove(const QueueTable::Queue &queue);
+
     // Both return the number of completions, or -EOVERFLOW once an overrun ring is empty.
     int poll(int capacity, ibv_wc *completions);
     int poll(zw_completion_entry &entry);
@@ -22,8 +27,8 @@ public:
     // Returns how many completions are waiting.
     uint32_t arm(bool solicited_only);
 
-    // Drops one QP's completions and keeps the order of the rest.
-    void discard(uint32_t qp_num);
+    // Drops one QP's completions and keeps the order of the rest. Returns how many were of receives.
+    uint32_t discard(uint32_t qp_num);
 
     // Calls change(Ring &) while no other thread touches the ring's memory, and returns its result.
     template <typename Change>
@@ -41,7 +46,8 @@ private:
     [[nodiscard]] uint32_t ready(uint32_t head) const;
 
     Ring ring_;
-    SpinLock lock_; // guards ring_, its head, and the entries from there to tail
+    QueueTable queues_;
+    SpinLock lock_; // guards queues_, ring_, its head, and the entries from there to tail
 };
 
 } // namespace zwarp

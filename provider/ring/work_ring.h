@@ -9,7 +9,8 @@
 
 namespace zwarp {
 
-// The producing end of a send or receive ring, for any number of threads.
+// The producing end of a send or receive ring, for any number of threads. As on an adapter, a
+// slot is free only once its completion has been polled, so a CQ of the same size has room.
 template <typename Format>
 class WorkRing {
 public:
@@ -19,6 +20,17 @@ public:
     {
         ring_ = ring;
         format_ = format;
+        free_consumed();
+    }
+
+    // The index behind the last free slot, but for the dropped ones. Pollers advance it.
+    std::atomic<uint32_t> &polled() { return polled_; }
+
+    // For a ring that will have no completion for any entry that has been consumed.
+    void free_consumed()
+    {
+        polled_.store(ring_.head().load(std::memory_order_acquire) - ring_.dropped().load(),
+                      std::memory_order_release);
     }
 
     // Posts a list up to its first bad request, and returns as ibv_post_send does.
@@ -69,7 +81,11 @@ protected:
     {
         if ((ring_.flags().load(std::memory_order_relaxed) & ZW_RING_CLOSED) != 0) [[unlikely]]
             return EINVAL;
-        if (index - ring_.head().load(std::memory_order_acquire) >= ring_.entries()) [[unlikely]]
+
+        const uint32_t first_in_use =
+            polled_.load(std::memory_order_acquire) + ring_.dropped().load(std::memory_order_acquire);
+
+        if (index - first_in_use >= ring_.entries()) [[unlikely]]
             return ENOMEM;
         return 0;
     }
@@ -80,6 +96,7 @@ protected:
 private:
     Ring ring_;
     Format format_;
+    std::atomic<uint32_t> polled_{0};
     SpinLock lock_; // guards tail and the free slots
 };
 

@@ -30,7 +30,11 @@ struct PlainQp : ibv_qp_ex {
         return ibv_wr_complete(this);
     }
 
-    zw_send_entry &take() { return memory.at<zw_send_entry>(memory.head()++); }
+    zw_send_entry &take()
+    {
+        send_ring.polled()++;
+        return memory.at<zw_send_entry>(memory.head()++);
+    }
 
     PlainRing memory{4, sizeof(zw_send_entry) + 2 * sizeof(zw_sge)};
     SendRing send_ring;
@@ -198,6 +202,7 @@ TEST_F(Batches, StayTogetherAmongThreads)
         EXPECT_EQ(id, expected.at(id / each)++);
         EXPECT_EQ(rc.memory.at<zw_send_entry>(rc.memory.head() + 1).wr_id, id);
         rc.memory.head() += 2;
+        rc.send_ring.free_consumed();
     }
 }
 

@@ -194,6 +194,7 @@ TEST_F(QpLife, WithAnSrqReceivesGoOnlyThere)
     EXPECT_EQ(post_srq_recv(init.srq, &recv, &bad), 0);
     EXPECT_EQ(shared.at<zw_recv_entry>(1).wr_id, 9U);
     EXPECT_EQ(kernel.doorbells, (FakeKernel::Doorbells{{ZW_DOORBELL_SRQ, FakeKernel::srq_num}}));
+    destroy_qp(std::exchange(qp, nullptr));
     destroy_srq(init.srq);
 }
 

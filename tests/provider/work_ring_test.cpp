@@ -44,6 +44,13 @@ struct Posting : testing::Test {
         return ring.post(&first, &bad, [this] { used_at_doorbell.push_back(memory.used()); });
     }
 
+    // As if they had completed, and been polled.
+    void finish(uint32_t count)
+    {
+        memory.head() += count;
+        ring.polled() += count;
+    }
+
     [[nodiscard]] const Entry &entry(uint32_t position) const { return memory.at<Entry>(start + position); }
 
     PlainRing memory{ring_size, limits<Format>.entry_size()};
@@ -62,7 +69,7 @@ TYPED_TEST(Posting, KeepsOrderAcrossTheWrap)
         ASSERT_EQ(this->memory.used(), 3U);
         for (uint32_t i = 0; i < 3; i++)
             EXPECT_EQ(this->entry(lap * 3 + i).wr_id, i);
-        this->memory.head() += 3;
+        this->finish(3);
     }
     EXPECT_EQ(this->bad, nullptr);
 }
@@ -77,6 +84,8 @@ TYPED_TEST(Posting, FillsEverySlotAndThenRefuses)
     EXPECT_EQ(this->entry(0).wr_id, 0U);
 
     this->memory.head() += 1;
+    EXPECT_EQ(this->post(requests[ring_size]), ENOMEM) << "it has not been polled";
+    this->ring.polled() += 1;
     EXPECT_EQ(this->post(requests[ring_size]), 0);
     EXPECT_EQ(this->entry(ring_size).wr_id, ring_size);
 }
@@ -154,7 +163,7 @@ TYPED_TEST(Posting, LosesNothingFromManyThreads)
         const uint64_t id = this->entry(i).wr_id;
 
         EXPECT_EQ(id / posters, seen.at(id % posters)++);
-        this->memory.head() += 1;
+        this->finish(1);
     }
 }
 
@@ -189,8 +198,9 @@ struct Sending : Posting<SendFormat> {
     void expect_entry(ibv_send_wr request, const zw_send_entry &expected)
     {
         ASSERT_EQ(post(request), 0);
-        EXPECT_EQ(std::memcmp(&memory.at<Entry>(memory.head()++), &expected, sizeof(expected)), 0)
+        EXPECT_EQ(std::memcmp(&memory.at<Entry>(memory.head()), &expected, sizeof(expected)), 0)
             << "opcode " << request.opcode;
+        finish(1);
     }
 
     void expect_refusal(ibv_send_wr request, int error)
