@@ -2,7 +2,7 @@
 // A queue pair. The rings are for any thread; the rest needs the lock.
 #pragma once
 
-#include "provider/ring/send_ring.h"
+#include "provider/ring/qp_completions.h"
 #include "userspace/cq.h"
 #include "userspace/link.h"
 #include "userspace/process.h"
@@ -73,6 +73,7 @@ struct Qp final : ibv_qp_ex, Task {
     OwnedRing sends;
     SendRing send_ring;
     std::optional<Receives> receives; // unless it has an SRQ
+    QpCompletions completions;
     std::shared_ptr<Port> port;
 
     ibv_qp_state state = IBV_QPS_INIT;
