@@ -72,6 +72,11 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
     return EINVAL;
 }
 
+Receives &receives_of(Qp &qp)
+{
+    return qp.receives ? *qp.receives : Srq::from(qp.qp_base.srq).receives;
+}
+
 // The ring has let in no other opcode.
 std::pair<zw_op, u8> operation_of(u8 opcode)
 {
@@ -143,12 +148,15 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
     do
         qp_base.qp_num = port->random_qp_number();
     while (!all().emplace(number(), this).second);
+    completions.attach(number(), send_ring, Cq::from(wanted.send_cq).ring, receives_of(*this).producer,
+                       Cq::from(wanted.recv_cq).ring);
 }
 
 // It has been discarded, so it has no socket, region or manager, and can get none.
 Qp::~Qp()
 {
     all().erase(number());
+    completions.detach();
     if (has_windows)
         untie_windows(device, core);
     if (qp_base.srq != nullptr)
@@ -178,8 +186,7 @@ void Qp::raise(ibv_event_type type)
 
 void Qp::drop_completions()
 {
-    Cq::from(qp_base.send_cq).ring.discard(number());
-    Cq::from(qp_base.recv_cq).ring.discard(number());
+    completions.reset();
 }
 
 void install_qp_verbs(verbs_context &verbs)
@@ -237,7 +244,8 @@ bool zw_host_recv_take(zw_qp *core, zw_receive *recv)
 void zw_host_complete(zw_qp *core, const zw_completion *done)
 {
     Qp &qp = Qp::from(core);
-    Cq &cq = Cq::from(done->op >= ZW_OP_RECEIVE ? qp.qp_base.recv_cq : qp.qp_base.send_cq);
+    const bool received = done->op >= ZW_OP_RECEIVE;
+    Cq &cq = Cq::from(received ? qp.qp_base.recv_cq : qp.qp_base.send_cq);
     const auto has = [done](unsigned flag) { return (done->flags & flag) != 0; };
     zw_completion_entry entry{};
 
@@ -252,8 +260,12 @@ void zw_host_complete(zw_qp *core, const zw_completion *done)
                   (has(ZW_WORK_IMMEDIATE) ? ZW_COMPLETION_IMMEDIATE : 0) |
                   (has(ZW_WORK_DATAGRAM) ? ZW_COMPLETION_GRH : 0);
     entry.immediate = has(ZW_WORK_INVALIDATE) ? done->invalidated_key : htobe32(done->immediate);
-    if (!qp.discarding && !cq.add(entry, done->status != ZW_SUCCESS || has(ZW_WORK_SOLICITED)))
-        qp.overrun = true;
+    entry.send_head = received ? 0 : core->sq.retired;
+    if (!qp.discarding && cq.add(entry, done->status != ZW_SUCCESS || has(ZW_WORK_SOLICITED)))
+        return;
+    qp.overrun |= !qp.discarding;
+    if (received)
+        receives_of(qp).ring.dropped()++;
 }
 
 void zw_host_count(zw_qp *core, zw_counter counter, u32 amount)
