@@ -26,6 +26,7 @@ Cases operation_cases();
 Cases memory_cases();
 Cases srq_cases();
 Cases queue_cases();
+Cases slot_cases();
 Cases unreliable_cases();
 Cases service_cases();
 Cases removal_cases();

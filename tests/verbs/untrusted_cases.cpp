@@ -365,7 +365,7 @@ void fresh_completions(const Rig &rig)
                 break;
             require((entry.status | entry.flags | entry.invalidated_rkey | entry.vendor_error |
                      entry.source_qp | entry.timestamp | entry.reserved) == 0 &&
-                        entry.length <= 1001,
+                        entry.length <= 1001 && entry.send_head <= 64,
                     "a completion has stray bits");
             found++;
         }
