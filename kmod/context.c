@@ -124,6 +124,8 @@ int zwk_alloc_context(struct ib_ucontext *ibctx, struct ib_udata *udata)
 	if (err)
 		return err;
 	context->serial = atomic_long_inc_return(&serials);
+	mutex_init(&context->lock);
+	INIT_LIST_HEAD(&context->blocks);
 	context->agenda = zwk_agenda_create(context->serial);
 	if (!context->agenda)
 		return -ENOMEM;

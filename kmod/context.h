@@ -9,6 +9,11 @@ struct zwk_context {
 	/* Never reused; ties QPs to a doorbell, which may outlive the context. */
 	unsigned long serial;
 	struct zwk_agenda *agenda;
+
+	struct mutex lock;		/* guards the rest, and what is used in each block */
+	struct list_head blocks;	/* of ring memory; see ring.c */
+	unsigned long block_pages;	/* in all of those */
+	u64 blocks_made;
 };
 
 static inline struct zwk_context *zwk_context_of(struct ib_udata *udata)

@@ -1,65 +1,138 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * A process maps ring memory in blocks, and vm.max_map_count allows it fewer of those
+ * than it may have rings. So a new block adds a fixed share to what the context has:
+ * the first rings get a block each, and a million would take under a thousand.
+ */
+#include <linux/bitmap.h>
 #include <linux/vmalloc.h>
 
 #include "context.h"
 #include "ring.h"
 
-/* Outlives its ring while an mmap() of it is under way. */
-struct mapping {
+#define GROWTH_DIVISOR	32
+
+/* Outlives its last ring while an mmap() of it is under way. */
+struct zwk_block {
 	struct rdma_user_mmap_entry entry;
+	struct list_head node;
+	u64 number;
 	void *memory;
+	unsigned long pages, free_pages;
+	unsigned long used[];		/* a bit for each page */
 };
 
-static int create_mapped(struct zwk_ring *ring, struct ib_udata *udata, size_t size,
+static size_t size_of(const struct zwk_ring *ring)
+{
+	return sizeof(*ring->header) + (size_t)ring->entries * ring->stride;
+}
+
+static struct zwk_block *add_block(struct zwk_context *context, unsigned long pages)
+{
+	gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
+	struct zwk_block *block = kmalloc(struct_size(block, used, BITS_TO_LONGS(pages)), gfp);
+
+	if (!block)
+		return NULL;
+	block->memory = __vmalloc(pages << PAGE_SHIFT, gfp);
+	if (!block->memory ||
+	    rdma_user_mmap_entry_insert(&context->ib, &block->entry, pages << PAGE_SHIFT)) {
+		zwk_ring_mmap_free(&block->entry);
+		return NULL;
+	}
+	block->number = ++context->blocks_made;
+	block->pages = pages;
+	block->free_pages = pages;
+	list_add(&block->node, &context->blocks);
+	context->block_pages += pages;
+	return block;
+}
+
+static struct zwk_block *find_block(struct zwk_context *context, unsigned long pages,
+				    unsigned long *first)
+{
+	unsigned long share = rounddown(context->block_pages / GROWTH_DIVISOR, pages);
+	struct zwk_block *block;
+
+	lockdep_assert_held(&context->lock);
+	list_for_each_entry(block, &context->blocks, node) {
+		if (block->free_pages < pages)
+			continue;
+		*first = bitmap_find_next_zero_area(block->used, block->pages, 0, pages, 0);
+		if (*first + pages <= block->pages)
+			return block;
+	}
+	*first = 0;
+	block = share > pages ? add_block(context, share) : NULL;
+	return block ?: add_block(context, pages);
+}
+
+static int create_mapped(struct zwk_ring *ring, struct zwk_context *context,
 			 struct zw_ring_info *info)
 {
-	struct mapping *mapping = kzalloc(sizeof(*mapping), GFP_KERNEL_ACCOUNT);
-	int err = -ENOMEM;
+	unsigned long first, pages = PFN_UP(size_of(ring));
+	struct zwk_block *block;
 
-	if (!mapping)
-		return err;
-	mapping->memory = __vmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO |
-					  __GFP_NOWARN);
-	if (mapping->memory)
-		err = rdma_user_mmap_entry_insert(&zwk_context_of(udata)->ib,
-						  &mapping->entry, size);
-	if (err) {
-		zwk_ring_mmap_free(&mapping->entry);
-		return err;
+	mutex_lock(&context->lock);
+	block = find_block(context, pages, &first);
+	if (block) {
+		bitmap_set(block->used, first, pages);
+		block->free_pages -= pages;
 	}
+	mutex_unlock(&context->lock);
+	if (!block)
+		return -ENOMEM;
 
-	ring->header = mapping->memory;
-	ring->mapping = &mapping->entry;
+	ring->block = block;
+	ring->header = block->memory + (first << PAGE_SHIFT);
+	/* An earlier ring may have been here. */
+	memset(ring->header, 0, sizeof(*ring->header));
 	*info = (struct zw_ring_info) {
-		.mmap_offset = rdma_user_mmap_get_offset(&mapping->entry),
-		.mmap_length = size,
+		.block = block->number,
+		.mmap_offset = rdma_user_mmap_get_offset(&block->entry),
+		.mmap_length = block->pages << PAGE_SHIFT,
+		.start = first << PAGE_SHIFT,
 		.entries = ring->entries,
 		.stride = ring->stride,
 	};
 	return 0;
 }
 
+static void destroy_mapped(struct zwk_ring *ring)
+{
+	struct zwk_block *block = ring->block;
+	struct zwk_context *context = container_of(block->entry.ucontext, struct zwk_context, ib);
+	unsigned long pages = PFN_UP(size_of(ring));
+
+	mutex_lock(&context->lock);
+	bitmap_clear(block->used, ((void *)ring->header - block->memory) >> PAGE_SHIFT, pages);
+	block->free_pages += pages;
+	if (block->free_pages == block->pages) {
+		list_del(&block->node);
+		context->block_pages -= block->pages;
+		rdma_user_mmap_entry_remove(&block->entry);
+	}
+	mutex_unlock(&context->lock);
+}
+
 int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
 		    u32 stride, struct zw_ring_info *info)
 {
-	size_t size;
-
 	*ring = (struct zwk_ring) {
 		.entries = roundup_pow_of_two(max(entries, 1U)),
 		.stride = stride,
 	};
 	spin_lock_init(&ring->lock);
-	size = sizeof(*ring->header) + (size_t)ring->entries * stride;
 	if (udata)
-		return create_mapped(ring, udata, PAGE_ALIGN(size), info);
-	ring->header = kvzalloc(size, GFP_KERNEL);
+		return create_mapped(ring, zwk_context_of(udata), info);
+	ring->header = kvzalloc(size_of(ring), GFP_KERNEL);
 	return ring->header ? 0 : -ENOMEM;
 }
 
 void zwk_ring_destroy(struct zwk_ring *ring)
 {
 	if (zwk_ring_is_mapped(ring))
-		rdma_user_mmap_entry_remove(ring->mapping);
+		destroy_mapped(ring);
 	else
 		kvfree(ring->header);
 }
@@ -82,7 +155,7 @@ int zwk_ring_mmap(struct ib_ucontext *ibctx, struct vm_area_struct *vma)
 
 	if (!entry)
 		return -EINVAL;
-	memory = container_of(entry, struct mapping, entry)->memory;
+	memory = container_of(entry, struct zwk_block, entry)->memory;
 	for (at = 0; !err && at < vma->vm_end - vma->vm_start; at += PAGE_SIZE)
 		err = vm_insert_page(vma, vma->vm_start + at,
 				     vmalloc_to_page(memory + at));
@@ -92,8 +165,8 @@ int zwk_ring_mmap(struct ib_ucontext *ibctx, struct vm_area_struct *vma)
 
 void zwk_ring_mmap_free(struct rdma_user_mmap_entry *entry)
 {
-	struct mapping *mapping = container_of(entry, struct mapping, entry);
+	struct zwk_block *block = container_of(entry, struct zwk_block, entry);
 
-	vfree(mapping->memory);
-	kfree(mapping);
+	vfree(block->memory);
+	kfree(block);
 }

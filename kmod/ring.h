@@ -13,7 +13,7 @@
 
 struct zwk_ring {
 	struct zw_ring_header *header;
-	struct rdma_user_mmap_entry *mapping;
+	struct zwk_block *block;	/* unless it is a kernel consumer's */
 	u32 entries;
 	u32 stride;
 	u32 flags;
@@ -22,7 +22,7 @@ struct zwk_ring {
 
 static inline bool zwk_ring_is_mapped(const struct zwk_ring *ring)
 {
-	return ring->mapping;
+	return ring->block;
 }
 
 int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,

@@ -6,14 +6,20 @@
 
 #include <atomic>
 
+#include "provider/ring/spin_lock.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp {
+
+struct Block;
 
 struct Context : ibv_context {
     int doorbell_fd;
     // Read-only, and null if the module has none.
     zw_agenda *agenda;
+    // The ring memory that is mapped; see mapping.cpp.
+    Block *blocks;
+    SpinLock blocks_lock;
 };
 
 // Whether the module has work for a thread that would only wait.

@@ -41,6 +41,7 @@ struct Cq : ExtendedCq, Object {
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
 
     Mapping mapping;
+    zw_ring_header stand_in{}; // an empty ring, for when the module's cannot be mapped
 };
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
@@ -83,16 +84,13 @@ int move_to_new_ring(Cq &cq, Ring &ring, int entries)
     if (const int error = execute(cq.context, {IB_USER_VERBS_CMD_RESIZE_CQ, &request, &response, {}, &rings}))
         return error;
 
-    const uint32_t head = ring.head().load(std::memory_order_relaxed);
-
     if (const int error = cq.mapping.map(cq.context, rings.ring, sizeof(zw_completion_entry))) {
-        // The module has left this ring, so pollers would wait on it for ever.
-        ring.flags().fetch_or(ZW_RING_OVERRUN, std::memory_order_relaxed);
+        // The old ring's place may be another's by now, and pollers must not wait for ever.
+        ring = {&cq.stand_in, 1, 0};
+        ring.flags() = ZW_RING_OVERRUN;
         return error;
     }
     ring = cq.mapping.ring();
-    // After such a failure, the module has not seen what was polled since.
-    ring.head().store(head, std::memory_order_release);
     cq.cqe = static_cast<int>(response.cqe);
     return 0;
 }

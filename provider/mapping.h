@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #pragma once
 
-#include <infiniband/verbs.h>
-
+#include "provider/context.h"
 #include "provider/ring/ring.h"
 
 namespace zwarp {
 
-// Owns the mapping of one of the module's rings.
+// Keeps one of the module's rings mapped. Rings that share a block share its mapping.
 class Mapping {
 public:
     Mapping() = default;
@@ -17,15 +16,13 @@ public:
 
     // Returns 0 or an errno value; EPROTO if entries of this size would not fit.
     // An earlier mapping goes only when the new one is there.
-    int map(const ibv_context *context, const zw_ring_info &info, size_t entry_size);
+    int map(ibv_context *context, const zw_ring_info &info, size_t entry_size);
 
-    [[nodiscard]] Ring ring() const { return {memory_, info_}; }
+    [[nodiscard]] Ring ring() const { return ring_; }
 
 private:
-    void unmap();
-
-    void *memory_ = nullptr;
-    zw_ring_info info_{};
+    Block *block_ = nullptr;
+    Ring ring_;
 };
 
 } // namespace zwarp

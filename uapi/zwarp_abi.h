@@ -52,10 +52,16 @@ struct zw_agenda {
 
 #define ZW_AGENDA_WORK		(1U << 0)
 
-/* Where to find a ring: map the uverbs descriptor, shared and writable. */
+/*
+ * Where to find a ring: map its block from the uverbs descriptor, shared and writable.
+ * A process may have fewer mappings than a device has rings, so rings share blocks.
+ * Once a ring is destroyed or resized, its place may go to another.
+ */
 struct zw_ring_info {
+	__aligned_u64 block;		/* a number that the context never uses again */
 	__aligned_u64 mmap_offset;
 	__aligned_u64 mmap_length;
+	__aligned_u64 start;		/* of the ring's header, in the block */
 	__u32 entries;		/* a power of two; all can be in use at once */
 	__u32 stride;		/* bytes from one entry to the next */
 };

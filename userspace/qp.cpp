@@ -2,6 +2,8 @@
 // Making and destroying QPs, and carrying work between their rings and the core.
 #include "userspace/qp.h"
 
+#include <sys/resource.h>
+
 #include "provider/features.h"
 #include "provider/object.h"
 #include "provider/ring/extended_qp.h"
@@ -22,6 +24,17 @@ size_t send_stride(const ibv_qp_cap &cap)
     return (size + cache_line - 1) / cache_line * cache_line;
 }
 
+// A connection takes a descriptor, or two while calls cross, and programs expect it to take none.
+void allow_descriptors_for(size_t qps)
+{
+    rlimit files{};
+
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || qps < files.rlim_cur / 4 || files.rlim_cur == files.rlim_max)
+        return;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+}
+
 Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
 {
     ibv_qp_cap &cap = wanted.cap;
@@ -35,6 +48,8 @@ Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
         std::max(cap.max_send_sge, cap.max_recv_sge) > ZW_MAX_SGE || cap.max_inline_data > ZW_MAX_INLINE)
         refuse(EINVAL, text("a QP has at most %d requests, %d SGEs and %d inline bytes", ZW_MAX_WR,
                             ZW_MAX_SGE, ZW_MAX_INLINE));
+
+    allow_descriptors_for(Qp::all().size());
 
     auto *qp = new Qp(Pd::from(pd), wanted);
 

@@ -34,9 +34,7 @@ public:
         const uint32_t entries = std::bit_ceil(least_entries);
 
         memory_ = zeroed<std::byte>(sizeof(zw_ring_header) + entries * stride);
-        Ring::operator=
-            ({memory_.get(),
-              {.mmap_offset = 0, .mmap_length = 0, .entries = entries, .stride = uint32_t(stride)}});
+        Ring::operator=({memory_.get(), entries, uint32_t(stride)});
     }
 
     // How many entries the producer has put from this index on.

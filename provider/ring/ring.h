@@ -15,8 +15,8 @@ class Ring {
 public:
     Ring() = default;
 
-    Ring(void *memory, const zw_ring_info &info)
-        : header_(static_cast<zw_ring_header *>(memory)), mask_(info.entries - 1), stride_(info.stride)
+    Ring(void *header, uint32_t entries, uint32_t stride)
+        : header_(static_cast<zw_ring_header *>(header)), mask_(entries - 1), stride_(stride)
     {
     }
 
@@ -24,8 +24,8 @@ public:
     static bool holds(const zw_ring_info &info, size_t entry_size)
     {
         return std::has_single_bit(info.entries) && info.stride >= entry_size &&
-               info.stride % alignof(uint64_t) == 0 &&
-               info.mmap_length >= sizeof(zw_ring_header) + uint64_t{info.entries} * info.stride;
+               (info.stride | info.start) % alignof(uint64_t) == 0 && info.start <= info.mmap_length &&
+               info.mmap_length - info.start >= sizeof(zw_ring_header) + uint64_t{info.entries} * info.stride;
     }
 
     [[nodiscard]] uint32_t entries() const { return mask_ + 1; }

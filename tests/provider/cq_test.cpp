@@ -205,11 +205,12 @@ TEST_F(Cqs, ANewRingThatCannotBeMappedIsAnOverrunUntilAResizeSucceeds)
     complete(second, 2);
     kernel.resize = [] { return zw_ring_info{}; };
     EXPECT_EQ(resize_cq(cq, 4), EPROTO);
-    EXPECT_EQ(next(), 1U);
     EXPECT_EQ(poll_cq(cq, 1, &completion), -EOVERFLOW);
+    EXPECT_EQ(first.head() + first.flags(), 0U) << "the old ring is no longer this CQ's";
 
     kernel.resize = [] { return ring_info(resized_ring); };
     EXPECT_EQ(resize_cq(cq, 4), 0);
+    EXPECT_EQ(next(), 1U);
     EXPECT_EQ(next(), 2U);
 }
 

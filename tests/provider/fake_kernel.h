@@ -20,7 +20,12 @@ constexpr uint64_t ring_bytes = 65536;
 
 constexpr zw_ring_info ring_info(RingNumber number)
 {
-    return {.mmap_offset = number * ring_bytes, .mmap_length = ring_bytes, .entries = 4, .stride = 128};
+    return {.block = number,
+            .mmap_offset = number * ring_bytes,
+            .mmap_length = ring_bytes,
+            .start = 0,
+            .entries = 4,
+            .stride = 128};
 }
 
 struct FakeKernel {

@@ -17,12 +17,8 @@ public:
     PlainRing(uint32_t entries, size_t stride)
         : memory_((sizeof(zw_ring_header) + entries * stride) / sizeof(uint64_t), UINT64_MAX)
     {
-        zw_ring_info info{};
-
-        info.entries = entries;
-        info.stride = static_cast<uint32_t>(stride);
         std::memset(memory_.data(), 0, sizeof(zw_ring_header));
-        Ring::operator=({memory_.data(), info});
+        Ring::operator=({memory_.data(), entries, static_cast<uint32_t>(stride)});
         head() = start;
         tail() = start;
     }

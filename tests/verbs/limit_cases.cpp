@@ -8,6 +8,7 @@
 
 #include "cases.h"
 #include "check.h"
+#include "rings.h"
 #include "transfer.h"
 
 namespace verbs_test {
@@ -110,6 +111,112 @@ void full_queues(const Rig &rig)
     end.expect_broken();
 }
 
+// Small objects of each kind that has rings.
+struct Maker {
+    explicit Maker(const Rig &rig) : context(Device::of(rig.options.passive).context())
+    {
+        succeed(ibv_query_device(context, &limits), "ibv_query_device");
+    }
+
+    [[nodiscard]] Cq cq() const { return Cq(ibv_create_cq(context, 1, nullptr, nullptr, 0)); }
+
+    [[nodiscard]] Srq srq() const
+    {
+        ibv_srq_init_attr wanted{nullptr, {1, 1, 0}};
+
+        return Srq(ibv_create_srq(pd.get(), &wanted));
+    }
+
+    [[nodiscard]] Qp qp(ibv_cq *cq, ibv_qp_type type = IBV_QPT_RC) const
+    {
+        ibv_qp_init_attr wanted{nullptr, cq, cq, nullptr, {1, 1, 1, 1, 0}, type, 0};
+
+        return Qp(ibv_create_qp(pd.get(), &wanted));
+    }
+
+    ibv_context *context;
+    Pd pd = make_pd(context);
+    ibv_device_attr limits{};
+};
+
+template <typename Make>
+auto make_all(const char *what, int limit, Make make)
+{
+    std::vector<decltype(make())> all;
+
+    for (int count = 0; count < limit; count++) {
+        const bool made = all.emplace_back(make()) != nullptr;
+
+        require(made, "only ", count, " of ", limit, ' ', what, " could be made");
+    }
+    expect_error(make() ? 0 : -1, ENOMEM, text("going past the limit of ", what));
+    all.front().reset();
+    require((all.front() = make()) != nullptr, "destroying one of the ", what, " made no room");
+    return all;
+}
+
+// All at once. Nobody else may be using the device.
+void most_objects(const Rig &rig)
+{
+    const Maker maker(rig);
+    const auto cqs = make_all("CQs", maker.limits.max_cq, [&] { return maker.cq(); });
+    const auto srqs = make_all("SRQs", maker.limits.max_srq, [&] { return maker.srq(); });
+
+    for (const auto type : {IBV_QPT_RC, IBV_QPT_UD})
+        make_all("QPs", maker.limits.max_qp, [&] { return maker.qp(cqs.back().get(), type); });
+}
+
+// A process has fewer mappings than a device has rings. The links get the places of earlier rings.
+void rings_share_mappings(const Rig &rig)
+{
+    constexpr std::size_t count = 1000;
+    const std::size_t before = mapped_rings().size();
+    {
+        const Maker maker(rig);
+        const Cq cq = maker.cq();
+        std::vector<Qp> qps;
+
+        while (qps.size() < count)
+            require(qps.emplace_back(maker.qp(cq.get())) != nullptr, "a QP was refused");
+
+        const std::size_t mappings = mapped_rings().size() - before;
+
+        require(mappings < count / 4, count, " QPs take ", mappings, " mappings");
+        for (std::size_t round = 0; round < 3; round++) {
+            for (std::size_t index = round; index < count; index += 4)
+                qps[index].reset();
+
+            const Link link(rig, {.depth = 4, .by_hand = true});
+
+            exercise(link.active, link.passive);
+        }
+    }
+    require(mapped_rings().size() == before, "mappings outlive their rings");
+}
+
+// On an adapter, a connection takes no descriptor.
+void more_connections_than_descriptors(const Rig &rig)
+{
+    constexpr rlim_t few = 64;
+    const Cq active_cq = make_cq(Device::of(rig.options.active).context(), 8);
+    const Cq passive_cq = make_cq(rig.passive_context(true), 8);
+    std::deque<Link> links;
+    rlimit before{};
+
+    succeed(getrlimit(RLIMIT_NOFILE, &before), "getrlimit");
+
+    const rlimit tight{few, before.rlim_max};
+
+    succeed(setrlimit(RLIMIT_NOFILE, &tight), "setrlimit");
+    while (links.size() < few) {
+        const Link &link = links.emplace_back(rig, Shape{.depth = 2, .cq = active_cq.get(), .by_hand = true},
+                                              Shape{.depth = 2, .cq = passive_cq.get()});
+
+        settle(link.active, link.passive);
+    }
+    succeed(setrlimit(RLIMIT_NOFILE, &before), "setrlimit");
+}
+
 void register_up_to_limit(ibv_pd *pd)
 {
     constexpr int nobody = 65534;
@@ -151,9 +258,14 @@ void locked_memory(const Rig &rig)
 Cases limit_cases()
 {
     return {
-        {"limits/promised-room", promised_room},           {"limits/queue-sizes", queue_sizes},
-        {"limits/oversized-requests", oversized_requests}, {"limits/full-queues", full_queues},
+        {"limits/promised-room", promised_room},
+        {"limits/queue-sizes", queue_sizes},
+        {"limits/oversized-requests", oversized_requests},
+        {"limits/full-queues", full_queues},
         {"limits/locked-memory", locked_memory},
+        {"objects/most", most_objects},
+        {"objects/mappings", rings_share_mappings},
+        {"objects/descriptors", more_connections_than_descriptors},
     };
 }
 

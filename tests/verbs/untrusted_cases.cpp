@@ -439,7 +439,7 @@ void expect_ring(const zw_ring_info &ring, std::uint32_t entries)
 
     require(ring.entries == entries && ring.stride <= 512 &&
                 ring.mmap_length == (needed + page - 1) / page * page && ring.mmap_offset % page == 0 &&
-                ring.mmap_offset < mib,
+                ring.mmap_offset < mib && ring.block < 16 && ring.start == 0,
             "a response describes a strange ring");
 }
 
