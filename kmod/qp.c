@@ -222,7 +222,6 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	struct zwk_pd *pd = zwk_pd(qp->ib->pd);
 
-	INIT_LIST_HEAD(&qp->srq_node);
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
 	make_stand_in(qp, type);

@@ -14,6 +14,7 @@
 #include <rdma/iw_cm.h>
 
 #include "../core/policy.h"
+#include "../core/srq.h"
 #include "agenda.h"
 #include "device.h"
 #include "owner.h"
@@ -51,7 +52,7 @@ struct zwk_qp {
 	refcount_t holds;		/* on this memory: ib_core's and iw_cm's */
 	struct rcu_head rcu;
 	struct zwk_pd_user own_pd, srq_pd;
-	struct list_head srq_node;
+	struct zw_srq_waiter srq_waiter;
 
 	unsigned long woken;		/* news for the engine; see engine.c */
 	struct workqueue_struct *queue;

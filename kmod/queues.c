@@ -131,14 +131,14 @@ u32 zw_host_recv_count(struct zw_qp *core)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
 
-	return zwk_receives_count(qp->srq ? &qp->srq->receives : &qp->recv);
+	return qp->srq ? zwk_srq_count(qp->srq, qp) : zwk_receives_count(&qp->recv);
 }
 
 bool zw_host_recv_take(struct zw_qp *core, struct zw_receive *recv)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
 
-	return qp->srq ? zwk_srq_take(qp->srq, recv) :
+	return qp->srq ? zwk_srq_take(qp->srq, qp, recv) :
 			 zwk_receives_take(&qp->recv, recv);
 }
 
@@ -230,8 +230,10 @@ static bool publish_recv(struct zwk_qp *qp)
 {
 	u32 flags = 0;
 
-	if (qp->srq)
-		return qp->core.rq.starved && zwk_srq_await(qp->srq, qp);
+	if (qp->srq) {
+		zwk_srq_attend(qp->srq, qp);
+		return false;
+	}
 	if (qp->state == IB_QPS_RESET || is_cut_off(qp))
 		flags = ZW_RING_CLOSED;
 	else if (zw_qp_wants_receive(&qp->core))

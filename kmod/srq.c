@@ -33,7 +33,6 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 	if (err)
 		return err;
 	spin_lock_init(&srq->lock);
-	INIT_LIST_HEAD(&srq->starved);
 	srq->context = zwk_context_serial(udata);
 	err = zwk_reserve_random(&srqs, &srq->number);
 	if (err)
@@ -97,7 +96,25 @@ int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	return 0;
 }
 
-bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
+static u32 available(const struct zwk_srq *srq, const struct zwk_qp *qp)
+{
+	lockdep_assert_held(&srq->lock);
+	return zw_srq_available(&srq->waiters, &qp->srq_waiter,
+				zwk_receives_count(&srq->receives));
+}
+
+u32 zwk_srq_count(struct zwk_srq *srq, struct zwk_qp *qp)
+{
+	unsigned long flags;
+	u32 count;
+
+	spin_lock_irqsave(&srq->lock, flags);
+	count = available(srq, qp);
+	spin_unlock_irqrestore(&srq->lock, flags);
+	return count;
+}
+
+bool zwk_srq_take(struct zwk_srq *srq, struct zwk_qp *qp, struct zw_receive *recv)
 {
 	struct ib_event event = {
 		.device = srq->ib.device,
@@ -108,7 +125,9 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv)
 	bool taken, low;
 
 	spin_lock_irqsave(&srq->lock, flags);
-	taken = zwk_receives_take(&srq->receives, recv);
+	taken = available(srq, qp) && zwk_receives_take(&srq->receives, recv);
+	if (taken)
+		zw_srq_leave(&srq->waiters, &qp->srq_waiter);
 	low = taken && zwk_receives_count(&srq->receives) < srq->limit;
 	if (low)
 		srq->limit = 0;
@@ -128,19 +147,33 @@ void zwk_srq_drop(struct zwk_srq *srq)
 	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
-bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp)
+static void serve_waiters(struct zwk_srq *srq)
 {
-	unsigned long flags;
-	bool missed = false;
+	struct zw_srq_waiters *all = &srq->waiters;
+	struct zw_srq_waiter *next;
 
+	lockdep_assert_held(&srq->lock);
+	do {
+		while ((next = zw_srq_reserve(all, zwk_receives_count(&srq->receives))))
+			zwk_engine_wake(container_of(next, struct zwk_qp, srq_waiter));
+	} while (zwk_ring_set_flags(&srq->receives.ring, all->first ? ZW_RING_DOORBELL : 0));
+}
+
+void zwk_srq_attend(struct zwk_srq *srq, struct zwk_qp *qp)
+{
+	struct zw_srq_waiter *waiter = &qp->srq_waiter;
+	unsigned long flags;
+	u64 now;
+
+	if (!zw_srq_concerns(waiter, &qp->core))
+		return;
+	now = ktime_get_ns();
 	spin_lock_irqsave(&srq->lock, flags);
-	if (list_empty(&qp->srq_node)) {
-		list_add_tail(&qp->srq_node, &srq->starved);
-		zwk_ring_set_flags(&srq->receives.ring, ZW_RING_DOORBELL);
-		missed = zwk_receives_count(&srq->receives);
-	}
+	zw_srq_update(&srq->waiters, waiter, &qp->core, now);
+	serve_waiters(srq);
 	spin_unlock_irqrestore(&srq->lock, flags);
-	return missed;
+	if (waiter->deadline)
+		zwk_engine_wake_by(qp, jiffies + nsecs_to_jiffies(waiter->deadline - now) + 1);
 }
 
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp)
@@ -148,21 +181,17 @@ void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp)
 	unsigned long flags;
 
 	spin_lock_irqsave(&srq->lock, flags);
-	list_del_init(&qp->srq_node);
+	zw_srq_leave(&srq->waiters, &qp->srq_waiter);
+	serve_waiters(srq);
 	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
 void zwk_srq_wake_starved(struct zwk_srq *srq)
 {
-	struct zwk_qp *qp, *next;
 	unsigned long flags;
 
 	spin_lock_irqsave(&srq->lock, flags);
-	zwk_ring_set_flags(&srq->receives.ring, 0);
-	list_for_each_entry_safe(qp, next, &srq->starved, srq_node) {
-		list_del_init(&qp->srq_node);
-		zwk_engine_wake(qp);
-	}
+	serve_waiters(srq);
 	spin_unlock_irqrestore(&srq->lock, flags);
 }
 

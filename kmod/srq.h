@@ -2,6 +2,7 @@
 #ifndef ZWK_SRQ_H
 #define ZWK_SRQ_H
 
+#include "../core/srq.h"
 #include "receives.h"
 
 struct zwk_qp;
@@ -13,7 +14,7 @@ struct zwk_srq {
 
 	spinlock_t lock;		/* guards the rest */
 	struct zwk_receives receives;
-	struct list_head starved;	/* QPs to wake at the next doorbell */
+	struct zw_srq_waiters waiters;
 	u32 limit;
 };
 
@@ -29,10 +30,12 @@ int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr);
 int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata);
 
-bool zwk_srq_take(struct zwk_srq *srq, struct zw_receive *recv);
+/* The receives that @qp may take. */
+u32 zwk_srq_count(struct zwk_srq *srq, struct zwk_qp *qp);
+bool zwk_srq_take(struct zwk_srq *srq, struct zwk_qp *qp, struct zw_receive *recv);
 void zwk_srq_drop(struct zwk_srq *srq);
-/* Has @qp woken at the next receive. Returns true if one has come already. */
-bool zwk_srq_await(struct zwk_srq *srq, struct zwk_qp *qp);
+/* After each pass. A QP that lacks a receive is woken when its turn comes. */
+void zwk_srq_attend(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_wake_starved(struct zwk_srq *srq);
 int zwk_srq_doorbell(unsigned long number, unsigned long context);

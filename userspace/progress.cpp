@@ -301,8 +301,8 @@ void Qp::publish()
 
     if (receives)
         missed |= receives->ring.set_flags(for_receives) && receives->count() != 0;
-    else if (core.rq.starved && (!congested || zw_rx_stalled(&core)))
-        missed |= Srq::from(qp_base.srq).await(*this);
+    else
+        Srq::from(qp_base.srq).attend(*this);
     if (missed)
         wake();
 }

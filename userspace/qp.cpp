@@ -175,7 +175,7 @@ Qp::~Qp()
     if (has_windows)
         untie_windows(device, core);
     if (qp_base.srq != nullptr)
-        Srq::from(qp_base.srq).starved.erase(this);
+        Srq::from(qp_base.srq).forget(*this);
 }
 
 std::unordered_map<uint32_t, Qp *> &Qp::all()
@@ -246,14 +246,14 @@ u32 zw_host_recv_count(zw_qp *core)
 {
     const Qp &qp = Qp::from(core);
 
-    return qp.receives ? qp.receives->count() : Srq::from(qp.qp_base.srq).receives.count();
+    return qp.receives ? qp.receives->count() : Srq::from(qp.qp_base.srq).available(qp);
 }
 
 bool zw_host_recv_take(zw_qp *core, zw_receive *recv)
 {
-    const Qp &qp = Qp::from(core);
+    Qp &qp = Qp::from(core);
 
-    return qp.receives ? qp.receives->take(*recv) : Srq::from(qp.qp_base.srq).take(*recv);
+    return qp.receives ? qp.receives->take(*recv) : Srq::from(qp.qp_base.srq).take(qp, *recv);
 }
 
 void zw_host_complete(zw_qp *core, const zw_completion *done)

@@ -73,6 +73,7 @@ struct Qp final : ibv_qp_ex, Task {
     OwnedRing sends;
     SendRing send_ring;
     std::optional<Receives> receives; // unless it has an SRQ
+    SrqWaiter srq_waiter{{}, this};
     QpCompletions completions;
     std::shared_ptr<Port> port;
 

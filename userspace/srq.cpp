@@ -3,6 +3,7 @@
 
 #include "provider/features.h"
 #include "provider/object.h"
+#include "userspace/qp.h"
 
 namespace zwarp::user {
 namespace {
@@ -26,10 +27,16 @@ Srq::Srq(Pd &owner, void *srq_context, const ibv_srq_attr &attr)
     describe(*this, &owner, srq_context);
 }
 
-bool Srq::take(zw_receive &receive)
+uint32_t Srq::available(const Qp &qp) const
 {
-    if (!receives.take(receive))
+    return zw_srq_available(&waiters_, &qp.srq_waiter, receives.count());
+}
+
+bool Srq::take(Qp &qp, zw_receive &receive)
+{
+    if (available(qp) == 0 || !receives.take(receive))
         return false;
+    zw_srq_leave(&waiters_, &qp.srq_waiter);
     if (receives.count() < limit) {
         limit = 0;
         Context::from(context).events.push(
@@ -38,18 +45,28 @@ bool Srq::take(zw_receive &receive)
     return true;
 }
 
-bool Srq::await(Task &qp)
+void Srq::attend(Qp &qp)
 {
-    starved.insert(&qp);
-    receives.ring.set_flags(ZW_RING_DOORBELL);
-    return receives.count() != 0;
+    if (!zw_srq_concerns(&qp.srq_waiter, &qp.core))
+        return;
+    zw_srq_update(&waiters_, &qp.srq_waiter, &qp.core, Clock::now().time_since_epoch() / 1ns);
+    run();
+    if (qp.srq_waiter.deadline != 0)
+        qp.wake_by(Time(std::chrono::nanoseconds(qp.srq_waiter.deadline)));
+}
+
+void Srq::forget(Qp &qp)
+{
+    zw_srq_leave(&waiters_, &qp.srq_waiter);
+    run();
 }
 
 void Srq::run()
 {
-    receives.ring.set_flags(0);
-    for (Task *qp : std::exchange(starved, {}))
-        qp->wake();
+    do {
+        while (zw_srq_waiter *next = zw_srq_reserve(&waiters_, receives.count()))
+            static_cast<SrqWaiter *>(next)->qp->wake();
+    } while (receives.ring.set_flags(waiters_.first != nullptr ? ZW_RING_DOORBELL : 0));
 }
 
 void install_srq_verbs(verbs_context &verbs)
