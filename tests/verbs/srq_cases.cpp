@@ -152,6 +152,69 @@ void srq_late_receives(const Rig &rig)
         links[id % senders].active.expect_send(id);
 }
 
+// Returns once the Send has found no receive.
+void send_in_vain(const Link &link, std::uint64_t id)
+{
+    const Device &device = link.passive.device();
+    const std::uint64_t before = device.counter("late_receives");
+
+    link.active.post({id, IBV_WR_SEND});
+    await("a Send to be refused", [&] { return device.counter("late_receives") != before; });
+    std::this_thread::sleep_for(moment);
+}
+
+std::deque<Link> links_by_hand(const Rig &rig, const SharedQueue &queue, std::size_t count)
+{
+    std::deque<Link> links;
+
+    while (links.size() < count)
+        links.emplace_back(rig, Shape{.by_hand = true}, queue.shape());
+    return links;
+}
+
+// They wait in another order than they were made in, and each always has more to send.
+void srq_waiters_take_turns(const Rig &rig)
+{
+    constexpr std::array<std::size_t, 5> order{3, 0, 4, 1, 2};
+    SharedQueue queue(rig.passive_context(true), 50);
+    const auto links = links_by_hand(rig, queue, order.size());
+
+    for (const std::size_t index : order) {
+        send_in_vain(links[index], 0);
+        links[index].active.post(Requests(3, {1, IBV_WR_SEND}));
+    }
+    for (std::size_t id = 0; id < 3 * order.size(); id++) {
+        const Endpoint &due = links[order.at(id % order.size())].passive;
+
+        queue.post();
+        await("a message", [&] {
+            for (const Link &link : links) {
+                if (poll_completion(link.passive.recv_cq())) {
+                    require(&link.passive == &due, "receive ", id, " went to a QP out of turn");
+                    return true;
+                }
+            }
+            return false;
+        });
+        // Its next Send is refused meanwhile.
+        std::this_thread::sleep_for(moment);
+    }
+}
+
+void srq_turns_are_passed_on(const Rig &rig)
+{
+    SharedQueue queue(rig.passive_context(true), 50);
+    auto links = links_by_hand(rig, queue, 4);
+
+    for (const Link &link : links)
+        send_in_vain(link, 1);
+    links[0].passive.move_to_error();
+    links[1].passive.move_to(IBV_QPS_RESET);
+    links[2].passive.destroy_qp();
+    queue.post();
+    links[3].passive.expect_receive(0, 0);
+}
+
 // The event comes when fewer than the limit remain, and once for each arming.
 void srq_limit(const Rig &rig)
 {
@@ -258,6 +321,8 @@ Cases srq_cases()
         {"srq/in-turn", srq_in_turn},
         {"srq/own-domain", srq_in_own_domain},
         {"srq/late-receives", srq_late_receives},
+        {"srq/waiters-take-turns", srq_waiters_take_turns},
+        {"srq/turns-are-passed-on", srq_turns_are_passed_on},
         {"srq/limit", srq_limit},
         {"srq/last-wqe", srq_last_wqe},
         {"srq/sizes", srq_sizes},
