@@ -63,7 +63,7 @@ private:
 };
 
 // Returns 0 or an errno value.
-int transmit(const Qp &qp, const zw_destination &to, std::span<iovec> pieces)
+int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
 {
     const int interface = qp.device.netdev.index;
     const zw_gid source = qp.device.gid(to.source_index);
@@ -71,8 +71,7 @@ int transmit(const Qp &qp, const zw_destination &to, std::span<iovec> pieces)
         to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, is_ipv4(source)) : to.gid;
     Address address(target, zw_port_of(qp.port->range, to.qp_number), interface);
     Steering steering({source, 0, interface}, interface, to);
-    const msghdr message{
-        &address, address.size(), pieces.data(), pieces.size(), steering.bytes.data(), steering.size, 0};
+    const msghdr message{&address, address.size(), &datagram, 1, steering.bytes.data(), steering.size, 0};
 
     if (source == zw_gid{})
         return EADDRNOTAVAIL;
@@ -84,21 +83,25 @@ int transmit(const Qp &qp, const zw_destination &to, std::span<iovec> pieces)
 // Returns false if it is to be tried again later.
 bool send_one(Qp &qp, const zw_request &request)
 {
-    std::array<u8, ZW_DATAGRAM_HEADER> header{};
-    std::array<iovec, 1 + ZW_MAX_SPANS> pieces{{{header.data(), header.size()}}};
-    iovec *end = pieces.data() + 1;
+    std::array<u8, ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX> bytes;
+    u8 *payload = bytes.data() + ZW_DATAGRAM_HEADER;
 
     if (request.length > 128U << qp.device.mtu()) {
         zw_sq_give_up(&qp.core, ZW_LOCAL_LENGTH_ERROR);
         return true;
     }
-    zw_datagram_encode(&request, qp.number(), qp.attr.qkey, header.data());
-    if (request.inline_data != nullptr)
-        *end++ = {const_cast<u8 *>(request.inline_data), request.length};
-    else
-        end = gather(end, {request.spans, 0}, request.length);
+    zw_datagram_encode(&request, qp.number(), qp.attr.qkey, bytes.data());
+    if (request.inline_data != nullptr) {
+        memcpy(payload, request.inline_data, request.length);
+    } else {
+        for_each_piece({request.spans, 0}, request.length, [&](const Region &region, u64 address, u32 size) {
+            region.read(address, payload, size);
+            payload += size;
+        });
+    }
 
-    const int error = transmit(qp, request.destination, {pieces.data(), end});
+    const int error =
+        transmit(qp, request.destination, {bytes.data(), ZW_DATAGRAM_HEADER + size_t{request.length}});
 
     if (error == EAGAIN)
         return false;
@@ -115,16 +118,15 @@ bool send_one(Qp &qp, const zw_request &request)
 
 void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
 {
-    std::array<iovec, ZW_MAX_SPANS> pieces{};
     zw_cursor sink{};
 
     if (qp.state < IBV_QPS_RTR) {
         qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
     } else if (zw_datagram_open(&qp.core, qp.attr.qkey, &datagram, &sink)) {
-        for (const iovec &piece : std::span(pieces.data(), gather(pieces.data(), sink, datagram.length))) {
-            memcpy(piece.iov_base, payload, piece.iov_len);
-            payload += piece.iov_len;
-        }
+        for_each_piece(sink, datagram.length, [&](const Region &region, u64 address, u32 size) {
+            region.write(address, payload, size);
+            payload += size;
+        });
         qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
         zw_datagram_placed(&qp.core, &datagram);
     }

@@ -32,6 +32,6 @@ END {
 		exit
 	for (version in names)
 		printf "%s {\nglobal:\n%s};\n", version, names[version]
-	# What stands in for the C library's calls has to stay without a version.
+	# What stands in for another library's function has to stay without a version.
 	print "ZWARP_PRIVATE {\nlocal:\n\t_Z*;\n\tzw_*;\n};"
 }

@@ -4,6 +4,8 @@
 // checked first, and small frames, for which a system call each would cost more than the copy.
 #include "userspace/input.h"
 
+#include <optional>
+
 #include "userspace/memory.h"
 #include "userspace/qp.h"
 
@@ -36,6 +38,27 @@ uint32_t directly_placeable(const zw_qp &core)
         (rx.target.region != nullptr && zw_host_region_has_ended(rx.target.region)))
         return 0;
     return rx.left - ZW_LAST_BYTES;
+}
+
+// Reads to the sink and then to the buffer. Returns nothing if the sink is scattered or protected.
+std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint32_t length, iovec buffer)
+{
+    std::array<iovec, ZW_MAX_SPANS + 1> pieces;
+    msghdr message{};
+    bool reachable = true;
+    const Access access;
+
+    for_each_piece(sink, length, [&](const Region &region, u64 address, u32 size) {
+        u8 *place = region.pages().find(access, region.registered(address), size, PROT_WRITE);
+
+        reachable &= place != nullptr;
+        pieces[message.msg_iovlen++] = {place, size};
+    });
+    if (!reachable)
+        return {};
+    pieces[message.msg_iovlen++] = buffer;
+    message.msg_iov = pieces.data();
+    return recvmsg(socket.fd(), &message, 0);
 }
 
 } // namespace
@@ -75,10 +98,9 @@ size_t Input::worth_reading(const zw_qp &core) const
 size_t Input::read_once(const Socket &socket, zw_qp &core)
 {
     const size_t held = end_ - start_;
-    const uint32_t direct = held == 0 ? directly_placeable(core) : 0;
-    const size_t wanted = worth_reading(core);
-    std::array<iovec, ZW_MAX_SPANS + 1> pieces;
-    msghdr message{};
+    uint32_t direct = held == 0 ? directly_placeable(core) : 0;
+    size_t wanted = worth_reading(core);
+    std::optional<ssize_t> result;
 
     if (!buffer_)
         buffer_.reset(spare_ != nullptr ? std::exchange(spare_, nullptr) : new Buffer);
@@ -87,15 +109,15 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
         start_ = 0;
         end_ = held;
     }
+    if (direct != 0)
+        result = read_directly(socket, core.rx.sink, direct, {buffer_->data() + end_, wanted});
+    // The buffer is empty if there is anything to place directly, so it has room for that.
+    if (!result) {
+        wanted += std::exchange(direct, 0);
+        result = recv(socket.fd(), buffer_->data() + end_, wanted, 0);
+    }
 
-    iovec *last = gather(pieces.data(), core.rx.sink, direct);
-
-    *last = {buffer_->data() + end_, wanted};
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = last + 1 - pieces.data();
-
-    const ssize_t got =
-        direct == 0 ? recv(socket.fd(), last->iov_base, wanted, 0) : recvmsg(socket.fd(), &message, 0);
+    const ssize_t got = *result;
 
     if (got <= 0) {
         ended = got == 0 || (errno != EAGAIN && errno != EINTR);
@@ -160,7 +182,7 @@ bool zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
     if (Region::from(region).has_ended())
         return false;
     if (in_place != len) {
-        memcpy(Region::from(region).at(addr + in_place), on_offer.at(at + in_place), len - in_place);
+        Region::from(region).write(addr + in_place, on_offer.at(at + in_place), len - in_place);
         zw_host_count(qp, ZW_RX_STAGED_BYTES, len - in_place);
     }
     return true;

@@ -3,11 +3,10 @@
 
 #include <sys/mman.h>
 
-#include <memory>
-
 #include "provider/features.h"
 #include "userspace/qp.h"
 #include "userspace/random.h"
+#include "userspace/unmapping.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -62,6 +61,21 @@ void check_extent(const Extent &extent)
         (iova - start) % getpagesize() != 0)
         refuse(EINVAL, text("a region of %zu bytes at %#zx is not possible", size_t{length}, size_t{iova}));
     require(is_usable(extent), EFAULT);
+    if (static std::atomic_flag warned; !sees_unmapping() && !warned.test_and_set())
+        notice("the C library cannot be patched, so memory must be deregistered before it is freed");
+}
+
+// Afterwards no QP touches the region's memory. One that was in the middle of that is aborted.
+void revoke(Region &region)
+{
+    // A request that was posted in time may not have been looked at yet.
+    Task::run_all();
+    region.ended = true;
+    for (const auto &[number, qp] : Qp::all()) {
+        if (region.references == 1)
+            break;
+        qp->let_go_of(region);
+    }
 }
 
 class Mr : public ibv_mr {
@@ -91,13 +105,8 @@ public:
         fresh->length = wanted.length;
         fresh->rights = wanted.access & region_rights;
         fresh->start = wanted.start;
-        watch_mapping(*fresh);
-        try {
-            fresh->key = keep_key ? lkey : add_key(device_, {});
-        } catch (...) {
-            forget_mapping(*fresh);
-            throw;
-        }
+        fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length));
+        fresh->key = keep_key ? lkey : add_key(device_, {});
         if (region_ != nullptr)
             release(!keep_key);
         region_ = fresh.release();
@@ -110,14 +119,11 @@ public:
         lkey = rkey = region_->key;
     }
 
-    [[nodiscard]] bool is_revoked() const { return region_->ended; }
-
     Extent extent{};
 
 private:
     void release(bool with_key)
     {
-        forget_mapping(*region_);
         revoke(*region_);
         if (with_key)
             device_.keys.erase(region_->key >> ZW_KEY_SHIFT);
@@ -172,30 +178,6 @@ uint32_t add_key(Device &device, Keyed what)
     }
 }
 
-void revoke(Region &region)
-{
-    // A request that was posted in time may not have been looked at yet.
-    Task::run_all();
-    region.ended = true;
-    for (const auto &[number, qp] : Qp::all()) {
-        if (region.references == 1)
-            break;
-        qp->let_go_of(region);
-    }
-}
-
-iovec *gather(iovec *pieces, zw_cursor cursor, uint32_t length)
-{
-    while (length != 0) {
-        u64 address = 0;
-        const uint32_t piece = zw_cursor_next(&cursor, length, &address);
-
-        *pieces++ = {Region::from(cursor.span->region).at(address), piece};
-        length -= piece;
-    }
-    return pieces;
-}
-
 void install_memory_verbs(verbs_context &verbs)
 {
     verbs.alloc_parent_domain = alloc_parent_domain;
@@ -214,7 +196,7 @@ zw_region *zw_host_region_get(zw_qp *qp, u32 key)
     const auto [registered, window] = found->second;
     Region *region = window != nullptr ? window->binding : registered;
 
-    if (region == nullptr || region->key != key || region->has_ended())
+    if (region == nullptr || region->key != key || region->has_ended() || region->pages().is_inherited())
         return nullptr;
     region->references++;
     return region;
@@ -233,10 +215,19 @@ bool zw_host_region_has_ended(zw_region *region)
 
 bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
 {
-    u8 *to = Region::from(region).at(addr);
+    const Region &target = Region::from(region);
 
-    if (Region::from(region).has_ended())
+    if (target.has_ended())
         return false;
+
+    const Access access;
+    u8 *to = target.pages().find(access, target.registered(addr), len, PROT_WRITE);
+
+    if (to == nullptr) {
+        __sync_synchronize();
+        target.pages().write(access, target.registered(addr), from, len);
+        return true;
+    }
     for (uint32_t done = 0; done < len;) {
         for (const auto store :
              {store_if_aligned<uint64_t>, store_if_aligned<uint32_t>, store_if_aligned<u8>}) {
@@ -251,11 +242,25 @@ bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
 
 bool zw_host_atomic(zw_region *region, const zw_atomic *atomic, u64 *old)
 {
-    u8 *place = Region::from(region).at(atomic->offset);
+    const Region &target = Region::from(region);
+    const uintptr_t address = target.registered(atomic->offset);
 
     // A zero-based window may start anywhere.
-    if (reinterpret_cast<uintptr_t>(place) % sizeof(u64) != 0 || Region::from(region).has_ended())
+    if (address % sizeof(u64) != 0 || target.has_ended())
         return false;
+
+    const Access access;
+    u8 *place = target.pages().find(access, address, sizeof(u64), PROT_READ | PROT_WRITE);
+
+    // The program cannot write to a protected word, so there is nobody to race with.
+    if (place == nullptr) {
+        target.pages().read(access, address, reinterpret_cast<u8 *>(old), sizeof(u64));
+
+        const u64 result = zw_atomic_apply(atomic, *old);
+
+        target.pages().write(access, address, reinterpret_cast<const u8 *>(&result), sizeof(u64));
+        return true;
+    }
 
     const std::atomic_ref word(*reinterpret_cast<u64 *>(place));
 
@@ -329,7 +334,7 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
 
         ours.require_no_windows();
         // A key that a peer has been given must not come to name other memory.
-        ours.assign(Pd::from(pd), extent, changes == IBV_REREG_MR_CHANGE_ACCESS && !ours.is_revoked());
+        ours.assign(Pd::from(pd), extent, changes == IBV_REREG_MR_CHANGE_ACCESS);
     });
 
     return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
@@ -343,7 +348,7 @@ int ibv_dereg_mr(ibv_mr *mr)
     });
 }
 
-// With no page pinned, a fork takes nothing from the parent.
+// The engine uses the parent's own mappings, so a fork takes nothing from it.
 int ibv_fork_init()
 {
     return 0;

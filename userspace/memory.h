@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Protection domains, and the memory that keys name. Nothing is pinned: a region is a range of addresses.
+// Protection domains, and the memory that keys name.
 #pragma once
 
-#include <sys/uio.h>
+#include <memory>
 
 #include "userspace/context.h"
+#include "userspace/pages.h"
 
 namespace zwarp::user {
 
@@ -27,10 +28,20 @@ private:
 struct Region : zw_region {
     static Region &from(zw_region *region) { return *static_cast<Region *>(region); }
 
-    [[nodiscard]] u8 *at(u64 address) const { return reinterpret_cast<u8 *>(start + (address - base)); }
     [[nodiscard]] bool has_ended() const { return ended || (parent != nullptr && from(parent).ended); }
+    // What its pages call one of its addresses.
+    [[nodiscard]] uintptr_t registered(u64 address) const { return start + (address - base); }
+    [[nodiscard]] const Pages &pages() const { return *(parent != nullptr ? from(parent) : *this).own_pages; }
 
-    uintptr_t start = 0; // where its base lies in this process
+    // Each takes the access lock.
+    void read(u64 address, u8 *to, size_t size) const { pages().read({}, registered(address), to, size); }
+    void write(u64 address, const u8 *from, size_t size) const
+    {
+        pages().write({}, registered(address), from, size);
+    }
+
+    std::unique_ptr<Pages> own_pages; // a binding has its parent's
+    uintptr_t start = 0;              // where its base lay in this process when it was registered
     uint32_t key = 0;
     int references = 1;
     int windows = 0;
@@ -55,17 +66,20 @@ private:
 // Returns an unused key, whose place in the device's table now holds this.
 uint32_t add_key(Device &device, Keyed what);
 
-// Afterwards no QP touches the region's memory. One that was in the middle of that is aborted.
-void revoke(Region &region);
-
 // Ends the windows of type 2 that were bound through this QP.
 void untie_windows(Device &device, const zw_qp &qp);
 
-// Appends the next bytes at a cursor to a list with room for ZW_MAX_SPANS more, and returns its end.
-iovec *gather(iovec *pieces, zw_cursor cursor, uint32_t length);
+// Calls the visitor with the region, address and length of each piece of the next bytes at a cursor.
+template <typename Visitor>
+void for_each_piece(zw_cursor cursor, uint32_t length, Visitor visit)
+{
+    while (length != 0) {
+        u64 address = 0;
+        const uint32_t piece = zw_cursor_next(&cursor, length, &address);
 
-// unmapping.cpp: revokes a region when its memory is unmapped or replaced.
-void watch_mapping(Region &region);
-void forget_mapping(Region &region);
+        visit(Region::from(cursor.span->region), address, piece);
+        length -= piece;
+    }
+}
 
 } // namespace zwarp::user

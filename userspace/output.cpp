@@ -7,7 +7,7 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 
-#include <span>
+#include <optional>
 
 #include "userspace/memory.h"
 #include "userspace/qp.h"
@@ -20,6 +20,8 @@ constexpr size_t small_batch = 16 << 10;
 constexpr size_t large_batch = 512 << 10;
 // Less than this costs more as a piece of its own than as a copy.
 constexpr size_t least_piece = 1024;
+// Each batch of aligned frames starts a segment.
+constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
 
 // There is one, since it is filled and emptied under the lock.
 class Batch {
@@ -28,6 +30,7 @@ public:
     {
         socket_ = &socket;
         count_ = copied_ = bytes_ = limit_ = 0;
+        epoch_.reset();
         return zw_tx_fill(&core);
     }
 
@@ -41,31 +44,85 @@ public:
                copied_ + frame_room <= copies_.size();
     }
 
-    void refer(const u8 *bytes, size_t length)
+    // Returns false if the bytes are scattered or protected, and so have to be copied.
+    bool refer(const Region &region, u64 address, size_t length, u32 *crc)
     {
-        iovec *last = count_ != 0 ? &pieces_[count_ - 1] : nullptr;
+        const Access access;
+        const Source source{&region.pages(), region.registered(address)};
+        u8 *bytes = source.pages->find(access, source.address, length, PROT_READ);
 
-        if (last != nullptr && static_cast<u8 *>(last->iov_base) + last->iov_len == bytes)
-            last->iov_len += length;
-        else
-            pieces_[count_++] = {const_cast<u8 *>(bytes), length};
+        if (bytes == nullptr)
+            return false;
+        if (!epoch_)
+            epoch_ = access.epoch();
+        if (crc != nullptr)
+            *crc = zw_host_crc32c(*crc, bytes, length);
+        sources_[count_] = source;
+        pieces_[count_++] = {bytes, length};
         bytes_ += length;
+        return true;
+    }
+
+    // Returns the place for a copy of this many bytes.
+    u8 *append(size_t length)
+    {
+        u8 *place = copies_.data() + copied_;
+
+        if (count_ == 0 || sources_[count_ - 1].pages != nullptr) {
+            sources_[count_] = {};
+            pieces_[count_++] = {place, 0};
+        }
+        pieces_[count_ - 1].iov_len += length;
+        copied_ += length;
+        bytes_ += length;
+        return place;
     }
 
     const u8 *copy(const u8 *bytes, size_t length)
     {
-        u8 *place = copies_.data() + copied_;
-
-        memcpy(place, bytes, length);
-        copied_ += length;
-        refer(place, length);
-        return place;
+        return static_cast<u8 *>(memcpy(append(length), bytes, length));
     }
 
-    std::span<iovec> pieces() { return {pieces_.data(), count_}; }
+    // Sends nothing if another thread has moved registered pages since the batch was begun.
+    ssize_t send()
+    {
+        msghdr message{};
+
+        if (!epoch_)
+            return ::send(socket_->fd(), copies_.data(), copied_, send_flags);
+
+        const Access access;
+
+        message.msg_iov = pieces_.data();
+        message.msg_iovlen = count_;
+        return access.epoch() == *epoch_ ? sendmsg(socket_->fd(), &message, send_flags) : 0;
+    }
+
+    void copy_rest(size_t sent, u8 *to) const
+    {
+        const Access access;
+
+        for (size_t i = 0; i < count_; i++) {
+            const size_t gone = std::min(sent, pieces_[i].iov_len);
+            const size_t left = pieces_[i].iov_len - gone;
+
+            if (const Source &source = sources_[i]; source.pages != nullptr)
+                source.pages->read(access, source.address + gone, to, left);
+            else
+                memcpy(to, static_cast<const u8 *>(pieces_[i].iov_base) + gone, left);
+            sent -= gone;
+            to += left;
+        }
+    }
+
     [[nodiscard]] size_t bytes() const { return bytes_; }
 
 private:
+    struct Source {
+        const Pages *pages; // null for a copy
+        uintptr_t address;
+    };
+
     [[nodiscard]] size_t socket_room() const
     {
         std::array<uint32_t, SK_MEMINFO_VARS> memory{};
@@ -78,7 +135,9 @@ private:
 
     const Socket *socket_ = nullptr;
     size_t count_ = 0, copied_ = 0, bytes_ = 0, limit_ = 0;
+    std::optional<uint64_t> epoch_; // of the first reference
     std::array<iovec, IOV_MAX> pieces_{};
+    std::array<Source, IOV_MAX> sources_{};
     std::array<u8, 4 * frame_room> copies_{};
 };
 
@@ -89,9 +148,6 @@ bool must_copy(const zw_qp &core, uint32_t length)
 {
     return length < least_piece || (core.terms.crc && !core.tx.message.lend);
 }
-
-// Each batch of aligned frames starts a segment.
-constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
 
 } // namespace
 
@@ -121,30 +177,19 @@ bool Output::push(const Socket &socket)
     return true;
 }
 
-void Output::send_batch(const Socket &socket)
+void Output::send_batch()
 {
-    const std::span<iovec> pieces = batch.pieces();
-    msghdr message{};
-    size_t sent = 0;
-
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = pieces.size();
-    if (pieces.empty() || error != 0)
+    if (batch.bytes() == 0 || error != 0)
         return;
-    if (unsent() == 0)
-        sent = note(pieces.size() == 1 ? send(socket.fd(), pieces[0].iov_base, pieces[0].iov_len, send_flags)
-                                       : sendmsg(socket.fd(), &message, send_flags));
+
+    const size_t sent = unsent() == 0 ? note(batch.send()) : 0;
+    const size_t held = rest_.size();
+
     if (sent == batch.bytes() || error != 0)
         return;
-    error = error_of([&] { rest_.reserve(rest_.size() + batch.bytes() - sent); });
-    for (const iovec &piece : pieces) {
-        const auto *bytes = static_cast<const u8 *>(piece.iov_base);
-        const size_t gone = std::min(sent, piece.iov_len);
-
-        if (error == 0)
-            rest_.insert(rest_.end(), bytes + gone, bytes + piece.iov_len);
-        sent -= gone;
-    }
+    error = error_of([&] { rest_.resize(held + batch.bytes() - sent); });
+    if (error == 0)
+        batch.copy_rest(sent, rest_.data() + held);
 }
 
 bool Output::transmit(const Socket &socket, zw_qp &core)
@@ -154,7 +199,7 @@ bool Output::transmit(const Socket &socket, zw_qp &core)
 
     const bool more = batch.fill(socket, core);
 
-    send_batch(socket);
+    send_batch();
     return more && unsent() == 0;
 }
 
@@ -163,7 +208,7 @@ void Output::finish(const Socket &socket, zw_qp &core)
     // The second is for a Terminate that does not fit in the segment of the report before it.
     for (int batches = 0; batches < 2; batches++) {
         batch.fill(socket, core);
-        send_batch(socket);
+        send_batch();
     }
 }
 
@@ -208,13 +253,14 @@ void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
 
 void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
 {
-    const u8 *bytes = Region::from(region).at(addr);
+    if (!must_copy(*qp, len) && batch.refer(Region::from(region), addr, len, crc))
+        return;
 
-    if (must_copy(*qp, len))
-        return zw_host_tx_bytes(qp, bytes, len, crc);
-    batch.refer(bytes, len);
+    u8 *copy = batch.append(len);
+
+    Region::from(region).read(addr, copy, len);
     if (crc != nullptr)
-        *crc = zw_host_crc32c(*crc, bytes, len);
+        *crc = zw_host_crc32c(*crc, copy, len);
 }
 
 bool zw_host_tx_end(zw_qp * /*qp*/, const u8 *trailer, u32 len)

@@ -25,7 +25,7 @@ public:
     int error = 0;
 
 private:
-    void send_batch(const Socket &socket);
+    void send_batch();
     size_t note(ssize_t result);
 
     std::vector<u8> rest_; // what TCP had no room for

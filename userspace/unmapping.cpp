@@ -1,241 +1,327 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Stands in front of the C library's calls that take addresses away. An adapter would go on
-// using the pinned pages; we would write to whatever is mapped there next.
+// Takes the place of the C library's calls that unmap, move, discard or protect memory, so that
+// registered pages are dealt with before the kernel acts.
 //
-// Allocators call these with their own locks held. So the table has a lock of its own, under
-// which nothing is allocated, and the engine's is taken only if registered memory is hit.
-#include <dlfcn.h>
-#include <sys/mman.h>
+// UCX, libfabric and Open MPI patch the same functions, over our patches, and then make the system
+// call with syscall(). That is patched too, so we come last whoever else is there.
+#include "userspace/unmapping.h"
+
 #include <sys/shm.h>
 
-#include <bit>
-#include <cstdarg>
+#include <algorithm>
 #include <cstdio>
-#include <mutex>
+#include <memory>
+#include <vector>
 
-#include "userspace/memory.h"
+#include "userspace/pages.h"
+#include "userspace/patch.h"
+#include "userspace/refusal.h"
+
+extern "C" void *__curbrk; // the C library's record of the end of the heap
 
 namespace zwarp::user {
 namespace {
 
-class Mappings {
-public:
-    static inline std::atomic<Mappings *> instance;
+// Newer than some systems' headers.
+constexpr int dontneed_locked = 24, guard_install = 102, mremap_dontunmap = 4;
 
-    static Mappings &get()
-    {
-        if (instance == nullptr)
-            instance = new Mappings;
-        return *instance;
-    }
+bool all_patched;
 
-    // Only a thread that looks can hold the lock at a fork, and that thread is not in the child.
-    static void unlock_in_child()
-    {
-        if (instance != nullptr)
-            new (&get().mutex_) std::mutex;
-    }
+struct Call {
+    [[nodiscard]] long make() const { return enter_kernel(number, given); }
 
-    void add(Region &region)
-    {
-        Table scratch{{place_of(region), &region}};
-        const std::lock_guard guard(mutex_);
-
-        table_.insert(scratch.extract(scratch.begin()));
-    }
-
-    void remove(const Region &region)
-    {
-        Table::node_type removed;
-        const std::lock_guard guard(mutex_);
-
-        removed = table_.extract(place_of(region));
-    }
-
-    // In each class of sizes, a region that reaches the range starts within that size of it.
-    Region *find(uintptr_t start, uintptr_t end)
-    {
-        const std::lock_guard guard(mutex_);
-
-        for (auto next = table_.begin(); next != table_.end();) {
-            const int size_class = std::get<0>(next->first);
-            const uintptr_t reach = std::min<uint64_t>(start, uint64_t{1} << size_class);
-            const auto last = table_.lower_bound({size_class, end, 0});
-
-            for (next = table_.lower_bound({size_class, start - reach, 0}); next != last; ++next) {
-                if (next->second->start + next->second->length > start)
-                    return next->second;
-            }
-            next = table_.lower_bound({size_class + 1, 0, 0});
-        }
-        return nullptr;
-    }
-
-private:
-    using Place = std::tuple<int, uintptr_t, uintptr_t>;
-    using Table = std::map<Place, Region *>;
-
-    static Place place_of(const Region &region)
-    {
-        return {std::bit_width(region.length), region.start, reinterpret_cast<uintptr_t>(&region)};
-    }
-
-    std::mutex mutex_;
-    Table table_;
+    long number;
+    SyscallArguments given;
 };
 
-[[gnu::constructor]] void unlock_mappings_after_forks()
+// The kernel will refuse a range that is unaligned or wraps, and such a one is empty here.
+Range named_range(uintptr_t start, size_t length)
 {
-    pthread_atfork(nullptr, nullptr, Mappings::unlock_in_child);
+    const Range range = Range::pages_of(start, length);
+
+    return range.start == start && !range.empty() ? range : Range{};
 }
 
-uintptr_t whole_pages(uintptr_t length)
+// Makes a call that takes these pages from the program, unless it fails.
+long take_away(const Call &call, Range range)
 {
-    const uintptr_t page = getpagesize();
+    // Each move adds a mapping, of which a process may have about 65,000. Copies merge into one.
+    constexpr size_t most_moved = 4096;
 
-    return (length + page - 1) / page * page;
+    if (!Remapping::is_needed(range))
+        return call.make();
+
+    Remapping remapping;
+    const long result = remapping.set_aside(range, most_moved) ? call.make() : -ENOMEM;
+
+    if (has_failed(result))
+        remapping.put_back();
+    return result;
 }
 
-void revoke_range(const void *address, size_t length)
+// Pinned pages are never reclaimed, so they keep both their contents and their addresses.
+long free_lazily(const Remapping &remapping, Range range)
 {
-    Mappings *mappings = Mappings::instance;
-    const auto start = reinterpret_cast<uintptr_t>(address);
-    const uintptr_t end = start + whole_pages(length);
+    long result = 0;
 
-    // The kernel will refuse a range that is unaligned, empty or wraps.
-    if (mappings == nullptr || start != whole_pages(start) || end <= start || lock::is_mine() ||
-        mappings->find(start, end) == nullptr)
-        return;
-    locked_verb([&] {
-        while (Region *region = mappings->find(start, end)) {
-            mappings->remove(*region);
-            revoke(*region);
-        }
-    });
+    while (!range.empty() && result == 0) {
+        const Range kept = remapping.first_registered(range);
+
+        result = bare_syscall(SYS_madvise, range.start, kept.start - range.start, MADV_FREE);
+        range.start = kept.end;
+    }
+    return result;
 }
 
-// shmdt() is given no length, and mprotect() may have split the segment into several mappings.
-size_t length_of_mapping(const void *address)
+long advise(const Call &call)
 {
-    const auto at = reinterpret_cast<uintptr_t>(address);
-    FILE *maps = std::fopen("/proc/self/maps", "rce");
-    uintptr_t start = 0;
-    uintptr_t end = 0;
+    const Range range = named_range(call.given[0], call.given[1]);
+    const auto advice = static_cast<int>(call.given[2]);
+    const bool discards = advice == MADV_DONTNEED || advice == dontneed_locked || advice == guard_install;
+
+    if ((!discards && advice != MADV_REMOVE && advice != MADV_FREE) || !Remapping::is_needed(range))
+        return call.make();
+
+    Remapping remapping;
+
+    if (advice == MADV_FREE)
+        return free_lazily(remapping, range);
+
+    // A hole destroys the pages under every mapping of them.
+    const bool safe = remapping.set_aside(range, discards ? SIZE_MAX : 0);
+    const long result = safe ? call.make() : -EAGAIN;
+
+    // ENOMEM says only that the range has holes.
+    if (has_failed(result) && result != -ENOMEM)
+        remapping.put_back();
+    return result;
+}
+
+long protect(const Call &call)
+{
+    const Range range = named_range(call.given[0], call.given[1]);
+
+    if (!Remapping::is_needed(range))
+        return call.make();
+
+    Remapping remapping;
+
+    if (!remapping.isolate(range))
+        return -ENOMEM;
+
+    const long result = call.make();
+
+    if (result != -EINVAL)
+        remapping.note_protection(range, call.given[2] & (PROT_READ | PROT_WRITE | PROT_EXEC), result == 0);
+    return result;
+}
+
+// Pages that move stay the region's, at their new addresses.
+long remap(const Call &call)
+{
+    const auto [start, old_size, new_size, flags, target, unused] = call.given;
+    const Range old = named_range(start, old_size);
+    const Range kept{old.start, std::min(old.end, named_range(start, new_size).end)};
+    const Range replaced = (flags & MREMAP_FIXED) != 0 ? named_range(target, new_size) : Range{};
+
+    if (new_size == 0 || kept.end < kept.start ||
+        (!Remapping::is_needed(old) && !Remapping::is_needed(replaced)))
+        return call.make();
+
+    Remapping remapping;
+    const bool safe =
+        remapping.set_aside({kept.end, old.end}) && remapping.set_aside(replaced) && remapping.isolate(kept);
+    const long result = safe ? call.make() : -ENOMEM;
+
+    if (has_failed(result))
+        remapping.put_back();
+    else
+        remapping.note_move(kept, result);
+    return result;
+}
+
+// The call returns the end of the heap, which is the old one if it has failed.
+long move_break(const Call &call)
+{
+    const long wanted = call.given[0];
+    const long present = bare_syscall(SYS_brk, 0);
+    const Range range{Range::pages_of(wanted, 0).end, Range::pages_of(present, 0).end};
+
+    if (wanted == 0 || !Remapping::is_needed(range))
+        return call.make();
+
+    Remapping remapping;
+    const long result = remapping.set_aside(range) ? call.make() : present;
+
+    if (result != wanted)
+        remapping.put_back();
+    return result;
+}
+
+long attach_segment(const Call &call)
+{
+    shmid_ds segment{};
+
+    if ((call.given[2] & SHM_REMAP) == 0 || shmctl(static_cast<int>(call.given[0]), IPC_STAT, &segment) != 0)
+        return call.make();
+    return take_away(call, Range::pages_of(call.given[1] - call.given[1] % SHMLBA, segment.shm_segsz));
+}
+
+// shmdt() is given no length, and the segment may have been split, or have lost some of its pages.
+std::vector<Range> mappings_of_segment(uintptr_t address)
+{
+    std::vector<Range> found;
+    const std::unique_ptr<FILE, int (*)(FILE *)> maps(std::fopen("/proc/thread-self/maps", "rce"),
+                                                      std::fclose);
+    std::array<char, 8> name{};
+    Range range;
     size_t offset = 0;
     size_t inode = 0;
     size_t segment = 0;
-    size_t length = 0;
 
-    if (maps == nullptr)
-        return 0;
-    while (std::fscanf(maps, "%zx-%zx %*s %zx %*s %zu%*[^\n]", &start, &end, &offset, &inode) == 4) {
-        if (start == at)
+    while (maps && std::fscanf(maps.get(), "%zx-%zx %*s %zx %*s %zu%*[ ]", &range.start, &range.end, &offset,
+                               &inode) == 4) {
+        const bool is_segment = std::fscanf(maps.get(), "%5[^\n]%*[^\n]", name.data()) == 1 &&
+                                std::string_view(name.data()) == "/SYSV";
+
+        if (is_segment && range.start == address + offset && (found.empty() || inode == segment)) {
             segment = inode;
-        if (start == at || (length != 0 && inode == segment && offset == start - at))
-            length = end - at;
+            found.push_back(range);
+        }
     }
-    (void)std::fclose(maps);
-    return length;
+    return found;
 }
 
-// Looking these up may allocate, so an allocator that starts before us gets the system calls.
-struct Originals {
-    decltype(&::mmap64) mmap = [](void *at, size_t length, int rights, int flags, int fd,
-                                  off64_t offset) noexcept {
-#ifdef SYS_mmap2
-        return reinterpret_cast<void *>(
-            syscall(SYS_mmap2, at, length, rights, flags, fd, long(offset / 4096)));
-#else
-        return reinterpret_cast<void *>(syscall(SYS_mmap, at, length, rights, flags, fd, offset));
-#endif
-    };
-    decltype(&::munmap) munmap = [](void *at, size_t length) noexcept {
-        return static_cast<int>(syscall(SYS_munmap, at, length));
-    };
-    decltype(&::mremap) mremap = nullptr;
-};
-
-constinit Originals originals;
-
-template <typename Function>
-void find_original(Function &function, const char *name)
+// No allocator calls this, so it may allocate until it locks.
+long detach_segment(const Call &call)
 {
-    if (void *found = dlsym(RTLD_NEXT, name))
-        function = reinterpret_cast<Function>(found);
+    std::vector<Range> mappings;
+
+    if (!Remapping::is_needed({static_cast<uintptr_t>(call.given[0]), UINTPTR_MAX}))
+        return call.make();
+    if (error_of([&] { mappings = mappings_of_segment(call.given[0]); }) != 0)
+        return -ENOMEM;
+
+    Remapping remapping;
+    const bool safe = std::ranges::all_of(mappings, [&](Range each) { return remapping.set_aside(each); });
+    const long result = safe ? call.make() : -ENOMEM;
+
+    if (has_failed(result))
+        remapping.put_back();
+    return result;
 }
 
-[[gnu::constructor]] void find_originals()
+long dispatch(const Call &call)
 {
-    find_original(originals.mmap, "mmap64");
-    find_original(originals.munmap, "munmap");
-    find_original(originals.mremap, "mremap");
+    switch (call.number) {
+    case mmap_call:
+        if ((call.given[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE)) != MAP_FIXED)
+            return call.make();
+        [[fallthrough]];
+    case SYS_munmap:
+        return take_away(call, named_range(call.given[0], call.given[1]));
+    case SYS_mremap:
+        return remap(call);
+    case SYS_madvise:
+        return advise(call);
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+        return protect(call);
+    case SYS_brk:
+        return move_break(call);
+    case SYS_shmat:
+        return attach_segment(call);
+    case SYS_shmdt:
+        return detach_segment(call);
+    default:
+        return call.make();
+    }
+}
+
+// On both processors, integers are passed alike whether a function is variadic or not, and those
+// that the caller left out can be read.
+long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+    const long result = dispatch({number, {a, b, c, d, e, f}});
+
+    if (!has_failed(result))
+        return result;
+    errno = static_cast<int>(-result);
+    return -1;
+}
+
+template <long number>
+long hooked(long a, long b, long c, long d, long e, long f)
+{
+    return hooked_syscall(number, a, b, c, d, e, f);
+}
+
+// The kernel takes these as longs, and the upper half of an int's register is undefined.
+long hooked_mmap(long address, long length, int protection, int flags, int fd, long offset)
+{
+    return hooked_syscall(mmap_call, address, length, protection, flags, fd, offset);
+}
+
+long hooked_mprotect(long address, long length, int protection)
+{
+    return hooked_syscall(SYS_mprotect, address, length, protection, 0, 0, 0);
+}
+
+long hooked_pkey_mprotect(long address, long length, int protection, int key)
+{
+    return hooked_syscall(key == -1 ? SYS_mprotect : SYS_pkey_mprotect, address, length, protection, key, 0,
+                          0);
+}
+
+long hooked_mremap(long address, long old_size, long new_size, int flags, long target)
+{
+    const bool has_target = (flags & (MREMAP_FIXED | mremap_dontunmap)) != 0;
+
+    return hooked_syscall(SYS_mremap, address, old_size, new_size, flags, has_target ? target : 0, 0);
+}
+
+int hooked_brk(void *wanted)
+{
+    __curbrk = reinterpret_cast<void *>(move_break({SYS_brk, {reinterpret_cast<long>(wanted)}}));
+    if (__curbrk >= wanted)
+        return 0;
+    errno = ENOMEM;
+    return -1;
+}
+
+// As early as this, other libraries' hooks go on top of ours, and put ours back when they end.
+[[gnu::constructor]] void install_hooks()
+{
+    const int error = errno;
+    const auto patch = [](const char *name, auto *hook) {
+        all_patched &= patch_libc(name, reinterpret_cast<const void *>(hook));
+    };
+
+    all_patched = true;
+    patch("syscall", hooked_syscall);
+    patch("mmap", hooked_mmap);
+    patch("munmap", hooked<SYS_munmap>);
+    patch("mremap", hooked_mremap);
+    patch("madvise", hooked<SYS_madvise>);
+    patch("mprotect", hooked_mprotect);
+    patch("pkey_mprotect", hooked_pkey_mprotect);
+    patch("brk", hooked_brk);
+    patch("shmat", hooked<SYS_shmat>);
+    patch("shmdt", hooked<SYS_shmdt>);
+    errno = error;
 }
 
 } // namespace
 
-void watch_mapping(Region &region)
+bool sees_unmapping()
 {
-    Mappings::get().add(region);
+    return all_patched;
 }
 
-void forget_mapping(Region &region)
+// UCX 1.13's hook on brk() ends in this function of its own, which has the system call in assembly.
+extern "C" void *ucm_brk_syscall(void *wanted)
 {
-    Mappings::get().remove(region);
+    return reinterpret_cast<void *>(move_break({SYS_brk, {reinterpret_cast<long>(wanted)}}));
 }
-
-extern "C" {
-
-int munmap(void *address, size_t length) noexcept
-{
-    revoke_range(address, length);
-    return originals.munmap(address, length);
-}
-
-void *mmap64(void *address, size_t length, int rights, int flags, int fd, off64_t offset) noexcept
-{
-    if ((flags & MAP_FIXED) != 0)
-        revoke_range(address, length);
-    return originals.mmap(address, length, rights, flags, fd, offset);
-}
-
-void *mmap(void *address, size_t length, int rights, int flags, int fd, off_t offset) noexcept
-{
-    return mmap64(address, length, rights, flags, fd, offset);
-}
-
-// Afterwards would be too late, so memory that may move counts as moved.
-void *mremap(void *address, size_t old_length, size_t new_length, int flags, ...) noexcept
-{
-    const size_t kept = whole_pages(new_length);
-    void *target = nullptr;
-
-    if ((flags & MREMAP_FIXED) != 0) {
-        va_list more;
-
-        va_start(more, flags);
-        target = va_arg(more, void *);
-        va_end(more);
-        revoke_range(target, new_length);
-    }
-    if ((flags & ~MREMAP_MAYMOVE) != 0 || (flags != 0 && kept > whole_pages(old_length)))
-        revoke_range(address, old_length);
-    else if (kept != 0 && kept < old_length)
-        revoke_range(static_cast<char *>(address) + kept, old_length - kept);
-    if (originals.mremap == nullptr)
-        return reinterpret_cast<void *>(syscall(SYS_mremap, address, old_length, new_length, flags, target));
-    return originals.mremap(address, old_length, new_length, flags, target);
-}
-
-int shmdt(const void *address) noexcept
-{
-    decltype(&::shmdt) original = nullptr;
-
-    if (Mappings::instance != nullptr)
-        revoke_range(address, length_of_mapping(address));
-    find_original(original, "shmdt");
-    return original != nullptr ? original(address) : minus_one_unless([] { refuse(ENOSYS); });
-}
-
-} // extern "C"
 
 } // namespace zwarp::user

@@ -27,7 +27,7 @@ Region *make_binding(zw_qp *qp, const zw_request &request, bool tied)
         zw_host_region_put(parent);
         return nullptr;
     }
-    binding->start = reinterpret_cast<uintptr_t>(Region::from(parent).at(request.remote_addr));
+    binding->start = Region::from(parent).registered(request.remote_addr);
     binding->key = request.remote_key >> ZW_KEY_SHIFT << ZW_KEY_SHIFT | request.binding.key;
     Region::from(parent).windows++;
     return binding.release();

@@ -31,7 +31,9 @@ GUEST: Needs = {**NATIVE, "libelf1": "", "xz-utils": "xz", "kmod": "depmod",
                 "qemu-system-x86": "qemu-system-x86_64"}
 BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": ""}
 # What tests/programs is built against, and the other stock programs that the tests run.
-LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi"}
+LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi",
+                    "libfabric-dev": "/usr/include/rdma/fabric.h",
+                    "libucx-dev": "/usr/include/ucm/api/ucm.h"}
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
                    "openmpi-bin": "mpirun.openmpi", "libpython3.11": ""}
 # Installing the storage tools would start services, so only their libraries are installed.

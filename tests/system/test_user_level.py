@@ -30,13 +30,6 @@ print(name(device).decode(), name(ctypes.cast(context, first)[0]).decode())
 
 
 @verbs.both_engines
-@pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"])], ids=["rdma_cm", "by_hand"])
-def test_unmapping_revokes_keys(pair, crc, options):
-    pair.server.guest.set_parameter("crc", crc)
-    verbs.run_cases(pair, "unmapping/", options=options)
-
-
-@verbs.both_engines
 def test_progress_channels_and_exit(pair):
     verbs.run_cases(pair, "process/", "forked/")
 

@@ -6,10 +6,12 @@ SANITIZE_asan := -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZE_tsan := -fsanitize=thread
 SANITIZED := $(SANITIZED_DIR)/asan $(SANITIZED_DIR)/tsan
 SANITIZED_FLAGS = -O1 -g1 $(ENGINE_FLAGS) $(SANITIZE_$*)
+# The C library calls these as a thread ends, when a sanitizer has already forgotten that thread.
+UNSANITIZED := userspace/pages.cpp userspace/protection.cpp userspace/unmapping.cpp
 
 $(SANITIZED:%=%/engine.o): $(SANITIZED_DIR)/%/engine.o: $(ENGINE_OBJECTS)
 	@mkdir -p $(@D)
-	printf '#include "%s"\n' $(ENGINE_SOURCES) | \
+	printf '#include "%s"\n' $(filter-out $(UNSANITIZED),$(ENGINE_SOURCES)) | \
 		$(CXX) -std=c++20 -Wno-subobject-linkage $(SANITIZED_FLAGS) -x c++ -c -o $@ -
 
 $(SANITIZED:%=%/core.o): $(SANITIZED_DIR)/%/core.o: $(ENGINE_CORE)
@@ -17,7 +19,8 @@ $(SANITIZED:%=%/core.o): $(SANITIZED_DIR)/%/core.o: $(ENGINE_CORE)
 	$(CC) -std=gnu11 $(SANITIZED_FLAGS) -r -nostdlib -o $@ $(wildcard core/*.c)
 
 $(SANITIZED:%=%/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_NAME): \
-		$(SANITIZED_DIR)/%/engine.o $(SANITIZED_DIR)/%/core.o $(ENGINE_EXPORTS)
+		$(SANITIZED_DIR)/%/engine.o $(SANITIZED_DIR)/%/core.o $(ENGINE_EXPORTS) \
+		$(UNSANITIZED:%.cpp=$(ENGINE_DIR)/%.o)
 	@mkdir -p $(@D)
 	$(ENGINE_LINK) $(SANITIZE_$*)
 	$(call ENGINE_ALIAS,$(@D))
