@@ -1,58 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // syscall(), by which libuv and others close descriptors. Were that missed, the next file to get
 // the number would be taken for the connection.
-#include <sys/syscall.h>
+#include <dlfcn.h>
 
-#include <array>
 #include <cstdarg>
 
 #include "sockets/calls.h"
+#include "userspace/bare_syscall.h"
 
 #if defined(__x86_64__) || defined(__aarch64__)
 
 namespace zwarp::sockets {
 namespace {
 
-using Arguments = std::array<long, 6>;
-
 // Not through ORIGINAL: allocators and the guards of statics come here, and dlsym() needs both.
-long enter_kernel(long number, const Arguments &given)
+constinit decltype(&::syscall) original = nullptr;
+
+[[gnu::constructor]] void find_original()
 {
-#ifdef __x86_64__
-    register long fourth asm("r10") = given[3];
-    register long fifth asm("r8") = given[4];
-    register long sixth asm("r9") = given[5];
-    long result = number;
-
-    asm volatile("syscall"
-                 : "+a"(result)
-                 : "D"(given[0]), "S"(given[1]), "d"(given[2]), "r"(fourth), "r"(fifth), "r"(sixth)
-                 : "rcx", "r11", "memory");
-    return result;
-#else
-    const auto [a, b, c, d, e, f] = given;
-    register long call asm("x8") = number;
-    register long result asm("x0") = a;
-    register long second asm("x1") = b;
-    register long third asm("x2") = c;
-    register long fourth asm("x3") = d;
-    register long fifth asm("x4") = e;
-    register long sixth asm("x5") = f;
-
-    asm volatile("svc 0"
-                 : "+r"(result)
-                 : "r"(call), "r"(second), "r"(third), "r"(fourth), "r"(fifth), "r"(sixth)
-                 : "memory");
-    return result;
-#endif
+    original = reinterpret_cast<decltype(original)>(dlsym(RTLD_NEXT, "syscall"));
 }
 
 } // namespace
 
 EXPORTED long syscall(long number, ...) noexcept
 {
-    constexpr long highest_error = 4095;
-    Arguments given{};
+    user::SyscallArguments given{};
     va_list more;
 
     va_start(more, number);
@@ -78,10 +51,13 @@ EXPORTED long syscall(long number, ...) noexcept
     default:
         break;
     }
+    // The user-level engine has patched the C library's, to hear of unmapped memory.
+    if (original != nullptr)
+        return original(number, given[0], given[1], given[2], given[3], given[4], given[5]);
 
-    const long result = enter_kernel(number, given);
+    const long result = user::enter_kernel(number, given);
 
-    return result < -highest_error ? result : as_libc(result);
+    return user::has_failed(result) ? as_libc(result) : result;
 }
 
 } // namespace zwarp::sockets
