@@ -226,9 +226,8 @@ bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
     if (to == nullptr) {
         __sync_synchronize();
         target.pages().write(access, target.registered(addr), from, len);
-        return true;
     }
-    for (uint32_t done = 0; done < len;) {
+    for (uint32_t done = 0; to != nullptr && done < len;) {
         for (const auto store :
              {store_if_aligned<uint64_t>, store_if_aligned<uint32_t>, store_if_aligned<u8>}) {
             if (const uint32_t stored = store(to + done, from + done, len - done)) {
@@ -237,6 +236,8 @@ bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
             }
         }
     }
+    // The next message must not be seen before this one's end.
+    __sync_synchronize();
     return true;
 }
 

@@ -328,7 +328,7 @@ void Qp::let_go_of(const Region &region)
     // Even if this fails, the QP is closing and touches no memory.
     if (error_of([this] { run(); }) != 0)
         wake();
-    error_of([this] { notice(text("QP %u: a region was deregistered or unmapped while in use", number())); });
+    error_of([this] { notice(text("QP %u: a region was deregistered while in use", number())); });
 }
 
 } // namespace zwarp::user

@@ -10,7 +10,7 @@ import stock
 import verbs
 from harness import drivers
 
-pytestmark = pytest.mark.delayed
+pytestmark = [pytest.mark.delayed, stock.mainly_newest_kernel]
 
 PEER_TIMEOUT = 2
 # Longer than a request waits for a silent peer, if its QP was connected by hand.
@@ -41,7 +41,6 @@ def test_source_that_changes(pair, plain):
     assert not (plain and counters["rx_changed_frames"])
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.networks("side_by_side")
 @pytest.mark.parametrize("seconds", [3 * PEER_TIMEOUT, stock.long(70)])
@@ -66,7 +65,6 @@ def test_stopped_peer_is_alive(pair, port):
         verbs.finish(process)
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_congested_qps_die_together(pair):
     """Each has pages in a queue that never moves, for which it would wait a tenth of a second."""
     process = verbs.start_until_ready(pair, "congested", "--by-hand")

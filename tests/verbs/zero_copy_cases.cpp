@@ -96,7 +96,8 @@ void success_means_placed(const Rig &rig)
     plug.release();
     for (const Transfer &transfer : transfers) {
         transfer.complete();
-        transfer.verify();
+        transfer.target.expect(transfer.phase);
+        transfer.verify_arrival();
     }
 }
 
