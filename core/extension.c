@@ -66,6 +66,11 @@ bool zw_ext_put_report(struct zw_qp *qp, bool riding)
 	zw_put32(body + 20, ext->repeat.offset);
 	if (!put_message(qp, body, ext->report_flags & REPORT_REPEAT ? REPEAT_SIZE : REPORT_SIZE))
 		return false;
+	if (ext->awaited) {
+		ext->report_end = qp->tx.position;
+		ext->behind_loan = zw_qp_on_loan(qp);
+	}
+	ext->awaited = false;
 	ext->report_flags = 0;
 	ext->report_owed = false;
 	ext->pages_owed = false;

@@ -16,6 +16,8 @@
 #define ZW_TURN_TIME		250
 /* How long a plain peer's Send waits for a receive. */
 #define ZW_STALL_TIME		5000
+/* How long an abrupt close, or an exit, waits for the last report to get through. */
+#define ZW_REPORT_TIME		750
 /* How long a closed stream is kept for the peer to read the rest. */
 #define ZW_LINGER_TIME		30000
 

@@ -114,11 +114,14 @@ struct zw_repeat {
 
 struct zw_extension {
 	struct zw_repeat repeat;
+	u64 report_end;		/* of the latest that a request was waiting for */
 	u64 copy_bytes;		/* of requests, before any is lent again */
 	u8 report_flags;	/* for the next report */
 	u8 peer_rnr_timer;
 	bool on;
 	bool report_owed;
+	bool awaited;		/* a request waits for the next report */
+	bool behind_loan;	/* lent frames went ahead of that at report_end */
 	bool pages_owed;	/* the next report gives lent pages back */
 	bool withheld;		/* see zw_ext_may_withhold() */
 	bool waiting;		/* our Send was refused; no request may leave */
@@ -264,6 +267,17 @@ void zw_qp_confirm(struct zw_qp *qp, u64 position);
 static inline bool zw_qp_awaits_tcp(const struct zw_qp *qp)
 {
 	return !qp->ext.on && qp->tx.confirmed != qp->tx.position;
+}
+
+/*
+ * Whether a reset could lose a report, and so fail a request that has been placed. After
+ * a reset the peer reads nothing behind a lent frame.
+ */
+static inline bool zw_qp_report_is_at_risk(struct zw_qp *qp)
+{
+	return qp->ext.report_end > qp->tx.confirmed &&
+	       (qp->ext.behind_loan ||
+		qp->tx.position - qp->ext.report_end < zw_host_tx_unacknowledged(qp));
 }
 
 /* Whether a newly posted request, or receive, would be acted on at once. */

@@ -139,13 +139,16 @@ enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
 		qp->sq.stranded = true;
 	}
 
+	search->heard = call == ZW_CALL_HEARD && !qp->sq.stranded;
+	if (search->heard)
+		search->since = now;
 	if (qp->sq.stranded)
 		patience = PATIENCE_STRANDED;
 	search->deadline = patience ? search->since + (u64)patience * MILLISECOND :
 				      ZW_NEVER;
 	if (now >= search->deadline)
 		return give_up(search, qp);
-	if (qp->sq.stranded || call == ZW_CALLING || now < search->next_call)
+	if (qp->sq.stranded || call == ZW_CALLING || search->heard || now < search->next_call)
 		return ZW_SEARCH_WAIT;
 	search->next_call = now + search->pause;
 	search->pause = zw_min(2 * search->pause, PAUSE_MAX);
@@ -155,15 +158,17 @@ enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
 u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
 		  bool calling)
 {
+	if (search->heard)
+		return search->since + PAUSE_MAX;
 	if (calling || qp->sq.stranded || search->deadline < search->next_call)
 		return search->deadline;
 	return search->next_call;
 }
 
-bool zw_search_again(struct zw_search *search, bool was_used)
+bool zw_search_again(struct zw_search *search, const struct zw_qp *qp, bool was_used)
 {
 	search->needed = false;
 	search->bereft |= was_used;
-	/* With nothing said yet, the peer may as well never have come. */
-	return !search->bereft;
+	/* With nothing said yet, the peer may as well never have come. UC can lose messages. */
+	return !search->bereft || qp->setup.service == ZW_UNRELIABLE;
 }

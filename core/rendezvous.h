@@ -74,6 +74,7 @@ struct zw_search {
 	u64 deadline;
 	u64 next_call;
 	u32 pause;		/* after the next call */
+	bool heard;		/* the latest call was ZW_CALL_HEARD */
 	bool needed;		/* a request waits */
 	bool bereft;		/* the peer has come and gone, or never came */
 };
@@ -81,6 +82,7 @@ struct zw_search {
 enum zw_call {
 	ZW_NO_CALL,
 	ZW_CALLING,
+	ZW_CALL_HEARD,		/* by the peer's kernel; its process may be stopped */
 	ZW_CALL_FAILED,		/* just now */
 };
 
@@ -98,6 +100,6 @@ enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
 u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
 		  bool calling);
 /* After zw_qp_restart(). Returns whether to expect a call again. */
-bool zw_search_again(struct zw_search *search, bool was_used);
+bool zw_search_again(struct zw_search *search, const struct zw_qp *qp, bool was_used);
 
 #endif

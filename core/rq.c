@@ -33,6 +33,15 @@ void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done)
 	zw_host_complete(qp, done);
 }
 
+/* Programs expect a request to complete before its answer. A report sees to that itself. */
+static void deliver(struct zw_qp *qp, struct zw_completion *done)
+{
+	if (!qp->ext.on)
+		zw_sq_retire_until(qp, qp->tx.confirmed);
+	qp->rq.msn++;
+	zw_rq_complete(qp, done);
+}
+
 static void skip(struct zw_qp *qp)
 {
 	qp->rx.dropped = true;
@@ -106,8 +115,7 @@ u32 zw_rq_send_placed(struct zw_qp *qp)
 		done.flags |= ZW_WORK_IMMEDIATE;
 		done.immediate = header->stag;
 	}
-	qp->rq.msn++;
-	zw_rq_complete(qp, &done);
+	deliver(qp, &done);
 	return ZW_NO_ERROR;
 }
 
@@ -124,8 +132,7 @@ void zw_rq_immediate(struct zw_qp *qp, const u8 *body)
 	if (qp->rx.header.opcode == ZW_IMMEDIATE_SE)
 		done.flags |= ZW_WORK_SOLICITED;
 	qp->rx.written = 0;
-	qp->rq.msn++;
-	zw_rq_complete(qp, &done);
+	deliver(qp, &done);
 }
 
 bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region)

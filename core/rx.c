@@ -74,8 +74,10 @@ static void count_frame(struct zw_qp *qp, u32 size)
 	qp->rx.position += size;
 	/* After a lent Write, it may be the immediate that asks for the report. */
 	qp->ext.pages_owed |= zw_rx_is_lent(qp);
-	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM))
+	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM)) {
 		qp->ext.report_owed = true;
+		qp->ext.awaited = true;
+	}
 }
 
 static void take_control(struct zw_qp *qp, struct window *window, u32 size)

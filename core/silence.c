@@ -4,7 +4,7 @@
 #define CHECK_TIME	500
 /* One lost packet is no silence, however long TCP waits before the next. */
 #define TRIES_MIN	2
-#define MARGIN_MIN	10000
+#define MARGIN		5000
 #define USER_TIMEOUT_MAX 0x7fffffffU
 #define KEEPALIVE_COUNT_MAX 127
 
@@ -14,10 +14,10 @@ struct zw_keepalive zw_silence_init(struct zw_silence *silence, enum zw_service 
 	u32 idle = (peer_timeout + 1) / 2, interval = (peer_timeout + 9) / 10;
 
 	*silence = (struct zw_silence) {
-		.keepalive = service == ZW_IWARP && peer_timeout,
+		.keepalive = service != ZW_RELIABLE && peer_timeout,
 		.peer_timeout = peer_timeout * 1000,
 	};
-	/* By hand, probes are sent only while a request waits. */
+	/* RC by hand sends probes only while a request waits. */
 	if (!silence->keepalive)
 		return (struct zw_keepalive) { 1, 1, KEEPALIVE_COUNT_MAX };
 	if (idle == peer_timeout)
@@ -30,13 +30,9 @@ struct zw_keepalive zw_silence_init(struct zw_silence *silence, enum zw_service 
 /* 0 is for ever. */
 static u32 limit_of(const struct zw_silence *silence, const struct zw_qp *qp, u32 patience)
 {
-	if (qp->setup.service == ZW_IWARP)
+	if (qp->setup.service != ZW_RELIABLE)
 		return silence->peer_timeout;
-	if (zw_sq_is_drained(qp))
-		return 0;
-	if (qp->setup.service == ZW_UNRELIABLE && silence->peer_timeout > patience)
-		return silence->peer_timeout;
-	return patience;
+	return zw_sq_is_drained(qp) ? 0 : patience;
 }
 
 /*
@@ -45,21 +41,21 @@ static u32 limit_of(const struct zw_silence *silence, const struct zw_qp *qp, u3
  * has ended. A closed window needs none, and must have none if our process is stopped.
  */
 static void postpone_timeout(struct zw_silence *silence, const struct zw_tcp_status *tcp,
-			     u32 limit, bool answered, u64 now)
+			     bool answered, u64 now)
 {
+	bool retrying = silence->busy &&
+			(tcp->retransmits || (tcp->probes && !tcp->unacknowledged));
 	u64 timeout;
 
-	if (silence->busy && (tcp->retransmits || (tcp->probes && !tcp->unacknowledged))) {
-		if (!silence->retrying_since)
-			silence->retrying_since = now;
-	} else if (answered || !silence->busy) {
+	/* TCP counts from the first retransmission of its recovery, or the last packet. */
+	if (!silence->retrying_since && (tcp->retransmits || tcp->recovering))
+		silence->retrying_since = now;
+	else if (!silence->retrying_since && retrying)
+		silence->retrying_since = now - tcp->since_ack;
+	else if (!retrying && !tcp->recovering && (answered || !silence->busy))
 		silence->retrying_since = 0;
-	}
-	timeout = now - silence->retrying_since + (limit > MARGIN_MIN ? limit : MARGIN_MIN);
-	if (!silence->retrying_since)
-		silence->user_timeout = 0;
-	else
-		silence->user_timeout = timeout < USER_TIMEOUT_MAX ? timeout : USER_TIMEOUT_MAX;
+	timeout = retrying ? now - silence->retrying_since + MARGIN : 0;
+	silence->user_timeout = timeout < USER_TIMEOUT_MAX ? timeout : USER_TIMEOUT_MAX;
 }
 
 bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
@@ -75,15 +71,20 @@ bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
 	silence->checked = now;
 	silence->next_check = now + CHECK_TIME;
 	silence->tries = tries;
-	if (qp->setup.service != ZW_IWARP)
+	if (qp->setup.service == ZW_RELIABLE)
 		silence->keepalive = was_busy && !zw_sq_is_drained(qp);
-	if (qp->setup.service != ZW_IWARP || limit)
-		postpone_timeout(silence, tcp, limit, answered, now);
+	if (qp->setup.service == ZW_RELIABLE || limit)
+		postpone_timeout(silence, tcp, answered, now);
 
 	if (answered || !was_busy || !limit || tries < silence->old_tries) {
 		silence->since = now;
 		silence->old_tries = tries;
+	}
+	if (!limit || now - silence->since < limit) {
+		silence->timely_tries = tries;
 		return false;
 	}
-	return now - silence->since >= limit && unanswered >= (u32)silence->old_tries + TRIES_MIN;
+	/* TCP's pauses grow, so an outage may have ended since its last try within the limit. */
+	return unanswered > silence->timely_tries &&
+	       unanswered >= (u32)silence->old_tries + TRIES_MIN;
 }

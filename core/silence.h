@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * Notices a peer that has vanished without a reset. A peer is alive for as long as its
- * TCP answers, even if it takes no data, and an idle QP that was connected by hand does
- * not ask. TCP's own user time-out would end both. Times are in milliseconds.
+ * TCP answers, even if it takes no data, and an idle RC QP that was connected by hand
+ * does not ask. TCP's own user time-out would end both. Times are in milliseconds.
  */
 #ifndef ZW_CORE_SILENCE_H
 #define ZW_CORE_SILENCE_H
@@ -19,6 +19,7 @@ struct zw_tcp_status {
 	u32 since_ack;
 	u8 retransmits;
 	u8 probes;		/* unanswered, for a window or to keep alive */
+	bool recovering;	/* from a loss */
 	bool unacknowledged;	/* whether any byte is */
 };
 
@@ -34,6 +35,7 @@ struct zw_silence {
 	u64 retrying_since;	/* 0 unless TCP is */
 	u32 peer_timeout;
 	u16 tries, old_tries;	/* TCP's count at the last check, and at @since */
+	u16 timely_tries;	/* at the last check within the limit */
 	bool busy;
 };
 

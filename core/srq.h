@@ -11,13 +11,15 @@
 
 #include "qp.h"
 
-/* In nanoseconds; longer than a round trip between continents. */
+/* In nanoseconds; longer than a round trip between continents. Each lapse doubles it. */
 #define ZW_RESERVATION_TIME	500000000ULL
+#define ZW_LAPSES_MAX		5
 
 /* Both start as zeros. */
 struct zw_srq_waiter {
 	struct zw_srq_waiter *previous, *next;
 	u64 deadline;		/* of its reservation, once its QP has seen that */
+	u8 lapses;		/* since it last took a reserved receive */
 	bool reserved;
 	bool waiting;		/* only its own QP changes this */
 };
@@ -66,11 +68,16 @@ static inline bool zw_srq_concerns(const struct zw_srq_waiter *waiter, const str
 static inline void zw_srq_update(struct zw_srq_waiters *all, struct zw_srq_waiter *waiter,
 				 const struct zw_qp *qp, u64 now)
 {
+	u8 lapses = waiter->lapses;
+
 	if (waiter->reserved && !waiter->deadline)
-		waiter->deadline = now + ZW_RESERVATION_TIME;
-	if (waiter->reserved ? qp->state != ZW_RUNNING || now >= waiter->deadline :
-			       !qp->rq.starved)
+		waiter->deadline = now + (ZW_RESERVATION_TIME << lapses);
+	if (waiter->reserved && now >= waiter->deadline) {
 		zw_srq_leave(all, waiter);
+		waiter->lapses = zw_min(lapses + 1, ZW_LAPSES_MAX);
+	} else if (waiter->reserved ? qp->state != ZW_RUNNING : !qp->rq.starved) {
+		zw_srq_leave(all, waiter);
+	}
 	if (waiter->waiting || !qp->rq.starved)
 		return;
 	waiter->waiting = true;

@@ -9,7 +9,8 @@
  * none may arrive later. What the peer does not acknowledge soon is dropped by a reset.
  *
  * With pages on loan, a graceful close first waits for the peer to close too, so
- * that our last report or Terminate gets there. Then the lent frames are spoilt and the
+ * that our last report or Terminate gets there. An abrupt one does so only briefly, and
+ * only if a request waits for that report. Then the lent frames are spoilt and the
  * connection is reset. The flush comes when this machine's transmit queues have
  * let go of the pages, because a frame's trailer may have left before a
  * retransmission of its payload, and a plain peer ignores trailers without CRC.
@@ -43,6 +44,9 @@ static void begin(struct zwk_qp *qp)
 	if (qp->core.error)
 		raise_error(qp);
 	zwk_output_fill_last(qp);
+	link->report_deadline = jiffies;
+	if (zw_qp_report_is_at_risk(&qp->core))
+		link->report_deadline += msecs_to_jiffies(ZW_REPORT_TIME);
 }
 
 static bool may_linger(struct zwk_qp *qp)
@@ -55,18 +59,25 @@ static bool may_linger(struct zwk_qp *qp)
 	return !zwk_qp_is_kernel(qp) || zw_host_tx_unacknowledged(&qp->core) <= fin;
 }
 
+static unsigned long deadline_of(const struct zwk_qp *qp)
+{
+	const struct zwk_link *link = qp->link;
+
+	return link->urgency == ZWK_ABRUPT && zw_qp_on_loan(&qp->core) ? link->report_deadline :
+									 link->deadline;
+}
+
 static bool worth_waiting(const struct zwk_qp *qp)
 {
 	const struct zwk_link *link = qp->link;
 
 	if (link->severed || link->urgency == ZWK_NOW || link->sk->sk_state == TCP_CLOSE ||
-	    time_after_eq(jiffies, link->deadline))
+	    time_after_eq(jiffies, deadline_of(qp)))
 		return false;
 	/* The acknowledgement of our FIN will wake us. */
 	if (!zw_qp_on_loan(&qp->core))
 		return true;
-	return link->urgency == ZWK_GRACEFUL && !qp->core.peer_terminated &&
-	       !(link->sk->sk_shutdown & RCV_SHUTDOWN);
+	return !qp->core.peer_terminated && !(link->sk->sk_shutdown & RCV_SHUTDOWN);
 }
 
 static void reset(struct zwk_link *link)
@@ -100,7 +111,7 @@ void zwk_closing_advance(struct zwk_qp *qp)
 			return;
 		}
 		if (worth_waiting(qp)) {
-			zwk_engine_wake_by(qp, finished ? link->deadline :
+			zwk_engine_wake_by(qp, finished ? deadline_of(qp) :
 							  jiffies + ZWK_RETRY_TIME);
 			return;
 		}

@@ -10,7 +10,7 @@
 /* How long a closing connection may wait to get its lent pages back. */
 enum zwk_urgency {
 	ZWK_GRACEFUL,	/* for the peer, a while */
-	ZWK_ABRUPT,	/* only for this machine's own queues */
+	ZWK_ABRUPT,	/* for a last report, and this machine's own queues */
 	ZWK_NOW,	/* not at all */
 };
 
@@ -43,7 +43,7 @@ void zwk_engine_unlock(struct zwk_qp *qp);
 void zwk_engine_run(struct zwk_qp *qp);
 /* Begins to close; zwk_engine_run() carries on. */
 void zwk_engine_close(struct zwk_qp *qp, enum zwk_urgency urgency);
-/* Closes and flushes before it returns, and never waits for the peer. */
+/* Closes and flushes before it returns, and waits for the peer at most briefly. */
 void zwk_engine_stop_by(struct zwk_qp *qp, unsigned long deadline);
 void zwk_engine_stop(struct zwk_qp *qp);
 

@@ -39,6 +39,7 @@ struct zwk_link {
 	enum zwk_phase phase;
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
+	unsigned long report_deadline;	/* of an abrupt close */
 	struct zwk_wait stall, refusal;
 	struct zw_silence silence;
 	u32 confirmed_seq;		/* TCP's snd_una, when last looked at */

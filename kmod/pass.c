@@ -107,11 +107,11 @@ static noinline __flatten bool pump(struct zwk_qp *qp, const struct budget *budg
 
 	link->sk->sk_allocation = budget->gfp |
 				  (link->sk->sk_allocation & __GFP_MEMALLOC);
-	more = receive(qp, budget->input);
-	if (!qp->core.ext.on) {
-		zwk_link_watch_segments(link);
+	if (!qp->core.ext.on)
 		zwk_link_confirm(link);
-	}
+	more = receive(qp, budget->input);
+	if (!qp->core.ext.on)
+		zwk_link_watch_segments(link);
 	if (qp->core.ext.waiting)
 		limit_refusal(qp);
 	zwk_pace_before_sending(qp);

@@ -89,7 +89,7 @@ int zwk_rendezvous_begin(struct zwk_qp *qp)
 void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used)
 {
 	qp->rendezvous.error = -ECONNRESET;
-	if (zw_search_again(&qp->rendezvous.search, was_used))
+	if (zw_search_again(&qp->rendezvous.search, &qp->core, was_used))
 		expect_call(qp);
 }
 
@@ -135,11 +135,13 @@ static void given_up(struct zwk_qp *qp, bool first)
 /* A request waits. Returns true if it has been given up. */
 static bool insist(struct zwk_qp *qp, bool failed)
 {
-	enum zw_call latest = failed ? ZW_CALL_FAILED : qp->dial ? ZW_CALLING : ZW_NO_CALL;
+	enum zw_call latest = failed ? ZW_CALL_FAILED : ZW_NO_CALL;
 	struct zw_search *search = &qp->rendezvous.search;
 	u64 now = ktime_get_ns(), due;
 	bool was_bereft = search->bereft;
 
+	if (qp->dial)
+		latest = qp->dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
 	switch (zw_search_insist(search, &qp->core, latest, zwk_qp_patience(qp), now)) {
 	case ZW_SEARCH_GIVEN_UP:
 		given_up(qp, !was_bereft);

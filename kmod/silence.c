@@ -53,6 +53,7 @@ static noinline void check_silence(struct zwk_qp *qp, u64 now)
 		.since_ack = jiffies_to_msecs(tcp_jiffies32 - tcp_sk(link->sk)->rcv_tstamp),
 		.retransmits = icsk->icsk_retransmits,
 		.probes = icsk->icsk_probes_out,
+		.recovering = icsk->icsk_ca_state >= TCP_CA_Recovery,
 		.unacknowledged = zw_host_tx_unacknowledged(&qp->core),
 	};
 

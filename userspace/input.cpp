@@ -127,6 +127,9 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
 
     const uint32_t placed = std::min<size_t>(got, direct);
 
+    // An answer brings the acknowledgement of its request, which has to complete first.
+    if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
+        Qp::from(&core).link->confirm(core);
     end_ += got - placed;
     offer(core, placed);
     return static_cast<size_t>(got) == direct + wanted ? got : 0;

@@ -12,7 +12,8 @@ namespace {
 // Closing a socket that still receives would reset it, and lose what the peer has not had yet.
 class Lingerer final : public Task {
 public:
-    explicit Lingerer(Link &link) : socket_(std::move(link.socket)), output_(std::move(link.output))
+    Lingerer(Link &link, uint64_t report_end)
+        : socket_(std::move(link.socket)), output_(std::move(link.output)), report_end_(report_end)
     {
         wake_by(deadline_);
     }
@@ -22,6 +23,8 @@ public:
         if (!advance() || Clock::now() >= deadline_)
             delete this;
     }
+
+    [[nodiscard]] bool owes_report() const override { return output_.acknowledged(socket_) < report_end_; }
 
 private:
     // Returns whether to go on.
@@ -44,6 +47,7 @@ private:
 
     Socket socket_;
     Output output_;
+    uint64_t report_end_;
     Time deadline_ = Clock::now() + ZW_LINGER_TIME * 1ms;
     bool shut_ = false;
 };
@@ -92,7 +96,7 @@ Time Link::confirm(zw_qp &core)
     return now + std::clamp<Clock::duration>((now - unconfirmed_since_) / 8, 5us, 100ms);
 }
 
-void linger(Link &link)
+void linger(Link &link, uint64_t report_end)
 {
     // What a peer that has been given up has not had must not reach it later.
     if (link.output.error != 0) {
@@ -102,7 +106,7 @@ void linger(Link &link)
         return;
     }
     link.socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(link.silence.peer_timeout));
-    error_of([&] { (new Lingerer(link))->run(); });
+    error_of([&] { (new Lingerer(link, report_end))->run(); });
 }
 
 } // namespace zwarp::user

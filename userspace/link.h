@@ -34,6 +34,6 @@ private:
 };
 
 // Delivers the last report or Terminate, after its QP has gone its way.
-void linger(Link &link);
+void linger(Link &link, uint64_t report_end);
 
 } // namespace zwarp::user

@@ -2,14 +2,16 @@
 #include "userspace/process.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include "userspace/core.h"
 #include "userspace/descriptor.h"
 #include "userspace/engine.h"
 
 namespace zwarp::user {
 namespace {
 
-std::atomic<bool> watching;
+std::atomic<pid_t> owner; // of the engine, once it is in use
 unsigned forks;
 thread_local bool locked_for_fork;
 
@@ -30,18 +32,34 @@ void after_fork()
 void start_afresh()
 {
     forks++;
+    owner = getpid();
     descriptors::close_all();
     engine::forget_thread();
     lock::forget_waiters();
     after_fork();
 }
 
-// The program may have seen a Write in its memory before the pass that placed it has confirmed it.
-[[gnu::destructor]] void finish_pass_at_exit()
+bool owes_report()
 {
-    // A signal handler may call exit() in the middle of a verb.
-    if (watching && !lock::is_mine())
-        locked_verb([] { Task::run_all(); });
+    const Locked locked;
+
+    Task::run_all();
+    return Task::any_owes_report();
+}
+
+// The program may have seen a message whose report is still behind its own data, and the kernel
+// resets a closed socket as soon as the peer sends to it.
+[[gnu::destructor]] void report_at_exit()
+{
+    const Time deadline = Clock::now() + ZW_REPORT_TIME * 1ms;
+
+    // A child of _Fork() has not started afresh. A signal handler may call exit() in the middle of a verb.
+    if (owner != getpid() || lock::is_mine())
+        return;
+    error_of([&] {
+        while (owes_report() && Clock::now() < deadline)
+            usleep(200);
+    });
 }
 
 } // namespace
@@ -53,7 +71,7 @@ void process::watch()
 
     pthread_once(&once, [] {
         pthread_atfork(before_fork, after_fork, start_afresh);
-        watching = true;
+        owner = getpid();
     });
 }
 

@@ -242,7 +242,7 @@ void Qp::detach()
     const uint32_t error = core.error;
 
     link->output.finish(link->socket, core);
-    linger(*std::exchange(link, nullptr));
+    linger(*std::exchange(link, nullptr), core.ext.report_end);
     if (error == ZW_NO_ERROR)
         return;
     if (const zw_alarm alarm = zw_terminate_alarm(&core); alarm != ZW_NO_ALARM)
@@ -319,6 +319,11 @@ void Qp::discard()
 {
     discarding = true;
     close();
+}
+
+bool Qp::owes_report() const
+{
+    return link && link->output.acknowledged(link->socket) < core.ext.report_end;
 }
 
 void Qp::let_go_of(const Region &region)

@@ -58,6 +58,7 @@ struct Qp final : ibv_qp_ex, Task {
     // progress.cpp
     void run() override;
     void answer_bell() override;
+    [[nodiscard]] bool owes_report() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
     void attach(Socket socket, const zw_terms &terms);

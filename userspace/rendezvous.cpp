@@ -54,7 +54,7 @@ void Rendezvous::settle()
 
 void Rendezvous::again(bool was_used)
 {
-    if (zw_search_again(&search_, was_used))
+    if (zw_search_again(&search_, &qp_.core, was_used))
         error_of([this] { expect_call(); });
 }
 
@@ -94,7 +94,11 @@ bool Rendezvous::call_has_failed()
 bool Rendezvous::insist(bool failed)
 {
     const bool has_left = search_.bereft;
-    const zw_call latest = failed ? ZW_CALL_FAILED : qp_.dial ? ZW_CALLING : ZW_NO_CALL;
+    zw_call latest = failed ? ZW_CALL_FAILED : ZW_NO_CALL;
+
+    if (qp_.dial)
+        latest = qp_.dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
+
     const zw_search_step step =
         zw_search_insist(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
 

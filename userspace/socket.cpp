@@ -143,7 +143,8 @@ zw_tcp_status Socket::status() const
     socklen_t size = sizeof(info);
 
     getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
-    return {info.tcpi_last_ack_recv, info.tcpi_retransmits, info.tcpi_probes, unacknowledged() != 0};
+    return {info.tcpi_last_ack_recv, info.tcpi_retransmits, info.tcpi_probes,
+            info.tcpi_ca_state >= TCP_CA_Recovery, unacknowledged() != 0};
 }
 
 } // namespace zwarp::user

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/task.h"
 
+#include <algorithm>
+
 #include <array>
 #include <utility>
 
@@ -122,6 +124,12 @@ bool Task::any_is_ready()
 bool Task::any_is_rung()
 {
     return last_rung.load() != nullptr;
+}
+
+bool Task::any_owes_report()
+{
+    return std::ranges::any_of(schedule().idle, &Task::owes_report) ||
+           std::ranges::any_of(schedule().ready, &Task::owes_report);
 }
 
 Time Task::first_due()

@@ -29,6 +29,8 @@ public:
     virtual void run() = 0;
     // What ring() does if it gets the lock.
     virtual void answer_bell() { run(); }
+    // Whether an exit could lose a report that a peer's request waits for.
+    [[nodiscard]] virtual bool owes_report() const { return false; }
 
     void wake();
     void wake_by(Time when);
@@ -39,6 +41,7 @@ public:
     static void run_all(Time now = Clock::now());
     static bool any_is_ready();
     static bool any_is_rung();
+    static bool any_owes_report();
     static Time first_due();
 
 private:

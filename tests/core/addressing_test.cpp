@@ -214,11 +214,24 @@ TEST_F(Search, ACallInProgressIsAwaitedAndWithoutATimeOutForEver)
     EXPECT_EQ(insist(ZW_CALL_FAILED, 0), ZW_SEARCH_CALL);
 }
 
+TEST_F(Search, PatienceCountsFromWhenThePeersKernelLastHeldACall)
+{
+    end.post({});
+    EXPECT_EQ(insist(ZW_NO_CALL, 2000), ZW_SEARCH_CALL);
+    for (int checks = 0; checks < 100; checks++) {
+        EXPECT_EQ(insist(ZW_CALL_HEARD, 2000), ZW_SEARCH_WAIT);
+        now = zw_search_due(&search, &end, true);
+    }
+    EXPECT_EQ(insist(ZW_CALL_FAILED, 2000), ZW_SEARCH_CALL);
+    now += 2000 * millisecond;
+    EXPECT_EQ(insist(ZW_CALLING, 2000), ZW_SEARCH_GIVEN_UP);
+}
+
 TEST_F(Search, APeerThatHasBeenAndGoneGetsOneCall)
 {
-    EXPECT_TRUE(zw_search_again(&search, false));
-    EXPECT_FALSE(zw_search_again(&search, true));
-    EXPECT_FALSE(zw_search_again(&search, false));
+    EXPECT_TRUE(zw_search_again(&search, &end, false));
+    EXPECT_FALSE(zw_search_again(&search, &end, true));
+    EXPECT_FALSE(zw_search_again(&search, &end, false));
     EXPECT_EQ(until_given_up(0), (Times{0, 250}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }

@@ -16,7 +16,7 @@ using Trouble = zw_tcp_status (*)(u32 time);
 
 zw_tcp_status outage(u32 time)
 {
-    return {time, static_cast<u8>(time / (3 * second)), 0, true};
+    return {time, static_cast<u8>(time / (3 * second)), 0, true, true};
 }
 
 // Each probe for a window is answered, and they come two minutes apart.
@@ -24,7 +24,7 @@ zw_tcp_status stopped_reader(u32 time)
 {
     const u32 since_probe = time % (120 * second);
 
-    return {since_probe != 0 ? since_probe : 120 * second, 0, static_cast<u8>(since_probe == 0), true};
+    return {since_probe != 0 ? since_probe : 120 * second, 0, static_cast<u8>(since_probe == 0), false, true};
 }
 
 struct Silence : testing::Test {
@@ -64,8 +64,24 @@ TEST_F(Silence, ARequestWaitsAsLongAsItsServiceSays)
          {std::pair(extended, peer_timeout * second), std::pair(reliable, patience),
           std::pair(unreliable, peer_timeout * second)}) {
         start(mode, true);
-        EXPECT_NEAR(endure(outage), limit, second);
+
+        // The try after the limit comes within three seconds.
+        const u32 waited = endure(outage);
+
+        EXPECT_TRUE(waited > limit && waited <= limit + 4 * second) << waited;
     }
+}
+
+TEST_F(Silence, AnOutageThatEndsBetweenTwoTriesIsSurvived)
+{
+    start(reliable, true);
+    EXPECT_EQ(
+        endure([](u32 time) {
+            constexpr u32 next_try = 12 * second;
+
+            return time < next_try ? outage(std::min(time, 7 * second)) : zw_tcp_status{0, 0, 0, false, true};
+        }),
+        0U);
 }
 
 TEST_F(Silence, AnInfiniteTimeOutIsOne)
@@ -94,7 +110,7 @@ TEST_F(Silence, ARequestThatOnlyTcpHasAcknowledgedIsFollowedByProbes)
 {
     start(reliable, true);
     EXPECT_NEAR(endure([](u32 time) {
-                    return zw_tcp_status{time, 0, static_cast<u8>(time / second), false};
+                    return zw_tcp_status{time, 0, static_cast<u8>(time / second), false, false};
                 }),
                 patience, second);
     EXPECT_TRUE(silence.keepalive);

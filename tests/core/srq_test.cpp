@@ -56,6 +56,12 @@ TEST_F(SrqTurns, AReservationLapsesIfThePeerDoesNotSend)
     run(first, false, 10 + ZW_RESERVATION_TIME);
     EXPECT_EQ(zw_srq_reserve(&all, 1), &second.waiter);
     EXPECT_EQ(available(first, 1), 0U);
+
+    // Its peer may only be far away.
+    run(first, true);
+    ASSERT_EQ(zw_srq_reserve(&all, 2), &first.waiter);
+    run(first, false, 10);
+    EXPECT_EQ(first.waiter.deadline, 10 + 2 * ZW_RESERVATION_TIME);
 }
 
 TEST_F(SrqTurns, AQpThatEndsGivesUpItsPlaceOrItsReservation)

@@ -208,6 +208,23 @@ TEST_P(Teardown, OnlyWhatHasArrivedSucceeds)
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 flushed");
 }
 
+TEST_P(Teardown, AnAnswerCompletesAfterItsRequest)
+{
+    std::string order;
+
+    a.on_completion = [&](const zw_completion &done) { order += is_receive(done) ? "receive " : "request "; };
+    a.post_receive({});
+    b.post_receive({});
+    a.post_send({});
+    b.receive(output(a));
+    b.post_send({});
+    if (!GetParam().extended)
+        zw_qp_confirm(&a, a.tx.position);
+    a.receive(output(b));
+    a.on_completion = nullptr;
+    EXPECT_EQ(order, "request receive ");
+}
+
 TEST_P(Teardown, ASourceMayGoOnceItsBytesHaveBeenCopied)
 {
     a.post_read({}, {});

@@ -25,6 +25,15 @@ def test_success_means_placed(pair):
 
 
 @verbs.both_engines
+def test_receiver_that_leaves_still_confirms(pair):
+    """On the user-level engine, only a process that gets to run can."""
+    if pair.native:
+        verbs.run_cases(pair, *["last-receive/exit"] * 10, options=["--rounds", 60])
+    else:
+        verbs.run_cases(pair, "last-receive/")
+
+
+@verbs.both_engines
 def test_success_means_acknowledged_by_a_plain_peer(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     verbs.run_cases(pair, "last-sends/")
@@ -50,7 +59,7 @@ def test_idle_qp_outlives_an_outage(pair, seconds):
     with cuts.link_down(pair, pair.client):
         time.sleep(seconds)
     verbs.finish(process)
-    assert [node.counters()["peer_timeouts"] for node in pair] == [0, 0]
+    assert [node.counters()["peer_timeouts"] for node in pair] == [1, 1], "only UC asks"
 
 
 @pytest.mark.kernels()
@@ -58,8 +67,10 @@ def test_idle_qp_outlives_an_outage(pair, seconds):
 def test_stopped_peer_is_alive(pair, port):
     """The module takes data whatever its process does."""
     drivers.set_parameters(pair.server.guest, peer_timeout=PEER_TIMEOUT)
-    processes = [verbs.start_until_ready(pair, "stopped-peer", "--port", port),
-                 verbs.start_until_ready(pair, "stopped-peer", "--port", port + 1, "--by-hand")]
+    processes = [
+        verbs.start_until_ready(pair, "stopped/after", "--port", port),
+        verbs.start_until_ready(pair, "stopped/after", "--port", port + 1, "--by-hand"),
+        verbs.start_until_ready(pair, "stopped/before", "--port", port + 2, "--by-hand")]
     time.sleep(PATIENCE)
     for process in processes:
         verbs.finish(process)

@@ -85,6 +85,33 @@ void last_sends(const Rig &rig, Ending ending)
     }
 }
 
+// The other way round: the end comes once the Send has been received, with its report behind large Writes.
+void last_receive(const Rig &rig, Ending ending)
+{
+    Child child([&](Line parent) {
+        Endpoint end(rig.options.active, rig.options.passive, rig.options.port, {});
+        const Region bulk(end.pd(), 128 * kib);
+
+        end.receive(1, {});
+        end.connect();
+        expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+        end.post(Requests(rig.options.rounds != 0 ? rig.options.rounds : 1,
+                          {2, IBV_WR_RDMA_WRITE, bulk.sges(), parent.hear<Remote>()}));
+        parent.tell(true);
+        end.expect_receive(1, 0);
+        ending(end);
+    });
+    const Endpoint end(rig.listener.next_request().id, {});
+    const Region bulk(end.pd(), 128 * kib);
+
+    end.accept();
+    expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+    child.line.tell(bulk.remote());
+    require(child.line.hear<bool>(), "the child did not post");
+    end.post({1, IBV_WR_SEND});
+    end.expect_send(1);
+}
+
 // One word in each page counts up meanwhile. The peer gets some value of each, and all the rest as it is.
 void changing_source(const Rig &rig, ibv_wr_opcode opcode)
 {
@@ -129,9 +156,12 @@ Cases delivery_cases()
     for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND})
         cases.push_back({text("changing-source/", name_of(opcode)),
                          [=](const Rig &rig) { changing_source(rig, opcode); }});
-    for (const auto &ending : endings)
+    for (const auto &ending : endings) {
         cases.push_back(
             {text("last-sends/", ending.first), [=](const Rig &rig) { last_sends(rig, ending.second); }});
+        cases.push_back(
+            {text("last-receive/", ending.first), [=](const Rig &rig) { last_receive(rig, ending.second); }});
+    }
     return cases;
 }
 

@@ -31,13 +31,19 @@ void idle_in_an_outage(const Rig &rig)
     await_end_of_trouble();
     exercise(links[0].active, links[0].passive);
     exercise(links[1].passive, links[1].active);
-    Transfer(links[2].active, links[2].passive, page).run(IBV_WR_SEND);
+    // UC has given its connection up meanwhile, and may lose a message while it makes another.
+    links[2].passive.receive(1, {});
+    await("a message on UC", [&] {
+        links[2].active.post({1, IBV_WR_SEND});
+        links[2].active.expect_send(1);
+        return poll_completion(links[2].passive.recv_cq()).has_value();
+    });
     for (const Link &link : links)
         link.active.expect_state(IBV_QPS_RTS);
 }
 
 // More is sent than the stopped process's socket holds.
-void stopped_peer(const Rig &rig)
+void stopped_peer(const Rig &rig, bool met)
 {
     constexpr std::size_t count = 32;
     constexpr std::size_t size = 512 * kib;
@@ -62,10 +68,13 @@ void stopped_peer(const Rig &rig)
     const Endpoint end =
         rig.options.by_hand ? rig.active_by_hand(impatient) : Endpoint(rig.listener.next_request().id, {});
     const Region source(end.pd(), size);
+    QpAddress address{};
 
     if (end.by_hand()) {
         child.line.tell(end.address());
-        end.join(child.line.hear<QpAddress>());
+        address = child.line.hear<QpAddress>();
+        if (met)
+            end.join(address);
     } else {
         end.accept();
     }
@@ -74,9 +83,13 @@ void stopped_peer(const Rig &rig)
     const auto peer = child.line.hear<pid_t>();
 
     source.fill(9);
-    end.post({0, IBV_WR_RDMA_WRITE});
-    end.expect_send(0);
+    if (met) {
+        end.post({0, IBV_WR_RDMA_WRITE});
+        end.expect_send(0);
+    }
     succeed(kill(peer, SIGSTOP), "kill");
+    if (!met)
+        end.join(address);
     for (std::size_t i = 0; i < count; i++)
         end.post({i, IBV_WR_RDMA_WRITE, source.sges(), target});
     await_end_of_trouble();
@@ -113,7 +126,8 @@ Cases liveness_cases()
 {
     return {
         {"outage/idle", idle_in_an_outage},
-        {"stopped-peer", stopped_peer},
+        {"stopped/after-meeting", [](const Rig &rig) { stopped_peer(rig, true); }},
+        {"stopped/before-meeting", [](const Rig &rig) { stopped_peer(rig, false); }},
         {"congested", congested},
     };
 }
