@@ -4,7 +4,6 @@
 #define CHECK_TIME	500
 /* One lost packet is no silence, however long TCP waits before the next. */
 #define TRIES_MIN	2
-#define MARGIN		5000
 #define USER_TIMEOUT_MAX 0x7fffffffU
 #define KEEPALIVE_COUNT_MAX 127
 
@@ -20,10 +19,9 @@ struct zw_keepalive zw_silence_init(struct zw_silence *silence, enum zw_service 
 	/* RC by hand sends probes only while a request waits. */
 	if (!silence->keepalive)
 		return (struct zw_keepalive) { 1, 1, KEEPALIVE_COUNT_MAX };
-	if (idle == peer_timeout)
-		return (struct zw_keepalive) { idle, interval, 1 };
+	/* The last one leaves when the time is up. */
 	return (struct zw_keepalive) {
-		idle, interval, (peer_timeout - idle + interval - 1) / interval
+		idle, interval, (peer_timeout - idle + interval - 1) / interval + 1
 	};
 }
 
@@ -37,7 +35,7 @@ static u32 limit_of(const struct zw_silence *silence, const struct zw_qp *qp, u3
 
 /*
  * While TCP retries, its user time-out is kept just out of reach. It then never gives up
- * by itself, and never pauses for longer than the margin, so it soon finds that an outage
+ * by itself, and pauses for no longer than that margin, so it soon finds that an outage
  * has ended. A closed window needs none, and must have none if our process is stopped.
  */
 static void postpone_timeout(struct zw_silence *silence, const struct zw_tcp_status *tcp,
@@ -54,7 +52,7 @@ static void postpone_timeout(struct zw_silence *silence, const struct zw_tcp_sta
 		silence->retrying_since = now - tcp->since_ack;
 	else if (!retrying && !tcp->recovering && (answered || !silence->busy))
 		silence->retrying_since = 0;
-	timeout = retrying ? now - silence->retrying_since + MARGIN : 0;
+	timeout = retrying ? now - silence->retrying_since + ZW_RETRANSMIT_TIME : 0;
 	silence->user_timeout = timeout < USER_TIMEOUT_MAX ? timeout : USER_TIMEOUT_MAX;
 }
 
@@ -65,6 +63,7 @@ bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
 	u32 limit = limit_of(silence, qp, patience), tries = tcp->retransmits + tcp->probes;
 	/* An answer to the latest may still be on its way. */
 	u32 unanswered = zw_min(tries, silence->tries);
+	bool overdue;
 
 	silence->busy = tcp->unacknowledged || !zw_sq_is_drained(qp);
 	silence->position = qp->tx.position;
@@ -76,15 +75,20 @@ bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
 	if (qp->setup.service == ZW_RELIABLE || limit)
 		postpone_timeout(silence, tcp, answered, now);
 
-	if (answered || !was_busy || !limit || tries < silence->old_tries) {
+	if (answered || !was_busy || !limit) {
 		silence->since = now;
 		silence->old_tries = tries;
+	} else if (tries < silence->old_tries) {
+		/* TCP counts in a byte. */
+		silence->old_tries = 0;
 	}
 	if (!limit || now - silence->since < limit) {
 		silence->timely_tries = tries;
 		return false;
 	}
 	/* TCP's pauses grow, so an outage may have ended since its last try within the limit. */
-	return unanswered > silence->timely_tries &&
+	overdue = tcp->retransmits &&
+		  now - silence->since - limit > ZW_RETRANSMIT_TIME + 2 * CHECK_TIME;
+	return (overdue || unanswered > silence->timely_tries) &&
 	       unanswered >= (u32)silence->old_tries + TRIES_MIN;
 }

@@ -9,6 +9,9 @@
 
 #include "qp.h"
 
+/* TCP's longest pause between retransmissions, while there is a user_timeout. */
+#define ZW_RETRANSMIT_TIME	5000
+
 /* TCP's settings of these names, in seconds. */
 struct zw_keepalive {
 	u32 idle, interval, count;

@@ -5,6 +5,9 @@
 #include "link.h"
 #include "settings.h"
 
+/* Sixteen times the usual 200 ms is within ZW_RETRANSMIT_TIME. */
+#define BACKOFF_MAX	4
+
 static void apply_silence(struct zwk_link *link)
 {
 	struct sock *sk = link->sk;
@@ -48,7 +51,7 @@ static void give_up_peer(struct zwk_qp *qp, int err)
 static noinline void check_silence(struct zwk_qp *qp, u64 now)
 {
 	struct zwk_link *link = qp->link;
-	const struct inet_connection_sock *icsk = inet_csk(link->sk);
+	struct inet_connection_sock *icsk = inet_csk(link->sk);
 	struct zw_tcp_status tcp = {
 		.since_ack = jiffies_to_msecs(tcp_jiffies32 - tcp_sk(link->sk)->rcv_tstamp),
 		.retransmits = icsk->icsk_retransmits,
@@ -57,6 +60,9 @@ static noinline void check_silence(struct zwk_qp *qp, u64 now)
 		.unacknowledged = zw_host_tx_unacknowledged(&qp->core),
 	};
 
+	/* After an ICMP error, TCP sets its timer by this, and not by the user time-out. */
+	if (link->silence.user_timeout && tcp.retransmits && icsk->icsk_backoff > BACKOFF_MAX)
+		icsk->icsk_backoff = BACKOFF_MAX;
 	if (zw_silence_check(&link->silence, &qp->core, &tcp, zwk_qp_patience(qp), now))
 		give_up_peer(qp, READ_ONCE(link->sk->sk_err_soft) ?: ETIMEDOUT);
 	else

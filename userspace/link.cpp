@@ -9,6 +9,9 @@
 namespace zwarp::user {
 namespace {
 
+constexpr int rto_max_ms = 44; // TCP_RTO_MAX_MS, since Linux 6.15
+constexpr int usual_rto_max = 120000;
+
 // Closing a socket that still receives would reset it, and lose what the peer has not had yet.
 class Lingerer final : public Task {
 public:
@@ -76,6 +79,10 @@ Time Link::watch_silence(const zw_qp &core, uint32_t patience)
             output.error = ETIMEDOUT;
         if (silence.user_timeout != before.user_timeout)
             socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence.user_timeout));
+        // After an ICMP error, the user time-out does not limit TCP's pause.
+        if ((silence.user_timeout != 0) != (before.user_timeout != 0))
+            socket.set(IPPROTO_TCP, rto_max_ms,
+                       silence.user_timeout != 0 ? ZW_RETRANSMIT_TIME : usual_rto_max);
         if (silence.keepalive != before.keepalive)
             socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
     }

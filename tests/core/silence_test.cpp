@@ -84,6 +84,15 @@ TEST_F(Silence, AnOutageThatEndsBetweenTwoTriesIsSurvived)
         0U);
 }
 
+TEST_F(Silence, TcpsLastTryIsNotAwaitedForLong)
+{
+    start(reliable, true);
+    EXPECT_NEAR(endure([](u32 time) {
+                    return zw_tcp_status{time, outage(std::min(time, 7 * second)).retransmits, 0, true, true};
+                }),
+                patience + ZW_RETRANSMIT_TIME + second, second);
+}
+
 TEST_F(Silence, AnInfiniteTimeOutIsOne)
 {
     start(reliable, true);
@@ -112,7 +121,7 @@ TEST_F(Silence, ARequestThatOnlyTcpHasAcknowledgedIsFollowedByProbes)
     EXPECT_NEAR(endure([](u32 time) {
                     return zw_tcp_status{time, 0, static_cast<u8>(time / second), false, false};
                 }),
-                patience, second);
+                patience + second, second);
     EXPECT_TRUE(silence.keepalive);
 }
 
@@ -133,7 +142,7 @@ TEST_F(Silence, KeepAliveProbesFitThePeerTimeout)
         const auto [idle, interval, count] = zw_silence_init(&silence, ZW_IWARP, seconds);
 
         EXPECT_TRUE(silence.keepalive && idle != 0 && count != 0);
-        EXPECT_LT(idle + count * interval - seconds, interval) << seconds;
+        EXPECT_LT(idle + (count - 1) * interval - seconds, interval) << seconds;
     }
     // TCP refuses 0.
     EXPECT_EQ(zw_silence_init(&silence, ZW_IWARP, 1).count, 1U);
