@@ -90,7 +90,7 @@ public:
     }
 
     // Afterwards no run has pages on both sides of the address.
-    bool split(uintptr_t at)
+    bool split(uintptr_t at, const Claimed &claimed)
     {
         bool enough = true;
 
@@ -98,7 +98,7 @@ public:
             Run &run = entry.run();
             const Run upper{{at, run.now.end}, run.protection, run.aside};
 
-            if (upper.now.empty() || !(enough = enough && node_pool.reserve(2)))
+            if (upper.now.empty() || !(enough = enough && node_pool.reserve(2, claimed)))
                 return;
             remove(run);
             run.now.end = at;
@@ -202,9 +202,9 @@ long remap_elsewhere(Range &range)
 }
 
 // Pages that went without our seeing it become zeros.
-long copy_elsewhere(Range range)
+long copy_elsewhere(Range range, const Claimed &claimed)
 {
-    const long to = map_anonymous(range.size());
+    const long to = map_anonymous(range.size(), claimed);
 
     for (uintptr_t at = range.start; at < range.end && !has_failed(to);) {
         const Run &run = *table.load()->first({at, range.end});
@@ -345,7 +345,7 @@ bool Remapping::is_needed(Range range)
     return table.load()->first(range) != nullptr;
 }
 
-Remapping::Remapping()
+Remapping::Remapping(const Claimed &claimed) : claimed_(claimed)
 {
     remappings++;
 }
@@ -355,7 +355,6 @@ Range Remapping::first_registered(Range range) const
     return table.load()->first_stretch(range);
 }
 
-// The kernel may choose a hole in the range itself. Those pages are then found, and moved, again.
 bool Remapping::set_aside(Range range, size_t most_moved)
 {
     size_t count = 0;
@@ -368,19 +367,37 @@ bool Remapping::set_aside(Range range, size_t most_moved)
         if (to == -EINVAL)
             to = bare_syscall(SYS_mremap, part.start, 0, part.size(), MREMAP_MAYMOVE);
         if (has_failed(to))
-            to = copy_elsewhere(part);
+            to = copy_elsewhere(part, claimed_);
         if (has_failed(to))
             return false;
 
-        const Step step{part, static_cast<uintptr_t>(to), table.load()->first(part)->aside, emptied};
+        Step step{part, static_cast<uintptr_t>(to), table.load()->first(part)->aside, emptied};
 
-        if (!isolate(part) || !node_pool.reserve(1)) {
+        if (!steer_clear(step) || !isolate(part) || !node_pool.reserve(1, claimed_)) {
             undo(step);
             return false;
         }
         steps_.push_front(step);
-        table.load()->move(part, to, true);
+        table.load()->move(part, step.to, true);
     }
+    return true;
+}
+
+// The first move does not name its target: one that fails, as that may, can leave the target
+// unmapped and so another thread's. For the same reason a failure here leaves the target alone.
+bool Remapping::steer_clear(Step &step) const
+{
+    const size_t size = step.from.size();
+
+    if (!claimed_.overlaps(step.to, size))
+        return true;
+
+    const long to = map_anonymous(size, claimed_, PROT_NONE);
+
+    if (has_failed(to) ||
+        has_failed(bare_syscall(SYS_mremap, step.to, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to)))
+        return false;
+    step.to = to;
     return true;
 }
 
@@ -405,7 +422,8 @@ void Remapping::put_back()
 
 bool Remapping::isolate(Range range)
 {
-    return range.empty() || (table.load()->split(range.start) && table.load()->split(range.end));
+    return range.empty() ||
+           (table.load()->split(range.start, claimed_) && table.load()->split(range.end, claimed_));
 }
 
 void Remapping::note_move(Range range, uintptr_t to)

@@ -78,7 +78,7 @@ class Remapping {
 public:
     static bool is_needed(Range range);
 
-    Remapping();
+    explicit Remapping(const Claimed &claimed);
 
     // The first stretch of registered pages, which is empty if there is none.
     [[nodiscard]] Range first_registered(Range range) const;
@@ -103,9 +103,11 @@ private:
         bool emptied; // the old mapping has lost the pages
     };
 
+    bool steer_clear(Step &step) const;
     static void undo(const Step &step);
 
     TableLock lock_{TableLock::with_access};
+    Claimed claimed_;
     std::forward_list<Step, Pooled<Step>> steps_;
 };
 

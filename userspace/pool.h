@@ -7,12 +7,42 @@
 #include <utility>
 
 #include "userspace/bare_syscall.h"
+#include "userspace/protection.h"
 
 namespace zwarp::user {
 
-inline long map_anonymous(size_t size)
+// The addresses that a call is about to act on. The kernel may put a new mapping in a hole among
+// them, where the call would take it too.
+struct Claimed {
+    [[nodiscard]] bool overlaps(uintptr_t start, size_t size) const
+    {
+        const auto meets = [&](Range range) { return start < range.end && range.start < start + size; };
+
+        return meets(first) || meets(second);
+    }
+
+    Range first{}, second{};
+};
+
+// Asks for more and more room, until it no longer fits the hole.
+inline long map_anonymous(size_t size, const Claimed &claimed, int protection = PROT_READ | PROT_WRITE)
 {
-    return bare_syscall(mmap_call, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t room = size;; room *= 2) {
+        const long start = bare_syscall(mmap_call, 0, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        if (has_failed(start))
+            return start;
+
+        // The top borders on the last mapping, with which it may merge.
+        const auto top = static_cast<long>(start + room - size);
+        const long result =
+            claimed.overlaps(top, size) ? -EEXIST : bare_syscall(SYS_mprotect, top, size, protection);
+
+        if (const size_t spare = result == 0 ? room - size : room; spare != 0)
+            bare_syscall(SYS_munmap, start, spare);
+        if (result != -EEXIST)
+            return result == 0 ? top : result;
+    }
 }
 
 // Throwing would allocate, so take() cannot fail: its caller reserves first, and does the locking.
@@ -20,12 +50,12 @@ class Pool {
 public:
     static constexpr size_t node_size = 80;
 
-    [[nodiscard]] bool reserve(size_t nodes)
+    [[nodiscard]] bool reserve(size_t nodes, const Claimed &claimed = {})
     {
-        constexpr size_t chunk_size = 16 << 10;
+        const size_t chunk_size = Range::pages_of(0, 16 << 10).size();
 
         while (count_ < nodes) {
-            const long chunk = map_anonymous(chunk_size);
+            const long chunk = map_anonymous(chunk_size, claimed);
 
             if (has_failed(chunk))
                 return false;

@@ -51,7 +51,7 @@ long take_away(const Call &call, Range range)
     if (!Remapping::is_needed(range))
         return call.make();
 
-    Remapping remapping;
+    Remapping remapping(Claimed{range});
     const long result = remapping.set_aside(range, most_moved) ? call.make() : -ENOMEM;
 
     if (has_failed(result))
@@ -82,7 +82,7 @@ long advise(const Call &call)
     if ((!discards && advice != MADV_REMOVE && advice != MADV_FREE) || !Remapping::is_needed(range))
         return call.make();
 
-    Remapping remapping;
+    Remapping remapping(Claimed{range});
 
     if (advice == MADV_FREE)
         return free_lazily(remapping, range);
@@ -104,7 +104,7 @@ long protect(const Call &call)
     if (!Remapping::is_needed(range))
         return call.make();
 
-    Remapping remapping;
+    Remapping remapping(Claimed{range});
 
     if (!remapping.isolate(range))
         return -ENOMEM;
@@ -128,7 +128,8 @@ long remap(const Call &call)
         (!Remapping::is_needed(old) && !Remapping::is_needed(replaced)))
         return call.make();
 
-    Remapping remapping;
+    // The mapping may also grow where it is.
+    Remapping remapping({named_range(start, std::max<size_t>(old_size, new_size)), replaced});
     const bool safe =
         remapping.set_aside({kept.end, old.end}) && remapping.set_aside(replaced) && remapping.isolate(kept);
     const long result = safe ? call.make() : -ENOMEM;
@@ -150,7 +151,7 @@ long move_break(const Call &call)
     if (wanted == 0 || !Remapping::is_needed(range))
         return call.make();
 
-    Remapping remapping;
+    Remapping remapping(Claimed{range});
     const long result = remapping.set_aside(range) ? call.make() : present;
 
     if (result != wanted)
@@ -202,7 +203,8 @@ long detach_segment(const Call &call)
     if (error_of([&] { mappings = mappings_of_segment(call.given[0]); }) != 0)
         return -ENOMEM;
 
-    Remapping remapping;
+    // The call takes nothing from between the segment's mappings.
+    Remapping remapping(Claimed{});
     const bool safe = std::ranges::all_of(mappings, [&](Range each) { return remapping.set_aside(each); });
     const long result = safe ? call.make() : -ENOMEM;
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <fstream>
 #include <future>
+#include <list>
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -228,6 +229,24 @@ void all_or_part(const Rig &rig)
         region.expect_visible(bytes.first(offset));
         region.expect_visible(bytes.subspan(offset + length), offset + length);
     }
+}
+
+// The hole is the first place that the kernel finds for a new mapping, and has room for many.
+template <Replace replace>
+void around_a_hole(const Rig &rig)
+{
+    constexpr std::size_t length = 16 * size;
+    const Link link(rig);
+    const Mapping mapping(length);
+    std::list<Mapping> fillers;
+    Pinned region(link, mapping);
+
+    succeed(munmap(&mapping[page], length - 2 * page), "munmap");
+    while (fillers.emplace_back(page).data() > &mapping[length - page]) {
+    }
+    fillers.pop_back();
+    replace(mapping);
+    expect_apart(region, mapping);
 }
 
 void moved_pages_stay_registered(const Rig &rig)
@@ -678,6 +697,8 @@ Cases unmapping_cases()
         {"unmapping/shrunk", all_or_part<shrink>},
         {"unmapping/discarded", all_or_part<discard>},
         {"unmapping/protected-then-unmapped", all_or_part<protect_and_unmap>},
+        {"unmapping/munmap-around-a-hole", around_a_hole<unmap_and_map>},
+        {"unmapping/fixed-mmap-around-a-hole", around_a_hole<map_over>},
         {"unmapping/lazily-freed", lazily_freed_pages_stay_registered},
         {"unmapping/shmdt", detached_segment},
         {"unmapping/shared", shared_pages},
