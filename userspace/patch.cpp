@@ -27,8 +27,9 @@ bool overwrite(void *entry, const Code &code)
 }
 
 // Each processor's divert() steps over the landing pad for indirect calls. It leaves a debugger's
-// breakpoint or another library's jump in place, since its owner will put the old bytes back. And
-// it prefers one short instruction, since another thread may be in the function.
+// breakpoint or another library's jump in place, since its owner will put the old bytes back. The
+// jump still leads to us, through syscall(), but the breakpoint does not. And it prefers one short
+// instruction, since another thread may be in the function.
 #if defined(__x86_64__)
 
 bool starts_with(const uint8_t *code, std::initializer_list<uint8_t> bytes)
@@ -50,9 +51,11 @@ bool divert(void *function, uintptr_t target)
 
     if (starts_with(entry, {0xf3, 0x0f, 0x1e, 0xfa})) // endbr64
         entry += 4;
-    // int3; two kinds of jmp; movabs to %rax or %r11, ahead of a jmp
-    if (*entry == 0xcc || *entry == 0xe9 || starts_with(entry, {0xff, 0x25}) ||
-        starts_with(entry, {0x48, 0xb8}) || starts_with(entry, {0x49, 0xbb}))
+    if (*entry == 0xcc) // int3
+        return false;
+    // Two kinds of jmp; movabs to %rax or %r11, ahead of a jmp
+    if (*entry == 0xe9 || starts_with(entry, {0xff, 0x25}) || starts_with(entry, {0x48, 0xb8}) ||
+        starts_with(entry, {0x49, 0xbb}))
         return true;
 
     const auto distance =
@@ -74,8 +77,10 @@ bool divert(void *function, uintptr_t target)
 
     if (*entry == bti_c)
         entry++;
+    if ((*entry & 0xffe0001f) == brk)
+        return false;
     // A far jump loads its register with up to four instructions.
-    if ((*entry & 0xffe0001f) == brk || (*entry & ~b_operand) == b ||
+    if ((*entry & ~b_operand) == b ||
         std::any_of(entry, entry + 5, [](uint32_t each) { return (each & 0xfffffc1f) == br; }))
         return true;
 

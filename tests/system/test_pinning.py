@@ -7,7 +7,7 @@ import pytest
 
 import stock
 import verbs
-from harness import drivers
+from harness import drivers, host
 from test_mpi import TRANSPORTS
 
 pytestmark = stock.mainly_newest_kernel
@@ -36,6 +36,18 @@ def test_unmapping(pair, crc, options):
 @pytest.mark.user_level("side_by_side")
 def test_freeing(pair):
     verbs.run_cases(pair, "freeing/")
+
+
+@pytest.mark.kernels()
+@pytest.mark.user_level("side_by_side")
+@pytest.mark.skipif(not host.which("gdb"), reason="gdb is not installed")
+@pytest.mark.parametrize("function, patched", [("shmdt", False), ("getppid", True)])
+def test_breakpoint_before_the_start(pair, function, patched):
+    process = pair.server.guest.run(
+        ["gdb", "-nx", "-batch", "-ex", "set breakpoint pending on", "-ex", f"break {function}",
+         "-ex", "run", "--args", *pair.verbs_test("unmapping/failed-calls")], timeout=verbs.TIMEOUT)
+    verbs.expect_all_passed(process)
+    assert ("the C library cannot be patched" not in process.stderr) == patched
 
 
 @pytest.mark.kernels()
