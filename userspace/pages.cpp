@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The runs of a region change only under both locks, so either is enough to read them.
+// Runs are added, moved and removed under both locks, so either is enough to look them up. Their
+// protections and the pool of nodes need the access lock.
 #include "userspace/pages.h"
 
 #include <linux/futex.h>
@@ -9,15 +10,13 @@
 #include <bit>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 
 // ThreadSanitizer's, if the program has it. They cover reads as well.
 extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char *file, int line);
 extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char *file, int line);
 
 namespace zwarp::user {
-namespace {
-
-constexpr int keep_old_mapping = 4; // MREMAP_DONTUNMAP
 
 // Not pthread's: a thread discards its stack after ThreadSanitizer has forgotten it, and would
 // crash in that one's interceptor.
@@ -43,6 +42,12 @@ private:
     std::atomic<State> state_{unlocked};
 };
 
+namespace {
+
+constexpr int keep_old_mapping = 4; // MREMAP_DONTUNMAP
+
+constinit Futex access_mutex, table_mutex;
+
 // Every region's runs, by where they are now. Regions may overlap.
 class Table {
 public:
@@ -53,8 +58,33 @@ public:
         [[nodiscard]] Run &run() const { return place->second; }
     };
 
-    void add(Entry entry) { entries_.emplace(key_of(entry.run()), entry); }
-    void remove(const Run &run) { entries_.erase(key_of(run)); }
+    void add(Entry entry)
+    {
+        const std::lock_guard editing(table_mutex);
+
+        link(entry);
+    }
+
+    void remove(const Run &run)
+    {
+        const std::lock_guard editing(table_mutex);
+
+        unlink(run);
+    }
+
+    void set_departing(Range range)
+    {
+        const std::lock_guard editing(table_mutex);
+
+        departing_ = range;
+    }
+
+    // Leaves out the pages that are departing.
+    bool has_any(Range range)
+    {
+        return first({range.start, std::min(range.end, departing_.start)}) != nullptr ||
+               first({std::max(range.start, departing_.end), range.end}) != nullptr;
+    }
 
     // The visitor may remove or add entries for the run that it is given.
     template <typename Visitor>
@@ -92,32 +122,40 @@ public:
     // Afterwards no run has pages on both sides of the address.
     bool split(uintptr_t at, const Claimed &claimed)
     {
-        bool enough = true;
+        size_t crossing = 0;
+
+        for_each({at - 1, at}, [&](Entry entry) { crossing += entry.run().now.end > at ? 1 : 0; });
+        if (!node_pool.reserve(2 * crossing, claimed))
+            return false;
+
+        const std::lock_guard editing(table_mutex);
 
         for_each({at - 1, at}, [&](Entry entry) {
             Run &run = entry.run();
             const Run upper{{at, run.now.end}, run.protection, run.aside};
 
-            if (upper.now.empty() || !(enough = enough && node_pool.reserve(2, claimed)))
+            if (upper.now.empty())
                 return;
-            remove(run);
+            unlink(run);
             run.now.end = at;
-            add(entry);
-            add({entry.owner, entry.owner->emplace(entry.place->first + run.now.size(), upper).first});
+            link(entry);
+            link({entry.owner, entry.owner->emplace(entry.place->first + run.now.size(), upper).first});
         });
-        return enough;
+        return true;
     }
 
     // No run may cross either end of the range.
     void move(Range range, uintptr_t to, bool aside)
     {
+        const std::lock_guard editing(table_mutex);
+
         for_each(range, [&](Entry entry) {
             Run &run = entry.run();
 
-            remove(run);
+            unlink(run);
             run.now = {to + (run.now.start - range.start), to + (run.now.end - range.start)};
             run.aside = aside;
-            add(entry);
+            link(entry);
         });
     }
 
@@ -128,6 +166,9 @@ private:
     {
         return {std::bit_width(run.now.size()), run.now.start, reinterpret_cast<uintptr_t>(&run)};
     }
+
+    void link(Entry entry) { entries_.emplace(key_of(entry.run()), entry); }
+    void unlink(const Run &run) { entries_.erase(key_of(run)); }
 
     // In each class of sizes, a run that reaches the range starts within that size of it. The
     // visitor returns whether it wants more of the class.
@@ -151,9 +192,9 @@ private:
     }
 
     std::map<Key, Entry, std::less<>, Pooled<std::pair<const Key, Entry>>> entries_;
+    Range departing_;
 };
 
-constinit Futex access_mutex, table_mutex;
 constinit std::atomic<Table *> table; // made by the first registration
 uint64_t remappings;
 // Set from before the access lock is taken until after it is released, for a signal handler to see.
@@ -251,27 +292,23 @@ uint64_t Access::epoch() const
     return remappings;
 }
 
-TableLock::TableLock(Scope scope) : scope_(scope)
+MaskedLock::MaskedLock(Futex &mutex) : mutex_(mutex)
 {
     const uint64_t all = UINT64_MAX;
 
     bare_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &signals_, sizeof(all));
-    if (scope_ == with_access)
-        access_mutex.lock();
-    table_mutex.lock();
+    mutex_.lock();
 }
 
-TableLock::~TableLock()
+MaskedLock::~MaskedLock()
 {
-    table_mutex.unlock();
-    if (scope_ == with_access)
-        access_mutex.unlock();
+    mutex_.unlock();
     bare_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &signals_, 0, sizeof(signals_));
 }
 
 Pages::Pages(Range range)
 {
-    if (const TableLock lock; node_pool.reserve(4)) {
+    if (const MaskedLock lock(access_mutex); node_pool.reserve(4)) {
         if (table == nullptr)
             table = new (Pooled<Table>().allocate(1)) Table;
         table_ = table;
@@ -289,7 +326,7 @@ Pages::~Pages()
     if (is_inherited())
         return;
 
-    const TableLock lock;
+    const MaskedLock lock(access_mutex);
 
     for (const auto &[registered, run] : *runs_) {
         table.load()->remove(run);
@@ -340,14 +377,19 @@ bool Remapping::is_needed(Range range)
     if (table == nullptr || range.empty() || accessing)
         return false;
 
-    const TableLock lock;
+    const MaskedLock lock(table_mutex);
 
-    return table.load()->first(range) != nullptr;
+    return table.load()->has_any(range);
 }
 
-Remapping::Remapping(const Claimed &claimed) : claimed_(claimed)
+Remapping::Remapping(const Claimed &claimed) : lock_(access_mutex), claimed_(claimed)
 {
     remappings++;
+}
+
+Remapping::~Remapping()
+{
+    table.load()->set_departing({});
 }
 
 Range Remapping::first_registered(Range range) const
@@ -414,8 +456,9 @@ void Remapping::undo(const Step &step)
 void Remapping::put_back()
 {
     for (const Step &step : steps_) {
-        undo(step);
+        // In this order, the table never lists addresses that another thread may be given.
         table.load()->move({step.to, step.to + step.from.size()}, step.from.start, step.was_aside);
+        undo(step);
     }
     steps_.clear();
 }
@@ -424,6 +467,11 @@ bool Remapping::isolate(Range range)
 {
     return range.empty() ||
            (table.load()->split(range.start, claimed_) && table.load()->split(range.end, claimed_));
+}
+
+void Remapping::note_departure(Range range)
+{
+    table.load()->set_departing(range);
 }
 
 void Remapping::note_move(Range range, uintptr_t to)

@@ -4,6 +4,9 @@
 //
 // Allocators give pages up with their own locks held, so nothing is allocated under the two locks
 // here. The order is the engine's lock or an allocator's, the access lock, and the table's lock.
+//
+// The table's lock is never held across a system call. One that unmaps may sleep until a
+// userfaultfd's monitor has read its event, and that thread's own calls must look in the table.
 #pragma once
 
 #include <forward_list>
@@ -13,6 +16,8 @@
 #include "userspace/protection.h"
 
 namespace zwarp::user {
+
+class Futex;
 
 // The access lock. While it is held, registered pages stay where and as they are.
 class Access {
@@ -57,18 +62,16 @@ private:
     const void *table_;
 };
 
-// Holds the table's lock. A signal handler may unmap or protect memory, so signals have to wait.
-class TableLock {
+// Holds one of the two locks. A signal handler may unmap or protect memory, so signals have to wait.
+class MaskedLock {
 public:
-    enum Scope { table_only, with_access };
-
-    explicit TableLock(Scope scope = table_only);
-    ~TableLock();
-    TableLock(const TableLock &) = delete;
-    TableLock &operator=(const TableLock &) = delete;
+    explicit MaskedLock(Futex &mutex);
+    ~MaskedLock();
+    MaskedLock(const MaskedLock &) = delete;
+    MaskedLock &operator=(const MaskedLock &) = delete;
 
 private:
-    Scope scope_;
+    Futex &mutex_;
     uint64_t signals_ = 0;
 };
 
@@ -79,6 +82,7 @@ public:
     static bool is_needed(Range range);
 
     explicit Remapping(const Claimed &claimed);
+    ~Remapping();
 
     // The first stretch of registered pages, which is empty if there is none.
     [[nodiscard]] Range first_registered(Range range) const;
@@ -89,8 +93,10 @@ public:
     // Undoes that, after the call has failed.
     void put_back();
 
-    // Must come before the call, for the two below.
+    // Must come before the call, for the notes below.
     [[nodiscard]] bool isolate(Range range);
+    // Before a call that may move these pages: their addresses can have a new owner before it returns.
+    void note_departure(Range range);
     void note_move(Range range, uintptr_t to);
     // A call that failed may have got part of the way.
     void note_protection(Range range, int protection, bool certain);
@@ -106,7 +112,7 @@ private:
     bool steer_clear(Step &step) const;
     static void undo(const Step &step);
 
-    TableLock lock_{TableLock::with_access};
+    MaskedLock lock_;
     Claimed claimed_;
     std::forward_list<Step, Pooled<Step>> steps_;
 };

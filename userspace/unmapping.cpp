@@ -132,6 +132,10 @@ long remap(const Call &call)
     Remapping remapping({named_range(start, std::max<size_t>(old_size, new_size)), replaced});
     const bool safe =
         remapping.set_aside({kept.end, old.end}) && remapping.set_aside(replaced) && remapping.isolate(kept);
+
+    if ((flags & MREMAP_MAYMOVE) != 0)
+        remapping.note_departure(kept);
+
     const long result = safe ? call.make() : -ENOMEM;
 
     if (has_failed(result))

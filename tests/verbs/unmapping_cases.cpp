@@ -2,12 +2,15 @@
 // A region keeps its pages, whatever the program does to their addresses. The cases under
 // "freeing/" need an allocator that gives memory back to the kernel at once.
 #include <algorithm>
+#include <atomic>
 #include <fstream>
 #include <future>
 #include <list>
 
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
@@ -521,6 +524,59 @@ void exit_handler(const Rig &rig)
     child.expect_success();
 }
 
+int watch_unmapping(Bytes pages)
+{
+    constexpr int flags = O_CLOEXEC | O_NONBLOCK, user_mode_only = 1; // since Linux 5.11
+    uffdio_api api{UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP, 0};
+    uffdio_register watched{
+        {reinterpret_cast<std::uintptr_t>(pages.data()), pages.size()}, UFFDIO_REGISTER_MODE_MISSING, 0};
+    auto events = static_cast<int>(syscall(SYS_userfaultfd, flags | user_mode_only));
+
+    if (events < 0)
+        events = static_cast<int>(syscall(SYS_userfaultfd, flags));
+    succeed(events < 0 ? -1 : 0, "userfaultfd");
+    succeed(ioctl(events, UFFDIO_API, &api), "UFFDIO_API");
+    succeed(ioctl(events, UFFDIO_REGISTER, &watched), "UFFDIO_REGISTER");
+    return events;
+}
+
+// Each unmapping or move sleeps until the monitor has read its event. Between events, the monitor
+// uses memory of its own, at the region's old addresses once they are free.
+template <bool moves>
+void beside_a_monitor(const Rig &rig)
+{
+    Child child([&](Line parent) {
+        const Device device(rig.options.passive);
+        const Endpoint end(device);
+        const Mapping mapping(size);
+        const Mapping elsewhere(size);
+        Mr mr(created(ibv_reg_mr(end.pd(), mapping.data(), size, all_rights), "ibv_reg_mr"));
+
+        write_pattern(mapping, 1);
+
+        const int events = watch_unmapping(mapping);
+        std::atomic<int> seen = 0;
+
+        std::thread([&] {
+            for (uffd_msg event{}; readable(events, -1) && read(events, &event, sizeof(event)) > 0; seen++)
+                munmap(mmap(mapping.data(), size, read_write, anonymous, -1, 0), size);
+        }).detach();
+        if (moves)
+            require(syscall(SYS_mremap, mapping.data(), size, size, long{MREMAP_MAYMOVE | MREMAP_FIXED},
+                            elsewhere.data()) != -1,
+                    "mremap failed");
+        succeed(munmap((moves ? elsewhere : mapping).data(), size), "munmap");
+        mr.reset();
+        while (seen == 0)
+            std::this_thread::yield();
+        parent.tell(true);
+        std::_Exit(EXIT_SUCCESS);
+    });
+
+    require(child.line.hear<bool>(), "the calls did not return");
+    child.expect_success();
+}
+
 void in_a_child(const Rig &rig)
 {
     const Link link(rig);
@@ -712,12 +768,14 @@ Cases unmapping_cases()
         {"unmapping/datagrams", datagrams},
         {"unmapping/in-mid-transfer", in_mid_transfer},
         {"unmapping/exit-handler", exit_handler},
+        {"unmapping/userfaultfd", beside_a_monitor<false>},
         {"unmapping/in-a-child", in_a_child},
         {"unmapping/deregistered", deregistration_frees_the_pages},
         {"unmapping/stack", stack_of_a_thread},
         {"moving/over", all_or_part<move_over>},
         {"moving/then-unmapped", all_or_part<move_away_and_unmap>},
         {"moving/away", moved_pages_stay_registered},
+        {"moving/userfaultfd", beside_a_monitor<true>},
         {"freeing/free", freed_block},
         {"freeing/realloc", reallocated_block},
         {"freeing/heap", trimmed_heap},
