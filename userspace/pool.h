@@ -55,10 +55,14 @@ public:
         const size_t chunk_size = Range::pages_of(0, 16 << 10).size();
 
         while (count_ < nodes) {
-            const long chunk = map_anonymous(chunk_size, claimed);
+            const bool has_room =
+                !room_.empty() || find_room(room_size, claimed) || find_room(chunk_size, claimed);
+            const uintptr_t chunk = room_.start;
 
-            if (has_failed(chunk))
+            if (!has_room ||
+                has_failed(bare_syscall(SYS_mprotect, chunk, chunk_size, PROT_READ | PROT_WRITE)))
                 return false;
+            room_.start += chunk_size;
             for (size_t at = 0; at + node_size <= chunk_size; at += node_size)
                 give(reinterpret_cast<void *>(chunk + at));
         }
@@ -78,6 +82,20 @@ public:
     }
 
 private:
+    // Addresses are taken far ahead of need. A chunk mapped in the middle of a series of unmappings
+    // could land in a hole that one has left, and that a later one covers again.
+    static constexpr size_t room_size = 4 << 20;
+
+    bool find_room(size_t size, const Claimed &claimed)
+    {
+        const long start = map_anonymous(size, claimed, PROT_NONE);
+
+        if (!has_failed(start))
+            room_ = Range::pages_of(start, size);
+        return !room_.empty();
+    }
+
+    Range room_;
     void *first_ = nullptr;
     size_t count_ = 0;
 };

@@ -234,21 +234,48 @@ void all_or_part(const Rig &rig)
     }
 }
 
-// The hole is the first place that the kernel finds for a new mapping, and has room for many.
+// Afterwards a hole in the mapping is the first place that the kernel finds for a new one.
+std::list<Mapping> fill_gaps_above(Bytes mapping)
+{
+    std::list<Mapping> fillers;
+
+    while (fillers.emplace_back(page).data() > &mapping.back()) {
+    }
+    fillers.pop_back();
+    return fillers;
+}
+
 template <Replace replace>
 void around_a_hole(const Rig &rig)
 {
     constexpr std::size_t length = 16 * size;
     const Link link(rig);
     const Mapping mapping(length);
-    std::list<Mapping> fillers;
     Pinned region(link, mapping);
 
     succeed(munmap(&mapping[page], length - 2 * page), "munmap");
-    while (fillers.emplace_back(page).data() > &mapping[length - page]) {
-    }
-    fillers.pop_back();
+
+    const auto fillers = fill_gaps_above(mapping);
+
     replace(mapping);
+    expect_apart(region, mapping);
+    Pinned(link, mapping).exercise();
+}
+
+// The last call takes the holes that the earlier ones left, and whatever has been put in them.
+void piece_by_piece(const Rig &rig)
+{
+    constexpr std::size_t step = 8 * page, length = 1024 * step;
+    const Link link(rig);
+    const Mapping mapping(length);
+    Pinned region(link, mapping);
+    const auto fillers = fill_gaps_above(mapping);
+
+    // Too small for the other pieces to be moved to.
+    succeed(munmap(&mapping[page], step / 2), "munmap");
+    for (std::size_t at = step; at < length; at += step)
+        succeed(munmap(&mapping[at + page], step - page), "munmap");
+    unmap_and_map(mapping);
     expect_apart(region, mapping);
 }
 
@@ -755,6 +782,7 @@ Cases unmapping_cases()
         {"unmapping/protected-then-unmapped", all_or_part<protect_and_unmap>},
         {"unmapping/munmap-around-a-hole", around_a_hole<unmap_and_map>},
         {"unmapping/fixed-mmap-around-a-hole", around_a_hole<map_over>},
+        {"unmapping/piece-by-piece", piece_by_piece},
         {"unmapping/lazily-freed", lazily_freed_pages_stay_registered},
         {"unmapping/shmdt", detached_segment},
         {"unmapping/shared", shared_pages},
