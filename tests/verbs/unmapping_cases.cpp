@@ -258,8 +258,8 @@ void around_a_hole(const Rig &rig)
     const auto fillers = fill_gaps_above(mapping);
 
     replace(mapping);
+    require(match_byte(mapping, 0) == length, "something has written to the new pages");
     expect_apart(region, mapping);
-    Pinned(link, mapping).exercise();
 }
 
 // The last call takes the holes that the earlier ones left, and whatever has been put in them.
