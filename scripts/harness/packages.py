@@ -35,7 +35,7 @@ LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev
                     "libfabric-dev": "/usr/include/rdma/fabric.h",
                     "libucx-dev": "/usr/include/ucm/api/ucm.h"}
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
-                   "openmpi-bin": "mpirun.openmpi", "libpython3.11": ""}
+                   "openmpi-bin": "mpirun.openmpi", "libpython3.11": "", "gdb": "gdb"}
 # Installing the storage tools would start services, so only their libraries are installed.
 _STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
 STORAGE_LIBRARIES: Needs = dict.fromkeys(

@@ -40,7 +40,6 @@ def test_freeing(pair):
 
 @pytest.mark.kernels()
 @pytest.mark.user_level("side_by_side")
-@pytest.mark.skipif(not host.which("gdb"), reason="gdb is not installed")
 @pytest.mark.parametrize("function, patched", [("shmdt", False), ("getppid", True)])
 def test_breakpoint_before_the_start(pair, function, patched):
     process = pair.server.guest.run(
