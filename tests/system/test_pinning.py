@@ -7,7 +7,7 @@ import pytest
 
 import stock
 import verbs
-from harness import drivers, host
+from harness import drivers
 from test_mpi import TRANSPORTS
 
 pytestmark = stock.mainly_newest_kernel
