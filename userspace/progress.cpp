@@ -321,9 +321,10 @@ void Qp::discard()
     close();
 }
 
+// While the socket is full, the report has not even been made.
 bool Qp::owes_report() const
 {
-    return link && link->output.acknowledged(link->socket) < core.ext.report_end;
+    return link && (core.ext.awaited || link->output.acknowledged(link->socket) < core.ext.report_end);
 }
 
 void Qp::let_go_of(const Region &region)

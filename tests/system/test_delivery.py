@@ -33,6 +33,13 @@ def test_receiver_that_leaves_still_confirms(pair):
         verbs.run_cases(pair, "last-receive/")
 
 
+@pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED)
+@pytest.mark.kernels()
+def test_receiver_that_exits_with_a_full_socket_still_confirms(pair):
+    pair.server.sysctl("net.ipv4.tcp_wmem", "16384 16384 16384")
+    verbs.run_cases(pair, *["last-receive/exit"] * 30, options=["--rounds", 60])
+
+
 @verbs.both_engines
 def test_success_means_acknowledged_by_a_plain_peer(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
