@@ -34,7 +34,17 @@ void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 	memcpy(to + 24, &destination->gid, sizeof(destination->gid));
 }
 
-bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size)
+static bool is_sent_to(const struct zw_destination *to, const struct zw_gid *destination)
+{
+	struct zw_gid address = to->gid;
+
+	if (to->qp_number == ZW_MULTICAST_QP)
+		address = zw_multicast_address(&to->gid, zw_gid_is_ipv4(destination));
+	return zw_gid_equal(&address, destination);
+}
+
+bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
+			const struct zw_gid *destination)
 {
 	if (size < ZW_DATAGRAM_HEADER ||
 	    size > ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX ||
@@ -53,7 +63,7 @@ bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size)
 		.length = size - ZW_DATAGRAM_HEADER,
 	};
 	memcpy(&datagram->to.gid, from + 24, sizeof(datagram->to.gid));
-	return true;
+	return is_sent_to(&datagram->to, destination);
 }
 
 /* Always in IPv6's form: for the other, libibverbs looks for a RoCE v2 GID. */

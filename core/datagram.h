@@ -21,8 +21,12 @@ struct zw_datagram {
 /* Writes the header for @req, from the QP with this number and Q_Key. */
 void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 			u8 *to);
-/* @from has the header, if the whole datagram's @size allows for one. */
-bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size);
+/*
+ * @from has the header, if the whole datagram's @size allows for one. The header must
+ * agree with @destination, which the host takes from IP.
+ */
+bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
+			const struct zw_gid *destination);
 
 /*
  * Returns true if the host is to copy the payload to @sink, and then call

@@ -22,6 +22,15 @@
 #define ZW_LINGER_TIME		30000
 
 /*
+ * How long after its port went down a device cuts rdma_cm's connections off. TCP rides out
+ * a short loss of carrier, if the interface is still @up.
+ */
+static inline u32 zw_outage_time(bool up)
+{
+	return up ? 2000 : 0;
+}
+
+/*
  * Programs tell their peer to connect and only then listen; perftest is one. Returns
  * the pause before rdma_cm's call is repeated, or 0 once it has @waited long enough.
  */

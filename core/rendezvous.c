@@ -2,7 +2,9 @@
 #include "rendezvous.h"
 
 #define MAGIC		0x7a777276U
-#define VERSION		1
+#define VERSION		2
+/* Version 1 has no tokens, and so is always called back. */
+#define GREETING_MIN	16
 
 /* TCP needs several seconds to get past a few lost packets. */
 #define PATIENCE_MIN	10000
@@ -55,6 +57,8 @@ void zw_rendezvous_wishes(struct zw_wishes *wishes,
 	zw_put16(buffer + 6, 0);
 	zw_put32(buffer + 8, greeting->from);
 	zw_put32(buffer + 12, greeting->to);
+	zw_put64(buffer + 16, greeting->token);
+	zw_put64(buffer + 24, greeting->echo);
 	wishes->private_data = buffer;
 	wishes->private_length = ZW_GREETING_SIZE;
 }
@@ -63,15 +67,29 @@ void zw_rendezvous_wishes(struct zw_wishes *wishes,
 bool zw_greeting_decode(struct zw_greeting *greeting,
 			const struct zw_startup *peer)
 {
+	bool has_tokens = peer->private_length >= ZW_GREETING_SIZE;
 	const u8 *data = peer->private_data;
 
-	if (!peer->extension || peer->private_length < ZW_GREETING_SIZE ||
+	if (!peer->extension || peer->private_length < GREETING_MIN ||
 	    zw_get32(data) != MAGIC || !data[4] || data[5] > 1)
 		return false;
 	greeting->service = data[5] ? ZW_UNRELIABLE : ZW_RELIABLE;
 	greeting->from = zw_get32(data + 8);
 	greeting->to = zw_get32(data + 12);
+	greeting->token = has_tokens ? zw_get64(data + 16) : 0;
+	greeting->echo = has_tokens ? zw_get64(data + 24) : 0;
 	return true;
+}
+
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_service service,
+		      u32 number, u32 peer_number, u64 random)
+{
+	pairing->greeting = (struct zw_greeting) {
+		.service = service,
+		.from = number,
+		.to = peer_number,
+		.token = random | 1,
+	};
 }
 
 static bool own_call_prevails(const struct zw_pairing *pairing)
@@ -80,17 +98,38 @@ static bool own_call_prevails(const struct zw_pairing *pairing)
 
 	if (own->from != own->to)
 		return own->from > own->to;
-	return memcmp(pairing->local, pairing->remote, sizeof(struct zw_gid)) > 0;
+	return memcmp(&pairing->local, &pairing->remote, sizeof(struct zw_gid)) > 0;
 }
 
-bool zw_rendezvous_welcomes(const struct zw_pairing *pairing,
-			    const struct zw_greeting *greeting,
-			    const struct zw_gid *from, bool crossed)
+enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
+				 const struct zw_greeting *greeting,
+				 const struct zw_gid *from, const struct zw_gid *to,
+				 bool crossed)
 {
-	return greeting->service == pairing->greeting.service &&
-	       greeting->from == pairing->greeting.to &&
-	       !memcmp(from, pairing->remote, sizeof(*from)) &&
-	       !(crossed && own_call_prevails(pairing));
+	struct zw_greeting *own = &pairing->greeting;
+	bool viable = crossed && own->echo == greeting->token;
+
+	if (greeting->service != own->service || greeting->from != own->to ||
+	    !zw_gid_equal(to, &pairing->local))
+		return ZW_REJECT;
+	/* Another interface of this host calls from the address that it wants. */
+	if (!zw_gid_equal(from, &pairing->remote) && !zw_gid_equal(from, to))
+		return ZW_REJECT;
+	own->echo = greeting->token;
+	if (greeting->echo != own->token)
+		return viable ? ZW_DEFER : ZW_CALL_BACK;
+	return viable && own_call_prevails(pairing) ? ZW_DEFER : ZW_ACCEPT;
+}
+
+void zw_deferral_encode(u8 *buffer)
+{
+	zw_put32(buffer, MAGIC);
+}
+
+bool zw_is_deferral(const struct zw_startup *reply)
+{
+	return reply->private_length >= ZW_DEFERRAL_SIZE &&
+	       zw_get32(reply->private_data) == MAGIC;
 }
 
 u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries)
@@ -138,6 +177,8 @@ enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
 			return give_up(search, qp);
 		qp->sq.stranded = true;
 	}
+	if (call == ZW_CALL_DEFERRED)
+		search->next_call = now + PAUSE_MAX;
 
 	search->heard = call == ZW_CALL_HEARD && !qp->sq.stranded;
 	if (search->heard)

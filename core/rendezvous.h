@@ -3,9 +3,11 @@
 #ifndef ZW_CORE_RENDEZVOUS_H
 #define ZW_CORE_RENDEZVOUS_H
 
+#include "gid.h"
 #include "qp.h"
 
-#define ZW_GREETING_SIZE	16
+#define ZW_GREETING_SIZE	32
+#define ZW_DEFERRAL_SIZE	4
 #define ZW_MULTICAST_QP		0xffffff
 
 #define ZW_FIRST_PORT		62500
@@ -37,6 +39,8 @@ static inline u32 zw_port_capacity(struct zw_ports ports, u16 port)
 struct zw_greeting {
 	enum zw_service service;
 	u32 from, to;
+	u64 token;	/* the caller's secret, which only its peer's port is told */
+	u64 echo;	/* what the caller takes for the called QP's; 0 if it has none */
 };
 
 /* Completes @wishes for either end. A caller's greeting is put in @buffer. */
@@ -48,16 +52,34 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 /* A QP, and the peer that its program has named. */
 struct zw_pairing {
 	struct zw_greeting greeting;	/* of its own calls */
-	const struct zw_gid *local, *remote;
+	struct zw_gid local, remote;
 };
 
 /*
- * Whether a QP that expects a call is to accept this one. With @crossed its own call
- * has sent its request, and so may have been accepted; both ends keep the same one.
+ * Anyone at the peer's address can claim its number, but only the peer has its port. So a
+ * call is accepted only if it echoes a token that this QP has sent to that port.
  */
-bool zw_rendezvous_welcomes(const struct zw_pairing *pairing,
-			    const struct zw_greeting *greeting,
-			    const struct zw_gid *from, bool crossed);
+enum zw_answer {
+	ZW_REJECT,
+	ZW_DEFER,	/* reject it with a deferral: our own call will do */
+	ZW_CALL_BACK,	/* the same, and replace any call of ours with a new one */
+	ZW_ACCEPT,
+};
+
+/* @random is 64 bits that nobody can guess. */
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_service service,
+		      u32 number, u32 peer_number, u64 random);
+/*
+ * For a QP that expects a call. With @crossed its own call has sent its request, and so
+ * may have been accepted; both ends keep the same one.
+ */
+enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
+				 const struct zw_greeting *greeting,
+				 const struct zw_gid *from, const struct zw_gid *to,
+				 bool crossed);
+/* The private data of a rejection that promises a call. */
+void zw_deferral_encode(u8 *buffer);
+bool zw_is_deferral(const struct zw_startup *reply);
 
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
 u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries);
@@ -83,6 +105,7 @@ enum zw_call {
 	ZW_NO_CALL,
 	ZW_CALLING,
 	ZW_CALL_HEARD,		/* by the peer's kernel; its process may be stopped */
+	ZW_CALL_DEFERRED,	/* just now; the peer is calling */
 	ZW_CALL_FAILED,		/* just now */
 };
 

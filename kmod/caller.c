@@ -116,7 +116,8 @@ static void caller_end(struct zwk_task *task)
 	if (caller->acceptor && caller->acceptor->answer &&
 	    caller->result == ZW_STARTUP_DONE)
 		caller->acceptor->answer(caller);
-	zwk_caller_dismiss(caller, NULL, 0);
+	else
+		zwk_caller_dismiss(caller, NULL, 0);
 }
 
 static const struct zwk_task_ops caller_ops = {

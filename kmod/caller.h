@@ -24,7 +24,7 @@ struct zwk_acceptor {
 	struct list_head line;	/* callers not yet announced, oldest first */
 	/* Returns 0 if the caller will be claimed, -EAGAIN or another errno. */
 	int (*announce)(struct zwk_acceptor *acceptor, struct zwk_caller *caller);
-	/* May accept the caller. It is rejected otherwise. */
+	/* Must dismiss the caller. */
 	void (*answer)(struct zwk_caller *caller);
 };
 

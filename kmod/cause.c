@@ -12,6 +12,8 @@ const char *zwk_cause_of_call(int err)
 	case -ECONNREFUSED:
 	case -ECONNRESET:
 		return "that QP is gone, or is not connected to this one";
+	case -EAGAIN:
+		return "it could not call back: check its firewall, its route and its owner's policy";
 	case -EPROTO:
 		return "something other than zwarp listens there";
 	default:

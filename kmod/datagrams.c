@@ -4,6 +4,7 @@
 
 #include "datagrams.h"
 #include "engine.h"
+#include "interface.h"
 #include "port.h"
 #include "region.h"
 #include "socket.h"
@@ -84,10 +85,7 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 	int class = to->traffic_class, hops = to->hop_limit ?: 1;
 
 	if (ipv6_addr_v4mapped(source)) {
-		struct in_pktinfo info = {
-			.ipi_ifindex = multicast ? ifindex : 0,
-			.ipi_spec_dst.s_addr = source->s6_addr32[3],
-		};
+		struct in_pktinfo info = { .ipi_spec_dst.s_addr = source->s6_addr32[3] };
 
 		add_control(msg, SOL_IP, IP_PKTINFO, &info, sizeof(info));
 		add_control(msg, SOL_IP, IP_TOS, &class, sizeof(class));
@@ -96,8 +94,7 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 	} else {
 		struct in6_pktinfo info = {
 			.ipi6_addr = *source,
-			.ipi6_ifindex = multicast ? ifindex :
-					ipv6_iface_scope_id(source, ifindex),
+			.ipi6_ifindex = ipv6_iface_scope_id(source, ifindex),
 		};
 
 		add_control(msg, SOL_IPV6, IPV6_PKTINFO, &info, sizeof(info));
@@ -105,6 +102,15 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 		if (multicast)
 			add_control(msg, SOL_IPV6, IPV6_HOPLIMIT, &hops, sizeof(hops));
 	}
+}
+
+static struct socket *socket_towards(struct zwk_qp *qp, const struct in6_addr *source,
+				     const struct in6_addr *target)
+{
+	struct sock *sk = qp->port->sock->sk;
+	int theirs = zwk_interface_within_host(sock_net(sk), sk->sk_bound_dev_if, source, target);
+
+	return theirs && theirs != sk->sk_bound_dev_if ? qp->port->local : qp->port->sock;
 }
 
 static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
@@ -133,8 +139,8 @@ static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
 			   zw_port_of(qp->port->range, to->qp_number), ifindex);
 	msg.msg_namelen = rdma_addr_size_kss(&address);
 	steer(&msg, &source, ifindex, to);
-	return kernel_sendmsg(qp->port->sock, &msg, vector->pieces, vector->count,
-			      vector->bytes);
+	return kernel_sendmsg(socket_towards(qp, &source, &target), &msg, vector->pieces,
+			      vector->count, vector->bytes);
 }
 
 /* Returns false if it is to be tried again later. */

@@ -253,8 +253,8 @@ struct zwk_device *zwk_device_get(struct net_device *netdev)
 	return ibdev ? zwk_device(ibdev) : NULL;
 }
 
-struct socket *zwk_device_bind(struct zwk_device *device, int type, u16 port,
-			       bool reuse)
+struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,
+				 const struct zwk_owner *owner)
 {
 	struct socket *sock;
 	bool held;
@@ -266,7 +266,7 @@ struct socket *zwk_device_bind(struct zwk_device *device, int type, u16 port,
 	rcu_read_unlock();
 	if (!held)
 		return ERR_PTR(-ENODEV);
-	sock = zwk_socket_bind_any(device->net, type, port, reuse);
+	sock = zwk_socket_open(device->net, type, ifindex, owner);
 	put_net(device->net);
 	return sock;
 }

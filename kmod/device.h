@@ -11,6 +11,8 @@
 
 #define ZWK_SHORTCUTS	1024
 
+struct zwk_owner;
+
 struct zwk_device {
 	struct ib_device ib;
 	struct net_device *netdev;	/* held while the device exists */
@@ -63,9 +65,9 @@ int zwk_reserve_random(struct xarray *table, u32 *index);
 /* The netdev's device, if it has one; drop it with ib_device_put(). */
 struct zwk_device *zwk_device_get(struct net_device *netdev);
 void zwk_device_announce(struct zwk_device *device, enum ib_event_type type);
-/* As zwk_socket_bind_any(), in the netdev's namespace. */
-struct socket *zwk_device_bind(struct zwk_device *device, int type, u16 port,
-			       bool reuse);
+/* As zwk_socket_open(), in the netdev's namespace. */
+struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,
+				 const struct zwk_owner *owner);
 int zwk_device_add(const char *name, struct net_device *netdev);
 int zwk_devices_init(void);
 void zwk_devices_exit(void);

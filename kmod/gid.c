@@ -2,9 +2,8 @@
 /*
  * The GID table, which follows the netdev's addresses.
  *
- * Programs default to slot 0, so that is the primary IPv4 address, or else the best
- * there is. Slot 1 is for IPv6. The last holds the hardware address, by which
- * rdma_cm finds an iWARP device on older kernels.
+ * The last slot holds the hardware address, by which rdma_cm finds an iWARP device on
+ * older kernels.
  */
 #include <linux/inetdevice.h>
 #include <net/addrconf.h>
@@ -13,26 +12,7 @@
 #include "device.h"
 #include "task.h"
 
-#define HARDWARE	(ZW_GIDS - 1)
-
-struct draft {
-	struct in6_addr table[ZW_GIDS];
-	u32 count;
-};
-
-static void offer(struct draft *draft, const struct in6_addr *address)
-{
-	u32 i;
-
-	for (i = 0; i < draft->count; i++)
-		if (ipv6_addr_equal(&draft->table[i], address))
-			return;
-	if (draft->count < HARDWARE)
-		draft->table[draft->count++] = *address;
-}
-
-/* This and offer_ipv6() stop once the draft has @limit addresses. */
-static void offer_ipv4(struct draft *draft, struct net_device *netdev, u32 limit)
+static void offer_ipv4(struct zw_gid_table *table, struct net_device *netdev)
 {
 	struct in_device *inet = __in_dev_get_rcu(netdev);
 	const struct in_ifaddr *entry;
@@ -42,13 +22,11 @@ static void offer_ipv4(struct draft *draft, struct net_device *netdev, u32 limit
 		return;
 	in_dev_for_each_ifa_rcu(entry, inet) {
 		ipv6_addr_set_v4mapped(entry->ifa_local, &address);
-		if (draft->count < limit)
-			offer(draft, &address);
+		zw_gid_table_offer(table, (const void *)&address, false);
 	}
 }
 
-/* The kernel keeps wider scopes first. */
-static void offer_ipv6(struct draft *draft, struct net_device *netdev, u32 limit)
+static void offer_ipv6(struct zw_gid_table *table, struct net_device *netdev)
 {
 	struct inet6_dev *inet = __in6_dev_get(netdev);
 	const struct inet6_ifaddr *entry;
@@ -57,46 +35,41 @@ static void offer_ipv6(struct draft *draft, struct net_device *netdev, u32 limit
 		return;
 	read_lock_bh(&inet->lock);
 	list_for_each_entry(entry, &inet->addr_list, if_list)
-		if (draft->count < limit && !(entry->flags & IFA_F_TEMPORARY) &&
-		    READ_ONCE(entry->state) != INET6_IFADDR_STATE_DEAD)
-			offer(draft, &entry->addr);
+		if (READ_ONCE(entry->state) != INET6_IFADDR_STATE_DEAD)
+			zw_gid_table_offer(table, (const void *)&entry->addr,
+					   entry->flags & IFA_F_TEMPORARY);
 	read_unlock_bh(&inet->lock);
 }
 
-static void compose(struct draft *draft, struct zwk_device *device)
+static union ib_gid hardware_gid(const struct zwk_device *device)
 {
-	union ib_gid *hardware = (union ib_gid *)&draft->table[HARDWARE];
-	struct net_device *netdev = device->netdev;
+	const struct net_device *netdev = device->netdev;
+	union ib_gid gid = {};
 
-	memset(draft, 0, sizeof(*draft));
-	rcu_read_lock();
-	offer_ipv4(draft, netdev, 1);
-	offer_ipv6(draft, netdev, draft->count + 1);
-	offer_ipv4(draft, netdev, HARDWARE);
-	offer_ipv6(draft, netdev, HARDWARE);
-	rcu_read_unlock();
-
-	memcpy(hardware->raw, netdev->dev_addr,
-	       min_t(size_t, netdev->addr_len, sizeof(*hardware)));
-	/* ib_core drops a GID of all zeros, and rdma_cm needs slot 0. */
-	if (!memchr_inv(hardware, 0, sizeof(*hardware)))
-		memcpy(hardware->raw, &device->ib.node_guid, sizeof(__be64));
-	if (!draft->count)
-		draft->table[0] = draft->table[HARDWARE];
+	memcpy(gid.raw, netdev->dev_addr, min_t(size_t, netdev->addr_len, sizeof(gid)));
+	/* ib_core drops a GID of all zeros. */
+	if (!memchr_inv(&gid, 0, sizeof(gid)))
+		memcpy(gid.raw, &device->ib.node_guid, sizeof(__be64));
+	return gid;
 }
 
 /* Returns whether the table has changed. */
 static bool update(struct zwk_device *device)
 {
+	union ib_gid hardware = hardware_gid(device);
 	struct zwk_gids *gids = &device->gids;
-	struct draft draft;
+	struct zw_gid_table table = {};
 
-	compose(&draft, device);
-	if (!memcmp(gids->table, draft.table, sizeof(draft.table)))
+	rcu_read_lock();
+	offer_ipv4(&table, device->netdev);
+	offer_ipv6(&table, device->netdev);
+	rcu_read_unlock();
+	if (!memcmp(&gids->table, &table, sizeof(table)) &&
+	    !memcmp(&gids->hardware, &hardware, sizeof(hardware)))
 		return false;
 	write_seqlock_bh(&gids->lock);
-	memcpy(gids->table, draft.table, sizeof(draft.table));
-	gids->addresses = BIT(draft.count) - 1;
+	gids->table = table;
+	gids->hardware = hardware;
 	write_sequnlock_bh(&gids->lock);
 	return true;
 }
@@ -131,12 +104,12 @@ bool zwk_gid_address(struct zwk_device *device, u32 index,
 	unsigned int seq;
 	bool valid;
 
-	if (index >= ZW_GIDS)
+	if (index >= ZW_ADDRESS_GIDS)
 		return false;
 	do {
 		seq = read_seqbegin(&gids->lock);
-		*address = gids->table[index];
-		valid = gids->addresses & BIT(index);
+		memcpy(address, &gids->table.slots[index], sizeof(*address));
+		valid = index < gids->table.count;
 	} while (read_seqretry(&gids->lock, seq));
 	return valid;
 }
@@ -144,22 +117,29 @@ bool zwk_gid_address(struct zwk_device *device, u32 index,
 int zwk_query_gid(struct ib_device *ibdev, u32 port, int index,
 		  union ib_gid *gid)
 {
-	struct in6_addr address = {};
+	struct zwk_gids *gids = &zwk_device(ibdev)->gids;
 
-	zwk_gid_address(zwk_device(ibdev), index, &address);
-	memcpy(gid, &address, sizeof(*gid));
+	read_seqlock_excl_bh(&gids->lock);
+	/* rdma_cm needs something in slot 0. */
+	if (index >= ZW_ADDRESS_GIDS || (!index && !gids->table.count))
+		*gid = gids->hardware;
+	else
+		memcpy(gid, &gids->table.slots[index], sizeof(*gid));
+	read_sequnlock_excl_bh(&gids->lock);
 	return 0;
 }
 
 bool zwk_gids_include(struct zwk_device *device, const struct in6_addr *address)
 {
-	struct in6_addr ours;
-	u32 index;
+	struct zwk_gids *gids = &device->gids;
+	unsigned int seq;
+	int slot;
 
-	for (index = 0; zwk_gid_address(device, index, &ours); index++)
-		if (ipv6_addr_equal(&ours, address))
-			return true;
-	return false;
+	do {
+		seq = read_seqbegin(&gids->lock);
+		slot = zw_gid_table_find(&gids->table, (const void *)address);
+	} while (read_seqretry(&gids->lock, seq));
+	return slot >= 0;
 }
 
 bool zwk_gids_primary(struct zwk_device *device, bool ipv4,

@@ -5,15 +5,15 @@
 #include <linux/in6.h>
 #include <rdma/ib_verbs.h>
 
-#include "../core/device.h"
+#include "../core/gid.h"
 
 struct zwk_device;
 
 struct zwk_gids {
 	struct work_struct work;
 	seqlock_t lock;
-	struct in6_addr table[ZW_GIDS];
-	u32 addresses;		/* a bit for each slot that holds an IP address */
+	struct zw_gid_table table;
+	union ib_gid hardware;
 };
 
 void zwk_gids_init(struct zwk_device *device);

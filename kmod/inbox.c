@@ -3,6 +3,7 @@
  * A datagram stays in the socket while its header is read and its payload is copied
  * to each QP that it is for, and is then dropped.
  */
+#include <net/ipv6.h>
 #include <net/sock.h>
 
 #include "datagrams.h"
@@ -37,11 +38,41 @@ void zwk_inbox_deliver(struct zwk_inbox *inbox, struct zwk_qp *qp,
 	zwk_engine_unlock(qp);
 }
 
+/* The one control message that the socket is set to give. */
+struct destination {
+	struct cmsghdr header;
+	union {
+		struct in_pktinfo four;
+		struct in6_pktinfo six;
+	};
+} __aligned(sizeof(long));
+
+static void ask_for_destinations(struct socket *sock)
+{
+	if (sock->sk->sk_family == AF_INET6)
+		zwk_socket_option(sock, SOL_IPV6, IPV6_RECVPKTINFO, 1);
+	else
+		zwk_socket_option(sock, SOL_IP, IP_PKTINFO, 1);
+}
+
+static const struct zw_gid *as_gid(struct destination *destination)
+{
+	if (destination->header.cmsg_level == SOL_IP)
+		ipv6_addr_set_v4mapped(destination->four.ipi_addr.s_addr,
+				       &destination->six.ipi6_addr);
+	return (const void *)&destination->six.ipi6_addr;
+}
+
 /* Returns false if there was none. */
 static bool take_one(struct zwk_inbox *inbox)
 {
 	struct sockaddr_storage from;
-	struct msghdr msg = { .msg_name = &from };
+	struct destination destination = {};
+	struct msghdr msg = {
+		.msg_name = &from,
+		.msg_control = &destination,
+		.msg_controllen = sizeof(destination),
+	};
 	u8 header[ZW_DATAGRAM_HEADER];
 	struct kvec vec = { header, sizeof(header) };
 	struct zw_datagram datagram;
@@ -54,13 +85,14 @@ static bool take_one(struct zwk_inbox *inbox)
 			      MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
 	if (size < 0)
 		return size != -EAGAIN;
-	if (zw_datagram_decode(&datagram, header, size)) {
+	if (zw_datagram_decode(&datagram, header, size, as_gid(&destination))) {
 		source = zwk_socket_gid(&from);
 		memcpy(&datagram.source, &source, sizeof(source));
 		wanted = inbox->handler(inbox, &datagram);
 	}
 	if (!wanted)
 		zwk_count(inbox->device, ZW_DATAGRAMS_DROPPED, 1);
+	msg = (struct msghdr) {};
 	kernel_recvmsg(inbox->sock, &msg, &vec, 1, 0, MSG_DONTWAIT);
 	return true;
 }
@@ -93,6 +125,7 @@ void zwk_inbox_start(struct zwk_inbox *inbox, struct zwk_device *device,
 	inbox->device = device;
 	inbox->sock = sock;
 	inbox->handler = handler;
+	ask_for_destinations(sock);
 	sock_set_rcvbuf(sock->sk, BUFFER_SIZE);
 	WRITE_ONCE(sock->sk->sk_sndbuf, BUFFER_SIZE);
 	INIT_WORK(&inbox->work, work);

@@ -78,12 +78,12 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	if (!group)
 		goto uncharge;
 	memcpy(&group->gid, gid, sizeof(group->gid));
-	sock = zwk_device_bind(device, SOCK_DGRAM, port, true);
+	sock = zwk_device_socket(device, SOCK_DGRAM, ifindex, &zwk_kernel_owner);
 	err = PTR_ERR_OR_ZERO(sock);
 	if (err)
 		goto free;
-	err = sock_bindtoindex(sock->sk, ifindex, true) ?:
-	      join(sock, &group->gid, ifindex);
+	sock_set_reuseaddr(sock->sk);
+	err = zwk_socket_bind_any(sock, port) ?: join(sock, &group->gid, ifindex);
 	if (err)
 		goto release;
 

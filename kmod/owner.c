@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * A socket takes its user and cgroups from the task that makes it or its listener. That is
+ * often a worker, or another user of a shared port, so they are replaced with the owner's.
+ */
+#include <linux/anon_inodes.h>
+#include <linux/file.h>
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
+#include <net/cls_cgroup.h>
+#include <net/netprio_cgroup.h>
 #include <net/sock.h>
 
 #include "context.h"
@@ -9,18 +17,67 @@
 /* Whether we hold memalloc_socks_key. Each switch of it patches the kernel's code. */
 static atomic_t uses_reserves;
 
-void zwk_owner_init(struct zwk_owner *owner, struct ib_udata *udata)
+const struct zwk_owner zwk_kernel_owner;
+
+#ifdef CONFIG_SOCK_CGROUP_DATA
+static void take_current_cgroups(struct sock_cgroup_data *cgroups)
+{
+	rcu_read_lock();
+	do
+		cgroups->cgroup = task_dfl_cgroup(current);
+	while (!cgroup_tryget(cgroups->cgroup));
+	cgroup_bpf_get(cgroups->cgroup);
+	rcu_read_unlock();
+	sock_update_classid(cgroups);
+	sock_update_netprioidx(cgroups);
+}
+
+static void put_cgroups(struct sock_cgroup_data *cgroups)
+{
+	cgroup_bpf_put(cgroups->cgroup);
+	cgroup_put(cgroups->cgroup);
+}
+
+/* Packets may be reading the old ones, which RCU keeps for them. */
+static void move_to_cgroups(struct sock *sk, struct sock_cgroup_data cgroups)
+{
+	cgroups.cgroup = cgroups.cgroup ?: &cgrp_dfl_root.cgrp;
+	cgroup_get(cgroups.cgroup);
+	cgroup_bpf_get(cgroups.cgroup);
+	swap(sk->sk_cgrp_data, cgroups);
+	put_cgroups(&cgroups);
+}
+
+static bool is_in_cgroups(const struct sock *sk, const struct sock_cgroup_data *cgroups)
+{
+	return sk->sk_cgrp_data.cgroup == cgroups->cgroup &&
+	       sock_cgroup_classid(&sk->sk_cgrp_data) == sock_cgroup_classid(cgroups) &&
+	       sock_cgroup_prioidx(&sk->sk_cgrp_data) == sock_cgroup_prioidx(cgroups);
+}
+#else
+#define take_current_cgroups(cgroups)
+#define put_cgroups(cgroups)
+#define move_to_cgroups(sk, cgroups)
+#define is_in_cgroups(sk, cgroups) true
+#endif
+
+int zwk_owner_init(struct zwk_owner *owner, struct ib_udata *udata)
 {
 	if (!udata) {
 		if (!atomic_xchg(&uses_reserves, 1))
 			static_branch_inc(&memalloc_socks_key);
-		return;
+		return 0;
 	}
+	/* Nobody can open it. It may outlive the module, so its operations are the kernel's. */
+	owner->file = anon_inode_getfile("[zwarp]", &generic_ro_fops, NULL, O_RDONLY);
+	if (IS_ERR(owner->file))
+		return PTR_ERR(owner->file);
 	owner->context = zwk_context_serial(udata);
-	owner->uid = current_euid();
+	take_current_cgroups(&owner->cgroups);
 	owner->mm = current->mm;
 	mmgrab(owner->mm);
 	owner->memcg = get_mem_cgroup_from_mm(owner->mm);
+	return 0;
 }
 
 void zwk_owner_put(struct zwk_owner *owner)
@@ -29,14 +86,38 @@ void zwk_owner_put(struct zwk_owner *owner)
 		return;
 	mem_cgroup_put(owner->memcg);
 	mmdrop(owner->mm);
+	put_cgroups(&owner->cgroups);
+	fput(owner->file);
+}
+
+const struct cred *zwk_owner_cred(const struct zwk_owner *owner)
+{
+	return owner->file ? owner->file->f_cred : rcu_access_pointer(init_task.real_cred);
 }
 
 bool zwk_owner_is_calling(const struct zwk_owner *owner)
 {
-	return uid_eq(owner->uid, current_euid()) || owner->mm == current->mm;
+	return uid_eq(zwk_owner_cred(owner)->euid, current_euid()) || owner->mm == current->mm;
 }
 
-/* TCP picks the cgroup of the task that makes or accepts a socket: often a worker. */
+bool zwk_owner_is_like(const struct zwk_owner *owner, const struct socket *sock)
+{
+	return !cred_fscmp(sock->file->f_cred, zwk_owner_cred(owner)) &&
+	       is_in_cgroups(sock->sk, &owner->cgroups);
+}
+
+static void hand_over(struct socket *sock, const struct zwk_owner *owner)
+{
+	kuid_t uid = zwk_owner_cred(owner)->fsuid;
+
+	SOCK_INODE(sock)->i_uid = uid;
+	WRITE_ONCE(sock->sk->sk_uid, uid);
+	sk_dst_reset(sock->sk);
+	move_to_cgroups(sock->sk, owner->cgroups);
+	if (owner->file)
+		WRITE_ONCE(sock->file, get_file(owner->file));
+}
+
 static int charge_to(struct mem_cgroup *memcg, struct sock *sk)
 {
 #ifdef CONFIG_MEMCG
@@ -64,6 +145,7 @@ int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock, bool cal
 		sock_set_flag(sk, SOCK_MEMALLOC);
 		sk->sk_allocation = GFP_NOIO | __GFP_MEMALLOC;
 	}
+	hand_over(sock, owner);
 	err = charge_to(owner->memcg, sk);
 	release_sock(sk);
 	return err;

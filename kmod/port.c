@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * A QP's number names a port, which is bound for as long as the QP exists. A TCP
- * port listens only while one of its QPs waits for its peer.
+ * port listens only while one of its QPs waits for its peer. It serves all users, since
+ * each connection has a socket of its own; a UDP port is its owner's.
  */
+#include <net/l3mdev.h>
 #include <net/sock.h>
 
 #include "caller.h"
@@ -28,20 +30,6 @@ static bool is_ours(const struct net *net, int type, u16 number)
 	return false;
 }
 
-static struct socket *bind_free_port(struct zwk_port *port, int type, bool reuse)
-{
-	u32 count = port->range.last - port->range.first;
-	u32 i, start = get_random_u32_below(count);
-	struct socket *sock = ERR_PTR(-EADDRINUSE);
-
-	for (i = 0; i < count && sock == ERR_PTR(-EADDRINUSE); i++) {
-		port->number = port->range.first + (start + i) % count;
-		if (!is_ours(port->device->net, type, port->number))
-			sock = zwk_device_bind(port->device, type, port->number, reuse);
-	}
-	return sock;
-}
-
 /*
  * Listening beside its own earlier connections takes SO_REUSEADDR. On a socket that
  * does not listen, that would let anyone bind the port.
@@ -51,6 +39,22 @@ static void set_shared(struct zwk_port *port, bool shared)
 	lock_sock(port->sock->sk);
 	port->sock->sk->sk_reuse = shared ? SK_CAN_REUSE : SK_NO_REUSE;
 	release_sock(port->sock->sk);
+}
+
+static int bind_free_port(struct zwk_port *port, bool shared)
+{
+	u32 count = port->range.last - port->range.first;
+	u32 i, start = get_random_u32_below(count);
+	int err = -EADDRINUSE;
+
+	set_shared(port, shared);
+	for (i = 0; i < count && err == -EADDRINUSE; i++) {
+		port->number = port->range.first + (start + i) % count;
+		if (!is_ours(port->device->net, port->sock->type, port->number))
+			err = zwk_socket_bind_any(port->sock, port->number);
+	}
+	set_shared(port, false);
+	return err;
 }
 
 static void stop_listening(struct zwk_port *port)
@@ -74,57 +78,92 @@ static void close_if_unneeded(struct work_struct *item)
 	mutex_unlock(&port->lock);
 }
 
+static void free_port(struct zwk_port *port)
+{
+	if (!IS_ERR_OR_NULL(port->sock))
+		zwk_socket_close(port->sock);
+	if (!IS_ERR_OR_NULL(port->local))
+		zwk_socket_close(port->local);
+	kfree(port);
+}
+
+static int open_tcp(struct zwk_port *port)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_STREAM, device->netdev->ifindex,
+				       &zwk_kernel_owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false);
+	/* In a narrow range, our own closed connections may still hold every port. */
+	return err == -EADDRINUSE ? bind_free_port(port, true) : err;
+}
+
+static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
+	port->local = zwk_device_socket(device, SOCK_DGRAM, port->vrf, owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: PTR_ERR_OR_ZERO(port->local) ?:
+	      bind_free_port(port, false);
+	if (err)
+		return err;
+	/* Nothing reads it. */
+	sock_set_rcvbuf(port->local->sk, 0);
+	zwk_inbox_start(&port->inbox, device, port->sock, zwk_datagram_unicast);
+	return 0;
+}
+
 static struct zwk_port *open_port(struct zwk_device *device, int type,
-				  struct zw_ports range)
+				  struct zw_ports range, const struct zwk_owner *owner)
 {
 	struct zwk_port *port = kzalloc(sizeof(*port), GFP_KERNEL_ACCOUNT);
-	struct socket *sock;
+	int err;
 
 	if (!port)
 		return ERR_PTR(-ENOMEM);
 	port->device = device;
 	port->range = range;
-	sock = bind_free_port(port, type, false);
-	/* In a narrow range, our own closed connections may still hold every port. */
-	if (sock == ERR_PTR(-EADDRINUSE) && type == SOCK_STREAM)
-		sock = bind_free_port(port, type, true);
-	if (IS_ERR(sock)) {
-		kfree(port);
-		return zwk_refuse(&device->ib, ERR_CAST(sock),
-				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
-				  range.first, range.last, sock);
-	}
-
-	port->sock = sock;
+	port->vrf = l3mdev_master_ifindex(device->netdev);
 	mutex_init(&port->lock);
 	INIT_WORK(&port->closer, close_if_unneeded);
-	set_shared(port, false);
-	if (type == SOCK_DGRAM)
-		zwk_inbox_start(&port->inbox, device, sock, zwk_datagram_unicast);
+	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
+	if (err) {
+		free_port(port);
+		return zwk_refuse(&device->ib, ERR_PTR(err),
+				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
+				  range.first, range.last, ERR_PTR(err));
+	}
 	list_add(&port->node, &ports);
 	return port;
 }
 
-static struct zwk_port *find_or_open(struct zwk_device *device, int type)
+static struct zwk_port *find_or_open(struct zwk_device *device, int type,
+				     const struct zwk_owner *owner)
 {
 	struct zw_ports range = zwk_settings_ports();
+	int vrf = l3mdev_master_ifindex(device->netdev);
 	struct zwk_port *port;
 
 	lockdep_assert_held(&ports_lock);
 	list_for_each_entry(port, &ports, node)
-		if (port->device == device && port->sock->type == type &&
+		if (port->device == device && port->sock->type == type && port->vrf == vrf &&
 		    !memcmp(&port->range, &range, sizeof(range)) &&
-		    port->users < zw_port_capacity(range, port->number))
+		    port->users < zw_port_capacity(range, port->number) &&
+		    (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock)))
 			return port;
-	return open_port(device, type, range);
+	return open_port(device, type, range, owner);
 }
 
-struct zwk_port *zwk_port_get(struct zwk_device *device, int type)
+struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
+			      const struct zwk_owner *owner)
 {
 	struct zwk_port *port;
 
 	mutex_lock(&ports_lock);
-	port = find_or_open(device, type);
+	port = find_or_open(device, type, owner);
 	if (!IS_ERR(port))
 		port->users++;
 	mutex_unlock(&ports_lock);
@@ -141,8 +180,7 @@ void zwk_port_put(struct zwk_port *port)
 		stop_listening(port);
 		if (port->sock->type == SOCK_DGRAM)
 			zwk_inbox_stop(&port->inbox);
-		zwk_socket_close(port->sock);
-		kfree(port);
+		free_port(port);
 	}
 	mutex_unlock(&ports_lock);
 }

@@ -6,6 +6,7 @@
 #include "inbox.h"
 
 struct zwk_acceptor;
+struct zwk_owner;
 
 /* The bound socket that some of a device's QP numbers lead to. */
 struct zwk_port {
@@ -13,6 +14,7 @@ struct zwk_port {
 	struct zwk_device *device;
 	struct socket *sock;
 	struct zw_ports range;		/* as it was set when this was bound */
+	int vrf;			/* likewise, the netdev's */
 	u16 number;
 	u32 users;
 
@@ -24,10 +26,12 @@ struct zwk_port {
 
 	/* UDP */
 	struct zwk_inbox inbox;
+	struct socket *local;		/* sends to the host's other interfaces */
 };
 
 /* Returns a port with room for one more QP. */
-struct zwk_port *zwk_port_get(struct zwk_device *device, int type);
+struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
+			      const struct zwk_owner *owner);
 void zwk_port_put(struct zwk_port *port);
 u32 zwk_port_random_number(const struct zwk_port *port);
 

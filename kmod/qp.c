@@ -184,8 +184,8 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 
 	if (zwk_qp_is_kernel(qp))
 		return zwk_reserve_random(&qps, &qp->ib->qp_num);
-	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM :
-								SOCK_STREAM);
+	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+				&qp->owner);
 	if (IS_ERR(qp->port))
 		return PTR_ERR(qp->port);
 	/* Other namespaces' ports draw on the same numbers, which can run out. */
@@ -254,11 +254,11 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 		goto uncharge;
 	qp->ib = ibqp;
 	qp->device = device;
-	zwk_owner_init(&qp->owner, udata);
 	qp->srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->cap = attr->cap;
 	qp->signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
-	err = create_queues(qp, udata) ?: reserve_number(qp, attr->qp_type);
+	err = zwk_owner_init(&qp->owner, udata) ?: create_queues(qp, udata) ?:
+	      reserve_number(qp, attr->qp_type);
 	if (err)
 		goto free;
 

@@ -2,11 +2,9 @@
 /* Ends many QPs at once: when their link goes down, or their device or process goes. */
 #include <linux/module.h>
 
+#include "../core/policy.h"
 #include "link.h"
 #include "removal.h"
-
-/* TCP rides out a loss of carrier that is shorter than this. */
-#define CARRIER_TIME	(2 * HZ)
 
 #define for_each_qp(qp, device, number) \
 	for (number = 0; (qp = zwk_qp_next(device, &number)); zwk_qp_put(qp))
@@ -29,12 +27,12 @@ void zwk_outage_work(struct work_struct *item)
 
 void zwk_outage_review(struct zwk_device *device)
 {
-	if (!netif_running(device->netdev))
-		mod_delayed_work(zwk_task_queue, &device->outage, 0);
-	else if (!device->active)
-		queue_delayed_work(zwk_task_queue, &device->outage, CARRIER_TIME);
-	else
+	u32 time = zw_outage_time(netif_running(device->netdev));
+
+	if (device->active)
 		cancel_delayed_work(&device->outage);
+	else
+		mod_delayed_work(zwk_task_queue, &device->outage, msecs_to_jiffies(time));
 }
 
 /* uverbs destroys a context's objects one by one, in one thread. */

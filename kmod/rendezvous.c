@@ -19,41 +19,6 @@ static u16 peer_port(const struct zwk_qp *qp)
 	return zw_port_of(qp->port->range, qp->attr.dest_qp_num);
 }
 
-static struct zw_pairing pairing_of(const struct zwk_qp *qp)
-{
-	return (struct zw_pairing) {
-		.greeting.service = qp->core.setup.service,
-		.greeting.from = qp->ib->qp_num,
-		.greeting.to = qp->attr.dest_qp_num,
-		.local = (const void *)&qp->rendezvous.local,
-		.remote = (const void *)&qp->rendezvous.remote,
-	};
-}
-
-static int call(struct zwk_qp *qp)
-{
-	struct zw_greeting greeting = pairing_of(qp).greeting;
-	struct zwk_route route = {
-		.net = qp->device->net,
-		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
-		.looped = is_looped(qp),
-	};
-	int ifindex = qp->device->netdev->ifindex;
-	u8 buffer[ZW_GREETING_SIZE];
-	struct zw_wishes wishes = {};
-	int err;
-
-	zwk_socket_address(&route.local, &qp->rendezvous.local, 0, ifindex);
-	zwk_socket_address(&route.remote, &qp->rendezvous.remote, peer_port(qp),
-			   ifindex);
-	zwk_settings(&wishes);
-	zw_rendezvous_wishes(&wishes, &greeting, buffer);
-	err = zwk_dial_start(qp, &route, &wishes);
-	if (err)
-		zwk_record_call_failed(qp, err);
-	return err;
-}
-
 static int expect_call(struct zwk_qp *qp)
 {
 	int err;
@@ -69,6 +34,31 @@ static int expect_call(struct zwk_qp *qp)
 			  qp->port->number, ERR_PTR(err));
 }
 
+static int call(struct zwk_qp *qp)
+{
+	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
+	struct net_device *netdev = qp->device->netdev;
+	struct zwk_route route = {
+		.net = qp->device->net,
+		.ifindex = netdev->ifindex,
+		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
+		.looped = is_looped(qp),
+	};
+	u8 buffer[ZW_GREETING_SIZE];
+	struct zw_wishes wishes = {};
+	/* The peer may want to call back. */
+	int err = expect_call(qp);
+
+	zwk_socket_address(&route.local, &rendezvous->local, 0, netdev->ifindex);
+	zwk_socket_address(&route.remote, &rendezvous->remote, peer_port(qp), netdev->ifindex);
+	zwk_settings(&wishes);
+	zw_rendezvous_wishes(&wishes, &rendezvous->pairing.greeting, buffer);
+	err = err ?: zwk_dial_start(qp, &route, &wishes);
+	if (err)
+		zwk_record_call_failed(qp, err);
+	return err;
+}
+
 void zwk_rendezvous_settle(struct zwk_qp *qp)
 {
 	if (!qp->rendezvous.expecting)
@@ -79,8 +69,13 @@ void zwk_rendezvous_settle(struct zwk_qp *qp)
 
 int zwk_rendezvous_begin(struct zwk_qp *qp)
 {
+	struct zw_pairing *pairing = &qp->rendezvous.pairing;
 	int err = expect_call(qp);
 
+	memcpy(&pairing->local, &qp->rendezvous.local, sizeof(pairing->local));
+	memcpy(&pairing->remote, &qp->rendezvous.remote, sizeof(pairing->remote));
+	zw_pairing_begin(pairing, qp->core.setup.service, qp->ib->qp_num,
+			 qp->attr.dest_qp_num, get_random_u64());
 	if (!err)
 		qp->rendezvous.error = call(qp);
 	return err;
@@ -102,7 +97,7 @@ static int finish_call(struct zwk_qp *qp)
 	if (ret == ZWK_DIAL_PENDING)
 		return ret;
 	if (!ret && dial->result == ZW_STARTUP_REJECTED)
-		ret = -ENXIO;
+		ret = zw_is_deferral(&dial->peer) ? -EAGAIN : -ENXIO;
 	else if (!ret && !dial->route.looped &&
 		 (dial->result != ZW_STARTUP_DONE || !dial->peer.extension))
 		ret = -EPROTO;
@@ -133,15 +128,12 @@ static void given_up(struct zwk_qp *qp, bool first)
 }
 
 /* A request waits. Returns true if it has been given up. */
-static bool insist(struct zwk_qp *qp, bool failed)
+static bool insist(struct zwk_qp *qp, enum zw_call latest)
 {
-	enum zw_call latest = failed ? ZW_CALL_FAILED : ZW_NO_CALL;
 	struct zw_search *search = &qp->rendezvous.search;
 	u64 now = ktime_get_ns(), due;
 	bool was_bereft = search->bereft;
 
-	if (qp->dial)
-		latest = qp->dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
 	switch (zw_search_insist(search, &qp->core, latest, zwk_qp_patience(qp), now)) {
 	case ZW_SEARCH_GIVEN_UP:
 		given_up(qp, !was_bereft);
@@ -158,6 +150,16 @@ static bool insist(struct zwk_qp *qp, bool failed)
 	return false;
 }
 
+/* @ret is that of finish_call(), or 0 if there was no call. */
+static enum zw_call state_of_call(const struct zwk_qp *qp, int ret)
+{
+	if (qp->dial)
+		return qp->dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
+	if (ret == -EAGAIN)
+		return ZW_CALL_DEFERRED;
+	return ret ? ZW_CALL_FAILED : ZW_NO_CALL;
+}
+
 bool zwk_rendezvous_advance(struct zwk_qp *qp)
 {
 	int ret = qp->dial ? finish_call(qp) : 0;
@@ -169,61 +171,83 @@ bool zwk_rendezvous_advance(struct zwk_qp *qp)
 	if (ret < 0)
 		qp->rendezvous.error = ret;
 	if (qp->state >= IB_QPS_RTS && zw_sq_head(&qp->core))
-		more = insist(qp, ret < 0);
+		more = insist(qp, state_of_call(qp, ret));
 	zw_sq_retire(&qp->core);
 	/* Requests that were dropped or local may have filled the queue. */
 	return more || (qp->state == IB_QPS_RTS && zw_qp_wants_request(&qp->core) &&
 			zwk_ring_posted(&qp->send, qp->core.sq.fetched));
 }
 
-static bool welcomes(struct zwk_qp *qp, const struct zw_greeting *greeting,
-		     struct socket *sock)
+static enum zw_answer judge(struct zwk_qp *qp, const struct zw_greeting *greeting,
+			    struct socket *sock)
 {
-	struct zw_pairing pairing = pairing_of(qp);
 	struct sockaddr_storage local, remote;
-	struct in6_addr from;
+	struct in6_addr from, to;
 
 	/* With a link, its socket's lock is held, and another may not be taken. */
 	if (qp->link || !qp->rendezvous.expecting || qp->core.state != ZW_IDLE ||
+	    !net_eq(sock_net(sock->sk), qp->device->net) ||
+	    inet_sk(sock->sk)->inet_num != qp->port->number ||
+	    sock->sk->sk_bound_dev_if != qp->device->netdev->ifindex ||
 	    zwk_socket_names(sock, &local, &remote))
-		return false;
+		return ZW_REJECT;
 	from = zwk_socket_gid(&remote);
-	return net_eq(sock_net(sock->sk), qp->device->net) &&
-	       inet_sk(sock->sk)->inet_num == qp->port->number &&
-	       zw_rendezvous_welcomes(&pairing, greeting, (const void *)&from,
-				      qp->dial && qp->dial->requested);
+	to = zwk_socket_gid(&local);
+	return zw_pairing_answer(&qp->rendezvous.pairing, greeting, (const void *)&from,
+				 (const void *)&to, qp->dial && qp->dial->requested);
 }
 
-void zwk_rendezvous_answer(struct zwk_caller *caller)
+static void accept_call(struct zwk_qp *qp, struct zwk_caller *caller)
 {
-	struct socket *sock = caller->task.sock;
-	struct zw_greeting greeting;
 	struct zw_wishes wishes = {};
-	struct zwk_qp *qp;
 	int err;
 
-	if (!zw_greeting_decode(&greeting, &caller->peer)) {
-		pr_notice_ratelimited("TCP port %u was called by something other than a QP\n",
-				      inet_sk(sock->sk)->inet_num);
-		return;
-	}
+	zwk_socket_set_class(caller->task.sock, qp->attr.ah_attr.grh.traffic_class);
+	zwk_settings(&wishes);
+	zw_rendezvous_wishes(&wishes, NULL, NULL);
+	err = zwk_caller_accept(caller, qp, &wishes);
+	if (err)
+		zwk_record_call_failed(qp, err);
+}
+
+static enum zw_answer answer_for_qp(struct zwk_caller *caller,
+				    const struct zw_greeting *greeting)
+{
+	struct zwk_qp *qp = zwk_qp_find(greeting->to);
+	enum zw_answer answer;
+
 	/* An early call is normal, so the caller reports it if it goes on failing. */
-	qp = zwk_qp_find(greeting.to);
 	if (!qp)
-		return;
+		return ZW_REJECT;
 	zwk_engine_lock(qp);
 	/* The end of an earlier link, or the reply to our call, may be waiting. */
 	zwk_engine_run(qp);
-	if (welcomes(qp, &greeting, sock)) {
+	answer = judge(qp, greeting, caller->task.sock);
+	if (answer == ZW_ACCEPT || answer == ZW_CALL_BACK) {
 		zwk_dial_end(qp);
-		zwk_socket_set_class(sock, qp->attr.ah_attr.grh.traffic_class);
-		zwk_settings(&wishes);
-		zw_rendezvous_wishes(&wishes, NULL, NULL);
-		err = zwk_caller_accept(caller, qp, &wishes);
-		if (err)
-			zwk_record_call_failed(qp, err);
+		if (answer == ZW_ACCEPT)
+			accept_call(qp, caller);
+		else
+			qp->rendezvous.error = call(qp);
 		zwk_engine_wake(qp);
 	}
 	zwk_engine_unlock(qp);
 	zwk_qp_put(qp);
+	return answer;
+}
+
+void zwk_rendezvous_answer(struct zwk_caller *caller)
+{
+	enum zw_answer answer = ZW_REJECT;
+	u8 deferral[ZW_DEFERRAL_SIZE];
+	struct zw_greeting greeting;
+
+	if (zw_greeting_decode(&greeting, &caller->peer))
+		answer = answer_for_qp(caller, &greeting);
+	else
+		pr_notice_ratelimited("TCP port %u was called by something other than a QP\n",
+				      inet_sk(caller->task.sock->sk)->inet_num);
+	zw_deferral_encode(deferral);
+	zwk_caller_dismiss(caller, deferral,
+			   answer == ZW_DEFER || answer == ZW_CALL_BACK ? sizeof(deferral) : 0);
 }

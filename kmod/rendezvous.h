@@ -12,6 +12,7 @@ struct zwk_qp;
 /* How a QP that is connected by hand gets its link. It belongs to the engine. */
 struct zwk_rendezvous {
 	struct in6_addr local, remote;
+	struct zw_pairing pairing;
 	struct zw_search search;
 	int error;			/* of the latest call */
 	bool expecting;			/* counted by its port */
@@ -25,6 +26,7 @@ bool zwk_rendezvous_advance(struct zwk_qp *qp);
 void zwk_rendezvous_settle(struct zwk_qp *qp);
 /* The link has gone, and the QP lives on. */
 void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used);
+/* Accepts or rejects the caller, and frees it. */
 void zwk_rendezvous_answer(struct zwk_caller *caller);
 
 #endif

@@ -3,6 +3,7 @@
 #include <net/tcp.h>
 #include <rdma/ib_addr.h>
 
+#include "interface.h"
 #include "namespace.h"
 #include "socket.h"
 
@@ -73,23 +74,35 @@ void zwk_socket_set_class(struct socket *sock, u8 traffic_class)
 		zwk_socket_option(sock, SOL_IPV6, IPV6_TCLASS, traffic_class);
 }
 
-/*
- * Not a "kernel" socket: it acts for the program that asked, whose security
- * policy applies, and it must keep its namespace alive while TCP winds it up.
- */
-static struct socket *create(struct net *net, int family, int type, bool reuse)
+/* To change a binding takes a capability, which the program need not have. */
+void zwk_socket_bind_interface(struct sock *sk, int ifindex)
 {
+	const struct cred *own = override_creds(zwk_owner_cred(&zwk_kernel_owner));
+
+	sock_bindtoindex(sk, ifindex, true);
+	revert_creds(own);
+}
+
+/*
+ * Not a "kernel" socket: it acts for its owner, whose security policy applies, and it
+ * must keep its namespace alive while TCP winds it up.
+ */
+static struct socket *create(struct net *net, int family, int type, int ifindex,
+			     const struct cred *cred)
+{
+	const struct cred *own;
 	struct socket *sock;
 	int err;
 
 	if (family != AF_INET && family != AF_INET6)
 		return ERR_PTR(-EAFNOSUPPORT);
+	own = override_creds(cred);
 	err = __sock_create(net, family, type, 0, &sock, 0);
+	revert_creds(own);
 	if (err)
 		return ERR_PTR(err);
 	zwk_namespace_count(net, 1);
-	if (reuse)
-		sock_set_reuseaddr(sock->sk);
+	zwk_socket_bind_interface(sock->sk, ifindex);
 	if (type == SOCK_STREAM)
 		tcp_sock_set_nodelay(sock->sk);
 	return sock;
@@ -106,8 +119,15 @@ int zwk_socket_accept(struct socket *listener, struct socket **sock)
 
 void zwk_socket_close(struct socket *sock)
 {
+	struct file *owners = sock->file;
+
 	zwk_namespace_count(sock_net(sock->sk), -1);
 	sock_release(sock);
+	/* With a file, that leaves the inode to it, but an owner's file has another. */
+	if (owners) {
+		iput(SOCK_INODE(sock));
+		fput(owners);
+	}
 }
 
 static int bind_to(struct socket *sock, struct sockaddr_storage address)
@@ -115,23 +135,26 @@ static int bind_to(struct socket *sock, struct sockaddr_storage address)
 	return kernel_bind(sock, (void *)&address, address_size(&address));
 }
 
-struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse)
+struct socket *zwk_socket_open(struct net *net, int type, int ifindex,
+			       const struct zwk_owner *owner)
 {
-	struct sockaddr_storage any = {
-		.ss_family = ipv6_mod_enabled() ? AF_INET6 : AF_INET,
-	};
-	struct socket *sock = create(net, any.ss_family, type, reuse);
-	int err;
+	struct socket *sock = create(net, ipv6_mod_enabled() ? AF_INET6 : AF_INET, type,
+				     ifindex, zwk_owner_cred(owner));
 
 	if (IS_ERR(sock))
 		return sock;
 	sock->sk->sk_ipv6only = false;
+	/* It has held no data, so this cannot fail. */
+	zwk_owner_adopt(owner, sock, false);
+	return sock;
+}
+
+int zwk_socket_bind_any(struct socket *sock, u16 port)
+{
+	struct sockaddr_storage any = { .ss_family = sock->sk->sk_family };
+
 	set_port(&any, port);
-	err = bind_to(sock, any);
-	if (!err)
-		return sock;
-	zwk_socket_close(sock);
-	return ERR_PTR(err);
+	return bind_to(sock, any);
 }
 
 static struct socket *dial(const struct zwk_route *route,
@@ -141,9 +164,13 @@ static struct socket *dial(const struct zwk_route *route,
 	struct socket *sock;
 	int err;
 
-	sock = create(route->net, remote.ss_family, SOCK_STREAM, true);
+	sock = create(route->net, remote.ss_family, SOCK_STREAM, route->ifindex,
+		      zwk_owner_cred(owner));
 	if (IS_ERR(sock))
 		return sock;
+	sock_set_reuseaddr(sock->sk);
+	/* A port that connect() chooses can serve several destinations. */
+	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route->looped);
 	zwk_socket_set_class(sock, route->traffic_class);
 	if (any_port)
 		set_port(&local, 0);
@@ -165,11 +192,14 @@ static struct socket *dial(const struct zwk_route *route,
 struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner)
 {
-	struct socket *sock = dial(route, owner, false);
+	struct zwk_route steered = *route;
+	struct socket *sock;
 
+	zwk_interface_steer(&steered);
+	sock = dial(&steered, owner, false);
 	/* rdma_cm chooses its port without asking TCP. */
 	if (sock == ERR_PTR(-EADDRINUSE) || sock == ERR_PTR(-EADDRNOTAVAIL))
-		return dial(route, owner, true);
+		return dial(&steered, owner, true);
 	return sock;
 }
 
@@ -177,11 +207,12 @@ struct socket *zwk_socket_listen(struct net *net,
 				 const struct sockaddr_storage *local,
 				 bool v6only, int backlog)
 {
-	struct socket *sock = create(net, local->ss_family, SOCK_STREAM, true);
+	struct socket *sock = create(net, local->ss_family, SOCK_STREAM, 0, current_cred());
 	int err;
 
 	if (IS_ERR(sock))
 		return sock;
+	sock_set_reuseaddr(sock->sk);
 	if (local->ss_family == AF_INET6)
 		sock->sk->sk_ipv6only = v6only;
 	err = bind_to(sock, *local) ?: kernel_listen(sock, backlog);

@@ -16,6 +16,7 @@
 struct zwk_route {
 	struct net *net;
 	struct sockaddr_storage local, remote;
+	int ifindex;		/* of the interface to leave by */
 	u8 traffic_class;
 	bool looped;		/* connect the socket to itself */
 };
@@ -28,8 +29,11 @@ u16 zwk_socket_port(const struct sockaddr_storage *address);
 void zwk_socket_text(char *to, const struct in6_addr *gid, u16 port);
 int zwk_socket_option(struct socket *sock, int level, int name, int value);
 void zwk_socket_set_class(struct socket *sock, u8 traffic_class);
+void zwk_socket_bind_interface(struct sock *sk, int ifindex);
 /* For both families, if the kernel has IPv6. Also makes UDP sockets. */
-struct socket *zwk_socket_bind_any(struct net *net, int type, u16 port, bool reuse);
+struct socket *zwk_socket_open(struct net *net, int type, int ifindex,
+			       const struct zwk_owner *owner);
+int zwk_socket_bind_any(struct socket *sock, u16 port);
 
 struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner);

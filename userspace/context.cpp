@@ -128,6 +128,8 @@ Context::Context(Device &device) : verbs_context{}, device(device)
     for (const auto install :
          {install_memory_verbs, install_window_verbs, install_cq_verbs, install_srq_verbs, install_qp_verbs})
         install(*this);
+    // From now on, changes to the interface are events.
+    Device::refresh();
     device.contexts.push_back(this);
 }
 
@@ -232,7 +234,7 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, size_
     size_t count = 0;
     const int error = locked_verb([&] {
         Device::refresh();
-        count = device_of(context).netdev.addresses.size();
+        count = device_of(context).netdev.gids.count;
         require(flags == 0 && size >= sizeof(*entries) && count <= capacity, EINVAL);
         for (size_t index = 0; index < count; index++)
             give_sized(reinterpret_cast<char *>(entries) + index * size, size, gid_entry(context, 1, index));

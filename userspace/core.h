@@ -8,6 +8,7 @@ extern "C" {
 #include "core/crc32c.h"
 #include "core/datagram.h"
 #include "core/device.h"
+#include "core/gid.h"
 #include "core/policy.h"
 #include "core/silence.h"
 }

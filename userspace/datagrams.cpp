@@ -29,17 +29,16 @@ struct Ah : AddressHandle {
 class Steering {
 public:
     // Programs ask for one hop out of habit, so only multicast heeds the limit.
-    Steering(const Address &source, int interface, const zw_destination &to)
+    Steering(const Address &source, const zw_destination &to)
     {
         const bool multicast = to.qp_number == ZW_MULTICAST_QP;
         const bool ipv4 = source.family() == AF_INET;
 
         level_ = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
         if (ipv4)
-            add(IP_PKTINFO, in_pktinfo{multicast ? interface : 0, source.four.sin_addr, {}});
+            add(IP_PKTINFO, in_pktinfo{0, source.four.sin_addr, {}});
         else
-            add(IPV6_PKTINFO,
-                in6_pktinfo{source.six.sin6_addr, multicast ? interface : source.six.sin6_scope_id});
+            add(IPV6_PKTINFO, in6_pktinfo{source.six.sin6_addr, source.six.sin6_scope_id});
         add(ipv4 ? IP_TOS : IPV6_TCLASS, int{to.traffic_class});
         if (multicast)
             add(ipv4 ? IP_TTL : IPV6_HOPLIMIT, std::max<int>(to.hop_limit, 1));
@@ -70,14 +69,17 @@ int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
     const zw_gid target =
         to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, is_ipv4(source)) : to.gid;
     Address address(target, zw_port_of(qp.port->range, to.qp_number), interface);
-    Steering steering({source, 0, interface}, interface, to);
+    Steering steering({source, 0, interface}, to);
     const msghdr message{&address, address.size(), &datagram, 1, steering.bytes.data(), steering.size, 0};
 
     if (source == zw_gid{})
         return EADDRNOTAVAIL;
     if (is_ipv4(source) != is_ipv4(target))
         return EAFNOSUPPORT;
-    return sendmsg(qp.port->socket.fd(), &message, 0) < 0 ? errno : 0;
+
+    const Socket &socket = qp.device.sibling_with(target) != nullptr ? qp.port->local : qp.port->socket;
+
+    return sendmsg(socket.fd(), &message, 0) < 0 ? errno : 0;
 }
 
 // Returns false if it is to be tried again later.
@@ -133,6 +135,21 @@ void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
     qp.run();
 }
 
+// A control message of the type IP_PKTINFO or IPV6_PKTINFO.
+struct PacketInfo {
+    [[nodiscard]] zw_gid destination() const
+    {
+        return level == IPPROTO_IP ? gid_of(four.ipi_addr) : gid_from(&six.ipi6_addr);
+    }
+
+    size_t length;
+    int level, type;
+    union {
+        in6_pktinfo six;
+        in_pktinfo four;
+    };
+};
+
 // Only its header says whom a datagram is for, and a copy costs less than a second system call.
 // The handler returns whether it was wanted.
 template <typename Handler>
@@ -142,15 +159,17 @@ void read_datagrams(const Socket &socket, Device &device, Handler handle)
 
     for (int left = datagram_budget; left != 0; left--) {
         Address from;
-        socklen_t from_size = sizeof(from);
+        PacketInfo info{};
+        iovec buffer{bytes.data(), bytes.size()};
+        msghdr message{&from, sizeof(from), &buffer, 1, &info, sizeof(info), 0};
         zw_datagram datagram{};
-        const ssize_t size =
-            recvfrom(socket.fd(), bytes.data(), bytes.size(), MSG_TRUNC, &from.any, &from_size);
+        const ssize_t size = recvmsg(socket.fd(), &message, MSG_TRUNC);
 
         if (size < 0)
             return;
 
-        const bool valid = zw_datagram_decode(&datagram, bytes.data(), size);
+        const zw_gid to = info.destination();
+        const bool valid = zw_datagram_decode(&datagram, bytes.data(), size, &to);
 
         datagram.source = from.gid();
         if (!valid || !handle(datagram, bytes.data() + ZW_DATAGRAM_HEADER))
@@ -171,7 +190,7 @@ public:
 
         socket_.set_reuse(true);
         // Otherwise it would get every interface's and every group's traffic on this port.
-        socket_.set(SOL_SOCKET, SO_BINDTOIFINDEX, interface);
+        socket_.bind_interface(interface);
         socket_.set(IPPROTO_IP, IP_MULTICAST_ALL, 0);
         socket_.set(IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
 
@@ -245,6 +264,10 @@ void watch_datagrams(const Socket &socket, Task &task)
 {
     constexpr int buffer_size = 2 << 20;
 
+    if (socket.local().family() == AF_INET6)
+        socket.set(IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+    else
+        socket.set(IPPROTO_IP, IP_PKTINFO, 1);
     socket.set(SOL_SOCKET, SO_RCVBUF, buffer_size);
     socket.set(SOL_SOCKET, SO_SNDBUF, buffer_size);
     socket.watch(task, EPOLLIN);
@@ -255,7 +278,7 @@ void receive_unicast(const Port &port)
     read_datagrams(port.socket, port.device, [&port](const zw_datagram &datagram, const u8 *payload) {
         Qp *qp = Qp::find(datagram.to.qp_number);
 
-        if (qp == nullptr || qp->port.get() != &port || !qp->device.has_address(datagram.to.gid))
+        if (qp == nullptr || qp->port.get() != &port || !qp->device.has_gid(datagram.to.gid))
             return false;
         deliver(*qp, datagram, payload);
         return true;
@@ -283,15 +306,15 @@ int ibv_init_ah_from_wc(ibv_context *context, uint8_t port, ibv_wc *completion, 
         return 0;
     return minus_one_unless([&] {
         const Locked locked;
-        const auto &addresses = Context::from(context).device.netdev.addresses;
-        const auto ours = std::find(addresses.begin(), addresses.end(), gid_from(&grh->dgid));
+        const zw_gid ours = gid_from(&grh->dgid);
+        const int slot = zw_gid_table_find(&Context::from(context).device.netdev.gids, &ours);
         const uint32_t first_word = be32toh(grh->version_tclass_flow);
 
-        require(ours != addresses.end(), ENOENT);
+        require(slot >= 0, ENOENT);
         attr->is_global = 1;
         attr->grh = {.dgid = grh->sgid,
                      .flow_label = first_word & 0xfffff,
-                     .sgid_index = static_cast<uint8_t>(ours - addresses.begin()),
+                     .sgid_index = static_cast<uint8_t>(slot),
                      .hop_limit = grh->hop_limit,
                      .traffic_class = static_cast<uint8_t>(first_word >> 20)};
     });

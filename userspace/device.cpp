@@ -1,77 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/device.h"
 
-#include <ifaddrs.h>
-#include <linux/if_packet.h>
 #include <linux/rtnetlink.h>
-#include <net/if.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "provider/transport.h"
 #include "userspace/context.h"
+#include "userspace/qp.h"
 #include "userspace/settings.h"
 
 namespace zwarp::user {
 namespace {
-
-// Slot 0 is the primary IPv4 address and slot 1 the first IPv6 one, as the module has them.
-void order_addresses(std::vector<zw_gid> &addresses)
-{
-    const auto ipv6 = std::stable_partition(addresses.begin(), addresses.end(), is_ipv4);
-
-    if (ipv6 != addresses.begin() && ipv6 != addresses.end())
-        std::rotate(addresses.begin() + 1, ipv6, ipv6 + 1);
-    addresses.resize(std::min<size_t>(addresses.size(), ZW_GIDS - 1));
-}
-
-void describe_link(Interface &interface, const ifaddrs &entry, const Socket &probe)
-{
-    ifreq request{};
-
-    interface.name.copy(request.ifr_name, IFNAMSIZ - 1);
-    interface.index = ioctl(probe.fd(), SIOCGIFINDEX, &request) == 0 ? request.ifr_ifindex : 0;
-    interface.mtu = ioctl(probe.fd(), SIOCGIFMTU, &request) == 0 ? request.ifr_mtu : 0;
-    // IFF_RUNNING follows the carrier only after a while.
-    constexpr unsigned has_carrier = 1U << 16 | IFF_RUNNING;
-
-    interface.active = (entry.ifa_flags & IFF_UP) != 0 && (entry.ifa_flags & has_carrier) != 0;
-    interface.loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0;
-}
-
-std::vector<Interface> scan_interfaces()
-{
-    const Socket probe(AF_INET, SOCK_DGRAM);
-    std::vector<Interface> all;
-    ifaddrs *first = nullptr;
-
-    checked(getifaddrs(&first));
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs *)> owner(first, freeifaddrs);
-
-    for (const ifaddrs *entry = first; entry != nullptr; entry = entry->ifa_next) {
-        // An IPv4 address may have a label, as in eth0:1.
-        const std::string name(entry->ifa_name, strcspn(entry->ifa_name, ":"));
-        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-        auto interface = std::ranges::find(all, name, &Interface::name);
-
-        if (interface == all.end()) {
-            interface = all.emplace(all.end());
-            interface->name = name;
-            describe_link(*interface, *entry, probe);
-        }
-        if (family == AF_INET || family == AF_INET6)
-            interface->addresses.push_back(Address(entry->ifa_addr).gid());
-        else if (family == AF_PACKET)
-            std::copy_n(reinterpret_cast<const sockaddr_ll *>(entry->ifa_addr)->sll_addr,
-                        interface->hardware.size(), interface->hardware.begin());
-    }
-    for (Interface &interface : all)
-        order_addresses(interface.addresses);
-    return all;
-}
 
 // Programs take the first device, so the loopback interface goes last.
 std::vector<Interface> usual_interfaces(std::vector<Interface> all)
@@ -155,20 +96,19 @@ public:
         return device;
     }
 
-    void update(const std::vector<Interface> &all)
+    void update()
     {
+        interfaces = scan_interfaces();
         for (Device &device : devices) {
-            const auto found = std::ranges::find(all, device.netdev.name, &Interface::name);
-            Interface now = found != all.end() ? *found : Interface{};
+            const auto found = std::ranges::find(interfaces, device.netdev.name, &Interface::name);
+            Interface now = found != interfaces.end() ? *found : Interface{};
 
             now.name = device.netdev.name;
-            if (now.active != device.netdev.active)
-                announce(device, now.active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
-            device.netdev = std::move(now);
+            follow(device, std::move(now));
         }
     }
 
-    void run() override
+    void refresh()
     {
         char ignored = 0;
 
@@ -179,13 +119,49 @@ public:
         while (recv(news_.fd(), &ignored, 1, 0) >= 0 || errno == ENOBUFS)
             stale_ = true;
         if (stale_)
-            update(scan_interfaces());
+            update();
         stale_ = false;
     }
 
+    // Only here, since a verb that refreshes may be in the middle of changing a QP.
+    void run() override
+    {
+        refresh();
+        for (Device &device : devices) {
+            if (Clock::now() >= device.cut_off_at)
+                cut_off(device);
+            else if (device.cut_off_at != Time::max())
+                wake_by(device.cut_off_at);
+        }
+    }
+
+    std::vector<Interface> interfaces;
     std::list<Device> devices;
 
 private:
+    void follow(Device &device, Interface now)
+    {
+        const Interface before = std::exchange(device.netdev, std::move(now));
+        const Interface &netdev = device.netdev;
+
+        if (netdev.active != before.active) {
+            announce(device, netdev.active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+            device.cut_off_at = netdev.active ? Time::max() : Clock::now() + zw_outage_time(netdev.up) * 1ms;
+            wake();
+        }
+        if (memcmp(&netdev.gids, &before.gids, sizeof(netdev.gids)) != 0)
+            announce(device, IBV_EVENT_GID_CHANGE);
+    }
+
+    static void cut_off(Device &device)
+    {
+        for (const auto &[number, qp] : Qp::all()) {
+            if (&qp->device == &device)
+                qp->cut_off();
+        }
+        device.cut_off_at = Time::max();
+    }
+
     static void announce(const Device &device, ibv_event_type type)
     {
         for (Context *context : device.contexts)
@@ -220,10 +196,10 @@ Use::Use(Quota &quota) : count_(quota.used)
 std::vector<Device *> Device::list()
 {
     const Settings settings = Settings::read();
-    const std::vector<Interface> all = scan_interfaces();
+    const std::vector<Interface> &all = Registry::get().interfaces;
     std::vector<Device *> chosen;
 
-    Registry::get().update(all);
+    Registry::get().update();
     for (const Interface &interface :
          settings.netdevs.empty() ? usual_interfaces(all) : named_interfaces(all, settings.netdevs))
         chosen.push_back(&Registry::get().device_for(interface));
@@ -232,7 +208,7 @@ std::vector<Device *> Device::list()
 
 void Device::refresh()
 {
-    Registry::get().run();
+    Registry::get().refresh();
 }
 
 Device *Device::owning(const Address &local)
@@ -252,7 +228,7 @@ Device *Device::known_to_own(const Address &local)
 
         if (local.is_loopback())
             return device.netdev.loopback;
-        return device.has_address(local.gid()) &&
+        return device.netdev.has_address(local.gid()) &&
                (!scoped || static_cast<int>(local.six.sin6_scope_id) == device.netdev.index);
     };
     auto &devices = Registry::get().devices;
@@ -275,12 +251,36 @@ ibv_mtu Device::mtu() const
 
 zw_gid Device::gid(size_t index) const
 {
-    return index < netdev.addresses.size() ? netdev.addresses[index] : zw_gid{};
+    return index < netdev.gids.count ? netdev.gids.slots[index] : zw_gid{};
 }
 
-bool Device::has_address(const zw_gid &gid) const
+const Interface *Device::sibling_with(const zw_gid &address) const
 {
-    return std::find(netdev.addresses.begin(), netdev.addresses.end(), gid) != netdev.addresses.end();
+    const Address peer(address, 0, netdev.index);
+    const auto &all = Registry::get().interfaces;
+    const auto found = std::ranges::find_if(all, [&](const Interface &each) {
+        return peer.is_loopback() ? each.loopback : each.vrf == netdev.vrf && each.has_address(address);
+    });
+
+    // Another interface's link-local address is on another link.
+    if (found == all.end() || found->index == netdev.index || netdev.has_address(address) ||
+        (peer.family() == AF_INET6 && peer.six.sin6_scope_id != 0))
+        return nullptr;
+    return &*found;
+}
+
+// A socket that is bound to an interface reaches none of the host's others, and such a listener
+// cannot answer them. So a call to one is made from the very address that it is for.
+void Device::steer(Route &route) const
+{
+    const Interface *sibling = sibling_with(route.remote.gid());
+
+    route.interface = netdev.index;
+    if (sibling == nullptr || !stays_within_host(route.local, route.remote, netdev.vrf))
+        return;
+    route.interface = sibling->index;
+    if (!route.local.is_loopback() || !route.remote.is_loopback())
+        route.local = Address(route.remote.gid(), route.local.port(), sibling->index);
 }
 
 Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const

@@ -11,12 +11,13 @@
 #include <vector>
 
 #include "userspace/counters.h"
-#include "userspace/socket.h"
+#include "userspace/interfaces.h"
 
 namespace zwarp::user {
 
 struct Context;
 struct Region;
+struct Route;
 struct Window;
 
 struct Quota {
@@ -36,16 +37,6 @@ public:
 
 private:
     int &count_;
-};
-
-struct Interface {
-    std::string name;
-    int index = 0;
-    bool active = false;
-    bool loopback = false;
-    int mtu = 0;
-    std::array<uint8_t, 6> hardware{};
-    std::vector<zw_gid> addresses; // in the order of the GID table
 };
 
 // What the upper 24 bits of a key name. A region whose memory has gone keeps its place.
@@ -70,13 +61,18 @@ struct Device : ibv_device {
 
     [[nodiscard]] ibv_mtu mtu() const;
     [[nodiscard]] zw_gid gid(size_t index) const;
-    [[nodiscard]] bool has_address(const zw_gid &gid) const;
+    [[nodiscard]] bool has_gid(const zw_gid &gid) const { return zw_gid_table_find(&netdev.gids, &gid) >= 0; }
+    // Another interface of this host, and of the same VRF, that has this address; or null.
+    [[nodiscard]] const Interface *sibling_with(const zw_gid &address) const;
+    // Sets the interface to leave by, and within the host perhaps another source address.
+    void steer(Route &route) const;
     [[nodiscard]] Path resolve(const ibv_ah_attr &vector, bool may_be_multicast) const;
 
     // Vendors' libraries look here for a sign that a device is theirs.
     std::array<void *, 16> foreign{};
 
     Interface netdev;
+    Time cut_off_at = Time::max(); // when an outage is to end rdma_cm's connections
     __be64 guid = 0;
     int number = 0;
     Counters counters;

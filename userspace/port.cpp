@@ -20,15 +20,22 @@ std::list<std::weak_ptr<Port>> &open_ports()
 } // namespace
 
 Port::Port(Device &device, int type, zw_ports range)
-    : device(device), range(range), socket(Socket::for_any_address(type)), type_(type)
+    : device(device), range(range), socket(Socket::for_any_address(type)), type_(type),
+      interface_(device.netdev.index), vrf_(device.netdev.vrf)
 {
+    socket.bind_interface(interface_);
     // In a narrow range, closed connections may still hold every port.
     if (!bind_free(false) && (type != SOCK_STREAM || !bind_free(true)))
         refuse(EADDRINUSE, text("no port in %u-%u is free; see ZWARP_PORTS", range.first, range.last));
     // On a socket that does not listen, this would let anyone bind the port.
     socket.set_reuse(false);
-    if (type == SOCK_DGRAM)
-        watch_datagrams(socket, *this);
+    if (type != SOCK_DGRAM)
+        return;
+    local = Socket::for_any_address(type);
+    local.bind_interface(vrf_);
+    // Nothing reads it.
+    local.set(SOL_SOCKET, SO_RCVBUF, 0);
+    watch_datagrams(socket, *this);
 }
 
 Port::~Port()
@@ -62,6 +69,7 @@ std::shared_ptr<Port> Port::get(Device &device, int type, zw_ports range)
 
         if (&port->device == &device && port->type_ == type && port->range.first == range.first &&
             port->range.last == range.last && port->socket.is_open() &&
+            port->interface_ == device.netdev.index && port->vrf_ == device.netdev.vrf &&
             port.use_count() <= zw_port_capacity(range, port->number_))
             return port;
     }

@@ -26,11 +26,13 @@ public:
     Device &device;
     const zw_ports range;
     Socket socket;
+    Socket local; // for UDP: sends to the host's other interfaces
 
 private:
     bool bind_free(bool reuse);
 
     int type_;
+    int interface_, vrf_; // the device's, when this was bound
     uint16_t number_ = 0;
     int expecting_ = 0;
     std::optional<Acceptor> acceptor_;

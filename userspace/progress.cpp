@@ -321,6 +321,19 @@ void Qp::discard()
     close();
 }
 
+void Qp::cut_off()
+{
+    if (core.setup.service != ZW_IWARP || (!link && !dial))
+        return;
+    raise(IBV_EVENT_QP_FATAL);
+    // So that it does not linger.
+    if (link)
+        link->output.error = ENETDOWN;
+    zw_qp_close(&core);
+    wake();
+    notice(text("QP %u: the network interface went down", number()));
+}
+
 // While the socket is full, the report has not even been made.
 bool Qp::owes_report() const
 {

@@ -65,6 +65,8 @@ struct Qp final : ibv_qp_ex, Task {
     // These end the connection, if there is one, and flush. The second completes nothing.
     void close();
     void discard();
+    // Its interface has gone down.
+    void cut_off();
     void let_go_of(const Region &region);
 
     Device &device;

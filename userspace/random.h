@@ -10,13 +10,18 @@
 
 namespace zwarp::user {
 
-inline uint32_t random_below(uint32_t limit)
+inline uint64_t random_bits()
 {
     uint64_t bits = 0;
 
     while (getrandom(&bits, sizeof(bits), 0) < 0)
         require(errno == EINTR, errno, "the system gives no random numbers");
-    return bits % limit;
+    return bits;
+}
+
+inline uint32_t random_below(uint32_t limit)
+{
+    return random_bits() % limit;
 }
 
 } // namespace zwarp::user

@@ -2,6 +2,7 @@
 #include "userspace/rendezvous.h"
 
 #include "userspace/qp.h"
+#include "userspace/random.h"
 
 namespace zwarp::user {
 namespace {
@@ -10,6 +11,8 @@ const char *explain(int error)
 {
     if (error == ECONNREFUSED || error == ECONNRESET)
         return "that QP is gone, or is not connected to this one";
+    if (error == EAGAIN)
+        return "it could not call back: check its firewall, its route and its owner's policy";
     return error == EPROTO ? "something other than zwarp listens there"
                            : "check the route, the firewall and ZWARP_PORTS";
 }
@@ -17,25 +20,21 @@ const char *explain(int error)
 } // namespace
 
 Rendezvous::Rendezvous(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class)
-    : qp_(qp), path_(path), peer_number_(peer_number), traffic_class_(traffic_class)
+    : qp_(qp), pairing_{{}, path.local, path.remote}, traffic_class_(traffic_class)
 {
+    zw_pairing_begin(&pairing_, qp.service_by_hand(), qp.number(), peer_number, random_bits());
     expect_call();
     call();
 }
 
 bool Rendezvous::is_looped() const
 {
-    return peer_number_ == qp_.number() && qp_.device.has_address(path_.remote);
+    return pairing_.greeting.to == qp_.number() && qp_.device.has_gid(pairing_.remote);
 }
 
 Address Rendezvous::peer_address() const
 {
-    return {path_.remote, zw_port_of(qp_.port->range, peer_number_), qp_.device.netdev.index};
-}
-
-zw_pairing Rendezvous::pairing() const
-{
-    return {{qp_.service_by_hand(), qp_.number(), peer_number_}, &path_.local, &path_.remote};
+    return {pairing_.remote, zw_port_of(qp_.port->range, pairing_.greeting.to), qp_.device.netdev.index};
 }
 
 void Rendezvous::expect_call()
@@ -60,45 +59,47 @@ void Rendezvous::again(bool was_used)
 
 void Rendezvous::call()
 {
-    const zw_greeting greeting = pairing().greeting;
-    const Route route{.local = {path_.local, 0, qp_.device.netdev.index},
-                      .remote = peer_address(),
-                      .traffic_class = traffic_class_,
-                      .looped = is_looped()};
+    Route route{.local = {pairing_.local, 0, qp_.device.netdev.index},
+                .remote = peer_address(),
+                .traffic_class = traffic_class_,
+                .looped = is_looped()};
     std::array<u8, ZW_GREETING_SIZE> buffer{};
     zw_wishes wishes = qp_.wishes;
 
-    zw_rendezvous_wishes(&wishes, &greeting, buffer.data());
-    error_ = error_of([&] { qp_.dial = std::make_unique<Dial>(qp_, route, wishes); });
+    zw_rendezvous_wishes(&wishes, &pairing_.greeting, buffer.data());
+    error_ = error_of([&] {
+        // The peer may want to call back.
+        expect_call();
+        qp_.device.steer(route);
+        qp_.dial = std::make_unique<Dial>(qp_, route, wishes);
+    });
 }
 
-bool Rendezvous::call_has_failed()
+zw_call Rendezvous::advance_call()
 {
+    if (!qp_.dial)
+        return ZW_NO_CALL;
+
     int error = qp_.dial->advance();
 
     if (error == EINPROGRESS)
-        return false;
+        return qp_.dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
 
     const std::unique_ptr<Dial> dial = std::move(qp_.dial);
 
     if (error == 0 && dial->result == ZW_STARTUP_REJECTED)
-        error = ECONNREFUSED;
+        error = zw_is_deferral(&dial->peer) ? EAGAIN : ECONNREFUSED;
     else if (error == 0 && !dial->route.looped &&
              (dial->result != ZW_STARTUP_DONE || dial->peer.extension == 0))
         error = EPROTO;
     error_ = error != 0 ? error : error_of([&] { qp_.attach(std::move(dial->socket), dial->terms()); });
-    return error_ != 0;
+    return error_ == 0 ? ZW_NO_CALL : error_ == EAGAIN ? ZW_CALL_DEFERRED : ZW_CALL_FAILED;
 }
 
 // A request waits. Returns true if it has been given up.
-bool Rendezvous::insist(bool failed)
+bool Rendezvous::insist(zw_call latest)
 {
     const bool has_left = search_.bereft;
-    zw_call latest = failed ? ZW_CALL_FAILED : ZW_NO_CALL;
-
-    if (qp_.dial)
-        latest = qp_.dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
-
     const zw_search_step step =
         zw_search_insist(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
 
@@ -106,7 +107,7 @@ bool Rendezvous::insist(bool failed)
         qp_.dial.reset();
         // Programs often end with requests to a peer that has finished.
         if (!has_left && qp_.core.setup.service == ZW_RELIABLE)
-            notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), peer_number_,
+            notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), pairing_.greeting.to,
                         peer_address().name().c_str(), explain(error_)));
         return true;
     }
@@ -124,25 +125,50 @@ bool Rendezvous::advance()
     if (core.state != ZW_IDLE)
         return false;
 
-    const bool failed = qp_.dial && call_has_failed();
+    const zw_call latest = advance_call();
 
     if (qp_.link)
         return false;
 
-    const bool gave_up = qp_.state >= IBV_QPS_RTS && zw_sq_head(&core) != nullptr && insist(failed);
+    const bool gave_up = qp_.state >= IBV_QPS_RTS && zw_sq_head(&core) != nullptr && insist(latest);
 
     zw_sq_retire(&core);
     // Requests that were dropped or local may have filled the queue.
     return gave_up || (qp_.state == IBV_QPS_RTS && zw_qp_wants_request(&core) && qp_.has_unseen_requests());
 }
 
-bool Rendezvous::welcomes(const zw_greeting &greeting, const Caller &caller) const
+zw_answer Rendezvous::judge(const zw_greeting &greeting, const Caller &caller)
 {
-    const zw_pairing own = pairing();
-    const zw_gid from = caller.remote.gid();
+    if (!expecting_ || qp_.link || qp_.core.state != ZW_IDLE)
+        return ZW_REJECT;
 
-    return expecting_ && !qp_.link && qp_.core.state == ZW_IDLE &&
-           zw_rendezvous_welcomes(&own, &greeting, &from, qp_.dial && qp_.dial->requested);
+    const zw_gid from = caller.remote.gid(), to = caller.socket.local().gid();
+
+    return zw_pairing_answer(&pairing_, &greeting, &from, &to, qp_.dial && qp_.dial->requested);
+}
+
+void Rendezvous::accept(Caller &caller)
+{
+    zw_wishes wishes = qp_.wishes;
+
+    zw_rendezvous_wishes(&wishes, nullptr, nullptr);
+    caller.socket.set_traffic_class(traffic_class_);
+    error_of([&] {
+        const zw_terms terms = caller.accept(wishes);
+
+        qp_.attach(std::move(caller.socket), terms);
+    });
+}
+
+void Rendezvous::defer(Caller &caller) const
+{
+    std::array<u8, ZW_DEFERRAL_SIZE> deferral{};
+    zw_wishes wishes = qp_.wishes;
+
+    zw_deferral_encode(deferral.data());
+    wishes.private_data = deferral.data();
+    wishes.private_length = deferral.size();
+    caller.reject(wishes);
 }
 
 void Rendezvous::answer(const Port &port, Caller &caller)
@@ -159,20 +185,20 @@ void Rendezvous::answer(const Port &port, Caller &caller)
         return;
     // The end of an earlier link, or the reply to our call, may be waiting.
     qp->run_on_fresh_input();
-    if (!qp->rendezvous->welcomes(greeting, caller))
+
+    Rendezvous &self = *qp->rendezvous;
+    const zw_answer answer = self.judge(greeting, caller);
+
+    if (answer == ZW_DEFER || answer == ZW_CALL_BACK)
+        self.defer(caller);
+    if (answer != ZW_ACCEPT && answer != ZW_CALL_BACK)
         return;
-
-    zw_wishes wishes = qp->wishes;
-
     qp->dial.reset();
     qp->wake();
-    zw_rendezvous_wishes(&wishes, nullptr, nullptr);
-    caller.socket.set_traffic_class(qp->rendezvous->traffic_class_);
-    error_of([&] {
-        const zw_terms terms = caller.accept(wishes);
-
-        qp->attach(std::move(caller.socket), terms);
-    });
+    if (answer == ZW_ACCEPT)
+        self.accept(caller);
+    else
+        self.call();
 }
 
 } // namespace zwarp::user

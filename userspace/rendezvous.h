@@ -30,16 +30,16 @@ public:
 private:
     [[nodiscard]] bool is_looped() const;
     [[nodiscard]] Address peer_address() const;
-    [[nodiscard]] zw_pairing pairing() const;
-    [[nodiscard]] bool welcomes(const zw_greeting &greeting, const Caller &caller) const;
+    zw_answer judge(const zw_greeting &greeting, const Caller &caller);
+    void accept(Caller &caller);
+    void defer(Caller &caller) const;
     void expect_call();
     void call();
-    bool call_has_failed();
-    bool insist(bool failed);
+    zw_call advance_call();
+    bool insist(zw_call latest);
 
     Qp &qp_;
-    Path path_;
-    uint32_t peer_number_;
+    zw_pairing pairing_;
     uint8_t traffic_class_;
     bool expecting_ = false;
     int error_ = 0; // of the latest call

@@ -17,9 +17,17 @@ constexpr size_t ipv4_offset = 12;
 
 } // namespace
 
+zw_gid gid_of(in_addr address)
+{
+    zw_gid gid = ipv4_prefix;
+
+    memcpy(gid.raw + ipv4_offset, &address, sizeof(address));
+    return gid;
+}
+
 bool is_ipv4(const zw_gid &gid)
 {
-    return memcmp(&gid, &ipv4_prefix, ipv4_offset) == 0;
+    return zw_gid_is_ipv4(&gid);
 }
 
 std::string name_of(const zw_gid &gid)
@@ -55,12 +63,7 @@ Address::Address(const zw_gid &gid, uint16_t port, int interface) : storage{}
 
 zw_gid Address::gid() const
 {
-    zw_gid gid = ipv4_prefix;
-
-    if (family() == AF_INET6)
-        return gid_from(&six.sin6_addr);
-    memcpy(gid.raw + ipv4_offset, &four.sin_addr, sizeof(four.sin_addr));
-    return gid;
+    return family() == AF_INET6 ? gid_from(&six.sin6_addr) : gid_of(four.sin_addr);
 }
 
 bool Address::is_wildcard() const

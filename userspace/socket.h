@@ -13,7 +13,7 @@
 
 inline bool operator==(const zw_gid &one, const zw_gid &other)
 {
-    return memcmp(&one, &other, sizeof(one)) == 0;
+    return zw_gid_equal(&one, &other);
 }
 
 namespace zwarp::user {
@@ -27,6 +27,7 @@ inline zw_gid gid_from(const void *bytes)
     return gid;
 }
 
+zw_gid gid_of(in_addr address);
 bool is_ipv4(const zw_gid &gid);
 std::string name_of(const zw_gid &gid);
 
@@ -64,6 +65,8 @@ public:
     void set(int level, int name, int value) const;
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
     void set_traffic_class(uint8_t traffic_class) const;
+    // 0 binds it to none. Without privilege, a socket that is bound to one stays so.
+    void bind_interface(int index) const { set(SOL_SOCKET, SO_BINDTOIFINDEX, index); }
     // These two return 0 or an errno value.
     [[nodiscard]] int bind(const Address &address) const;
     [[nodiscard]] int bind_any(uint16_t port) const;

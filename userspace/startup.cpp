@@ -49,6 +49,7 @@ int Dial::connect_from(const Address &local)
 {
     socket = Socket(route.remote.family(), SOCK_STREAM);
     socket.set_reuse(true);
+    socket.bind_interface(route.interface);
     socket.set_traffic_class(route.traffic_class);
     // A port that connect() chooses can serve several destinations.
     socket.set(IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, route.looped ? 0 : 1);

@@ -14,6 +14,7 @@ constexpr auto startup_time = ZW_STARTUP_TIME * 1ms;
 
 struct Route {
     Address local, remote;
+    int interface = 0; // to leave by
     uint8_t traffic_class = 0;
     bool looped = false; // it leads back to the calling QP
     bool for_rdma_cm = false;

@@ -70,9 +70,12 @@ struct Call {
 TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
 {
     for (const u8 type : {0, 1}) {
-        const zw_greeting sent{type ? ZW_UNRELIABLE : ZW_RELIABLE, 0x123456, 0xabcdef};
+        const zw_greeting sent{type ? ZW_UNRELIABLE : ZW_RELIABLE, 0x123456, 0xabcdef, 0x0102030405060708, 9};
         const bool crc = type;
-        const Call call(crc ? 0x55 : 0x15, join({hex("7a777276 01"), {type}, hex("0000 00123456 00abcdef")}));
+        const Call call(crc ? 0x55 : 0x15,
+                        join({hex("7a777276 02"),
+                              {type},
+                              hex("0000 00123456 00abcdef 01020304 05060708 00000000 00000009")}));
         zw_wishes wishes{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
         Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
         zw_greeting heard{};
@@ -82,6 +85,7 @@ TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
         EXPECT_EQ(frame, call.frame);
         ASSERT_TRUE(zw_greeting_decode(&heard, &call.peer));
         EXPECT_TRUE(heard.service == sent.service && heard.from == sent.from && heard.to == sent.to);
+        EXPECT_TRUE(heard.token == sent.token && heard.echo == sent.echo);
     }
 }
 
@@ -97,10 +101,12 @@ TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
     EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
 }
 
-TEST(Greeting, MayBeOfALaterVersionButNothingElse)
+TEST(Greeting, MayBeOfAnotherVersionButNothingElse)
 {
     const std::tuple<const char *, u8, const char *, bool> cases[] = {
-        {"later and longer", 0x55, "7a777276 02000102 00000002 00000003 ffff", true},
+        {"later and longer", 0x55,
+         "7a777276 03000102 00000002 00000003 00000000 00000001 00000000 00000001 ffff", true},
+        {"without tokens", 0x55, "7a777276 01000000 00000002 00000003", true},
         {"no offer", 0x50, "7a777276 01000000 00000002 00000003", false},
         {"empty", 0x55, "", false},
         {"short", 0x55, "7a777276 01000000 00000002 000000", false},
@@ -117,37 +123,81 @@ TEST(Greeting, MayBeOfALaterVersionButNothingElse)
     }
 }
 
-TEST(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
-{
+struct Party : zw_pairing {
+    Party(u32 number, const zw_gid &local, u32 peer_number, const zw_gid &remote)
+        : zw_pairing{{}, local, remote}
+    {
+        zw_pairing_begin(this, ZW_RELIABLE, number, peer_number, u64{number} << 8 | local.raw[0]);
+    }
+
+    zw_answer answer(const zw_greeting &call, bool crossed = false)
+    {
+        return zw_pairing_answer(this, &call, &remote, &local, crossed);
+    }
+};
+
+struct Rendezvous : testing::Test {
     const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
+    Party one{2, low, 3, high}, other{3, high, 2, low};
+};
+
+TEST_F(Rendezvous, TheFirstCallIsReturnedAndThatOneIsAccepted)
+{
+    EXPECT_EQ(one.answer(other.greeting), ZW_CALL_BACK);
+    EXPECT_EQ(other.answer(one.greeting, true), ZW_ACCEPT);
+    // And from then on either may call.
+    EXPECT_EQ(one.answer(other.greeting), ZW_ACCEPT);
+}
+
+TEST_F(Rendezvous, WhoeverHasNotBeenToldTheTokenIsNeverAccepted)
+{
+    for (const u64 guess : {u64{0}, u64{77}, one.greeting.token ^ 2})
+        EXPECT_EQ(one.answer({ZW_RELIABLE, 3, 2, 77, guess}), ZW_CALL_BACK);
+    // The call that this causes brings the two together all the same.
+    EXPECT_EQ(other.answer(one.greeting), ZW_CALL_BACK);
+    EXPECT_EQ(one.answer(other.greeting, true), ZW_ACCEPT);
+}
+
+TEST_F(Rendezvous, ACallThatCanSucceedIsNotReplaced)
+{
+    EXPECT_EQ(one.answer(other.greeting, true), ZW_CALL_BACK);
+    EXPECT_EQ(one.answer(other.greeting, true), ZW_DEFER);
+}
+
+TEST_F(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
+{
     const std::pair<u32, const zw_gid *> rising[] = {{2, &low}, {2, &high}, {3, &low}, {0xfffffe, &low}};
 
-    for (const auto &one : rising) {
-        for (const auto &other : rising) {
-            const zw_pairing pairing{{ZW_RELIABLE, one.first, other.first}, one.second, other.second};
-            const zw_greeting call{ZW_RELIABLE, other.first, one.first};
+    for (const auto &ours : rising) {
+        for (const auto &theirs : rising) {
+            Party here(ours.first, *ours.second, theirs.first, *theirs.second);
+            const zw_greeting call{ZW_RELIABLE, theirs.first, ours.first, 77, here.greeting.token};
 
-            EXPECT_EQ(zw_rendezvous_welcomes(&pairing, &call, other.second, true), &one <= &other);
-            EXPECT_TRUE(zw_rendezvous_welcomes(&pairing, &call, other.second, false));
+            EXPECT_EQ(here.answer(call), ZW_ACCEPT);
+            EXPECT_EQ(here.answer(call, true), &ours <= &theirs ? ZW_ACCEPT : ZW_DEFER);
         }
     }
 }
 
-TEST(Rendezvous, OnlyTheNamedPeerIsWelcome)
+TEST_F(Rendezvous, OnlyTheNamedPeerIsAnswered)
 {
-    const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
-    const zw_pairing pairing{{ZW_RELIABLE, 2, 3}, &low, &high};
-    const auto welcomes = [&](const zw_greeting &call, const zw_gid &from) {
-        return zw_rendezvous_welcomes(&pairing, &call, &from, false);
+    const zw_gid third{{9}};
+    const auto answer = [&](zw_service service, u32 number, const zw_gid &from, const zw_gid &to) {
+        const zw_greeting call{service, number, 2, 77, one.greeting.token};
+
+        return zw_pairing_answer(&one, &call, &from, &to, false);
     };
 
-    EXPECT_TRUE(welcomes({ZW_RELIABLE, 3, 2}, high));
-    EXPECT_FALSE(welcomes({ZW_UNRELIABLE, 3, 2}, high));
-    EXPECT_FALSE(welcomes({ZW_RELIABLE, 4, 2}, high));
-    EXPECT_FALSE(welcomes({ZW_RELIABLE, 3, 2}, low));
+    EXPECT_EQ(answer(ZW_UNRELIABLE, 3, high, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RELIABLE, 4, high, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RELIABLE, 3, third, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RELIABLE, 3, high, third), ZW_REJECT);
+    EXPECT_EQ(one.greeting.echo, 0U);
+    EXPECT_EQ(answer(ZW_RELIABLE, 3, high, low), ZW_ACCEPT);
+    EXPECT_EQ(answer(ZW_RELIABLE, 3, low, low), ZW_ACCEPT);
 }
 
-TEST(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
+TEST_F(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
 {
     const std::tuple<u8, u8, u32> cases[] = {
         {0, 0, 0},      {0, 7, 0},      {1, 0, 10000},  {14, 7, 10000},    {18, 7, 10000},
@@ -202,6 +252,16 @@ TEST_F(Search, CallsComeEverMoreSlowlyUntilPatienceEnds)
 {
     EXPECT_EQ(until_given_up(2000), (Times{0, 5, 15, 35, 75, 155, 315, 635, 1135, 1635, 2000}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
+}
+
+TEST_F(Search, ADeferredCallIsNoFailureAndIsNotRepeatedAtOnce)
+{
+    search.bereft = true;
+    end.post({});
+    EXPECT_EQ(insist(ZW_NO_CALL, 2000), ZW_SEARCH_CALL);
+    now += 100 * millisecond;
+    EXPECT_EQ(insist(ZW_CALL_DEFERRED, 2000), ZW_SEARCH_WAIT);
+    EXPECT_EQ(zw_search_due(&search, &end, false), now + 500 * millisecond);
 }
 
 TEST_F(Search, ACallInProgressIsAwaitedAndWithoutATimeOutForEver)
@@ -273,7 +333,7 @@ struct Datagrams : testing::Test {
         zw_datagram datagram;
         zw_cursor cursor;
 
-        ASSERT_TRUE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+        ASSERT_TRUE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &destination));
         datagram.source = gid_of(low_gid);
         if (!zw_datagram_open(&receiver, qkey, &datagram, &cursor))
             return;
@@ -287,6 +347,7 @@ struct Datagrams : testing::Test {
         zw_datagram_placed(&receiver, &datagram);
     }
 
+    const zw_gid destination = gid_of(high_gid);
     Endpoint sender{0xa000}, receiver{0xb000};
     Region &source = sender.add_region(ZW_DATAGRAM_MAX);
     Region &sink = receiver.add_region(2 * ZW_DATAGRAM_MAX);
@@ -329,15 +390,29 @@ TEST_F(Datagrams, WhatIsNotOneIsNotDecoded)
     zw_datagram datagram;
 
     for (size_t size = 0; size < ZW_DATAGRAM_HEADER; size++)
-        EXPECT_FALSE(zw_datagram_decode(&datagram, Bytes(bytes.begin(), bytes.begin() + size).data(), size));
+        EXPECT_FALSE(zw_datagram_decode(&datagram, Bytes(bytes.begin(), bytes.begin() + size).data(), size,
+                                        &destination));
     // The magic number and the version.
     for (size_t at = 0; at < 3; at++) {
         bytes[at]++;
-        EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+        EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &destination));
         bytes[at]--;
     }
     bytes.push_back(0);
-    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size()));
+    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &destination));
+}
+
+TEST_F(Datagrams, TheHeaderMustNameTheAddressThatItWasSentTo)
+{
+    Bytes bytes = send({});
+    const zw_gid other = gid_of(low_gid), group = zw_multicast_address(&destination, true);
+    zw_datagram datagram;
+
+    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &other));
+    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &group));
+    std::fill_n(&bytes[5], 3, 0xff);
+    EXPECT_FALSE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &destination));
+    EXPECT_TRUE(zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &group));
 }
 
 TEST_F(Datagrams, UnknownFlagsAndTheTopOfTheSourceNumberAreIgnored)

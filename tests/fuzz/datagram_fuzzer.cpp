@@ -46,7 +46,7 @@ void check_number(Input &input, u32 number)
 void greet(Input &input)
 {
     const zw_greeting sent{input.flag() ? ZW_RELIABLE : ZW_UNRELIABLE, u32(input.number(4)),
-                           u32(input.number(4))};
+                           u32(input.number(4)), input.number(8), input.number(8)};
     const Bytes clean = call(sent);
     Bytes frame = clean;
     zw_greeting greeting;
@@ -59,16 +59,21 @@ void greet(Input &input)
         require(frame != clean, "our own greeting is understood");
         return;
     }
-    require(peer.private_length >= ZW_GREETING_SIZE &&
-                std::ranges::equal(View(call(greeting)).last(8), View(peer.private_data + 8, 8)),
+    require(peer.private_length >= 16 &&
+                std::ranges::equal(View(call(greeting)).last(24).first(8), View(peer.private_data + 8, 8)),
             "a greeting means what it says");
 
     const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
-    const zw_pairing here{{greeting.service, greeting.to, greeting.from}, &ours, &theirs};
-    const zw_pairing there{greeting, &theirs, &ours};
+    zw_pairing here{{}, ours, theirs}, there{greeting, theirs, ours};
 
-    require(zw_rendezvous_welcomes(&here, &there.greeting, &theirs, true) !=
-                zw_rendezvous_welcomes(&there, &here.greeting, &ours, true),
+    zw_pairing_begin(&here, greeting.service, greeting.to, greeting.from, input.number(8));
+    require((zw_pairing_answer(&here, &greeting, &theirs, &ours, false) == ZW_ACCEPT) ==
+                (greeting.echo == here.greeting.token),
+            "a call needs the token");
+    require(zw_pairing_answer(&there, &here.greeting, &ours, &theirs, false) == ZW_ACCEPT,
+            "a call that is returned is accepted");
+    require(zw_pairing_answer(&here, &there.greeting, &theirs, &ours, true) !=
+                zw_pairing_answer(&there, &here.greeting, &ours, &theirs, true),
             "just one of two crossing calls is kept");
     check_number(input, greeting.to);
 }
@@ -103,8 +108,11 @@ void Receiver::deliver(View bytes)
 {
     zw_datagram datagram;
     zw_cursor sink;
+    zw_gid destination{};
 
-    if (!zw_datagram_decode(&datagram, bytes.data(), bytes.size()))
+    if (bytes.size() >= ZW_DATAGRAM_HEADER)
+        std::ranges::copy(bytes.first(ZW_DATAGRAM_HEADER).last(sizeof(destination)), destination.raw);
+    if (!zw_datagram_decode(&datagram, bytes.data(), bytes.size(), &destination))
         return;
     const View payload = bytes.subspan(ZW_DATAGRAM_HEADER);
 

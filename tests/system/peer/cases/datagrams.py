@@ -92,6 +92,8 @@ def case_multicast(rig: Rig) -> None:
     receive = rig.post_receive(GRH_SIZE + 100)
     # Another GID may share the IP group.
     udp.sendto(header("ff12:401b::8", MULTICAST_QP, OUR_NUMBER) + noise(100), target)
+    # Nor does the header alone make it the group's.
+    udp.sendto(header(GROUP, MULTICAST_QP, OUR_NUMBER) + noise(100), (rig.their_address, target[1]))
     udp.sendto(header(GROUP, MULTICAST_QP, OUR_NUMBER) + data, target)
     expect_datagram(rig, receive, GROUP, data)
     rig.agent.call("attach", GROUP, 0)

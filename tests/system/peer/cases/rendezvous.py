@@ -16,6 +16,8 @@ from .startup import OFFER
 DEFAULT_PORTS = (62500, 63500)
 OTHER_PORTS = (30000, 30007)
 OUR_NUMBER = 0x123456
+OUR_TOKEN = b"our word"
+MAGIC = bytes.fromhex("7a777276")
 ACCEPTANCE = 0x02
 HELLO = bytes.fromhex("414f 00000000 00007a77 00000000 00000000 01010000")
 
@@ -25,8 +27,9 @@ def port_of(number: int, ports: tuple[int, int] = DEFAULT_PORTS) -> int:
     return first + number % (last - first)
 
 
-def greeting(kind: int, caller: int, wanted: int) -> bytes:
-    return struct.pack("!IBBxxII", 0x7A777276, 1, kind == UC, caller, wanted)
+def greeting(kind: int, caller: int, wanted: int, echo: bytes = bytes(8),
+             token: bytes = OUR_TOKEN) -> bytes:
+    return struct.pack("!4sBBxxII", MAGIC, 2, kind == UC, caller, wanted) + token + echo
 
 
 def request(private_data: bytes) -> Startup:
@@ -53,6 +56,27 @@ def call(rig: Rig, port: int, startup: Startup, source: str = "") -> tuple[Conne
     return peer, peer.receive_startup(REPLY_KEY)
 
 
+def open_our_port(rig: Rig, ports: tuple[int, int] = DEFAULT_PORTS) -> socket.socket:
+    listener = rig.open_socket()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind((rig.address, port_of(OUR_NUMBER, ports)))
+    listener.listen()
+    return listener
+
+
+def take_call(rig: Rig, listener: socket.socket) -> Startup:
+    tcp, (source, _) = listener.accept()
+    assert source == rig.their_address
+    with tcp:
+        return Connection(tcp).receive_startup(REQUEST_KEY)
+
+
+def expect_deferred(rig: Rig, port: int, private_data: bytes) -> None:
+    peer, reply = call(rig, port, request(private_data))
+    assert reply.flags & REJECT and reply.private_data == MAGIC, reply
+    peer.expect_close()
+
+
 def expect_let_in(rig: Rig, port: int, startup: Startup) -> None:
     peer, reply = call(rig, port, startup)
     assert reply.flags == CRC | ACCEPTANCE, reply
@@ -62,23 +86,25 @@ def expect_let_in(rig: Rig, port: int, startup: Startup) -> None:
     rig.expect_received(region, data)
 
 
-def waiting_qp(rig: Rig, ports: tuple[int, int] = DEFAULT_PORTS) -> tuple[int, int]:
-    """Return the number and port of a QP that has found our port closed, and awaits our call."""
+def waiting_qp(rig: Rig, ports: tuple[int, int] = DEFAULT_PORTS) -> tuple[int, int, bytes]:
+    """Return the number, port and token of a QP whose call we have dropped, and that awaits ours."""
     number = rig.agent.create_qp(RC)
     port = port_of(number, ports)
     assert not listens(rig, port), "the port is open for a QP in INIT"
-    rig.agent.call("join", rig.address, OUR_NUMBER)
+    with open_our_port(rig, ports) as listener:
+        rig.agent.call("join", rig.address, OUR_NUMBER)
+        token = take_call(rig, listener).private_data[16:24]
     await_listening(rig, port, True)
-    return number, port
+    return number, port, token
 
 
 def case_listens_only_while_a_qp_waits(rig: Rig) -> None:
-    number, port = waiting_qp(rig)
-    expect_let_in(rig, port, request(greeting(RC, OUR_NUMBER, number)))
+    number, port, token = waiting_qp(rig)
+    expect_let_in(rig, port, request(greeting(RC, OUR_NUMBER, number, token)))
     await_listening(rig, port, False)
     rig.reset()
     for ending in ("abort", "reset"):
-        _, port = waiting_qp(rig)
+        _, port, _ = waiting_qp(rig)
         rig.agent.call(ending)
         await_listening(rig, port, False)
         rig.reset()
@@ -86,12 +112,12 @@ def case_listens_only_while_a_qp_waits(rig: Rig) -> None:
 
 def case_lets_in_only_the_qp_that_was_named(rig: Rig) -> None:
     rig.set_parameter("ports", "{}-{}".format(*OTHER_PORTS))
-    number, port = waiting_qp(rig, OTHER_PORTS)
-    right = greeting(RC, OUR_NUMBER, number)
+    number, port, token = waiting_qp(rig, OTHER_PORTS)
+    right = greeting(RC, OUR_NUMBER, number, token)
     for startup, source in ((request(right), rig.other_address),
-                            (request(greeting(RC, OUR_NUMBER + 1, number)), ""),
-                            (request(greeting(RC, OUR_NUMBER, number ^ 1)), ""),
-                            (request(greeting(UC, OUR_NUMBER, number)), ""),
+                            (request(greeting(RC, OUR_NUMBER + 1, number, token)), ""),
+                            (request(greeting(RC, OUR_NUMBER, number ^ 1, token)), ""),
+                            (request(greeting(UC, OUR_NUMBER, number, token)), ""),
                             (request(b"\0" + right[1:]), ""),
                             (request(right[:-1]), ""),
                             (request(right)._replace(flags=CRC), "")):
@@ -102,20 +128,30 @@ def case_lets_in_only_the_qp_that_was_named(rig: Rig) -> None:
     expect_let_in(rig, port, request(right))
 
 
+def case_calls_back_whoever_only_knows_the_numbers(rig: Rig) -> None:
+    """Any user at the peer's address can read those from `rdma resource`."""
+    number, port, token = waiting_qp(rig)
+    claim = greeting(RC, OUR_NUMBER, number)
+    for private_data in (claim[:4] + b"\1" + claim[5:16], claim,
+                         greeting(RC, OUR_NUMBER, number, noise(8), b"impostor")):
+        with open_our_port(rig) as listener:
+            expect_deferred(rig, port, private_data)
+            assert take_call(rig, listener).private_data == greeting(
+                RC, number, OUR_NUMBER, private_data[16:24] or bytes(8), token)
+    expect_let_in(rig, port, request(greeting(RC, OUR_NUMBER, number, token)))
+
+
 def case_calls_the_port_of_its_peer(rig: Rig) -> None:
+    tokens = set()
     for kind, ports in ((RC, DEFAULT_PORTS), (UC, OTHER_PORTS)):
         if ports != DEFAULT_PORTS:
             rig.set_parameter("ports", "{}-{}".format(*ports))
-        listener = rig.open_socket()
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((rig.address, port_of(OUR_NUMBER, ports)))
-        listener.listen()
+        listener = open_our_port(rig, ports)
         number = rig.agent.create_qp(kind)
         rig.agent.call("join", rig.address, OUR_NUMBER)
-        tcp, (source, _) = listener.accept()
-        with tcp:
-            found = Connection(tcp).receive_startup(REQUEST_KEY)
-        assert source == rig.their_address
+        found = take_call(rig, listener)
+        tokens.add(token := found.private_data[16:24])
         assert (found.revision, found.flags, found.private_data) == \
-            (2, CRC | OFFER, greeting(kind, number, OUR_NUMBER)), found
+            (2, CRC | OFFER, greeting(kind, number, OUR_NUMBER, token=token)), found
         rig.reset()
+    assert len(tokens) == 2

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Sockets are bound to their device's interface. Such a socket reaches none of the host's
+ * other interfaces, and such a listener cannot answer them. So a call to one is made from
+ * the very address that it is for.
+ */
+#include <net/ip6_route.h>
+#include <net/l3mdev.h>
+#include <net/route.h>
+
+#include "interface.h"
+
+static int within_host_ipv4(struct net *net, int vrf, __be32 from, __be32 to)
+{
+	struct flowi4 flow = { .flowi4_oif = vrf, .saddr = from, .daddr = to };
+	struct rtable *route = ip_route_output_key(net, &flow);
+	int ifindex;
+
+	if (IS_ERR(route))
+		return 0;
+	ifindex = route->rt_type == RTN_LOCAL ? route->rt_iif ?: route->dst.dev->ifindex : 0;
+	ip_rt_put(route);
+	return ifindex;
+}
+
+static int within_host_ipv6(struct net *net, int vrf, const struct in6_addr *from,
+			    const struct in6_addr *to)
+{
+	struct flowi6 flow = { .flowi6_oif = vrf, .saddr = *from, .daddr = *to };
+	struct rt6_info *route = container_of(ip6_route_output(net, NULL, &flow),
+					      struct rt6_info, dst);
+	int ifindex = route->rt6i_flags & RTF_LOCAL ? route->rt6i_idev->dev->ifindex : 0;
+
+	ip6_rt_put(route);
+	return ifindex;
+}
+
+int zwk_interface_within_host(struct net *net, int ifindex, const struct in6_addr *from,
+			      const struct in6_addr *to)
+{
+	int vrf = l3mdev_master_ifindex_by_index(net, ifindex);
+
+	if (ipv6_addr_v4mapped(to))
+		return within_host_ipv4(net, vrf, from->s6_addr32[3], to->s6_addr32[3]);
+	/* Another interface's link-local address is on another link. */
+	if (!IS_ENABLED(CONFIG_IPV6) || ipv6_iface_scope_id(to, ifindex))
+		return 0;
+	return within_host_ipv6(net, vrf, from, to);
+}
+
+void zwk_interface_steer(struct zwk_route *route)
+{
+	struct in6_addr from = zwk_socket_gid(&route->local), to = zwk_socket_gid(&route->remote);
+	int theirs = zwk_interface_within_host(route->net, route->ifindex, &from, &to);
+
+	if (!theirs)
+		return;
+	if (theirs != zwk_interface_within_host(route->net, route->ifindex, &from, &from))
+		zwk_socket_address(&route->local, &to, zwk_socket_port(&route->local), theirs);
+	route->ifindex = theirs;
+}

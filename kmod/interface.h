@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Keeps a device's traffic to its network interface, or within the host. */
+#ifndef ZWK_INTERFACE_H
+#define ZWK_INTERFACE_H
+
+#include "socket.h"
+
+/*
+ * If packets from interface @ifindex and address @from to @to stay within the host, returns
+ * the index of the interface that has @to. Otherwise 0.
+ */
+int zwk_interface_within_host(struct net *net, int ifindex, const struct in6_addr *from,
+			      const struct in6_addr *to);
+/* Makes a route to another interface of this host fit for bound sockets. */
+void zwk_interface_steer(struct zwk_route *route);
+
+#endif
