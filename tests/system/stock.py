@@ -54,11 +54,12 @@ def placing(nodes, least):
     assert placed(nodes) - before >= least
 
 
-def rping(pair, port, address, wildcard="0.0.0.0", count=20):
+def rping(pair, port, address, wildcard="0.0.0.0", count=20, source=None):
     """Connect through rdma_cm, and compare what comes back by Read and Write."""
     common = ["rping", "-V", "-v", "-C", count, "-S", 3000, "-p", port]
-    server, client = pair.converse([*common, "-s", "-a", wildcard],
-                                   [*common, "-c", "-a", address], port)
+    server, client = pair.converse(
+        [*common, "-s", "-a", wildcard],
+        [*common, "-c", "-a", address, *(["-I", source] if source else [])], port)
 
     # The server prints what it fetched by Read, and the client what came back by Write.
     fetched, returned = (re.findall(r"ping data: (rdma-ping-(\d+): .*)", side.stdout)
@@ -69,12 +70,16 @@ def rping(pair, port, address, wildcard="0.0.0.0", count=20):
     assert "mismatch" not in client.output
 
 
-def pingpong(pair, port, kind, size, *arguments, gid=0, count=20):
-    """Run ibv_KIND_pingpong, which connects by hand. It exits with 0 even after bad data."""
+def pingpong(pair, port, kind, size, *arguments, gid=0, count=20, host=None, **options):
+    """Run ibv_KIND_pingpong, which connects by hand. It exits with 0 even after bad data.
+
+    The two meet over TCP at host, if that is given. The options are those of spawn().
+    """
     common = [f"ibv_{kind}_pingpong", "-c", "-g", gid, "-s", size, "-n", count, "-p", port,
               *arguments]
     sides = pair.converse([*common, "-d", pair.server.device],
-                          [*common, "-d", pair.client.device, pair.server.ipv4], port)
+                          [*common, "-d", pair.client.device, host or pair.server.ipv4], port,
+                          **options)
     for side in sides:
         assert f"{2 * size * count} bytes in" in side.stdout, side
         assert "invalid data" not in side.stdout

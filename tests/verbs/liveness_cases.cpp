@@ -2,6 +2,7 @@
 // Connections in trouble. Whoever runs these acts at the cue "ready", and then closes the input.
 #include "cases.h"
 #include "child.h"
+#include "event_log.h"
 #include "talker.h"
 #include "transfer.h"
 
@@ -40,6 +41,32 @@ void idle_in_an_outage(const Rig &rig)
     });
     for (const Link &link : links)
         link.active.expect_state(IBV_QPS_RTS);
+}
+
+// The active end's interface is set down, and the passive end's loses its carrier.
+void managed_in_an_outage(const Rig &rig)
+{
+    const Link link(rig);
+
+    settle(link.active, link.passive);
+    cue("ready");
+    for (const Endpoint *end : {&link.active, &link.passive}) {
+        EventLog log(end->context());
+
+        log.expect(IBV_EVENT_PORT_ERR);
+        log.expect(IBV_EVENT_QP_FATAL, end->qp());
+        expect_event(end->events(), RDMA_CM_EVENT_DISCONNECTED);
+        end->expect_state(IBV_QPS_ERR);
+    }
+}
+
+// The passive host's interface gets another address.
+void gid_change(const Rig &rig)
+{
+    const Device device(rig.options.passive);
+
+    cue("ready");
+    EventLog(device.context()).expect(IBV_EVENT_GID_CHANGE);
 }
 
 // More is sent than the stopped process's socket holds.
@@ -126,6 +153,8 @@ Cases liveness_cases()
 {
     return {
         {"outage/idle", idle_in_an_outage},
+        {"outage/rdma-cm", managed_in_an_outage},
+        {"gid-change", gid_change},
         {"stopped/after-meeting", [](const Rig &rig) { stopped_peer(rig, true); }},
         {"stopped/before-meeting", [](const Rig &rig) { stopped_peer(rig, false); }},
         {"congested", congested},
