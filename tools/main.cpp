@@ -35,7 +35,7 @@ doctor    Checks this machine's set-up, and gives the command that mends each fa
 counters  Prints what the user-level engine has counted in FOLDER, or in ZWARP_COUNTERS.
 
 The user-level engine's settings, with their defaults:
-  ZWARP_NETDEV=              interfaces to make devices on; all that are up, lo last
+  ZWARP_NETDEV=all           interfaces to make devices on; all is those that are up
   ZWARP_CRC=1                ask for a CRC on each frame
   ZWARP_MARKERS=0            ask for MPA markers
   ZWARP_EARLY_PLACEMENT=0    here the same as ZWARP_MARKERS
@@ -44,7 +44,7 @@ The user-level engine's settings, with their defaults:
   ZWARP_PEER_TIMEOUT=30      seconds after which a silent peer counts as dead
   ZWARP_PORTS=62500-63500    ports for QPs without rdma_cm
   ZWARP_TRANSPORT=iwarp      "ib" for programs that refuse iWARP by name
-  ZWARP_COUNTERS=            a folder to keep counters in
+  ZWARP_COUNTERS=none        a folder to keep counters in
 
 Those of --sockets:
   ZWARP_SOCKETS_PEERS=all    addresses and networks with which to try an upgrade

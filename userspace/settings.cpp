@@ -78,10 +78,18 @@ zw_ports read_ports(zw_ports usual)
     return {static_cast<u16>(first), static_cast<u16>(last)};
 }
 
+// Empty, as if it were not set, if it holds the word by which the manual gives its default.
+std::string_view setting_unless(const char *name, const char *usual)
+{
+    const std::string_view value = setting(name);
+
+    return spells(value, usual) ? "" : value;
+}
+
 std::vector<std::string> read_netdevs()
 {
     std::vector<std::string> names;
-    std::string_view rest = setting("ZWARP_NETDEV");
+    std::string_view rest = setting_unless("ZWARP_NETDEV", "all");
 
     for (auto name = take_word(rest); !name.empty(); name = take_word(rest))
         names.emplace_back(name);
@@ -97,7 +105,7 @@ Settings Settings::read()
     const bool early_placement = read_switch("ZWARP_EARLY_PLACEMENT", false);
 
     settings.netdevs = read_netdevs();
-    settings.counters_folder = setting("ZWARP_COUNTERS");
+    settings.counters_folder = setting_unless("ZWARP_COUNTERS", "none");
     settings.crc = read_switch("ZWARP_CRC", settings.crc);
     settings.markers = read_switch("ZWARP_MARKERS", settings.markers) || early_placement;
     settings.strict = read_switch("ZWARP_STRICT", settings.strict);

@@ -2,6 +2,7 @@
 """The zwarp command, on this machine. Nothing here opens a connection."""
 
 import os
+import re
 import shutil
 import signal
 import struct
@@ -149,6 +150,32 @@ def test_settings_as_people_type_them(name, value):
     done = zwarp(*USER, "ibv_devices", **{"ZWARP_NETDEV": "lo", name: value})
     assert (done.returncode, done.stderr) == (0, "")
     assert "zwarp0" in done.stdout
+
+
+def defaults_in_the_manual():
+    """Return them by variable. Those named after the module's parameters have their defaults."""
+    pages = "".join(page.read_text() for page in host.REPO.glob("Documentation/man/zwarp.[17]"))
+    found = re.findall(r'(?m)^\.BR (\w+) " \(default: (.*)\)"$', pages.replace("\\-", "-"))
+    return {**{f"ZWARP_{name.upper()}": value for name, value in found if name.islower()},
+            **{name: value for name, value in found if name.isupper() and "SOCKETS" not in name}}
+
+
+@pytest.mark.parametrize("spell", [str, lambda word: f" {word.upper()}\t\r\n", str.title],
+                         ids=["as_printed", "upper", "title"])
+def test_defaults_can_be_typed(tmp_path, monkeypatch, spell):
+    typed = {name: spell(value) for name, value in defaults_in_the_manual().items()}
+    folder = tmp_path / typed["ZWARP_COUNTERS"].strip()
+    folder.mkdir()
+    monkeypatch.chdir(tmp_path)
+    listing = [*USER, "ibv_devinfo", "-l"]
+    done = zwarp(*listing, **typed)
+
+    assert {"ZWARP_NETDEV", "ZWARP_PORTS", "ZWARP_TRANSPORT"} < set(typed)
+    assert (done.returncode, done.stdout, done.stderr) == (0, zwarp(*listing).stdout, "")
+    assert zwarp(*USER, "ibv_devinfo", **{**typed, "ZWARP_NETDEV": "lo"}).returncode == 0
+    assert list(tmp_path.rglob("*")) == [folder]
+    assert zwarp(*USER, "ibv_devinfo", ZWARP_NETDEV="lo", ZWARP_COUNTERS=f"./{folder.name}").stdout
+    assert os.listdir(folder) == ["zwarp0.counters"]
 
 
 @pytest.mark.parametrize("name, value", [
