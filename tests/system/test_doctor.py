@@ -55,9 +55,10 @@ def test_sound_machine(user, pair):
     done = user.run("zwarp doctor")
 
     assert [line.split()[0] for line in done.stdout.splitlines() if line[0] != " "] == [
-        *["ok"] * 6, "warning", "ok"]
+        *["ok"] * 7, "warning", "ok"]
     assert f"zwarp1 is on veth1, which is up at {pair.client.ipv4}" in done.stdout
     assert f"loads {PROVIDER} and opens zwarp1" in done.stdout
+    assert f"rdma_cm binds {pair.client.ipv4} to zwarp1" in done.stdout
     assert "8192 KiB" in done.stdout
     findings = User(pair.client, uid=None).consult("--engine", "kernel")
     assert with_state(findings, "ok") == findings and "engine" not in ids(findings)

@@ -3,10 +3,11 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from doctor import User, ids, parse
+from doctor import User, ids, parse, with_state
 from harness import build, host
 from harness.guest import Shell
 
@@ -31,15 +32,45 @@ def assert_engine_works(user, pair, port):
     assert user.run([*rping, "-c"]).stdout.count("ping data: rdma-ping-") == 3
 
 
-@natively
-def test_says_that_zwarp_run_works(user, pair, port):
-    user.as_root("mount -t tmpfs none /sys/module")  # in case this machine has zwarp
-    done = user.run([user.command, "doctor"], check=False)
+@pytest.fixture
+def tree(user):
+    """A source tree after `make user`, on a machine with no other part of zwarp."""
+    user.as_root(f"""set -e
+        for folder in /sys/module /lib/modules /usr/src /etc/libibverbs.d; do
+            [ ! -d $folder ] || mount -t tmpfs none $folder
+        done
+        mkdir -p /run/tree/kmod /run/tree/build/bin; cd /run/tree; touch kmod/Kbuild
+        cp "{user.command}" build/bin; ln -s "{Path(user.command).parents[1]}/lib" build""")
+    user.command = "/run/tree/build/bin/zwarp"
+    return "/run/tree"
 
-    assert done.status == 1 and done.stdout.startswith("fault ") and "As root:" in done.stdout
+
+@natively
+def test_says_that_zwarp_run_works(user, tree, pair, port):
+    done = user.run([user.command, "doctor"])
+
+    assert done.stdout.startswith("warning ") and "As root:" in done.stdout
     assert done.stdout.endswith("`zwarp run -- PROGRAM` works without the module, with zwarp0\n")
     assert ids(User(pair.client, user.command, uid=None).is_well()) == ["engine"]
     assert_engine_works(user, pair, port)
+
+
+@natively
+def test_absent_module_is_a_fault_only_where_it_is_wanted(user, tree):
+    def faults(*words):
+        return ids(with_state(user.consult(*words), "fault"))
+
+    assert faults("--engine", "kernel") == ["module-missing"]
+    for wish, found in [("ZWARP_CRC=2", ["module-missing", "engine-setting"]),
+                        ("RDMAV_DRIVERS=/opt/libzwarp", ["module-missing"])]:
+        user.settings = [f"export {wish}"]
+        assert faults() == found
+    user.settings = []
+
+    user.run(f"install -D /dev/null {tree}/build/kmod/0.0-guest/zwarp.ko")
+    assert ids(user.is_well()) == ["module-other-kernel", "engine"]
+    user.run(f"install -D /dev/null {tree}/build/kmod/$(uname -r)/zwarp.ko")
+    assert faults() == ["module-other-kernel"]
 
 
 @natively

@@ -114,6 +114,30 @@ bool is_exempt_from(rlim_t limit)
     return range != MAP_FAILED && munmap(range, size) == 0;
 }
 
+void explain_absence(Report &report, const Inventory &inventory, const Words &elsewhere)
+{
+    report.fault("device-missing",
+                 elsewhere.empty()
+                     ? "there is no zwarp device"
+                     : "there is no zwarp device on an interface of this network namespace, only " +
+                           join(elsewhere, ", ") + " in others",
+                 {add_device(text("zwarp%u", inventory.free_number()), inventory.best_interface())});
+}
+
+// The names that other namespaces have taken cannot be seen, so this one's number makes the name.
+void explain_exclusive_mode(Report &report, const Inventory &inventory)
+{
+    struct stat space {};
+
+    stat("/proc/self/ns/net", &space);
+    report.fault(
+        "device-hidden",
+        "RDMA devices are exclusive to a network namespace, and no zwarp device was moved to this one",
+        inventory.steps_to_add("zwarp" + std::to_string(space.st_ino), inventory.best_interface()),
+        "For a container, run these on its host, in `ip netns exec $NETNS`. If the device was added "
+        "already, it only has to be moved: zwarp doctor on the host names it.");
+}
+
 } // namespace
 
 void check_devices(Report &report, const Inventory &inventory)
@@ -123,16 +147,18 @@ void check_devices(Report &report, const Inventory &inventory)
     for (const Device &device : inventory.devices) {
         if (const Interface *link = inventory.interface(device.interface))
             check_link(report, inventory, device, *link);
+        else if (inventory.is_exclusive)
+            report.fault("device-not-moved",
+                         device.name +
+                             " is exclusive to this network namespace, but its interface is in another",
+                         {move_device(device.name)}, "NETNS is the interface's namespace.");
         else
             elsewhere.push_back(device.name);
     }
-    if (elsewhere.size() == inventory.devices.size())
-        report.fault("device-missing",
-                     elsewhere.empty()
-                         ? "there is no zwarp device"
-                         : "there is no zwarp device on an interface of this network namespace, only " +
-                               join(elsewhere, ", ") + " in others",
-                     {add_device(inventory.free_number(), inventory.best_interface())});
+    if (inventory.devices.empty() && inventory.hides_new_devices())
+        explain_exclusive_mode(report, inventory);
+    else if (elsewhere.size() == inventory.devices.size())
+        explain_absence(report, inventory, elsewhere);
 }
 
 Words check_nodes(Report &report, const Inventory &inventory)
@@ -143,9 +169,12 @@ Words check_nodes(Report &report, const Inventory &inventory)
         if (device.interface != 0 && check_node(report, device.node))
             usable.push_back(device.name);
     }
-    if (!inventory.cm_node.path.empty())
-        check_node(report, inventory.cm_node);
     return usable;
+}
+
+bool check_cm_node(Report &report, const Inventory &inventory)
+{
+    return !inventory.cm_node.path.empty() && check_node(report, inventory.cm_node);
 }
 
 void check_memlock(Report &report)

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/rdma_netlink.h>
 
 #include <algorithm>
@@ -13,7 +14,6 @@
 #include "tools/doctor/files.h"
 #include "tools/doctor/stream.h"
 #include "uapi/zwarp_abi.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -115,12 +115,14 @@ std::vector<Interface> list_interfaces()
         const auto link = value_in<ifinfomsg>(message);
         const auto field = [&](uint16_t type) { return attribute_in(message, type, sizeof(link)); };
 
-        all.push_back({.name = string_in(field(IFLA_IFNAME)),
-                       .index = static_cast<unsigned>(link.ifi_index),
-                       .lower = field(IFLA_LINK_NETNSID).empty() ? value_in<uint32_t>(field(IFLA_LINK)) : 0,
-                       .up = (link.ifi_flags & IFF_UP) != 0,
-                       .carrier = (link.ifi_flags & IFF_LOWER_UP) != 0,
-                       .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0});
+        all.push_back(
+            {.name = string_in(field(IFLA_IFNAME)),
+             .index = static_cast<unsigned>(link.ifi_index),
+             .lower = field(IFLA_LINK_NETNSID).empty() ? value_in<uint32_t>(field(IFLA_LINK)) : 0,
+             .up = (link.ifi_flags & IFF_UP) != 0,
+             .carrier = (link.ifi_flags & IFF_LOWER_UP) != 0,
+             .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0,
+             .has_hardware_address = field(IFLA_ADDRESS).find_first_not_of('\0') != std::string_view::npos});
         for (const std::string &entry : addresses) {
             if (value_in<ifaddrmsg>(entry).ifa_index == all.back().index && address_in(entry).is_known())
                 all.back().addresses.push_back(address_in(entry));
@@ -146,26 +148,39 @@ Node node_in(const std::string &answer)
             value_in<uint64_t>(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV))};
 }
 
-std::vector<Device> list_devices()
+// 0 if it has none in this namespace.
+unsigned interface_of(const std::string &device, uint32_t port)
 {
-    std::vector<Device> all;
+    const std::string answer =
+        ask_rdma(RDMA_NLDEV_CMD_PORT_GET, device + attribute(RDMA_NLDEV_ATTR_PORT_INDEX, bytes_of(port)));
 
-    for (const std::string &entry :
-         ask(NETLINK_RDMA, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), NLM_F_DUMP, "")) {
-        const std::string device =
-            attribute(RDMA_NLDEV_ATTR_DEV_INDEX, std::string(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_INDEX)));
-        const std::string node = ask_about_node("ib_uverbs", "uverbs", device);
+    return value_in<uint32_t>(attribute_in(answer, RDMA_NLDEV_ATTR_NDEV_INDEX));
+}
 
-        if (value_in<uint32_t>(attribute_in(node, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID)) != ZW_DRIVER_ID)
-            continue;
+void take_device(Inventory &inventory, const std::string &entry)
+{
+    const std::string name = string_in(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_NAME));
+    const std::string device =
+        attribute(RDMA_NLDEV_ATTR_DEV_INDEX, std::string(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_INDEX)));
+    const std::string node = ask_about_node("ib_uverbs", "uverbs", device);
+    const auto driver = value_in<uint32_t>(attribute_in(node, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID));
+    const auto ports = value_in<uint32_t>(attribute_in(entry, RDMA_NLDEV_ATTR_PORT_INDEX));
 
-        const std::string port = ask_rdma(
-            RDMA_NLDEV_CMD_PORT_GET, device + attribute(RDMA_NLDEV_ATTR_PORT_INDEX, bytes_of(uint32_t{1})));
-
-        all.push_back({string_in(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_NAME)),
-                       value_in<uint32_t>(attribute_in(port, RDMA_NLDEV_ATTR_NDEV_INDEX)), node_in(node)});
+    if (driver == ZW_DRIVER_ID) {
+        inventory.devices.push_back({name, interface_of(device, 1), node_in(node)});
+        return;
     }
-    return all;
+    for (uint32_t port = 1; port <= ports; port++)
+        inventory.others.push_back(
+            {name, interface_of(device, port), driver == RDMA_DRIVER_RXE || driver == RDMA_DRIVER_SIW});
+}
+
+bool is_in_exclusive_mode()
+{
+    const std::string system = ask_rdma(RDMA_NLDEV_CMD_SYS_GET, "");
+    const std::string_view shared = attribute_in(system, RDMA_NLDEV_SYS_ATTR_NETNS_MODE);
+
+    return !shared.empty() && shared[0] == 0;
 }
 
 } // namespace
@@ -183,7 +198,10 @@ Inventory::Inventory() : interfaces(list_interfaces())
 {
     if (!is_loaded("zwarp"))
         return;
-    devices = list_devices();
+    for (const std::string &entry :
+         ask(NETLINK_RDMA, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), NLM_F_DUMP, ""))
+        take_device(*this, entry);
+    is_exclusive = is_in_exclusive_mode();
     cm_node = node_in(ask_about_node("rdma_ucm", "rdma_cm"));
 }
 
@@ -230,6 +248,19 @@ unsigned Inventory::free_number() const
     return number;
 }
 
+bool Inventory::hides_new_devices() const
+{
+    // Only the initial namespace has this setting.
+    return is_exclusive && !exists("/proc/sys/net/core/netdev_max_backlog");
+}
+
+Fix Inventory::steps_to_add(const std::string &name, const std::string &interface) const
+{
+    if (hides_new_devices())
+        return {add_device(name, interface), move_device(name)};
+    return {add_device(name, interface)};
+}
+
 bool is_loaded(const std::string &module)
 {
     // These two may be built in, and then show only by what they register.
@@ -248,9 +279,16 @@ std::string host_of(const Address &address)
     return host.data();
 }
 
-Step add_device(unsigned number, const std::string &interface)
+Step add_device(const std::string &name, const std::string &interface)
 {
-    return {user::text("rdma link add zwarp%u type zwarp netdev ", number) + quote(interface)};
+    return {"rdma link add " + quote(name) + " type zwarp netdev " + quote(interface)};
+}
+
+Step move_device(const std::string &name)
+{
+    return {"nsenter --net=/proc/1/ns/net rdma dev set " + quote(name) +
+                R"( netns "${NETNS:?a name that ip netns lists}")",
+            true, false, "NETNS"};
 }
 
 } // namespace zwarp::tools::doctor

@@ -18,6 +18,7 @@ struct Interface {
     bool up = false;
     bool carrier = false;
     bool loopback = false;
+    bool has_hardware_address = false;
     std::vector<Address> addresses{};
 
     // One that is not link-local.
@@ -35,6 +36,13 @@ struct Device {
     Node node{};
 };
 
+// One port of another driver's RDMA device.
+struct OtherDevice {
+    std::string name;
+    unsigned interface = 0;
+    bool is_software = false; // `rdma link` makes and deletes it
+};
+
 // Taking it makes the kernel load no module.
 struct Inventory {
     Inventory();
@@ -46,15 +54,22 @@ struct Inventory {
     [[nodiscard]] std::string best_interface() const;
     // N, for a name "zwarpN" that is free.
     [[nodiscard]] unsigned free_number() const;
+    // A new device starts in the initial namespace, where in exclusive mode this one cannot see it.
+    [[nodiscard]] bool hides_new_devices() const;
+    [[nodiscard]] Fix steps_to_add(const std::string &name, const std::string &interface) const;
 
     std::vector<Interface> interfaces;
     std::vector<Device> devices;
-    Node cm_node; // no path without rdma_ucm
+    std::vector<OtherDevice> others;
+    Node cm_node;              // no path without rdma_ucm
+    bool is_exclusive = false; // `rdma system set netns exclusive`
 };
 
 bool is_loaded(const std::string &module);
 // The address without its port.
 std::string host_of(const Address &address);
-Step add_device(unsigned number, const std::string &interface);
+Step add_device(const std::string &name, const std::string &interface);
+// From the initial namespace to the one that the user names.
+Step move_device(const std::string &name);
 
 } // namespace zwarp::tools::doctor

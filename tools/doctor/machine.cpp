@@ -5,6 +5,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/doctor.h"
+#include "tools/doctor/port_mapper.h"
 #include "tools/library.h"
 
 namespace zwarp::tools::doctor {
@@ -51,15 +52,33 @@ Finding examine_engine(const Installation &installation, State trouble)
             "`zwarp run -- PROGRAM` works without the module, with " + join(devices, ", ")};
 }
 
-void check_kernel_engine(Report &report, const Installation &installation)
+// Returns whether this user may open a device.
+bool check_kernel_engine(Report &report, const Installation &installation)
 {
     const Inventory inventory;
 
     if (!check_module(report, installation, inventory))
-        return;
+        return false;
     check_devices(report, inventory);
-    check_providers(report, installation, check_nodes(report, inventory));
+
+    const Words devices = check_nodes(report, inventory);
+    const bool has_cm = check_cm_node(report, inventory);
+
+    if (check_providers(report, installation, devices) && has_cm)
+        check_cm(report, inventory, devices);
+    check_port_mapper(report);
     check_memlock(report);
+    return !devices.empty();
+}
+
+void check_both_engines(Report &report, const Installation &installation)
+{
+    const bool is_module_wanted = check_kernel_engine(report, installation) ||
+                                  has_module_files(installation) || is_provider_registered();
+
+    report.add(examine_engine(installation, report.has_fault() ? State::fault : State::warning));
+    if (!is_module_wanted && report.has_passed("engine"))
+        report.turn_faults_into_warnings();
 }
 
 } // namespace
@@ -67,14 +86,14 @@ void check_kernel_engine(Report &report, const Installation &installation)
 int check_machine(const Options &options)
 {
     const Installation installation;
-    const bool only_user = options.engine == EngineChoice::user;
     Report report;
 
-    if (!only_user)
+    if (options.engine == EngineChoice::user)
+        report.add(examine_engine(installation, State::fault));
+    else if (options.engine == EngineChoice::kernel)
         check_kernel_engine(report, installation);
-    if (options.engine != EngineChoice::kernel)
-        report.add(
-            examine_engine(installation, only_user || report.has_fault() ? State::fault : State::warning));
+    else
+        check_both_engines(report, installation);
     return report.print(options.json);
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Whether the module is loaded, and if not, what stands in the way.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "provider/words.h"
@@ -18,6 +19,14 @@ constexpr const char *certificate = "/var/lib/dkms/mok.pub";
 bool contains(const std::string &text, const std::string &part)
 {
     return !part.empty() && text.find(part) != std::string::npos;
+}
+
+// The folder is that of one kernel's modules.
+bool holds_module(const std::string &folder)
+{
+    return std::ranges::any_of(std::array{"", "/extra", "/updates/dkms"}, [&](const char *place) {
+        return !paths_in(folder + place, "zwarp.ko").empty();
+    });
 }
 
 struct ModuleFile {
@@ -103,13 +112,8 @@ private:
         if (in_tree_)
             std::ranges::copy(paths_in(installation_.prefix + "/kmod"), std::back_inserter(folders));
         for (const std::string &folder : folders) {
-            const auto holds = [&](const char *place) {
-                return !paths_in(folder + place, "zwarp.ko").empty();
-            };
-
             if (name_of(folder) != installation_.release &&
-                std::ranges::count(releases, name_of(folder)) == 0 &&
-                (holds("") || holds("/extra") || holds("/updates/dkms")))
+                std::ranges::count(releases, name_of(folder)) == 0 && holds_module(folder))
                 releases.push_back(name_of(folder));
         }
         return join(releases, ", ");
@@ -284,6 +288,13 @@ bool check_module(Report &report, const Installation &installation, const Invent
     report.pass("module", "zwarp is loaded");
     check_stack(report);
     return true;
+}
+
+// A build tree also has modules for the kernels of its guests, which say nothing about this machine.
+bool has_module_files(const Installation &installation)
+{
+    return !installation.dkms.empty() || std::ranges::any_of(paths_in("/lib/modules"), holds_module) ||
+           holds_module(installation.prefix + "/kmod/" + installation.release);
 }
 
 } // namespace zwarp::tools::doctor

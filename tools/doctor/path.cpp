@@ -12,6 +12,7 @@
 
 #include "tools/doctor/child.h"
 #include "tools/doctor/meeting.h"
+#include "tools/doctor/port_mapper.h"
 #include "tools/doctor/stream.h"
 #include "tools/doctor/transfer.h"
 #include "userspace/refusal.h"
@@ -281,7 +282,7 @@ private:
     [[nodiscard]] bool has_devices() const
     {
         for (const End *end : {&here_, &there_}) {
-            Step step = add_device(end->free_number, end->unserved);
+            Step step = add_device(text("zwarp%u", end->free_number), end->unserved);
 
             step.on_peer = end == &there_;
             if (!end->unserved.empty())
@@ -289,6 +290,19 @@ private:
                               end->local + " is on " + end->unserved + ", which has no zwarp device", {step});
         }
         return here_.unserved.empty() && there_.unserved.empty();
+    }
+
+    Outcome transfer(uint16_t port)
+    {
+        const bool may_wait = !here_.user_level && port_mapper_runs();
+        Outcome outcome =
+            attempt([&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
+                    patience_for_work * options_.timeout + (may_wait ? port_mapper_seconds : 0));
+        const unsigned milliseconds = take_connect_time(outcome.output);
+
+        if (!here_.user_level)
+            check_connect_time(report_, here_.remote, milliseconds);
+        return outcome;
     }
 
     void check_transfer(uint16_t port)
@@ -299,12 +313,9 @@ private:
         const std::string subject = text("from %s here to %s at %s", engine(here_), engine(there_),
                                          remote_.with_port(port).name().c_str());
         const std::string answer = ask(text("transfer %u", port));
-        Outcome outcome{false, {"the other end " + answer}};
+        const Outcome outcome =
+            answer == transfer_ready ? transfer(port) : Outcome{false, {"the other end " + answer}};
 
-        if (answer == transfer_ready)
-            outcome = attempt(
-                [&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
-                patience_for_work * options_.timeout);
         if (outcome.succeeded)
             report_.pass("transfer", text("%zu KiB went by RDMA %s, and came back unchanged",
                                           transfer_size >> 10, subject.c_str()));

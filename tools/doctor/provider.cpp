@@ -42,6 +42,24 @@ Words drivers_in(const std::string &folder)
     return names;
 }
 
+// Those in a folder of driver files, and in the environment.
+Words registered_drivers(const std::string &folder)
+{
+    const char *setting = std::getenv("RDMAV_DRIVERS");
+
+    setting = setting != nullptr ? setting : std::getenv("IBV_DRIVERS");
+
+    Words names = drivers_in(folder);
+
+    std::ranges::copy(split(setting != nullptr ? setting : "", ":;"), std::back_inserter(names));
+    return names;
+}
+
+bool is_ours(const std::string &driver)
+{
+    return name_of(driver).find("zwarp") != std::string::npos;
+}
+
 // Of the provider at this stem, under any ABI number; empty if there is none.
 std::string any_file_of(const std::string &stem)
 {
@@ -96,7 +114,7 @@ public:
 
     void run(const Words &devices) const
     {
-        const Words stems = stems_of(registered());
+        const Words stems = stems_of(registered_drivers(drivers_folder_));
         const auto whole =
             std::ranges::find_if(stems, [this](const auto &stem) { return exists(stem + suffix_); });
         const auto partial =
@@ -117,25 +135,13 @@ public:
     }
 
 private:
-    [[nodiscard]] Words registered() const
-    {
-        const char *setting = std::getenv("RDMAV_DRIVERS");
-
-        setting = setting != nullptr ? setting : std::getenv("IBV_DRIVERS");
-
-        Words names = drivers_in(drivers_folder_);
-
-        std::ranges::copy(split(setting != nullptr ? setting : "", ":;"), std::back_inserter(names));
-        return names;
-    }
-
     // The paths, less the suffix, that are tried for those of the names that are zwarp's.
     [[nodiscard]] Words stems_of(const Words &names) const
     {
         Words stems;
 
         for (const std::string &name : names) {
-            if (name_of(name).find("zwarp") == std::string::npos)
+            if (!is_ours(name))
                 continue;
             if (name.starts_with('/')) {
                 stems.push_back(name);
@@ -285,7 +291,7 @@ bool is_same_file(const std::string &one, const std::string &other)
 
 } // namespace
 
-void check_providers(Report &report, const Installation &installation, const Words &devices)
+bool check_providers(Report &report, const Installation &installation, const Words &devices)
 {
     const char *environment = std::getenv("CONDA_PREFIX");
     const std::string condas =
@@ -300,8 +306,18 @@ void check_providers(Report &report, const Installation &installation, const Wor
                     "libibverbs-missing",
                     join(usual.output, "; "),
                     {{"apt-get install --reinstall libibverbs1"}}});
+
+    const bool works = report.has_passed("provider");
+
     if (has_condas && !(usual.succeeded && is_same_file(condas, usual.output.back())))
         ProviderCheck(report, installation, condas).run(devices);
+    return works;
+}
+
+bool is_provider_registered()
+{
+    return !paths_in(usual_drivers, "zwarp").empty() ||
+           std::ranges::any_of(registered_drivers(usual_drivers), is_ours);
 }
 
 } // namespace zwarp::tools::doctor

@@ -110,6 +110,18 @@ std::string finding_as_text(const Finding &finding)
 
 } // namespace
 
+void Report::turn_faults_into_warnings()
+{
+    for (Finding &finding : findings_)
+        finding.state = std::min(finding.state, State::warning);
+}
+
+bool Report::has_passed(std::string_view id) const
+{
+    return std::ranges::any_of(
+        findings_, [id](const Finding &each) { return each.state == State::ok && each.id == id; });
+}
+
 bool Report::has_fault() const
 {
     return std::ranges::count(findings_, State::fault, &Finding::state) != 0;

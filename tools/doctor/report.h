@@ -35,7 +35,10 @@ public:
         add({State::fault, id, message, fix, note});
     }
 
+    void turn_faults_into_warnings();
+
     [[nodiscard]] bool has_fault() const;
+    [[nodiscard]] bool has_passed(std::string_view id) const;
     // Returns the exit status.
     int print(bool as_json) const;
 

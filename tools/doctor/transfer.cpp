@@ -6,6 +6,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <vector>
@@ -17,6 +19,8 @@ namespace zwarp::tools::doctor {
 namespace {
 
 using sockets::Address;
+
+constexpr const char *connect_time = "milliseconds to connect: ";
 
 // The private data of the answer, big-endian.
 struct Loan {
@@ -76,7 +80,7 @@ public:
         CALL(rdma_resolve_route, id_, milliseconds);
         // iWARP places a Read's data as it does a Write's.
         prepare(IBV_ACCESS_REMOTE_WRITE);
-        CALL(rdma_connect, id_, &terms_);
+        timed_connect();
         user::require(id_->event != nullptr && id_->event->param.conn.private_data_len >= sizeof(loan_),
                       EPROTO, "the other end offered no buffer");
         std::memcpy(&loan_, id_->event->param.conn.private_data, sizeof(loan_));
@@ -107,6 +111,16 @@ public:
     std::vector<char> &buffer() { return buffer_; }
 
 private:
+    void timed_connect()
+    {
+        using namespace std::chrono;
+        const auto start = steady_clock::now();
+
+        CALL(rdma_connect, id_, &terms_);
+        dprintf(STDOUT_FILENO, "%s%u\n", connect_time,
+                static_cast<unsigned>(duration_cast<milliseconds>(steady_clock::now() - start).count()));
+    }
+
     void prepare(int access)
     {
         ibv_qp_init_attr attr{};
@@ -155,6 +169,20 @@ void write_and_read(bool user_level, const Address &local, const Address &remote
     std::memset(buffer.data(), 0, buffer.size());
     connection.transfer(IBV_WR_RDMA_READ);
     user::require(buffer == sent, EIO, "the bytes that were read back differ from those written");
+}
+
+unsigned take_connect_time(Words &output)
+{
+    const auto line =
+        std::ranges::find_if(output, [](const std::string &each) { return each.starts_with(connect_time); });
+
+    if (line == output.end())
+        return 0;
+
+    const auto milliseconds = static_cast<unsigned>(number_in(split(*line).back()));
+
+    output.erase(line);
+    return milliseconds;
 }
 
 } // namespace zwarp::tools::doctor

@@ -15,5 +15,7 @@ constexpr const char *transfer_ready = "ready";
 
 // Writes random bytes to that buffer, reads them back and compares them.
 void write_and_read(bool user_level, const sockets::Address &local, const sockets::Address &remote);
+// Takes the milliseconds that rdma_connect lasted out of what that has printed; 0 if it did not connect.
+unsigned take_connect_time(Words &output);
 
 } // namespace zwarp::tools::doctor
