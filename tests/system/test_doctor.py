@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from doctor import User, ids, with_state
+from doctor import User, ids, parse, with_state
 from harness import conda, host
 from stock import long, mainly_newest_kernel
 
@@ -62,6 +62,17 @@ def test_sound_machine(user, pair):
     assert "8192 KiB" in done.stdout
     findings = User(pair.client, uid=None).consult("--engine", "kernel")
     assert with_state(findings, "ok") == findings and "engine" not in ids(findings)
+
+
+def test_container_with_only_the_user_level_engine(pair):
+    """Its host has the module, and has not passed it in."""
+    hide = "; ".join(f"mount -t tmpfs none {folder}"
+                     for folder in ("/dev/infiniband", "/lib/modules", "/etc/libibverbs.d"))
+    done = pair.client.run(["unshare", "--mount", "sh", "-ec", f"{hide}; zwarp doctor --json"])
+    findings = parse(done.stdout)
+
+    assert "node-missing" in ids(with_state(findings, "warning"))
+    assert "engine" in ids(with_state(findings, "ok"))
 
 
 @pytest.mark.long

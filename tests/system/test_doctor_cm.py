@@ -34,6 +34,14 @@ def test_device_that_rdma_cm_has_dropped(pair, port):
     assert user.can_ping(server, port + 1)
 
 
+def test_device_on_lo_is_sound(pair):
+    """Binding a loopback address chooses no device, which is not the same as finding none."""
+    pair.client.run("rdma link delete zwarp1; rdma link add zwarp1 type zwarp netdev lo")
+    findings = root_on(pair.client).consult(*KERNEL)
+
+    assert "cm" in ids(findings) and with_state(findings, "ok") == findings
+
+
 @pytest.mark.networks("side_by_side")
 def test_rxe_on_the_same_interface(pair, guest, port):
     user = root_on(pair.client)
