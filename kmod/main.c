@@ -80,6 +80,9 @@ static int __init add_named(const char *name)
 	int err;
 
 	ndev = dev_get_by_name(current->nsproxy->net_ns, name);
+	/* The manual's word for the default, unless an interface has that name. */
+	if (!ndev && !strcasecmp(name, "none"))
+		return 0;
 	if (!ndev) {
 		pr_err("netdev=: there is no network interface named \"%s\"\n",
 		       name);

@@ -5,24 +5,36 @@
 
 #include "settings.h"
 
+/* As the kernel's own bool, which does not skip spaces. */
+static int set_switch(const char *text, const struct kernel_param *param)
+{
+	return param_set_bool(text ? skip_spaces(text) : NULL, param);
+}
+
+static const struct kernel_param_ops switch_ops = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set_switch,
+	.get = param_get_bool,
+};
+
 static bool crc = true;
-module_param(crc, bool, 0644);
+module_param_cb(crc, &switch_ops, &crc, 0644);
 MODULE_PARM_DESC(crc, "Ask for CRCs; they are off only if both ends say no (default: 1)");
 
 static bool markers;
-module_param(markers, bool, 0644);
+module_param_cb(markers, &switch_ops, &markers, 0644);
 MODULE_PARM_DESC(markers, "Ask peers for MPA markers (default: 0)");
 
 static bool early_placement;
-module_param(early_placement, bool, 0644);
+module_param_cb(early_placement, &switch_ops, &early_placement, 0644);
 MODULE_PARM_DESC(early_placement, "Place frames that arrive out of order at once; implies markers (default: 0)");
 
 static bool strict;
-module_param(strict, bool, 0644);
+module_param_cb(strict, &switch_ops, &strict, 0644);
 MODULE_PARM_DESC(strict, "Neither offer nor accept zwarp's extensions through rdma_cm (default: 0)");
 
 static bool rfc7306;
-module_param(rfc7306, bool, 0644);
+module_param_cb(rfc7306, &switch_ops, &rfc7306, 0644);
 MODULE_PARM_DESC(rfc7306, "Peers that are not zwarp have immediate data and atomics (default: 0)");
 
 static unsigned int peer_timeout = ZW_PEER_TIMEOUT;
