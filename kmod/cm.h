@@ -41,6 +41,7 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param);
 void zwk_connect_advance(struct zwk_qp *qp);
 
 /* listener.c */
+int zwk_enable_device(struct ib_device *ibdev);
 int zwk_create_listen(struct iw_cm_id *id, int backlog);
 int zwk_destroy_listen(struct iw_cm_id *id);
 

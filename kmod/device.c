@@ -180,6 +180,7 @@ static const struct ib_device_ops device_ops = {
 	.alloc_mr = zwk_alloc_fast_mr,
 	.map_mr_sg = zwk_map_fast_mr,
 
+	.enable_driver = zwk_enable_device,
 	.iw_get_qp = zwk_iw_get_qp,
 	.iw_add_ref = zwk_iw_add_ref,
 	.iw_rem_ref = zwk_iw_rem_ref,
@@ -285,6 +286,8 @@ int zwk_device_add(const char *name, struct net_device *netdev)
 	} else {
 		err = register_device(name, netdev);
 		device = zwk_device_get(netdev);
+		if (device)
+			WRITE_ONCE(device->enabler, 0);
 	}
 	mutex_unlock(&adding);
 	/* An address may have changed while nobody could find the device. */

@@ -25,6 +25,7 @@ struct zwk_device {
 	atomic_t pds, mrs, cqs, qps, srqs, windows, ahs, group_count;
 	struct delayed_work outage;	/* see removal.c */
 	atomic_t clients;		/* likewise */
+	pid_t enabler;			/* see zwk_enable_device() */
 	bool gone;			/* it is being removed */
 	bool active;			/* as last announced; under RTNL */
 };

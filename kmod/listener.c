@@ -169,14 +169,11 @@ static struct zwk_listener *find_or_open(struct iw_cm_id *id)
 	return open_listener(id);
 }
 
-int zwk_create_listen(struct iw_cm_id *id, int backlog)
+static int join_listener(struct iw_cm_id *id)
 {
+	struct member *member = kzalloc(sizeof(*member), GFP_KERNEL_ACCOUNT);
 	struct zwk_listener *listener;
-	struct member *member;
 
-	if (!net_eq(zwk_cm_net(id), zwk_device(id->device)->net))
-		return 0;
-	member = kzalloc(sizeof(*member), GFP_KERNEL_ACCOUNT);
 	if (!member)
 		return -ENOMEM;
 
@@ -192,6 +189,28 @@ int zwk_create_listen(struct iw_cm_id *id, int backlog)
 	}
 	mutex_unlock(&listeners_lock);
 	return PTR_ERR_OR_ZERO(listener);
+}
+
+/*
+ * The task that adds a device, or moves it to another namespace, goes on to repeat every
+ * wildcard listen on it. If one of those fails, rdma_cm gives up the whole device.
+ */
+int zwk_enable_device(struct ib_device *ibdev)
+{
+	WRITE_ONCE(zwk_device(ibdev)->enabler, task_pid_nr(current));
+	return 0;
+}
+
+int zwk_create_listen(struct iw_cm_id *id, int backlog)
+{
+	struct zwk_device *device = zwk_device(id->device);
+	int err = net_eq(zwk_cm_net(id), device->net) ? join_listener(id) : 0;
+
+	if (!err || READ_ONCE(device->enabler) != task_pid_nr(current))
+		return err;
+	ibdev_warn_ratelimited(id->device, "the listener at %pISpc gets no calls from this device: %pe\n",
+			       &id->local_addr, ERR_PTR(err));
+	return 0;
 }
 
 int zwk_destroy_listen(struct iw_cm_id *id)
