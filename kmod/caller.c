@@ -2,6 +2,7 @@
 /*
  * One host's requests are announced in the order of its connections, because programs
  * pair their QPs up by it. A slow one holds up only that host's, and only briefly.
+ * While the program's backlog is full, the first of each host is announced repeatedly.
  */
 #include <net/inet_connection_sock.h>
 #include <net/ipv6.h>
@@ -12,6 +13,10 @@
 #include "settings.h"
 
 #define TURN_TIME	msecs_to_jiffies(ZW_TURN_TIME)
+#define LONGEST_PAUSE	(HZ / 10)
+
+/* A caller's zwk_task.news */
+enum { NO_NEWS, QUEUED, BACKLOG_FULL };
 
 static struct zwk_caller *caller_of(struct zwk_task *task)
 {
@@ -24,6 +29,17 @@ static void put_acceptor(struct zwk_acceptor *acceptor)
 		kfree(acceptor);
 }
 
+/* The jiffies for which it still holds up later callers from its host. */
+static long turn_left(const struct zwk_caller *caller)
+{
+	if (READ_ONCE(caller->result) == ZW_STARTUP_MORE)
+		return caller->since + TURN_TIME - jiffies;
+	/* iw_cm may drop a request without a word. */
+	if (READ_ONCE(caller->announced))
+		return READ_ONCE(caller->announced_at) + TURN_TIME - jiffies;
+	return TURN_TIME;
+}
+
 /* The jiffies for which it should still wait for those before it. */
 static long time_to_turn(struct zwk_caller *caller)
 {
@@ -33,12 +49,13 @@ static long time_to_turn(struct zwk_caller *caller)
 
 	spin_lock(&acceptor->lock);
 	list_for_each_entry_continue_reverse(other, &acceptor->line, node) {
-		if (ipv6_addr_equal(&other->from, &caller->from)) {
-			wait = other->since + TURN_TIME - jiffies;
-			caller->waiting = true;
+		if (ipv6_addr_equal(&other->from, &caller->from))
+			wait = turn_left(other);
+		if (wait > 0)
 			break;
-		}
 	}
+	/* Once announced it can be claimed, and must then not be woken. */
+	caller->waiting = wait > 0;
 	spin_unlock(&acceptor->lock);
 	return wait;
 }
@@ -61,8 +78,24 @@ static void leave_line(struct zwk_caller *caller)
 	spin_unlock(&acceptor->lock);
 }
 
-/* Sets *@announced, or returns as a task does. */
-static long advance(struct zwk_caller *caller, long left, bool *announced)
+static long announce_later(struct zwk_caller *caller)
+{
+	WRITE_ONCE(caller->announced, false);
+	caller->pause = min_t(unsigned long, 2 * caller->pause + 1, LONGEST_PAUSE);
+	return caller->pause;
+}
+
+/* Sets *@queued, or returns as a task does. */
+static long take_news(struct zwk_caller *caller, long left, bool *queued)
+{
+	int news = xchg(&caller->task.news, NO_NEWS);
+
+	*queued = news == QUEUED;
+	return news == BACKLOG_FULL ? announce_later(caller) : left;
+}
+
+/* Returns as a task does. */
+static long advance(struct zwk_caller *caller, long left)
 {
 	struct zwk_acceptor *acceptor = caller->acceptor;
 	long wait;
@@ -79,9 +112,10 @@ static long advance(struct zwk_caller *caller, long left, bool *announced)
 	if (wait > 0)
 		return wait;
 	err = acceptor->announce(acceptor, caller);
-	*announced = !err;
 	if (err)
-		return err == -EAGAIN ? 1 : ZWK_TASK_DONE;
+		return err == -EAGAIN ? announce_later(caller) : ZWK_TASK_DONE;
+	WRITE_ONCE(caller->announced_at, jiffies);
+	WRITE_ONCE(caller->announced, true);
 	return left;
 }
 
@@ -90,18 +124,19 @@ static long caller_run(struct zwk_task *task)
 	struct zwk_caller *caller = caller_of(task);
 	long left = caller->since + ZWK_STARTUP_TIME - jiffies;
 	long next = left > 0 ? left : ZWK_TASK_DONE;
-	bool announced = false;
+	bool queued = false;
 
 	if (!caller->acceptor)
 		return next;
 	if (left > 0)
-		next = advance(caller, left, &announced);
+		next = caller->announced ? take_news(caller, left, &queued) :
+					   advance(caller, left);
 	if (next == ZWK_TASK_DONE && caller->result == ZW_STARTUP_MORE)
 		pr_notice_ratelimited("%pI6c connected, but sent no request in time\n",
 				      &caller->from);
-	if (announced || next == ZWK_TASK_DONE)
+	if (queued || next == ZWK_TASK_DONE)
 		leave_line(caller);
-	if (announced) {
+	if (queued) {
 		put_acceptor(caller->acceptor);
 		caller->acceptor = NULL;
 	}
@@ -124,6 +159,11 @@ static const struct zwk_task_ops caller_ops = {
 	.run = caller_run,
 	.free = caller_end,
 };
+
+bool zwk_caller_queued(unsigned long id, bool queued)
+{
+	return zwk_task_tell(id, &caller_ops, queued ? QUEUED : BACKLOG_FULL);
+}
 
 struct zwk_caller *zwk_caller_claim(unsigned long id)
 {
@@ -179,7 +219,7 @@ int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 {
 	int err = 0;
 
-	/* It never ran, or the module is going. */
+	/* It never ran, it was claimed at once, or the module is going. */
 	if (!list_empty(&caller->node)) {
 		leave_line(caller);
 		cancel_delayed_work_sync(&caller->task.work);

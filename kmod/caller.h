@@ -21,8 +21,8 @@ struct zwk_acceptor {
 	struct socket *next;	/* accepted, and waiting for memory */
 	refcount_t refs;	/* its owner's, and one for each caller */
 	spinlock_t lock;	/* guards line */
-	struct list_head line;	/* callers not yet announced, oldest first */
-	/* Returns 0 if the caller will be claimed, -EAGAIN or another errno. */
+	struct list_head line;	/* callers not yet queued, oldest first */
+	/* Returns 0 if zwk_caller_queued() or a claim will follow, -EAGAIN or another errno. */
 	int (*announce)(struct zwk_acceptor *acceptor, struct zwk_caller *caller);
 	/* Must dismiss the caller. */
 	void (*answer)(struct zwk_caller *caller);
@@ -30,10 +30,13 @@ struct zwk_acceptor {
 
 struct zwk_caller {
 	struct zwk_task task;
-	struct zwk_acceptor *acceptor;	/* until it has been announced */
+	struct zwk_acceptor *acceptor;	/* until its request has been queued */
 	struct list_head node;
 	struct in6_addr from;
 	unsigned long since;
+	unsigned long announced_at;
+	unsigned long pause;		/* before it is announced again */
+	bool announced;
 	bool waiting;			/* for its turn; under the line's lock */
 	bool evicted;
 	int result;
@@ -44,6 +47,11 @@ struct zwk_caller {
 int zwk_acceptor_start(struct zwk_acceptor *acceptor, struct socket *sock);
 void zwk_acceptor_stop(struct zwk_acceptor *acceptor);
 
+/*
+ * Says whether the program's backlog had room for an announced caller, which is
+ * otherwise announced again. Returns false if it has given up or been claimed.
+ */
+bool zwk_caller_queued(unsigned long id, bool queued);
 /* By its task's id; NULL if it has given up. */
 struct zwk_caller *zwk_caller_claim(unsigned long id);
 /* Gives the QP, whose engine is locked, its link. */

@@ -29,6 +29,8 @@ struct member {
 /* Guards this list and each listener's members. Accepting does not take it. */
 static DEFINE_MUTEX(listeners_lock);
 static LIST_HEAD(listeners);
+/* rdma_cm's, which is the same for every listener. */
+static iw_cm_handler request_handler;
 
 static struct zwk_device *device_of(const struct member *member)
 {
@@ -109,7 +111,7 @@ static int announce(struct zwk_acceptor *acceptor, struct zwk_caller *caller)
 	id = choose(listener, &event.local_addr);
 	if (!id && is_loopback(&event.local_addr))
 		id = redirect(listener, &event.local_addr);
-	/* It fails if the program's backlog is full. */
+	/* It fails if a backlog's worth of requests waits for iw_cm's worker. */
 	err = id && id->event_handler(id, &event) ? -EAGAIN : 0;
 	mutex_unlock(&listeners_lock);
 	if (id)
@@ -117,6 +119,22 @@ static int announce(struct zwk_acceptor *acceptor, struct zwk_caller *caller)
 	pr_notice_ratelimited("%pISpc called %pISpc, where no device listens\n",
 			      &event.remote_addr, &event.local_addr);
 	return -ENODEV;
+}
+
+/*
+ * -ENOMEM is how rdma_cm says that the program's backlog is full. InfiniBand's connection
+ * manager then lets the caller try again, where iw_cm would reject it.
+ */
+static int pass_on_request(struct iw_cm_id *id, struct iw_cm_event *event)
+{
+	unsigned long caller = (unsigned long)id->provider_data;
+	int err = READ_ONCE(request_handler)(id, event);
+
+	if (!err)
+		zwk_caller_queued(caller, true);
+	else if (err == -ENOMEM && zwk_caller_queued(caller, false))
+		id->provider_data = NULL;
+	return err;
 }
 
 static struct zwk_listener *open_listener(struct iw_cm_id *id)
@@ -185,6 +203,9 @@ static int join_listener(struct iw_cm_id *id)
 		member->listener = listener;
 		member->id = id;
 		id->provider_data = member;
+		/* The id of each request inherits it. */
+		WRITE_ONCE(request_handler, id->cm_handler);
+		id->cm_handler = pass_on_request;
 		list_add_tail(&member->node, &listener->members);
 	}
 	mutex_unlock(&listeners_lock);

@@ -69,6 +69,22 @@ int zwk_task_launch(struct zwk_task *task, struct socket *sock,
 	return 0;
 }
 
+bool zwk_task_tell(unsigned long id, const struct zwk_task_ops *ops, int news)
+{
+	struct zwk_task *task;
+	bool found;
+
+	xa_lock(&tasks);
+	task = xa_load(&tasks, id);
+	found = task && task->ops == ops;
+	if (found) {
+		WRITE_ONCE(task->news, news);
+		zwk_task_wake(task);
+	}
+	xa_unlock(&tasks);
+	return found;
+}
+
 /* With no @ops, a task of any kind. */
 struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops)
 {

@@ -24,6 +24,7 @@ struct zwk_task {
 	wait_queue_entry_t watch;
 	struct delayed_work work;
 	u32 id;			/* never 0, and slow to be reused */
+	int news;		/* see zwk_task_tell() */
 };
 
 /* On success the task may run, and be freed, before this returns. */
@@ -40,6 +41,8 @@ void zwk_task_work(struct work_struct *item);
 })
 
 void zwk_task_wake(struct zwk_task *task);
+/* Sets the task's news and wakes it. Returns false if it has ended or been claimed. */
+bool zwk_task_tell(unsigned long id, const struct zwk_task_ops *ops, int news);
 /* Stops the task and makes it the caller's; NULL if it has ended. */
 struct zwk_task *zwk_task_claim(unsigned long id, const struct zwk_task_ops *ops);
 
