@@ -100,6 +100,27 @@ static inline void zwk_ubuf_set_ops(struct ubuf_info *ubuf,
 }
 #endif
 
+/* Whether @test holds for a socket that has the port. This needs the bucket's lock. */
+static inline bool zwk_any_bound(const struct inet_bind_bucket *port,
+				 bool (*test)(const struct sock *sk))
+{
+	struct sock *sk;
+#ifdef ZWK_HAVE_BHASH2
+	struct inet_bind2_bucket *address;
+
+	hlist_for_each_entry(address, &port->bhash2, bhash_node)
+		sk_for_each_bound(sk, &address->owners)
+			if (test(sk))
+				return true;
+#else
+
+	sk_for_each_bound(sk, &port->owners)
+		if (test(sk))
+			return true;
+#endif
+	return false;
+}
+
 /* Without the flag, sk_allocation decides, and the engine's never has __GFP_FS. */
 static inline void zwk_sock_use_own_frag(struct sock *sk)
 {

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "bind.h"
 #include "dial.h"
 #include "link.h"
 
@@ -18,11 +19,59 @@ static struct socket *take_socket(struct zwk_dial *dial)
 	return sock;
 }
 
-/* Replaces the socket, if there is one, which until then holds the namespace. */
+/* The rendezvous does its own repeating, and needs no older revision. */
+static bool is_for_rdma_cm(const struct zwk_dial *dial)
+{
+	return dial->qp->core.setup.service == ZW_IWARP;
+}
+
+static u32 time_waited(const struct zwk_dial *dial)
+{
+	return jiffies_to_msecs(jiffies - dial->since);
+}
+
+/* Returns false if it is not to be tried again. */
+static bool redial_later(struct zwk_dial *dial)
+{
+	u32 pause = zw_redial_pause(time_waited(dial));
+
+	if (!is_for_rdma_cm(dial) || !pause)
+		return false;
+	dial->paused = true;
+	dial->redial = jiffies + msecs_to_jiffies(pause);
+	zwk_engine_wake_by(dial->qp, dial->redial);
+	return true;
+}
+
+/* A call must not fail because rdma_cm has chosen, say, the port of a TCP listener. */
+static bool gives_up_port(struct zwk_route *route, int err)
+{
+	if ((err != -EADDRINUSE && err != -EADDRNOTAVAIL) ||
+	    !zwk_port_is_ephemeral(route->net, zwk_socket_port(&route->local)))
+		return false;
+	pr_notice_ratelimited("%pISpc is taken, so %pISpc is called from another port\n",
+			      &route->local, &route->remote);
+	zwk_socket_set_port(&route->local, 0);
+	return true;
+}
+
+/* Replaces the socket, if there is one, which until then holds the port. */
 static int open_socket(struct zwk_dial *dial)
 {
-	struct socket *sock = zwk_socket_connect(&dial->route, &dial->qp->owner);
+	struct sockaddr nobody = { .sa_family = AF_UNSPEC };
+	struct socket *sock;
 
+	/* The next connection may have the same two ends. */
+	if (dial->sock)
+		kernel_connect(dial->sock, (void *)&nobody, sizeof(nobody), 0);
+	sock = zwk_socket_connect(&dial->route, &dial->qp->owner);
+	/* So may one that is still closing. */
+	if (sock == ERR_PTR(-EADDRNOTAVAIL) && redial_later(dial)) {
+		zwk_record_calling(dial->qp, &dial->route, sock);
+		return 0;
+	}
+	if (gives_up_port(&dial->route, PTR_ERR_OR_ZERO(sock)))
+		sock = zwk_socket_connect(&dial->route, &dial->qp->owner);
 	zwk_record_calling(dial->qp, &dial->route, sock);
 	if (IS_ERR(sock))
 		return PTR_ERR(sock);
@@ -30,7 +79,7 @@ static int open_socket(struct zwk_dial *dial)
 		zwk_socket_close(take_socket(dial));
 	dial->sock = sock;
 	dial->requested = false;
-	dial->refused = false;
+	dial->paused = false;
 	zw_startup_init(&dial->peer, true);
 	add_wait_queue(sk_sleep(sock->sk), &dial->watch);
 	zwk_engine_wake(dial->qp);
@@ -83,22 +132,8 @@ static int send_request(struct zwk_dial *dial)
 				       zw_startup_request(&dial->wishes, frame));
 }
 
-/* The rendezvous does its own repeating, and needs no older revision. */
-static bool is_for_rdma_cm(const struct zwk_dial *dial)
+static int end_pause(struct zwk_dial *dial)
 {
-	return dial->qp->core.setup.service == ZW_IWARP;
-}
-
-static int await_listener(struct zwk_dial *dial)
-{
-	if (!dial->refused) {
-		u32 pause = zw_redial_pause(jiffies_to_msecs(jiffies - dial->since));
-
-		if (!is_for_rdma_cm(dial) || !pause)
-			return -ECONNREFUSED;
-		dial->refused = true;
-		dial->redial = jiffies + msecs_to_jiffies(pause);
-	}
 	if (time_after_eq(jiffies, dial->redial))
 		return open_socket(dial) ?: ZWK_DIAL_PENDING;
 	zwk_engine_wake_by(dial->qp, dial->redial);
@@ -107,10 +142,13 @@ static int await_listener(struct zwk_dial *dial)
 
 static int exchange(struct zwk_dial *dial)
 {
-	int ret = dial->requested || dial->refused ? 0 : send_request(dial);
+	int ret;
 
-	if (dial->refused || ret == -ECONNREFUSED)
-		return await_listener(dial);
+	if (dial->paused)
+		return end_pause(dial);
+	ret = dial->requested ? 0 : send_request(dial);
+	if (ret == -ECONNREFUSED && redial_later(dial))
+		return ZWK_DIAL_PENDING;
 	if (ret)
 		return ret;
 	dial->result = dial->route.looped ? ZW_STARTUP_DONE :

@@ -15,8 +15,8 @@ struct zwk_dial {
 	struct socket *sock;
 	wait_queue_entry_t watch;
 	unsigned long since;
-	unsigned long redial;	/* when, if refused */
-	bool refused;
+	unsigned long redial;	/* when, if paused */
+	bool paused;
 	bool requested;
 	int result;		/* of reading the reply */
 	struct zw_wishes wishes;

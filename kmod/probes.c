@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Each part compiles only if the kernel has the feature; see Kbuild. */
 
+#ifdef PROBE_BHASH2
+#include <net/inet_hashtables.h>
+
+static inline bool probe(const struct inet_bind_bucket *port)
+{
+	return hlist_empty(&port->bhash2);
+}
+#endif
+
 #ifdef PROBE_CREATE_CQ_ATTRS
 #include <rdma/ib_verbs.h>
 

@@ -3,6 +3,7 @@
 #include <net/tcp.h>
 #include <rdma/ib_addr.h>
 
+#include "bind.h"
 #include "interface.h"
 #include "namespace.h"
 #include "socket.h"
@@ -48,7 +49,7 @@ u16 zwk_socket_port(const struct sockaddr_storage *address)
 	return ntohs(((const struct sockaddr_in *)address)->sin_port);
 }
 
-static void set_port(struct sockaddr_storage *address, u16 port)
+void zwk_socket_set_port(struct sockaddr_storage *address, u16 port)
 {
 	((struct sockaddr_in *)address)->sin_port = htons(port);
 }
@@ -153,54 +154,39 @@ int zwk_socket_bind_any(struct socket *sock, u16 port)
 {
 	struct sockaddr_storage any = { .ss_family = sock->sk->sk_family };
 
-	set_port(&any, port);
+	zwk_socket_set_port(&any, port);
 	return bind_to(sock, any);
 }
 
-static struct socket *dial(const struct zwk_route *route,
-			   const struct zwk_owner *owner, bool any_port)
+struct socket *zwk_socket_connect(const struct zwk_route *wanted,
+				  const struct zwk_owner *owner)
 {
-	struct sockaddr_storage local = route->local, remote = route->remote;
+	struct zwk_route route = *wanted;
 	struct socket *sock;
 	int err;
 
-	sock = create(route->net, remote.ss_family, SOCK_STREAM, route->ifindex,
+	zwk_interface_steer(&route);
+	sock = create(route.net, route.remote.ss_family, SOCK_STREAM, route.ifindex,
 		      zwk_owner_cred(owner));
 	if (IS_ERR(sock))
 		return sock;
 	sock_set_reuseaddr(sock->sk);
 	/* A port that connect() chooses can serve several destinations. */
-	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route->looped);
-	zwk_socket_set_class(sock, route->traffic_class);
-	if (any_port)
-		set_port(&local, 0);
-	err = zwk_owner_adopt(owner, sock, true) ?: bind_to(sock, local);
+	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route.looped);
+	zwk_socket_set_class(sock, route.traffic_class);
+	err = zwk_owner_adopt(owner, sock, true) ?: zwk_bind(sock, route.local);
 	/* TCP's simultaneous open then makes the socket its own peer. */
-	if (route->looped) {
-		remote = local;
-		set_port(&remote, inet_sk(sock->sk)->inet_num);
+	if (route.looped) {
+		route.remote = route.local;
+		zwk_socket_set_port(&route.remote, inet_sk(sock->sk)->inet_num);
 	}
 	if (!err)
-		err = kernel_connect(sock, (void *)&remote, address_size(&remote),
-				     O_NONBLOCK);
+		err = kernel_connect(sock, (void *)&route.remote,
+				     address_size(&route.remote), O_NONBLOCK);
 	if (!err || err == -EINPROGRESS)
 		return sock;
 	zwk_socket_close(sock);
 	return ERR_PTR(err);
-}
-
-struct socket *zwk_socket_connect(const struct zwk_route *route,
-				  const struct zwk_owner *owner)
-{
-	struct zwk_route steered = *route;
-	struct socket *sock;
-
-	zwk_interface_steer(&steered);
-	sock = dial(&steered, owner, false);
-	/* rdma_cm chooses its port without asking TCP. */
-	if (sock == ERR_PTR(-EADDRINUSE) || sock == ERR_PTR(-EADDRNOTAVAIL))
-		return dial(&steered, owner, true);
-	return sock;
 }
 
 struct socket *zwk_socket_listen(struct net *net,
@@ -215,7 +201,7 @@ struct socket *zwk_socket_listen(struct net *net,
 	sock_set_reuseaddr(sock->sk);
 	if (local->ss_family == AF_INET6)
 		sock->sk->sk_ipv6only = v6only;
-	err = bind_to(sock, *local) ?: kernel_listen(sock, backlog);
+	err = zwk_bind(sock, *local) ?: kernel_listen(sock, backlog);
 	if (!err)
 		return sock;
 	zwk_socket_close(sock);

@@ -26,6 +26,7 @@ void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
 			u16 port, int ifindex);
 struct in6_addr zwk_socket_gid(const struct sockaddr_storage *address);
 u16 zwk_socket_port(const struct sockaddr_storage *address);
+void zwk_socket_set_port(struct sockaddr_storage *address, u16 port);
 void zwk_socket_text(char *to, const struct in6_addr *gid, u16 port);
 int zwk_socket_option(struct socket *sock, int level, int name, int value);
 void zwk_socket_set_class(struct socket *sock, u8 traffic_class);
