@@ -319,8 +319,10 @@ void CmId::connect(const rdma_conn_param *offer)
     Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, wishes);
     const Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
 
-    socket_ = {};
+    // The port is not let go until the call has it.
+    socket_.set_reuse(true);
     chosen.dial = std::make_unique<Dial>(chosen, way, wishes);
+    socket_ = {};
     chosen.manager = this;
     carrier_ = &chosen;
     stage_ = Stage::connecting;
@@ -342,6 +344,8 @@ void CmId::answered(int error, const Dial &dial)
     owes_disconnection_ = error == 0;
     if (error != 0)
         carrier_ = nullptr;
+    if (error == EADDRNOTAVAIL || error == EADDRINUSE)
+        notice("cannot call " + remote_.name() + " from " + local_.name() + ", which is taken or gone");
     if (error == EPROTO)
         notice(remote_.name() + " does not speak MPA revision 1 or 2");
     report(event_of(type, error, replied ? &dial.peer : nullptr));

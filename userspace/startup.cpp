@@ -45,15 +45,20 @@ Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes)
         refuse(error);
 }
 
-int Dial::connect_from(const Address &local)
+int Dial::start_connecting()
 {
-    socket = Socket(route.remote.family(), SOCK_STREAM);
+    // It holds the port until its successor does. The next connection may have the same two ends.
+    const Socket previous = std::exchange(socket, Socket(route.remote.family(), SOCK_STREAM));
+    const Address nobody;
+
+    if (previous.is_open())
+        (void)connect(previous.fd(), &nobody.any, sizeof(nobody.any));
     socket.set_reuse(true);
     socket.bind_interface(route.interface);
     socket.set_traffic_class(route.traffic_class);
     // A port that connect() chooses can serve several destinations.
     socket.set(IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, route.looped ? 0 : 1);
-    if (const int error = socket.bind(local))
+    if (const int error = socket.bind(route.local))
         return error;
 
     // TCP's simultaneous open makes a socket its own peer.
@@ -67,21 +72,15 @@ int Dial::connect_from(const Address &local)
 
 int Dial::open()
 {
-    Address local = route.local;
     int outcome = 0;
 
     requested = false;
     redial_.reset();
     zw_startup_init(&peer, true);
-
-    const int error = error_of([&] {
-        outcome = connect_from(local);
-        local.set_port(0);
-        if (outcome == EADDRINUSE || outcome == EADDRNOTAVAIL)
-            outcome = connect_from(local);
-    });
-
-    return error != 0 ? error : outcome;
+    if (const int error = error_of([&] { outcome = start_connecting(); }))
+        return error;
+    // A connection between the same two ends may still be closing.
+    return outcome == EADDRNOTAVAIL ? redial_later(outcome) : outcome;
 }
 
 int Dial::send_request()
@@ -99,31 +98,33 @@ int Dial::send_request()
     return 0;
 }
 
-int Dial::await_listener()
+// The rendezvous does its own repeating, and needs no older revision.
+int Dial::redial_later(int error)
 {
     const Time now = Clock::now();
+    const u32 pause = zw_redial_pause((now - since_) / 1ms);
 
-    if (!redial_) {
-        const u32 pause = zw_redial_pause((now - since_) / 1ms);
-
-        if (pause == 0)
-            return ECONNREFUSED;
-        socket = {};
-        redial_ = now + pause * 1ms;
-    }
-    if (now >= *redial_)
-        return open();
+    if (!route.for_rdma_cm || pause == 0)
+        return error;
+    socket.unwatch();
+    redial_ = now + pause * 1ms;
     owner_.wake_by(*redial_);
     return EINPROGRESS;
 }
 
 int Dial::exchange()
 {
-    int error = redial_ ? ECONNREFUSED : requested ? 0 : send_request();
+    if (redial_ && Clock::now() >= *redial_)
+        return open();
+    if (redial_) {
+        owner_.wake_by(*redial_);
+        return EINPROGRESS;
+    }
 
-    // The rendezvous does its own repeating, and needs no older revision.
-    if (error == ECONNREFUSED && route.for_rdma_cm)
-        return await_listener();
+    int error = requested ? 0 : send_request();
+
+    if (error == ECONNREFUSED)
+        return redial_later(error);
     if (error != 0)
         return error;
     error = read_frame(socket, peer, result);

@@ -38,11 +38,11 @@ public:
     bool requested = false;
 
 private:
-    int connect_from(const Address &local);
+    int start_connecting();
     int open();
     int send_request();
     int exchange();
-    int await_listener();
+    int redial_later(int error);
 
     Task &owner_;
     zw_wishes wishes_;
