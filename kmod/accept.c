@@ -80,7 +80,10 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 
 int zwk_reject(struct iw_cm_id *id, const void *private_data, u8 length)
 {
-	struct zwk_caller *caller = zwk_caller_claim((unsigned long)id->provider_data);
+	struct zwk_caller *caller;
 
+	if (zwk_connect_report_success(id))
+		return 0;
+	caller = zwk_caller_claim((unsigned long)id->provider_data);
 	return caller ? zwk_caller_dismiss(caller, private_data, length) : 0;
 }

@@ -111,6 +111,9 @@ void zwk_cm_closed(struct zwk_qp *qp)
 
 	if (!qp->cm_id)
 		return;
+	/* It had not begun, and so fails. */
+	if (qp->dial)
+		return zwk_connect_advance(qp);
 	/* iw_cm set memory aside for this, so it cannot fail. */
 	qp->cm_id->event_handler(qp->cm_id, &event);
 	zwk_cm_release(qp);

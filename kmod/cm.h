@@ -39,6 +39,8 @@ void zwk_cm_closed(struct zwk_qp *qp);
 /* connect.c */
 int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param);
 void zwk_connect_advance(struct zwk_qp *qp);
+/* For each request that is rejected. Returns false if it is a caller's. */
+bool zwk_connect_report_success(struct iw_cm_id *request);
 
 /* listener.c */
 int zwk_enable_device(struct ib_device *ibdev);

@@ -161,21 +161,25 @@ static int exchange(struct zwk_dial *dial)
 	return min(dial->result, 0);
 }
 
-int zwk_dial_advance(struct zwk_dial *dial)
+int zwk_dial_wait(struct zwk_dial *dial)
 {
 	unsigned long deadline = dial->since + ZWK_STARTUP_TIME;
-	int ret;
 
-	lockdep_assert_held(&dial->qp->lock);
 	if (dial->qp->core.state != ZW_IDLE)
 		return -ECONNABORTED;
-	ret = exchange(dial);
-	if (ret != ZWK_DIAL_PENDING)
-		return ret;
 	if (time_after_eq(jiffies, deadline))
 		return -ETIMEDOUT;
 	zwk_engine_wake_by(dial->qp, deadline);
-	return ret;
+	return ZWK_DIAL_PENDING;
+}
+
+int zwk_dial_advance(struct zwk_dial *dial)
+{
+	int ret;
+
+	lockdep_assert_held(&dial->qp->lock);
+	ret = dial->qp->core.state == ZW_IDLE ? exchange(dial) : -ECONNABORTED;
+	return ret == ZWK_DIAL_PENDING ? zwk_dial_wait(dial) : ret;
 }
 
 int zwk_dial_establish(struct zwk_dial *dial)

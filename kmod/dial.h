@@ -9,6 +9,13 @@
 #define ZWK_STARTUP_TIME	msecs_to_jiffies(ZW_STARTUP_TIME)
 #define ZWK_DIAL_PENDING	1
 
+/* What is on its way to iw_cm's worker; see connect.c. */
+enum zwk_posted {
+	ZWK_POSTED_NOTHING,
+	ZWK_POSTED_SUCCESS,
+	ZWK_POSTED_FAILURE,
+};
+
 struct zwk_dial {
 	struct zwk_qp *qp;
 	struct zwk_route route;
@@ -19,6 +26,7 @@ struct zwk_dial {
 	bool paused;
 	bool requested;
 	int result;		/* of reading the reply */
+	enum zwk_posted posted;
 	struct zw_wishes wishes;
 	struct zw_startup peer;
 	u8 private_data[ZW_PRIVATE_MAX];
@@ -29,6 +37,8 @@ int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
 		   const struct zw_wishes *wishes);
 /* Returns ZWK_DIAL_PENDING, 0 once there is a reply of any kind, or an errno. */
 int zwk_dial_advance(struct zwk_dial *dial);
+/* Only keeps the time: returns ZWK_DIAL_PENDING or an errno. */
+int zwk_dial_wait(struct zwk_dial *dial);
 /* Gives the QP its link. */
 int zwk_dial_establish(struct zwk_dial *dial);
 void zwk_dial_end(struct zwk_qp *qp);
