@@ -109,6 +109,11 @@ static struct socket *create(struct net *net, int family, int type, int ifindex,
 	return sock;
 }
 
+struct socket *zwk_socket_udp(struct net *net, int family)
+{
+	return create(net, family, SOCK_DGRAM, false);
+}
+
 int zwk_socket_accept(struct socket *listener, struct socket **sock)
 {
 	int err = kernel_accept(listener, sock, O_NONBLOCK);

@@ -36,6 +36,7 @@ struct socket *zwk_socket_open(struct net *net, int type, int ifindex,
 			       const struct zwk_owner *owner);
 int zwk_socket_bind_any(struct socket *sock, u16 port);
 
+struct socket *zwk_socket_udp(struct net *net, int family);
 struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner);
 struct socket *zwk_socket_listen(struct net *net,
