@@ -227,6 +227,9 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	if (err) {
 		zwk_record_unconnected(qp, ZWK_STARTUP_FAILED, err);
 	} else {
+		/* This host's iwpmd has asked already. */
+		if (zwk_socket_port(&route.remote) != zwk_socket_port(&id->remote_addr))
+			zwk_query_end(&qp->dial->query);
 		reply_early(qp, id, watched ? &taken : NULL);
 		/* On a local path, the request can leave at once. */
 		zwk_engine_run(qp);

@@ -99,6 +99,9 @@ int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
 	dial->qp = qp;
 	dial->route = *route;
 	dial->since = jiffies;
+	dial->outcome = ZWK_DIAL_PENDING;
+	if (is_for_rdma_cm(dial))
+		zwk_query_init(&dial->query, qp, route);
 	dial->wishes = *wishes;
 	dial->wishes.private_data = dial->private_data;
 	if (wishes->private_length)
@@ -161,6 +164,25 @@ static int exchange(struct zwk_dial *dial)
 	return min(dial->result, 0);
 }
 
+/* An adapter's listener is on another port, and a TCP service may have the one named. */
+static int exchange_or_redirect(struct zwk_dial *dial)
+{
+	bool ended;
+	u32 now;
+
+	if (dial->outcome == ZWK_DIAL_PENDING)
+		dial->outcome = exchange(dial);
+	if (!dial->outcome && dial->result != ZW_STARTUP_MALFORMED)
+		return 0;
+	ended = dial->outcome != ZWK_DIAL_PENDING;
+	now = time_waited(dial);
+	if (zwk_query_advance(&dial->query, &dial->route, now, ended || dial->paused)) {
+		dial->wishes.revision = 2;
+		dial->outcome = open_socket(dial) ?: ZWK_DIAL_PENDING;
+	}
+	return zw_query_is_awaited(&dial->query.core, now) ? ZWK_DIAL_PENDING : dial->outcome;
+}
+
 int zwk_dial_wait(struct zwk_dial *dial)
 {
 	unsigned long deadline = dial->since + ZWK_STARTUP_TIME;
@@ -178,7 +200,9 @@ int zwk_dial_advance(struct zwk_dial *dial)
 	int ret;
 
 	lockdep_assert_held(&dial->qp->lock);
-	ret = dial->qp->core.state == ZW_IDLE ? exchange(dial) : -ECONNABORTED;
+	if (dial->qp->core.state != ZW_IDLE)
+		return -ECONNABORTED;
+	ret = is_for_rdma_cm(dial) ? exchange_or_redirect(dial) : exchange(dial);
 	return ret == ZWK_DIAL_PENDING ? zwk_dial_wait(dial) : ret;
 }
 
@@ -200,7 +224,10 @@ int zwk_dial_establish(struct zwk_dial *dial)
 
 void zwk_dial_end(struct zwk_qp *qp)
 {
-	if (qp->dial && qp->dial->sock)
+	if (!qp->dial)
+		return;
+	zwk_query_end(&qp->dial->query);
+	if (qp->dial->sock)
 		zwk_socket_close(take_socket(qp->dial));
 	kfree(qp->dial);
 	qp->dial = NULL;

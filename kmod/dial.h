@@ -3,6 +3,7 @@
 #ifndef ZWK_DIAL_H
 #define ZWK_DIAL_H
 
+#include "port_mapper.h"
 #include "qp.h"
 #include "socket.h"
 
@@ -26,6 +27,8 @@ struct zwk_dial {
 	bool paused;
 	bool requested;
 	int result;		/* of reading the reply */
+	int outcome;		/* of the exchange, while the query is awaited */
+	struct zwk_query query;
 	enum zwk_posted posted;
 	struct zw_wishes wishes;
 	struct zw_startup peer;

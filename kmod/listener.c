@@ -9,6 +9,7 @@
 
 #include "caller.h"
 #include "cm.h"
+#include "port_mapper.h"
 #include "socket.h"
 
 struct zwk_listener {
@@ -18,6 +19,7 @@ struct zwk_listener {
 	struct net *net;	/* held by the socket, while there are members */
 	struct sockaddr_storage address;
 	enum rdma_ucm_port_space space;
+	struct zwk_mapper *mapper;
 };
 
 struct member {
@@ -162,6 +164,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	err = zwk_acceptor_start(&listener->acceptor, sock);
 	if (err)
 		goto free;
+	listener->mapper = zwk_mapper_get(listener->net, &id->local_addr, id->afonly);
 	list_add(&listener->node, &listeners);
 	return listener;
 
@@ -248,6 +251,7 @@ int zwk_destroy_listen(struct iw_cm_id *id)
 		struct socket *sock = listener->acceptor.task.sock;
 
 		list_del(&listener->node);
+		zwk_mapper_put(listener->mapper);
 		zwk_acceptor_stop(&listener->acceptor);
 		zwk_socket_close(sock);
 	}

@@ -94,6 +94,7 @@ void CmId::move_to(rdma_event_channel *events)
 void CmId::silence()
 {
     acceptor_.reset();
+    mapper_.reset();
     if (Qp *qp = std::exchange(carrier_, nullptr)) {
         qp->manager = nullptr;
         qp->close();
@@ -251,6 +252,7 @@ void CmId::listen()
     // So that a bad setting is refused now, and each request finds its device open.
     for (Device *device : Device::list())
         cm_context_of(*device);
+    mapper_ = PortMapper::at(local_, one_family_);
     socket_.set_reuse(true);
     socket_.set_traffic_class(traffic_class_);
     acceptor_.emplace(socket_, [this](auto caller) { take_request(std::move(caller)); });

@@ -95,6 +95,7 @@ private:
     Address local_, remote_;
     Socket socket_; // holds the port
     std::optional<Acceptor> acceptor_;
+    std::shared_ptr<PortMapper> mapper_;
     std::unique_ptr<Caller> caller_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet

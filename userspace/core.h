@@ -10,5 +10,6 @@ extern "C" {
 #include "core/device.h"
 #include "core/gid.h"
 #include "core/policy.h"
+#include "core/port_mapper.h"
 #include "core/silence.h"
 }

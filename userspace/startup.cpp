@@ -41,6 +41,8 @@ Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes)
 {
     std::copy_n(static_cast<const u8 *>(wishes.private_data), wishes.private_length, private_data_.begin());
     wishes_.private_data = private_data_.data();
+    if (route.for_rdma_cm)
+        query_.emplace(owner, route.local, route.remote);
     if (const int error = open(); error != EINPROGRESS)
         refuse(error);
 }
@@ -133,9 +135,30 @@ int Dial::exchange()
     return error;
 }
 
+// An adapter's listener is on another port, and a TCP service may have the one named.
+int Dial::exchange_or_redirect(PortQuery &query)
+{
+    if (outcome_ == EINPROGRESS)
+        outcome_ = exchange();
+    if (outcome_ == 0 && result != ZW_STARTUP_MALFORMED)
+        return 0;
+    if (outcome_ != EINPROGRESS)
+        socket.unwatch();
+
+    const std::optional<uint16_t> port = query.advance(outcome_ != EINPROGRESS || redial_.has_value());
+
+    if (port && *port != route.remote.port()) {
+        route.remote.set_port(*port);
+        wishes_.revision = 2;
+        result = ZW_STARTUP_MORE;
+        outcome_ = open();
+    }
+    return query.is_awaited() ? EINPROGRESS : outcome_;
+}
+
 int Dial::advance()
 {
-    const int error = exchange();
+    const int error = query_ ? exchange_or_redirect(*query_) : exchange();
 
     if (error != EINPROGRESS)
         return error;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "userspace/port_mapper.h"
 #include "userspace/socket.h"
 
 namespace zwarp::user {
@@ -31,7 +32,7 @@ public:
     int advance();
     [[nodiscard]] zw_terms terms() const;
 
-    const Route route;
+    Route route; // a port mapper may change its remote port
     Socket socket;
     zw_startup peer{};
     zw_startup_result result = ZW_STARTUP_MORE;
@@ -42,6 +43,7 @@ private:
     int open();
     int send_request();
     int exchange();
+    int exchange_or_redirect(PortQuery &query);
     int redial_later(int error);
 
     Task &owner_;
@@ -49,6 +51,8 @@ private:
     std::array<u8, ZW_PRIVATE_MAX> private_data_{};
     Time since_ = Clock::now();
     std::optional<Time> redial_;
+    std::optional<PortQuery> query_;
+    int outcome_ = EINPROGRESS; // of the exchange, while the query is awaited
 };
 
 // A connection that has come in. Unless it is answered, it is rejected when it goes.

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Asking a peer's port mapper, and standing in for this host's. */
+#ifndef ZWK_PORT_MAPPER_H
+#define ZWK_PORT_MAPPER_H
+
+#include "../core/port_mapper.h"
+#include "socket.h"
+
+struct zwk_mapper;
+struct zwk_qp;
+
+/* Answers at a listener's address. NULL if it cannot, as when iwpmd does. */
+struct zwk_mapper *zwk_mapper_get(struct net *net, const struct sockaddr_storage *address,
+				  bool v6only);
+void zwk_mapper_put(struct zwk_mapper *mapper);
+
+/* It belongs to the QP's engine, which it wakes. */
+struct zwk_query {
+	struct zw_query core;
+	struct zwk_qp *qp;
+	struct socket *sock;	/* from the first request on */
+	wait_queue_entry_t watch;
+};
+
+void zwk_query_init(struct zwk_query *query, struct zwk_qp *qp, const struct zwk_route *route);
+/* Returns true if it has changed the route's remote port. @now is as in zw_query. */
+bool zwk_query_advance(struct zwk_query *query, struct zwk_route *route, u32 now,
+		       bool call_failed);
+void zwk_query_end(struct zwk_query *query);
+
+#endif
