@@ -117,6 +117,11 @@ def storage_tools() -> Path:
     return _unpacked(host.CACHE / "storage-tools", _STORAGE_TOOLS)
 
 
+def iwpmd() -> Path:
+    """Return the iWARP port mapper, whose package would also start services."""
+    return _unpacked(host.CACHE / "rdma-core", ["rdma-core"]) / "usr/sbin/iwpmd"
+
+
 def servers() -> Path:
     """Return the same for iperf3, nginx and Redis, within the checkout, which a sandbox sees."""
     return _unpacked(host.BUILD / "servers", _SERVERS).relative_to(host.REPO)

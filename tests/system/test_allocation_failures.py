@@ -38,9 +38,12 @@ def only_beneath(guest, start, end):
 
 def not_beneath(guest, function):
     """Spare the allocations that have this function of the kernel's on their stack."""
-    found = guest.run(["grep", "-A1", f" {function}$", "/proc/kallsyms"]).stdout.splitlines()
-    for name, line in zip(("reject-start", "reject-end"), found, strict=True):
-        set_both(guest, name, "0x" + line.split()[0])
+    # A module's symbols are in no order.
+    symbols = [line.split() for line in guest.run(["cat", "/proc/kallsyms"]).stdout.splitlines()]
+    start, = (int(words[0], 16) for words in symbols if words[2] == function)
+    end = min(address for words in symbols if (address := int(words[0], 16)) > start)
+    set_both(guest, "reject-start", hex(start))
+    set_both(guest, "reject-end", hex(end))
 
 
 def module_text(guest):
@@ -76,6 +79,8 @@ def test_in_the_calling_thread(pair):
 def test_in_workers_and_callbacks(pair, guest, step):
     if step == "copy":  # or a second try for a single page would hide each failure
         guest.sysctl("net.core.high_order_alloc_disable", 1)
+    if step == "rdma-cm":  # the module passes events on to it, and it drops them without memory
+        not_beneath(guest, "ucma_event_handler")
     only_beneath(guest, *module_text(guest))
     verbs.run_cases(pair, f"allocations/module/{step}/")
 

@@ -41,7 +41,7 @@ CmEvent next_event(rdma_event_channel *channel)
     succeed(rdma_get_cm_event(channel, &event), "rdma_get_cm_event");
 
     const rdma_conn_param &peer = event->param.conn;
-    CmEvent copy{event->event, event->status, event->id, {}};
+    CmEvent copy{event->event, event->status, event->id, {}, peer.initiator_depth, peer.responder_resources};
 
     if (peer.private_data != nullptr)
         copy.private_data.assign(static_cast<const char *>(peer.private_data), peer.private_data_len);
@@ -58,14 +58,14 @@ CmEvent expect_event(rdma_event_channel *channel, rdma_cm_event_type type)
     return event;
 }
 
-Listener::Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service)
+Listener::Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service, int backlog)
 {
     const Visit visit(host);
     sockaddr_storage address = host.socket_address(port);
 
     id_ = create_id(channel_.get(), type_of_service);
     succeed(rdma_bind_addr(id_.get(), reinterpret_cast<sockaddr *>(&address)), "rdma_bind_addr");
-    succeed(rdma_listen(id_.get(), 8), "rdma_listen");
+    succeed(rdma_listen(id_.get(), backlog), "rdma_listen");
 }
 
 ConnectRequest Listener::next_request() const

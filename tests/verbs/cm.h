@@ -2,6 +2,8 @@
 // rdma_cm's events, and listening for connections.
 #pragma once
 
+#include <netinet/in.h>
+
 #include "host.h"
 #include "owned.h"
 
@@ -12,6 +14,8 @@ struct CmEvent {
     int status;
     rdma_cm_id *id;
     std::string private_data;
+    std::uint8_t initiator_depth;
+    std::uint8_t responder_resources;
 };
 
 bool readable(int fd, int milliseconds);
@@ -27,7 +31,8 @@ struct ConnectRequest {
 
 class Listener {
 public:
-    Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service = 0);
+    Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service = 0, int backlog = 8);
+    [[nodiscard]] std::uint16_t port() const { return ntohs(rdma_get_src_port(id_.get())); }
     [[nodiscard]] ibv_context *context() const { return id_->verbs; }
     [[nodiscard]] ConnectRequest next_request() const;
 

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Making, refusing and ending connections.
+#include <sys/resource.h>
+
+#include <set>
+
 #include "cases.h"
 #include "check.h"
 #include "transfer.h"
@@ -155,6 +159,210 @@ void hundred_connections(const Rig &rig)
     }
 }
 
+void depths(const Rig &rig)
+{
+    const Endpoint active = rig.initiator({.reads = 3});
+
+    active.connect();
+
+    const Endpoint passive(rig.listener.next_request().id, {.reads = 3});
+
+    passive.accept();
+
+    const CmEvent event = expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED);
+
+    require(event.initiator_depth == 3 && event.responder_resources == 3, "the depths are ",
+            +event.initiator_depth, " and ", +event.responder_resources);
+}
+
+void more_callers_than_backlog(const Rig &rig)
+{
+    constexpr std::size_t count = 12;
+    const Listener listener(rig.options.passive, rig.options.port + 3, 0, 4);
+    std::deque<Endpoint> callers;
+    std::deque<Endpoint> accepted;
+    std::set<std::string> names;
+
+    for (std::size_t id = 0; id < count; id++)
+        callers.emplace_back(rig.options.active, rig.options.passive, listener.port(), Shape{.depth = 4})
+            .connect(text(id));
+    std::this_thread::sleep_for(1s);
+    for (const Endpoint &caller : callers)
+        require(!readable(caller.events()->fd, 0), "a caller was answered while the server was busy");
+    while (accepted.size() < count) {
+        ConnectRequest request = listener.next_request();
+
+        require(names.insert(request.private_data).second, "a request came twice");
+        accepted.emplace_back(std::move(request.id), Shape{.depth = 4}).accept();
+    }
+    for (const Endpoint &caller : callers)
+        expect_event(caller.events(), RDMA_CM_EVENT_ESTABLISHED);
+}
+
+// Plain TCP connections from a host to itself, each with an ephemeral port.
+class TcpConnections {
+public:
+    TcpConnections(const Host &host, std::uint16_t port, int count)
+    {
+        const Visit visit(host);
+        const sockaddr_storage storage = host.socket_address(port);
+        const auto *address = reinterpret_cast<const sockaddr *>(&storage);
+        const auto open = [&] {
+            return sockets_.emplace_back(socket(storage.ss_family, SOCK_STREAM, 0)).get();
+        };
+        const int listener = open();
+
+        succeed(bind(listener, address, sizeof(storage)), "bind");
+        succeed(listen(listener, count), "listen");
+        for (int made = 0; made < count; made++)
+            succeed(connect(open(), address, sizeof(storage)), "connect");
+    }
+
+private:
+    std::deque<Descriptor> sockets_;
+};
+
+void beside_tcp_connections(const Rig &rig)
+{
+    rlimit files{};
+
+    succeed(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+    files.rlim_cur = files.rlim_max;
+    succeed(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+
+    const TcpConnections here(rig.options.active, rig.options.port + 4, 500);
+    const TcpConnections there(rig.options.passive, rig.options.port + 4, 500);
+
+    for (std::size_t round = 0; round < std::max<std::size_t>(rig.options.rounds, 20); round++) {
+        const Listener listener(rig.options.passive, 0);
+        const Endpoint active(rig.options.active, rig.options.passive, listener.port(), {.depth = 4});
+
+        active.connect();
+
+        const CmId request = listener.next_request().id;
+
+        succeed(rdma_reject(request.get(), nullptr, 0), "rdma_reject");
+
+        rdma_cm_id *caller = expect_event(active.events(), RDMA_CM_EVENT_REJECTED).id;
+
+        require(rdma_get_src_port(caller) == rdma_get_dst_port(request.get()), "a call from port ",
+                ntohs(rdma_get_src_port(caller)), " came from ", ntohs(rdma_get_dst_port(request.get())));
+    }
+}
+
+// A call to the rig's listener, whose id can go before its QP.
+struct Call {
+    explicit Call(const Rig &rig, std::uint16_t source_port = 0)
+    {
+        const Visit visit(rig.options.active);
+        sockaddr_storage from = rig.options.active.socket_address(source_port);
+        sockaddr_storage to = rig.options.passive.socket_address(rig.options.port);
+        int reuse = 1;
+
+        id = create_id(channel.get(), 0);
+        succeed(rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse, sizeof(reuse)),
+                "rdma_set_option");
+        succeed(rdma_resolve_addr(id.get(), reinterpret_cast<sockaddr *>(&from),
+                                  reinterpret_cast<sockaddr *>(&to), 10s / 1ms),
+                "rdma_resolve_addr");
+        expect_event(channel.get(), RDMA_CM_EVENT_ADDR_RESOLVED);
+        succeed(rdma_resolve_route(id.get(), patience / 1ms), "rdma_resolve_route");
+        expect_event(channel.get(), RDMA_CM_EVENT_ROUTE_RESOLVED);
+        pd = make_pd(id->verbs);
+        cq = make_cq(id->verbs, 2);
+
+        ibv_qp_init_attr wanted{};
+
+        wanted.send_cq = wanted.recv_cq = cq.get();
+        wanted.cap = {1, 1, 1, 1, 0};
+        wanted.qp_type = IBV_QPT_RC;
+        succeed(rdma_create_qp(id.get(), pd.get(), &wanted), "rdma_create_qp");
+        qp.reset(id->qp);
+        succeed(rdma_connect(id.get(), nullptr), "rdma_connect");
+    }
+
+    CmChannel channel = open_channel();
+    Pd pd;
+    Cq cq;
+    Qp qp;
+    CmId id;
+};
+
+void named_source_port(const Rig &rig)
+{
+    const auto port = static_cast<std::uint16_t>(rig.options.port + 5);
+
+    for (const bool last : {false, false, true}) {
+        const Call call(rig, port);
+        CmId request = rig.listener.next_request().id;
+
+        require(ntohs(rdma_get_dst_port(request.get())) == port, "the call came from another port");
+
+        const Endpoint passive(std::move(request), {.depth = 4, .reads = 0});
+
+        passive.accept();
+        expect_event(call.channel.get(), RDMA_CM_EVENT_ESTABLISHED);
+        // TCP could not tell this one from the first.
+        if (last)
+            expect_event(Call(rig, port).channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+    }
+}
+
+// The request is never answered, so the call would last for 30 s.
+void cancel(const Rig &rig, void (*first)(Call &call))
+{
+    Call call(rig);
+    const CmId request = rig.listener.next_request().id;
+    const auto start = Clock::now();
+
+    first(call);
+    call.id.reset();
+    require(Clock::now() - start < 20s, "the call went on until its time-out");
+}
+
+void leave_alone(Call & /*call*/) {}
+
+void answer_own_call(Call &call)
+{
+    expect_error(rdma_reject(call.id.get(), nullptr, 0), EINVAL, "rejecting one's own call");
+}
+
+void hang_up(Call &call)
+{
+    answer_own_call(call);
+    succeed(rdma_disconnect(call.id.get()), "rdma_disconnect");
+    expect_event(call.channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+}
+
+void destroy_qp(Call &call)
+{
+    (void)call.qp.release();
+    rdma_destroy_qp(call.id.get());
+    expect_event(call.channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+}
+
+// The id goes just as the answer comes.
+void cancel_while_answered(const Rig &rig)
+{
+    for (std::size_t round = 0; round < std::max<std::size_t>(rig.options.rounds, 10); round++) {
+        Call call(rig);
+        CmId request = rig.listener.next_request().id;
+
+        if (round % 2 == 0) {
+            succeed(rdma_reject(request.get(), "no", 2), "rdma_reject");
+            call.id.reset();
+            continue;
+        }
+
+        const Endpoint passive(std::move(request), {.depth = 4, .reads = 0});
+
+        passive.accept();
+        call.id.reset();
+        expect_event(passive.events(), RDMA_CM_EVENT_ESTABLISHED);
+        expect_event(passive.events(), RDMA_CM_EVENT_DISCONNECTED);
+    }
+}
+
 } // namespace
 
 Cases connection_cases()
@@ -167,6 +375,15 @@ Cases connection_cases()
         {"connections/nobody-listens", nobody_listens},
         {"connections/listener-comes-late", listener_comes_late},
         {"connections/responder-speaks-first", responder_speaks_first},
+        {"connections/depths", depths},
+        {"busy-host/backlog", more_callers_than_backlog},
+        {"busy-host/tcp-connections", beside_tcp_connections},
+        {"busy-host/named-source-port", named_source_port},
+        {"cancel/destroy-id", [](const Rig &rig) { cancel(rig, leave_alone); }},
+        {"cancel/destroy-qp", [](const Rig &rig) { cancel(rig, destroy_qp); }},
+        {"cancel/after-rejecting", [](const Rig &rig) { cancel(rig, answer_own_call); }},
+        {"cancel/disconnect", [](const Rig &rig) { cancel(rig, hang_up); }},
+        {"cancel/while-answered", cancel_while_answered},
         {"disconnect/by-initiator", initiator_disconnects},
         {"disconnect/by-responder", responder_disconnects},
         {"churn/hundred-connections", hundred_connections},
