@@ -4,6 +4,23 @@
 #include "engine.h"
 #include "settings.h"
 
+bool zwk_cm_shares_address(const struct net_device *netdev, const struct rdma_dev_addr *interface)
+{
+	return netdev->addr_len &&
+	       !memcmp(netdev->dev_addr, interface->src_dev_addr, netdev->addr_len);
+}
+
+int zwk_cm_interface(const struct iw_cm_id *id)
+{
+	const struct net_device *netdev = zwk_device(id->device)->netdev;
+	struct rdma_dev_addr owner = { .net = zwk_cm_net(id) };
+
+	if (!rdma_translate_ip((const struct sockaddr *)&id->local_addr, &owner) &&
+	    zwk_cm_shares_address(netdev, &owner))
+		return owner.bound_dev_if;
+	return netdev->ifindex;
+}
+
 /* The number is only a number: rdma_cm has not checked whose it is. */
 static bool may_connect(const struct iw_cm_id *id, const struct zwk_qp *qp)
 {

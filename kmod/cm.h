@@ -21,6 +21,10 @@ static inline struct net *zwk_cm_net(const struct iw_cm_id *id)
 
 /* cm.c */
 
+/* Whether rdma_cm takes this interface, such as a VLAN, to be one with the netdev. */
+bool zwk_cm_shares_address(const struct net_device *netdev, const struct rdma_dev_addr *interface);
+/* The index of the interface for an id that has a local address. */
+int zwk_cm_interface(const struct iw_cm_id *id);
 /* Finds and locks the QP that a connect or accept names, if it may be used. */
 struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 			      const struct iw_cm_conn_param *param,

@@ -210,6 +210,7 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 		.net = zwk_cm_net(id),
 		.local = id->local_addr,
 		.remote = id->m_remote_addr,
+		.ifindex = zwk_cm_interface(id),
 		.traffic_class = id->tos,
 	};
 	DECLARE_COMPLETION_ONSTACK(taken);

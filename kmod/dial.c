@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "bind.h"
 #include "dial.h"
+#include "interface.h"
 #include "link.h"
 
 static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
@@ -98,10 +99,11 @@ int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
 	}
 	dial->qp = qp;
 	dial->route = *route;
+	zwk_interface_steer(&dial->route);
 	dial->since = jiffies;
 	dial->outcome = ZWK_DIAL_PENDING;
 	if (is_for_rdma_cm(dial))
-		zwk_query_init(&dial->query, qp, route);
+		zwk_query_init(&dial->query, qp, &dial->route);
 	dial->wishes = *wishes;
 	dial->wishes.private_data = dial->private_data;
 	if (wishes->private_length)

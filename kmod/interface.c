@@ -59,3 +59,20 @@ void zwk_interface_steer(struct zwk_route *route)
 		zwk_socket_address(&route->local, &to, zwk_socket_port(&route->local), theirs);
 	route->ifindex = theirs;
 }
+
+bool zwk_interface_claim(struct sock *sk, int ifindex, const struct sockaddr_storage *local,
+			 const struct sockaddr_storage *remote)
+{
+	struct in6_addr from = zwk_socket_gid(local), to = zwk_socket_gid(remote);
+	/* TCP leaves it where IP_PKTOPTIONS reads it. */
+	int arrival = local->ss_family == AF_INET ? inet_sk(sk)->mc_index :
+						    inet6_sk(sk)->mcast_oif;
+
+	if (sk->sk_bound_dev_if)
+		return sk->sk_bound_dev_if == ifindex;
+	if (zwk_interface_within_host(sock_net(sk), ifindex, &from, &to))
+		return true;
+	if (arrival == ifindex)
+		zwk_socket_bind_interface(sk, ifindex);
+	return arrival == ifindex;
+}

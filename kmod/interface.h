@@ -13,5 +13,8 @@ int zwk_interface_within_host(struct net *net, int ifindex, const struct in6_add
 			      const struct in6_addr *to);
 /* Makes a route to another interface of this host fit for bound sockets. */
 void zwk_interface_steer(struct zwk_route *route);
+/* Whether an accepted connection came in by this interface. If so, it is kept to it. */
+bool zwk_interface_claim(struct sock *sk, int ifindex, const struct sockaddr_storage *local,
+			 const struct sockaddr_storage *remote);
 
 #endif

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Listening sockets. rdma_cm repeats a wildcard listen on every device, in every
- * namespace. The devices of the program's namespace share one socket, and the
- * others open none.
+ * namespace. Each device of the program's namespace has a socket on its interface, so that
+ * even the handshake keeps to that. They share one more for every interface, which holds
+ * the port and takes calls for lo and for VLANs. Other devices open none.
  */
 #include <net/sock.h>
 #include <rdma/ib_addr.h>
 
 #include "caller.h"
 #include "cm.h"
+#include "interface.h"
 #include "port_mapper.h"
 #include "socket.h"
 
@@ -16,16 +18,20 @@ struct zwk_listener {
 	struct zwk_acceptor acceptor;
 	struct list_head node;
 	struct list_head members;
-	struct net *net;	/* held by the socket, while there are members */
-	struct sockaddr_storage address;
+	struct zwk_bind_address where;	/* the socket holds its namespace */
 	enum rdma_ucm_port_space space;
 	struct zwk_mapper *mapper;
 };
 
 struct member {
 	struct list_head node;
-	struct zwk_listener *listener;
+	struct zwk_listener *listener;	/* NULL if it has joined none */
 	struct iw_cm_id *id;
+};
+
+/* An id's provider_data. */
+struct memberships {
+	struct member shared, own;
 };
 
 /* Guards this list and each listener's members. Accepting does not take it. */
@@ -41,22 +47,17 @@ static struct zwk_device *device_of(const struct member *member)
 
 /* The device that rdma_cm will take the connection to be on. */
 static struct iw_cm_id *choose(struct zwk_listener *listener,
-			       const struct sockaddr_storage *local)
+			       const struct rdma_dev_addr *owner)
 {
-	struct rdma_dev_addr owner = { .net = listener->net };
 	struct iw_cm_id *same_address = NULL;
 	struct member *member;
 
-	if (list_empty(&listener->members) ||
-	    rdma_translate_ip((const struct sockaddr *)local, &owner))
-		return NULL;
 	list_for_each_entry(member, &listener->members, node) {
 		struct net_device *netdev = device_of(member)->netdev;
 
-		if (netdev->ifindex == owner.bound_dev_if)
+		if (netdev->ifindex == owner->bound_dev_if)
 			return member->id;
-		if (!same_address && netdev->addr_len &&
-		    !memcmp(netdev->dev_addr, owner.src_dev_addr, netdev->addr_len))
+		if (!same_address && zwk_cm_shares_address(netdev, owner))
 			same_address = member->id;
 	}
 	return same_address;
@@ -90,6 +91,22 @@ static struct iw_cm_id *redirect(struct zwk_listener *listener,
 	return NULL;
 }
 
+/* Finds the interface that has the address called, by which the caller must have come. */
+static int check_arrival(struct sock *sk, const struct iw_cm_event *event,
+			 struct rdma_dev_addr *owner)
+{
+	owner->net = sock_net(sk);
+	/* Each interface may have this address, and the socket knows which was meant. */
+	if (event->local_addr.ss_family == AF_INET6)
+		owner->bound_dev_if = ((struct sockaddr_in6 *)&event->local_addr)->sin6_scope_id;
+	if (!rdma_translate_ip((const struct sockaddr *)&event->local_addr, owner) &&
+	    zwk_interface_claim(sk, owner->bound_dev_if, &event->local_addr, &event->remote_addr))
+		return 0;
+	pr_notice_ratelimited("%pISpc called %pISpc by another interface than that address's\n",
+			      &event->remote_addr, &event->local_addr);
+	return -ENODEV;
+}
+
 static int announce(struct zwk_acceptor *acceptor, struct zwk_caller *caller)
 {
 	struct zwk_listener *listener = container_of(acceptor, struct zwk_listener,
@@ -98,19 +115,21 @@ static int announce(struct zwk_acceptor *acceptor, struct zwk_caller *caller)
 		.event = IW_CM_EVENT_CONNECT_REQUEST,
 		.provider_data = (void *)(unsigned long)caller->task.id,
 	};
+	struct rdma_dev_addr owner = {};
 	struct iw_cm_id *id;
 	int err;
 
 	err = zwk_socket_names(caller->task.sock, &event.local_addr,
 			       &event.remote_addr) ?:
 	      zwk_cm_check_startup(&caller->peer, caller->result,
-				   &event.remote_addr);
+				   &event.remote_addr) ?:
+	      check_arrival(caller->task.sock->sk, &event, &owner);
 	if (err)
 		return err;
 	zwk_cm_describe(&event, &caller->peer);
 
 	mutex_lock(&listeners_lock);
-	id = choose(listener, &event.local_addr);
+	id = choose(listener, &owner);
 	if (!id && is_loopback(&event.local_addr))
 		id = redirect(listener, &event.local_addr);
 	/* It fails if a backlog's worth of requests waits for iw_cm's worker. */
@@ -139,14 +158,14 @@ static int pass_on_request(struct iw_cm_id *id, struct iw_cm_event *event)
 	return err;
 }
 
-static struct zwk_listener *open_listener(struct iw_cm_id *id)
+static struct zwk_listener *open_listener(struct iw_cm_id *id, const struct zwk_bind_address *where,
+					  bool shared)
 {
 	struct zwk_listener *listener;
 	struct socket *sock;
 	int err = -ENOMEM;
 
-	sock = zwk_socket_listen(zwk_cm_net(id), &id->local_addr, id->afonly,
-				 ZW_MAX_CALLERS);
+	sock = zwk_socket_listen(where, shared, ZW_MAX_CALLERS);
 	if (IS_ERR(sock))
 		return zwk_refuse(id->device, ERR_CAST(sock),
 				  "cannot listen on TCP %pISpc: %pe",
@@ -154,8 +173,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	listener = kzalloc(sizeof(*listener), GFP_KERNEL_ACCOUNT);
 	if (!listener)
 		goto release;
-	listener->net = zwk_cm_net(id);
-	listener->address = id->local_addr;
+	listener->where = *where;
 	INIT_LIST_HEAD(&listener->members);
 	listener->space = zwk_cm_owner(id)->ps;
 	listener->acceptor.announce = announce;
@@ -164,7 +182,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id)
 	err = zwk_acceptor_start(&listener->acceptor, sock);
 	if (err)
 		goto free;
-	listener->mapper = zwk_mapper_get(listener->net, &id->local_addr, id->afonly);
+	listener->mapper = zwk_mapper_get(where);
 	list_add(&listener->node, &listeners);
 	return listener;
 
@@ -175,44 +193,85 @@ release:
 	return ERR_PTR(err);
 }
 
-static struct zwk_listener *find_or_open(struct iw_cm_id *id)
+static struct zwk_listener *find_or_open(struct iw_cm_id *id, int ifindex, bool shared)
 {
+	struct zwk_bind_address where = { zwk_cm_net(id), id->local_addr, ifindex, id->afonly };
 	struct zwk_listener *listener;
 
 	lockdep_assert_held(&listeners_lock);
 	/* rdma_cm gives a port to one program at a time, in each port space. */
 	list_for_each_entry(listener, &listeners, node)
-		if (listener->net == zwk_cm_net(id) &&
-		    listener->space == zwk_cm_owner(id)->ps &&
-		    !memcmp(&listener->address, &id->local_addr,
-			    rdma_addr_size_kss(&id->local_addr)))
+		if (listener->space == zwk_cm_owner(id)->ps &&
+		    zwk_bind_address_equal(&listener->where, &where))
 			return listener;
-	return open_listener(id);
+	return open_listener(id, &where, shared);
 }
 
-static int join_listener(struct iw_cm_id *id)
+static int join(struct member *member, struct iw_cm_id *id, int ifindex, bool shared)
 {
-	struct member *member = kzalloc(sizeof(*member), GFP_KERNEL_ACCOUNT);
-	struct zwk_listener *listener;
+	struct zwk_listener *listener = find_or_open(id, ifindex, shared);
 
-	if (!member)
+	if (IS_ERR(listener))
+		return PTR_ERR(listener);
+	member->listener = listener;
+	member->id = id;
+	list_add_tail(&member->node, &listener->members);
+	return 0;
+}
+
+static void leave(struct member *member)
+{
+	struct zwk_listener *listener = member->listener;
+	struct socket *sock;
+
+	lockdep_assert_held(&listeners_lock);
+	if (!listener)
+		return;
+	list_del(&member->node);
+	if (!list_empty(&listener->members))
+		return;
+	sock = listener->acceptor.task.sock;
+	list_del(&listener->node);
+	zwk_mapper_put(listener->mapper);
+	zwk_acceptor_stop(&listener->acceptor);
+	zwk_socket_close(sock);
+}
+
+static int join_by_address(struct memberships *both, struct iw_cm_id *id)
+{
+	struct in6_addr address = zwk_socket_gid(&id->local_addr);
+	int err;
+
+	if (is_loopback(&id->local_addr))
+		return join(&both->shared, id, 0, false);
+	if (ipv6_addr_v4mapped(&address) ? address.s6_addr32[3] : !ipv6_addr_any(&address))
+		return join(&both->own, id, zwk_cm_interface(id), false);
+	err = join(&both->shared, id, 0, false) ?:
+	      join(&both->own, id, zwk_device(id->device)->netdev->ifindex, true);
+	if (err)
+		leave(&both->shared);
+	return err;
+}
+
+static int join_listeners(struct iw_cm_id *id)
+{
+	struct memberships *both = kzalloc(sizeof(*both), GFP_KERNEL_ACCOUNT);
+	int err;
+
+	if (!both)
 		return -ENOMEM;
-
 	mutex_lock(&listeners_lock);
-	listener = find_or_open(id);
-	if (IS_ERR(listener)) {
-		kfree(member);
+	err = join_by_address(both, id);
+	if (err) {
+		kfree(both);
 	} else {
-		member->listener = listener;
-		member->id = id;
-		id->provider_data = member;
+		id->provider_data = both;
 		/* The id of each request inherits it. */
 		WRITE_ONCE(request_handler, id->cm_handler);
 		id->cm_handler = pass_on_request;
-		list_add_tail(&member->node, &listener->members);
 	}
 	mutex_unlock(&listeners_lock);
-	return PTR_ERR_OR_ZERO(listener);
+	return err;
 }
 
 /*
@@ -228,7 +287,7 @@ int zwk_enable_device(struct ib_device *ibdev)
 int zwk_create_listen(struct iw_cm_id *id, int backlog)
 {
 	struct zwk_device *device = zwk_device(id->device);
-	int err = net_eq(zwk_cm_net(id), device->net) ? join_listener(id) : 0;
+	int err = net_eq(zwk_cm_net(id), device->net) ? join_listeners(id) : 0;
 
 	if (!err || READ_ONCE(device->enabler) != task_pid_nr(current))
 		return err;
@@ -239,23 +298,14 @@ int zwk_create_listen(struct iw_cm_id *id, int backlog)
 
 int zwk_destroy_listen(struct iw_cm_id *id)
 {
-	struct member *member = id->provider_data;
-	struct zwk_listener *listener;
+	struct memberships *both = id->provider_data;
 
-	if (!member)
+	if (!both)
 		return 0;
-	listener = member->listener;
 	mutex_lock(&listeners_lock);
-	list_del(&member->node);
-	if (list_empty(&listener->members)) {
-		struct socket *sock = listener->acceptor.task.sock;
-
-		list_del(&listener->node);
-		zwk_mapper_put(listener->mapper);
-		zwk_acceptor_stop(&listener->acceptor);
-		zwk_socket_close(sock);
-	}
+	leave(&both->own);
+	leave(&both->shared);
 	mutex_unlock(&listeners_lock);
-	kfree(member);
+	kfree(both);
 	return 0;
 }

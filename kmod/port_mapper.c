@@ -12,8 +12,7 @@
 struct zwk_mapper {
 	struct zwk_task task;
 	struct list_head node;
-	struct sockaddr_storage address;
-	bool v6only;
+	struct zwk_bind_address where;
 	unsigned int users;
 };
 
@@ -70,16 +69,7 @@ static const struct zwk_task_ops mapper_ops = {
 	.run = mapper_run,
 };
 
-/* Addresses overlap, and one user's sockets may. No other user can then answer for us. */
-static void share_as_root(struct socket *sock)
-{
-	SOCK_INODE(sock)->i_uid = GLOBAL_ROOT_UID;
-	sock->sk->sk_uid = GLOBAL_ROOT_UID;
-	sock_set_reuseport(sock->sk);
-}
-
-static struct zwk_mapper *open_mapper(struct net *net, const struct sockaddr_storage *address,
-				      bool v6only)
+static struct zwk_mapper *open_mapper(const struct zwk_bind_address *where)
 {
 	struct zwk_mapper *mapper = kzalloc(sizeof(*mapper), GFP_KERNEL_ACCOUNT);
 	struct socket *sock;
@@ -87,18 +77,16 @@ static struct zwk_mapper *open_mapper(struct net *net, const struct sockaddr_sto
 
 	if (!mapper)
 		return ERR_PTR(-ENOMEM);
-	sock = zwk_socket_udp(net, address->ss_family);
+	sock = zwk_socket_udp(where, &zwk_kernel_owner);
 	err = PTR_ERR_OR_ZERO(sock);
 	if (err)
 		goto free;
-	share_as_root(sock);
-	if (address->ss_family == AF_INET6)
-		sock->sk->sk_ipv6only = v6only;
-	err = bind_to(sock, *address) ?: zwk_task_start(&mapper->task, sock, &mapper_ops);
+	/* Addresses overlap, and root's sockets may. No other user can then answer for us. */
+	sock_set_reuseport(sock->sk);
+	err = bind_to(sock, where->address) ?: zwk_task_start(&mapper->task, sock, &mapper_ops);
 	if (err)
 		goto close;
-	mapper->address = *address;
-	mapper->v6only = v6only;
+	mapper->where = *where;
 	list_add(&mapper->node, &mappers);
 	return mapper;
 
@@ -109,35 +97,33 @@ free:
 	return ERR_PTR(err);
 }
 
-static struct zwk_mapper *find_or_open(struct net *net, struct sockaddr_storage *address,
-				       bool v6only)
+static struct zwk_mapper *find_or_open(const struct zwk_bind_address *where)
 {
 	struct zwk_mapper *mapper;
 
 	lockdep_assert_held(&mappers_lock);
 	list_for_each_entry(mapper, &mappers, node)
-		if (net_eq(sock_net(mapper->task.sock->sk), net) && mapper->v6only == v6only &&
-		    !memcmp(&mapper->address, address, rdma_addr_size_kss(address)))
+		if (zwk_bind_address_equal(&mapper->where, where))
 			return mapper;
-	return open_mapper(net, address, v6only);
+	return open_mapper(where);
 }
 
-struct zwk_mapper *zwk_mapper_get(struct net *net, const struct sockaddr_storage *address,
-				  bool v6only)
+struct zwk_mapper *zwk_mapper_get(const struct zwk_bind_address *listener)
 {
-	struct sockaddr_storage own = with_port(*address, ZW_MAPPER_PORT);
+	struct zwk_bind_address own = *listener;
 	struct zwk_mapper *mapper;
 
+	zwk_socket_set_port(&own.address, ZW_MAPPER_PORT);
 	mutex_lock(&mappers_lock);
-	mapper = find_or_open(net, &own, v6only);
+	mapper = find_or_open(&own);
 	if (!IS_ERR(mapper))
 		mapper->users++;
 	mutex_unlock(&mappers_lock);
 	if (!IS_ERR(mapper))
 		return mapper;
 	if (PTR_ERR(mapper) != -EADDRINUSE)
-		pr_notice_ratelimited("cannot answer port mappers on UDP %pISpc: %pe\n", &own,
-				      mapper);
+		pr_notice_ratelimited("cannot answer port mappers on UDP %pISpc: %pe\n",
+				      &own.address, mapper);
 	return NULL;
 }
 
@@ -176,7 +162,12 @@ void zwk_query_init(struct zwk_query *query, struct zwk_qp *qp, const struct zwk
 /* It is not connected, since iwpmd may reply from another of its host's addresses. */
 static int open_query(struct zwk_query *query, const struct zwk_route *route)
 {
-	struct socket *sock = zwk_socket_udp(route->net, route->remote.ss_family);
+	struct zwk_bind_address own = {
+		.net = route->net,
+		.address = with_port(route->local, 0),
+		.ifindex = route->ifindex,
+	};
+	struct socket *sock = zwk_socket_udp(&own, &query->qp->owner);
 
 	if (IS_ERR(sock))
 		return PTR_ERR(sock);
@@ -186,7 +177,7 @@ static int open_query(struct zwk_query *query, const struct zwk_route *route)
 	zwk_socket_option(sock, SOL_IP, IP_RECVERR, 1);
 	if (route->remote.ss_family == AF_INET6)
 		zwk_socket_option(sock, SOL_IPV6, IPV6_RECVERR, 1);
-	return bind_to(sock, with_port(route->local, 0));
+	return bind_to(sock, own.address);
 }
 
 static void ask(struct zwk_query *query, const struct zwk_route *route)

@@ -10,8 +10,7 @@ struct zwk_mapper;
 struct zwk_qp;
 
 /* Answers at a listener's address. NULL if it cannot, as when iwpmd does. */
-struct zwk_mapper *zwk_mapper_get(struct net *net, const struct sockaddr_storage *address,
-				  bool v6only);
+struct zwk_mapper *zwk_mapper_get(const struct zwk_bind_address *listener);
 void zwk_mapper_put(struct zwk_mapper *mapper);
 
 /* It belongs to the QP's engine, which it wakes. */

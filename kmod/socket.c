@@ -4,13 +4,20 @@
 #include <rdma/ib_addr.h>
 
 #include "bind.h"
-#include "interface.h"
 #include "namespace.h"
 #include "socket.h"
 
 static int address_size(const struct sockaddr_storage *address)
 {
 	return rdma_addr_size((const struct sockaddr *)address);
+}
+
+bool zwk_bind_address_equal(const struct zwk_bind_address *one,
+			    const struct zwk_bind_address *other)
+{
+	return net_eq(one->net, other->net) && one->ifindex == other->ifindex &&
+	       one->v6only == other->v6only &&
+	       !memcmp(&one->address, &other->address, address_size(&one->address));
 }
 
 void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
@@ -109,9 +116,29 @@ static struct socket *create(struct net *net, int family, int type, int ifindex,
 	return sock;
 }
 
-struct socket *zwk_socket_udp(struct net *net, int family)
+static struct socket *create_at(const struct zwk_bind_address *where, int type,
+				const struct cred *cred)
 {
-	return create(net, family, SOCK_DGRAM, false);
+	struct socket *sock = create(where->net, where->address.ss_family, type,
+				     where->ifindex, cred);
+
+	if (!IS_ERR(sock) && where->address.ss_family == AF_INET6)
+		sock->sk->sk_ipv6only = where->v6only;
+	return sock;
+}
+
+static struct socket *adopt_new(const struct zwk_owner *owner, struct socket *sock)
+{
+	/* It has held no data, so this cannot fail. */
+	if (!IS_ERR(sock))
+		zwk_owner_adopt(owner, sock, false);
+	return sock;
+}
+
+struct socket *zwk_socket_udp(const struct zwk_bind_address *where,
+			      const struct zwk_owner *owner)
+{
+	return adopt_new(owner, create_at(where, SOCK_DGRAM, zwk_owner_cred(owner)));
 }
 
 int zwk_socket_accept(struct socket *listener, struct socket **sock)
@@ -144,15 +171,13 @@ static int bind_to(struct socket *sock, struct sockaddr_storage address)
 struct socket *zwk_socket_open(struct net *net, int type, int ifindex,
 			       const struct zwk_owner *owner)
 {
-	struct socket *sock = create(net, ipv6_mod_enabled() ? AF_INET6 : AF_INET, type,
-				     ifindex, zwk_owner_cred(owner));
+	struct zwk_bind_address any = {
+		.net = net,
+		.address.ss_family = ipv6_mod_enabled() ? AF_INET6 : AF_INET,
+		.ifindex = ifindex,
+	};
 
-	if (IS_ERR(sock))
-		return sock;
-	sock->sk->sk_ipv6only = false;
-	/* It has held no data, so this cannot fail. */
-	zwk_owner_adopt(owner, sock, false);
-	return sock;
+	return adopt_new(owner, create_at(&any, type, zwk_owner_cred(owner)));
 }
 
 int zwk_socket_bind_any(struct socket *sock, u16 port)
@@ -163,50 +188,46 @@ int zwk_socket_bind_any(struct socket *sock, u16 port)
 	return bind_to(sock, any);
 }
 
-struct socket *zwk_socket_connect(const struct zwk_route *wanted,
+struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner)
 {
-	struct zwk_route route = *wanted;
+	struct sockaddr_storage local = route->local, remote = route->remote;
 	struct socket *sock;
 	int err;
 
-	zwk_interface_steer(&route);
-	sock = create(route.net, route.remote.ss_family, SOCK_STREAM, route.ifindex,
+	sock = create(route->net, remote.ss_family, SOCK_STREAM, route->ifindex,
 		      zwk_owner_cred(owner));
 	if (IS_ERR(sock))
 		return sock;
 	sock_set_reuseaddr(sock->sk);
 	/* A port that connect() chooses can serve several destinations. */
-	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route.looped);
-	zwk_socket_set_class(sock, route.traffic_class);
-	err = zwk_owner_adopt(owner, sock, true) ?: zwk_bind(sock, route.local);
+	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route->looped);
+	zwk_socket_set_class(sock, route->traffic_class);
+	err = zwk_owner_adopt(owner, sock, true) ?: zwk_bind(sock, local);
 	/* TCP's simultaneous open then makes the socket its own peer. */
-	if (route.looped) {
-		route.remote = route.local;
-		zwk_socket_set_port(&route.remote, inet_sk(sock->sk)->inet_num);
+	if (route->looped) {
+		remote = local;
+		zwk_socket_set_port(&remote, inet_sk(sock->sk)->inet_num);
 	}
 	if (!err)
-		err = kernel_connect(sock, (void *)&route.remote,
-				     address_size(&route.remote), O_NONBLOCK);
+		err = kernel_connect(sock, (void *)&remote, address_size(&remote),
+				     O_NONBLOCK);
 	if (!err || err == -EINPROGRESS)
 		return sock;
 	zwk_socket_close(sock);
 	return ERR_PTR(err);
 }
 
-struct socket *zwk_socket_listen(struct net *net,
-				 const struct sockaddr_storage *local,
-				 bool v6only, int backlog)
+struct socket *zwk_socket_listen(const struct zwk_bind_address *where, bool shared,
+				 int backlog)
 {
-	struct socket *sock = create(net, local->ss_family, SOCK_STREAM, 0, current_cred());
+	struct socket *sock = create_at(where, SOCK_STREAM, current_cred());
 	int err;
 
 	if (IS_ERR(sock))
 		return sock;
-	sock_set_reuseaddr(sock->sk);
-	if (local->ss_family == AF_INET6)
-		sock->sk->sk_ipv6only = v6only;
-	err = zwk_bind(sock, *local) ?: kernel_listen(sock, backlog);
+	sock->sk->sk_reuse = shared ? SK_FORCE_REUSE : SK_CAN_REUSE;
+	err = zwk_bind(sock, where->address) ?: kernel_listen(sock, backlog);
 	if (!err)
 		return sock;
 	zwk_socket_close(sock);

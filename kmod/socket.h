@@ -21,6 +21,16 @@ struct zwk_route {
 	bool looped;		/* connect the socket to itself */
 };
 
+/* Where a socket listens. */
+struct zwk_bind_address {
+	struct net *net;
+	struct sockaddr_storage address;
+	int ifindex;		/* 0 for every interface */
+	bool v6only;
+};
+
+bool zwk_bind_address_equal(const struct zwk_bind_address *one,
+			    const struct zwk_bind_address *other);
 /* @ifindex is the scope of a link-local address. */
 void zwk_socket_address(struct sockaddr_storage *to, const struct in6_addr *gid,
 			u16 port, int ifindex);
@@ -36,12 +46,13 @@ struct socket *zwk_socket_open(struct net *net, int type, int ifindex,
 			       const struct zwk_owner *owner);
 int zwk_socket_bind_any(struct socket *sock, u16 port);
 
-struct socket *zwk_socket_udp(struct net *net, int family);
+struct socket *zwk_socket_udp(const struct zwk_bind_address *where,
+			      const struct zwk_owner *owner);
 struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner);
-struct socket *zwk_socket_listen(struct net *net,
-				 const struct sockaddr_storage *local,
-				 bool v6only, int backlog);
+/* With @shared, the caller has a socket for every interface on that port already. */
+struct socket *zwk_socket_listen(const struct zwk_bind_address *where, bool shared,
+				 int backlog);
 int zwk_socket_accept(struct socket *listener, struct socket **sock);
 void zwk_socket_close(struct socket *sock);
 /* IPv4 addresses come in their own form, also from an IPv6 socket. */

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cm_id.h"
 
+#include <set>
+
 #include "userspace/settings.h"
 
 namespace zwarp::user {
@@ -26,6 +28,20 @@ Address loopback_of(int family)
     else
         address.six.sin6_addr = in6addr_loopback;
     return address;
+}
+
+std::set<int> interfaces_for(const Address &address, const std::vector<Device *> &devices)
+{
+    constexpr int loopback = 1;
+    std::set<int> interfaces;
+
+    if (address.is_wildcard() || address.is_loopback())
+        interfaces.insert(loopback);
+    for (const Device *device : devices) {
+        if (address.is_wildcard() || (!address.is_loopback() && device == Device::known_to_own(address)))
+            interfaces.insert(device->netdev.index);
+    }
+    return interfaces;
 }
 
 uint8_t reads_of(uint8_t wanted)
@@ -93,8 +109,7 @@ void CmId::move_to(rdma_event_channel *events)
 
 void CmId::silence()
 {
-    acceptor_.reset();
-    mapper_.reset();
+    listeners_.clear();
     if (Qp *qp = std::exchange(carrier_, nullptr)) {
         qp->manager = nullptr;
         qp->close();
@@ -176,6 +191,9 @@ void CmId::bind(const Address &address)
 
     if (one_family_)
         socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family_ ? 1 : 0);
+    // In a VRF, only then is the address this host's.
+    if (device != nullptr)
+        socket.bind_interface(device->netdev.index);
     // rdma_cm's ports have no TIME_WAIT to wait for, but are nobody else's while bound.
     socket.set_reuse(address.port() != 0);
     if (const int error = socket.bind(address))
@@ -250,12 +268,21 @@ void CmId::listen()
     }
     require_stage(Stage::bound);
     // So that a bad setting is refused now, and each request finds its device open.
-    for (Device *device : Device::list())
+    const std::vector<Device *> devices = Device::list();
+    std::list<Listener> listeners;
+
+    for (Device *device : devices)
         cm_context_of(*device);
-    mapper_ = PortMapper::at(local_, one_family_);
     socket_.set_reuse(true);
-    socket_.set_traffic_class(traffic_class_);
-    acceptor_.emplace(socket_, [this](auto caller) { take_request(std::move(caller)); });
+    for (const int interface : interfaces_for(local_, devices)) {
+        const Listener &added =
+            listeners.emplace_back(BindAddress{local_, interface, one_family_}, traffic_class_,
+                                   [this](auto caller) { take_request(std::move(caller)); });
+
+        if (!added.keeps_to_interface())
+            break;
+    }
+    listeners_ = std::move(listeners);
     stage_ = Stage::listening;
 }
 
@@ -266,6 +293,10 @@ void CmId::take_request(std::unique_ptr<Caller> caller)
 
     if (device == nullptr || device->cm_context == nullptr)
         return notice(caller->remote.name() + " called " + called.name() + ", where no device listens");
+    if (const int arrival = caller->socket.interface();
+        arrival != 0 && arrival != device->netdev.index && !called.is_loopback())
+        return notice(caller->remote.name() + " called " + called.name() +
+                      " by another interface than that address's");
 
     auto request = std::make_unique<CmId>(synchronous_ ? nullptr : channel, context);
 
@@ -319,8 +350,9 @@ void CmId::connect(const rdma_conn_param *offer)
     most.responder_resources = most.initiator_depth = ZW_MAX_READS;
 
     Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, wishes);
-    const Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
+    Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
 
+    chosen.device.steer(way);
     // The port is not let go until the call has it.
     socket_.set_reuse(true);
     chosen.dial = std::make_unique<Dial>(chosen, way, wishes);

@@ -4,6 +4,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "userspace/listener.h"
 #include "userspace/qp.h"
 
 namespace zwarp::user {
@@ -94,8 +95,7 @@ private:
     bool synchronous_ = false;
     Address local_, remote_;
     Socket socket_; // holds the port
-    std::optional<Acceptor> acceptor_;
-    std::shared_ptr<PortMapper> mapper_;
+    std::list<Listener> listeners_;
     std::unique_ptr<Caller> caller_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet

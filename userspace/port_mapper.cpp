@@ -26,21 +26,23 @@ bool send_to(const Socket &socket, const Address &to, const u8 *message, size_t 
 
 } // namespace
 
-PortMapper::PortMapper(Socket socket, const Address &address, std::optional<bool> one_family)
-    : socket_(std::move(socket)), address_(address), one_family_(one_family)
+PortMapper::PortMapper(Socket socket, const BindAddress &where) : socket_(std::move(socket)), where_(where)
 {
     socket_.watch(*this, EPOLLIN);
 }
 
-std::shared_ptr<PortMapper> PortMapper::at(Address address, std::optional<bool> one_family)
+std::shared_ptr<PortMapper> PortMapper::at(BindAddress where)
 {
+    auto &[address, interface, one_family] = where;
+
     address.set_port(ZW_MAPPER_PORT);
     std::erase_if(mappers(), [](const auto &each) { return each.expired(); });
     for (const auto &each : mappers()) {
         auto mapper = each.lock();
 
-        if (mapper->socket_.is_open() && mapper->one_family_ == one_family &&
-            memcmp(&mapper->address_.any, &address.any, address.size()) == 0)
+        if (mapper->socket_.is_open() && mapper->where_.one_family == one_family &&
+            mapper->where_.interface == interface &&
+            memcmp(&mapper->where_.address.any, &address.any, address.size()) == 0)
             return mapper;
     }
 
@@ -48,6 +50,7 @@ std::shared_ptr<PortMapper> PortMapper::at(Address address, std::optional<bool> 
 
     // Each process gives the same answer, so any of this user's may get the request.
     socket.set(SOL_SOCKET, SO_REUSEPORT, 1);
+    socket.bind_interface(interface);
     if (one_family)
         socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family ? 1 : 0);
     if (const int error = socket.bind(address)) {
@@ -56,7 +59,7 @@ std::shared_ptr<PortMapper> PortMapper::at(Address address, std::optional<bool> 
         return nullptr;
     }
 
-    auto mapper = std::make_shared<PortMapper>(std::move(socket), address, one_family);
+    auto mapper = std::make_shared<PortMapper>(std::move(socket), where);
 
     mappers().push_back(mapper);
     return mapper;
@@ -73,14 +76,13 @@ void PortMapper::run()
         send_to(socket_, from, message.data(), ZW_MAPPER_REPLY_SIZE);
 }
 
-PortQuery::PortQuery(Task &owner, const Address &local, const Address &remote)
-    : owner_(owner), local_(local), mapper_(remote)
+PortQuery::PortQuery(Task &owner, const Address &local, const Address &remote, int interface)
+    : owner_(owner), local_(local), mapper_(remote), interface_(interface)
 {
-    const u64 handle = u64{random_below(UINT32_MAX)} << 32 | random_below(UINT32_MAX);
     const zw_gid from = local.gid();
     const zw_gid to = remote.gid();
 
-    zw_query_init(&core_, handle, &from, local.port(), &to, remote.port());
+    zw_query_init(&core_, random_bits(), &from, local.port(), &to, remote.port());
     local_.set_port(0);
     mapper_.set_port(ZW_MAPPER_PORT);
 }
@@ -89,6 +91,7 @@ PortQuery::PortQuery(Task &owner, const Address &local, const Address &remote)
 void PortQuery::open()
 {
     socket_ = Socket(mapper_.family(), SOCK_DGRAM);
+    socket_.bind_interface(interface_);
     // So that we hear if no mapper is there.
     socket_.set(IPPROTO_IP, IP_RECVERR, 1);
     socket_.set(IPPROTO_IPV6, IPV6_RECVERR, 1);

@@ -9,26 +9,25 @@
 
 namespace zwarp::user {
 
-// The listeners at one address share it.
+// The listeners at one address and interface share it.
 class PortMapper final : public Task {
 public:
-    PortMapper(Socket socket, const Address &address, std::optional<bool> one_family);
+    PortMapper(Socket socket, const BindAddress &where);
 
     // Null if it cannot answer there, as when iwpmd or the module does.
-    static std::shared_ptr<PortMapper> at(Address address, std::optional<bool> one_family);
+    static std::shared_ptr<PortMapper> at(BindAddress where);
 
     void run() override;
 
 private:
     Socket socket_;
-    Address address_;
-    std::optional<bool> one_family_;
+    BindAddress where_;
 };
 
 class PortQuery {
 public:
     // The owner is woken whenever advance() should be called.
-    PortQuery(Task &owner, const Address &local, const Address &remote);
+    PortQuery(Task &owner, const Address &local, const Address &remote, int interface);
 
     // Returns the listener's port when it has just become known.
     std::optional<uint16_t> advance(bool call_failed);
@@ -43,6 +42,7 @@ private:
 
     Task &owner_;
     Address local_, mapper_;
+    int interface_;
     Socket socket_; // from the first request on
     Time since_ = Clock::now();
     zw_query core_{};

@@ -111,6 +111,14 @@ void Socket::set_traffic_class(uint8_t traffic_class) const
     set(IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
 }
 
+bool Socket::bind_interface(int index) const
+{
+    if (setsockopt(fd(), SOL_SOCKET, SO_BINDTOIFINDEX, &index, sizeof(index)) == 0)
+        return true;
+    notice(text("cannot keep traffic to its interface: %s", strerror(errno)));
+    return false;
+}
+
 int Socket::bind(const Address &address) const
 {
     return ::bind(fd(), &address.any, address.size()) == 0 ? 0 : errno;
@@ -131,6 +139,15 @@ Address Socket::local() const
 
     checked(getsockname(fd(), &address.any, &size));
     return Address(&address.any);
+}
+
+int Socket::interface() const
+{
+    int index = 0;
+    socklen_t size = sizeof(index);
+
+    getsockopt(fd(), SOL_SOCKET, SO_BINDTOIFINDEX, &index, &size);
+    return index;
 }
 
 int Socket::unacknowledged() const

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -53,6 +54,13 @@ union Address {
     sockaddr_storage storage;
 };
 
+// Where a socket listens.
+struct BindAddress {
+    Address address;
+    int interface = 0;
+    std::optional<bool> one_family;
+};
+
 // Never blocks.
 class Socket : public Descriptor {
 public:
@@ -65,12 +73,14 @@ public:
     void set(int level, int name, int value) const;
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
     void set_traffic_class(uint8_t traffic_class) const;
-    // 0 binds it to none. Without privilege, a socket that is bound to one stays so.
-    void bind_interface(int index) const { set(SOL_SOCKET, SO_BINDTOIFINDEX, index); }
+    // 0 binds it to none. Returns false, and says why, if the kernel refuses.
+    bool bind_interface(int index) const; // NOLINT(modernize-use-nodiscard)
     // These two return 0 or an errno value.
     [[nodiscard]] int bind(const Address &address) const;
     [[nodiscard]] int bind_any(uint16_t port) const;
     [[nodiscard]] Address local() const;
+    // The index of the one that it is bound to, or 0.
+    [[nodiscard]] int interface() const;
     // Bytes that the peer's TCP has not acknowledged; INT_MAX if the socket has gone.
     [[nodiscard]] int unacknowledged() const;
     [[nodiscard]] zw_tcp_status status() const;

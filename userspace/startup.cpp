@@ -42,7 +42,7 @@ Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes)
     std::copy_n(static_cast<const u8 *>(wishes.private_data), wishes.private_length, private_data_.begin());
     wishes_.private_data = private_data_.data();
     if (route.for_rdma_cm)
-        query_.emplace(owner, route.local, route.remote);
+        query_.emplace(owner, route.local, route.remote, route.interface);
     if (const int error = open(); error != EINPROGRESS)
         refuse(error);
 }

@@ -2,9 +2,10 @@
 """Against a device whose host is reached by another interface than the device's."""
 
 from ..agent import RC, UD, WR_SEND
+from ..mpa import REJECT, REPLY_KEY, REQUEST_KEY
 from . import Rig, noise
 from .datagrams import GRH_SIZE, QKEY, header, open_udp
-from .rendezvous import OUR_NUMBER, listens, port_of
+from .rendezvous import OUR_NUMBER, listens, port_of, request
 
 
 def case_datagram(rig: Rig) -> None:
@@ -24,3 +25,12 @@ def case_call_to_a_qp(rig: Rig) -> None:
     number = rig.agent.create_qp(RC)
     rig.agent.call("join", rig.address, OUR_NUMBER)
     assert not listens(rig, port_of(number))
+
+
+def case_call_to_a_listener(rig: Rig) -> None:
+    try:
+        peer = rig.dial()
+    except ConnectionRefusedError:
+        return
+    peer.send_startup(REQUEST_KEY, request(b""))
+    assert peer.receive_startup(REPLY_KEY).flags & REJECT
