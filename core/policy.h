@@ -52,6 +52,20 @@ static inline bool zw_fall_back(const struct zw_startup *peer,
 	return true;
 }
 
+/* The private bytes that rdma_cm can pass on. */
+#define ZW_CM_PRIVATE_MAX	255
+
+/* Whether a request or an acceptance would lose more than padding in rdma_cm. */
+static inline bool zw_private_data_overflows(const struct zw_startup *peer)
+{
+	u32 at;
+
+	for (at = ZW_CM_PRIVATE_MAX; at < peer->private_length; at++)
+		if (peer->private_data[at])
+			return true;
+	return false;
+}
+
 /* The default for how long a peer may be silent, in seconds; see silence.h. */
 #define ZW_PEER_TIMEOUT		30
 

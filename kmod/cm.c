@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* What connecting and accepting have in common. */
+#include "../core/policy.h"
 #include "cm.h"
 #include "engine.h"
 #include "settings.h"
@@ -93,17 +94,18 @@ int zwk_cm_check_startup(const struct zw_startup *peer, int result,
 				      remote);
 		return -EPROTO;
 	}
-	if (peer->private_length > U8_MAX)
-		pr_notice_ratelimited("%pISpc sent %u private bytes, of which rdma_cm can pass the first %u\n",
-				      remote, peer->private_length, U8_MAX);
-	return 0;
+	if (!zw_private_data_overflows(peer))
+		return 0;
+	pr_notice_ratelimited("%pISpc sent %u private bytes, of which rdma_cm can pass only %u\n",
+			      remote, peer->private_length, ZW_CM_PRIVATE_MAX);
+	return result == ZW_STARTUP_REJECTED ? 0 : -EMSGSIZE;
 }
 
 void zwk_cm_describe(struct iw_cm_event *event, const struct zw_startup *peer)
 {
 	event->private_data = peer->private_length ? (void *)peer->private_data :
 						     NULL;
-	event->private_data_len = min_t(u16, peer->private_length, U8_MAX);
+	event->private_data_len = min_t(u16, peer->private_length, ZW_CM_PRIVATE_MAX);
 	event->ird = peer->ird;
 	event->ord = peer->ord;
 }

@@ -21,7 +21,6 @@
 #include "window.h"
 
 #define DRIVER_ID	((enum rdma_driver_id)ZW_DRIVER_ID)
-#define PORT		1
 
 static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 			struct ib_udata *udata)
@@ -239,7 +238,7 @@ static int register_device(const char *name, struct net_device *netdev)
 
 	device->counters = alloc_percpu(struct zwk_counters);
 	if (device->counters)
-		err = ib_device_set_netdev(&device->ib, netdev, PORT);
+		err = ib_device_set_netdev(&device->ib, netdev, ZWK_PORT);
 	if (!err)
 		err = ib_register_device(&device->ib, name, NULL);
 	if (err)
@@ -296,11 +295,11 @@ int zwk_device_add(const char *name, struct net_device *netdev)
 	return err;
 }
 
-void zwk_device_announce(struct zwk_device *device, enum ib_event_type type)
+static void announce(struct zwk_device *device, enum ib_event_type type)
 {
 	struct ib_event event = {
 		.device = &device->ib,
-		.element.port_num = PORT,
+		.element.port_num = ZWK_PORT,
 		.event = type,
 	};
 
@@ -319,8 +318,7 @@ static int netdev_event(struct notifier_block *block, unsigned long event,
 		ib_unregister_device_queued(&device->ib);
 	} else if (device->active != is_active(netdev)) {
 		device->active = !device->active;
-		zwk_device_announce(device, device->active ? IB_EVENT_PORT_ACTIVE :
-							     IB_EVENT_PORT_ERR);
+		announce(device, device->active ? IB_EVENT_PORT_ACTIVE : IB_EVENT_PORT_ERR);
 		zwk_outage_review(device);
 	}
 	zwk_gids_refresh(device);

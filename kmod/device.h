@@ -9,6 +9,7 @@
 #include "counters.h"
 #include "gid.h"
 
+#define ZWK_PORT	1
 #define ZWK_SHORTCUTS	1024
 
 struct zwk_owner;
@@ -65,7 +66,6 @@ int zwk_reserve_random(struct xarray *table, u32 *index);
 
 /* The netdev's device, if it has one; drop it with ib_device_put(). */
 struct zwk_device *zwk_device_get(struct net_device *netdev);
-void zwk_device_announce(struct zwk_device *device, enum ib_event_type type);
 /* As zwk_socket_open(), in the netdev's namespace. */
 struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,
 				 const struct zwk_owner *owner);

@@ -8,9 +8,12 @@
 #include <linux/inetdevice.h>
 #include <net/addrconf.h>
 #include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
 
 #include "device.h"
 #include "task.h"
+
+#define CACHE_TIME	HZ
 
 static void offer_ipv4(struct zw_gid_table *table, struct net_device *netdev)
 {
@@ -74,13 +77,49 @@ static bool update(struct zwk_device *device)
 	return true;
 }
 
+static bool is_cached(struct zwk_device *device)
+{
+	union ib_gid ours, cached;
+	int index;
+
+	for (index = 0; index < ZW_GIDS; index++) {
+		zwk_query_gid(&device->ib, ZWK_PORT, index, &ours);
+		if (rdma_query_gid(&device->ib, ZWK_PORT, index, &cached))
+			memset(&cached, 0, sizeof(cached));
+		if (memcmp(&ours, &cached, sizeof(ours)))
+			return false;
+	}
+	return true;
+}
+
+/* ib_core reloads its cache in a worker, but passes the event on only for RoCE. */
+static void announce_change(struct zwk_device *device)
+{
+	struct ib_event event = {
+		.device = &device->ib,
+		.element.port_num = ZWK_PORT,
+		.event = IB_EVENT_GID_CHANGE,
+	};
+	unsigned long deadline = jiffies + CACHE_TIME;
+	struct ib_event_handler *handler;
+
+	ib_dispatch_event(&event);
+	while (!is_cached(device) && time_before(jiffies, deadline) &&
+	       device->netdev->reg_state == NETREG_REGISTERED)
+		schedule_timeout_uninterruptible(1);
+	down_read(&device->ib.event_handler_rwsem);
+	list_for_each_entry(handler, &device->ib.event_handler_list, list)
+		handler->handler(handler, &event);
+	up_read(&device->ib.event_handler_rwsem);
+}
+
 static void work(struct work_struct *item)
 {
 	struct zwk_device *device = container_of(item, struct zwk_device, gids.work);
 
 	/* ib_core then drops and adds every entry, so only for a real change. */
 	if (update(device))
-		zwk_device_announce(device, IB_EVENT_GID_CHANGE);
+		announce_change(device);
 	ib_device_put(&device->ib);
 }
 

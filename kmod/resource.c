@@ -84,6 +84,13 @@ static bool put_datagram_port(struct sk_buff *msg, const struct zwk_qp *qp)
 	       put_number(msg, "local_port", qp->port->number);
 }
 
+/* A device is seen from every network namespace, but its sockets are not. */
+static bool may_see(const struct zwk_qp *qp)
+{
+	return net_eq(current->nsproxy->net_ns, qp->device->net) ||
+	       ns_capable_noaudit(&init_user_ns, CAP_NET_ADMIN);
+}
+
 /* The error comes last, since it is the one value with spaces in it. */
 static int put_table(struct sk_buff *msg, const struct zwk_qp *qp)
 {
@@ -114,7 +121,7 @@ int zwk_describe_qp(struct sk_buff *msg, struct ib_qp *ibqp)
 	zwk_engine_lock(qp);
 	if (qp->record.stage == ZWK_STAGE_ESTABLISHED)
 		zwk_record_terms(qp);
-	err = put_table(msg, qp);
+	err = may_see(qp) ? put_table(msg, qp) : 0;
 	zwk_engine_unlock(qp);
 	zwk_qp_put(qp);
 	return err;

@@ -44,6 +44,16 @@ std::set<int> interfaces_for(const Address &address, const std::vector<Device *>
     return interfaces;
 }
 
+// Says so if it does.
+bool overflows(const zw_startup &peer, const Address &remote)
+{
+    if (!zw_private_data_overflows(&peer))
+        return false;
+    notice(text("%s sent %u private bytes, of which rdma_cm can pass only %u", remote.name().c_str(),
+                peer.private_length, ZW_CM_PRIVATE_MAX));
+    return true;
+}
+
 uint8_t reads_of(uint8_t wanted)
 {
     return wanted == RDMA_MAX_RESP_RES ? ZW_MAX_READS : wanted;
@@ -127,10 +137,7 @@ CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *pee
 
     if (peer == nullptr)
         return news;
-    if (peer->private_length > UINT8_MAX)
-        notice(text("%s sent %u private bytes, of which rdma_cm can pass the first %u",
-                    remote_.name().c_str(), peer->private_length, UINT8_MAX));
-    terms.private_data_len = std::min<unsigned>(peer->private_length, UINT8_MAX);
+    terms.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
     terms.initiator_depth = peer->ird;
     terms.responder_resources = peer->ord;
     std::copy_n(peer->private_data, terms.private_data_len, news.private_data.begin());
@@ -297,6 +304,8 @@ void CmId::take_request(std::unique_ptr<Caller> caller)
         arrival != 0 && arrival != device->netdev.index && !called.is_loopback())
         return notice(caller->remote.name() + " called " + called.name() +
                       " by another interface than that address's");
+    if (overflows(caller->peer, caller->remote))
+        return;
 
     auto request = std::make_unique<CmId>(synchronous_ ? nullptr : channel, context);
 
@@ -380,6 +389,8 @@ void CmId::answered(int error, const Dial &dial)
         carrier_ = nullptr;
     if (error == EADDRNOTAVAIL || error == EADDRINUSE)
         notice("cannot call " + remote_.name() + " from " + local_.name() + ", which is taken or gone");
+    if (replied)
+        overflows(dial.peer, remote_);
     if (error == EPROTO)
         notice(remote_.name() + " does not speak MPA revision 1 or 2");
     report(event_of(type, error, replied ? &dial.peer : nullptr));

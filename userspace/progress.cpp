@@ -120,6 +120,8 @@ void Qp::finish_connecting()
 
     if (error == 0 && done->result != ZW_STARTUP_DONE)
         error = done->result == ZW_STARTUP_REJECTED ? ECONNREFUSED : EPROTO;
+    if (error == 0 && zw_private_data_overflows(&done->peer))
+        error = EMSGSIZE;
     if (error == 0)
         error = error_of([&] { attach(std::move(done->socket), done->terms()); });
     if (manager != nullptr)

@@ -65,10 +65,13 @@ def connect_through_rdma_cm(pair, port):
                     source=getattr(client, family))
 
 
+@stock.mainly_newest_kernel
 @both_engines
 def test_second_interface_on_one_subnet(pair, rail, port):
     before = pair.client.link_bytes()
     connect_by_hand(rail, port, pair.server.ipv4)
+    # Before it turns to a driver, the kernel's rdma_cm looks only among the best IPv6 routes.
+    rail.client.ip("route append fd00::/64 dev rail metric 256")
     connect_through_rdma_cm(rail, port)
     assert rail.client.link_bytes() >= 4 * ROUNDS * SIZE
     # That is what the programs say over TCP, and neighbour discovery.
@@ -126,7 +129,7 @@ def test_nothing_comes_in_by_another_interface(pair, port):
 def gids(node):
     listing = node.run(["ibv_devinfo", "-v", "-d", node.device]).stdout
     return [ipaddress.IPv6Address(gid) for slot, gid in
-            re.findall(r"GID\[ *(\d+)\]:\s+(\S+)", listing) if slot != "31"]
+            re.findall(r"GID\[ *(\d+)\]:\s+([0-9a-f:]+)", listing) if slot != "31"]
 
 
 @stock.mainly_newest_kernel

@@ -71,3 +71,16 @@ def test_user_who_is_prohibited_sends_nothing(open_pair, port, prohibit):
     for offset, kind in enumerate(["rc", "ud"]):
         stock.pingpong(open_pair, port + 2 + offset, kind, 1024, "-e", gid=1, count=5)
     assert server.counters()["rx_placed_bytes"] == 2 * 5 * 1024
+
+
+@stock.mainly_newest_kernel
+def test_other_namespaces_are_not_shown_a_qps_addresses(pair, port):
+    server, client = pair
+    server.wait_for_listener(port, server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port]))
+
+    def shown(node, user):
+        listing = node.run(["rdma", "-dd", "resource", "show", "qp"], user=user).stdout
+        assert "type UD" in listing
+        return server.ipv4 in listing
+
+    assert [shown(server, USER), shown(client, 0), shown(client, USER)] == [True, True, False]

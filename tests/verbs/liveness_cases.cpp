@@ -60,13 +60,17 @@ void managed_in_an_outage(const Rig &rig)
     }
 }
 
-// The passive host's interface gets another address.
+// The passive host's interface gets a second IPv4 address.
 void gid_change(const Rig &rig)
 {
     const Device device(rig.options.passive);
+    ibv_gid before{}, after{};
 
+    succeed(ibv_query_gid(device.context(), 1, 2, &before), "ibv_query_gid");
     cue("ready");
     EventLog(device.context()).expect(IBV_EVENT_GID_CHANGE);
+    succeed(ibv_query_gid(device.context(), 1, 2, &after), "ibv_query_gid");
+    require(!std::ranges::equal(before.raw, after.raw), "the event came before the change");
 }
 
 // More is sent than the stopped process's socket holds.

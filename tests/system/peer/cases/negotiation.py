@@ -128,8 +128,22 @@ def case_responder_answers_plain_with_plain(rig: Rig) -> None:
     rig.send_in(peer)
 
 
+def case_more_private_data_than_rdma_cm_carries(rig: Rig) -> None:
+    startup = Startup(1, CRC, None, bytes(511) + b"!")
+    peer = rig.dial()
+    peer.send_startup(REQUEST_KEY, startup)
+    assert peer.receive_startup(REPLY_KEY).flags & mpa.REJECT
+
+    peer, _ = rig.be_called()
+    peer.send_startup(REPLY_KEY, startup)
+    rig.agent.expect_event("CONNECT_ERROR")
+    peer.expect_close()
+
+
 def case_longest_private_data(rig: Rig) -> None:
-    for startup in (Startup(1, CRC, None, noise(512)), Startup(2, CRC, Terms(), noise(508))):
+    """Only padding is cut off."""
+    padded = noise(CM_PRIVATE).ljust(512, b"\0")
+    for startup in (Startup(1, CRC, None, padded), Startup(2, CRC, Terms(), padded[:508])):
         passed_on = startup.private_data[:CM_PRIVATE]
         peer = rig.dial()
         peer.send_startup(REQUEST_KEY, startup)
