@@ -3,8 +3,6 @@
 
 import sys
 
-import pytest
-
 import stock
 import verbs
 from harness import drivers
