@@ -51,12 +51,14 @@ def test_smallest_receive_buffer(pair, crc, mibs):
     check_data(pair, crc, mibs * MIB)
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_by_hand(pair):

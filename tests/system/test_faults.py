@@ -3,18 +3,21 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
 
 pytestmark = pytest.mark.delayed
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_bad_requests(pair):
     verbs.run_cases(pair, "faults/")
     assert 0 < pair.client.counters()["terminates_received"]
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_bad_writes_without_crc(pair):
     """Payload is then placed as it arrives, and not a whole frame at a time."""

@@ -3,6 +3,7 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
 from stock import long
@@ -18,6 +19,7 @@ def total(pair, counter):
     return sum(node.counters()[counter] for node in pair)
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"]), long(0, []),
                                           long(1, ["--by-hand"])],

@@ -22,7 +22,8 @@ def open_pair(pair):
 
 def test_connections_have_their_owners_user_and_cgroup(open_pair, port):
     guest = open_pair.server.guest
-    guest.run(f"mountpoint -q {CGROUPS} || mount -t cgroup2 none {CGROUPS}; mkdir -p {CGROUPS}/owner")
+    guest.run(f"mountpoint -q {CGROUPS} || mount -t cgroup2 none {CGROUPS}")
+    guest.run(f"mkdir -p {CGROUPS}/owner")
     as_user = ["sh", "-c", f'echo $$ > {CGROUPS}/owner/cgroup.procs && exec "$@"', "sh",
                "setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
     server, client = open_pair
@@ -35,7 +36,8 @@ def test_connections_have_their_owners_user_and_cgroup(open_pair, port):
 
     def owned(node):
         listing = node.run(["ss", "-Htne", "state", "established"]).stdout
-        return len(re.findall(rf"uid:{USER} .*cgroup:/owner\b", listing)) == len(listing.splitlines()) == 2
+        ours = re.findall(rf"uid:{USER} .*cgroup:/owner\b", listing)
+        return len(ours) == len(listing.splitlines()) == 2
 
     for node in open_pair:
         guest.until("two connections of the user's", lambda: owned(node))
@@ -65,7 +67,7 @@ def test_user_who_is_prohibited_sends_nothing(open_pair, port, prohibit):
         server.wait_for_listener(port + offset, listener)
         client.spawn([*common, "-d", client.device, server.ipv4], user=USER)
         server.guest.until("a QP in RTS", lambda: client.run(
-            ["rdma", "resource", "show", "qp", "link", f"{client.device}/1"]).stdout.count("RTS") > offset)
+            f"rdma resource show qp link {client.device}/1").stdout.count("RTS") > offset)
 
     # Root, on the same devices, is not held back, and meanwhile the user has had time to fail.
     for offset, kind in enumerate(["rc", "ud"]):
@@ -76,7 +78,8 @@ def test_user_who_is_prohibited_sends_nothing(open_pair, port, prohibit):
 @stock.mainly_newest_kernel
 def test_other_namespaces_are_not_shown_a_qps_addresses(pair, port):
     server, client = pair
-    server.wait_for_listener(port, server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port]))
+    holder = server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port])
+    server.wait_for_listener(port, holder)
 
     def shown(node, user):
         listing = node.run(["rdma", "-dd", "resource", "show", "qp"], user=user).stdout

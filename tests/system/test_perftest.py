@@ -37,6 +37,7 @@ def check(pair, port, tool, arguments, *, sizes=None, iterations=100, streams=1,
     assert pair.client.link_bytes() - before >= sum(sizes) * iterations * streams
 
 
+@stock.mainly_newest_kernel
 @stock.both_engines
 @both_ways
 @pytest.mark.parametrize("tool", BANDWIDTH + LATENCY + ATOMIC)
@@ -85,6 +86,7 @@ def test_all_sizes(pair, port, tool):
     check(pair, port, tool, ["-a"], sizes=[2 ** power for power in range(1, 24)], iterations=5)
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_read_bw"], BANDWIDTH))
 def test_both_directions(pair, port, tool):
@@ -99,6 +101,7 @@ def test_64_queue_pairs(pair, port, tool, rdma_cm):
     check(pair, port, tool, ["-q", 64], iterations=5, streams=64, rdma_cm=rdma_cm)
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_send_lat"], WITH_EVENTS))
 def test_events(pair, port, tool):

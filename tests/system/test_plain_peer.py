@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import stock
 import verbs
 from peer import markers, rdmap
 
@@ -41,6 +42,7 @@ def run_peer(pair, port, *groups):
         env={"PYTHONPATH": "tests/system"}, timeout=verbs.TIMEOUT))
 
 
+@stock.mainly_newest_kernel
 @both_engines
 @pytest.mark.parametrize("group", ["startup", "traffic", "faults"])
 def test_against_the_peer(pair, port, group):
@@ -53,6 +55,7 @@ def test_rfc7306_rendezvous_and_datagrams(pair, port):
         run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")
 
 
+@stock.mainly_newest_kernel
 @both_engines
 def test_negotiation_terminates_and_bounds(pair, port):
     with verbs.expect_in_log(pair.server.guest, "sent 512 private bytes"):

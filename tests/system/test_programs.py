@@ -10,6 +10,7 @@ import stock
 from stock import AS_INFINIBAND, long, mainly_newest_kernel, only_long_but, placing
 
 
+@mainly_newest_kernel
 @stock.both_engines
 @stock.mainly_one_guest
 @pytest.mark.parametrize("kind, size", [

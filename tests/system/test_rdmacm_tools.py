@@ -21,6 +21,7 @@ def test_rping(pair, port, family, wildcard):
     stock.rping(pair, port, getattr(pair.server, family), wildcard)
 
 
+@stock.mainly_newest_kernel
 @stock.both_engines
 def test_ucmatose(pair, port):
     common = ["ucmatose", "-c", 4, "-C", 50, "-S", 1000, "-p", port]
@@ -34,6 +35,7 @@ def test_ucmatose(pair, port):
     assert pair.client.link_bytes() - before >= 2 * 4 * 50 * 1000
 
 
+@stock.mainly_newest_kernel
 @stock.both_engines
 def test_rdma_server(pair, port):
     server, client = pair.converse(["rdma_server", "-p", port],
@@ -44,6 +46,7 @@ def test_rdma_server(pair, port):
     assert server.stderr == client.stderr == ""
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.parametrize("size, count", [stock.long(64, 100), (300000, 5)])
 @both_transports
 def test_rstream(pair, port, size, count, env):
@@ -57,6 +60,7 @@ def test_rstream(pair, port, size, count, env):
     assert pair.client.link_bytes() - before >= 2 * 2 * size * count
 
 
+@stock.mainly_newest_kernel
 def test_rcopy(pair, port):
     server, client = pair
     content = random.randbytes(1_000_003)

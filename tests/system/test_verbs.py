@@ -3,6 +3,7 @@
 
 import pytest
 
+import stock
 import verbs
 from harness import drivers
 
@@ -19,6 +20,7 @@ def test_requests(pair, crc):
     verbs.run_cases(pair, "requests/", "late/")
 
 
+@stock.mainly_newest_kernel
 def test_send_waits_for_its_receive_without_limit(pair):
     verbs.run_cases(pair, "very-late/")
 
@@ -28,6 +30,7 @@ def test_connections(pair):
     verbs.run_cases(pair, "connections/", "disconnect/", "churn/")
 
 
+@stock.mainly_newest_kernel
 def test_limits(pair):
     # The user-level engine locks no memory, and its tests are allowed none.
     locking = [] if pair.native else ["limits/locked-memory"]
@@ -39,6 +42,7 @@ def test_operations_and_objects(pair):
     verbs.run_cases(pair, *BEYOND_IWARP)
 
 
+@stock.mainly_newest_kernel
 def test_operations_and_objects_by_hand(pair):
     """These are posted with ibv_wr_*, and go without CRC."""
     drivers.set_parameters(pair.server.guest, crc=0)

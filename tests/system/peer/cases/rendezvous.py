@@ -87,7 +87,7 @@ def expect_let_in(rig: Rig, port: int, startup: Startup) -> None:
 
 
 def waiting_qp(rig: Rig, ports: tuple[int, int] = DEFAULT_PORTS) -> tuple[int, int, bytes]:
-    """Return the number, port and token of a QP whose call we have dropped, and that awaits ours."""
+    """Return the number, port and token of a QP that has called in vain, and awaits our call."""
     number = rig.agent.create_qp(RC)
     port = port_of(number, ports)
     assert not listens(rig, port), "the port is open for a QP in INIT"
