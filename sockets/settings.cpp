@@ -53,7 +53,8 @@ std::vector<Settings::Network> read_peers()
 {
     constexpr const char *name = "ZWARP_SOCKETS_PEERS";
     std::vector<Settings::Network> networks;
-    std::string_view rest = setting(name, "all");
+    // An empty list names nobody.
+    std::string_view rest = secure_getenv(name) == nullptr ? "all" : setting(name, "none");
 
     for (auto word = take_word(rest); !word.empty(); word = take_word(rest)) {
         Settings::Network network{};
@@ -105,11 +106,13 @@ Fd open_log(const std::string &path)
 
 std::string read_log()
 {
-    std::string path(setting("ZWARP_SOCKETS_LOG", ""));
+    std::string path(setting("ZWARP_SOCKETS_LOG", "none"));
 
+    if (spells(path, "none"))
+        return "";
     if (spells(path, "stderr"))
         return "stderr";
-    if (!path.empty() && !open_log(path))
+    if (!open_log(path))
         refuse(EINVAL, text("ZWARP_SOCKETS_LOG names %s, which cannot be written: %s", path.c_str(),
                             strerror(errno)));
     return path;
