@@ -10,13 +10,15 @@ extern "C" [[noreturn]] void __chk_fail();
 
 namespace zwarp::sockets {
 
-// A signal handler that has interrupted the layer cannot use a descriptor that it follows.
+// The handler of a fault inside the layer cannot use a descriptor that it follows.
 constexpr int reentered = -EDEADLK;
 
 // For a descriptor that is about to be closed. Returns 0 or `reentered`.
 int forget(int fd);
 // Makes the descriptor an ordinary one, if it is a connection's. Returns 0 or `reentered`.
 int surrender(int fd, const char *use);
+// The same for all descriptors, or for those that are chosen.
+void surrender_all(const char *use, bool (*is_chosen)(int fd) = nullptr);
 // Whether sockets are followed at all: only if there is an RDMA device, and a peer to ask.
 bool is_enabled();
 

@@ -7,6 +7,7 @@
 #include <cstdarg>
 
 #include "sockets/calls.h"
+#include "sockets/waiting.h"
 
 namespace zwarp::sockets {
 namespace {
@@ -42,7 +43,7 @@ void follow(int fd, Role role, const Address &peer = {})
     const Locked locked;
 
     user::error_of([&] {
-        const auto connection = std::make_shared<Connection>();
+        const auto connection = std::make_shared<Connection>(fd);
 
         table::add(fd, connection);
         if (role != Role::unknown)
@@ -154,6 +155,20 @@ int surrender(int fd, const char *use)
     if (const auto connection = table::find_as<Connection>(fd))
         connection->surrender(use);
     return 0;
+}
+
+void surrender_all(const char *use, bool (*is_chosen)(int fd))
+{
+    if (Locked::by_this_thread() || !table::is_in_use())
+        return;
+
+    const Locked locked;
+
+    for (int fd = 0; fd < table::end(); fd++) {
+        if (const auto connection = table::find_as<Connection>(fd);
+            connection && (is_chosen == nullptr || is_chosen(fd)))
+            connection->surrender(use);
+    }
 }
 
 // It is followed from the start, since it may be copied or put in an epoll set before it connects.
@@ -304,7 +319,16 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
     if ((level == SOL_SOCKET && (name == SO_RCVLOWAT || name == SO_PEEK_OFF)) ||
         (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))
         return on_tcp(fd, "the program sets an option that only TCP has", original);
-    return original();
+
+    const int result = original();
+
+    if (result == 0 && level == IPPROTO_TCP && name == TCP_CORK) {
+        with_connection(fd, [&](Connection &connection) {
+            connection.cork(socket_option<int>(fd, level, name) != 0);
+            Wait().await_delivery(connection, 0);
+        });
+    }
+    return result;
 }
 
 } // namespace zwarp::sockets

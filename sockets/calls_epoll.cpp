@@ -2,6 +2,7 @@
 // epoll. The kernel's set holds a program's other descriptors, and a list beside it holds its
 // connections. An eventfd in the kernel's set stands for the list: it ends a wait there, and makes
 // the set itself readable. Its events are taken out of what the program gets.
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -63,19 +64,28 @@ public:
     // Returns false unless the descriptor is parked.
     bool control_parked(int operation, int fd, epoll_event *event);
     int wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin);
+    [[nodiscard]] bool is_named_by(int fd) const override;
     void in_child() override;
     void closed(int fd) override;
 
 private:
     struct Interest final : Watcher, std::enable_shared_from_this<Interest> {
-        Interest(EpollSet &set, int fd) : set(set), fd(fd) {}
+        Interest(EpollSet &set, int fd, Connection &connection)
+            : set(set), fd(fd), key(fd), connection(connection.weak_from_this())
+        {
+        }
 
         void notice(uint32_t events) override;
-        void went_plain() override;
+        void went_plain(int open_fd) override;
         void closed(int closed_fd) override;
+        // This may release the lock.
+        [[nodiscard]] std::shared_ptr<Connection> use() const;
 
         EpollSet &set;
         const int fd;
+        // Below zero once `fd` is closed. As in the kernel, it then lasts while a copy is open.
+        int64_t key;
+        const std::weak_ptr<Connection> connection;
         epoll_event wish{};
         bool is_listed = false;
     };
@@ -98,7 +108,8 @@ private:
     bool any_upgraded_ = false;
     bool is_inherited_ = false;
     std::map<int, Parked> parked_;
-    std::map<int, std::shared_ptr<Interest>> interests_;
+    std::map<int64_t, std::shared_ptr<Interest>> interests_;
+    int64_t lowest_key_ = 0;
     // Those that may be ready.
     std::deque<std::weak_ptr<Interest>> list_;
 };
@@ -156,16 +167,34 @@ bool EpollSet::control_parked(int operation, int fd, epoll_event *event)
     return is_parked;
 }
 
-void EpollSet::Interest::went_plain()
+void EpollSet::Interest::went_plain(int open_fd)
 {
-    set.hand_to_kernel(fd, wish);
-    set.interests_.erase(fd);
+    if (key >= 0) {
+        set.hand_to_kernel(fd, wish);
+    } else if (const Fd copy(ORIGINAL(fcntl)(open_fd, F_DUPFD_CLOEXEC, fd)); copy) {
+        set.hand_to_kernel(copy.get(), wish);
+        set.parked_.erase(copy.get());
+    }
+    set.interests_.erase(key);
 }
 
 void EpollSet::Interest::closed(int closed_fd)
 {
-    if (closed_fd == fd)
-        set.interests_.erase(fd);
+    const auto file = connection.lock();
+
+    if (!file || file->is_closed()) {
+        set.interests_.erase(key);
+    } else if (closed_fd == key) {
+        set.interests_.erase(std::exchange(key, --set.lowest_key_));
+        set.interests_[key] = shared_from_this();
+    }
+}
+
+std::shared_ptr<Connection> EpollSet::Interest::use() const
+{
+    const auto file = connection.lock();
+
+    return file && !file->fds.empty() && Connection::use(file->fds.front()) == file ? file : nullptr;
 }
 
 void EpollSet::control(int operation, int fd, Connection &connection, const epoll_event *event)
@@ -175,7 +204,7 @@ void EpollSet::control(int operation, int fd, Connection &connection, const epol
     require(operation == EPOLL_CTL_DEL || event != nullptr, EFAULT);
     if (operation == EPOLL_CTL_ADD) {
         require(!interests_.contains(fd), EEXIST);
-        connection.add_watcher(interests_[fd] = std::make_shared<Interest>(*this, fd));
+        connection.add_watcher(interests_[fd] = std::make_shared<Interest>(*this, fd, connection));
     }
     require(interests_.contains(fd), ENOENT);
     if (operation == EPOLL_CTL_DEL) {
@@ -198,8 +227,7 @@ int EpollSet::collect(std::span<epoll_event> into)
 
         list_.pop_front();
 
-        // This may release the lock.
-        const auto connection = next.expired() ? nullptr : Connection::use(next.lock()->fd);
+        const auto connection = next.expired() ? nullptr : next.lock()->use();
         const auto interest = next.lock();
 
         if (!interest)
@@ -245,10 +273,19 @@ int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *m
 
         const Asleep asleep;
 
-        if ((count = kernel_wait(fd, into, deadline, mask != nullptr ? mask : spin.held_mask())) != 0)
+        if ((count = kernel_wait(fd, into, deadline,
+                                 mask != nullptr ? mask : &SignalsHeld::programs_mask())) != 0)
             return count;
     }
     return -EBADF;
+}
+
+// All sets have one inode, but only this one has our eventfd.
+bool EpollSet::is_named_by(int fd) const
+{
+    epoll_event event{EPOLLIN, {&list_marker}};
+
+    return ORIGINAL(epoll_ctl)(fd, EPOLL_CTL_MOD, signal_.get(), &event) == 0;
 }
 
 // The child has to claim each connection, if it waits on this set at all.
@@ -291,6 +328,9 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
 
         outcome = set ? set->wait(into, deadline, mask, spin) : -EINVAL;
     }
+    // The number had been closed behind our back.
+    if (outcome == -EINVAL && !table::has(fd))
+        outcome = kernel_wait(fd, into, deadline, mask);
     return as_libc(outcome);
 }
 
@@ -306,7 +346,7 @@ bool control_connection(int set_fd, int operation, int fd, const epoll_event *ev
         connection->surrender("its epoll set has too high a number");
         return false;
     }
-    if (!table::has(set_fd))
+    if (!table::find(set_fd))
         table::add(set_fd, std::make_shared<EpollSet>(set_fd));
 
     const auto set = table::find_as<EpollSet>(set_fd);

@@ -36,32 +36,28 @@ Time deadline_of(int fd, int flags, const Direction &direction)
 }
 
 // Returns what Connection::read() and write() do, or handed_over.
-int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
+int move_all(int fd, Connection &connection, Cursor &cursor, int flags, const Direction &direction,
+             Wait &wait)
 {
-    pthread_testcancel();
-
     const bool wants_all = &direction == &outward || (flags & MSG_WAITALL) != 0;
     const Cursor start = cursor;
     std::optional<Time> deadline;
-    Wait wait;
-    const Locked locked;
-    const auto first = Connection::use(fd);
 
     // A fork in another thread can make it necessary to claim the connection again.
-    for (bool is_fresh = false; first && (!is_fresh || Connection::use(fd) == first); is_fresh = true) {
+    for (bool is_fresh = false; !is_fresh || Connection::use(fd).get() == &connection; is_fresh = true) {
         if ((flags & MSG_PEEK) != 0)
             cursor = start;
 
-        int outcome = (*first.*direction.move)(cursor, flags);
+        int outcome = (connection.*direction.move)(cursor, flags);
 
         if (outcome != -EAGAIN && cursor.done() != 0)
-            first->keep_error(-outcome);
+            connection.keep_error(-outcome);
         if (outcome != -EAGAIN || (cursor.done() != 0 && !wants_all))
             return outcome;
         if (is_fresh) {
             if (!deadline)
                 deadline = deadline_of(fd, flags, direction);
-            if (outcome = wait.pause(*first, direction.event, *deadline); outcome != 0)
+            if (outcome = wait.pause(connection, direction.event, *deadline); outcome != 0)
                 return outcome;
         }
         service::wake_deferred();
@@ -69,7 +65,25 @@ int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
     }
     if ((flags & MSG_PEEK) != 0)
         cursor = start;
-    return first && first->is_closed() ? -EBADF : handed_over;
+    return handed_over;
+}
+
+int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
+{
+    pthread_testcancel();
+
+    Wait wait;
+    const Locked locked;
+    const auto connection = Connection::use(fd);
+
+    if (!connection)
+        return handed_over;
+
+    const int outcome = move_all(fd, *connection, cursor, flags, direction, wait);
+
+    if (&direction == &outward && cursor.done() != 0)
+        wait.await_delivery(*connection, flags);
+    return outcome == handed_over && connection->is_closed() ? -EBADF : outcome;
 }
 
 // A call that has bytes to report must leave an error for the next one.
@@ -370,17 +384,12 @@ EXPORTED int sendmmsg(int fd, mmsghdr *messages, unsigned count, int flags)
 EXPORTED ssize_t sendfile64(int fd, int file, off64_t *offset, size_t count) noexcept
 {
     return on_tcp(file, "the program reads it with sendfile", [&] {
-        int cancel_state = 0;
-
         if (!table::has(fd))
             return ORIGINAL(sendfile64)(fd, file, offset, count);
-        // It is no cancellation point, though the calls that make it up are.
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
-        const ssize_t sent = send_file(fd, file, offset, count);
+        const Uncancellable uncancellable;
 
-        pthread_setcancelstate(cancel_state, nullptr);
-        return sent;
+        return send_file(fd, file, offset, count);
     });
 }
 

@@ -97,7 +97,7 @@ int Poll::sleep(Time deadline, const sigset_t *mask)
 
     const Asleep asleep;
 
-    return ask_kernel(span, mask != nullptr ? mask : spin_.held_mask());
+    return ask_kernel(span, mask != nullptr ? mask : &SignalsHeld::programs_mask());
 }
 
 int Poll::run(Time deadline, const sigset_t *mask)

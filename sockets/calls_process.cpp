@@ -14,26 +14,28 @@
 namespace zwarp::sockets {
 namespace {
 
-constexpr Time exit_time = 10 * second;
-
-// A signal handler may fork in the middle of a call.
+// The handler of a fault may fork in the middle of a call.
 [[gnu::tls_model("initial-exec")]] thread_local bool locked_for_fork;
+[[gnu::tls_model("initial-exec")]] thread_local sigset_t mask_at_fork;
+
+void unlock_after_fork()
+{
+    if (!locked_for_fork)
+        return;
+    Locked::release();
+    pthread_sigmask(SIG_SETMASK, &mask_at_fork, nullptr);
+}
 
 void before_fork()
 {
     locked_for_fork = !Locked::by_this_thread();
     if (!locked_for_fork)
         return;
+    hold_signals(&mask_at_fork);
     Locked::take();
     for (const auto &file : table::files())
         file->before_fork();
     service::catch_up();
-}
-
-void in_parent()
-{
-    if (locked_for_fork)
-        Locked::release();
 }
 
 void in_child()
@@ -43,26 +45,18 @@ void in_child()
     service::restart_in_child();
     for (const auto &file : table::files())
         file->in_child();
-    Locked::release();
+    unlock_after_fork();
+}
+
+bool is_inheritable(int fd)
+{
+    return (ORIGINAL(fcntl)(fd, F_GETFD) & FD_CLOEXEC) == 0;
 }
 
 // Another program knows nothing of what this one holds.
 void surrender_inheritable()
 {
-    std::vector<int> fds;
-
-    if (Locked::by_this_thread() || !table::is_in_use())
-        return;
-    {
-        const Locked locked;
-
-        for (int fd = 0; fd < table::end(); fd++) {
-            if (table::has(fd) && (ORIGINAL(fcntl)(fd, F_GETFD) & FD_CLOEXEC) == 0)
-                fds.push_back(fd);
-        }
-    }
-    for (const int fd : fds)
-        surrender(fd, "another program inherits it");
+    surrender_all("another program inherits it", is_inheritable);
 }
 
 // It runs before the user-level engine's, on which this library depends.
@@ -71,10 +65,10 @@ void surrender_inheritable()
     if (Locked::by_this_thread() || !service::is_running())
         return;
 
-    const Time deadline = now() + exit_time;
+    const Time start = now();
     const Locked locked;
 
-    for (bool is_late = false; service::wind_up(is_late) && !is_late; is_late = now() >= deadline) {
+    while (service::wind_up(now() - start)) {
         const Unlocked unlocked;
 
         usleep(200);
@@ -113,7 +107,7 @@ bool is_enabled()
         if (count == 0)
             settings().record("every connection stays on TCP: there is no RDMA device");
         // After the verbs library's own hooks, so that fork() takes our lock before any of its.
-        return count != 0 && pthread_atfork(before_fork, in_parent, in_child) == 0;
+        return count != 0 && pthread_atfork(before_fork, unlock_after_fork, in_child) == 0;
     }();
 
     return answer;
@@ -147,6 +141,7 @@ EXPORTED void quick_exit(int status) noexcept
 
 EXPORTED int daemon(int keeps_folder, int keeps_streams) noexcept
 {
+    surrender_all("the program becomes a daemon");
     wind_up();
     return ORIGINAL(daemon)(keeps_folder, keeps_streams);
 }

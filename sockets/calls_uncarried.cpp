@@ -11,18 +11,54 @@
 extern "C" int __vdprintf_chk(int fd, int level, const char *format, va_list arguments);
 
 namespace zwarp::sockets {
+namespace {
+
+constexpr const char *stdio_use = "the program gives it to stdio";
+
+bool goes_back_to_tcp(int fd)
+{
+    if (!table::has(fd) || Locked::by_this_thread())
+        return true;
+
+    const Locked locked;
+    const auto connection = table::find_as<Connection>(fd);
+
+    return !connection || connection->go_back_to_tcp(stdio_use);
+}
+
+int fd_in(void *cookie)
+{
+    return static_cast<int>(reinterpret_cast<intptr_t>(cookie));
+}
+
+// For the last bytes of a peer that has died, which only the layer's read() can give.
+FILE *open_through_layer(int fd, const char *mode)
+{
+    const cookie_io_functions_t calls{
+        [](void *cookie, char *buffer, size_t size) { return read(fd_in(cookie), buffer, size); },
+        [](void *cookie, const char *buffer, size_t size) {
+            return std::max<ssize_t>(write(fd_in(cookie), buffer, size), 0);
+        },
+        [](void *, off64_t *, int) { return as_libc(-ESPIPE); },
+        [](void *cookie) { return close(fd_in(cookie)); }};
+    FILE *stream = fopencookie(reinterpret_cast<void *>(intptr_t{fd}), mode, calls);
+
+    // For fileno().
+    if (stream != nullptr)
+        stream->_fileno = fd;
+    return stream;
+}
+
+} // namespace
 
 EXPORTED FILE *fdopen(int fd, const char *mode) noexcept
 {
-    if (as_libc(surrender(fd, "the program gives it to stdio")) != 0)
-        return nullptr;
-    return ORIGINAL(fdopen)(fd, mode);
+    return goes_back_to_tcp(fd) ? ORIGINAL(fdopen)(fd, mode) : open_through_layer(fd, mode);
 }
 
 EXPORTED int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
 {
-    return on_tcp(fd, "the program gives it to stdio",
-                  [&] { return ORIGINAL(__vdprintf_chk)(fd, level, format, arguments); });
+    return on_tcp(fd, stdio_use, [&] { return ORIGINAL(__vdprintf_chk)(fd, level, format, arguments); });
 }
 
 EXPORTED int vdprintf(int fd, const char *format, va_list arguments)

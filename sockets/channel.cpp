@@ -13,7 +13,7 @@ using Priority = Link::Priority;
 // The peer can start on one piece while the next is being copied.
 constexpr size_t largest_piece = 256 << 10;
 constexpr size_t smallest_ring = 4096;
-constexpr uint32_t every_event = POLLIN | POLLOUT | POLLRDHUP | POLLHUP;
+constexpr uint32_t every_event = POLLIN | POLLOUT | POLLRDHUP | POLLHUP | delivery_event;
 
 // Calls the action for the one or two parts of a ring that hold a range of the stream.
 template <typename Action>
@@ -29,9 +29,10 @@ void for_parts(char *ring, size_t size, uint64_t position, size_t length, Action
 
 } // namespace
 
-Channel::Channel(Task &owner, std::unique_ptr<CmId> id, const wire::Secret &proof,
+Channel::Channel(Task &owner, Tcp &tcp, Fd call, std::unique_ptr<CmId> id, const wire::Secret &proof,
                  const wire::Secret &expected)
-    : size_(settings().buffer), rings_(2 * size_), link_(std::make_unique<Link>(owner, std::move(id))),
+    : tcp_(tcp), size_(settings().buffer), capacity_(tcp.capacity()), control_(std::move(call)),
+      rings_(2 * size_), link_(std::make_unique<Link>(owner, std::move(id))),
       outgoing_key_(link_->add_region(outgoing(), size_, 0).lkey), expected_(expected)
 {
     const ibv_mr &ring =
@@ -39,7 +40,8 @@ Channel::Channel(Task &owner, std::unique_ptr<CmId> id, const wire::Secret &proo
 
     if (link_->id().has_seen(RDMA_CM_EVENT_CONNECT_REQUEST))
         adopt_terms();
-    link_->open({proof, reinterpret_cast<uintptr_t>(ring.addr), ring.rkey, static_cast<uint32_t>(size_)});
+    link_->open(
+        {proof, reinterpret_cast<uintptr_t>(ring.addr), ring.rkey, static_cast<uint32_t>(size_), capacity_});
 }
 
 bool Channel::has_proof(const CmId &id, const wire::Secret &expected)
@@ -52,13 +54,24 @@ void Channel::adopt_terms()
 {
     require(has_proof(link_->id(), expected_), EPROTO, "the iWARP peer is not the connection's");
     memcpy(&peer_, link_->id().private_data.data(), sizeof(peer_));
-    require(peer_.ring_size >= smallest_ring, EPROTO, "the peer's buffer is too small");
-    window_ = std::min<size_t>(size_, peer_.ring_size);
+    window_ = std::min<uint64_t>({size_, capacity_, peer_.ring_size, peer_.window});
+    require(window_ >= smallest_ring, EPROTO, "a buffer is too small");
+}
+
+void Channel::start()
+{
+    const size_t queued = tcp_.unacknowledged();
+
+    start_ = tcp_.bytes_written();
+    backlog_ = std::min(window_, std::max(queued + window_, capacity_) - capacity_);
+    edges_ |= POLLOUT;
+    if (tcp_.is_far())
+        resume();
 }
 
 // The client speaks first, as iWARP requires. Neither end uses its ring before it has heard the
 // other, so until then a lost link loses nothing.
-void Channel::listen(uint64_t written_to_tcp)
+void Channel::listen()
 {
     if (!link_)
         return;
@@ -73,16 +86,33 @@ void Channel::listen(uint64_t written_to_tcp)
             break;
         committed_ = true;
         hear(message);
-        if (!start_ && !leaving_ && !heard_farewell_) {
-            start_ = written_to_tcp;
-            edges_ |= POLLOUT;
-        }
+        if (!start_ && !said_farewell_ && !resumed_at_)
+            start();
     }
+    note_placed();
     transfers.retire(*link_);
     if (link_->is_down()) {
-        require(heard_farewell_, ECONNRESET,
-                committed_ ? "its iWARP connection was lost" : "iWARP did not connect");
+        require(committed_, ECONNRESET, "iWARP did not connect");
+        require(!link_->was_refused(), EPROTO, "the peer refused an access to its memory");
         drop_link();
+    }
+}
+
+void Channel::note_placed()
+{
+    for (; !flights_.empty() && link_->has_completed(flights_.front().request); flights_.pop_front()) {
+        placed_ = flights_.front().position;
+        edges_ |= delivery_event;
+    }
+}
+
+void Channel::note_consumed(uint64_t position)
+{
+    require(position <= sent_, EPROTO, "the peer broke the protocol");
+    delivered_ = std::max(delivered_, position);
+    if (was_full_ && room() >= window_ / 4) {
+        was_full_ = false;
+        edges_ |= POLLOUT;
     }
 }
 
@@ -93,50 +123,117 @@ void Channel::hear(std::span<const char> message)
     memcpy(&header, message.data(), sizeof(header));
 
     const size_t records = header.records * sizeof(wire::Record);
-    const size_t carried = message.size() - sizeof(header) - records;
-    const uint64_t fresh = header.produced - received_;
 
-    require(!heard_farewell_ && records <= message.size() - sizeof(header) && carried <= fresh &&
-                fresh <= window_ - (received_ - consumed_) &&
-                header.consumed - delivered_ <= sent_ - delivered_ &&
-                (fresh == 0 || (header.flags & wire::started) != 0),
-            EPROTO, "the peer broke the protocol");
+    require(records <= message.size() - sizeof(header), EPROTO, "the peer broke the protocol");
     for (auto rest = message.subspan(sizeof(header), records); !rest.empty();)
         rest = transfers.hear(rest);
-    for_parts(incoming(), size_, header.produced - carried, carried,
-              [next = message.last(carried).data()](char *part, size_t length) mutable {
+    if ((header.flags & wire::caught_up) != 0)
+        backlog_ = 0;
+    note_consumed(header.consumed);
+    if (peer_resumed_at_)
+        return;
+    if (!peer_start_ && (header.flags & wire::started) != 0)
+        peer_start_ = header.tcp_offset;
+    if (!keeps_ring_)
+        hear_stream(header, message.subspan(sizeof(header) + records));
+}
+
+void Channel::hear_stream(const wire::Header &header, std::span<const char> carried)
+{
+    const uint64_t fresh = header.produced - received_;
+
+    require(carried.size() <= fresh && fresh <= window_ - unread() && (fresh == 0 || peer_start_), EPROTO,
+            "the peer broke the protocol");
+    for_parts(incoming(), size_, header.produced - carried.size(), carried.size(),
+              [next = carried.data()](char *part, size_t length) mutable {
                   memcpy(part, next, length);
                   next += length;
               });
-    received_ = header.produced;
-    delivered_ = header.consumed;
-    if (!peer_start_ && (header.flags & wire::started) != 0)
-        peer_start_ = header.tcp_offset;
+    bytes_received_ = received_ = header.produced;
     if (fresh != 0)
         edges_ |= POLLIN;
-    if (was_full_ && room() >= window_ / 4) {
-        was_full_ = false;
-        edges_ |= POLLOUT;
-    }
     if ((header.flags & wire::finished) != 0 && !std::exchange(peer_finished_, true))
         edges_ |= POLLIN | POLLRDHUP | (finishing_ ? POLLHUP : 0);
-    if ((header.flags & wire::farewell) != 0) {
+}
+
+void Channel::take_notices()
+{
+    while (const auto notice = control_.receive())
+        hear_notice(*notice);
+}
+
+void Channel::hear_notice(const wire::Notice &notice)
+{
+    edges_ |= every_event;
+    if ((notice.flags & wire::farewell) != 0) {
+        note_consumed(notice.consumed);
         heard_farewell_ = true;
+    }
+    if ((notice.flags & wire::resumed) == 0 || peer_resumed_at_)
+        return;
+    require(notice.resumed_at <= (keeps_ring_ ? received_ : consumed_), EPROTO,
+            "the peer broke the protocol");
+    peer_resumed_at_ = notice.resumed_at;
+    repeats_end_ = peer_start_ ? offset_on_tcp(received_) : notice.tcp_offset;
+    // The program has read on before it heard of the ring, and TCP has left nothing out.
+    if (!peer_start_ || tcp_.bytes_read() > *peer_start_)
+        give_up_ring();
+}
+
+uint64_t Channel::offset_on_tcp(uint64_t position) const
+{
+    return peer_start_.value_or(0) + position - std::min(position, peer_resumed_at_.value_or(position));
+}
+
+bool Channel::has_more_on_tcp() const
+{
+    return (peer_start_ || peer_resumed_at_) &&
+           tcp_.bytes_read() + tcp_.queued() > (peer_resumed_at_ ? repeats_end_ : *peer_start_);
+}
+
+void Channel::give_up_ring()
+{
+    peer_finished_ &= tcp_.bytes_read() + tcp_.queued() >= repeats_end_;
+    received_ = consumed_;
+    peer_start_.reset();
+    is_past_repeats_ = true;
+    edges_ |= every_event;
+}
+
+void Channel::skip_repeats(bool for_another_reader)
+{
+    if (!expects_repeats())
+        return;
+
+    const bool has_ended = tcp_.has_ended();
+    const bool has_all = tcp_.bytes_read() + tcp_.queued() >= repeats_end_;
+    const bool is_at_ring = tcp_.bytes_read() >= peer_start_;
+
+    if (is_at_ring && !tcp_.discard_until(offset_on_tcp(consumed_)) && !has_ended)
+        return;
+    if (consumed_ >= peer_resumed_at_ && (has_all || (for_another_reader && !has_ended)))
+        return give_up_ring();
+    if (is_at_ring && (has_all || has_ended)) {
+        // The ring has bytes that TCP lacks.
+        tcp_.discard_until(repeats_end_);
+        is_past_repeats_ = true;
         edges_ |= every_event;
     }
 }
 
 wire::Header Channel::header() const
 {
-    const uint16_t flags = (start_ ? wire::started : 0) | (finishing_ && unsent() == 0 ? wire::finished : 0);
+    const uint16_t flags = (start_ ? wire::started : 0) |
+                           (finishing_ && !resumed_at_ && unsent() == 0 ? wire::finished : 0) |
+                           (peer_start_ && tcp_.bytes_read() >= *peer_start_ ? wire::caught_up : 0);
 
     return {start_.value_or(0), sent_, consumed_, 0, flags, 0};
 }
 
 bool Channel::has_news() const
 {
-    return !heard_farewell_ && (unsent() != 0 || told_flags_ != header().flags ||
-                                consumed_ - reported_ >= window_ / 4 || transfers.has_news());
+    return (unsent() != 0 || told_flags_ != header().flags || consumed_ - reported_ >= window_ / 4 ||
+            transfers.has_news());
 }
 
 // A few bytes ride in the message, and more go by Writes ahead of it. Returns how many ride.
@@ -176,21 +273,12 @@ void Channel::speak()
         next.records = records;
         link_->send(next, used + carried);
         transfers.sent(*link_);
+        flights_.push_back({link_->last_request(), sent_});
         told_flags_ = next.flags;
         reported_ = consumed_;
     }
-
-    const bool is_time_to_go = (leaving_ || heard_farewell_) && !has_news();
-
-    if ((is_time_to_go || link_->owes_acknowledgement()) && link_->can_send(Priority::urgent)) {
-        wire::Header next = header();
-
-        if (is_time_to_go) {
-            next.flags |= wire::farewell;
-            next.consumed = bytes_received();
-            said_farewell_ = true;
-        }
-        link_->send(next, 0);
+    if (link_->owes_acknowledgement() && link_->can_send(Priority::urgent)) {
+        link_->send(header(), 0);
         reported_ = consumed_;
     }
     link_->post();
@@ -200,24 +288,62 @@ void Channel::flush()
 {
     if (!link_)
         return;
-    if (committed_ && !said_farewell_)
+    if (committed_ && !said_farewell_ && !has_peer_left())
         speak();
-    // The end that stays waits to be disconnected, which shows that its answer has arrived.
-    if (leaving_ && said_farewell_ && heard_farewell_ && link_->has_completed(link_->last_request()))
-        drop_link();
-    else if (!is_carrying() || has_news())
+    if (!is_carrying() || has_news())
         fabric::arm();
 }
 
-void Channel::leave(bool keep_unread)
+void Channel::give_notice() const
 {
-    if (link_ && !heard_farewell_ && !std::exchange(leaving_, true))
-        kept_ = keep_unread ? received_ : consumed_;
+    const uint64_t flags = (resumed_at_ ? wire::resumed : 0) | (said_farewell_ ? wire::farewell : 0);
+
+    control_.send({flags, start_.value_or(tcp_.bytes_written()), resumed_at_.value_or(0),
+                   keeps_ring_ ? received_ : consumed_});
+}
+
+void Channel::resume()
+{
+    if (resumed_at_)
+        return;
+    require(!start_ || !tcp_.has_unseen_writes(), EPROTO,
+            "the program wrote to it in a way that the sockets layer does not see");
+
+    // Bytes for a dead peer draw a reset, which TCP would give only for those that it has not had.
+    const bool is_dead = control_.has_ended() && !heard_farewell_;
+    const uint64_t from = is_dead ? bytes_sent() : delivered_;
+    std::string bytes;
+
+    for_parts(outgoing(), size_, from, produced_ - from,
+              [&](const char *part, size_t size) { bytes.append(part, size); });
+    resumed_at_ = from;
+    give_notice();
+    tcp_.send_again(std::move(bytes));
+    edges_ |= POLLOUT | delivery_event;
+}
+
+// The end that leaves first ends the link, so that the other hears all that was confirmed.
+void Channel::leave(bool keep_ring)
+{
+    if (std::exchange(said_farewell_, true))
+        return;
+    keeps_ring_ = keep_ring;
+    give_notice();
+    if (link_ && !has_peer_left())
+        link_->stop();
+}
+
+void Channel::hang_up()
+{
+    control_.close();
+    if (link_)
+        link_->stop();
 }
 
 void Channel::drop_link()
 {
     link_.reset();
+    flights_.clear();
     transfers.cancel();
     edges_ |= every_event | POLLPRI;
 }
@@ -245,6 +371,16 @@ void Channel::read(Cursor &into, int flags)
         flush();
 }
 
+size_t Channel::room() const
+{
+    return window_ - std::min<uint64_t>(window_, backlog_ + produced_ - delivered_);
+}
+
+bool Channel::is_safe(uint64_t position) const
+{
+    return position <= bytes_sent() || (resumed_at_ && tcp_.debt() == 0);
+}
+
 bool Channel::is_writable()
 {
     was_full_ |= room() < window_ / 4;
@@ -259,16 +395,6 @@ void Channel::write(Cursor &from)
               [&](char *part, size_t size) { from.drain_to(part, size); });
     produced_ += length;
     was_full_ |= room() == 0;
-}
-
-std::string Channel::take_returned()
-{
-    std::string bytes;
-
-    if (heard_farewell_ && !std::exchange(has_returned_, true))
-        for_parts(outgoing(), size_, delivered_, produced_ - delivered_,
-                  [&](const char *part, size_t size) { bytes.append(part, size); });
-    return bytes;
 }
 
 } // namespace zwarp::sockets

@@ -10,27 +10,29 @@ namespace {
 
 using State = Sharing::State;
 
-// For the peer's thread, or another process's, to do its part in going back to TCP.
+// At exit, for the peer to say how far it has read. Without that, only more is sent again.
+constexpr Time answer_time = second;
+// The same, if another process may go on with the connection, and so needs the answer.
 constexpr Time departure_time = 10 * second;
-// A TCP connection ends before its link only if the peer has died. The link's last bytes get this long.
+// If the TCP connection ends, or the peer leaves, the link's last messages get this long.
 constexpr Time last_bytes_time = 5 * second;
+// Bytes on TCP may overtake the notice that explains them.
+constexpr Time notice_time = 500 * millisecond;
 // As the kernel, too, gives up a closed socket whose peer reads nothing.
 constexpr Time orphan_time = 60 * second;
 // How soon it is noticed that another process wants the connection.
 constexpr Time sharing_tick = 100 * millisecond;
 
-// Returns whether the condition came true in time.
 template <typename Condition>
-bool wait_until(Condition condition)
+void wait_until(Condition condition)
 {
-    const Time deadline = now() + departure_time;
-
     for (useconds_t pause = 50;; pause = std::min(2 * pause, 5000U)) {
         service::catch_up();
-        if (condition() || now() >= deadline)
-            return condition();
+        if (condition())
+            return;
 
         const Unlocked unlocked;
+        const SignalsAllowed allowed;
 
         usleep(pause);
     }
@@ -57,7 +59,8 @@ std::shared_ptr<Connection> Connection::use(int fd)
 void Connection::activate(int fd)
 {
     if (sharing_.claim() != State::used) {
-        wait_until([this] { return sharing_.state() != State::wanted; });
+        wait_until(
+            [this] { return sharing_.state() != State::wanted || !sharing_.is_engaged_process_alive(); });
         if (plain_ || !table::has(fd))
             return;
         if (sharing_.state() != State::plain) {
@@ -155,33 +158,13 @@ bool Connection::is_connecting() const
 void Connection::tend_channel(uint32_t tcp_events)
 {
     try {
-        channel_->listen(tcp_->bytes_written());
-        if (is_upgraded() && !std::exchange(announced_, true))
+        channel_->listen();
+        if (channel_->has_started() && !std::exchange(announced_, true) && has_link())
             record(std::string("is upgraded to iWARP on ") +
                    ibv_get_device_name(channel_->link()->id().get()->verbs->device));
-        // The peer's layer writes to TCP again only after our farewell.
-        if (const auto start = channel_->peer_start(); start && !channel_->has_said_farewell() && !broken_)
-            require(tcp_->bytes_read() <= *start &&
-                        (((tcp_events | std::exchange(unchecked_, 0)) == 0 && is_upgraded()) ||
-                         tcp_->queued() <= *start - tcp_->bytes_read()),
-                    EPROTO, "the peer wrote to it in a way that the sockets layer does not see");
-        if (channel_->has_heard_farewell()) {
-            leave("the peer has closed it, or taken it back");
-            tcp_->owe_returned(channel_->take_returned());
-        }
-        leave_if_shut();
+        if (channel_->is_committed())
+            follow_peer(tcp_events);
         flush();
-        if (channel_->link() == nullptr)
-            return;
-        if ((tcp_events & (POLLHUP | POLLERR | POLLRDHUP)) != 0 && channel_->is_committed())
-            patience_ends_ = std::min(patience_ends_, now() + last_bytes_time);
-        if (patience_ends_ == never)
-            return;
-        wake_by(patience_ends_);
-        if (now() >= patience_ends_) {
-            require(channel_->has_heard_farewell(), ECONNRESET, "the peer has gone");
-            channel_->drop_link();
-        }
     } catch (const Refusal &refusal) {
         if (channel_->is_committed())
             return fail(reason(refusal));
@@ -190,13 +173,73 @@ void Connection::tend_channel(uint32_t tcp_events)
     }
 }
 
+void Connection::follow_peer(uint32_t tcp_events)
+{
+    const bool is_eventful = tcp_events != 0 || !is_upgraded();
+
+    if (is_eventful)
+        channel_->take_notices();
+    leave_if_shut();
+    if (channel_->has_peer_left()) {
+        leave("the peer has closed it, or taken it back");
+        channel_->resume();
+    } else if (!has_link()) {
+        leave("its iWARP connection has ended");
+    }
+    channel_->skip_repeats(handing_over_);
+    look_for_strays(tcp_events);
+    limit_patience(tcp_events);
+}
+
+// A peer that is asked to resume finds out whether its program has written past it, and resets.
+void Connection::look_for_strays(uint32_t tcp_events)
+{
+    if (channel_->has_peer_resumed() || (tcp_events == 0 && stray_since_ == never && !leaving_) ||
+        !channel_->has_more_on_tcp())
+        return;
+    require(!channel_->is_settled(), EPROTO,
+            "the peer wrote to it in a way that the sockets layer does not see");
+    stray_since_ = std::min(stray_since_, now());
+    if (has_passed(stray_since_ + notice_time))
+        leave("the peer has written to TCP unannounced");
+    else
+        wake_by(stray_since_ + notice_time);
+}
+
+void Connection::limit_patience(uint32_t tcp_events)
+{
+    if ((tcp_events & (POLLHUP | POLLERR)) != 0 || channel_->has_peer_left())
+        patience_ends_ = std::min(patience_ends_, now() + last_bytes_time);
+    if (!has_passed(patience_ends_))
+        return wake_by(patience_ends_);
+    patience_ends_ = never;
+    // Bytes that are still to be explained keep it waiting for the notice.
+    if (channel_->has_peer_left() || channel_->has_peer_resumed() || !channel_->has_more_on_tcp()) {
+        channel_->hang_up();
+        wake();
+    }
+}
+
+void Connection::resume_on_tcp()
+{
+    try {
+        if (channel_ && channel_->is_committed() && !broken_)
+            channel_->resume();
+    } catch (const Refusal &refusal) {
+        fail(reason(refusal));
+    }
+    wake();
+}
+
 void Connection::fail(const std::string &why)
 {
     record("is reset: " + why);
     broken_ = leaving_ = true;
     handshake_.reset();
-    if (channel_)
+    if (channel_) {
         channel_->drop_link();
+        channel_->hang_up();
+    }
     tcp_->spoil();
     notify(UINT32_MAX);
 }
@@ -214,27 +257,47 @@ void Connection::leave(const char *why)
         record(!announced_ ? text("stays on TCP: %s", why) : text("leaves iWARP: %s", why));
         wake();
     }
+    // Until it is committed, neither end has used its ring.
+    if (channel_ && !channel_->is_committed())
+        channel_.reset();
     if (channel_)
-        channel_->leave(false);
+        channel_->leave(deaf_);
     else if (tcp_)
         tcp_->withdraw_token();
+}
+
+void Connection::hand_over(const char *why)
+{
+    if (!std::exchange(handing_over_, true))
+        wake();
+    leave(why);
 }
 
 // Whether nothing more is to be expected from the peer's layer, or owed to it.
 bool Connection::has_departed() const
 {
-    return !tcp_ || (!handshake_ && !has_link() && tcp_->debt() == 0 && !tcp_->is_held());
+    if (!tcp_)
+        return true;
+    if (channel_ && !broken_ &&
+        (has_link() || !channel_->has_resumed() || !channel_->is_settled() || channel_->expects_repeats()))
+        return false;
+    return !handshake_ && tcp_->debt() == 0 && !tcp_->is_held();
+}
+
+// The peer has finished or died, and the kernel should know of it too.
+bool Connection::awaits_fin() const
+{
+    if (!channel_ || broken_ || tcp_->has_ended())
+        return false;
+    if (channel_->has_peer_resumed())
+        return peer_has_finished() && tcp_->queued() == 0;
+    return channel_->peer_start() && !closed_;
 }
 
 // Whether the kernel's socket alone would give the wrong bytes.
 bool Connection::holds_bytes() const
 {
     return tcp_ && (broken_ || tcp_->expects_token() || bytes_in_ring() != 0);
-}
-
-bool Connection::await_departure()
-{
-    return wait_until([this] { return has_departed(); });
 }
 
 void Connection::run()
@@ -245,37 +308,38 @@ void Connection::run()
 
     if (engaged_ && sharing_.is_shared()) {
         if (sharing_.state() == State::wanted)
-            leave("another process uses it too");
-        if (!leaving_)
+            hand_over("another process uses it too");
+        if (!handing_over_)
             wake_by(now() + sharing_tick);
     }
     tcp_->pay();
     if (handshake_)
         shake_hands();
     tcp_->strip_token();
-    if (has_link())
+    if (channel_ && !broken_)
         tend_channel(tcp_events);
     pass_on_shutdown();
     notify(tcp_events | (channel_ ? channel_->take_edges() : 0) |
-           (was_held || could_upgrade != may_upgrade() ? POLLIN | POLLOUT : 0));
+           (was_held || could_upgrade != may_upgrade() ? POLLIN | POLLOUT | delivery_event : 0));
     if (leaving_)
         finish();
 }
 
+void Connection::watch_orphan()
+{
+    if (std::exchange(last_debt_, tcp_->debt()) != tcp_->debt() || orphaned_until_ == never)
+        orphaned_until_ = now() + orphan_time;
+    if (!has_passed(orphaned_until_))
+        wake_by(orphaned_until_);
+    // Closing with unread bytes resets a connection, whatever is left to send.
+    if (tcp_->debt() != 0 && (has_passed(orphaned_until_) || (tcp_->queued() != 0 && !sharing_.has_others())))
+        tcp_->reset();
+}
+
 void Connection::finish()
 {
-    // The peer's end of file has come over iWARP, and the kernel should know of it too.
-    const bool awaits_fin =
-        peer_has_finished() && !broken_ && tcp_->queued() == 0 && (tcp_->poll() & POLLRDHUP) == 0;
-
-    if (closed_ && (awaits_fin || !has_departed()) && !has_link() && !handshake_) {
-        if (std::exchange(last_debt_, tcp_->debt()) != tcp_->debt() || orphaned_until_ == never)
-            orphaned_until_ = now() + orphan_time;
-        wake_by(orphaned_until_);
-        // Closing with unread bytes resets a connection, whatever is left to send.
-        if (now() >= orphaned_until_ || (tcp_->debt() != 0 && tcp_->queued() != 0 && !sharing_.is_shared()))
-            tcp_->reset();
-    }
+    if (closed_)
+        watch_orphan();
     if (!has_departed())
         return;
     if (broken_ && bytes_before_ring() + bytes_in_ring() == 0) {
@@ -285,10 +349,10 @@ void Connection::finish()
     }
     if (engaged_ || !closed_)
         sharing_.conclude(holds_bytes() ? State::stranded : State::plain);
-    if (awaits_fin)
+    if (awaits_fin() && !has_passed(orphaned_until_))
         return;
     if (closed_) {
-        if ((holds_bytes() || (channel_ && channel_->gives_back())) && !sharing_.is_shared())
+        if (holds_bytes() && !sharing_.has_others())
             tcp_->spoil();
         sharing_.disclaim();
         go_plain(sharing_.state());
@@ -312,34 +376,53 @@ void Connection::go_plain(State outcome)
         shutdown(tcp_->fd(), SHUT_RD);
     plain_ = true;
     deactivate();
+
+    const int fd = fds.empty() ? -1 : fds.front();
+
     table::forget(*this);
     for (const auto &each : std::exchange(watchers_, {})) {
         if (const auto watcher = each.lock())
-            watcher->went_plain();
+            watcher->went_plain(fd);
     }
 }
 
-void Connection::surrender(const char *use)
+bool Connection::go_back_to_tcp(const char *use)
 {
     if (!tcp_ && !plain_ && !fds.empty()) {
         // Nothing need be started only to be stopped.
         if (sharing_.claim() == State::used) {
             record(text("stays on TCP: %s", use));
-            return go_plain(State::plain);
+            go_plain(State::plain);
+        } else {
+            activate(fds.front());
         }
-        return activate(fds.front());
+        return true;
     }
-    leave(use);
+    hand_over(use);
+    wait_until([this] { return has_departed(); });
+    if (tcp_ && !holds_bytes())
+        go_plain(State::plain);
+    return !tcp_;
+}
 
-    const bool departed = await_departure();
-
-    if (!tcp_)
+void Connection::surrender(const char *use)
+{
+    if (go_back_to_tcp(use))
         return;
-    if (!departed || holds_bytes())
-        reset(text("%s, and %s", use,
-                   departed ? "bytes that came over iWARP cannot go back to TCP"
-                            : "the peer did not go back to TCP in time"));
+    reset(text("%s, and bytes that came over iWARP cannot go back to TCP", use));
     go_plain(State::plain);
+}
+
+// Nobody is left to read, so the peer's answer is of no use, and a stopped peer holds nothing up.
+void Connection::leave_unanswered()
+{
+    // A peer that has been asked may be sending again, and would be reset for it.
+    const bool expects_nothing = !leaving_ && channel_ && !channel_->has_peer_resumed();
+
+    resume_on_tcp();
+    hand_over("the program has closed it");
+    if (channel_ && expects_nothing)
+        channel_->hang_up();
 }
 
 void Connection::closed(int fd)
@@ -351,28 +434,39 @@ void Connection::closed(int fd)
         if (const auto watcher = each.lock())
             watcher->closed(fd);
     }
+    if (closed_)
+        sharing_.let_go();
     if (!closed_ || !tcp_)
         return;
-    leave("the program has closed it");
+    fabric::progress();
+    if (!tcp_)
+        return;
+    if (sharing_.has_others())
+        hand_over("the program has closed it");
+    else
+        leave_unanswered();
     wake();
-    service::catch_up();
+    fabric::progress();
     // The program is free to reuse the memory that it had registered.
-    if (channel_ && channel_->transfers.has_buffers() && !wait_until([this] { return !has_link(); })) {
-        fail("the peer did not answer in time");
-        wake();
-    }
+    if (has_link() && channel_->transfers.has_buffers())
+        channel_->link()->stop();
 }
 
-bool Connection::wind_up(bool last_chance)
+bool Connection::wind_up(Time waited)
 {
-    leave("the program is ending");
+    hand_over("the program is ending");
     if (has_departed())
         return false;
-    if (last_chance) {
-        reset("the peer did not take its last bytes in time");
-        wake();
-    }
-    return true;
+    if (waited < answer_time)
+        return true;
+    resume_on_tcp();
+    if (waited < departure_time && (sharing_.has_others() || tcp_->debt() != 0 || !channel_))
+        return true;
+    if (holds_bytes() && !sharing_.has_others())
+        tcp_->spoil();
+    if (engaged_)
+        sharing_.conclude(State::stranded);
+    return false;
 }
 
 // Until it is engaged, parent and child have an equal chance.
@@ -393,10 +487,13 @@ void Connection::abandon()
 {
     if (handshake_)
         handshake_->close_descriptors();
+    if (channel_)
+        channel_->close_descriptors();
     (void)handshake_.release();
     (void)channel_.release();
     tcp_.reset();
     engaged_ = announced_ = leaving_ = broken_ = read_shut_ = write_shut_ = told_tcp_ = deaf_ = false;
+    handing_over_ = false;
 }
 
 } // namespace zwarp::sockets

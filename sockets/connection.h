@@ -2,9 +2,12 @@
 // A TCP socket of the program's, for as long as it may be, or is, carried over iWARP.
 //
 // Each direction is a stretch on TCP, perhaps one in the channel, and then TCP again. Everything
-// that ends the middle stretch does so in the same way, by leave(): close, exit, exec, a second
-// process. The kernel then gives the end of file or the reset, by its own rules. Once all of the
+// that ends the channel does so in the same way, by leave(): close, exit, exec, a second process,
+// a lost link. The kernel then gives the end of file or the reset, by its own rules. Once all of the
 // connection is in the kernel's socket it is *plain*, and leaves the table.
+//
+// A write returns only when its bytes are safe from the writer's death: placed in the peer's ring,
+// or in the kernel's socket.
 //
 // connection.cpp has its life, and stream.cpp its reads and writes. All calls need the lock.
 #pragma once
@@ -23,8 +26,8 @@ public:
     virtual ~Watcher() = default;
 
     virtual void notice(uint32_t events) = 0;
-    // From now on the kernel knows all about it.
-    virtual void went_plain() { notice(UINT32_MAX); }
+    // From now on the kernel knows all about it. The descriptor is any of its own, or -1.
+    virtual void went_plain(int /*fd*/) { notice(UINT32_MAX); }
     virtual void closed(int /*fd*/) { notice(UINT32_MAX); }
 };
 
@@ -32,15 +35,17 @@ class Connection final : public Followed, public Task, public std::enable_shared
 public:
     static constexpr Kind own_kind = Kind::connection;
 
-    Connection() : Followed(own_kind) {}
+    explicit Connection(int fd) : Followed(own_kind), cookie_(cookie_of(fd)) {}
 
     // Returns the connection, if the descriptor has one that is not plain, for this process to use.
-    // This, surrender() and await_departure() may release the lock for a while.
+    // This, surrender() and go_back_to_tcp() may release the lock for a while.
     static std::shared_ptr<Connection> use(int fd);
 
     void connected(Role role, const Address &peer);
     // Makes it plain, for a use that the layer cannot carry. If bytes would be lost, it is reset.
     void surrender(const char *use);
+    // The first step of that. Returns false if it holds bytes that only read() can give.
+    bool go_back_to_tcp(const char *use);
     void add_watcher(const std::shared_ptr<Watcher> &watcher);
 
     [[nodiscard]] bool is_closed() const { return closed_; }
@@ -61,26 +66,38 @@ public:
     int take_error();
     [[nodiscard]] size_t unread() const;
     uint32_t poll();
-    // Has the channel send what is new, now or with what follows.
+    // Has the channel send an operation of the extension's, now or with those that follow.
     void submit(size_t bytes);
+    // Returns the position that has to be safe before a write with these flags may return.
+    uint64_t push(int flags);
+    [[nodiscard]] bool is_safe(uint64_t position) const;
+    // Sends this end's stream on TCP from now on.
+    void resume_on_tcp();
+    void cork(bool on) { corked_ = on; }
 
     void run() override;
     void abandon() override;
-    bool wind_up(bool last_chance) override;
+    bool wind_up(Time waited) override;
+    [[nodiscard]] bool is_named_by(int fd) const override { return cookie_of(fd) == cookie_; }
     void closed(int fd) override;
     void before_fork() override;
 
 private:
     enum class Source { tcp, ring, end, nothing };
-    enum class Sink { tcp, ring, nowhere, nothing };
+    enum class Sink { tcp, ring, nowhere };
 
     void activate(int fd);
     void deactivate();
     void begin_handshake();
     void shake_hands();
     void tend_channel(uint32_t tcp_events);
+    void follow_peer(uint32_t tcp_events);
+    void look_for_strays(uint32_t tcp_events);
+    void limit_patience(uint32_t tcp_events);
     void leave(const char *why);
-    bool await_departure();
+    void hand_over(const char *why);
+    void leave_unanswered();
+    void watch_orphan();
     void finish();
     void go_plain(Sharing::State outcome);
     void fail(const std::string &why);
@@ -92,10 +109,12 @@ private:
     [[nodiscard]] bool peer_has_finished() const { return channel_ && channel_->peer_has_finished(); }
     [[nodiscard]] size_t bytes_in_ring() const { return channel_ ? channel_->unread() : 0; }
     [[nodiscard]] bool is_connecting() const;
+    [[nodiscard]] bool awaits_fin() const;
     [[nodiscard]] bool has_departed() const;
     [[nodiscard]] bool holds_bytes() const;
 
     [[nodiscard]] bool is_in_channel() const;
+    [[nodiscard]] bool is_tcp_unreadable() const;
     [[nodiscard]] bool is_tcps_turn() const;
     [[nodiscard]] size_t bytes_before_ring() const;
     [[nodiscard]] Source source(size_t peeked_on_tcp = 0, bool peeked_ring = false) const;
@@ -105,6 +124,7 @@ private:
     void leave_if_shut();
     void pass_on_shutdown();
 
+    const uint64_t cookie_;
     Role role_ = Role::unknown;
     std::string name_;
     Sharing sharing_;
@@ -116,14 +136,15 @@ private:
 
     bool engaged_ = false, announced_ = false;
     bool leaving_ = false, closed_ = false, plain_ = false;
+    // The next to read it may be another process, or a call that the layer cannot carry.
+    bool handing_over_ = false;
+    std::optional<bool> corked_;
     // Bytes may be missing: the program gets those that came, and then a reset.
     bool broken_ = false;
     bool read_shut_ = false, write_shut_ = false, told_tcp_ = false;
     // Shut down both ways while upgraded: any more bytes reset it.
     bool deaf_ = false;
-    // Whether TCP has had events since it was last checked for bytes that should not be there.
-    uint32_t unchecked_ = POLLIN;
-    Time patience_ends_ = never, orphaned_until_ = never;
+    Time patience_ends_ = never, orphaned_until_ = never, stray_since_ = never;
     size_t last_debt_ = 0;
 
     struct {

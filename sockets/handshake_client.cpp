@@ -158,12 +158,8 @@ std::unique_ptr<Channel> ClientHandshake::advance()
         checked(rdma_resolve_route(id_->get(), resolving_milliseconds));
         stage_ = Stage::resolving_route;
     }
-    if (stage_ == Stage::resolving_route && id_->has_seen(RDMA_CM_EVENT_ROUTE_RESOLVED)) {
-        auto channel = std::make_unique<Channel>(owner_, std::move(id_), secret_, challenge_);
-
-        set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, linger{});
-        return channel;
-    }
+    if (stage_ == Stage::resolving_route && id_->has_seen(RDMA_CM_EVENT_ROUTE_RESOLVED))
+        return std::make_unique<Channel>(owner_, tcp_, std::move(call_), std::move(id_), secret_, challenge_);
     if (!must_go_on() && has_reached(deadline_))
         refuse(ETIMEDOUT, stage_ == Stage::listening ? "the peer did not call" : "the upgrade took too long");
     return nullptr;

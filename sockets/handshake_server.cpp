@@ -96,11 +96,12 @@ std::unique_ptr<Channel> ServerHandshake::take_request()
 
     for (std::unique_ptr<CmId> &request : std::exchange(listener_->requests, {})) {
         if (Channel::has_proof(*request, secret_))
-            return std::make_unique<Channel>(owner_, std::move(request), greeting_.challenge, secret_);
+            return std::make_unique<Channel>(owner_, tcp_, std::move(call_), std::move(request),
+                                             greeting_.challenge, secret_);
         rdma_reject(request->get(), nullptr, 0);
     }
-    // The client resets the call if it gives up, and only closes it once it is connecting.
-    require(recv(call_.get(), &unused, 1, MSG_DONTWAIT) == 0 || errno == EAGAIN, ECONNRESET,
+    // The client ends the call if it gives up.
+    require(outcome_of(recv(call_.get(), &unused, 1, MSG_PEEK | MSG_DONTWAIT)) == -EAGAIN, ECONNRESET,
             "the peer declined");
     return nullptr;
 }

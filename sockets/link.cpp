@@ -81,6 +81,15 @@ void Link::open(const wire::Terms &terms)
     checked((id_->has_seen(RDMA_CM_EVENT_CONNECT_REQUEST) ? rdma_accept : rdma_connect)(id_->get(), &offer));
 }
 
+void Link::stop()
+{
+    ibv_qp_attr attr{};
+
+    attr.qp_state = IBV_QPS_ERR;
+    failed_ |= ibv_modify_qp(id_->get()->qp, &attr, IBV_QP_STATE) != 0;
+    share_.owner.wake();
+}
+
 void Link::post_receive(unsigned index)
 {
     ibv_sge piece{reinterpret_cast<uintptr_t>(slot(index)), wire::message_size, slots_key_};
@@ -101,6 +110,7 @@ std::span<const char> Link::receive()
 
         if (completion.status != IBV_WC_SUCCESS) {
             failed_ = true;
+            refused_ |= completion.status == IBV_WC_REM_ACCESS_ERR;
         } else if (completion.opcode != IBV_WC_RECV) {
             completed_ = static_cast<uint32_t>(completion.wr_id);
         } else {

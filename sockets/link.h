@@ -30,7 +30,7 @@ using Region = std::unique_ptr<ibv_mr, Release>;
 
 class Link {
 public:
-    // An urgent message is an acknowledgement or a farewell, for which room is kept.
+    // An urgent message is an acknowledgement, for which room is kept.
     enum class Priority { ordinary, urgent };
 
     Link(Task &owner, std::unique_ptr<CmId> id);
@@ -45,6 +45,9 @@ public:
     void open(const wire::Terms &terms);
     [[nodiscard]] const CmId &id() const { return *id_; }
     [[nodiscard]] bool is_down() const { return failed_ || id_->has_ended(); }
+    [[nodiscard]] bool was_refused() const { return refused_; }
+    // Takes nothing more from the peer. It is down once what has come has been received.
+    void stop();
 
     // Returns the next message, or nothing. It is valid until the next call.
     std::span<const char> receive();
@@ -83,7 +86,7 @@ private:
     uint32_t sent_ = 0, acknowledged_ = 0;
     uint32_t heard_ = 0, told_ = 0;
     bool holds_message_ = false;
-    bool failed_ = false;
+    bool failed_ = false, refused_ = false;
 };
 
 } // namespace zwarp::sockets

@@ -39,7 +39,7 @@ public:
     void wake_deferred();
     [[nodiscard]] bool has_work() const { return !ready_.empty(); }
     void catch_up();
-    bool wind_up(bool last_chance);
+    bool wind_up(Time waited);
     void abandon();
 
     Fd epoll{checked(epoll_create1(EPOLL_CLOEXEC))};
@@ -155,12 +155,12 @@ void Service::catch_up()
     ready_.clear();
 }
 
-bool Service::wind_up(bool last_chance)
+bool Service::wind_up(Time waited)
 {
     bool unfinished = false;
 
     for (const auto &each : tasks_)
-        unfinished |= each.second->wind_up(last_chance);
+        unfinished |= each.second->wind_up(waited);
     return unfinished;
 }
 
@@ -299,9 +299,9 @@ void service::wake_deferred()
         Service::instance->wake_deferred();
 }
 
-bool service::wind_up(bool last_chance)
+bool service::wind_up(Time waited)
 {
-    return Service::instance->wind_up(last_chance);
+    return Service::instance->wind_up(waited);
 }
 
 bool service::is_running()

@@ -8,11 +8,12 @@
 
 #include <memory>
 
+#include "sockets/signals.h"
 #include "sockets/system.h"
 
 namespace zwarp::sockets {
 
-// Meanwhile the thread cannot be cancelled. It leaves errno as it was.
+// Meanwhile the thread cannot be cancelled, and its signals wait. It leaves errno as it was.
 class Locked {
 public:
     Locked() { take(); }
@@ -20,10 +21,13 @@ public:
     Locked(const Locked &) = delete;
     Locked &operator=(const Locked &) = delete;
 
-    // True in calls that come from the layer, from verbs below it, or from a signal handler above.
+    // True in calls that come from the layer, from verbs below it, or from the handler of a fault.
     static bool by_this_thread();
     static void take();
     static void release();
+
+private:
+    const SignalsHeld signals_;
 };
 
 // The thread still cannot be cancelled, since the call that it is in may be no cancellation point.
@@ -49,8 +53,8 @@ public:
     virtual void run() = 0;
     // In a forked child: closes descriptors, and forgets verbs objects, which are the parent's.
     virtual void abandon() = 0;
-    // The process is about to end or to be replaced. Returns whether that would still lose data.
-    virtual bool wind_up(bool /*last_chance*/) { return false; }
+    // The process is about to end or to be replaced. Returns whether it should wait some more.
+    virtual bool wind_up(Time /*waited*/) { return false; }
 
     // These do nothing unless the task is enlisted.
     void wake();
@@ -83,7 +87,7 @@ void enlist(const std::shared_ptr<Task> &task);
 void retire(Task &task);
 void catch_up();
 void wake_deferred();
-bool wind_up(bool last_chance);
+bool wind_up(Time waited);
 // Whether the thread runs, and in this process. It needs no lock.
 bool is_running();
 void restart_in_child();

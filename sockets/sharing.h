@@ -5,6 +5,8 @@
 // wait only if the first is engaged: if the stream is no longer all in the kernel's socket.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 
 namespace zwarp::sockets {
@@ -27,20 +29,31 @@ public:
 
     // Before a fork. Returns false if there is no memory for it.
     bool share();
-    [[nodiscard]] bool is_shared() const { return word_ != &own_; }
-    [[nodiscard]] State state() const { return *word_; }
+    [[nodiscard]] bool is_shared() const { return common_ != &own_; }
+    // Whether another process may still have the connection. One that closes it calls let_go().
+    [[nodiscard]] bool has_others() const { return common_->holders > (has_let_go_ ? 0 : 1); }
+    void let_go();
+    [[nodiscard]] State state() const { return common_->state; }
+    [[nodiscard]] bool is_engaged_process_alive() const;
 
     // Returns `used` if this process now is its user, and otherwise `wanted`, `plain` or `stranded`.
     State claim();
-    bool engage() { return change(State::used, State::engaged); }
+    bool engage();
     void disclaim() { change(State::used, State::unused); }
-    void conclude(State outcome) { *word_ = outcome; }
+    void conclude(State outcome) { common_->state = outcome; }
 
 private:
-    bool change(State from, State to) { return word_->compare_exchange_strong(from, to); }
+    struct Common {
+        std::atomic<State> state{State::unused};
+        std::atomic<int> holders{1};
+        std::atomic<pid_t> engaged_process{0};
+    };
 
-    std::atomic<State> own_{State::unused};
-    std::atomic<State> *word_ = &own_;
+    bool change(State from, State to) { return common_->state.compare_exchange_strong(from, to); }
+
+    Common own_;
+    Common *common_ = &own_;
+    bool has_let_go_ = false;
 };
 
 } // namespace zwarp::sockets

@@ -7,8 +7,8 @@
 namespace zwarp::sockets {
 namespace {
 
-// A message for each of a run of writes would cost more than all the rest. So the third and
-// later ones wait for each other, until the program reads or waits, or for a millisecond.
+// A message for each of a run of the extension's operations would cost more than all the rest. So
+// the third and later ones wait for each other, until the program reads or waits, or for a millisecond.
 constexpr unsigned burst_length = 2;
 constexpr Time burst_gap = 200;
 
@@ -17,7 +17,17 @@ constexpr Time burst_gap = 200;
 // Whether the peer may have bytes in the channel that we have yet to hear of.
 bool Connection::is_in_channel() const
 {
-    return has_link() && channel_->is_committed() && !channel_->has_heard_farewell();
+    return channel_ && channel_->is_committed() && !channel_->is_settled();
+}
+
+// Whether what TCP may bring after the ring is unexplained, or a repeat.
+bool Connection::is_tcp_unreadable() const
+{
+    if (!channel_ || !channel_->peer_start())
+        return false;
+    if (channel_->has_peer_resumed())
+        return channel_->expects_repeats();
+    return is_in_channel() || !tcp_->has_ended() || channel_->has_more_on_tcp();
 }
 
 size_t Connection::bytes_before_ring() const
@@ -31,22 +41,24 @@ Connection::Source Connection::source(size_t peeked_on_tcp, bool peeked_ring) co
 {
     if (bytes_before_ring() > peeked_on_tcp)
         return Source::tcp;
+    // The program has read past the ring's start before it heard of it. A notice is on its way.
+    if (is_in_channel() && tcp_->bytes_read() > channel_->peer_start().value_or(UINT64_MAX))
+        return Source::nothing;
     if (bytes_in_ring() != 0 && !peeked_ring)
         return Source::ring;
     if (broken_)
         return peeked_on_tcp != 0 || peeked_ring ? Source::end : Source::nothing;
-    if (peer_has_finished() && is_in_channel())
-        return Source::end;
-    return is_in_channel() && channel_->peer_start() ? Source::nothing : Source::tcp;
+    if (!is_tcp_unreadable())
+        return Source::tcp;
+    return peer_has_finished() || (peeked_ring && !is_in_channel() && tcp_->has_ended()) ? Source::end
+                                                                                         : Source::nothing;
 }
 
 Connection::Sink Connection::sink() const
 {
     if ((write_shut_ && !told_tcp_) || broken_)
         return Sink::nowhere;
-    if (is_upgraded())
-        return Sink::ring;
-    return is_in_channel() && channel_->has_started() ? Sink::nothing : Sink::tcp;
+    return is_upgraded() && !channel_->has_resumed() ? Sink::ring : Sink::tcp;
 }
 
 ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
@@ -57,7 +69,7 @@ ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
     const ssize_t got =
         (flags & MSG_PEEK) != 0 ? tcp_->peek(into, peeked, most) : tcp_->read(into, most, flags);
 
-    if (expected_token && !tcp_->has_bytes_before_token())
+    if ((expected_token && !tcp_->has_bytes_before_token()) || (before_ring != 0 && bytes_before_ring() == 0))
         wake();
     if (got == -EAGAIN && before_ring <= peeked && peer_has_finished())
         return 0;
@@ -85,7 +97,7 @@ int Connection::read(Cursor &into, int flags)
     bool peeked_ring = false;
 
     burst_.length = 0;
-    if (burst_.bytes != 0 || leaving_)
+    if (burst_.bytes != 0 || leaving_ || (channel_ && channel_->expects_repeats()))
         wake();
     while (into.left() != 0) {
         const Source from = source(peeked_on_tcp, peeked_ring);
@@ -127,16 +139,36 @@ void Connection::submit(size_t bytes)
         flush();
 }
 
+uint64_t Connection::push(int flags)
+{
+    if (!channel_)
+        return 0;
+    if (!corked_)
+        corked_ = socket_option<int>(tcp_->fd(), IPPROTO_TCP, TCP_CORK) != 0;
+    if (((flags & MSG_MORE) != 0 || corked_ == true) && channel_->unsent() != 0) {
+        defer();
+        return 0;
+    }
+    flush();
+    return (flags & MSG_MORE) != 0 || corked_ == true ? 0 : channel_->produced();
+}
+
+bool Connection::is_safe(uint64_t position) const
+{
+    return !channel_ || broken_ || channel_->is_safe(position);
+}
+
 int Connection::write(Cursor &from, int flags)
 {
+    // It cannot wait for the answer to a farewell, since the peer may be stopped.
+    if (sink() == Sink::tcp && channel_ && channel_->has_started() && !channel_->has_resumed())
+        resume_on_tcp();
     do {
         const size_t before = from.done();
 
         switch (sink()) {
         case Sink::nowhere:
             return broken_ ? -ECONNRESET : tcp_->error != 0 ? -take_error() : -EPIPE;
-        case Sink::nothing:
-            return from.left() != 0 ? -EAGAIN : 0;
         case Sink::tcp:
             if (const ssize_t sent = tcp_->write(from, flags); sent < 0)
                 return sent == -EPIPE && tcp_->error != 0 ? -take_error() : static_cast<int>(sent);
@@ -145,7 +177,8 @@ int Connection::write(Cursor &from, int flags)
             channel_->write(from);
             if (from.done() == before)
                 return from.left() != 0 ? -EAGAIN : 0;
-            submit(from.done() - before);
+            if (channel_->unsent() >= channel_->batch() || channel_->room() == 0)
+                flush();
         }
     } while (from.left() != 0);
     return 0;
@@ -179,8 +212,7 @@ int Connection::shut_down(int how)
 void Connection::leave_if_shut()
 {
     if (is_upgraded() && write_shut_ && (read_shut_ || channel_->peer_has_finished())) {
-        deaf_ = !channel_->peer_has_finished();
-        channel_->leave(true);
+        deaf_ = !channel_->peer_has_finished() && !channel_->has_peer_resumed();
         leave("it is shut down both ways");
     }
 }
@@ -188,18 +220,20 @@ void Connection::leave_if_shut()
 // That is so once nothing can have to be sent again.
 bool Connection::is_tcps_turn() const
 {
-    const bool peer_may_return_bytes = has_link() && !channel_->has_heard_farewell();
+    const bool may_send_again = channel_ && channel_->has_started() && !channel_->has_resumed();
+    // The kernel would answer a repeat with a reset.
+    const bool may_get_repeats = read_shut_ && channel_ && (is_in_channel() || channel_->expects_repeats());
 
-    return !broken_ && !peer_may_return_bytes && tcp_->debt() == 0 && (channel_ || !tcp_->is_held());
+    return !broken_ && !may_send_again && !may_get_repeats && tcp_->debt() == 0 &&
+           (channel_ || !tcp_->is_held());
 }
 
 void Connection::pass_on_shutdown()
 {
     if (!write_shut_ || !is_tcps_turn() || std::exchange(told_tcp_, true))
         return;
-    shutdown(tcp_->fd(), deaf_ ? SHUT_RDWR : SHUT_WR);
-    if (std::exchange(deaf_, false) && channel_->is_past_start(tcp_->bytes_read()) &&
-        (channel_->gives_back() || tcp_->queued() != 0))
+    shutdown(tcp_->fd(), read_shut_ ? SHUT_RDWR : SHUT_WR);
+    if (std::exchange(deaf_, false) && channel_->has_more_on_tcp())
         tcp_->reset();
 }
 
@@ -226,7 +260,8 @@ size_t Connection::unread() const
 
     const size_t on_tcp = tcp_->unread();
 
-    return on_tcp + (on_tcp >= before_ring ? in_ring : 0);
+    return on_tcp >= before_ring && is_tcp_unreadable() ? before_ring + in_ring
+                                                        : on_tcp + (on_tcp >= before_ring ? in_ring : 0);
 }
 
 uint32_t Connection::poll()

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -100,6 +101,18 @@ Result as_libc(Result outcome)
     errno = static_cast<int>(-outcome);
     return -1;
 }
+
+// For a call that is no cancellation point, though those that make it up are.
+class Uncancellable {
+public:
+    Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+    ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+    Uncancellable(const Uncancellable &) = delete;
+    Uncancellable &operator=(const Uncancellable &) = delete;
+
+private:
+    int before_ = 0;
+};
 
 // A descriptor of the layer's own.
 class Fd {

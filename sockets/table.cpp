@@ -46,6 +46,8 @@ bool table::has(int fd)
 
 std::shared_ptr<Followed> table::find(int fd)
 {
+    if (has(fd) && !entries()[fd]->is_named_by(fd))
+        close(fd);
     return has(fd) ? entries()[fd] : nullptr;
 }
 

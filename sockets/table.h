@@ -15,6 +15,8 @@ public:
     explicit Followed(Kind kind) : kind(kind) {}
     virtual ~Followed() = default;
 
+    // Asks the kernel, since a descriptor can be closed in ways that the layer does not see.
+    [[nodiscard]] virtual bool is_named_by(int fd) const = 0;
     // The descriptor has left the table, and is about to be closed.
     virtual void closed(int /*fd*/) {}
     virtual void before_fork() {}
@@ -31,6 +33,7 @@ bool is_in_use();
 bool has(int fd);
 bool has_room_for(int fd);
 
+// A descriptor that has come to name another file leaves the table here.
 std::shared_ptr<Followed> find(int fd);
 void add(int fd, const std::shared_ptr<Followed> &file);
 void close(int fd);

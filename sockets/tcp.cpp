@@ -14,6 +14,10 @@ namespace {
 constexpr int established = 1, syn_sent = 2, syn_received = 3;
 // Programs that close their standard streams expect to get those numbers back.
 constexpr int lowest_own_fd = 10;
+// In microseconds.
+constexpr uint32_t longest_round_trip = 2000;
+// SO_BUF_LOCK, of Linux 5.15.
+constexpr int buffer_lock = 72;
 
 tcp_info info_of(int fd)
 {
@@ -26,6 +30,23 @@ size_t queue_length(int fd, unsigned long which)
 
     ioctl(fd, which, &length);
     return length;
+}
+
+// Only the administrator gets more than net.core.wmem_max. The kernel doubles what it is given.
+void set_send_buffer(int fd, int size)
+{
+    const int half = size / 2;
+
+    if (ORIGINAL(setsockopt)(fd, SOL_SOCKET, SO_SNDBUFFORCE, &half, sizeof(half)) != 0)
+        set_socket_option(fd, SOL_SOCKET, SO_SNDBUF, half);
+}
+
+int largest_send_buffer()
+{
+    const Fd probe(ORIGINAL(socket)(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+    set_send_buffer(probe.get(), INT_MAX);
+    return socket_option<int>(probe.get(), SOL_SOCKET, SO_SNDBUF);
 }
 
 } // namespace
@@ -52,6 +73,39 @@ short Tcp::poll() const
     return static_cast<short>(wish.revents | (error != 0 ? POLLERR : 0));
 }
 
+bool Tcp::has_ended() const
+{
+    return (poll() & (POLLRDHUP | POLLHUP)) != 0;
+}
+
+bool Tcp::is_far() const
+{
+    const uint32_t shortest = info_of(fd()).tcpi_min_rtt;
+
+    return shortest > longest_round_trip && shortest != UINT32_MAX;
+}
+
+// The kernel counts its own overhead against the buffer.
+size_t Tcp::capacity() const
+{
+    const size_t buffer = std::max(socket_option<int>(fd(), SOL_SOCKET, SO_SNDBUF), largest_send_buffer());
+
+    return buffer / 4 * 3;
+}
+
+size_t Tcp::unacknowledged() const
+{
+    return queue_length(fd(), SIOCOUTQ);
+}
+
+// An acknowledgement between the two questions only makes the sum too small.
+bool Tcp::has_unseen_writes() const
+{
+    const uint64_t acknowledged = info_of(fd()).tcpi_bytes_acked;
+
+    return acknowledged + unacknowledged() > written_ + (is_client_ ? 1 : 0);
+}
+
 size_t Tcp::queued() const
 {
     return queue_length(fd(), SIOCINQ);
@@ -71,10 +125,11 @@ void Tcp::find_positions(bool is_client)
 {
     constexpr int attempts = 1000;
 
+    is_client_ = is_client;
     for (int attempt = 0; attempt < attempts; attempt++) {
         const tcp_info before = info_of(fd());
         const size_t unread = queued();
-        const size_t unacknowledged = queue_length(fd(), SIOCOUTQ);
+        const size_t under_way = unacknowledged();
         const tcp_info after = info_of(fd());
 
         // A FIN would count as a byte, as the client's SYN does.
@@ -82,7 +137,7 @@ void Tcp::find_positions(bool is_client)
         if (before.tcpi_bytes_received == after.tcpi_bytes_received &&
             before.tcpi_bytes_acked == after.tcpi_bytes_acked) {
             read_ = after.tcpi_bytes_received - unread;
-            written_ = after.tcpi_bytes_acked + unacknowledged - (is_client ? 1 : 0);
+            written_ = after.tcpi_bytes_acked + under_way - (is_client ? 1 : 0);
             return;
         }
     }
@@ -165,21 +220,50 @@ ssize_t Tcp::write(Cursor &from, int flags)
     return sent;
 }
 
+// It asks only for bytes that are there, so that an error stays with the kernel.
+bool Tcp::discard_until(uint64_t position)
+{
+    if (const size_t length = read_ < position ? std::min<uint64_t>(position - read_, queued()) : 0)
+        read_ += std::max<ssize_t>(recv(fd(), nullptr, length, MSG_TRUNC | MSG_DONTWAIT), 0);
+    return read_ >= position;
+}
+
 void Tcp::owe_token(const wire::Token &token)
 {
     owed_.assign(reinterpret_cast<const char *>(&token), sizeof(token));
     pay();
 }
 
-// If the process dies with these unsent, the peer must not take the end for the whole.
-void Tcp::owe_returned(const std::string &bytes)
+void Tcp::send_again(std::string bytes)
 {
     if (bytes.empty())
         return;
+    owed_ = std::move(bytes);
+    pay();
+    if (debt() != 0)
+        pay_with_larger_buffer();
+    if (debt() == 0)
+        return;
+    // If the process dies with these unsent, the peer must not take the end for the whole.
     programs_linger_ = socket_option<linger>(fd(), SOL_SOCKET, SO_LINGER);
     set_socket_option(fd(), SOL_SOCKET, SO_LINGER, reset_at_close);
-    owed_ += bytes;
+}
+
+void Tcp::pay_with_larger_buffer()
+{
+    const int size = socket_option<int>(fd(), SOL_SOCKET, SO_SNDBUF);
+    const int lock = socket_option<int>(fd(), SOL_SOCKET, buffer_lock);
+    const int most_unsent = socket_option<int>(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT);
+    const bool can_grow = size < largest_send_buffer();
+
+    if (can_grow)
+        set_send_buffer(fd(), INT_MAX);
+    set_socket_option(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT_MAX);
     pay();
+    set_socket_option(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, most_unsent);
+    if (can_grow)
+        set_send_buffer(fd(), size);
+    set_socket_option(fd(), SOL_SOCKET, buffer_lock, lock);
 }
 
 void Tcp::withdraw_token()

@@ -23,6 +23,13 @@ public:
     [[nodiscard]] bool is_established() const;
     [[nodiscard]] bool is_connecting() const;
     [[nodiscard]] short poll() const;
+    // Whether no more bytes will come.
+    [[nodiscard]] bool has_ended() const;
+    // Whether a round trip takes too long for each write to wait for one.
+    [[nodiscard]] bool is_far() const;
+    // How many bytes the kernel can be made to take at once, whether or not the peer reads.
+    [[nodiscard]] size_t capacity() const;
+    [[nodiscard]] size_t unacknowledged() const;
     // What the kernel holds, the token included.
     [[nodiscard]] size_t queued() const;
     // What the program could read of that.
@@ -32,15 +39,18 @@ public:
     void find_positions(bool is_client);
     [[nodiscard]] uint64_t bytes_read() const { return read_; }
     [[nodiscard]] uint64_t bytes_written() const { return written_; }
+    [[nodiscard]] bool has_unseen_writes() const;
 
     // These return a number of bytes, 0 for the end of the file, or minus an errno value.
     ssize_t read(Cursor &into, size_t most, int flags);
     ssize_t peek(Cursor &into, size_t skip, size_t most);
     ssize_t write(Cursor &from, int flags);
+    // Returns whether enough bytes had come.
+    bool discard_until(uint64_t position);
 
     // Bytes of the layer's, which go out before any more of the program's.
     void owe_token(const wire::Token &token);
-    void owe_returned(const std::string &bytes);
+    void send_again(std::string bytes);
     // A token of which nothing has gone is not missed.
     void withdraw_token();
     void pay();
@@ -70,10 +80,12 @@ public:
 private:
     [[nodiscard]] std::string look(size_t size) const;
     [[nodiscard]] bool matches_challenge(std::string_view bytes) const;
+    void pay_with_larger_buffer();
     void settle_debt();
 
     Fd fd_;
     uint64_t read_ = 0, written_ = 0;
+    bool is_client_ = false;
     std::string owed_;
     size_t paid_ = 0;
     std::optional<linger> programs_linger_;
@@ -89,6 +101,12 @@ Value socket_option(int fd, int level, int name)
 
     ORIGINAL(getsockopt)(fd, level, name, &value, &size);
     return value;
+}
+
+// No two sockets ever have the same. It is 0 for any other file.
+inline uint64_t cookie_of(int fd)
+{
+    return socket_option<uint64_t>(fd, SOL_SOCKET, SO_COOKIE);
 }
 
 template <typename Value>

@@ -20,6 +20,12 @@ constexpr Time crowded_time = 50 * millisecond;
 
 [[gnu::tls_model("initial-exec")]] thread_local Time last_wait, crowded_until;
 
+// A write that the peer has not confirmed by then goes on TCP, as all later ones do.
+constexpr Time delivery_time = second;
+// A stopped peer may have many connections, and the program must not wait that long for each.
+constexpr Time hurried_delivery_time = 10 * millisecond;
+Time hurried_until;
+
 // A semaphore waits as a socket does: it is a cancellation point, and obeys SA_RESTART unless
 // there is a time-out.
 class Bell final : public Watcher {
@@ -51,7 +57,6 @@ private:
 
 Spin::~Spin()
 {
-    release_signals();
     if (since_ != 0)
         last_wait = now() - since_;
 }
@@ -66,12 +71,6 @@ bool Spin::again(bool is_worthwhile, Time deadline)
     if (!is_worthwhile || last_wait > hopeless * limit || time < crowded_until ||
         time >= std::min(since_ + limit, deadline))
         return false;
-    if (!std::exchange(holds_signals_, true)) {
-        sigset_t all;
-
-        sigfillset(&all);
-        pthread_sigmask(SIG_BLOCK, &all, &mask_);
-    }
     do {
         if (fabric::progress())
             return true;
@@ -83,29 +82,6 @@ bool Spin::again(bool is_worthwhile, Time deadline)
     if (const Time back = now(); back - time >= lost_turn)
         crowded_until = back + crowded_time;
     return true;
-}
-
-bool Spin::is_interrupted(bool may_restart) const
-{
-    sigset_t pending;
-
-    if (!holds_signals_ || sigpending(&pending) != 0)
-        return false;
-    for (int number = 1; number < NSIG; number++) {
-        struct sigaction action {};
-
-        if (sigismember(&pending, number) == 1 && sigismember(&mask_, number) == 0 &&
-            sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_DFL &&
-            action.sa_handler != SIG_IGN && !(may_restart && (action.sa_flags & SA_RESTART) != 0))
-            return true;
-    }
-    return false;
-}
-
-void Spin::release_signals()
-{
-    if (std::exchange(holds_signals_, false))
-        pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
 }
 
 Asleep::Asleep()
@@ -126,17 +102,46 @@ int Wait::pause(Connection &connection, uint32_t events, Time deadline)
         return -EAGAIN;
     if (spin_.again(connection.is_upgraded(), deadline))
         return 0;
-    if (spin_.is_interrupted(deadline == never))
+    if (SignalsHeld::would_interrupt(deadline == never))
         return -EINTR;
+    return sleep(connection, events, deadline, true);
+}
 
+int Wait::sleep(Connection &connection, uint32_t events, Time deadline, bool may_cancel)
+{
     const auto bell = std::make_shared<Bell>(events);
 
     connection.add_watcher(bell);
 
     const Asleep asleep;
+    const SignalsAllowed allowed;
 
-    spin_.release_signals();
+    if (may_cancel)
+        return bell->await(deadline);
+
+    const Uncancellable uncancellable;
+
     return bell->await(deadline);
+}
+
+void Wait::await_delivery(Connection &connection, int flags)
+{
+    const uint64_t position = connection.push(flags);
+
+    if (connection.is_safe(position))
+        return;
+
+    const Time start = now();
+    Time deadline = start + (start < hurried_until ? hurried_delivery_time : delivery_time);
+
+    for (fabric::progress(); !connection.is_safe(position); fabric::progress()) {
+        if (has_passed(deadline)) {
+            hurried_until = std::exchange(deadline, never) + delivery_time;
+            connection.resume_on_tcp();
+        } else if (!spin_.again(connection.is_upgraded(), deadline)) {
+            sleep(connection, delivery_event, deadline, false);
+        }
+    }
 }
 
 } // namespace zwarp::sockets

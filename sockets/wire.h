@@ -10,7 +10,7 @@
 
 namespace zwarp::sockets::wire {
 
-constexpr uint64_t magic = 0x016b636f73777a; // "zwsock", version 1
+constexpr uint64_t magic = 0x026b636f73777a; // "zwsock", version 2
 
 using Secret = std::array<uint8_t, 16>;
 
@@ -39,12 +39,21 @@ struct Terms {
     Secret proof;
     uint64_t ring_address;
     uint32_t ring_key, ring_size;
+    uint64_t window; // the most unread bytes that this end could send again at once
 };
 
 enum Flag : uint16_t {
-    started = 1,  // the stream goes on in the ring, after tcp_offset bytes on TCP
-    finished = 2, // the program has shut down its sending
-    farewell = 4, // the last message: what lies beyond `consumed` is to be sent again on TCP
+    started = 1,   // the stream goes on in the ring, after tcp_offset bytes on TCP
+    finished = 2,  // the program has shut down its sending
+    caught_up = 4, // the program has read what came on TCP before the ring
+    resumed = 8,   // after those tcp_offset bytes, TCP has the stream from the ring's position resumed_at
+    farewell = 16, // the sender ends the link, and asks for what lies beyond `consumed` on TCP
+};
+
+// On the server's call, once the handshake is over. Each repeats what the earlier ones said.
+struct Notice {
+    uint64_t flags;
+    uint64_t tcp_offset, resumed_at, consumed;
 };
 
 // Each Send has this, then records, then any bytes of the stream that no Write has brought.

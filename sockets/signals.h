@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// No handler runs while its thread is inside the layer, so a handler can use any socket.
+#pragma once
+
+#include <csignal>
+
+namespace zwarp::sockets {
+
+// Blocks all but those of faults, and stores the mask that was in force unless `before` is null.
+void hold_signals(sigset_t *before);
+
+class SignalsHeld {
+public:
+    SignalsHeld();
+    ~SignalsHeld();
+    SignalsHeld(const SignalsHeld &) = delete;
+    SignalsHeld &operator=(const SignalsHeld &) = delete;
+
+    // The mask that the thread had when it entered the layer.
+    static const sigset_t &programs_mask();
+    // Whether a signal that has been held back would interrupt a call, which SA_RESTART may prevent.
+    static bool would_interrupt(bool may_restart);
+
+private:
+    sigset_t mask_{};
+    const sigset_t *outer_;
+};
+
+// Handlers run meanwhile, so the thread must not have the lock.
+class SignalsAllowed {
+public:
+    SignalsAllowed();
+    ~SignalsAllowed();
+    SignalsAllowed(const SignalsAllowed &) = delete;
+    SignalsAllowed &operator=(const SignalsAllowed &) = delete;
+};
+
+} // namespace zwarp::sockets
