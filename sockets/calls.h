@@ -21,6 +21,8 @@ int surrender(int fd, const char *use);
 void surrender_all(const char *use, bool (*is_chosen)(int fd) = nullptr);
 // Whether sockets are followed at all: only if there is an RDMA device, and a peer to ask.
 bool is_enabled();
+// For all of the process's connections, present and future.
+void stay_on_tcp(const char *why);
 
 // For a call that the layer cannot carry.
 template <typename Call>

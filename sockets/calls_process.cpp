@@ -18,6 +18,8 @@ namespace {
 [[gnu::tls_model("initial-exec")]] thread_local bool locked_for_fork;
 [[gnu::tls_model("initial-exec")]] thread_local sigset_t mask_at_fork;
 
+std::atomic<bool> has_given_up;
+
 void unlock_after_fork()
 {
     if (!locked_for_fork)
@@ -110,7 +112,14 @@ bool is_enabled()
         return count != 0 && pthread_atfork(before_fork, unlock_after_fork, in_child) == 0;
     }();
 
-    return answer;
+    return answer && !has_given_up;
+}
+
+void stay_on_tcp(const char *why)
+{
+    if (!has_given_up.exchange(true))
+        settings().record(text("every connection stays on TCP: %s", why));
+    surrender_all(why);
 }
 
 // The child of a real one would change the parent's table.
