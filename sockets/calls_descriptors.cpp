@@ -7,6 +7,7 @@
 #include <cstdarg>
 
 #include "sockets/calls.h"
+#include "sockets/policy.h"
 #include "sockets/waiting.h"
 
 namespace zwarp::sockets {
@@ -37,11 +38,9 @@ bool is_tcp(int domain, int type, int protocol)
            (protocol == 0 || protocol == IPPROTO_TCP);
 }
 
-// If there is no memory for it, the socket is an ordinary one.
+// If there is no memory for it, the socket is an ordinary one. Needs the lock.
 void follow(int fd, Role role, const Address &peer = {})
 {
-    const Locked locked;
-
     user::error_of([&] {
         const auto connection = std::make_shared<Connection>(fd);
 
@@ -51,14 +50,24 @@ void follow(int fd, Role role, const Address &peer = {})
     });
 }
 
-int accepted(int fd, const void *caller)
+void follow_accepted(int listener, int fd, const Address &peer)
+{
+    const Locked locked;
+
+    follow(fd, Role::server, peer);
+    if (const auto connection = table::find_as<Connection>(fd);
+        connection && !policy::is_vouched_for(listener))
+        connection->surrender("its listener may have options that iWARP would lack");
+}
+
+int accepted(int listener, int fd, const void *caller)
 {
     const int error = errno;
 
     if (can_follow(fd) && socket_option<int>(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
         is_from_program(caller) && is_enabled()) {
         if (const Address peer = Address::remote(fd); peer.is_known())
-            follow(fd, Role::server, peer);
+            follow_accepted(listener, fd, peer);
     }
     errno = error;
     return fd;
@@ -177,13 +186,22 @@ EXPORTED int socket(int domain, int type, int protocol) noexcept
     const int fd = ORIGINAL(socket)(domain, type, protocol);
 
     if (can_follow(fd) && is_tcp(domain, type, protocol) && is_from_program(__builtin_return_address(0)) &&
-        is_enabled())
+        is_enabled()) {
+        const Locked locked;
+
         follow(fd, Role::unknown);
+    }
     return fd;
 }
 
 EXPORTED int listen(int fd, int backlog) noexcept
 {
+    if (table::has(fd) && !Locked::by_this_thread()) {
+        const Locked locked;
+
+        if (table::find_as<Connection>(fd))
+            user::error_of([fd] { policy::vouch_for(fd); });
+    }
     return on_tcp(fd, "the program listens on it", [&] { return ORIGINAL(listen)(fd, backlog); });
 }
 
@@ -191,14 +209,14 @@ EXPORTED int accept(int fd, sockaddr *peer, socklen_t *size)
 {
     const int fresh = ORIGINAL(accept)(fd, peer, size);
 
-    return accepted(fresh, __builtin_return_address(0));
+    return accepted(fd, fresh, __builtin_return_address(0));
 }
 
 EXPORTED int accept4(int fd, sockaddr *peer, socklen_t *size, int flags)
 {
     const int fresh = ORIGINAL(accept4)(fd, peer, size, flags);
 
-    return accepted(fresh, __builtin_return_address(0));
+    return accepted(fd, fresh, __builtin_return_address(0));
 }
 
 EXPORTED int connect(int fd, const sockaddr *peer, socklen_t size)
@@ -316,6 +334,13 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
 {
     const auto original = [&] { return ORIGINAL(setsockopt)(fd, level, name, value, size); };
 
+    if (policy::is_option(level, name) && table::is_in_use() && !Locked::by_this_thread()) {
+        surrender(fd, policy::reason);
+
+        const Locked locked;
+
+        policy::distrust(fd);
+    }
     if ((level == SOL_SOCKET && (name == SO_RCVLOWAT || name == SO_PEEK_OFF)) ||
         (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))
         return on_tcp(fd, "the program sets an option that only TCP has", original);

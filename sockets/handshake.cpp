@@ -3,6 +3,8 @@
 
 #include <sys/random.h>
 
+#include "sockets/policy.h"
+
 namespace zwarp::sockets {
 namespace {
 
@@ -28,6 +30,7 @@ bool Handshake::begin()
     if (!has_reached(start_) || tcp_.is_connecting())
         return false;
     require(tcp_.is_established(), ENOTCONN, "it is being closed");
+    require(!policy::shows_on(tcp_.fd()), EPERM, policy::reason);
     local_ = Address::local(tcp_.fd());
     remote_ = Address::remote(tcp_.fd());
     require(remote_.is_known(), ENOTCONN, "it is being closed");
