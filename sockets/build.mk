@@ -16,7 +16,8 @@ $(SOCKETS_OBJECTS): $(BUILD)/%.o: %.cpp
 	$(CXX) $(CXXFLAGS) -I. -fPIC -flto -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
 
 # It is loaded into other people's programs, which may have another C++ library, or none.
-$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(ENGINE_DIR)/userspace/refusal.o sockets/exports.map
+$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(addprefix $(ENGINE_DIR)/userspace/,last_thread.o refusal.o) \
+		sockets/exports.map
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -flto=auto -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \
 		-Wl,--no-undefined,--exclude-libs,ALL,--version-script,sockets/exports.map \

@@ -8,10 +8,12 @@
 #include <atomic>
 #include <csignal>
 
+#include "userspace/last_thread.h"
 #include "userspace/refusal.h"
 
 namespace zwarp::user {
 
+// The name must be one that last_thread.cpp knows.
 // Returns once the thread runs. Until then a sanitizer may be allocating for it, under locks that
 // a child of fork() would find taken for ever.
 template <auto serve, typename Owner>
@@ -43,6 +45,7 @@ void start_thread(const char *name, Owner &owner)
     pthread_detach(thread);
     while (!launch.running)
         sched_yield();
+    last_thread::watch();
 }
 
 } // namespace zwarp::user
