@@ -262,8 +262,6 @@ void Connection::leave(const char *why)
         channel_.reset();
     if (channel_)
         channel_->leave(deaf_);
-    else if (tcp_)
-        tcp_->withdraw_token();
 }
 
 void Connection::hand_over(const char *why)
@@ -297,13 +295,13 @@ bool Connection::awaits_fin() const
 // Whether the kernel's socket alone would give the wrong bytes.
 bool Connection::holds_bytes() const
 {
-    return tcp_ && (broken_ || tcp_->expects_token() || bytes_in_ring() != 0);
+    return tcp_ && (broken_ || tcp_->is_held() || bytes_in_ring() != 0);
 }
 
 void Connection::run()
 {
     const uint32_t tcp_events = take_events();
-    const bool was_held = tcp_->is_held() || tcp_->debt() != 0;
+    const bool was_held = tcp_->is_held() || !tcp_->takes_writes();
     const bool could_upgrade = may_upgrade();
 
     if (engaged_ && sharing_.is_shared()) {
@@ -315,7 +313,7 @@ void Connection::run()
     tcp_->pay();
     if (handshake_)
         shake_hands();
-    tcp_->strip_token();
+    tcp_->strip_proof();
     if (channel_ && !broken_)
         tend_channel(tcp_events);
     pass_on_shutdown();
@@ -331,6 +329,8 @@ void Connection::watch_orphan()
         orphaned_until_ = now() + orphan_time;
     if (!has_passed(orphaned_until_))
         wake_by(orphaned_until_);
+    else if (std::exchange(handshake_, nullptr))
+        tcp_->expect_no_proof();
     // Closing with unread bytes resets a connection, whatever is left to send.
     if (tcp_->debt() != 0 && (has_passed(orphaned_until_) || (tcp_->queued() != 0 && !sharing_.has_others())))
         tcp_->reset();

@@ -25,7 +25,7 @@ bool Handshake::has_reached(Time when)
 
 bool Handshake::begin()
 {
-    if (remote_.is_known())
+    if (has_begun())
         return true;
     if (!has_reached(start_) || tcp_.is_connecting())
         return false;
@@ -62,13 +62,17 @@ bool Handshake::receive(void *message, size_t size)
         }
         received_ += std::max<ssize_t>(got, 0);
     }
-    return received_ == size;
+    if (received_ < size)
+        return false;
+    received_ = 0;
+    return true;
 }
 
-// The first bytes on a socket always fit.
-void Handshake::send(const void *message, size_t size)
+// The two ends take turns, so a message always fits.
+void Handshake::send(const void *message, size_t size, int flags)
 {
-    require(::send(call_.get(), message, size, MSG_DONTWAIT | MSG_NOSIGNAL) == static_cast<ssize_t>(size),
+    require(::send(call_.get(), message, size, flags | MSG_DONTWAIT | MSG_NOSIGNAL) ==
+                static_cast<ssize_t>(size),
             ECONNRESET, "the peer declined");
 }
 

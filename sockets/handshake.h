@@ -4,10 +4,16 @@
 // The client listens on its own end's address and port, where no other service is. The server
 // calls there, and says nothing unless it is greeted. So a plain peer sees at most a few SYNs.
 //
-//   client -> server, on that call   Greeting: a challenge. The client stops reading.
-//   server -> client, on that call   Answer: where the token will be, and an rdma_cm port.
+//   client -> server, on that call   Greeting: a challenge.
+//   server -> client, as urgent data A random byte, which the client takes out and echoes.
 //   server -> client, in the stream  Token: the challenge and a secret. The client takes it out.
 //   client -> server, rdma_cm        Terms, with the secret; the reply has the challenge.
+//
+// Another user of the client's host may be the one who greets. The urgent byte keeps the token from
+// such a client, whose kernel leaves that byte out of the stream.
+//
+// The server sends each of the two only when the client has read all that came before, which they
+// agree on by Answer and Ready. So neither lies behind bytes that the client's program leaves unread.
 #pragma once
 
 #include "sockets/address.h"
@@ -27,8 +33,9 @@ public:
     // Whether it is ready for a step that another process's use of the connection would upset.
     [[nodiscard]] bool wants_engagement() const { return wants_engagement_; }
     void engage() { engaged_ = true; }
-    // Whether giving up now would leave a token in the stream at an unknown place.
+    // Whether giving up now could leave a proof in the stream.
     [[nodiscard]] virtual bool must_go_on() const { return false; }
+    [[nodiscard]] bool has_begun() const { return remote_.is_known(); }
     // For a forked child.
     virtual void close_descriptors() { call_ = Fd(); }
 
@@ -43,13 +50,13 @@ protected:
     [[nodiscard]] Fd open_socket() const;
     // Returns false until the whole has come.
     bool receive(void *message, size_t size);
-    void send(const void *message, size_t size);
+    void send(const void *message, size_t size, int flags = 0);
     [[nodiscard]] std::unique_ptr<CmId> bind_cm_id() const;
     static wire::Secret make_secret();
     static wire::Greeting greeting(const Address &client, const Address &server,
                                    const wire::Secret &challenge);
 
-    // The server writes no token later than this after it has called. The client waits longer.
+    // For the client to greet a caller.
     static constexpr Time answer_time = 10 * second;
     // For the client's program to read up to the token, and for rdma_cm.
     static constexpr Time connect_time = 30 * second;

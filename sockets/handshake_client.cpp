@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <fcntl.h>
+
 #include "sockets/handshake.h"
 
 namespace zwarp::sockets {
@@ -6,8 +8,6 @@ namespace {
 
 constexpr Time listening_time = 15 * second;
 constexpr int resolving_milliseconds = 5000;
-// Less than this cannot have filled a receive buffer, or be a stream that is always ahead.
-constexpr size_t little = 32 << 10;
 
 // connect() avoids a port that has been listened on until its TIME_WAIT is over, so a program
 // that made offers at any rate could run the host out of ports.
@@ -27,7 +27,10 @@ public:
     ClientHandshake(Task &owner, Tcp &tcp) : Handshake(owner, tcp) {}
 
     std::unique_ptr<Channel> advance() override;
-    [[nodiscard]] bool must_go_on() const override { return stage_ == Stage::greeted; }
+    [[nodiscard]] bool must_go_on() const override
+    {
+        return stage_ == Stage::ready || stage_ == Stage::proving;
+    }
 
     void close_descriptors() override
     {
@@ -36,12 +39,24 @@ public:
     }
 
 private:
-    enum class Stage { young, listening, greeted, answered, resolving_address, resolving_route };
+    enum class Stage {
+        young,
+        listening,
+        greeted,
+        reading,
+        ready,
+        proving,
+        resolving_address,
+        resolving_route
+    };
 
     void listen();
     bool take_call();
     void greet();
+    void hear_first_answer();
+    void say_ready();
     void hear_answer();
+    void take_proof();
     void resolve_address();
 
     Stage stage_ = Stage::young;
@@ -49,6 +64,7 @@ private:
     std::unique_ptr<CmId> id_;
     wire::Secret challenge_{}, secret_{};
     wire::Answer answer_{};
+    bool has_echoed_ = false;
 };
 
 void ClientHandshake::listen()
@@ -77,11 +93,7 @@ bool ClientHandshake::take_call()
 
         if (!call)
             return false;
-        // The token should not come to lie behind a reply that the program is leaving for a child.
-        // The server will call again.
-        tcp_.find_positions(true);
-        if (Address::remote(call.get()).has_host(remote_.host()) &&
-            (tcp_.queued() == 0 || tcp_.bytes_read() >= little))
+        if (Address::remote(call.get()).has_host(remote_.host()))
             call_ = std::move(call);
     }
     return true;
@@ -90,6 +102,7 @@ bool ClientHandshake::take_call()
 void ClientHandshake::greet()
 {
     listener_ = Fd();
+    require(ORIGINAL(fcntl)(tcp_.fd(), F_GETOWN) == 0, EBUSY, "the program asks for SIGURG");
     id_ = bind_cm_id();
     challenge_ = make_secret();
     tcp_.find_positions(true);
@@ -100,41 +113,70 @@ void ClientHandshake::greet()
     const wire::Greeting message = greeting(local_, remote_, challenge_);
 
     send(&message, sizeof(message));
-    tcp_.await_token(challenge_);
-    deadline_ = now() + 2 * answer_time;
+    deadline_ = now() + connect_time;
     stage_ = Stage::greeted;
+}
+
+// It ends in an urgent byte, since some firewalls turn those into ordinary ones.
+void ClientHandshake::hear_first_answer()
+{
+    if (!receive(&answer_, sizeof(answer_)))
+        return;
+    require(sockatmark(call_.get()) == 1, EPROTO, "urgent data does not get through");
+    stage_ = Stage::reading;
+}
+
+void ClientHandshake::say_ready()
+{
+    tcp_.awaited_position = answer_.written;
+    if (tcp_.bytes_read() < answer_.written)
+        return;
+
+    const wire::Ready message{tcp_.bytes_read(), tcp_.urgent_byte.value_or(0)};
+
+    send(&message, sizeof(message));
+    tcp_.expect_proof(challenge_);
+    stage_ = Stage::ready;
 }
 
 void ClientHandshake::hear_answer()
 {
     try {
-        if (receive(&answer_, sizeof(answer_))) {
-            tcp_.place_token(answer_.token_offset);
-            deadline_ = now() + connect_time;
-            stage_ = Stage::answered;
+        if (!receive(&answer_, sizeof(answer_)))
             return;
-        }
     } catch (const Refusal &) {
-        // The server answers before it writes a token.
-        tcp_.place_token(std::nullopt);
+        // The server answers before it writes a proof.
+        tcp_.expect_no_proof();
         throw;
     }
-    if (!has_reached(deadline_))
-        return;
-    // Any token has been written by now, though the answer is lost.
-    tcp_.place_token(tcp_.search_token());
-    if (!tcp_.expects_token() && tcp_.queued() >= little) {
-        tcp_.reset();
-        user::notice(local_.name() + " is reset: the peer fell silent in the middle of an upgrade");
+    if (answer_.has_proof != 0)
+        tcp_.confirm_proof();
+    else
+        tcp_.expect_no_proof();
+    stage_ = answer_.has_proof != 0 ? Stage::proving : Stage::reading;
+    owner_.wake();
+}
+
+void ClientHandshake::take_proof()
+{
+    tcp_.strip_proof();
+    if (tcp_.is_held()) {
+        if (!has_reached(deadline_ + answer_time))
+            return;
+        tcp_.expect_no_proof();
     }
-    refuse(ETIMEDOUT, "the caller did not answer");
+    require(std::exchange(has_echoed_, true) ? tcp_.secret.has_value() : tcp_.urgent_byte.has_value(), EACCES,
+            "the caller did not prove that it is the peer");
+    if (tcp_.secret)
+        return resolve_address();
+    stage_ = Stage::reading;
+    owner_.wake();
 }
 
 void ClientHandshake::resolve_address()
 {
     Address target = remote_.with_port(answer_.rdma_port);
 
-    require(tcp_.secret.has_value(), EACCES, "the caller did not prove that it is the peer");
     secret_ = tcp_.secret.value_or(secret_);
     checked(rdma_resolve_addr(id_->get(), nullptr, &target.any, resolving_milliseconds));
     stage_ = Stage::resolving_address;
@@ -147,13 +189,14 @@ std::unique_ptr<Channel> ClientHandshake::advance()
     if (stage_ == Stage::listening && take_call() && is_engaged())
         greet();
     if (stage_ == Stage::greeted)
+        hear_first_answer();
+    if (stage_ == Stage::reading)
+        say_ready();
+    if (stage_ == Stage::ready)
         hear_answer();
-    if (stage_ == Stage::answered) {
-        tcp_.strip_token();
-        if (!tcp_.expects_token())
-            resolve_address();
-    }
-    require(id_ == nullptr || !id_->has_ended(), ENODEV, "rdma_cm cannot reach the peer");
+    if (stage_ == Stage::proving)
+        take_proof();
+    require(id_ == nullptr || must_go_on() || !id_->has_ended(), ENODEV, "rdma_cm cannot reach the peer");
     if (stage_ == Stage::resolving_address && id_->has_seen(RDMA_CM_EVENT_ADDR_RESOLVED)) {
         checked(rdma_resolve_route(id_->get(), resolving_milliseconds));
         stage_ = Stage::resolving_route;

@@ -63,13 +63,16 @@ Connection::Sink Connection::sink() const
 
 ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
 {
+    tcp_->strip_proof();
+
     const size_t before_ring = bytes_before_ring();
     const size_t most = before_ring > peeked ? before_ring - peeked : SIZE_MAX;
-    const bool expected_token = tcp_->expects_token();
+    const bool was_awaited = tcp_->bytes_read() < tcp_->awaited_position;
     const ssize_t got =
         (flags & MSG_PEEK) != 0 ? tcp_->peek(into, peeked, most) : tcp_->read(into, most, flags);
 
-    if ((expected_token && !tcp_->has_bytes_before_token()) || (before_ring != 0 && bytes_before_ring() == 0))
+    if ((was_awaited && tcp_->bytes_read() >= tcp_->awaited_position) ||
+        (before_ring != 0 && bytes_before_ring() == 0))
         wake();
     if (got == -EAGAIN && before_ring <= peeked && peer_has_finished())
         return 0;
@@ -285,7 +288,7 @@ uint32_t Connection::poll()
         events |= POLLHUP;
     if (to == Sink::nowhere || (to == Sink::ring && channel_->is_writable()))
         events |= POLLOUT;
-    if (to == Sink::tcp && tcp_->debt() == 0)
+    if (to == Sink::tcp && tcp_->takes_writes())
         events |= kernels & POLLOUT;
     if (channel_ && channel_->transfers.has_completions())
         events |= POLLPRI;

@@ -113,12 +113,7 @@ size_t Tcp::queued() const
 
 size_t Tcp::unread() const
 {
-    const size_t all = queued();
-    const size_t before = has_bytes_before_token() ? *token_at_ - read_ : 0;
-
-    if (!expects_token() || all <= before)
-        return all;
-    return before == 0 ? 0 : std::max(all, before + sizeof(wire::Token)) - sizeof(wire::Token);
+    return is_held() ? 0 : queued();
 }
 
 void Tcp::find_positions(bool is_client)
@@ -151,8 +146,6 @@ ssize_t Tcp::read(Cursor &into, size_t most, int flags)
 
     if (is_held())
         return -EAGAIN;
-    if (has_bytes_before_token())
-        most = std::min<uint64_t>(most, *token_at_ - read_);
     message.msg_iov = window.data();
     message.msg_iovlen = into.describe(window, std::min(most, into.left()));
 
@@ -160,10 +153,8 @@ ssize_t Tcp::read(Cursor &into, size_t most, int flags)
 
     if (got > 0)
         into.skip(got);
-    if (got > 0 && (flags & MSG_PEEK) == 0) {
+    if (got > 0 && (flags & MSG_PEEK) == 0)
         read_ += got;
-        strip_token();
-    }
     return got;
 }
 
@@ -176,20 +167,17 @@ std::string Tcp::look(size_t size) const
     return bytes;
 }
 
-// The kernel peeks only from the front, and would show the token.
+// The kernel peeks only from the front.
 ssize_t Tcp::peek(Cursor &into, size_t skip, size_t most)
 {
     if (is_held())
         return -EAGAIN;
 
     const size_t wanted = std::min(most, into.left());
-    std::string bytes = look(skip + wanted + sizeof(wire::Token));
+    const std::string bytes = look(skip + wanted);
 
-    if (has_bytes_before_token() && *token_at_ - read_ < bytes.size() &&
-        matches_challenge(std::string_view(bytes).substr(*token_at_ - read_)))
-        bytes.erase(*token_at_ - read_, sizeof(wire::Token));
     if (bytes.size() <= skip) {
-        if (skip == 0 && !expects_token())
+        if (skip == 0)
             return read(into, most, MSG_PEEK);
         return (poll() & POLLRDHUP) != 0 ? 0 : -EAGAIN;
     }
@@ -206,7 +194,7 @@ ssize_t Tcp::write(Cursor &from, int flags)
     msghdr message{};
 
     pay();
-    if (debt() != 0)
+    if (!takes_writes())
         return -EAGAIN;
     message.msg_iov = window.data();
     message.msg_iovlen = from.describe(window, from.left());
@@ -226,6 +214,13 @@ bool Tcp::discard_until(uint64_t position)
     if (const size_t length = read_ < position ? std::min<uint64_t>(position - read_, queued()) : 0)
         read_ += std::max<ssize_t>(recv(fd(), nullptr, length, MSG_TRUNC | MSG_DONTWAIT), 0);
     return read_ >= position;
+}
+
+void Tcp::owe_urgent_byte(uint8_t byte)
+{
+    owed_.assign(1, static_cast<char>(byte));
+    owed_flags_ = MSG_OOB;
+    pay();
 }
 
 void Tcp::owe_token(const wire::Token &token)
@@ -266,16 +261,11 @@ void Tcp::pay_with_larger_buffer()
     set_socket_option(fd(), SOL_SOCKET, buffer_lock, lock);
 }
 
-void Tcp::withdraw_token()
-{
-    if (paid_ == 0 && !programs_linger_)
-        owed_.clear();
-}
-
 void Tcp::settle_debt()
 {
     owed_ = std::string();
     paid_ = 0;
+    owed_flags_ = 0;
     if (programs_linger_)
         set_socket_option(fd(), SOL_SOCKET, SO_LINGER, *programs_linger_);
     programs_linger_.reset();
@@ -289,7 +279,8 @@ void Tcp::pay()
     if ((poll() & (POLLERR | POLLHUP)) != 0)
         return settle_debt();
 
-    const ssize_t sent = outcome_of(send(fd(), &owed_[paid_], debt(), MSG_DONTWAIT | MSG_NOSIGNAL));
+    const ssize_t sent =
+        outcome_of(send(fd(), &owed_[paid_], debt(), owed_flags_ | MSG_DONTWAIT | MSG_NOSIGNAL));
 
     if (sent > 0) {
         paid_ += sent;
@@ -301,52 +292,62 @@ void Tcp::pay()
         settle_debt();
 }
 
-void Tcp::await_token(const wire::Secret &challenge)
+void Tcp::expect_proof(const wire::Secret &challenge)
 {
     challenge_ = challenge;
+    is_proof_confirmed_ = false;
 }
 
-void Tcp::place_token(std::optional<uint64_t> offset)
+void Tcp::strip_proof()
 {
-    token_at_ = offset;
-    if (!offset || *offset < read_) {
-        challenge_.reset();
-        token_at_.reset();
+    if (challenge_ && urgent_byte)
+        strip_token(*challenge_);
+    else if (challenge_)
+        strip_urgent_byte();
+}
+
+// Unconfirmed, it may be the urgent data of the server's program.
+void Tcp::strip_urgent_byte()
+{
+    const bool has_come = queued() != 0 || has_ended();
+    uint8_t byte = 0;
+
+    if (sockatmark(fd()) != 1) {
+        if (has_come)
+            expect_no_proof();
+        return;
     }
-}
+    if (!is_proof_confirmed_)
+        return;
 
-bool Tcp::matches_challenge(std::string_view bytes) const
-{
-    return challenge_ &&
-           memcmp(bytes.data(), challenge_->data(), std::min(bytes.size(), challenge_->size())) == 0;
-}
+    const int programs_choice = socket_option<int>(fd(), SOL_SOCKET, SO_OOBINLINE);
 
-std::optional<uint64_t> Tcp::search_token() const
-{
-    const size_t found = challenge_ ? look(SIZE_MAX).find(reinterpret_cast<const char *>(challenge_->data()),
-                                                          0, challenge_->size())
-                                    : std::string::npos;
-
-    return found != std::string::npos ? std::optional(read_ + found) : std::nullopt;
+    set_socket_option(fd(), SOL_SOCKET, SO_OOBINLINE, 1);
+    if (queued() != 0 && recv(fd(), &byte, 1, MSG_DONTWAIT) == 1) {
+        read_++;
+        urgent_byte = byte;
+    }
+    set_socket_option(fd(), SOL_SOCKET, SO_OOBINLINE, programs_choice);
+    if (urgent_byte || has_come)
+        expect_no_proof();
 }
 
 // Other bytes there are the program's: whoever answered the greeting cannot write to the stream.
-void Tcp::strip_token()
+void Tcp::strip_token(const wire::Secret &challenge)
 {
-    if (token_at_ != read_)
-        return;
-
-    const bool is_last = (poll() & POLLRDHUP) != 0;
+    const bool is_last = has_ended();
     const std::string bytes = look(sizeof(wire::Token));
+    const bool matches =
+        memcmp(bytes.data(), challenge.data(), std::min(bytes.size(), challenge.size())) == 0;
     wire::Token token{};
 
-    if (matches_challenge(bytes) && bytes.size() < sizeof(token) && !is_last)
+    if (matches && bytes.size() < sizeof(token) && !is_last)
         return;
-    if (matches_challenge(bytes) && bytes.size() == sizeof(token)) {
+    if (matches && bytes.size() == sizeof(token)) {
         read_ += recv(fd(), &token, sizeof(token), MSG_DONTWAIT);
         secret = token.secret;
     }
-    place_token(std::nullopt);
+    expect_no_proof();
 }
 
 void Tcp::spoil()
@@ -360,7 +361,7 @@ void Tcp::reset()
     const sockaddr nobody{};
 
     settle_debt();
-    place_token(std::nullopt);
+    expect_no_proof();
     // This fails only if the connection has ended already.
     (void)connect(fd(), &nobody, sizeof(nobody));
     // Later reads then find the end of the file, as after a peer's reset.

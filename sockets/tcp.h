@@ -30,7 +30,7 @@ public:
     // How many bytes the kernel can be made to take at once, whether or not the peer reads.
     [[nodiscard]] size_t capacity() const;
     [[nodiscard]] size_t unacknowledged() const;
-    // What the kernel holds, the token included.
+    // What the kernel holds, a proof included.
     [[nodiscard]] size_t queued() const;
     // What the program could read of that.
     [[nodiscard]] size_t unread() const;
@@ -49,25 +49,27 @@ public:
     bool discard_until(uint64_t position);
 
     // Bytes of the layer's, which go out before any more of the program's.
+    void owe_urgent_byte(uint8_t byte);
     void owe_token(const wire::Token &token);
     void send_again(std::string bytes);
-    // A token of which nothing has gone is not missed.
-    void withdraw_token();
     void pay();
     [[nodiscard]] size_t debt() const { return owed_.size() - paid_; }
+    [[nodiscard]] bool takes_writes() const { return debt() == 0 && !holds_writes; }
+    bool holds_writes = false;
 
-    // The client reads nothing until it knows where the token will be.
-    void await_token(const wire::Secret &challenge);
-    void place_token(std::optional<uint64_t> offset);
-    // Looks for it among the queued bytes.
-    [[nodiscard]] std::optional<uint64_t> search_token() const;
-    // Takes it out of the stream, if it is next.
-    void strip_token();
-    [[nodiscard]] bool expects_token() const { return challenge_.has_value(); }
-    [[nodiscard]] bool has_bytes_before_token() const { return token_at_ && read_ < *token_at_; }
-    // Whether reading has to wait for the token, or for news of it.
-    [[nodiscard]] bool is_held() const { return expects_token() && !has_bytes_before_token(); }
+    // The next bytes may be the server's proof: the urgent byte, or after that the token.
+    void expect_proof(const wire::Secret &challenge);
+    // The caller says that it has sent it.
+    void confirm_proof() { is_proof_confirmed_ = true; }
+    void expect_no_proof() { challenge_.reset(); }
+    // Takes it out of the stream, or finds that the next bytes are the program's.
+    void strip_proof();
+    // Whether reading has to wait until that is known.
+    [[nodiscard]] bool is_held() const { return challenge_.has_value(); }
+    std::optional<uint8_t> urgent_byte;
     std::optional<wire::Secret> secret;
+    // The handshake goes on once the program has read this far.
+    uint64_t awaited_position = 0;
 
     // Closing it then resets the connection.
     void spoil();
@@ -79,7 +81,8 @@ public:
 
 private:
     [[nodiscard]] std::string look(size_t size) const;
-    [[nodiscard]] bool matches_challenge(std::string_view bytes) const;
+    void strip_urgent_byte();
+    void strip_token(const wire::Secret &challenge);
     void pay_with_larger_buffer();
     void settle_debt();
 
@@ -88,9 +91,10 @@ private:
     bool is_client_ = false;
     std::string owed_;
     size_t paid_ = 0;
+    int owed_flags_ = 0;
     std::optional<linger> programs_linger_;
     std::optional<wire::Secret> challenge_;
-    std::optional<uint64_t> token_at_;
+    bool is_proof_confirmed_ = false;
 };
 
 template <typename Value>

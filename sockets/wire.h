@@ -22,10 +22,17 @@ struct Greeting {
     uint32_t client_port, server_port;
 };
 
-// The server's reply there.
+// The server's reply to that, and to each Ready.
 struct Answer {
-    uint64_t token_offset;
-    uint64_t rdma_port;
+    uint64_t written;   // to the TCP stream
+    uint32_t has_proof; // the urgent byte, or after it the token, follows those bytes
+    uint32_t rdma_port;
+};
+
+// From the client, once it has read as far as the last Answer says.
+struct Ready {
+    uint64_t read;
+    uint64_t urgent_byte; // once it has had it
 };
 
 // In the TCP stream, from the server: it shows that it can write there, and the client will show
