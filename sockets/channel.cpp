@@ -31,8 +31,8 @@ void for_parts(char *ring, size_t size, uint64_t position, size_t length, Action
 
 Channel::Channel(Task &owner, Tcp &tcp, Fd call, std::unique_ptr<CmId> id, const wire::Secret &proof,
                  const wire::Secret &expected)
-    : tcp_(tcp), size_(settings().buffer), capacity_(tcp.capacity()), control_(std::move(call)),
-      rings_(2 * size_), link_(std::make_unique<Link>(owner, std::move(id))),
+    : owner_(owner), tcp_(tcp), size_(settings().buffer), capacity_(tcp.capacity()),
+      control_(std::move(call)), rings_(2 * size_), link_(std::make_unique<Link>(owner, std::move(id))),
       outgoing_key_(link_->add_region(outgoing(), size_, 0).lkey), expected_(expected)
 {
     const ibv_mr &ring =
@@ -91,7 +91,16 @@ void Channel::listen()
     }
     note_placed();
     transfers.retire(*link_);
-    if (link_->is_down()) {
+    if ((must_stop_ || link_->is_down()) && owner_.is_in_background())
+        tend_link();
+}
+
+void Channel::tend_link()
+{
+    if (!link_->is_down()) {
+        must_stop_ = false;
+        link_->stop();
+    } else {
         require(committed_, ECONNRESET, "iWARP did not connect");
         require(!link_->was_refused(), EPROTO, "the peer refused an access to its memory");
         drop_link();
@@ -329,15 +338,15 @@ void Channel::leave(bool keep_ring)
         return;
     keeps_ring_ = keep_ring;
     give_notice();
-    if (link_ && !has_peer_left())
-        link_->stop();
+    must_stop_ |= !has_peer_left();
+    owner_.wake();
 }
 
 void Channel::hang_up()
 {
     control_.close();
-    if (link_)
-        link_->stop();
+    must_stop_ = true;
+    owner_.wake();
 }
 
 void Channel::drop_link()

@@ -104,11 +104,13 @@ private:
     void hear_notice(const wire::Notice &notice);
     void note_consumed(uint64_t position);
     void note_placed();
+    void tend_link();
     void give_notice() const;
     void give_up_ring();
     void speak();
     size_t carry(std::span<char> space);
 
+    Task &owner_;
     Tcp &tcp_;
     const size_t size_, capacity_;
     Control control_;
@@ -133,7 +135,7 @@ private:
     bool committed_ = false, was_full_ = false;
     bool finishing_ = false, peer_finished_ = false;
     bool said_farewell_ = false, heard_farewell_ = false;
-    bool keeps_ring_ = false, is_past_repeats_ = false;
+    bool must_stop_ = false, keeps_ring_ = false, is_past_repeats_ = false;
 };
 
 } // namespace zwarp::sockets

@@ -157,6 +157,12 @@ bool Connection::is_connecting() const
 
 void Connection::tend_channel(uint32_t tcp_events)
 {
+    // Until it is committed, neither end has used its ring.
+    if (leaving_ && !channel_->is_committed()) {
+        if (is_in_background())
+            channel_.reset();
+        return;
+    }
     try {
         channel_->listen();
         if (channel_->has_started() && !std::exchange(announced_, true) && has_link())
@@ -257,10 +263,7 @@ void Connection::leave(const char *why)
         record(!announced_ ? text("stays on TCP: %s", why) : text("leaves iWARP: %s", why));
         wake();
     }
-    // Until it is committed, neither end has used its ring.
-    if (channel_ && !channel_->is_committed())
-        channel_.reset();
-    if (channel_)
+    if (channel_ && channel_->is_committed())
         channel_->leave(deaf_);
 }
 
@@ -311,7 +314,7 @@ void Connection::run()
             wake_by(now() + sharing_tick);
     }
     tcp_->pay();
-    if (handshake_)
+    if (handshake_ && (!handshake_->has_begun() || is_in_background()))
         shake_hands();
     tcp_->strip_proof();
     if (channel_ && !broken_)
@@ -421,7 +424,7 @@ void Connection::leave_unanswered()
 
     resume_on_tcp();
     hand_over("the program has closed it");
-    if (channel_ && expects_nothing)
+    if (channel_ && channel_->is_committed() && expects_nothing)
         channel_->hang_up();
 }
 

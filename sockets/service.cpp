@@ -20,6 +20,7 @@ constexpr Time longest_deferral = millisecond;
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 std::atomic<pid_t> served_process;
 [[gnu::tls_model("initial-exec")]] thread_local volatile bool holding;
+[[gnu::tls_model("initial-exec")]] thread_local bool is_serving;
 int holders_cancel_state;
 int holders_errno;
 
@@ -178,6 +179,7 @@ void Service::serve()
     epoll_event events[at_once];
     const Locked locked;
 
+    is_serving = true;
     for (;;) {
         int count = 0;
 
@@ -260,6 +262,13 @@ void Task::defer(Deferral deferral)
 {
     if (is_enlisted())
         Service::instance->defer(*this, deferral);
+}
+
+bool Task::is_in_background()
+{
+    if (!is_serving)
+        wake_by(now());
+    return is_serving;
 }
 
 void Task::watch(int fd) const

@@ -62,6 +62,10 @@ public:
     // Wakes it when the program starts to wait, or after a millisecond if the deferral is brief.
     void defer(Deferral deferral = Deferral::brief);
 
+    // For work that calls malloc(), which a signal handler in one of the program's threads must not.
+    // Returns whether this is the layer's thread, and otherwise has that thread run the task.
+    bool is_in_background();
+
     // Edge-triggered.
     void watch(int fd) const;
     static void unwatch(int fd);
