@@ -200,6 +200,17 @@ bool Channel::has_more_on_tcp() const
            tcp_.bytes_read() + tcp_.queued() > (peer_resumed_at_ ? repeats_end_ : *peer_start_);
 }
 
+bool Channel::has_repeats_to_come() const
+{
+    return expects_repeats() && repeats_end_ > peer_start_ &&
+           tcp_.bytes_read() + tcp_.queued() < repeats_end_;
+}
+
+bool Channel::awaits_repeats() const
+{
+    return expects_repeats() && (unread() == 0 || (consumed_ >= peer_resumed_at_ && !tcp_.has_ended()));
+}
+
 void Channel::give_up_ring()
 {
     peer_finished_ &= tcp_.bytes_read() + tcp_.queued() >= repeats_end_;

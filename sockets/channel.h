@@ -50,6 +50,9 @@ public:
     [[nodiscard]] bool is_settled() const { return peer_resumed_at_ || (control_.has_ended() && !link_); }
     // Whether TCP's next bytes, after any before the ring, are not for the program.
     [[nodiscard]] bool expects_repeats() const { return peer_resumed_at_ && !is_past_repeats_; }
+    [[nodiscard]] bool has_repeats_to_come() const;
+    // Whether more of them would let TCP take over from the ring.
+    [[nodiscard]] bool awaits_repeats() const;
     [[nodiscard]] bool has_peer_resumed() const { return peer_resumed_at_.has_value(); }
     // Whether TCP has bytes that are neither before the ring nor repeats of it.
     [[nodiscard]] bool has_more_on_tcp() const;

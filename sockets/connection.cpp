@@ -280,7 +280,7 @@ bool Connection::has_departed() const
     if (!tcp_)
         return true;
     if (channel_ && !broken_ &&
-        (has_link() || !channel_->has_resumed() || !channel_->is_settled() || channel_->expects_repeats()))
+        (has_link() || !channel_->has_resumed() || !channel_->is_settled() || channel_->awaits_repeats()))
         return false;
     return !handshake_ && tcp_->debt() == 0 && !tcp_->is_held();
 }

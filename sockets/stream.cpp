@@ -225,7 +225,8 @@ bool Connection::is_tcps_turn() const
 {
     const bool may_send_again = channel_ && channel_->has_started() && !channel_->has_resumed();
     // The kernel would answer a repeat with a reset.
-    const bool may_get_repeats = read_shut_ && channel_ && (is_in_channel() || channel_->expects_repeats());
+    const bool may_get_repeats =
+        read_shut_ && channel_ && (is_in_channel() || channel_->has_repeats_to_come());
 
     return !broken_ && !may_send_again && !may_get_repeats && tcp_->debt() == 0 &&
            (channel_ || !tcp_->is_held());
