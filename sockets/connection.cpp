@@ -229,7 +229,7 @@ void Connection::limit_patience(uint32_t tcp_events)
 void Connection::resume_on_tcp()
 {
     try {
-        if (channel_ && channel_->is_committed() && !broken_)
+        if (channel_ && channel_->is_committed() && !failed_)
             channel_->resume();
     } catch (const Refusal &refusal) {
         fail(reason(refusal));
@@ -240,7 +240,7 @@ void Connection::resume_on_tcp()
 void Connection::fail(const std::string &why)
 {
     record("is reset: " + why);
-    broken_ = leaving_ = true;
+    failed_ = broken_ = leaving_ = true;
     handshake_.reset();
     if (channel_) {
         channel_->drop_link();
@@ -279,7 +279,7 @@ bool Connection::has_departed() const
 {
     if (!tcp_)
         return true;
-    if (channel_ && !broken_ &&
+    if (channel_ && !failed_ &&
         (has_link() || !channel_->has_resumed() || !channel_->is_settled() || channel_->awaits_repeats()))
         return false;
     return !handshake_ && tcp_->debt() == 0 && !tcp_->is_held();
@@ -288,7 +288,7 @@ bool Connection::has_departed() const
 // The peer has finished or died, and the kernel should know of it too.
 bool Connection::awaits_fin() const
 {
-    if (!channel_ || broken_ || tcp_->has_ended())
+    if (!channel_ || failed_ || tcp_->has_ended())
         return false;
     if (channel_->has_peer_resumed())
         return peer_has_finished() && tcp_->queued() == 0;
@@ -317,7 +317,7 @@ void Connection::run()
     if (handshake_ && (!handshake_->has_begun() || is_in_background()))
         shake_hands();
     tcp_->strip_proof();
-    if (channel_ && !broken_)
+    if (channel_ && !failed_)
         tend_channel(tcp_events);
     pass_on_shutdown();
     notify(tcp_events | (channel_ ? channel_->take_edges() : 0) |
@@ -496,7 +496,7 @@ void Connection::abandon()
     (void)channel_.release();
     tcp_.reset();
     engaged_ = announced_ = leaving_ = broken_ = read_shut_ = write_shut_ = told_tcp_ = deaf_ = false;
-    handing_over_ = false;
+    handing_over_ = failed_ = false;
 }
 
 } // namespace zwarp::sockets

@@ -141,6 +141,8 @@ private:
     std::optional<bool> corked_;
     // Bytes may be missing: the program gets those that came, and then a reset.
     bool broken_ = false;
+    // It has been broken, and so nothing more passes between the two layers.
+    bool failed_ = false;
     bool read_shut_ = false, write_shut_ = false, told_tcp_ = false;
     // Shut down both ways while upgraded: any more bytes reset it.
     bool deaf_ = false;

@@ -23,7 +23,7 @@ bool Connection::is_in_channel() const
 // Whether what TCP may bring after the ring is unexplained, or a repeat.
 bool Connection::is_tcp_unreadable() const
 {
-    if (!channel_ || !channel_->peer_start())
+    if (!channel_ || failed_ || !channel_->peer_start())
         return false;
     if (channel_->has_peer_resumed())
         return channel_->expects_repeats();
@@ -158,7 +158,7 @@ uint64_t Connection::push(int flags)
 
 bool Connection::is_safe(uint64_t position) const
 {
-    return !channel_ || broken_ || channel_->is_safe(position);
+    return !channel_ || failed_ || channel_->is_safe(position);
 }
 
 int Connection::write(Cursor &from, int flags)
