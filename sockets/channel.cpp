@@ -308,6 +308,8 @@ void Channel::flush()
 {
     if (!link_)
         return;
+    if (SignalsHeld::may_be_in_handler())
+        return owner_.wake();
     if (committed_ && !said_farewell_ && !has_peer_left())
         speak();
     if (!is_carrying() || has_news())

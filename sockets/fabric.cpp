@@ -241,7 +241,9 @@ bool fabric::progress()
 {
     bool found = false;
 
-    if (Fabric::instance != nullptr) {
+    if (SignalsHeld::may_be_in_handler()) {
+        arm();
+    } else if (Fabric::instance != nullptr) {
         Fabric::instance->program_polls = true;
         found = Fabric::instance->poll();
     }

@@ -142,6 +142,10 @@ void Service::wake_due()
 
 void Service::catch_up()
 {
+    if (SignalsHeld::may_be_in_handler()) {
+        eventfd_write(alarm_.get(), 1);
+        return;
+    }
     // Running one may wake more.
     for (size_t next = 0; next < ready_.size(); next++) {
         if (const auto found = tasks_.find(ready_[next]); found != tasks_.end()) {

@@ -62,7 +62,8 @@ public:
     // Wakes it when the program starts to wait, or after a millisecond if the deferral is brief.
     void defer(Deferral deferral = Deferral::brief);
 
-    // For work that calls malloc(), which a signal handler in one of the program's threads must not.
+    // For making and ending verbs objects: their memory must not be from a malloc() arena whose lock
+    // a signal handler's thread may hold.
     // Returns whether this is the layer's thread, and otherwise has that thread run the task.
     bool is_in_background();
 

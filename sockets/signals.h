@@ -20,10 +20,13 @@ public:
     static const sigset_t &programs_mask();
     // Whether a signal that has been held back would interrupt a call, which SA_RESTART may prevent.
     static bool would_interrupt(bool may_restart);
+    // The verbs libraries call malloc(), so such a thread leaves them to the layer's own.
+    static bool may_be_in_handler();
 
 private:
     sigset_t mask_{};
     const sigset_t *outer_;
+    bool was_in_handler_;
 };
 
 // Handlers run meanwhile, so the thread must not have the lock.

@@ -68,8 +68,8 @@ bool Spin::again(bool is_worthwhile, Time deadline)
 
     if (since_ == 0)
         since_ = time;
-    if (!is_worthwhile || last_wait > hopeless * limit || time < crowded_until ||
-        time >= std::min(since_ + limit, deadline))
+    if (!is_worthwhile || SignalsHeld::may_be_in_handler() || last_wait > hopeless * limit ||
+        time < crowded_until || time >= std::min(since_ + limit, deadline))
         return false;
     do {
         if (fabric::progress())
