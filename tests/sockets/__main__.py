@@ -2,7 +2,7 @@
 """Runs under `zwarp run --sockets`: python3 tests/sockets SERVER CLIENT WORD...
 
 SERVER and CLIENT are this host's addresses for the two ends. A word is a module of cases, one
-case as MODULE.NAME, or seeds=FIRST-LAST for the differential test.
+case as MODULE.NAME, or seeds=FIRST-LAST or process-seeds=FIRST-LAST for the differential test.
 """
 
 import faulthandler
@@ -13,11 +13,12 @@ import rig
 
 
 def cases(word):
-    if word.startswith("seeds="):
+    kind, _, seeds = word.partition("=")
+    if seeds:
         import differential
-        first, last = map(int, word.removeprefix("seeds=").split("-"))
-        return {f"seed {seed}": lambda seed=seed: differential.run(seed)
-                for seed in range(first, last + 1)}
+        run = {"seeds": differential.run, "process-seeds": differential.run_with_processes}[kind]
+        first, last = map(int, seeds.split("-"))
+        return {f"{kind} {seed}": lambda seed=seed: run(seed) for seed in range(first, last + 1)}
     module, _, only = word.partition(".")
     return {f"{module}.{name}": case for name, case in vars(importlib.import_module(module)).items()
             if name.startswith("case_") and only in ("", name.removeprefix("case_"))}

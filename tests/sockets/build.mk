@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 
 SOCKETS_EXAMPLE := $(BUILD)/sockets/example/copy
+SOCKETS_HANDLERS := $(BUILD)/tests/sockets/handlers
 SOCKETS_SPEED := $(BUILD)/tests/sockets/speed
 
-TEST_PROGRAMS += $(SOCKETS_EXAMPLE) $(SOCKETS_SPEED)
+TEST_PROGRAMS += $(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS) $(SOCKETS_SPEED)
 
-# As a user would build it.
-$(SOCKETS_EXAMPLE): $(BUILD)/%: %.cpp | $(SOCKETS_LIBRARY)
+# As a user would build them.
+$(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS): $(BUILD)/%: %.cpp | $(SOCKETS_LIBRARY)
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -Isockets/include $(LDFLAGS) -o $@ $< \
 		-L$(BUILD)/lib -Wl,-rpath,'$$ORIGIN/../../lib' -lzwarp-sockets
@@ -16,4 +17,4 @@ $(SOCKETS_SPEED): $(BUILD)/%: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -I. $(LDFLAGS) -o $@ $<
 
--include $(SOCKETS_EXAMPLE).d $(SOCKETS_SPEED).d
+-include $(SOCKETS_EXAMPLE).d $(SOCKETS_HANDLERS).d $(SOCKETS_SPEED).d

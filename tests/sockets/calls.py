@@ -200,6 +200,32 @@ def case_epoll_level_edge_and_one_shot():
     assert level.poll(0) == []
 
 
+def case_an_epoll_interest_lasts_as_long_as_any_copy():
+    client, server = pair()
+    poller = rig.cleanup.enter_context(select.epoll())
+    poller.register(server, select.EPOLLIN)
+    readable = [(server.fileno(), select.EPOLLIN)]
+    with server.dup() as copy:
+        server.close()
+        client.send(b"a")
+        assert poller.poll(rig.PATIENCE) == readable
+        expect(copy, b"a")
+        with rig.logs("carried over iWARP: 0 bytes sent, 1 received"):
+            client.close()
+        assert poller.poll(rig.PATIENCE) == readable
+    assert poller.poll(0) == []
+
+
+def case_corked_writes_arrive_without_another_call():
+    client, server = pair()
+    for byte in data(300):
+        client.send(bytes([byte]), socket.MSG_MORE)
+    expect(server, data(300))
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    client.sendall(data(300))
+    expect(server, data(300))
+
+
 def case_an_epoll_set_inside_another():
     client, server = pair()
     inner, outer = (rig.cleanup.enter_context(select.epoll()) for _ in range(2))

@@ -3,16 +3,20 @@
 
 Each call must give the same data or error, and the same SIGPIPE. After each, both ends must come
 to the same poll events and the same number of unread bytes, and agree on whether it is over.
+
+A second trial puts each end in a process of its own, which it stops, kills and forks.
 """
 
 import errno
 import fcntl
 import os
+import pickle
 import random
 import select
 import signal
 import socket
 import struct
+import zlib
 
 import rig
 from rig import KIB, MIB
@@ -209,6 +213,143 @@ class _Trial:
         for number in range(_STEPS):
             if self.is_open(0) or self.is_open(1):
                 self.step(may_end=number >= calm)
+
+
+class _Remote:
+    """A process that has one end of each connection, and does with them what it is told."""
+
+    def __init__(self, ends, others):
+        ours, self.orders = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        rig.cleanup.enter_context(self.orders)
+        with ours:
+            self.id = rig.fork(self.serve, ours, ends, others)
+        self.is_stopped, self.has_ended = False, False
+        rig.cleanup.callback(lambda: self.has_ended or self.kill())
+
+    def serve(self, orders, ends, others):
+        for each in others:
+            each.close()
+        rig.upgrade(ends[1])
+        while True:
+            name, *arguments = pickle.loads(orders.recv(KIB))
+            orders.send(pickle.dumps([self.outcome(name, end, arguments) for end in ends]))
+
+    def outcome(self, name, end, arguments):
+        try:
+            return getattr(self, f"do_{name}")(end, *arguments)
+        except OSError as error:
+            return errno.errorcode[error.errno]
+
+    def do_write(self, end, size, start):
+        return end.sendall(rig.data(size, start))
+
+    def do_read(self, end, size):
+        got = end.recv(size, socket.MSG_WAITALL)
+        return len(got), zlib.crc32(got)
+
+    def do_close(self, end):
+        return end.close()
+
+    def do_fork(self, end, name, *arguments):
+        """Have a child make the call."""
+        outlet, inlet = os.pipe()
+        rig.reap(rig.fork(lambda: os.write(inlet, pickle.dumps(self.outcome(name, end, arguments)))))
+        os.close(inlet)
+        with open(outlet, "rb") as answer:
+            return pickle.load(answer)
+
+    def ask(self, *order):
+        self.orders.send(pickle.dumps(order))
+        return pickle.loads(self.orders.recv(KIB))
+
+    def toggle(self):
+        os.kill(self.id, signal.SIGCONT) if self.is_stopped else rig.stop(self.id)
+        self.is_stopped = not self.is_stopped
+
+    def kill(self):
+        self.has_ended = True
+        rig.kill(self.id)
+
+
+class _ProcessTrial:
+    """An end has read all before it dies, since whether TCP resets is otherwise down to timing."""
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.history = []
+        sides = list(zip(rig.fresh_pair(rig.kernel_socket, rig.kernel_accept), rig.fresh_pair()))
+        self.remotes = [_Remote(sides[side], sides[1 - side]) for side in (0, 1)]
+        for end in (*sides[0], *sides[1]):
+            end.close()
+        self.written, self.unread = [0, 0], [0, 0]
+
+    def compare(self, side, *order):
+        self.history.append(f"{side}: {order}")
+        kernels, layers = self.remotes[side].ask(*order)
+        assert kernels == layers, "\n".join([*self.history, f"kernel: {kernels}, layer: {layers}"])
+
+    def toggle(self, side):
+        self.history.append(f"{side}: stop or go on")
+        self.remotes[side].toggle()
+
+    def write(self, side, *prefix):
+        size = _size(self.chance, _MOST_UNREAD - self.unread[1 - side])
+        self.compare(side, *prefix, "write", size, self.written[side])
+        self.written[side] += size
+        self.unread[1 - side] += size
+
+    def read(self, side, size, *prefix):
+        if size:
+            self.compare(side, *prefix, "read", size)
+        self.unread[side] -= size
+
+    def step(self, may_fork):
+        side = self.chance.randint(0, 1)
+        kind, = self.chance.choices(["write", "read", "stop", "fork"], [10, 6, 1, 1])
+        # A child's call would wait for a peer that is stopped.
+        may_fork &= not self.remotes[1 - side].is_stopped
+        prefix = ["fork"] if may_fork and self.chance.random() < 0.1 else []
+        if kind == "stop":
+            self.toggle(side)
+        elif self.remotes[side].is_stopped:
+            return
+        elif kind == "fork":
+            self.compare(side, "fork", "close")
+        elif kind == "write":
+            self.write(side, *prefix)
+        else:
+            self.read(side, _size(self.chance, self.unread[side]), *prefix)
+
+    def end(self, side):
+        other = 1 - side
+        if self.remotes[side].is_stopped:
+            self.toggle(side)
+        self.read(side, self.unread[side])
+        for _ in range(self.chance.randint(0, 5)):
+            self.write(side)
+        closes = self.chance.random() < 0.3
+        if closes:
+            self.compare(side, "close")
+        self.history.append(f"{side}: kill")
+        self.remotes[side].kill()
+        if self.remotes[other].is_stopped:
+            self.toggle(other)
+        self.read(other, _size(self.chance, self.unread[other]))
+        self.compare(other, "read", MIB)
+        self.compare(other, "read", 1)
+
+    def run(self):
+        # Each answers once it is upgraded.
+        for side in (0, 1):
+            self.compare(side, "write", 0, 0)
+        may_fork = self.chance.random() < 0.4
+        for _ in range(self.chance.randint(0, _STEPS)):
+            self.step(may_fork)
+        self.end(self.chance.randint(0, 1))
+
+
+def run_with_processes(seed):
+    _ProcessTrial(seed).run()
 
 
 def run(seed):

@@ -8,23 +8,11 @@ import select
 import signal
 import socket
 import subprocess
+import threading
+import time
 
 import rig
 from rig import KIB, MIB, data, expect, expect_to_end, fails, fork, pair, reap, thread
-
-
-def _child_as_server(action):
-    """Return a child that runs the action on its end, and the other end, which is upgraded."""
-    def serve():
-        client.close()
-        action(*rig.upgrade(server))
-
-    client, server = rig.fresh_pair()
-    child = fork(serve)
-    server.close()
-    # A child that is quick may have left again before this process looks.
-    rig.libc.zwarp_upgrade(client.fileno(), 1000 * rig.PATIENCE)
-    return child, client
 
 
 def _echo(end):
@@ -49,7 +37,7 @@ def _with_unread_bytes():
 
 def case_a_child_upgrades_what_its_parent_accepted():
     pair()  # so that the child inherits verbs objects, which it cannot use
-    child, client = _child_as_server(_echo)
+    child, client = rig.child_as_server(_echo)
     assert rig.is_upgraded(client)
     _expect_echo(client)
     reap(child)
@@ -88,7 +76,7 @@ def case_exec_in_the_process_that_upgraded():
         end.set_inheritable(True)
         os.execve("/bin/bash", ["bash", "-c", f"cat <&{end.fileno()} >&{end.fileno()}"], {})
 
-    child, client = _child_as_server(become_cat)
+    child, client = rig.child_as_server(become_cat)
     client.sendall(b"first, second")
     _expect_echo(client, b"hello, second")
     reap(child)
@@ -128,26 +116,39 @@ def case_stdio_splice_and_urgent_data_go_back_to_tcp():
     assert server.recv(1, socket.MSG_OOB) == b"!"
 
 
-def case_bytes_that_cannot_be_handed_over_reset_it():
-    client, server, rest = _with_unread_bytes()
-    with rig.logs("carried over iWARP: 102400 bytes sent"):
-        client.close()
-
-    def read_in_child():
-        with fails(errno.ECONNRESET):
-            server.recv(1)
-
-    reap(fork(read_in_child))
-    expect(server, rest)
+def case_a_child_reads_what_a_peer_that_has_closed_left():
+    client, server = pair()
+    sent = rig.fill(client)
+    expect(server, data(1000))
+    client.close()
+    reap(fork(expect_to_end, server, data(sent - 1000, 1000)))
 
 
 def case_a_write_behind_the_layers_back_resets_it():
     client, server = pair()
-    number = {"x86_64": 1, "aarch64": 64}[os.uname().machine]
-    with rig.logs("is reset: the peer wrote to it in a way that the sockets layer does not see"):
-        assert rig.libc.syscall(number, client.fileno(), b"stray", 5) == 5
+    with rig.logs("is reset: the program wrote to it in a way that the sockets layer does not see"):
+        assert rig.unseen("write", client.fileno(), b"stray", 5) == 5
     with fails(errno.ECONNRESET):
         server.recv(10)
+
+
+def case_syscall_reads_and_writes():
+    client, server = pair()
+    room = ctypes.create_string_buffer(10)
+    assert rig.syscall("write", client.fileno(), b"one", 3) == 3
+    assert rig.syscall("sendto", client.fileno(), b"two", 3, 0, None, 0) == 3
+    assert rig.syscall("read", server.fileno(), room, 2) == 2 and room.value == b"on"
+    assert rig.syscall("recvfrom", server.fileno(), room, 4, socket.MSG_WAITALL, None, None) == 4
+    assert room.value == b"etwo" and rig.is_upgraded(server)
+
+
+def case_a_number_that_was_reused_unseen_is_not_the_connection():
+    client, server = pair()
+    here, there = (rig.cleanup.enter_context(each) for each in socket.socketpair())
+    rig.unseen("dup3", here.fileno(), client.fileno(), 0)
+    os.write(client.fileno(), b"for the new file")
+    expect_to_end(server, b"")
+    expect(there, b"for the new file")
 
 
 def case_last_bytes_arrive():
@@ -158,19 +159,9 @@ def case_last_bytes_arrive():
                 end.send(bytes([byte]))
             ending(end)
 
-        child, client = _child_as_server(write_and_end)
+        child, client = rig.child_as_server(write_and_end)
         reap(child)
         expect_to_end(client, data(MIB))
-
-
-def case_a_killed_peer_gives_a_reset_after_its_bytes():
-    child, client = _child_as_server(lambda end: (end.sendall(data(5000)), signal.pause()))
-    rig.until(lambda: rig.unread(client) == 5000)
-    os.kill(child, signal.SIGKILL)
-    reap(child, -signal.SIGKILL)
-    expect(client, data(5000))
-    with fails(errno.ECONNRESET):
-        client.recv(1)
 
 
 def case_a_close_by_syscall_frees_the_number():
@@ -178,14 +169,14 @@ def case_a_close_by_syscall_frees_the_number():
     outlet, inlet = os.pipe()
     client.sendall(b"last")
     number = client.detach()
-    assert rig.libc.syscall({"x86_64": 3, "aarch64": 57}[os.uname().machine], number) == 0
+    assert rig.syscall("close", number) == 0
     expect_to_end(server, b"last")
     with open(f"/proc/self/fd/{inlet}", "wb", buffering=0) as reopened:
         reopened.write(b"for the pipe")
     assert os.read(outlet, 100) == b"for the pipe"
     os.close(outlet), os.close(inlet)
     with fails(errno.EBADF):
-        rig.checked(rig.libc.syscall({"x86_64": 3, "aarch64": 57}[os.uname().machine], -1))
+        rig.syscall("close", -1)
 
 
 def case_a_daemon_keeps_its_connection():
@@ -194,7 +185,7 @@ def case_a_daemon_keeps_its_connection():
         rig.checked(rig.libc.daemon(1, 1))
         _echo(end)
 
-    child, client = _child_as_server(go_to_background)
+    child, client = rig.child_as_server(go_to_background)
     client.sendall(b"first, second")
     reap(child)
     _expect_echo(client, b", second")
@@ -210,8 +201,7 @@ def case_a_child_adds_nothing_to_its_parents_epoll_set():
     expect(client, b"taken")
     client.sendall(b"more")
     found = poller.poll(rig.MOMENT)
-    os.kill(child, signal.SIGKILL)
-    reap(child, -signal.SIGKILL)
+    rig.kill(child)
     assert found == []
 
 
@@ -262,25 +252,32 @@ def case_sendfile_and_exit_are_no_cancellation_points():
         _cancel_this_thread()
         rig.libc.sendfile(end.fileno(), file, None, ctypes.c_size_t(5000))
 
-    child, client = _child_as_server(send)
+    child, client = rig.child_as_server(send)
     expect_to_end(client, data(5000))
     reap(child)
 
 
 def case_calls_that_do_not_wait_are_cancellation_points():
-    def has_lost_its_first_thread():
-        with open(f"/proc/{child}/stat") as file:
-            return file.read().rpartition(")")[2].split()[0] == "Z"
-
     def be_cancelled(end):
         poller = select.epoll()
         poller.register(end, select.EPOLLOUT)
         _cancel_this_thread()
         call(end, poller)
+        os._exit(1)
 
     for call in (lambda end, poller: end.send(b"."), lambda end, poller: rig.events(end),
                  lambda end, poller: poller.poll(0)):
-        child, _ = _child_as_server(be_cancelled)
-        rig.until(has_lost_its_first_thread)
-        os.kill(child, signal.SIGKILL)
-        reap(child, -signal.SIGKILL)
+        child, _ = rig.child_as_server(be_cancelled)
+        reap(child)
+
+
+def case_a_process_ends_with_its_last_thread():
+    def leave_it_to_a_thread(end):
+        threading.Thread(target=lambda: end.sendall(end.recv(5, socket.MSG_WAITALL))).start()
+        rig.libc.pthread_exit(None)
+
+    child, client = rig.child_as_server(leave_it_to_a_thread)
+    time.sleep(5 * rig.MOMENT)
+    client.sendall(b"still")
+    expect_to_end(client, b"still")
+    reap(child)

@@ -7,6 +7,7 @@ import fcntl
 import os
 import random
 import select
+import signal
 import socket
 import struct
 import sys
@@ -23,6 +24,10 @@ KIB, MIB = 1 << 10, 1 << 20
 
 SERVER = CLIENT = ""
 libc = ctypes.CDLL(None, use_errno=True)
+_bare_libc = ctypes.CDLL("libc.so.6", use_errno=True)
+# On x86-64, and on arm64.
+_NUMBERS = {"read": (0, 63), "write": (1, 64), "close": (3, 57), "socket": (41, 198),
+            "sendto": (44, 206), "recvfrom": (45, 207), "accept4": (288, 242), "dup3": (292, 24)}
 cleanup = ExitStack()  # closed after each case
 _NOISE = random.Random(1).randbytes(65521)
 
@@ -65,16 +70,23 @@ def new_socket():
     return cleanup.enter_context(socket.socket(family()))
 
 
+def syscall(name, *arguments):
+    return checked(libc.syscall(_NUMBERS[name][os.uname().machine == "aarch64"], *arguments))
+
+
+def unseen(name, *arguments):
+    """Make a system call past the layer, as a program's own assembly or io_uring would."""
+    return checked(_bare_libc.syscall(_NUMBERS[name][os.uname().machine == "aarch64"], *arguments))
+
+
 def kernel_socket():
     """The layer never hears of a socket that is made, or accepted, by a bare system call."""
-    number = {"x86_64": 41, "aarch64": 198}[os.uname().machine]
-    fd = checked(libc.syscall(number, family(), socket.SOCK_STREAM | socket.SOCK_CLOEXEC, 0))
+    fd = syscall("socket", family(), socket.SOCK_STREAM | socket.SOCK_CLOEXEC, 0)
     return cleanup.enter_context(socket.socket(fileno=fd))
 
 
 def kernel_accept(listener):
-    number = {"x86_64": 288, "aarch64": 242}[os.uname().machine]
-    fd = checked(libc.syscall(number, listener.fileno(), None, None, socket.SOCK_CLOEXEC))
+    fd = syscall("accept4", listener.fileno(), None, None, socket.SOCK_CLOEXEC)
     return cleanup.enter_context(socket.socket(fileno=fd))
 
 
@@ -187,6 +199,30 @@ def fork(action, *arguments):
         sys.excepthook(*sys.exc_info())
         os._exit(1)
     os._exit(0)
+
+
+def kill(child):
+    os.kill(child, signal.SIGKILL)
+    reap(child, -signal.SIGKILL)
+
+
+def stop(child):
+    os.kill(child, signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1])
+
+
+def child_as_server(action):
+    """Return a child that runs the action on its end, and the other end, which is upgraded."""
+    def serve():
+        client.close()
+        action(*upgrade(server))
+
+    client, server = fresh_pair()
+    child = fork(serve)
+    server.close()
+    # A child that is quick may have left again before this process looks.
+    libc.zwarp_upgrade(client.fileno(), 1000 * PATIENCE)
+    return child, client
 
 
 def reap(child, status=0):

@@ -115,6 +115,37 @@ def case_an_unrelated_service_gets_no_byte():
     _finish_on_tcp(client, server)
 
 
+def _greeting(version, client):
+    def host(address):
+        return socket.inet_pton(socket.AF_INET6, address if ":" in address else f"::ffff:{address}")
+
+    ours, theirs = client.getsockname(), client.getpeername()
+    return (b"zwsock" + bytes([version, 0]) + bytes(16) + host(ours[0]) + host(theirs[0])
+            + struct.pack("II", ours[1], theirs[1]))
+
+
+def case_a_greeting_in_a_plain_clients_name_puts_no_byte_in_its_stream():
+    client, server, service = _with_a_service_on_the_clients_port()
+    _converse(client, server)
+    call = rig.kernel_accept(service)
+    call.sendall(_greeting(2, client))
+    with rig.logs("stays on TCP: the greeting did not come from the peer"):
+        # No byte has this value, so the guess cannot be right by chance.
+        for guess in (0, 256):
+            written, has_proof, _ = struct.unpack("QII", call.recv(16, socket.MSG_WAITALL))
+            call.sendall(struct.pack("QQ", written + has_proof, guess))
+    _finish_on_tcp(client, server)
+
+
+def case_an_older_layers_greeting_is_declined():
+    client, server, service = _with_a_service_on_the_clients_port()
+    _converse(client, server)
+    call = rig.kernel_accept(service)
+    call.sendall(_greeting(1, client))
+    expect_to_end(call, b"")
+    _finish_on_tcp(client, server)
+
+
 def case_a_dropped_probe_delays_nothing():
     client, server, service = _with_a_service_on_the_clients_port()
     # A listener with a full queue drops the next SYN.
@@ -138,7 +169,9 @@ def case_a_caller_that_cannot_write_to_the_stream():
     rig.until(is_connected)
     assert callers[-1].recv(64, socket.MSG_WAITALL).startswith(b"zwsock")
     with rig.logs("stays on TCP: the caller did not prove that it is the peer"):
-        callers[-1].sendall(struct.pack("QQ", 20 * KIB + 10, 1))
+        callers[-1].sendall(struct.pack("QIIx", 20 * KIB, 0, 1), socket.MSG_OOB)
+        assert len(callers[-1].recv(16, socket.MSG_WAITALL)) == 16
+        callers[-1].sendall(struct.pack("QII", 20 * KIB, 1, 1))
         _converse(client, server)
     _finish_on_tcp(client, server)
 
@@ -153,6 +186,18 @@ def case_a_close_at_any_moment_loses_nothing():
         writer.close()
         expect_to_end(reader, data(5000, step))
         reader.close()
+
+
+def case_a_client_hands_over_at_any_moment():
+    for step in range(16):
+        client, server = rig.fresh_pair()
+        server.sendall(data(40 * KIB))
+        expect(client, data(35 * KIB))
+        time.sleep(0.009 + 0.0001 * step * step)
+        server.sendall(data(5000, 40 * KIB))
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        server.close()
+        expect_to_end(client, data(5 * KIB + 5000, 35 * KIB))
 
 
 def case_both_shut_down_while_bytes_wait_on_tcp():

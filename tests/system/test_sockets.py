@@ -25,20 +25,31 @@ def test_extension_and_a_few_random_sequences(pair, port):
     run_cases(pair, port, "extension", "seeds=1-4")
 
 
+def test_killed_and_stopped_processes(pair, port):
+    run_cases(pair, port, "deaths")
+
+
 @LONG_IN_GUESTS
 def test_calls_upgrades_and_processes(pair, port):
-    run_cases(pair, port, "calls", "upgrades", "processes")
+    run_cases(pair, port, "calls", "upgrades", "processes", "policies")
+
+
+@LONG_IN_GUESTS
+def test_calls_in_signal_handlers(pair, port):
+    command = Layer(pair.server.guest, port).command("build/tests/sockets/handlers",
+                                                     pair.server.ipv4)
+    pair.server.run(command, timeout=TIMEOUT).expect(r"^320 signals handled$")
 
 
 @LONG_IN_GUESTS
 def test_same_as_the_kernels_tcp(pair, port):
-    run_cases(pair, port, "seeds=5-60")
+    run_cases(pair, port, "seeds=5-60", "process-seeds=1-8")
 
 
 @pytest.mark.long
 @pytest.mark.kernels()
 def test_many_more_random_sequences(pair, port):
-    run_cases(pair, port, "seeds=61-1500")
+    run_cases(pair, port, "seeds=61-1500", "process-seeds=9-200")
 
 
 @pytest.mark.long

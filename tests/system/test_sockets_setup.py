@@ -2,12 +2,13 @@
 """The sockets layer's settings, its installation, and the devices that it may find."""
 
 import subprocess
+import sys
 
 import pytest
 
 import stock
 from harness import build, drivers, host, kernel_source, sandbox
-from layer import PAYLOAD, TIMEOUT, Trial, copy_with_socat
+from layer import PAYLOAD, TIMEOUT, Layer, Trial, copy_with_socat
 
 BOTH = ("server", "client")
 
@@ -30,6 +31,24 @@ def test_only_the_named_peers_are_asked(pair, port, peers, verdict):
     trial.prefixes = dict.fromkeys(BOTH, trial.layer.command(peers=peers, buffer="20K", spin=0))
     copy_with_socat(trial, verdict)
     assert (stock.placed(pair) >= len(PAYLOAD)) == ("upgraded" in verdict)
+
+
+@natively
+@pytest.mark.parametrize("peers", ["", " None "])
+def test_no_peer_is_admitted(pair, port, peers):
+    layer = Layer(pair.server.guest, port)
+    command = layer.command(sys.executable, "-B", "-S", "tests/sockets", pair.server.ipv4,
+                            pair.server.ipv4, "calls.half_close", peers=peers)
+    assert "not connected" in pair.server.run(command, check=False, timeout=TIMEOUT).stderr
+    assert layer.log() == ""
+
+
+@pytest.mark.parametrize("word", ["none", " NONE "])
+def test_the_defaults_can_be_typed(test_programs, tmp_path, word):
+    settings = {"ZWARP_SOCKETS_LOG": word, "ZWARP_SOCKETS_PEERS": " All "}
+    subprocess.run([host.REPO / sandbox.COMMAND, "run", "--sockets", "true"], env=settings,
+                   cwd=tmp_path, check=True)
+    assert list(tmp_path.iterdir()) == []
 
 
 @natively

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Runs under `zwarp run --sockets`: handlers ADDRESS. A timer's handler reads, writes and closes
+// upgraded connections, while the program is in the layer or in malloc().
+#include <arpa/inet.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include <zwarp/sockets.h>
+
+namespace {
+
+constexpr int signals_for_each = 40;
+
+struct Pair {
+    int client, server;
+};
+
+std::array<Pair, 8> pairs;
+std::atomic<size_t> handled;
+
+void check(bool holds, const char *what)
+{
+    if (holds)
+        return;
+    perror(what);
+    _exit(1);
+}
+
+Pair make_pair(const char *host)
+{
+    sockaddr_in address{AF_INET, 0, {inet_addr(host)}, {}};
+    auto *any = reinterpret_cast<sockaddr *>(&address);
+    socklen_t size = sizeof(address);
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    Pair pair{socket(AF_INET, SOCK_STREAM, 0), -1};
+
+    check(bind(listener, any, size) == 0 && listen(listener, 1) == 0 &&
+              getsockname(listener, any, &size) == 0 && connect(pair.client, any, size) == 0,
+          "connecting");
+    pair.server = accept(listener, nullptr, nullptr);
+    close(listener);
+    zwarp_upgrade(pair.server, 0);
+    check(zwarp_upgrade(pair.client, -1) == 0 && zwarp_upgrade(pair.server, -1) == 0, "upgrading");
+    return pair;
+}
+
+void pass_a_byte(const Pair &pair, char byte)
+{
+    char got = 0;
+
+    check(write(pair.client, &byte, 1) == 1, "write");
+    check(read(pair.server, &got, 1) == 1 && got == byte, "read");
+}
+
+void set_timer()
+{
+    const itimerval soon{{}, {0, 300}};
+
+    setitimer(ITIMER_REAL, &soon, nullptr);
+}
+
+void handle(int /*signal*/)
+{
+    const Pair &pair = pairs.at(handled / signals_for_each);
+
+    pass_a_byte(pair, static_cast<char>(handled));
+    if (char unused = 0; ++handled % signals_for_each == 0)
+        check(close(pair.client) == 0 && read(pair.server, &unused, 1) == 0 && close(pair.server) == 0,
+              "close");
+    if (handled < pairs.size() * signals_for_each)
+        set_timer();
+}
+
+// These are too large for the thread's cache, so malloc() takes its lock.
+void allocate()
+{
+    for (size_t size = 2000; size < 4000; size++) {
+        void *volatile block = malloc(size);
+
+        free(block);
+    }
+}
+
+} // namespace
+
+int main(int count, char **words)
+{
+    check(count == 2, "give an address");
+
+    const Pair own = make_pair(words[1]);
+
+    for (Pair &pair : pairs)
+        pair = make_pair(words[1]);
+    check(signal(SIGALRM, handle) != SIG_ERR, "signal");
+    set_timer();
+    while (handled < pairs.size() * signals_for_each) {
+        pass_a_byte(own, 'x');
+        allocate();
+    }
+    printf("%zu signals handled\n", handled.load());
+}
