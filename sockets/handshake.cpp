@@ -45,6 +45,13 @@ bool Handshake::is_engaged()
     return engaged_;
 }
 
+// The host's IPsec policies and routing rules may name the program's port. Only root can read the
+// policies, but their headers show in the MTU.
+void Handshake::require_same_path() const
+{
+    require(tcp_.has_path_mtu_of(call_.get()), EPERM, "its path differs from that of other ports");
+}
+
 Fd Handshake::open_socket() const
 {
     return Fd(checked(socket(local_.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));

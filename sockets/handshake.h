@@ -47,6 +47,7 @@ protected:
     // Returns whether the time has come, and otherwise has the owner woken then.
     bool has_reached(Time when);
     bool is_engaged();
+    void require_same_path() const;
     [[nodiscard]] Fd open_socket() const;
     // Returns false until the whole has come.
     bool receive(void *message, size_t size);

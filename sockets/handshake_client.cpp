@@ -103,6 +103,7 @@ void ClientHandshake::greet()
 {
     listener_ = Fd();
     require(ORIGINAL(fcntl)(tcp_.fd(), F_GETOWN) == 0, EBUSY, "the program asks for SIGURG");
+    require_same_path();
     id_ = bind_cm_id();
     challenge_ = make_secret();
     tcp_.find_positions(true);

@@ -95,6 +95,7 @@ void ServerHandshake::answer_greeting()
 
     require(memcmp(&greeting_, &expected, sizeof(expected)) == 0, EPROTO,
             "the greeting is not for this connection");
+    require_same_path();
     stage_ = Stage::greeted;
     if (!is_engaged())
         return;

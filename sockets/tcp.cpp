@@ -85,6 +85,11 @@ bool Tcp::is_far() const
     return shortest > longest_round_trip && shortest != UINT32_MAX;
 }
 
+bool Tcp::has_path_mtu_of(int other) const
+{
+    return info_of(fd()).tcpi_pmtu == info_of(other).tcpi_pmtu;
+}
+
 // The kernel counts its own overhead against the buffer.
 size_t Tcp::capacity() const
 {

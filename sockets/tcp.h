@@ -27,6 +27,7 @@ public:
     [[nodiscard]] bool has_ended() const;
     // Whether a round trip takes too long for each write to wait for one.
     [[nodiscard]] bool is_far() const;
+    [[nodiscard]] bool has_path_mtu_of(int other) const;
     // How many bytes the kernel can be made to take at once, whether or not the peer reads.
     [[nodiscard]] size_t capacity() const;
     [[nodiscard]] size_t unacknowledged() const;

@@ -52,6 +52,14 @@ def test_the_defaults_can_be_typed(test_programs, tmp_path, word):
 
 
 @natively
+def test_a_port_with_a_path_of_its_own_stays_on_tcp(pair, port):
+    pair.client.ip(f"route add {pair.server.ipv4} dev {pair.client.netdev} mtu 1400 table 7",
+                   f"rule add ipproto tcp dport {port} lookup 7")
+    copy_with_socat(Trial(pair, port, BOTH), "stays on TCP: its path differs", ends=1)
+    assert stock.placed(pair) == 0
+
+
+@natively
 def test_an_address_without_a_device_stays_on_tcp(pair, port):
     trial = Trial(pair, port, BOTH)
     trial.prefixes["client"] = ["env", "ZWARP_NETDEV=lo", *trial.layer.command()]
