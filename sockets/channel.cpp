@@ -109,7 +109,8 @@ void Channel::tend_link()
 
 void Channel::note_placed()
 {
-    for (; !flights_.empty() && link_->has_completed(flights_.front().request); flights_.pop_front()) {
+    for (; !flights_.empty() && link_->has_arrived(flights_.front().message, flights_.front().request);
+         flights_.pop_front()) {
         placed_ = flights_.front().position;
         edges_ |= delivery_event;
     }
@@ -287,14 +288,17 @@ void Channel::speak()
     while (has_news() && link_->can_send(Priority::ordinary)) {
         const size_t records = transfers.compose(*link_);
         const size_t used = records * sizeof(wire::Record);
+        const bool has_bytes = unsent() != 0;
         const size_t carried = carry(link_->body().subspan(used));
         wire::Header next = header();
 
+        told_flags_ = next.flags;
+        next.flags |= has_bytes && !link_->confirms_arrival() ? wire::wants_acknowledgement : 0;
         next.records = records;
         link_->send(next, used + carried);
         transfers.sent(*link_);
-        flights_.push_back({link_->last_request(), sent_});
-        told_flags_ = next.flags;
+        if (has_bytes)
+            flights_.push_back({link_->last_message(), link_->last_request(), sent_});
         reported_ = consumed_;
     }
     if (link_->owes_acknowledgement() && link_->can_send(Priority::urgent)) {

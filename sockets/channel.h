@@ -91,7 +91,7 @@ public:
 
 private:
     struct Flight {
-        uint32_t request;
+        uint32_t message, request;
         uint64_t position;
     };
 

@@ -34,7 +34,8 @@ Pages::~Pages()
 }
 
 Link::Link(Task &owner, std::unique_ptr<CmId> id)
-    : id_(std::move(id)), share_(owner, id_->get()->verbs), domain_(ibv_alloc_pd(id_->get()->verbs))
+    : id_(std::move(id)), share_(owner, id_->get()->verbs), domain_(ibv_alloc_pd(id_->get()->verbs)),
+      confirms_arrival_(std::string_view(ibv_get_device_name(id_->get()->verbs->device)).starts_with("zwarp"))
 {
     ibv_qp_init_attr attr{};
 
@@ -119,6 +120,7 @@ std::span<const char> Link::receive()
                         header.heard - acknowledged_ <= sent_ - acknowledged_,
                     EPROTO, "the peer sent a malformed message");
             acknowledged_ = header.heard;
+            is_acknowledgement_wanted_ |= (header.flags & wire::wants_acknowledgement) != 0;
             holds_message_ = true;
             return {message, completion.byte_len};
         }
@@ -130,7 +132,12 @@ std::span<const char> Link::receive()
 
 bool Link::owes_acknowledgement() const
 {
-    return heard_ - told_ >= acknowledged_at_once;
+    return is_acknowledgement_wanted_ || heard_ - told_ >= acknowledged_at_once;
+}
+
+bool Link::has_arrived(uint32_t message, uint32_t request) const
+{
+    return confirms_arrival_ ? has_completed(request) : int32_t(acknowledged_ - message) >= 0;
 }
 
 bool Link::can_send(Priority priority) const
@@ -170,6 +177,7 @@ void Link::send(wire::Header header, size_t body_size)
     const uint32_t size = sizeof(header) + body_size;
 
     header.heard = told_ = heard_;
+    is_acknowledgement_wanted_ = false;
     memcpy(message, &header, sizeof(header));
     queue(IBV_WR_SEND, {reinterpret_cast<uintptr_t>(message), size, slots_key_}).send_flags =
         IBV_SEND_SIGNALED;

@@ -63,6 +63,12 @@ public:
     // Hands the device what send() and transfer() have queued.
     void post();
 
+    // Whether the peer has a message, which is given by its number and that of its request.
+    [[nodiscard]] bool has_arrived(uint32_t message, uint32_t request) const;
+    [[nodiscard]] uint32_t last_message() const { return sent_; }
+    // Only zwarp's completions promise that. On other devices the peer has to say so.
+    [[nodiscard]] bool confirms_arrival() const { return confirms_arrival_; }
+
     // Requests are numbered in their order, and complete in it.
     [[nodiscard]] uint32_t last_request() const { return queued_; }
     [[nodiscard]] bool has_completed(uint32_t request) const { return int32_t(completed_ - request) >= 0; }
@@ -85,7 +91,8 @@ private:
     uint32_t queued_ = 0, completed_ = 0;
     uint32_t sent_ = 0, acknowledged_ = 0;
     uint32_t heard_ = 0, told_ = 0;
-    bool holds_message_ = false;
+    const bool confirms_arrival_;
+    bool holds_message_ = false, is_acknowledgement_wanted_ = false;
     bool failed_ = false, refused_ = false;
 };
 

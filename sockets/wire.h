@@ -55,6 +55,7 @@ enum Flag : uint16_t {
     caught_up = 4, // the program has read what came on TCP before the ring
     resumed = 8,   // after those tcp_offset bytes, TCP has the stream from the ring's position resumed_at
     farewell = 16, // the sender ends the link, and asks for what lies beyond `consumed` on TCP
+    wants_acknowledgement = 32,
 };
 
 // On the server's call, once the handshake is over. Each repeats what the earlier ones said.
