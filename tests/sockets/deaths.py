@@ -80,7 +80,7 @@ def _with_a_stopped_reader(write, size, status=None):
 
     outlet, inlet = os.pipe()
     client, server = rig.fresh_pair()
-    reader, writer = start(read, client, server), start(converse, server, client)
+    reader, writer = start(read, server, client), start(converse, client, server)
     client.close(), server.close()
     assert os.WIFSTOPPED(os.waitpid(reader, os.WUNTRACED)[1])
     try:

@@ -120,7 +120,8 @@ def case_a_child_reads_what_a_peer_that_has_closed_left():
     client, server = pair()
     sent = rig.fill(client)
     expect(server, data(1000))
-    client.close()
+    with rig.logs("bytes sent, 0 received"):
+        client.close()
     reap(fork(expect_to_end, server, data(sent - 1000, 1000)))
 
 
@@ -137,9 +138,11 @@ def case_syscall_reads_and_writes():
     room = ctypes.create_string_buffer(10)
     assert rig.syscall("write", client.fileno(), b"one", 3) == 3
     assert rig.syscall("sendto", client.fileno(), b"two", 3, 0, None, 0) == 3
-    assert rig.syscall("read", server.fileno(), room, 2) == 2 and room.value == b"on"
-    assert rig.syscall("recvfrom", server.fileno(), room, 4, socket.MSG_WAITALL, None, None) == 4
-    assert room.value == b"etwo" and rig.is_upgraded(server)
+    expect(server, b"onetwo")
+    server.sendall(b"three")
+    assert rig.syscall("read", client.fileno(), room, 2) == 2 and room.value == b"th"
+    assert rig.syscall("recvfrom", client.fileno(), room, 3, socket.MSG_WAITALL, None, None) == 3
+    assert room.value == b"ree" and rig.is_upgraded(server)
 
 
 def case_a_number_that_was_reused_unseen_is_not_the_connection():
