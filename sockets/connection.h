@@ -73,6 +73,8 @@ public:
     [[nodiscard]] bool is_safe(uint64_t position) const;
     // Sends this end's stream on TCP from now on.
     void resume_on_tcp();
+    // A write has waited since then to become safe.
+    void note_wait(Time since, uint64_t position);
     void cork(bool on) { corked_ = on; }
 
     void run() override;
@@ -155,6 +157,12 @@ private:
         Time last = 0;
         bool may_gather = false;
     } burst_;
+    // Small writes that have spent most of their time waiting, with no read between them.
+    struct {
+        unsigned length = 0;
+        uint64_t position = 0;
+        Time last = 0;
+    } slow_run_;
 };
 
 } // namespace zwarp::sockets

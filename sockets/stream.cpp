@@ -11,6 +11,9 @@ namespace {
 // the third and later ones wait for each other, until the program reads or waits, or for a millisecond.
 constexpr unsigned burst_length = 2;
 constexpr Time burst_gap = 200;
+// TCP takes a stream of small writes without a round trip for each, and so many times as fast.
+constexpr unsigned longest_slow_run = 2048;
+constexpr size_t small_write = 4 << 10;
 
 } // namespace
 
@@ -99,7 +102,7 @@ int Connection::read(Cursor &into, int flags)
     size_t peeked_on_tcp = 0;
     bool peeked_ring = false;
 
-    burst_.length = 0;
+    burst_.length = slow_run_.length = 0;
     if (burst_.bytes != 0 || leaving_ || (channel_ && channel_->expects_repeats()))
         wake();
     while (into.left() != 0) {
@@ -154,6 +157,19 @@ uint64_t Connection::push(int flags)
     }
     flush();
     return (flags & MSG_MORE) != 0 || corked_ == true ? 0 : channel_->produced();
+}
+
+void Connection::note_wait(Time since, uint64_t position)
+{
+    const Time time = now();
+    const bool is_small = position - std::exchange(slow_run_.position, position) <= small_write;
+    const bool is_hurried = since - std::exchange(slow_run_.last, time) <= time - since;
+
+    // One pause, as for another process's turn on the CPU, does not end the run.
+    slow_run_.length =
+        is_small && is_hurried ? slow_run_.length + 1 : slow_run_.length - std::min(slow_run_.length, 2U);
+    if (slow_run_.length == longest_slow_run)
+        resume_on_tcp();
 }
 
 bool Connection::is_safe(uint64_t position) const

@@ -126,12 +126,12 @@ int Wait::sleep(Connection &connection, uint32_t events, Time deadline, bool may
 
 void Wait::await_delivery(Connection &connection, int flags)
 {
+    const Time start = now();
     const uint64_t position = connection.push(flags);
 
     if (connection.is_safe(position))
         return;
 
-    const Time start = now();
     Time deadline = start + (start < hurried_until ? hurried_delivery_time : delivery_time);
 
     for (fabric::progress(); !connection.is_safe(position); fabric::progress()) {
@@ -142,6 +142,7 @@ void Wait::await_delivery(Connection &connection, int flags)
             sleep(connection, delivery_event, deadline, false);
         }
     }
+    connection.note_wait(start, position);
 }
 
 } // namespace zwarp::sockets

@@ -40,6 +40,15 @@ def case_small_writes_arrive_without_another_call():
     expect(server, data(300))
 
 
+def case_a_stream_of_small_writes_goes_on_whole():
+    """It moves to TCP on the way, unless the machine is so busy that it gains nothing there."""
+    client, server = pair()
+    with thread(expect, server, data(10) * 3000):
+        for piece in [data(10)] * 3000:
+            client.send(piece)
+    assert rig.is_upgraded(client)
+
+
 def case_a_slow_reader_stops_the_writer():
     client, server = pair()
     sent = rig.fill(client)
