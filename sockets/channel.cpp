@@ -12,6 +12,8 @@ using Priority = Link::Priority;
 
 // The peer can start on one piece while the next is being copied.
 constexpr size_t largest_piece = 256 << 10;
+// Each write waits for one.
+constexpr Time longest_round_trip = 5 * millisecond;
 constexpr size_t smallest_ring = 4096;
 constexpr uint32_t every_event = POLLIN | POLLOUT | POLLRDHUP | POLLHUP | delivery_event;
 
@@ -65,7 +67,8 @@ void Channel::start()
     start_ = tcp_.bytes_written();
     backlog_ = std::min(window_, std::max(queued + window_, capacity_) - capacity_);
     edges_ |= POLLOUT;
-    if (tcp_.is_far())
+    // The program's connection may have only one measurement, from a busy moment.
+    if (std::min(shortest_round_trip(tcp_.fd()), shortest_round_trip(control_.fd())) > longest_round_trip)
         resume();
 }
 

@@ -19,6 +19,7 @@ public:
     void send(const wire::Notice &notice) const;
     std::optional<wire::Notice> receive();
     [[nodiscard]] bool has_ended() const { return !call_; }
+    [[nodiscard]] int fd() const { return call_.get(); }
     void close() { call_ = Fd(); }
 
 private:

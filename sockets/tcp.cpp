@@ -14,8 +14,6 @@ namespace {
 constexpr int established = 1, syn_sent = 2, syn_received = 3;
 // Programs that close their standard streams expect to get those numbers back.
 constexpr int lowest_own_fd = 10;
-// In microseconds.
-constexpr uint32_t longest_round_trip = 2000;
 // SO_BUF_LOCK, of Linux 5.15.
 constexpr int buffer_lock = 72;
 
@@ -51,6 +49,11 @@ int largest_send_buffer()
 
 } // namespace
 
+Time shortest_round_trip(int fd)
+{
+    return info_of(fd).tcpi_min_rtt;
+}
+
 Tcp::Tcp(int programs_fd) : fd_(checked(ORIGINAL(fcntl)(programs_fd, F_DUPFD_CLOEXEC, lowest_own_fd))) {}
 
 bool Tcp::is_established() const
@@ -76,13 +79,6 @@ short Tcp::poll() const
 bool Tcp::has_ended() const
 {
     return (poll() & (POLLRDHUP | POLLHUP)) != 0;
-}
-
-bool Tcp::is_far() const
-{
-    const uint32_t shortest = info_of(fd()).tcpi_min_rtt;
-
-    return shortest > longest_round_trip && shortest != UINT32_MAX;
 }
 
 bool Tcp::has_path_mtu_of(int other) const

@@ -25,8 +25,6 @@ public:
     [[nodiscard]] short poll() const;
     // Whether no more bytes will come.
     [[nodiscard]] bool has_ended() const;
-    // Whether a round trip takes too long for each write to wait for one.
-    [[nodiscard]] bool is_far() const;
     [[nodiscard]] bool has_path_mtu_of(int other) const;
     // How many bytes the kernel can be made to take at once, whether or not the peer reads.
     [[nodiscard]] size_t capacity() const;
@@ -107,6 +105,9 @@ Value socket_option(int fd, int level, int name)
     ORIGINAL(getsockopt)(fd, level, name, &value, &size);
     return value;
 }
+
+// It is very long if none has been measured.
+Time shortest_round_trip(int fd);
 
 // No two sockets ever have the same. It is 0 for any other file.
 inline uint64_t cookie_of(int fd)
