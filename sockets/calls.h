@@ -15,6 +15,8 @@ constexpr int reentered = -EDEADLK;
 
 // For a descriptor that is about to be closed. Returns 0 or `reentered`.
 int forget(int fd);
+// Unlike table::has(), it makes sure that the number has not been reused.
+bool is_connection(int fd);
 // Makes the descriptor an ordinary one, if it is a connection's. Returns 0 or `reentered`.
 int surrender(int fd, const char *use);
 // The same for all descriptors, or for those that are chosen.

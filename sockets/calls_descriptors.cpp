@@ -152,6 +152,11 @@ int forget(int fd)
     return 0;
 }
 
+bool is_connection(int fd)
+{
+    return with_connection(fd, [](const Connection &) {});
+}
+
 int surrender(int fd, const char *use)
 {
     if (!table::has(fd))

@@ -384,7 +384,7 @@ EXPORTED int sendmmsg(int fd, mmsghdr *messages, unsigned count, int flags)
 EXPORTED ssize_t sendfile64(int fd, int file, off64_t *offset, size_t count) noexcept
 {
     return on_tcp(file, "the program reads it with sendfile", [&] {
-        if (!table::has(fd))
+        if (!is_connection(fd))
             return ORIGINAL(sendfile64)(fd, file, offset, count);
 
         const Uncancellable uncancellable;

@@ -153,6 +153,13 @@ def case_a_number_that_was_reused_unseen_is_not_the_connection():
     expect_to_end(server, b"")
     expect(there, b"for the new file")
 
+    client, server = pair()
+    source, target = (rig.cleanup.enter_context(open(os.memfd_create("file"), "rb")).fileno()
+                      for _ in range(2))
+    os.pwrite(source, b"copied", 0)
+    rig.unseen("dup3", target, client.fileno(), 0)
+    assert os.sendfile(client.fileno(), source, 0, 6) == 6 and os.pread(target, 9, 0) == b"copied"
+
 
 def case_last_bytes_arrive():
     for ending in (lambda end: None, lambda end: rig.libc.exit(0), socket.socket.close):
