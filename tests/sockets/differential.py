@@ -253,7 +253,8 @@ class _Remote:
     def do_fork(self, end, name, *arguments):
         """Have a child make the call."""
         outlet, inlet = os.pipe()
-        rig.reap(rig.fork(lambda: os.write(inlet, pickle.dumps(self.outcome(name, end, arguments)))))
+        child = rig.fork(lambda: os.write(inlet, pickle.dumps(self.outcome(name, end, arguments))))
+        rig.reap(child)
         os.close(inlet)
         with open(outlet, "rb") as answer:
             return pickle.load(answer)

@@ -14,7 +14,7 @@ _TCP_MD5SIG, _IP_XFRM_POLICY, _SIOCGIFADDR = 14, 17, 0x8915
 
 def _address_of(interface):
     try:
-        reply = fcntl.ioctl(rig.kernel_socket(), _SIOCGIFADDR, struct.pack("40s", interface.encode()))
+        reply = fcntl.ioctl(rig.kernel_socket(), _SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
     except OSError:
         return None
     return socket.inet_ntoa(reply[20:24])
@@ -63,7 +63,9 @@ def _each_option():
         try:
             option(rig.listen())
         except OSError as error:
-            assert error.errno in (errno.EPERM, errno.ENOPROTOOPT, errno.EOPNOTSUPP), error
+            # EINVAL is what a kernel says whose xfrm_user module is not loaded.
+            assert error.errno in (errno.EPERM, errno.ENOPROTOOPT, errno.EOPNOTSUPP) or (
+                error.errno == errno.EINVAL and option is _add_ipsec_policy), error
         else:
             yield option
 
