@@ -172,10 +172,10 @@ enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
 		search->since = now;
 		search->next_call = now;
 		search->pause = PAUSE_MIN;
-	} else if (call == ZW_CALL_FAILED && search->bereft) {
-		if (qp->setup.service == ZW_UNRELIABLE)
-			return give_up(search, qp);
-		qp->sq.stranded = true;
+		/* By now the peer's port may be anybody's. */
+		qp->sq.stranded |= search->bereft && qp->setup.service != ZW_UNRELIABLE;
+	} else if (call == ZW_CALL_FAILED && search->bereft && !qp->sq.stranded) {
+		return give_up(search, qp);
 	}
 	if (call == ZW_CALL_DEFERRED)
 		search->next_call = now + PAUSE_MAX;

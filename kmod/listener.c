@@ -5,6 +5,7 @@
  * even the handshake keeps to that. They share one more for every interface, which holds
  * the port and takes calls for lo and for VLANs. Other devices open none.
  */
+#include <net/l3mdev.h>
 #include <net/sock.h>
 #include <rdma/ib_addr.h>
 
@@ -237,6 +238,15 @@ static void leave(struct member *member)
 	zwk_socket_close(sock);
 }
 
+/* A VLAN may be made again, with another index and no word to us. */
+static int lasting_interface(const struct iw_cm_id *id)
+{
+	int ifindex = zwk_cm_interface(id);
+
+	return ifindex == zwk_device(id->device)->netdev->ifindex ||
+	       l3mdev_master_ifindex_by_index(zwk_cm_net(id), ifindex) ? ifindex : 0;
+}
+
 static int join_by_address(struct memberships *both, struct iw_cm_id *id)
 {
 	struct in6_addr address = zwk_socket_gid(&id->local_addr);
@@ -245,7 +255,7 @@ static int join_by_address(struct memberships *both, struct iw_cm_id *id)
 	if (is_loopback(&id->local_addr))
 		return join(&both->shared, id, 0, false);
 	if (ipv6_addr_v4mapped(&address) ? address.s6_addr32[3] : !ipv6_addr_any(&address))
-		return join(&both->own, id, zwk_cm_interface(id), false);
+		return join(&both->own, id, lasting_interface(id), false);
 	err = join(&both->shared, id, 0, false) ?:
 	      join(&both->own, id, zwk_device(id->device)->netdev->ifindex, true);
 	if (err)

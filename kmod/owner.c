@@ -4,6 +4,7 @@
  * often a worker, or another user of a shared port, so they are replaced with the owner's.
  */
 #include <linux/anon_inodes.h>
+#include <linux/bpf-cgroup.h>
 #include <linux/file.h>
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
@@ -106,6 +107,17 @@ bool zwk_owner_is_like(const struct zwk_owner *owner, const struct socket *sock)
 	       is_in_cgroups(sock->sk, &owner->cgroups);
 }
 
+/* Those for a new socket, which may forbid or mark it, but not choose its interface. */
+static int run_cgroup_programs(struct sock *sk)
+{
+	int ifindex = sk->sk_bound_dev_if, err;
+
+	WRITE_ONCE(sk->sk_mark, 0);
+	err = BPF_CGROUP_RUN_PROG_INET_SOCK(sk);
+	WRITE_ONCE(sk->sk_bound_dev_if, ifindex);
+	return err;
+}
+
 static void hand_over(struct socket *sock, const struct zwk_owner *owner)
 {
 	kuid_t uid = zwk_owner_cred(owner)->fsuid;
@@ -146,7 +158,7 @@ int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock, bool cal
 		sk->sk_allocation = GFP_NOIO | __GFP_MEMALLOC;
 	}
 	hand_over(sock, owner);
-	err = charge_to(owner->memcg, sk);
+	err = run_cgroup_programs(sk) ?: charge_to(owner->memcg, sk);
 	release_sock(sk);
 	return err;
 }

@@ -46,14 +46,13 @@ static int call(struct zwk_qp *qp)
 	};
 	u8 buffer[ZW_GREETING_SIZE];
 	struct zw_wishes wishes = {};
-	/* The peer may want to call back. */
-	int err = expect_call(qp);
+	int err;
 
 	zwk_socket_address(&route.local, &rendezvous->local, 0, netdev->ifindex);
 	zwk_socket_address(&route.remote, &rendezvous->remote, peer_port(qp), netdev->ifindex);
 	zwk_settings(&wishes);
 	zw_rendezvous_wishes(&wishes, &rendezvous->pairing.greeting, buffer);
-	err = err ?: zwk_dial_start(qp, &route, &wishes);
+	err = zwk_dial_start(qp, &route, &wishes);
 	if (err)
 		zwk_record_call_failed(qp, err);
 	return err;

@@ -84,11 +84,12 @@ static bool put_datagram_port(struct sk_buff *msg, const struct zwk_qp *qp)
 	       put_number(msg, "local_port", qp->port->number);
 }
 
-/* A device is seen from every network namespace, but its sockets are not. */
+/* A device is seen from every network namespace, but is no other container's business. */
 static bool may_see(const struct zwk_qp *qp)
 {
-	return net_eq(current->nsproxy->net_ns, qp->device->net) ||
-	       ns_capable_noaudit(&init_user_ns, CAP_NET_ADMIN);
+	const struct net *net = current->nsproxy->net_ns;
+
+	return net_eq(net, qp->device->net) || net_eq(net, &init_net);
 }
 
 /* The error comes last, since it is the one value with spaces in it. */

@@ -129,10 +129,12 @@ static struct socket *create_at(const struct zwk_bind_address *where, int type,
 
 static struct socket *adopt_new(const struct zwk_owner *owner, struct socket *sock)
 {
-	/* It has held no data, so this cannot fail. */
-	if (!IS_ERR(sock))
-		zwk_owner_adopt(owner, sock, false);
-	return sock;
+	int err = IS_ERR(sock) ? 0 : zwk_owner_adopt(owner, sock, false);
+
+	if (!err)
+		return sock;
+	zwk_socket_close(sock);
+	return ERR_PTR(err);
 }
 
 struct socket *zwk_socket_udp(const struct zwk_bind_address *where,
@@ -226,7 +228,9 @@ struct socket *zwk_socket_listen(const struct zwk_bind_address *where, bool shar
 
 	if (IS_ERR(sock))
 		return sock;
-	sock->sk->sk_reuse = shared ? SK_FORCE_REUSE : SK_CAN_REUSE;
+	/* A VRF has ports of its own, of which the other socket proves nothing. */
+	sock->sk->sk_reuse = shared && !inet_sk_bound_l3mdev(sock->sk) ? SK_FORCE_REUSE :
+									 SK_CAN_REUSE;
 	err = zwk_bind(sock, where->address) ?: kernel_listen(sock, backlog);
 	if (!err)
 		return sock;

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cm_id.h"
 
-#include <set>
-
 #include "userspace/settings.h"
 
 namespace zwarp::user {
@@ -28,20 +26,6 @@ Address loopback_of(int family)
     else
         address.six.sin6_addr = in6addr_loopback;
     return address;
-}
-
-std::set<int> interfaces_for(const Address &address, const std::vector<Device *> &devices)
-{
-    constexpr int loopback = 1;
-    std::set<int> interfaces;
-
-    if (address.is_wildcard() || address.is_loopback())
-        interfaces.insert(loopback);
-    for (const Device *device : devices) {
-        if (address.is_wildcard() || (!address.is_loopback() && device == Device::known_to_own(address)))
-            interfaces.insert(device->netdev.index);
-    }
-    return interfaces;
 }
 
 // Says so if it does.
@@ -119,7 +103,7 @@ void CmId::move_to(rdma_event_channel *events)
 
 void CmId::silence()
 {
-    listeners_.clear();
+    listener_.reset();
     if (Qp *qp = std::exchange(carrier_, nullptr)) {
         qp->manager = nullptr;
         qp->close();
@@ -275,21 +259,11 @@ void CmId::listen()
     }
     require_stage(Stage::bound);
     // So that a bad setting is refused now, and each request finds its device open.
-    const std::vector<Device *> devices = Device::list();
-    std::list<Listener> listeners;
-
-    for (Device *device : devices)
+    for (Device *device : Device::list())
         cm_context_of(*device);
     socket_.set_reuse(true);
-    for (const int interface : interfaces_for(local_, devices)) {
-        const Listener &added =
-            listeners.emplace_back(BindAddress{local_, interface, one_family_}, traffic_class_,
-                                   [this](auto caller) { take_request(std::move(caller)); });
-
-        if (!added.keeps_to_interface())
-            break;
-    }
-    listeners_ = std::move(listeners);
+    listener_.emplace(local_, one_family_, traffic_class_,
+                      [this](auto caller) { take_request(std::move(caller)); });
     stage_ = Stage::listening;
 }
 
@@ -300,8 +274,9 @@ void CmId::take_request(std::unique_ptr<Caller> caller)
 
     if (device == nullptr || device->cm_context == nullptr)
         return notice(caller->remote.name() + " called " + called.name() + ", where no device listens");
-    if (const int arrival = caller->socket.interface();
-        arrival != 0 && arrival != device->netdev.index && !called.is_loopback())
+    if (const int arrival = caller->socket.interface(); arrival != 0 && arrival != device->netdev.index &&
+                                                        arrival != device->netdev.vrf &&
+                                                        !called.is_loopback())
         return notice(caller->remote.name() + " called " + called.name() +
                       " by another interface than that address's");
     if (overflows(caller->peer, caller->remote))

@@ -95,7 +95,7 @@ private:
     bool synchronous_ = false;
     Address local_, remote_;
     Socket socket_; // holds the port
-    std::list<Listener> listeners_;
+    std::optional<Listener> listener_;
     std::unique_ptr<Caller> caller_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet

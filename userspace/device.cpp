@@ -106,6 +106,8 @@ public:
             now.name = device.netdev.name;
             follow(device, std::move(now));
         }
+        for (Task *watcher : watchers)
+            watcher->wake();
     }
 
     void refresh()
@@ -137,6 +139,7 @@ public:
 
     std::vector<Interface> interfaces;
     std::list<Device> devices;
+    std::set<Task *> watchers;
 
 private:
     void follow(Device &device, Interface now)
@@ -204,6 +207,16 @@ std::vector<Device *> Device::list()
          settings.netdevs.empty() ? usual_interfaces(all) : named_interfaces(all, settings.netdevs))
         chosen.push_back(&Registry::get().device_for(interface));
     return chosen;
+}
+
+std::list<Device> &Device::known()
+{
+    return Registry::get().devices;
+}
+
+std::set<Task *> &Device::watchers()
+{
+    return Registry::get().watchers;
 }
 
 void Device::refresh()

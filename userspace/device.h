@@ -7,6 +7,7 @@
 #include <array>
 #include <list>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -52,6 +53,10 @@ struct Path {
 struct Device : ibv_device {
     // Those that the settings ask for now.
     static std::vector<Device *> list();
+    // All that have been listed so far.
+    static std::list<Device> &known();
+    // The tasks that are woken when an interface may have changed.
+    static std::set<Task *> &watchers();
     // Takes in any changes to the interfaces.
     static void refresh();
     // The one that serves this address of ours, or null.

@@ -61,6 +61,7 @@ void ask(uint16_t type, uint16_t flags, const Body &question, Handler handle)
              each = NLMSG_NEXT(each, left)) {
             const Bytes body(static_cast<const std::byte *>(NLMSG_DATA(each)), NLMSG_PAYLOAD(each, 0));
 
+            require((each->nlmsg_flags & NLM_F_DUMP_INTR) == 0, EAGAIN);
             if (each->nlmsg_type == NLMSG_ERROR || each->nlmsg_type == NLMSG_DONE)
                 return require(value_of<int>(body) == 0, -value_of<int>(body));
             handle(value_of<Header>(body), body.subspan(sizeof(Header)));
@@ -125,14 +126,7 @@ int route_type(uint8_t family, const Ip &from, const Ip &to, int vrf)
     return type;
 }
 
-} // namespace
-
-bool Interface::has_address(const zw_gid &address) const
-{
-    return std::find(addresses.begin(), addresses.end(), address) != addresses.end();
-}
-
-std::vector<Interface> scan_interfaces()
+std::vector<Interface> scan_once()
 {
     std::vector<Interface> all;
 
@@ -147,6 +141,26 @@ std::vector<Interface> scan_interfaces()
             add_address(*owner, entry, attributes);
     });
     return all;
+}
+
+} // namespace
+
+bool Interface::has_address(const zw_gid &address) const
+{
+    return std::find(addresses.begin(), addresses.end(), address) != addresses.end();
+}
+
+// An interface that a change makes the kernel skip would pass for one that has gone.
+std::vector<Interface> scan_interfaces()
+{
+    for (;;) {
+        try {
+            return scan_once();
+        } catch (const Refusal &refusal) {
+            if (refusal.error != EAGAIN)
+                throw;
+        }
+    }
 }
 
 bool stays_within_host(const Address &from, const Address &to, int vrf)

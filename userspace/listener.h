@@ -1,23 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Takes rdma_cm's calls to one address, on one interface. All calls need the lock.
+// Takes rdma_cm's calls to one address, with a socket on each interface that serves it, so that
+// even the handshake keeps to that. All calls need the lock.
 #pragma once
 
+#include "userspace/process.h"
 #include "userspace/startup.h"
 
 namespace zwarp::user {
 
-class Listener {
+class Listener final : public Task {
 public:
-    Listener(const BindAddress &where, uint8_t traffic_class, Acceptor::Handler handler);
+    Listener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
+             Acceptor::Handler handler);
+    ~Listener() override;
+    Listener(const Listener &) = delete;
+    Listener &operator=(const Listener &) = delete;
 
-    // False if it takes the calls of every interface, since the kernel would not bind it to one.
-    [[nodiscard]] bool keeps_to_interface() const { return keeps_to_interface_; }
+    // Follows the interfaces, which may be made again with another index.
+    void run() override;
 
 private:
-    Socket socket_;
-    bool keeps_to_interface_;
-    std::shared_ptr<PortMapper> mapper_;
-    std::optional<Acceptor> acceptor_;
+    struct OnInterface {
+        OnInterface(Socket bound, const BindAddress &where, const Acceptor::Handler &handler);
+
+        Socket socket;
+        std::shared_ptr<PortMapper> mapper;
+        Acceptor acceptor;
+    };
+
+    void open(int interface);
+
+    Address address_;
+    std::optional<bool> one_family_;
+    uint8_t traffic_class_;
+    Acceptor::Handler handler_;
+    unsigned generation_ = process::generation();
+    std::map<int, OnInterface> sockets_; // by the index of their interface
+    bool serves_all_ = false;            // the kernel would not bind its socket to an interface
 };
 
 } // namespace zwarp::user

@@ -68,8 +68,6 @@ void Rendezvous::call()
 
     zw_rendezvous_wishes(&wishes, &pairing_.greeting, buffer.data());
     error_ = error_of([&] {
-        // The peer may want to call back.
-        expect_call();
         qp_.device.steer(route);
         qp_.dial = std::make_unique<Dial>(qp_, route, wishes);
     });

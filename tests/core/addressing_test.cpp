@@ -256,6 +256,7 @@ TEST_F(Search, CallsComeEverMoreSlowlyUntilPatienceEnds)
 
 TEST_F(Search, ADeferredCallIsNoFailureAndIsNotRepeatedAtOnce)
 {
+    end.setup.service = ZW_UNRELIABLE;
     search.bereft = true;
     end.post({});
     EXPECT_EQ(insist(ZW_NO_CALL, 2000), ZW_SEARCH_CALL);
@@ -287,12 +288,12 @@ TEST_F(Search, PatienceCountsFromWhenThePeersKernelLastHeldACall)
     EXPECT_EQ(insist(ZW_CALLING, 2000), ZW_SEARCH_GIVEN_UP);
 }
 
-TEST_F(Search, APeerThatHasBeenAndGoneGetsOneCall)
+TEST_F(Search, APeerThatHasBeenAndGoneIsNotCalled)
 {
     EXPECT_TRUE(zw_search_again(&search, &end, false));
     EXPECT_FALSE(zw_search_again(&search, &end, true));
     EXPECT_FALSE(zw_search_again(&search, &end, false));
-    EXPECT_EQ(until_given_up(0), (Times{0, 250}));
+    EXPECT_EQ(until_given_up(0), (Times{250}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 

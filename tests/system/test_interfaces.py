@@ -126,6 +126,20 @@ def test_nothing_comes_in_by_another_interface(pair, port):
     run_peer(Pair(second_node(pair.server, "aside", 31), pair.client), port, "elsewhere")
 
 
+@pytest.mark.kernels()
+@both_engines
+def test_listener_outlives_its_interface(pair, rail, port):
+    """On the module, the device goes with the interface."""
+    rping = ["rping", "-V", "-C", ROUNDS, "-p", port]
+    listener = rail.server.spawn([*rping, "-s", "-a", "0.0.0.0"])
+    rail.server.wait_for_listener(port, listener)
+    pair.server.ip("link delete rail",
+                   f"link add rail type veth peer rail netns {pair.client.netns}")
+    server, client = (second_node(node, "rail", 11 + node.index) for node in pair)
+    client.run([*rping, "-c", "-a", server.ipv4, "-I", client.ipv4])
+    listener.wait()
+
+
 def gids(node):
     listing = node.run(["ibv_devinfo", "-v", "-d", node.device]).stdout
     return [ipaddress.IPv6Address(gid) for slot, gid in

@@ -81,9 +81,9 @@ def test_other_namespaces_are_not_shown_a_qps_addresses(pair, port):
     holder = server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port])
     server.wait_for_listener(port, holder)
 
-    def shown(node, user):
-        listing = node.run(["rdma", "-dd", "resource", "show", "qp"], user=user).stdout
+    def shown(place):
+        listing = place.run(["rdma", "-dd", "resource", "show", "qp"], user=USER).stdout
         assert "type UD" in listing
         return server.ipv4 in listing
 
-    assert [shown(server, USER), shown(client, 0), shown(client, USER)] == [True, True, False]
+    assert [shown(server), shown(server.guest), shown(client)] == [True, True, False]

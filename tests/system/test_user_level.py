@@ -144,7 +144,7 @@ def test_peer_that_vanishes(pair, port, how):
     for process in (survivor, victim):
         process.expect("^streaming$", verbs.TIMEOUT)
     if how == "silence":
-        pair.client.ip(f"link set {pair.client.netdev} down")
+        pair.client.ip(f"address flush dev {pair.client.netdev}")
     victim.kill()
 
     assert int(survivor.wait(verbs.TIMEOUT).expect(r"^flushed \d+ requests and (\d+) receives$")[1])
