@@ -184,7 +184,7 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 	link = zwk_link_create(caller->task.sock);
 	if (IS_ERR(link))
 		return PTR_ERR(link);
-	err = zwk_owner_adopt(&qp->owner, link->sock, false) ?:
+	err = zwk_socket_adopt(link->sock, &qp->owner) ?:
 	      zwk_socket_send_startup(link->sock, frame,
 				      zw_startup_accept(&caller->peer, wishes,
 							&terms, frame));

@@ -139,7 +139,8 @@ static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
 			   zw_port_of(qp->port->range, to->qp_number), ifindex);
 	msg.msg_namelen = rdma_addr_size_kss(&address);
 	steer(&msg, &source, ifindex, to);
-	return kernel_sendmsg(socket_towards(qp, &source, &target), &msg, vector->pieces,
+	return zwk_interface_check_route(qp->port->sock->sk, &source, &address) ?:
+	       kernel_sendmsg(socket_towards(qp, &source, &target), &msg, vector->pieces,
 			      vector->count, vector->bytes);
 }
 

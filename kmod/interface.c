@@ -48,6 +48,31 @@ int zwk_interface_within_host(struct net *net, int ifindex, const struct in6_add
 	return within_host_ipv6(net, vrf, from, to);
 }
 
+int zwk_interface_check_route(const struct sock *sk, const struct in6_addr *from,
+			      const struct sockaddr_storage *to)
+{
+	const struct sockaddr_in *four = (const struct sockaddr_in *)to;
+	struct flowi4 flow = {
+		.flowi4_oif = l3mdev_master_ifindex_by_index(sock_net(sk), sk->sk_bound_dev_if),
+		.flowi4_mark = sk->sk_mark,
+		.flowi4_proto = sk->sk_protocol,
+		.flowi4_uid = sk->sk_uid,
+		.saddr = from->s6_addr32[3],
+		.daddr = four->sin_addr.s_addr,
+		.fl4_dport = four->sin_port,
+		.fl4_sport = inet_sk(sk)->inet_sport,
+	};
+	struct rtable *route;
+
+	if (to->ss_family != AF_INET)
+		return 0;
+	route = ip_route_output_key(sock_net(sk), &flow);
+	if (IS_ERR(route))
+		return PTR_ERR(route);
+	ip_rt_put(route);
+	return 0;
+}
+
 void zwk_interface_steer(struct zwk_route *route)
 {
 	struct in6_addr from = zwk_socket_gid(&route->local), to = zwk_socket_gid(&route->remote);

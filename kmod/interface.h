@@ -11,6 +11,12 @@
  */
 int zwk_interface_within_host(struct net *net, int ifindex, const struct in6_addr *from,
 			      const struct in6_addr *to);
+/*
+ * Where an IPv4 route is missing or prohibited, a bound socket takes its peer to be on the
+ * link. This returns the errno that an unbound socket of the same owner would get, or 0.
+ */
+int zwk_interface_check_route(const struct sock *sk, const struct in6_addr *from,
+			      const struct sockaddr_storage *to);
 /* Makes a route to another interface of this host fit for bound sockets. */
 void zwk_interface_steer(struct zwk_route *route);
 /* Whether an accepted connection came in by this interface. If so, it is kept to it. */

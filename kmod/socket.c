@@ -4,6 +4,7 @@
 #include <rdma/ib_addr.h>
 
 #include "bind.h"
+#include "interface.h"
 #include "namespace.h"
 #include "socket.h"
 
@@ -194,6 +195,7 @@ struct socket *zwk_socket_connect(const struct zwk_route *route,
 				  const struct zwk_owner *owner)
 {
 	struct sockaddr_storage local = route->local, remote = route->remote;
+	struct in6_addr from = zwk_socket_gid(&local);
 	struct socket *sock;
 	int err;
 
@@ -205,7 +207,8 @@ struct socket *zwk_socket_connect(const struct zwk_route *route,
 	/* A port that connect() chooses can serve several destinations. */
 	zwk_socket_option(sock, SOL_IP, IP_BIND_ADDRESS_NO_PORT, !route->looped);
 	zwk_socket_set_class(sock, route->traffic_class);
-	err = zwk_owner_adopt(owner, sock, true) ?: zwk_bind(sock, local);
+	err = zwk_owner_adopt(owner, sock, true) ?: zwk_bind(sock, local) ?:
+	      zwk_interface_check_route(sock->sk, &from, &remote);
 	/* TCP's simultaneous open then makes the socket its own peer. */
 	if (route->looped) {
 		remote = local;
@@ -255,6 +258,18 @@ int zwk_socket_names(struct socket *sock, struct sockaddr_storage *local,
 	unmap(local);
 	unmap(remote);
 	return 0;
+}
+
+int zwk_socket_adopt(struct socket *sock, const struct zwk_owner *owner)
+{
+	struct sockaddr_storage local, remote;
+	struct in6_addr from;
+	int err = zwk_owner_adopt(owner, sock, false) ?: zwk_socket_names(sock, &local, &remote);
+
+	if (err)
+		return err;
+	from = zwk_socket_gid(&local);
+	return zwk_interface_check_route(sock->sk, &from, &remote);
 }
 
 /* The first bytes on a socket always fit, unless memory has run out. */

@@ -54,6 +54,8 @@ struct socket *zwk_socket_connect(const struct zwk_route *route,
 struct socket *zwk_socket_listen(const struct zwk_bind_address *where, bool shared,
 				 int backlog);
 int zwk_socket_accept(struct socket *listener, struct socket **sock);
+/* Makes an accepted socket the owner's, if that one may reach its peer. */
+int zwk_socket_adopt(struct socket *sock, const struct zwk_owner *owner);
 void zwk_socket_close(struct socket *sock);
 /* IPv4 addresses come in their own form, also from an IPv6 socket. */
 int zwk_socket_names(struct socket *sock, struct sockaddr_storage *local,

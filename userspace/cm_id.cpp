@@ -279,6 +279,8 @@ void CmId::take_request(std::unique_ptr<Caller> caller)
                                                         !called.is_loopback())
         return notice(caller->remote.name() + " called " + called.name() +
                       " by another interface than that address's");
+    if (const int error = route_error(called, caller->remote, device->netdev.vrf))
+        return notice("cannot answer " + caller->remote.name() + ": " + strerror(error));
     if (overflows(caller->peer, caller->remote))
         return;
 

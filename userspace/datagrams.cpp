@@ -76,6 +76,8 @@ int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
         return EADDRNOTAVAIL;
     if (is_ipv4(source) != is_ipv4(target))
         return EAFNOSUPPORT;
+    if (const int error = qp.port->recent_route_error({source, 0, interface}, address))
+        return error;
 
     const Socket &socket = qp.device.sibling_with(target) != nullptr ? qp.port->local : qp.port->socket;
 

@@ -288,6 +288,8 @@ void Device::steer(Route &route) const
 {
     const Interface *sibling = sibling_with(route.remote.gid());
 
+    if (const int error = route_error(route.local, route.remote, netdev.vrf))
+        refuse(error);
     route.interface = netdev.index;
     if (sibling == nullptr || !stays_within_host(route.local, route.remote, netdev.vrf))
         return;

@@ -70,6 +70,7 @@ struct Device : ibv_device {
     // Another interface of this host, and of the same VRF, that has this address; or null.
     [[nodiscard]] const Interface *sibling_with(const zw_gid &address) const;
     // Sets the interface to leave by, and within the host perhaps another source address.
+    // Refuses a route that the host's rules forbid.
     void steer(Route &route) const;
     [[nodiscard]] Path resolve(const ibv_ah_attr &vector, bool may_be_multicast) const;
 

@@ -163,6 +163,22 @@ std::vector<Interface> scan_interfaces()
     }
 }
 
+int route_error(Address from, const Address &to, int vrf)
+{
+    if (to.family() != AF_INET)
+        return 0;
+    return error_of([&] {
+        const Socket probe(AF_INET, SOCK_DGRAM);
+
+        if (vrf != 0)
+            probe.bind_interface(vrf);
+        from.set_port(0);
+        if (const int error = probe.bind(from))
+            refuse(error);
+        checked(connect(probe.fd(), &to.any, to.size()));
+    });
+}
+
 bool stays_within_host(const Address &from, const Address &to, int vrf)
 {
     return to.family() == AF_INET

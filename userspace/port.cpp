@@ -85,6 +85,23 @@ uint32_t Port::random_qp_number() const
     return zw_number_at(range, number_, random_below(zw_numbers_at(range, number_)));
 }
 
+int Port::recent_route_error(const Address &from, const Address &to)
+{
+    if (to.family() != AF_INET)
+        return 0;
+    if (const Time now = Clock::now(); now >= routes_expire_) {
+        route_errors_.clear();
+        routes_expire_ = now + 100ms;
+    }
+
+    const auto [entry, is_new] =
+        route_errors_.try_emplace({from.four.sin_addr.s_addr, to.four.sin_addr.s_addr});
+
+    if (is_new)
+        entry->second = route_error(from, to, vrf_);
+    return entry->second;
+}
+
 void Port::expect()
 {
     if (!acceptor_) {

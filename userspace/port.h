@@ -22,6 +22,8 @@ public:
     void expect();
     void expect_less();
     void run() override;
+    // For UDP: route_error(), remembered for a moment.
+    int recent_route_error(const Address &from, const Address &to);
 
     Device &device;
     const zw_ports range;
@@ -36,6 +38,8 @@ private:
     uint16_t number_ = 0;
     int expecting_ = 0;
     std::optional<Acceptor> acceptor_;
+    std::map<std::pair<in_addr_t, in_addr_t>, int> route_errors_;
+    Time routes_expire_;
 };
 
 } // namespace zwarp::user

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The module's sockets fall under the network policy of the process that they serve."""
+"""Sockets fall under the network policy of the process that they serve."""
 
 import re
 
@@ -16,7 +16,8 @@ CGROUPS = "/sys/fs/cgroup"
 @pytest.fixture
 def open_pair(pair):
     """Without udev, only root could open the devices."""
-    pair.server.guest.run("chmod a+rw /dev/infiniband/*")
+    if not pair.native:
+        pair.server.guest.run("chmod a+rw /dev/infiniband/*")
     return pair
 
 
@@ -43,36 +44,66 @@ def test_connections_have_their_owners_user_and_cgroup(open_pair, port):
         guest.until("two connections of the user's", lambda: owned(node))
 
 
-def prohibit_by_rule(node):
-    rule = f"uidrange {USER}-{USER} prohibit"
-    node.ip(f"rule add {rule}", family="-6")
-    node.guest.undo.callback(node.run, f"ip -6 rule del {rule}")
+def prohibit_by_rule(node, port):
+    """This and the next let the programs meet at their own TCP ports."""
+    # In a sandbox, the programs' user is its root.
+    user = 0 if node.native else USER
+    node.ip(f"rule add pref 1 dport {port}-{port + 1} lookup main",
+            f"rule add pref 2 uidrange {user}-{user} prohibit")
+    node.guest.undo.callback(node.ip, "rule del pref 1", "rule del pref 2")
 
 
-def prohibit_by_firewall(node):
+def prohibit_by_firewall(node, port):
     firewall = Host(node)
-    firewall.filter(f"meta nfproto ipv6 meta skuid {USER} drop", hook="filter hook output")
+    firewall.filter(f"tcp dport {port}-{port + 1} accept", f"meta skuid {USER} drop",
+                    hook="filter hook output")
     node.guest.undo.callback(firewall.as_root, "nft flush ruleset")
+
+
+def start_pingpong(pair, port, kind, user):
+    server, client = pair
+    common = [f"ibv_{kind}_pingpong", "-e", "-g", 0, "-s", 1024, "-p", port]
+    server.wait_for_listener(port, server.spawn([*common, "-d", server.device], user=user))
+    client.spawn([*common, "-d", client.device, server.ipv4], user=user)
 
 
 @stock.mainly_newest_kernel
 @pytest.mark.parametrize("prohibit", [prohibit_by_rule, prohibit_by_firewall])
-def test_user_who_is_prohibited_sends_nothing(open_pair, port, prohibit):
-    """The policy is about IPv6, so that the programs can still meet over IPv4."""
+def test_user_who_is_prohibited_sends_nothing_by_hand(open_pair, port, prohibit):
     server, client = open_pair
-    prohibit(client)
+    prohibit(client, port)
     for offset, kind in enumerate(["rc", "ud"]):
-        common = [f"ibv_{kind}_pingpong", "-e", "-g", 1, "-s", 1024, "-p", port + offset]
-        listener = server.spawn([*common, "-d", server.device], user=USER)
-        server.wait_for_listener(port + offset, listener)
-        client.spawn([*common, "-d", client.device, server.ipv4], user=USER)
-        server.guest.until("a QP in RTS", lambda: client.run(
-            f"rdma resource show qp link {client.device}/1").stdout.count("RTS") > offset)
+        start_pingpong(open_pair, port + offset, kind, USER)
+    server.guest.until("two QPs in RTS", lambda: client.run(
+        f"rdma resource show qp link {client.device}/1").stdout.count("RTS") == 2)
 
     # Root, on the same devices, is not held back, and meanwhile the user has had time to fail.
     for offset, kind in enumerate(["rc", "ud"]):
-        stock.pingpong(open_pair, port + 2 + offset, kind, 1024, "-e", gid=1, count=5)
+        stock.pingpong(open_pair, port + 2 + offset, kind, 1024, "-e", count=5)
     assert server.counters()["rx_placed_bytes"] == 2 * 5 * 1024
+
+
+@stock.mainly_newest_kernel
+@pytest.mark.user_level("namespaces")
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_user_who_is_prohibited_gets_no_connection(open_pair, port, role):
+    server, client = open_pair
+    user = None if open_pair.native else USER
+    prohibit_by_rule(getattr(open_pair, role), port)
+    rping = ["rping", "-C", 1, "-p", port + 2, "-a", server.ipv4]
+    server.wait_for_listener(port + 2, server.spawn([*rping, "-s"], user=user))
+
+    assert client.run([*rping, "-c", "-I", client.ipv4], user=user, check=False).status != 0
+    assert stock.placed(open_pair) == 0
+
+
+@pytest.mark.kernels()
+@pytest.mark.user_level("namespaces")
+def test_user_level_engine_sends_no_datagram_that_is_prohibited(pair, port):
+    prohibit_by_rule(pair.client, port)
+    start_pingpong(pair, port, "ud", None)
+    pair.client.guest.until("a refusal", lambda: "Permission denied" in pair.client.guest.log())
+    assert stock.placed(pair) == 0
 
 
 @stock.mainly_newest_kernel

@@ -31,6 +31,8 @@ def run_peer(pair, port, *groups):
     other_address = "10.0.0.3"
     client.ip(f"address add {other_address}/24 dev {client.netdev}")
     client.guest.undo.callback(client.ip, f"address del {other_address}/24 dev {client.netdev}")
+    # Or each call that fails would wait a second for a port mapper.
+    client.sysctl("net.ipv4.icmp_ratelimit", 0)
     program, place = verbs.PROGRAM, server.place()
     if pair.native:
         program = shlex.join(["nsenter", f"--net=/run/netns/{server.netns}",
