@@ -90,10 +90,10 @@ def test_user_who_is_prohibited_gets_no_connection(open_pair, port, role):
     server, client = open_pair
     user = None if open_pair.native else USER
     prohibit_by_rule(getattr(open_pair, role), port)
-    rping = ["rping", "-C", 1, "-p", port + 2, "-a", server.ipv4]
-    server.wait_for_listener(port + 2, server.spawn([*rping, "-s"], user=user))
+    place = ["-s", server.ipv4, "-p", port + 2]
+    server.wait_for_listener(port + 2, server.spawn(["rdma_server", *place], user=user))
 
-    assert client.run([*rping, "-c", "-I", client.ipv4], user=user, check=False).status != 0
+    assert client.run(["rdma_client", *place], user=user, check=False).status != 0
     assert stock.placed(open_pair) == 0
 
 
