@@ -254,7 +254,7 @@ static int join_by_address(struct memberships *both, struct iw_cm_id *id)
 
 	if (is_loopback(&id->local_addr))
 		return join(&both->shared, id, 0, false);
-	if (ipv6_addr_v4mapped(&address) ? address.s6_addr32[3] : !ipv6_addr_any(&address))
+	if (ipv6_addr_v4mapped(&address) ? !!address.s6_addr32[3] : !ipv6_addr_any(&address))
 		return join(&both->own, id, lasting_interface(id), false);
 	err = join(&both->shared, id, 0, false) ?:
 	      join(&both->own, id, zwk_device(id->device)->netdev->ifindex, true);

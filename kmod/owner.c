@@ -56,10 +56,14 @@ static bool is_in_cgroups(const struct sock *sk, const struct sock_cgroup_data *
 	       sock_cgroup_prioidx(&sk->sk_cgrp_data) == sock_cgroup_prioidx(cgroups);
 }
 #else
-#define take_current_cgroups(cgroups)
-#define put_cgroups(cgroups)
-#define move_to_cgroups(sk, cgroups)
-#define is_in_cgroups(sk, cgroups) true
+static void take_current_cgroups(struct sock_cgroup_data *cgroups) {}
+static void put_cgroups(struct sock_cgroup_data *cgroups) {}
+static void move_to_cgroups(struct sock *sk, struct sock_cgroup_data cgroups) {}
+
+static bool is_in_cgroups(const struct sock *sk, const struct sock_cgroup_data *cgroups)
+{
+	return true;
+}
 #endif
 
 int zwk_owner_init(struct zwk_owner *owner, struct ib_udata *udata)
