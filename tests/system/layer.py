@@ -8,15 +8,11 @@ its input or output, until the log shows what has become of its connection.
 import random
 import time
 
-import pytest
-
 from harness import sandbox
 
 TIMEOUT = 300
 PAYLOAD = random.Random(8).randbytes(2_000_003)
 UPGRADED = "is upgraded to iWARP on zwarp"
-# Without --long, only the user-level engine runs it.
-LONG_IN_GUESTS = pytest.mark.ci_kernel()
 
 
 class Layer:

@@ -27,10 +27,18 @@ def only_long_but(usual, values):
     return [value if value in usual else long(value) for value in values]
 
 
+def either_crc(without=()):
+    """Give a test the parameter crc, with this mark where that is 0."""
+    return pytest.mark.parametrize("crc", [pytest.param(0, marks=without), 1],
+                                   ids=["no_crc", "crc"])
+
+
 # Without --long, these leave out the second kernel and the second network.
 mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
 mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
 both_engines = pytest.mark.user_level("loopback", "namespaces")
+# Without --long, only the user-level engine runs it.
+long_in_guests = pytest.mark.ci_kernel()
 # As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
 siw_responds = pytest.mark.uninstrumented
 

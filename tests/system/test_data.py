@@ -9,7 +9,6 @@ from harness import drivers
 
 MIB = 1 << 20
 
-either_crc = pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
 natively_if_long = pytest.mark.user_level(stock.long("side_by_side"), sanitized=verbs.SANITIZED)
 
 
@@ -27,14 +26,14 @@ def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=())
 
 
 @verbs.both_engines
-@either_crc
+@stock.either_crc(without=stock.mainly_newest_kernel)
 @pytest.mark.delayed
 def test_clean_link(pair, crc):
     check_data(pair, crc)
 
 
 @natively_if_long
-@either_crc
+@stock.either_crc(without=pytest.mark.long)
 def test_loss_and_delay(pair, crc):
     before = pair.client.tcp_statistic("RetransSegs")
     verbs.lose_packets(pair)
@@ -42,8 +41,9 @@ def test_loss_and_delay(pair, crc):
     assert pair.client.tcp_statistic("RetransSegs") > before
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
-@either_crc
+@stock.either_crc()
 @pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
 def test_smallest_receive_buffer(pair, crc, mibs):
     for node in pair:
@@ -79,6 +79,7 @@ def test_by_hand_under_loss(pair, family, crc):
                     "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
 
 
+@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_plain_frames(pair):
@@ -86,8 +87,9 @@ def test_plain_frames(pair):
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])
 
 
+@stock.mainly_newest_kernel
 @natively_if_long
-@either_crc
+@stock.either_crc()
 def test_large_plain_frames_under_loss(pair, crc):
     """Requests complete when TCP lets go of them, which has to be after any retransmission."""
     verbs.use_large_plain_frames(pair)

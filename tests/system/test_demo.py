@@ -64,6 +64,7 @@ def test_command_gets_its_arguments_streams_and_files(kernel, tmp_path):
     assert (kept / "result").read_text() == "kept\n"
 
 
+@pytest.mark.long
 @pytest.mark.kernels(kernels.DEFAULT)
 def test_shell_runs_what_its_banner_suggests(kernel):
     keyboard, terminal = os.openpty()

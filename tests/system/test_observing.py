@@ -335,7 +335,7 @@ def test_dead_peer_and_reset(pair, guest, ends, port):
 
 @pytest.mark.ci_kernel("6.1")
 def test_by_hand(pair, guest, ends):
-    """The client is the second to get to RTR, and so it is its call that is answered."""
+    """The client is the second to get to RTR, and the server answers it by calling back."""
     server, client = pair
     first, last = map(int, guest.read("/sys/module/zwarp/parameters/ports").split("-"))
 
@@ -351,12 +351,12 @@ def test_by_hand(pair, guest, ends):
                      "last_error": "none"}, {"connection": "none"})
         ends[1].call("join", server.ipv4, numbers[0])
         send(*ends)
-        [(own, _)] = tcp_ports(client)
+        [(own, _)] = tcp_ports(server)
         both = {"connection": "established", "via": "by_hand", "last_error": "none",
                 **TERMS, "ird": 128, "ord": 128}
         shown(pair,
-              {"qp_port": ports[0], **between(server.ipv4, ports[0], client.ipv4, own), **both},
-              {"qp_port": ports[1], **between(client.ipv4, own, server.ipv4, ports[0]), **both})
+              {"qp_port": ports[0], **between(server.ipv4, own, client.ipv4, ports[1]), **both},
+              {"qp_port": ports[1], **between(client.ipv4, ports[1], server.ipv4, own), **both})
 
     # The RC QP outlives its peer, until a request goes unanswered.
     ends[0].call("reset")

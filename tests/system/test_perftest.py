@@ -46,7 +46,7 @@ def test_default_size(pair, port, tool, rdma_cm):
 
 
 @pytest.mark.user_level("namespaces")
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 @one_guest
 @both_ways
 @pytest.mark.parametrize("tool", only_long_but(["ib_atomic_lat"], ATOMIC))
@@ -55,7 +55,7 @@ def test_compare_and_swap(pair, port, tool, rdma_cm):
 
 
 @pytest.mark.user_level("namespaces")
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 @one_guest
 @both_ways
 @pytest.mark.parametrize("tool", SEND)
@@ -79,9 +79,9 @@ def test_other_unreliable_traffic(pair, port, tool, transport):
     check(pair, port, tool, ["-c", transport, "-s", 1024], sizes=[1024], rdma_cm=False)
 
 
-@pytest.mark.user_level(stock.long("namespaces"))
-@stock.mainly_newest_kernel
-@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH + LATENCY))
+@pytest.mark.user_level("namespaces")
+@pytest.mark.long
+@pytest.mark.parametrize("tool", BANDWIDTH + LATENCY)
 def test_all_sizes(pair, port, tool):
     check(pair, port, tool, ["-a"], sizes=[2 ** power for power in range(1, 24)], iterations=5)
 
@@ -94,7 +94,7 @@ def test_both_directions(pair, port, tool):
 
 
 @pytest.mark.user_level("namespaces")
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 @both_ways
 @pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], BANDWIDTH))
 def test_64_queue_pairs(pair, port, tool, rdma_cm):

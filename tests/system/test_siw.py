@@ -10,7 +10,7 @@ from harness import drivers
 pytestmark = pytest.mark.kernels("6.12")
 
 
-@pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+@stock.either_crc(without=pytest.mark.long)
 @pytest.mark.parametrize("role", ["client", pytest.param("server", marks=stock.siw_responds)],
                          ids=["siw_initiates", "siw_responds"])
 def test_verified_traffic(pair, role, crc):

@@ -7,7 +7,7 @@ import pytest
 
 import stock
 from harness import drivers
-from layer import LONG_IN_GUESTS, TIMEOUT, Layer
+from layer import TIMEOUT, Layer
 
 pytestmark = [stock.mainly_newest_kernel, pytest.mark.networks("side_by_side"),
               pytest.mark.user_level("side_by_side")]
@@ -29,19 +29,19 @@ def test_killed_and_stopped_processes(pair, port):
     run_cases(pair, port, "deaths")
 
 
-@LONG_IN_GUESTS
+@stock.long_in_guests
 def test_calls_upgrades_and_processes(pair, port):
     run_cases(pair, port, "calls", "upgrades", "processes", "policies")
 
 
-@LONG_IN_GUESTS
+@stock.long_in_guests
 def test_calls_in_signal_handlers(pair, port):
     command = Layer(pair.server.guest, port).command("build/tests/sockets/handlers",
                                                      pair.server.ipv4)
     pair.server.run(command, timeout=TIMEOUT).expect(r"^320 signals handled$")
 
 
-@LONG_IN_GUESTS
+@stock.long_in_guests
 def test_same_as_the_kernels_tcp(pair, port):
     run_cases(pair, port, "seeds=5-60", "process-seeds=1-8")
 

@@ -9,12 +9,12 @@ import pytest
 
 import stock
 from harness import packages
-from layer import LONG_IN_GUESTS, PAYLOAD, TIMEOUT, UPGRADED, Trial, copy_with_socat, feed
+from layer import PAYLOAD, TIMEOUT, UPGRADED, Trial, copy_with_socat, feed
 
 pytestmark = pytest.mark.user_level("namespaces")
 
 
-def with_each_peer(for_both=LONG_IN_GUESTS, for_plain=LONG_IN_GUESTS):
+def with_each_peer(for_both=stock.long_in_guests, for_plain=stock.long_in_guests):
     return pytest.mark.parametrize("trial", [
         pytest.param(("server", "client"), id="both", marks=for_both),
         pytest.param(("client",), id="plain_server", marks=for_plain),
@@ -145,7 +145,7 @@ def test_redis(trial, servers):
     assert ask("lrange", "list", 0, -1).split() == [value] * count
 
 
-@LONG_IN_GUESTS
+@stock.long_in_guests
 @pytest.mark.parametrize("way", ["stream", "message", "write", "read"])
 def test_the_example(pair, port, way):
     """It is linked with the layer, and needs no `zwarp run --sockets`."""

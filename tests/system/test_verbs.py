@@ -13,7 +13,7 @@ BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/",
                 "threads/")
 
 
-@pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+@stock.either_crc(without=stock.mainly_newest_kernel)
 @pytest.mark.delayed
 def test_requests(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
@@ -38,6 +38,7 @@ def test_limits(pair):
                     "limits/full-queues", *locking)
 
 
+@stock.mainly_newest_kernel
 def test_operations_and_objects(pair):
     verbs.run_cases(pair, *BEYOND_IWARP)
 

@@ -20,6 +20,7 @@ def pluggable(bare_pair):
     client.guest.undo.callback(client.ip, f"route del {server.ipv4}")
 
 
+@stock.mainly_newest_kernel
 def test_changed_source_arrives_until_completion(pair, pluggable):
     drivers.set_parameters(pair.server.guest, crc=0)
     verbs.run_cases(pair, "referenced/", "copied/", "read-response/referenced", "completion/",
@@ -34,6 +35,7 @@ def test_with_crc(pair, pluggable):
     assert (counters["rx_changed_frames"], counters["crc_errors"]) == (2, 0)
 
 
+@stock.mainly_newest_kernel
 @pytest.mark.parametrize("prefixes", [
     pytest.param(["placed/", "referenced/write", "flush/send-error-state", "abandon/"], id="some"),
     pytest.param(["referenced/", "copied/", "read-response/referenced", "completion/", "flush/"],
@@ -50,7 +52,7 @@ def test_towards_a_plain_peer(pair, pluggable):
     verbs.run_cases(pair, "referenced/", "completion/", "flush/")
 
 
-@pytest.mark.kernels("6.12")
+@stock.long_in_a_guest
 def test_a_driver_that_copies_fails(bare_pair, pluggable):
     for node in bare_pair:
         drivers.attach(node, "siw-gso")
@@ -58,7 +60,7 @@ def test_a_driver_that_copies_fails(bare_pair, pluggable):
     assert "FAILED: byte 0 of 32768 is wrong" in outcome.stdout
 
 
-@pytest.mark.parametrize("crc", [0, 1], ids=["no_crc", "crc"])
+@stock.either_crc()
 def test_counters_for_megabyte_writes(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "traffic/megabyte-writes")
