@@ -23,7 +23,7 @@ inline std::string_view take_word(std::string_view &list)
 
     list.remove_prefix(std::min(list.find_first_not_of(dividers), list.size()));
 
-    const std::string_view word(list.data(), std::min(list.find_first_of(dividers), list.size()));
+    const std::string_view word(list.begin(), std::ranges::find_first_of(list, dividers));
 
     list.remove_prefix(word.size());
     return word;

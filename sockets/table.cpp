@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "sockets/table.h"
 
+#include <array>
 #include <atomic>
 
 namespace zwarp::sockets {
@@ -9,7 +10,7 @@ namespace {
 // The kernel's usual ceiling for `ulimit -n`.
 constexpr int most_fds = 1 << 20;
 
-std::atomic<bool> is_followed[most_fds];
+std::array<std::atomic<bool>, most_fds> is_followed;
 std::atomic<bool> in_use;
 
 // Never destroyed, since programs use sockets in their own destructors.

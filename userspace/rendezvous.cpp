@@ -181,10 +181,12 @@ void Rendezvous::answer(const Port &port, Caller &caller)
     // An early call is normal, so the caller reports it if it goes on failing.
     if (qp == nullptr || qp->port.get() != &port || !qp->rendezvous)
         return;
+
+    Rendezvous &self = *qp->rendezvous;
+
     // The end of an earlier link, or the reply to our call, may be waiting.
     qp->run_on_fresh_input();
 
-    Rendezvous &self = *qp->rendezvous;
     const zw_answer answer = self.judge(greeting, caller);
 
     if (answer == ZW_DEFER || answer == ZW_CALL_BACK)

@@ -176,6 +176,7 @@ long attach_segment(const Call &call)
 std::vector<Range> mappings_of_segment(uintptr_t address)
 {
     std::vector<Range> found;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Stream): the deleter closes it
     const std::unique_ptr<FILE, int (*)(FILE *)> maps(std::fopen("/proc/thread-self/maps", "rce"),
                                                       std::fclose);
     std::array<char, 8> name{};
@@ -184,6 +185,7 @@ std::vector<Range> mappings_of_segment(uintptr_t address)
     size_t inode = 0;
     size_t segment = 0;
 
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel's numbers fit
     while (maps && std::fscanf(maps.get(), "%zx-%zx %*s %zx %*s %zu%*[ ]", &range.start, &range.end, &offset,
                                &inode) == 4) {
         const bool is_segment = std::fscanf(maps.get(), "%5[^\n]%*[^\n]", name.data()) == 1 &&

@@ -12,6 +12,8 @@ from typing import Callable, Sequence
 from . import build, host, kernel_source, kernels
 from .cli import HarnessError
 
+# Debian 12's default release also walks the system's headers, which takes half as long again.
+CLANG_TIDY = "clang-tidy-22"
 _KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer")
 
 
@@ -100,7 +102,7 @@ def clang_tidy() -> None:
     unbuilt = [str(path) for path in _sources(".cpp") if path not in flags]
     if unbuilt:
         raise HarnessError(f"no rule builds {', '.join(unbuilt)}")
-    _run_all([["clang-tidy", "--quiet", path, "--", *flags[path]] for path in _sources(".cpp")])
+    _run_all([[CLANG_TIDY, "--quiet", path, "--", *flags[path]] for path in _sources(".cpp")])
 
 
 # The quick ones first.

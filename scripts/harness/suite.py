@@ -18,7 +18,7 @@ _DEFAULT_PARTS = ("lint", "unit", "fuzz", "system")
 _PARTS = (*_DEFAULT_PARTS, "coverage")
 _NEEDS: dict[str, packages.Needs] = {
     "lint": {"flake8": "flake8", "mypy": "mypy", "shellcheck": "shellcheck", "perl": "perl",
-             "sparse": "sparse", "clang-format": "clang-format", "clang-tidy": "clang-tidy",
+             "sparse": "sparse", "clang-format": "clang-format", lint.CLANG_TIDY: lint.CLANG_TIDY,
              "libgtest-dev": "/usr/include/gtest/gtest.h", **packages.LIBRARIES},
     "unit": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "fuzz": {"clang": "clang++", "libclang-rt-dev": "", "llvm": "llvm-symbolizer",

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // When a peer counts as gone, by what TCP shows.
+#include <memory>
+
 #include "tests/core/support.h"
 
 extern "C" {
@@ -30,7 +32,7 @@ zw_tcp_status stopped_reader(u32 time)
 struct Silence : testing::Test {
     void start(const Mode &mode, bool with_request)
     {
-        link.emplace(mode);
+        link = std::make_unique<Connection>(mode);
         zw_silence_init(&silence, mode.service, peer_timeout);
         if (with_request)
             link->a.post_write({}, {});
@@ -54,7 +56,7 @@ struct Silence : testing::Test {
         return 0;
     }
 
-    std::optional<Connection> link;
+    std::unique_ptr<Connection> link;
     zw_silence silence{};
 };
 

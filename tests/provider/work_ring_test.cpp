@@ -146,6 +146,7 @@ TYPED_TEST(Posting, LosesNothingFromManyThreads)
     std::array<uint32_t, posters> seen{};
     std::vector<std::jthread> threads;
 
+    threads.reserve(posters);
     for (uint64_t poster = 0; poster < posters; poster++) {
         threads.emplace_back([this, poster] {
             typename TypeParam::Request request{};

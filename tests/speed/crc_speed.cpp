@@ -38,7 +38,8 @@ size_t parse_size(std::string_view text)
     size_t size = 0;
     const char *end = text.data() + text.size();
 
-    if (std::from_chars(text.data(), end, size).ptr != end || size == 0 || size > largest)
+    if (std::from_chars(text.data(), text.data() + text.size(), size).ptr != end || size == 0 ||
+        size > largest)
         throw std::runtime_error("the size must be from 1 to " + std::to_string(largest));
     return size;
 }

@@ -89,7 +89,7 @@ void await(const char *what, Condition done)
 
 // Names the step of a long case that failed.
 template <typename Step>
-void during(const std::string &name, Step step)
+void during(const std::string &name, const Step &step)
 {
     try {
         step();

@@ -57,6 +57,7 @@ std::string Host::interface() const
 std::string Host::run(const std::string &command) const
 {
     const Visit visit(*this);
+    // NOLINTNEXTLINE(bugprone-command-processor): the cases write these commands themselves
     FILE *pipe = created(popen(("exec " + command).c_str(), "re"), "popen");
     std::string output;
 

@@ -70,13 +70,13 @@ public:
             const Link &link = idle_.emplace_back(rig, shape);
 
             settle(link.active, link.passive);
-            active.idle.push_back(&with_receive(link.active));
-            passive.idle.push_back(&with_receive(link.passive));
+            active.idle.push_back(with_receive(&link.active));
+            passive.idle.push_back(with_receive(&link.passive));
         }
         for (Side *side : {&active, &passive}) {
             for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD})
                 side->unconnected.push_back(
-                    &with_receive(lone_.emplace_back(side->device, Shape{.type = type})));
+                    with_receive(&lone_.emplace_back(side->device, Shape{.type = type})));
         }
         if (with_by_hand) {
             add_waiting(active, *passive.unconnected[0]);
@@ -109,9 +109,9 @@ public:
     Side passive;
 
 private:
-    static const Endpoint &with_receive(const Endpoint &end)
+    static const Endpoint *with_receive(const Endpoint *end)
     {
-        end.receive(spare_id, {});
+        end->receive(spare_id, {});
         return end;
     }
 
@@ -129,7 +129,7 @@ private:
         const Options &options = rig.options;
 
         active.calling =
-            &with_receive(lone_.emplace_back(options.active, options.passive, options.port, patient));
+            with_receive(&lone_.emplace_back(options.active, options.passive, options.port, patient));
         active.calling->connect();
         unanswered_ = rig.listener.next_request().id;
     }

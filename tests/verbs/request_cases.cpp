@@ -130,6 +130,7 @@ void many_reads(const Rig &rig)
         std::vector<Request> requests;
 
         source.fill(reads);
+        requests.reserve(count);
         for (std::size_t i = 0; i < count; i++)
             requests.push_back({i, IBV_WR_RDMA_READ, sink.sges({{i * each, each}}), source.remote(i * each)});
         link.active.post(requests);

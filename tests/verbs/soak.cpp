@@ -114,6 +114,7 @@ private:
     {
         std::vector<std::uint64_t> before;
 
+        before.reserve(traffic_.size());
         for (const Traffic &traffic : traffic_)
             before.push_back(traffic.rounds);
         // A thread that stalls ends the process.

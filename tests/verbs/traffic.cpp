@@ -67,8 +67,8 @@ void Traffic::Totals::add(const Totals &other)
 }
 
 Traffic::Traffic(const Endpoint &end, std::uint32_t seed)
-    : end_(end), seed_(seed), own_plans_(seed), whims_(~seed), shelf_(end.pd(), shelf_starts + longest),
-      word_(end.pd(), sizeof(peer_word_), atomic_rights)
+    : end_(end), seed_(seed), own_plans_(seed), peer_plans_(seed), whims_(~seed),
+      shelf_(end.pd(), shelf_starts + longest), word_(end.pd(), sizeof(peer_word_), atomic_rights)
 {
     shelf_.fill(0);
     std::memset(word_.bytes().data(), 0, word_.size());

@@ -193,8 +193,11 @@ int answer_callers(const Options &options)
         poll(waits.data(), waits.size(), -1);
         for (const Descriptor &socket : sockets) {
             Descriptor connection(accept4(socket.fd(), nullptr, nullptr, SOCK_CLOEXEC));
-            const auto finding =
-                connection.fd() >= 0 ? Visit(std::move(connection)).serve(options.engine) : std::nullopt;
+
+            if (connection.fd() < 0)
+                continue;
+
+            const auto finding = Visit(std::move(connection)).serve(options.engine);
             const int status = finding ? print(*finding, options.json) : 0;
 
             if (finding && options.once)
