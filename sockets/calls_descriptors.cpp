@@ -134,6 +134,9 @@ int control(int fd, int command, void *argument)
         return duplicate(fd, -1, original);
     if (command == F_SETFL && (reinterpret_cast<uintptr_t>(argument) & O_ASYNC) != 0)
         return on_tcp(fd, "the program asks for SIGIO", original);
+    // The upgrade's urgent byte may be on its way.
+    if (command == F_SETOWN || command == F_SETOWN_EX)
+        return on_tcp(fd, "the program asks for SIGURG", original);
     return original();
 }
 
@@ -315,6 +318,8 @@ EXPORTED int ioctl(int fd, unsigned long request, ...) noexcept
 
     if (request == FIOASYNC)
         return on_tcp(fd, "the program asks for SIGIO", original);
+    if (request == FIOSETOWN || request == SIOCSPGRP)
+        return on_tcp(fd, "the program asks for SIGURG", original);
     if (request == FIONREAD && argument != nullptr && with_connection(fd, [&](const Connection &connection) {
             *argument = static_cast<int>(connection.unread());
         }))

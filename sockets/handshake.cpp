@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "sockets/handshake.h"
 
+#include <fcntl.h>
 #include <sys/random.h>
 
 #include "sockets/policy.h"
@@ -10,10 +11,17 @@ namespace {
 
 // A connection that is over by then, or goes to a child process, costs no handshake.
 constexpr Time least_age = 10 * millisecond;
+// A reader that is this far behind would never catch up with a stream. The program's writes then
+// wait a while, as they would for a full buffer.
+constexpr size_t far_behind = 16 << 10;
+constexpr Time first_hold = 100 * millisecond;
 
 } // namespace
 
-Handshake::Handshake(Task &owner, Tcp &tcp) : owner_(owner), tcp_(tcp), start_(now() + least_age) {}
+Handshake::Handshake(Task &owner, Tcp &tcp)
+    : owner_(owner), tcp_(tcp), hold_(first_hold), start_(now() + least_age)
+{
+}
 
 bool Handshake::has_reached(Time when)
 {
@@ -81,6 +89,101 @@ void Handshake::send(const void *message, size_t size, int flags)
     require(::send(call_.get(), message, size, flags | MSG_DONTWAIT | MSG_NOSIGNAL) ==
                 static_cast<ssize_t>(size),
             ECONNRESET, "the peer declined");
+}
+
+// The peer ends the call if it gives up, or dies.
+void Handshake::require_call() const
+{
+    char unused = 0;
+
+    require(outcome_of(recv(call_.get(), &unused, 1, MSG_PEEK | MSG_DONTWAIT)) == -EAGAIN, ECONNRESET,
+            "the peer declined");
+}
+
+void Handshake::require_no_sigurg() const
+{
+    require(ORIGINAL(fcntl)(tcp_.fd(), F_GETOWN) == 0, EBUSY, "the program asks for SIGURG");
+}
+
+// It ends in an urgent byte, since some firewalls turn those into ordinary ones.
+void Handshake::offer_proof()
+{
+    std::array<char, sizeof(said_) + 1> message{};
+
+    said_.written = tcp_.bytes_written();
+    said_.has_proof = 0;
+    memcpy(message.data(), &said_, sizeof(said_));
+    send(message.data(), message.size(), MSG_OOB);
+    hold_ = first_hold;
+}
+
+bool Handshake::is_peer_ready()
+{
+    if (receive(&ready_, sizeof(ready_))) {
+        require_call();
+        said_.written = tcp_.bytes_written();
+        said_.has_proof = ready_.read == said_.written ? 1 : 0;
+        send(&said_, sizeof(said_));
+        if (said_.written - ready_.read >= far_behind && !std::exchange(tcp_.holds_writes, true))
+            hold_ends_ = now() + std::exchange(hold_, 2 * hold_);
+    }
+    if (tcp_.holds_writes && (said_.has_proof != 0 || has_reached(hold_ends_)))
+        tcp_.holds_writes = false;
+    return said_.has_proof != 0;
+}
+
+bool Handshake::hear_offer()
+{
+    if (!receive(&heard_, sizeof(heard_)))
+        return false;
+    require(sockatmark(call_.get()) == 1, EPROTO, "urgent data does not get through");
+    receiving_ = Receiving::reading;
+    return true;
+}
+
+void Handshake::say_ready(const wire::Secret &challenge)
+{
+    tcp_.awaited_position = heard_.written;
+    if (tcp_.bytes_read() < heard_.written)
+        return;
+    require_no_sigurg();
+
+    const wire::Ready message{tcp_.bytes_read()};
+
+    send(&message, sizeof(message));
+    tcp_.expect_proof(challenge);
+    receiving_ = Receiving::ready;
+}
+
+void Handshake::hear_answer()
+{
+    try {
+        if (!receive(&heard_, sizeof(heard_)))
+            return;
+    } catch (const Refusal &) {
+        // The peer answers before it writes a proof.
+        tcp_.expect_no_proof();
+        throw;
+    }
+    if (heard_.has_proof != 0)
+        tcp_.confirm_proof();
+    else
+        tcp_.expect_no_proof();
+    receiving_ = heard_.has_proof != 0 ? Receiving::confirmed : Receiving::reading;
+    owner_.wake();
+}
+
+bool Handshake::take_proof(const wire::Secret &challenge)
+{
+    if (receiving_ == Receiving::reading)
+        say_ready(challenge);
+    if (receiving_ == Receiving::ready)
+        hear_answer();
+    tcp_.strip_proof();
+    // By then the peer has given up too.
+    if (tcp_.is_held() && has_reached(deadline_ + answer_time))
+        tcp_.expect_no_proof();
+    return receiving_ == Receiving::confirmed && !tcp_.is_held();
 }
 
 std::unique_ptr<CmId> Handshake::bind_cm_id() const

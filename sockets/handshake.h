@@ -5,15 +5,16 @@
 // calls there, and says nothing unless it is greeted. So a plain peer sees at most a few SYNs.
 //
 //   client -> server, on that call   Greeting: a challenge.
-//   server -> client, as urgent data A random byte, which the client takes out and echoes.
+//   server -> client, as urgent data A random byte, which the client takes out.
+//   client -> server, as urgent data The same byte, which the server takes out.
 //   server -> client, in the stream  Token: the challenge and a secret. The client takes it out.
 //   client -> server, rdma_cm        Terms, with the secret; the reply has the challenge.
 //
-// Another user of the client's host may be the one who greets. The urgent byte keeps the token from
-// such a client, whose kernel leaves that byte out of the stream.
+// Another user of the client's host may be the one who greets, but cannot send on the connection.
+// So such a client gets no token, and its kernel leaves the urgent byte out of the stream.
 //
-// The server sends each of the two only when the client has read all that came before, which they
-// agree on by Answer and Ready. So neither lies behind bytes that the client's program leaves unread.
+// Each of those three *proofs* is sent only when its receiver has read all that came before, which
+// the ends agree on by Answer and Ready. So none lies behind bytes that a program leaves unread.
 #pragma once
 
 #include "sockets/address.h"
@@ -26,7 +27,7 @@ enum class Role { unknown, client, server };
 
 class Handshake {
 public:
-    virtual ~Handshake() = default;
+    virtual ~Handshake() { tcp_.holds_writes = false; }
 
     // Returns the channel, once it is connecting. Throws a Refusal if the connection stays on TCP.
     virtual std::unique_ptr<Channel> advance() = 0;
@@ -34,7 +35,7 @@ public:
     [[nodiscard]] bool wants_engagement() const { return wants_engagement_; }
     void engage() { engaged_ = true; }
     // Whether giving up now could leave a proof in the stream.
-    [[nodiscard]] virtual bool must_go_on() const { return false; }
+    [[nodiscard]] bool must_go_on() const { return tcp_.is_held(); }
     [[nodiscard]] bool has_begun() const { return remote_.is_known(); }
     // For a forked child.
     virtual void close_descriptors() { call_ = Fd(); }
@@ -57,9 +58,18 @@ protected:
     static wire::Greeting greeting(const Address &client, const Address &server,
                                    const wire::Secret &challenge);
 
+    // For the sender of a proof. After the offer, it is to be sent as soon as is_peer_ready().
+    void offer_proof();
+    bool is_peer_ready();
+    // For its receiver. After the offer, take_proof() returns true once it is taken or known to be missing.
+    bool hear_offer();
+    bool take_proof(const wire::Secret &challenge);
+    void require_call() const;
+    void require_no_sigurg() const;
+
     // For the client to greet a caller.
     static constexpr Time answer_time = 10 * second;
-    // For the client's program to read up to the token, and for rdma_cm.
+    // For the programs to read up to the proofs, and for rdma_cm.
     static constexpr Time connect_time = 30 * second;
 
     Task &owner_;
@@ -67,8 +77,17 @@ protected:
     Address local_, remote_;
     Fd call_;
     Time deadline_ = never;
+    wire::Answer said_{}, heard_{};
 
 private:
+    enum class Receiving { reading, ready, confirmed };
+
+    void say_ready(const wire::Secret &challenge);
+    void hear_answer();
+
+    Receiving receiving_ = Receiving::reading;
+    wire::Ready ready_{};
+    Time hold_, hold_ends_ = never;
     Time start_;
     size_t received_ = 0;
     bool wants_engagement_ = false, engaged_ = false;

@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include <fcntl.h>
-
 #include "sockets/handshake.h"
 
 namespace zwarp::sockets {
@@ -8,6 +6,7 @@ namespace {
 
 constexpr Time listening_time = 15 * second;
 constexpr int resolving_milliseconds = 5000;
+constexpr const char *no_proof = "the caller did not prove that it is the peer";
 
 // connect() avoids a port that has been listened on until its TIME_WAIT is over, so a program
 // that made offers at any rate could run the host out of ports.
@@ -27,10 +26,6 @@ public:
     ClientHandshake(Task &owner, Tcp &tcp) : Handshake(owner, tcp) {}
 
     std::unique_ptr<Channel> advance() override;
-    [[nodiscard]] bool must_go_on() const override
-    {
-        return stage_ == Stage::ready || stage_ == Stage::proving;
-    }
 
     void close_descriptors() override
     {
@@ -42,10 +37,11 @@ private:
     enum class Stage {
         young,
         listening,
-        greeted,
-        reading,
-        ready,
-        proving,
+        awaiting_byte,
+        taking_byte,
+        owing_byte,
+        awaiting_token,
+        taking_token,
         resolving_address,
         resolving_route
     };
@@ -53,18 +49,14 @@ private:
     void listen();
     bool take_call();
     void greet();
-    void hear_first_answer();
-    void say_ready();
-    void hear_answer();
-    void take_proof();
+    void offer_byte();
+    void send_byte();
     void resolve_address();
 
     Stage stage_ = Stage::young;
     Fd listener_;
     std::unique_ptr<CmId> id_;
     wire::Secret challenge_{}, secret_{};
-    wire::Answer answer_{};
-    bool has_echoed_ = false;
 };
 
 void ClientHandshake::listen()
@@ -102,7 +94,7 @@ bool ClientHandshake::take_call()
 void ClientHandshake::greet()
 {
     listener_ = Fd();
-    require(ORIGINAL(fcntl)(tcp_.fd(), F_GETOWN) == 0, EBUSY, "the program asks for SIGURG");
+    require_no_sigurg();
     require_same_path();
     id_ = bind_cm_id();
     challenge_ = make_secret();
@@ -115,69 +107,30 @@ void ClientHandshake::greet()
 
     send(&message, sizeof(message));
     deadline_ = now() + connect_time;
-    stage_ = Stage::greeted;
+    stage_ = Stage::awaiting_byte;
 }
 
-// It ends in an urgent byte, since some firewalls turn those into ordinary ones.
-void ClientHandshake::hear_first_answer()
+void ClientHandshake::offer_byte()
 {
-    if (!receive(&answer_, sizeof(answer_)))
-        return;
-    require(sockatmark(call_.get()) == 1, EPROTO, "urgent data does not get through");
-    stage_ = Stage::reading;
+    require(tcp_.urgent_byte.has_value(), EACCES, no_proof);
+    said_.urgent_byte = tcp_.urgent_byte.value_or(0);
+    // The answer that explains our byte must arrive though we give up.
+    set_socket_option(call_.get(), SOL_SOCKET, SO_LINGER, linger{});
+    offer_proof();
+    stage_ = Stage::owing_byte;
 }
 
-void ClientHandshake::say_ready()
+void ClientHandshake::send_byte()
 {
-    tcp_.awaited_position = answer_.written;
-    if (tcp_.bytes_read() < answer_.written)
-        return;
-
-    const wire::Ready message{tcp_.bytes_read(), tcp_.urgent_byte.value_or(0)};
-
-    send(&message, sizeof(message));
-    tcp_.expect_proof(challenge_);
-    stage_ = Stage::ready;
-}
-
-void ClientHandshake::hear_answer()
-{
-    try {
-        if (!receive(&answer_, sizeof(answer_)))
-            return;
-    } catch (const Refusal &) {
-        // The server answers before it writes a proof.
-        tcp_.expect_no_proof();
-        throw;
-    }
-    if (answer_.has_proof != 0)
-        tcp_.confirm_proof();
-    else
-        tcp_.expect_no_proof();
-    stage_ = answer_.has_proof != 0 ? Stage::proving : Stage::reading;
-    owner_.wake();
-}
-
-void ClientHandshake::take_proof()
-{
-    tcp_.strip_proof();
-    if (tcp_.is_held()) {
-        if (!has_reached(deadline_ + answer_time))
-            return;
-        tcp_.expect_no_proof();
-    }
-    require(std::exchange(has_echoed_, true) ? tcp_.secret.has_value() : tcp_.urgent_byte.has_value(), EACCES,
-            "the caller did not prove that it is the peer");
-    if (tcp_.secret)
-        return resolve_address();
-    stage_ = Stage::reading;
-    owner_.wake();
+    tcp_.owe_urgent_byte(said_.urgent_byte);
+    stage_ = Stage::awaiting_token;
 }
 
 void ClientHandshake::resolve_address()
 {
-    Address target = remote_.with_port(answer_.rdma_port);
+    Address target = remote_.with_port(heard_.rdma_port);
 
+    require(tcp_.secret.has_value(), EACCES, no_proof);
     secret_ = tcp_.secret.value_or(secret_);
     checked(rdma_resolve_addr(id_->get(), nullptr, &target.any, resolving_milliseconds));
     stage_ = Stage::resolving_address;
@@ -189,14 +142,16 @@ std::unique_ptr<Channel> ClientHandshake::advance()
         listen();
     if (stage_ == Stage::listening && take_call() && is_engaged())
         greet();
-    if (stage_ == Stage::greeted)
-        hear_first_answer();
-    if (stage_ == Stage::reading)
-        say_ready();
-    if (stage_ == Stage::ready)
-        hear_answer();
-    if (stage_ == Stage::proving)
-        take_proof();
+    if (stage_ == Stage::awaiting_byte && hear_offer())
+        stage_ = Stage::taking_byte;
+    if (stage_ == Stage::taking_byte && take_proof(challenge_))
+        offer_byte();
+    else if (stage_ == Stage::owing_byte && is_peer_ready())
+        send_byte();
+    else if (stage_ == Stage::awaiting_token && hear_offer())
+        stage_ = Stage::taking_token;
+    if (stage_ == Stage::taking_token && take_proof(challenge_))
+        resolve_address();
     require(id_ == nullptr || must_go_on() || !id_->has_ended(), ENODEV, "rdma_cm cannot reach the peer");
     if (stage_ == Stage::resolving_address && id_->has_seen(RDMA_CM_EVENT_ADDR_RESOLVED)) {
         checked(rdma_resolve_route(id_->get(), resolving_milliseconds));

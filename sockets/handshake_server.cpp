@@ -7,36 +7,31 @@ namespace {
 // The client may start later than we do, or ask us to call again.
 constexpr Time first_pause = 10 * millisecond;
 constexpr Time last_pause = 10240 * millisecond;
-// A client that is this far behind would never catch up with a stream. The program's writes then
-// wait a while, as they would for a full buffer.
-constexpr size_t far_behind = 16 << 10;
-constexpr Time first_hold = 100 * millisecond;
+constexpr const char *no_proof = "the greeting did not come from the peer";
 
 class ServerHandshake final : public Handshake {
 public:
     ServerHandshake(Task &owner, Tcp &tcp) : Handshake(owner, tcp) {}
-    ~ServerHandshake() override { tcp_.holds_writes = false; }
 
     std::unique_ptr<Channel> advance() override;
 
 private:
-    enum class Stage { calling, greeted, owing_byte, owing_token, listening };
+    enum class Stage { calling, greeted, owing_byte, awaiting_byte, taking_byte, owing_token, listening };
 
     void call();
     bool hear_greeting();
     void listen();
     void answer_greeting();
-    [[nodiscard]] wire::Answer answer(bool has_proof) const;
-    void hear_ready();
-    void require_call() const;
+    void send_byte();
+    void expect_byte();
+    void offer_token();
+    void send_token();
     std::unique_ptr<Channel> take_request();
 
     Stage stage_ = Stage::calling;
     Time next_call_ = 0;
-    Time hold_ = first_hold, hold_ends_ = never;
     Time pause_ = first_pause;
     wire::Greeting greeting_{};
-    wire::Ready ready_{};
     uint8_t urgent_byte_ = 0;
     wire::Secret secret_{};
     std::unique_ptr<CmId> listener_;
@@ -84,17 +79,13 @@ void ServerHandshake::listen()
     }
 }
 
-wire::Answer ServerHandshake::answer(bool has_proof) const
-{
-    return {tcp_.bytes_written(), has_proof ? 1U : 0U, ntohs(rdma_get_src_port(listener_->get()))};
-}
-
 void ServerHandshake::answer_greeting()
 {
     const wire::Greeting expected = greeting(remote_, local_, greeting_.challenge);
 
     require(memcmp(&greeting_, &expected, sizeof(expected)) == 0, EPROTO,
             "the greeting is not for this connection");
+    require_no_sigurg();
     require_same_path();
     stage_ = Stage::greeted;
     if (!is_engaged())
@@ -103,47 +94,37 @@ void ServerHandshake::answer_greeting()
     secret_ = make_secret();
     urgent_byte_ = make_secret().front();
     tcp_.find_positions(false);
-
-    const wire::Answer first = answer(false);
-    std::array<char, sizeof(first) + 1> message{};
-
-    memcpy(message.data(), &first, sizeof(first));
-    send(message.data(), message.size(), MSG_OOB);
+    said_.rdma_port = ntohs(rdma_get_src_port(listener_->get()));
+    offer_proof();
     deadline_ = now() + connect_time;
     stage_ = Stage::owing_byte;
 }
 
-void ServerHandshake::hear_ready()
+void ServerHandshake::send_byte()
 {
-    if (!receive(&ready_, sizeof(ready_)))
-        return;
-    require(stage_ == Stage::owing_byte || ready_.urgent_byte == urgent_byte_, EACCES,
-            "the greeting did not come from the peer");
-    require_call();
-
-    const wire::Answer message = answer(ready_.read == tcp_.bytes_written());
-
-    send(&message, sizeof(message));
-    if (message.has_proof == 0) {
-        if (message.written - ready_.read >= far_behind && !std::exchange(tcp_.holds_writes, true))
-            hold_ends_ = now() + std::exchange(hold_, 2 * hold_);
-    } else if (stage_ == Stage::owing_byte) {
-        tcp_.owe_urgent_byte(urgent_byte_);
-        stage_ = Stage::owing_token;
-    } else {
-        tcp_.owe_token({greeting_.challenge, secret_});
-        tcp_.holds_writes = false;
-        stage_ = Stage::listening;
-    }
+    tcp_.owe_urgent_byte(urgent_byte_);
+    stage_ = Stage::awaiting_byte;
 }
 
-// The client ends the call if it gives up, or dies.
-void ServerHandshake::require_call() const
+// A byte on the call may be a guess. It only keeps most strangers from making the program wait.
+void ServerHandshake::expect_byte()
 {
-    char unused = 0;
+    require(heard_.urgent_byte == urgent_byte_, EACCES, no_proof);
+    tcp_.wanted_byte = urgent_byte_;
+    stage_ = Stage::taking_byte;
+}
 
-    require(outcome_of(recv(call_.get(), &unused, 1, MSG_PEEK | MSG_DONTWAIT)) == -EAGAIN, ECONNRESET,
-            "the peer declined");
+void ServerHandshake::offer_token()
+{
+    require(tcp_.urgent_byte == urgent_byte_, EACCES, no_proof);
+    offer_proof();
+    stage_ = Stage::owing_token;
+}
+
+void ServerHandshake::send_token()
+{
+    tcp_.owe_token({greeting_.challenge, secret_});
+    stage_ = Stage::listening;
 }
 
 std::unique_ptr<Channel> ServerHandshake::take_request()
@@ -162,15 +143,19 @@ std::unique_ptr<Channel> ServerHandshake::advance()
 {
     if (stage_ == Stage::greeted || (stage_ == Stage::calling && begin() && hear_greeting()))
         answer_greeting();
-    if (stage_ == Stage::owing_byte || stage_ == Stage::owing_token)
-        hear_ready();
-    if (tcp_.holds_writes && has_reached(hold_ends_))
-        tcp_.holds_writes = false;
+    if (stage_ == Stage::owing_byte && is_peer_ready())
+        send_byte();
+    if (stage_ == Stage::awaiting_byte && hear_offer())
+        expect_byte();
+    if (stage_ == Stage::taking_byte && take_proof(greeting_.challenge))
+        offer_token();
+    else if (stage_ == Stage::owing_token && is_peer_ready())
+        send_token();
     if (stage_ == Stage::listening) {
         if (auto channel = take_request())
             return channel;
     }
-    require(!has_reached(deadline_), ETIMEDOUT,
+    require(must_go_on() || !has_reached(deadline_), ETIMEDOUT,
             listener_ ? "the upgrade took too long" : "the call to the peer went unanswered");
     return nullptr;
 }

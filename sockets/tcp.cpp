@@ -307,11 +307,10 @@ void Tcp::strip_proof()
         strip_urgent_byte();
 }
 
-// Unconfirmed, it may be the urgent data of the server's program.
+// Unconfirmed, it may be the urgent data of the peer's program.
 void Tcp::strip_urgent_byte()
 {
     const bool has_come = queued() != 0 || has_ended();
-    uint8_t byte = 0;
 
     if (sockatmark(fd()) != 1) {
         if (has_come)
@@ -324,12 +323,14 @@ void Tcp::strip_urgent_byte()
     const int programs_choice = socket_option<int>(fd(), SOL_SOCKET, SO_OOBINLINE);
 
     set_socket_option(fd(), SOL_SOCKET, SO_OOBINLINE, 1);
-    if (queued() != 0 && recv(fd(), &byte, 1, MSG_DONTWAIT) == 1) {
-        read_++;
-        urgent_byte = byte;
-    }
+
+    const std::string next = look(1);
+
+    if (!next.empty() && (!wanted_byte || wanted_byte == static_cast<uint8_t>(next.front())) &&
+        discard_until(read_ + 1))
+        urgent_byte = next.front();
     set_socket_option(fd(), SOL_SOCKET, SO_OOBINLINE, programs_choice);
-    if (urgent_byte || has_come)
+    if (!next.empty() || has_come)
         expect_no_proof();
 }
 

@@ -56,15 +56,17 @@ public:
     [[nodiscard]] bool takes_writes() const { return debt() == 0 && !holds_writes; }
     bool holds_writes = false;
 
-    // The next bytes may be the server's proof: the urgent byte, or after that the token.
+    // The next bytes may be the peer's proof: the urgent byte, or after that the server's token.
     void expect_proof(const wire::Secret &challenge);
-    // The caller says that it has sent it.
+    // The peer says that it has sent it.
     void confirm_proof() { is_proof_confirmed_ = true; }
     void expect_no_proof() { challenge_.reset(); }
     // Takes it out of the stream, or finds that the next bytes are the program's.
     void strip_proof();
     // Whether reading has to wait until that is known.
     [[nodiscard]] bool is_held() const { return challenge_.has_value(); }
+    // Where this is set, an urgent byte of another value is the program's.
+    std::optional<uint8_t> wanted_byte;
     std::optional<uint8_t> urgent_byte;
     std::optional<wire::Secret> secret;
     // The handshake goes on once the program has read this far.

@@ -10,7 +10,7 @@
 
 namespace zwarp::sockets::wire {
 
-constexpr uint64_t magic = 0x026b636f73777a; // "zwsock", version 2
+constexpr uint64_t magic = 0x036b636f73777a; // "zwsock", version 3
 
 using Secret = std::array<uint8_t, 16>;
 
@@ -22,17 +22,17 @@ struct Greeting {
     uint32_t client_port, server_port;
 };
 
-// The server's reply to that, and to each Ready.
+// From the end whose turn it is to send a proof: at first unasked, and then in reply to each Ready.
 struct Answer {
-    uint64_t written;   // to the TCP stream
-    uint32_t has_proof; // the urgent byte, or after it the token, follows those bytes
-    uint32_t rdma_port;
+    uint64_t written;     // to the TCP stream
+    uint32_t has_proof;   // the urgent byte, or the token, follows those bytes
+    uint16_t rdma_port;   // from the server
+    uint16_t urgent_byte; // from the client: the one that it has had
 };
 
-// From the client, once it has read as far as the last Answer says.
+// From the other end, once it has read as far as the last Answer says.
 struct Ready {
     uint64_t read;
-    uint64_t urgent_byte; // once it has had it
 };
 
 // In the TCP stream, from the server: it shows that it can write there, and the client will show

@@ -204,9 +204,10 @@ class _Trial:
     def run(self):
         for _ in range(self.chance.choice([0, 0, 10])):
             self.step(may_end=False)
-        # The upgrade waits for a client to read what the server has sent before it.
-        self.compare("0: read all", lambda world: self.sides[0][world].recv(
-            MIB, socket.MSG_DONTWAIT))
+        # The upgrade waits for each end to read what the other has sent before it.
+        for side, ends in enumerate(self.sides):
+            self.compare(f"{side}: read all",
+                         lambda world: ends[world].recv(MIB, socket.MSG_DONTWAIT))
         self.history.append("upgrade")
         rig.upgrade(*(layers for _, layers in self.sides))
         calm = self.chance.randint(0, _STEPS * 2 // 3)

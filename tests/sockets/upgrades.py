@@ -2,6 +2,8 @@
 """The upgrade itself: under way, with plain peers, and with callers that are not the peer."""
 
 import errno
+import fcntl
+import os
 import select
 import socket
 import struct
@@ -10,6 +12,11 @@ import time
 
 import rig
 from rig import KIB, data, expect, expect_to_end, fails, thread
+
+_VERSION = 3
+# Bytes written, whether a proof follows them, the rdma_cm port, and the urgent byte.
+_ANSWER = struct.Struct("QIHH")
+_READY = struct.Struct("Q")
 
 
 def _converse(client, server):
@@ -53,10 +60,53 @@ def case_in_the_middle_of_two_streams():
     assert (got[server], got[client]) == (written[client], written[server])
 
 
-def case_bytes_wait_on_tcp_and_in_the_ring():
+def _received(end):
+    """Return TCP's count of bytes, which has the layer's too."""
+    return struct.unpack("128xQ", end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136))[0]
+
+
+def _waiting_for_the_server_to_read():
+    """Return a pair whose client has had the urgent byte, and cannot yet send it back."""
     client, server = rig.fresh_pair()
-    client.sendall(data(3000))
-    rig.upgrade(client, server)
+    client.sendall(b"a")
+    rig.libc.zwarp_upgrade(server.fileno(), 0)
+    rig.until(lambda: _received(client) == 1)
+    return client, server
+
+
+def _upgraded_with_unread(sent):
+    """Return a pair whose client has sent these bytes between its urgent byte and the token."""
+    client, server = _waiting_for_the_server_to_read()
+    server.sendall(b"b")
+    expect(server, b"a")
+    rig.until(lambda: _received(server) == 2)
+    client.sendall(sent)
+    expect(client, b"b")
+    return rig.upgrade(client, server)
+
+
+def case_no_urgent_byte_lies_behind_unread_ones():
+    client, server = _waiting_for_the_server_to_read()
+    time.sleep(rig.MOMENT)
+    client.sendall(b"bc")
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+    rig.until(lambda: rig.unread(server) == 3)
+    assert _received(server) == 3 and not rig.events(server) & select.POLLPRI
+    expect(server, b"abc")
+    _finish_on_tcp(client, server)
+
+
+def case_a_program_that_asks_for_sigurg_stays_on_tcp():
+    for side in (0, 1):
+        ends = _waiting_for_the_server_to_read()
+        with rig.logs("stays on TCP: the program asks for SIGURG"):
+            fcntl.fcntl(ends[side], fcntl.F_SETOWN, os.getpid())
+        expect(ends[1], b"a")
+        _finish_on_tcp(*ends)
+
+
+def case_bytes_wait_on_tcp_and_in_the_ring():
+    client, server = _upgraded_with_unread(data(3000))
     client.sendall(data(4000, 3000))
     assert server.recv(7000, socket.MSG_PEEK | socket.MSG_WAITALL) == data(7000)
     assert rig.unread(server) == 7000
@@ -124,16 +174,60 @@ def _greeting(version, client):
             + struct.pack("II", ours[1], theirs[1]))
 
 
-def case_a_greeting_in_a_plain_clients_name_puts_no_byte_in_its_stream():
+def _with_a_stand_in():
+    """Return a plain client, its server, the call that another has answered, and the byte."""
     client, server, service = _with_a_service_on_the_clients_port()
     _converse(client, server)
     call = rig.kernel_accept(service)
-    call.sendall(_greeting(2, client))
+    call.sendall(_greeting(_VERSION, client))
+    written, *_ = _ANSWER.unpack(call.recv(_ANSWER.size, socket.MSG_WAITALL))
+    call.sendall(_READY.pack(written))
+    assert _ANSWER.unpack(call.recv(_ANSWER.size, socket.MSG_WAITALL))[1] == 1
+    rig.until(lambda: rig.events(client) & select.POLLPRI)
+    return client, server, call, client.recv(1, socket.MSG_OOB)[0]
+
+
+def _offer(call, byte):
+    call.sendall(_ANSWER.pack(20 * KIB, 0, 0, byte) + b"!", socket.MSG_OOB)
+
+
+def _promise(call, byte):
+    _offer(call, byte)
+    expect(call, _READY.pack(20 * KIB))
+    call.sendall(_ANSWER.pack(20 * KIB, 1, 0, byte))
+
+
+def case_a_stand_in_that_guesses_wrong_puts_no_byte_in_the_stream():
+    client, server, call, byte = _with_a_stand_in()
     with rig.logs("stays on TCP: the greeting did not come from the peer"):
-        # No byte has this value, so the guess cannot be right by chance.
-        for guess in (0, 256):
-            written, has_proof, _ = struct.unpack("QII", call.recv(16, socket.MSG_WAITALL))
-            call.sendall(struct.pack("QQ", written + has_proof, guess))
+        _offer(call, byte ^ 1)
+    _finish_on_tcp(client, server)
+
+
+def case_a_stand_in_that_is_told_the_byte_puts_none_in_the_stream():
+    client, server, call, byte = _with_a_stand_in()
+    with rig.logs("stays on TCP: the greeting did not come from the peer"):
+        _promise(call, byte)
+        time.sleep(rig.MOMENT)
+        _converse(client, server)
+    expect_to_end(call, b"")
+    assert _received(client) == 40 * KIB + 1
+    _finish_on_tcp(client, server)
+
+
+def case_a_stand_in_takes_no_other_urgent_byte_from_the_server():
+    client, server, call, byte = _with_a_stand_in()
+    with rig.logs("stays on TCP: the greeting did not come from the peer"):
+        _promise(call, byte)
+        client.send(bytes([byte ^ 1]), socket.MSG_OOB)
+    assert server.recv(1, socket.MSG_OOB) == bytes([byte ^ 1])
+    _finish_on_tcp(client, server)
+
+
+def case_no_urgent_byte_is_asked_for_where_it_would_become_an_ordinary_one():
+    client, server, call, byte = _with_a_stand_in()
+    with rig.logs("stays on TCP: urgent data does not get through"):
+        call.sendall(_ANSWER.pack(20 * KIB, 0, 0, byte) + b"!")
     _finish_on_tcp(client, server)
 
 
@@ -141,7 +235,7 @@ def case_an_older_layers_greeting_is_declined():
     client, server, service = _with_a_service_on_the_clients_port()
     _converse(client, server)
     call = rig.kernel_accept(service)
-    call.sendall(_greeting(1, client))
+    call.sendall(_greeting(_VERSION - 1, client))
     expect_to_end(call, b"")
     _finish_on_tcp(client, server)
 
@@ -169,9 +263,7 @@ def case_a_caller_that_cannot_write_to_the_stream():
     rig.until(is_connected)
     assert callers[-1].recv(64, socket.MSG_WAITALL).startswith(b"zwsock")
     with rig.logs("stays on TCP: the caller did not prove that it is the peer"):
-        callers[-1].sendall(struct.pack("QIIx", 20 * KIB, 0, 1), socket.MSG_OOB)
-        assert len(callers[-1].recv(16, socket.MSG_WAITALL)) == 16
-        callers[-1].sendall(struct.pack("QII", 20 * KIB, 1, 1))
+        _promise(callers[-1], 0)
         _converse(client, server)
     _finish_on_tcp(client, server)
 
@@ -200,11 +292,22 @@ def case_a_client_hands_over_at_any_moment():
         expect_to_end(client, data(5 * KIB + 5000, 35 * KIB))
 
 
+def case_a_server_hands_over_at_any_moment():
+    for step in range(16):
+        client, server = _waiting_for_the_server_to_read()
+        expect(server, b"a")
+        time.sleep(0.00002 * step * step)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        client.sendall(data(5000))
+        client.close()
+        rig.until(lambda: rig.events(server) & select.POLLRDHUP)
+        assert rig.unread(server) == 5000 and not rig.events(server) & select.POLLPRI
+        expect_to_end(server, data(5000))
+
+
 def case_both_shut_down_while_bytes_wait_on_tcp():
     for _ in range(5):
-        client, server = rig.fresh_pair()
-        client.sendall(data(3000))
-        rig.upgrade(client, server)
+        client, server = _upgraded_with_unread(data(3000))
         client.shutdown(socket.SHUT_WR)
         rig.until(lambda: rig.events(server) & select.POLLRDHUP)
         server.shutdown(socket.SHUT_WR)
