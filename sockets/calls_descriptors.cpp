@@ -344,7 +344,9 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
 {
     const auto original = [&] { return ORIGINAL(setsockopt)(fd, level, name, value, size); };
 
-    if (policy::is_option(level, name) && table::is_in_use() && !Locked::by_this_thread()) {
+    // The user-level engine binds its sockets to devices under its own lock, which comes after ours.
+    if (policy::is_option(level, name) && table::is_in_use() &&
+        is_from_program(__builtin_return_address(0))) {
         surrender(fd, policy::reason);
 
         const Locked locked;

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Sockets with options that their iWARP connections would lack."""
 
+import ctypes
 import errno
 import fcntl
 import socket
 import struct
+import threading
 
 import rig
 from rig import data, expect, fails
 
 _TCP_MD5SIG, _IP_XFRM_POLICY, _SIOCGIFADDR = 14, 17, 0x8915
+_RDMA_PS_TCP = 0x106
 
 
 def _address_of(interface):
@@ -98,3 +101,21 @@ def case_a_listener_from_elsewhere_may_have_any():
     listener.bind((rig.SERVER, 0))
     listener.listen()
     _has_no_upgrade(_stays_on_tcp(rig.call(listener), rig.accept(listener))[1])
+
+
+def case_the_engines_own_hold_up_no_upgrade():
+    def listen_through_rdma_cm():
+        libc, cm_id = rig.libc, ctypes.c_void_p()
+        address = struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton(rig.SERVER))
+        while not enough.is_set():
+            rig.checked(libc.rdma_create_id(None, ctypes.byref(cm_id), None, _RDMA_PS_TCP))
+            rig.checked(libc.rdma_bind_addr(cm_id, address))
+            # TCP may be using the port.
+            libc.rdma_listen(cm_id, 1)
+            rig.checked(libc.rdma_destroy_id(cm_id))
+
+    enough = threading.Event()
+    with rig.thread(listen_through_rdma_cm):
+        for _ in range(8):
+            rig.pair()
+        enough.set()
