@@ -463,9 +463,10 @@ bool Connection::wind_up(Time waited)
     if (waited < answer_time)
         return true;
     resume_on_tcp();
-    if (waited < departure_time && (sharing_.has_others() || tcp_->debt() != 0 || !channel_))
+    if (waited < departure_time && (sharing_.has_others() || tcp_->debt() != 0))
         return true;
-    if (holds_bytes() && !sharing_.has_others())
+    // A peer that still owes its proof finds the call ended, and sends none.
+    if (holds_bytes() && !tcp_->is_held() && !sharing_.has_others())
         tcp_->spoil();
     if (engaged_)
         sharing_.conclude(State::stranded);

@@ -250,22 +250,47 @@ def case_a_dropped_probe_delays_nothing():
     _finish_on_tcp(client, server)
 
 
-def case_a_caller_that_cannot_write_to_the_stream():
-    client, server = rig.fresh_pair(take=rig.kernel_accept)
-    _converse(client, server)
+def _greeted_call(address):
     callers = []
 
     def is_connected():
         callers.append(rig.kernel_socket())
         callers[-1].bind((rig.SERVER, 0))
-        return callers[-1].connect_ex(client.getsockname()) == 0
+        return callers[-1].connect_ex(address) == 0
 
     rig.until(is_connected)
     assert callers[-1].recv(64, socket.MSG_WAITALL).startswith(b"zwsock")
+    return callers[-1]
+
+
+def case_a_caller_that_cannot_write_to_the_stream():
+    client, server = rig.fresh_pair(take=rig.kernel_accept)
+    _converse(client, server)
+    call = _greeted_call(client.getsockname())
     with rig.logs("stays on TCP: the caller did not prove that it is the peer"):
-        _promise(callers[-1], 0)
+        _promise(call, 0)
         _converse(client, server)
     _finish_on_tcp(client, server)
+
+
+def case_an_exit_loses_nothing_to_a_peer_that_stops_before_its_proof():
+    def write_and_exit():
+        expect(client, data(20 * KIB))
+        os.read(outlet, 1)
+        client.sendall(data(5000))
+
+    client, server = rig.fresh_pair(take=rig.kernel_accept)
+    outlet, inlet = os.pipe()
+    child = rig.fork(write_and_exit)
+    client.close()
+    server.sendall(data(20 * KIB))
+    call = _greeted_call(server.getpeername())
+    _offer(call, 0)
+    expect(call, _READY.pack(20 * KIB))
+    os.write(inlet, b".")
+    rig.reap(child)
+    expect_to_end(server, data(5000))
+    os.close(outlet), os.close(inlet)
 
 
 def case_a_close_at_any_moment_loses_nothing():
