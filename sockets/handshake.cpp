@@ -15,6 +15,8 @@ constexpr Time least_age = 10 * millisecond;
 // wait a while, as they would for a full buffer.
 constexpr size_t far_behind = 16 << 10;
 constexpr Time first_hold = 100 * millisecond;
+// For the peer's layer to take the urgent byte. It is short, since a stranger may be the one who answers.
+constexpr Time taking_time = second;
 
 } // namespace
 
@@ -132,10 +134,22 @@ bool Handshake::is_peer_ready()
     return said_.has_proof != 0;
 }
 
+void Handshake::send_urgent_byte(uint8_t byte)
+{
+    tcp_.owe_urgent_byte(byte);
+    byte_taken_by_ = now() + taking_time;
+    owner_.wake_by(byte_taken_by_);
+}
+
+// The peer makes its offer as soon as it has taken our byte.
 bool Handshake::hear_offer()
 {
-    if (!receive(&heard_, sizeof(heard_)))
+    if (!receive(&heard_, sizeof(heard_))) {
+        if (has_reached(byte_taken_by_))
+            byte_taken_by_ = 0;
         return false;
+    }
+    byte_taken_by_ = 0;
     require(sockatmark(call_.get()) == 1, EPROTO, "urgent data does not get through");
     receiving_ = Receiving::reading;
     return true;

@@ -35,7 +35,7 @@ public:
     [[nodiscard]] bool wants_engagement() const { return wants_engagement_; }
     void engage() { engaged_ = true; }
     // Whether giving up now could leave a proof in the stream.
-    [[nodiscard]] bool must_go_on() const { return tcp_.is_held(); }
+    [[nodiscard]] bool must_go_on() const { return tcp_.is_held() || byte_taken_by_ != 0; }
     [[nodiscard]] bool has_begun() const { return remote_.is_known(); }
     // For a forked child.
     virtual void close_descriptors() { call_ = Fd(); }
@@ -61,6 +61,7 @@ protected:
     // For the sender of a proof. After the offer, it is to be sent as soon as is_peer_ready().
     void offer_proof();
     bool is_peer_ready();
+    void send_urgent_byte(uint8_t byte);
     // For its receiver. After the offer, take_proof() returns true once it is taken or known to be missing.
     bool hear_offer();
     bool take_proof(const wire::Secret &challenge);
@@ -88,6 +89,8 @@ private:
     Receiving receiving_ = Receiving::reading;
     wire::Ready ready_{};
     Time hold_, hold_ends_ = never;
+    // Until the peer has taken our urgent byte, one of the program's would make it an ordinary one.
+    Time byte_taken_by_ = 0;
     Time start_;
     size_t received_ = 0;
     bool wants_engagement_ = false, engaged_ = false;

@@ -122,7 +122,7 @@ void ClientHandshake::offer_byte()
 
 void ClientHandshake::send_byte()
 {
-    tcp_.owe_urgent_byte(said_.urgent_byte);
+    send_urgent_byte(said_.urgent_byte);
     stage_ = Stage::awaiting_token;
 }
 

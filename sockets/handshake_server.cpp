@@ -102,7 +102,7 @@ void ServerHandshake::answer_greeting()
 
 void ServerHandshake::send_byte()
 {
-    tcp_.owe_urgent_byte(urgent_byte_);
+    send_urgent_byte(urgent_byte_);
     stage_ = Stage::awaiting_byte;
 }
 

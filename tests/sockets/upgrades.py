@@ -224,6 +224,18 @@ def case_a_stand_in_takes_no_other_urgent_byte_from_the_server():
     _finish_on_tcp(client, server)
 
 
+def case_the_programs_urgent_byte_waits_until_the_layers_is_taken():
+    start = time.monotonic()
+    client, server, call, _ = _with_a_stand_in()
+    with thread(server.send, b"!", socket.MSG_OOB):
+        time.sleep(rig.MOMENT)
+        # It waits for a second at most.
+        assert _received(client) == 20 * KIB + 1 or time.monotonic() - start >= 1
+        call.close()
+    rig.until(lambda: _received(client) == 20 * KIB + 2)
+    assert client.recv(1, socket.MSG_OOB) == b"!"
+
+
 def case_no_urgent_byte_is_asked_for_where_it_would_become_an_ordinary_one():
     client, server, call, byte = _with_a_stand_in()
     with rig.logs("stays on TCP: urgent data does not get through"):
