@@ -14,6 +14,8 @@ namespace {
 
 // The connection is plain, and the C library can take over.
 constexpr int handed_over = 1;
+// SA_RESTART restarts neither a call that has moved bytes nor one with a deadline, so the first is given one.
+constexpr Time distant = INT32_MAX * second;
 
 struct Direction {
     int (Connection::*move)(Cursor &, int);
@@ -57,6 +59,8 @@ int move_all(int fd, Connection &connection, Cursor &cursor, int flags, const Di
         if (is_fresh) {
             if (!deadline)
                 deadline = deadline_of(fd, flags, direction);
+            if (cursor.done() != 0)
+                deadline = std::min(*deadline, distant);
             if (outcome = wait.pause(connection, direction.event, *deadline); outcome != 0)
                 return outcome;
         }

@@ -112,6 +112,9 @@ def case_signals():
                           True) == (-1, errno.EINTR)
     assert _under_signals(lambda: libc.write(fd, data(2 * MIB), 2 * MIB), False)[0] == MIB
     expect(server, data(MIB))
+    server.send(b"part")
+    rig.until(lambda: rig.unread(client) == 4)
+    assert _under_signals(lambda: libc.recv(fd, room, 9, socket.MSG_WAITALL), True)[0] == 4
 
 
 def case_sigpipe_ends_the_program():
