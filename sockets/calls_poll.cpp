@@ -193,9 +193,16 @@ int Selection::run(Time deadline, const sigset_t *mask)
     std::vector<pollfd> wishes;
     int ready = 0;
 
-    for (int fd = 0; fd < count_; fd++) {
-        if (const short events = wish(fd))
-            wishes.push_back({fd, events, 0});
+    if (Locked::by_this_thread())
+        return as_libc(reentered);
+    {
+        // So that the memory is not malloc()'s, which a signal handler cannot use.
+        const Locked locked;
+
+        for (int fd = 0; fd < count_; fd++) {
+            if (const short events = wish(fd))
+                wishes.push_back({fd, events, 0});
+        }
     }
     for (int found = 1; found != 0 && ready == 0;) {
         if ((found = poll_all(wishes, deadline, mask)) < 0)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The calls that copy, replace and end the process.
+#include <alloca.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -87,11 +88,21 @@ void before_exec()
 template <typename Action>
 int with_list(const char *first, va_list rest, Action action)
 {
-    std::vector<char *> words{const_cast<char *>(first)};
+    size_t count = 1;
+    va_list ahead;
 
-    while (words.back() != nullptr)
-        words.push_back(va_arg(rest, char *));
-    return action(words.data(), rest);
+    va_copy(ahead, rest);
+    for (const char *word = first; word != nullptr; word = va_arg(ahead, char *))
+        count++;
+    va_end(ahead);
+
+    // A signal handler cannot use malloc().
+    auto **words = static_cast<char **>(alloca(count * sizeof(char *)));
+
+    words[0] = const_cast<char *>(first);
+    for (size_t index = 1; index < count; index++)
+        words[index] = va_arg(rest, char *);
+    return action(words, rest);
 }
 
 } // namespace

@@ -2,16 +2,20 @@
 // Runs under `zwarp run --sockets`: handlers ADDRESS. A timer's handler reads, writes and closes
 // upgraded connections, while the program is in the layer or in malloc().
 #include <arpa/inet.h>
+#include <sys/select.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
 #include <zwarp/sockets.h>
+
+extern "C" void *__libc_malloc(size_t size);
 
 namespace {
 
@@ -23,6 +27,7 @@ struct Pair {
 
 std::array<Pair, 8> pairs;
 std::atomic<size_t> handled;
+thread_local volatile bool is_in_handler;
 
 void check(bool holds, const char *what)
 {
@@ -53,8 +58,12 @@ Pair make_pair(const char *host)
 void pass_a_byte(const Pair &pair, char byte)
 {
     char got = 0;
+    fd_set readable{};
 
+    FD_SET(pair.server, &readable);
     check(write(pair.client, &byte, 1) == 1, "write");
+    // The timer may interrupt it.
+    check(select(pair.server + 1, &readable, nullptr, nullptr, nullptr) == 1 || errno == EINTR, "select");
     check(read(pair.server, &got, 1) == 1 && got == byte, "read");
 }
 
@@ -69,12 +78,16 @@ void handle(int /*signal*/)
 {
     const Pair &pair = pairs.at(handled / signals_for_each);
 
+    is_in_handler = true;
     pass_a_byte(pair, static_cast<char>(handled));
     if (char unused = 0; ++handled % signals_for_each == 0)
         check(close(pair.client) == 0 && read(pair.server, &unused, 1) == 0 && close(pair.server) == 0,
               "close");
     if (handled < pairs.size() * signals_for_each)
         set_timer();
+    else
+        check(execl("", "", nullptr) == -1, "execl");
+    is_in_handler = false;
 }
 
 // These are too large for the thread's cache, so malloc() takes its lock.
@@ -88,6 +101,15 @@ void allocate()
 }
 
 } // namespace
+
+extern "C" void *malloc(size_t size) noexcept
+{
+    if (is_in_handler) {
+        is_in_handler = false;
+        check(false, "malloc() in a handler");
+    }
+    return __libc_malloc(size);
+}
 
 int main(int count, char **words)
 {
