@@ -295,6 +295,12 @@ bool Connection::awaits_fin() const
     return channel_->peer_start() && !closed_;
 }
 
+// The peer has finished in the ring and died, and the kernel may have had a reset with no FIN before it.
+bool Connection::hides_reset() const
+{
+    return peer_has_finished() && !failed_ && (tcp_->poll() & POLLERR) != 0;
+}
+
 // Whether the kernel's socket alone would give the wrong bytes.
 bool Connection::holds_bytes() const
 {
@@ -359,7 +365,7 @@ void Connection::finish()
             tcp_->spoil();
         sharing_.disclaim();
         go_plain(sharing_.state());
-    } else if (!holds_bytes() && tcp_->error == 0 &&
+    } else if (!holds_bytes() && tcp_->error == 0 && !hides_reset() &&
                !(channel_ && (channel_->transfers.has_buffers() || channel_->transfers.has_completions()))) {
         go_plain(State::plain);
     }

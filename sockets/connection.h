@@ -112,6 +112,7 @@ private:
     [[nodiscard]] size_t bytes_in_ring() const { return channel_ ? channel_->unread() : 0; }
     [[nodiscard]] bool is_connecting() const;
     [[nodiscard]] bool awaits_fin() const;
+    [[nodiscard]] bool hides_reset() const;
     [[nodiscard]] bool has_departed() const;
     [[nodiscard]] bool holds_bytes() const;
 

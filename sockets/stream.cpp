@@ -77,7 +77,8 @@ ssize_t Connection::read_tcp(Cursor &into, int flags, size_t peeked)
     if ((was_awaited && tcp_->bytes_read() >= tcp_->awaited_position) ||
         (before_ring != 0 && bytes_before_ring() == 0))
         wake();
-    if (got == -EAGAIN && before_ring <= peeked && peer_has_finished())
+    // A reset behind the end of the file is not for a reader to see.
+    if ((got == -EAGAIN || (got == -ECONNRESET && !failed_)) && before_ring <= peeked && peer_has_finished())
         return 0;
     if (got > 0 || got == -EAGAIN)
         return got;

@@ -3,8 +3,10 @@
 
 import ctypes
 import os
+import select
 import signal
 import socket
+import struct
 import subprocess
 
 import rig
@@ -52,6 +54,20 @@ def case_uncorking_makes_the_bytes_safe():
     child, client = child_as_server(write_and_die)
     reap(child, -signal.SIGKILL)
     expect_to_end(client, data(20000))
+
+
+def case_a_death_that_resets_leaves_an_earlier_end_of_file():
+    def finish_and_wait(end):
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        end.sendall(data(5000))
+        end.shutdown(socket.SHUT_WR)
+        signal.pause()
+
+    child, client = child_as_server(finish_and_wait)
+    rig.until(lambda: rig.events(client) & select.POLLRDHUP)
+    rig.kill(child)
+    rig.until(lambda: rig.events(client) & select.POLLERR)
+    expect_to_end(client, data(5000))
 
 
 def case_a_reply_can_be_handed_over_after_the_peer_has_ended():
