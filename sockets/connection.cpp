@@ -430,8 +430,11 @@ void Connection::leave_unanswered()
 
     resume_on_tcp();
     hand_over("the program has closed it");
-    if (channel_ && channel_->is_committed() && expects_nothing)
-        channel_->hang_up();
+    if (!channel_ || !channel_->is_committed() || !expects_nothing)
+        return;
+    channel_->hang_up();
+    // The socket stays open until the link has gone, but bytes that come meanwhile must find the FIN sent.
+    write_shut_ |= !holds_bytes() && !tcp_->resets_at_close();
 }
 
 void Connection::closed(int fd)

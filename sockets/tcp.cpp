@@ -352,6 +352,13 @@ void Tcp::strip_token(const wire::Secret &challenge)
     expect_no_proof();
 }
 
+bool Tcp::resets_at_close() const
+{
+    const auto choice = socket_option<linger>(fd(), SOL_SOCKET, SO_LINGER);
+
+    return queued() != 0 || (choice.l_onoff != 0 && choice.l_linger == 0);
+}
+
 void Tcp::spoil()
 {
     settle_debt();

@@ -72,6 +72,7 @@ public:
     // The handshake goes on once the program has read this far.
     uint64_t awaited_position = 0;
 
+    [[nodiscard]] bool resets_at_close() const;
     // Closing it then resets the connection.
     void spoil();
     // The program's next call gets ECONNRESET, and so does the peer.

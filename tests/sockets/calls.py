@@ -138,6 +138,15 @@ def case_half_close():
         server.close()
 
 
+def case_a_write_after_the_peers_close_leaves_the_end_of_file():
+    for _ in range(8):
+        client, server = pair()
+        client.close()
+        server.send(b"late")
+        rig.until(lambda: rig.events(server) & select.POLLHUP)
+        assert server.recv(1) == b""
+
+
 def case_what_ends_a_sleeping_read():
     client, server = pair()
     with thread(_later, client.shutdown, socket.SHUT_RD):
