@@ -69,8 +69,6 @@ std::optional<long> on_followed(long number, const Arguments &given)
         return pass_to(writev, given);
     case SYS_sendto:
         return pass_to(sendto, given);
-    case SYS_sendmmsg:
-        return pass_to(sendmmsg, given);
     case SYS_shutdown:
         return pass_to(shutdown, given);
     case SYS_close:
@@ -111,6 +109,8 @@ std::optional<long> on_any(long number, const Arguments &given)
         return pass_to(dup3, given);
     case SYS_sendmsg:
         return pass_to(sendmsg, given);
+    case SYS_sendmmsg:
+        return pass_to(sendmmsg, given);
     case SYS_sendfile:
         return pass_to(sendfile, given);
     case SYS_splice:

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import threading
 import time
@@ -91,6 +92,22 @@ def case_passing_the_descriptor_goes_back_to_tcp():
     with socket.socket(fileno=socket.recv_fds(there, 1, 1)[1][0]) as passed:
         client.sendall(b"more")
         expect(passed, rest + b"more")
+
+
+def case_passing_it_by_syscall_does_too():
+    client, server = pair()
+    here, there = (rig.cleanup.enter_context(each) for each in socket.socketpair(
+        type=socket.SOCK_DGRAM))
+    rights = ctypes.create_string_buffer(struct.pack(
+        "Niii", socket.CMSG_LEN(4), socket.SOL_SOCKET, socket.SCM_RIGHTS, server.fileno()))
+    message = ctypes.create_string_buffer(struct.pack(
+        "32xPN16x", ctypes.addressof(rights), socket.CMSG_LEN(4)))
+    with rig.logs("leaves iWARP: the program passes its descriptor on"):
+        assert rig.syscall("sendmmsg", here.fileno(), message, 1, 0) == 1
+    server.close()
+    with socket.socket(fileno=socket.recv_fds(there, 1, 1)[1][0]) as passed:
+        passed.sendall(b"more")
+    expect_to_end(client, b"more")
 
 
 def case_stdio_splice_and_urgent_data_go_back_to_tcp():

@@ -27,7 +27,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 _bare_libc = ctypes.CDLL("libc.so.6", use_errno=True)
 # On x86-64, and on arm64.
 _NUMBERS = {"read": (0, 63), "write": (1, 64), "close": (3, 57), "socket": (41, 198),
-            "sendto": (44, 206), "recvfrom": (45, 207), "accept4": (288, 242), "dup3": (292, 24)}
+            "sendto": (44, 206), "recvfrom": (45, 207), "accept4": (288, 242), "dup3": (292, 24),
+            "sendmmsg": (307, 269)}
 cleanup = ExitStack()  # closed after each case
 _NOISE = random.Random(1).randbytes(65521)
 
