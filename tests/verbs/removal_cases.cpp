@@ -117,7 +117,7 @@ private:
 
     void add_waiting(Side &side, const Endpoint &absent)
     {
-        const Endpoint &end = with_receive(lone_.emplace_back(side.device, patient));
+        const Endpoint &end = *with_receive(&lone_.emplace_back(side.device, patient));
 
         end.join(absent.address());
         end.post({spare_id, IBV_WR_SEND});
