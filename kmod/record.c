@@ -146,4 +146,7 @@ void zwk_record_stopped(struct zwk_qp *qp)
 
 	if (record->stage == ZWK_STAGE_CONNECTING || record->stage == ZWK_STAGE_WAITING)
 		record->stage = record->blamed ? ZWK_STAGE_FAILED : ZWK_STAGE_CLOSED_HERE;
+	/* It outlived its peer, until a request went unanswered. */
+	else if (record->stage == ZWK_STAGE_CLOSED_BY_PEER && record->blamed)
+		record->stage = ZWK_STAGE_FAILED;
 }
