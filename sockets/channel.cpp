@@ -362,11 +362,16 @@ void Channel::leave(bool keep_ring)
     owner_.wake();
 }
 
+void Channel::stop_link()
+{
+    must_stop_ = true;
+    owner_.wake();
+}
+
 void Channel::hang_up()
 {
     control_.close();
-    must_stop_ = true;
-    owner_.wake();
+    stop_link();
 }
 
 void Channel::drop_link()

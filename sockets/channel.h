@@ -78,7 +78,9 @@ public:
     // Ends the link, and asks the peer to resume: from the first unread byte, or behind the ring.
     void leave(bool keep_ring);
     [[nodiscard]] bool has_peer_left() const { return heard_farewell_ || control_.has_ended(); }
-    // Expects nothing more from the peer's layer. The messages that have come are still heard.
+    // The messages that have come are still heard.
+    void stop_link();
+    // The same, and expects no more notices either.
     void hang_up();
     void drop_link();
     // For a forked child.

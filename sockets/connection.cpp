@@ -204,7 +204,8 @@ void Connection::look_for_strays(uint32_t tcp_events)
         !channel_->has_more_on_tcp())
         return;
     require(!channel_->is_settled(), EPROTO,
-            "the peer wrote to it in a way that the sockets layer does not see");
+            closed_ ? "the program has closed it with bytes unread"
+                    : "the peer wrote to it in a way that the sockets layer does not see");
     stray_since_ = std::min(stray_since_, now());
     if (has_passed(stray_since_ + notice_time))
         leave("the peer has written to TCP unannounced");
@@ -214,11 +215,14 @@ void Connection::look_for_strays(uint32_t tcp_events)
 
 void Connection::limit_patience(uint32_t tcp_events)
 {
-    if ((tcp_events & (POLLHUP | POLLERR)) != 0 || channel_->has_peer_left())
+    if ((tcp_events & (POLLHUP | POLLERR)) != 0 || (channel_->has_peer_left() && has_link()))
         patience_ends_ = std::min(patience_ends_, now() + last_bytes_time);
     if (!has_passed(patience_ends_))
         return wake_by(patience_ends_);
     patience_ends_ = never;
+    // A peer that was stopped as it left has yet to say what it sends again.
+    if ((tcp_->poll() & (POLLHUP | POLLERR)) == 0)
+        return channel_->stop_link();
     // Bytes that are still to be explained keep it waiting for the notice.
     if (channel_->has_peer_left() || channel_->has_peer_resumed() || !channel_->has_more_on_tcp()) {
         channel_->hang_up();

@@ -308,3 +308,39 @@ def case_a_process_ends_with_its_last_thread():
     client.sendall(b"still")
     expect_to_end(client, b"still")
     reap(child)
+
+
+def case_a_writer_that_is_stopped_while_it_hands_over_repeats_nothing():
+    def write(end):
+        end.sendall(data(1000))
+        os.kill(os.getpid(), signal.SIGSTOP)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        end.sendall(data(1000, 1000))
+
+    def read(end):
+        os.read(outlet, 1)
+        expect(end, data(1000))
+        time.sleep(rig.MOMENT)
+        os.kill(writer, signal.SIGCONT)
+        expect_to_end(end, data(1000, 1000))
+
+    def start(action, ours, theirs):
+        return rig.fork(lambda: (theirs.close(), action(*rig.upgrade(ours))))
+
+    outlet, inlet = os.pipe()
+    client, server = rig.fresh_pair()
+    writer = start(write, client, server)
+    reader = start(read, server, client)
+    client.close(), server.close()
+    assert os.WIFSTOPPED(os.waitpid(writer, os.WUNTRACED)[1])
+    rig.stop(reader)
+    with rig.logs("leaves iWARP"):
+        os.kill(writer, signal.SIGCONT)
+    time.sleep(rig.MOMENT)
+    rig.stop(writer)
+    os.kill(reader, signal.SIGCONT)
+    # Longer than the layer waits for the last messages of a peer that leaves.
+    time.sleep(6)
+    os.write(inlet, b".")
+    reap(reader), reap(writer)
+    os.close(outlet), os.close(inlet)
