@@ -60,6 +60,8 @@ void pass_a_byte(const Pair &pair, char byte)
     char got = 0;
     fd_set readable{};
 
+    check(pair.server >= 0 && pair.server < FD_SETSIZE, "the descriptor fits a set");
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it loses that bound in the division.
     FD_SET(pair.server, &readable);
     check(write(pair.client, &byte, 1) == 1, "write");
     // The timer may interrupt it.
