@@ -18,6 +18,8 @@
 #define ZW_STALL_TIME		5000
 /* How long an abrupt close, or an exit, waits for the last report to get through. */
 #define ZW_REPORT_TIME		750
+/* How long the news of a peer's disconnect waits for the program to poll. */
+#define ZW_POLL_TIME		250
 /* How long a closed stream is kept for the peer to read the rest. */
 #define ZW_LINGER_TIME		30000
 
@@ -37,6 +39,23 @@ static inline u32 zw_outage_time(bool up)
 static inline u32 zw_redial_pause(u32 waited)
 {
 	return waited > 1000 ? 0 : 20 + waited / 2;
+}
+
+/* Whether a CQ with this @head still holds the entry that once made its tail @end. */
+static inline bool zw_is_unpolled(u32 end, u32 head, u32 entries)
+{
+	return end - head - 1 < entries;
+}
+
+/*
+ * An adapter's last completions come well before the peer's disconnect, but ours may come
+ * with it. A program that destroys its QP on that event, as libfabric does, would lose them.
+ * For a flushed QP with unpolled successes, returns the pause before the host looks again,
+ * or 0 if the event is due.
+ */
+static inline u32 zw_disconnect_pause(const struct zw_qp *qp, u32 waited)
+{
+	return qp->lost && waited < ZW_POLL_TIME ? 1 + waited / 4 : 0;
 }
 
 /*

@@ -155,7 +155,6 @@ bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region)
 void zw_qp_flush(struct zw_qp *qp)
 {
 	qp->state = ZW_CLOSED;
-	qp->lost = false;
 	qp->rq.starved = false;
 	zw_span_release(&qp->rx.target);
 	zw_responder_flush(qp);

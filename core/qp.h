@@ -224,7 +224,7 @@ void zw_qp_lose(struct zw_qp *qp);
 
 static inline bool zw_qp_may_restart(const struct zw_qp *qp)
 {
-	return qp->lost && qp->setup.service != ZW_IWARP;
+	return qp->lost && qp->state == ZW_CLOSING && qp->setup.service != ZW_IWARP;
 }
 
 /*

@@ -2,6 +2,7 @@
 /* What connecting and accepting have in common. */
 #include "../core/policy.h"
 #include "cm.h"
+#include "cq.h"
 #include "engine.h"
 #include "settings.h"
 
@@ -124,6 +125,19 @@ void zwk_cm_release(struct zwk_qp *qp)
 	qp->cm_id = NULL;
 }
 
+static bool awaits_poll(struct zwk_qp *qp)
+{
+	u32 pause = zw_disconnect_pause(&qp->core, jiffies_to_msecs(jiffies - qp->flushed_at));
+
+	/* A kernel consumer drains its QP before it destroys it. */
+	if (!pause || zwk_qp_is_kernel(qp) ||
+	    !(zwk_cq_holds(zwk_cq(qp->ib->send_cq), qp->send_cq_end) ||
+	      zwk_cq_holds(zwk_cq(qp->ib->recv_cq), qp->recv_cq_end)))
+		return false;
+	zwk_engine_wake_by(qp, jiffies + msecs_to_jiffies(pause));
+	return true;
+}
+
 void zwk_cm_closed(struct zwk_qp *qp)
 {
 	struct iw_cm_event event = { .event = IW_CM_EVENT_CLOSE };
@@ -133,6 +147,8 @@ void zwk_cm_closed(struct zwk_qp *qp)
 	/* It had not begun, and so fails. */
 	if (qp->dial)
 		return zwk_connect_advance(qp);
+	if (awaits_poll(qp))
+		return;
 	/* iw_cm set memory aside for this, so it cannot fail. */
 	qp->cm_id->event_handler(qp->cm_id, &event);
 	zwk_cm_release(qp);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "../core/policy.h"
 #include "cq.h"
 #include "device.h"
 
@@ -159,7 +160,8 @@ static bool put_entry(struct zwk_cq *cq, struct zw_completion_entry *entry)
 		entry->timestamp = ktime_get_ns();
 	memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
 	/* Publishes the entry, and the data that it announces. */
-	smp_store_release(&ring->header->tail, ++cq->tail);
+	smp_store_release(&ring->header->tail, cq->tail + 1);
+	WRITE_ONCE(cq->tail, cq->tail + 1);
 	return true;
 }
 
@@ -175,4 +177,14 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 	raise_if_armed(cq, solicited || !added);
 	spin_unlock_bh(&cq->lock);
 	return added;
+}
+
+bool zwk_cq_holds(struct zwk_cq *cq, u32 end)
+{
+	bool holds;
+
+	spin_lock_bh(&cq->lock);
+	holds = zw_is_unpolled(end, READ_ONCE(cq->ring.header->head), cq->ring.entries);
+	spin_unlock_bh(&cq->lock);
+	return holds;
 }

@@ -28,6 +28,8 @@ int zwk_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 /* Returns false if the CQ has overrun. */
 bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 		bool solicited);
+/* Whether the entry that once made the tail @end has yet to be polled. */
+bool zwk_cq_holds(struct zwk_cq *cq, u32 end);
 
 /* poll.c */
 int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc);

@@ -78,6 +78,8 @@ struct zwk_qp {
 	struct zwk_ring send;
 	struct zwk_receives recv;	/* unless it has an SRQ */
 	struct zwk_rendezvous rendezvous;
+	u32 send_cq_end, recv_cq_end;	/* the CQs' tails after its last successes */
+	unsigned long flushed_at;
 	bool has_windows;
 	bool owes_established, owes_drained;	/* asynchronous events */
 	bool owes_failure;		/* see zwk_qp_cut_off() */

@@ -67,6 +67,8 @@ void zwk_qp_enter_error(struct zwk_qp *qp)
 {
 	bool first = qp->core.state != ZW_CLOSED;
 
+	if (first)
+		qp->flushed_at = jiffies;
 	qp->state = IB_QPS_ERR;
 	qp->owes_drained = false;
 	zw_qp_flush(&qp->core);

@@ -205,6 +205,10 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 		zwk_record_error(qp, ZWK_OVERRUN, 0);
 		qp->overrun = true;
 		drop_completion(qp, done);
+	} else if (!done->status) {
+		u32 *end = done->op >= ZW_OP_RECEIVE ? &qp->recv_cq_end : &qp->send_cq_end;
+
+		*end = READ_ONCE(zwk_cq(cq)->tail);
 	}
 }
 

@@ -4,6 +4,7 @@
 #include "provider/features.h"
 #include "provider/object.h"
 #include "provider/ring/clock.h"
+#include "userspace/core.h"
 #include "userspace/engine.h"
 
 namespace zwarp::user {
@@ -107,6 +108,11 @@ void Cq::publish()
     memory_.tail().store(tail_, std::memory_order_release);
     if (std::exchange(solicited_, false) || (armed_ & ZW_ARM_ANY) != 0)
         notify();
+}
+
+bool Cq::holds(uint32_t end) const
+{
+    return zw_is_unpolled(end, memory_.head().load(), memory_.entries());
 }
 
 void Cq::notify()

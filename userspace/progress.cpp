@@ -260,6 +260,8 @@ void Qp::enter_error()
 {
     const bool first = core.state != ZW_CLOSED;
 
+    if (first)
+        flushed_at_ = Clock::now();
     dial.reset();
     if (rendezvous)
         rendezvous->settle();
@@ -272,8 +274,20 @@ void Qp::enter_error()
     Cq::from(qp_base.recv_cq).publish();
     if (first && qp_base.srq != nullptr)
         raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-    if (manager != nullptr)
+    if (manager != nullptr && !awaits_poll())
         std::exchange(manager, nullptr)->closed();
+}
+
+bool Qp::awaits_poll()
+{
+    const Time now = Clock::now();
+    const u32 pause = zw_disconnect_pause(&core, (now - flushed_at_) / 1ms);
+
+    if (pause == 0 ||
+        !(Cq::from(qp_base.send_cq).holds(send_cq_end) || Cq::from(qp_base.recv_cq).holds(recv_cq_end)))
+        return false;
+    wake_by(now + pause * 1ms);
+    return true;
 }
 
 void Qp::raise_owed()

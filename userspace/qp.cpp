@@ -276,8 +276,11 @@ void zw_host_complete(zw_qp *core, const zw_completion *done)
                   (has(ZW_WORK_DATAGRAM) ? ZW_COMPLETION_GRH : 0);
     entry.immediate = has(ZW_WORK_INVALIDATE) ? done->invalidated_key : htobe32(done->immediate);
     entry.send_head = received ? 0 : core->sq.retired;
-    if (!qp.discarding && cq.add(entry, done->status != ZW_SUCCESS || has(ZW_WORK_SOLICITED)))
+    if (!qp.discarding && cq.add(entry, done->status != ZW_SUCCESS || has(ZW_WORK_SOLICITED))) {
+        if (done->status == ZW_SUCCESS)
+            (received ? qp.recv_cq_end : qp.send_cq_end) = cq.tail();
         return;
+    }
     qp.overrun |= !qp.discarding;
     if (received)
         receives_of(qp).ring.dropped()++;

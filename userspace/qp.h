@@ -90,6 +90,7 @@ struct Qp final : ibv_qp_ex, Task {
 
     int groups = 0;
     uint32_t async_events = 0;
+    uint32_t send_cq_end = 0, recv_cq_end = 0; // the CQs' tails after its last successes
     bool has_windows = false;
     bool overrun = false;    // a completion was lost
     bool discarding = false; // completions and events are not wanted
@@ -114,6 +115,7 @@ private:
     void limit_waits();
     void detach();
     void enter_error();
+    bool awaits_poll();
     void raise_owed();
     void publish();
 
@@ -126,6 +128,7 @@ private:
     unsigned peer_timeout_ = 0;
     bool owes_established_ = false, owes_drained_ = false; // asynchronous events
     bool must_read_ = false;
+    Time flushed_at_;
 
     // Doorbells in quick succession
     struct {

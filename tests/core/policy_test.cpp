@@ -18,6 +18,30 @@ TEST(Policy, ARefusedCallIsRepeatedEverMoreSlowlyForASecond)
     EXPECT_EQ(times, (std::vector<u32>{0, 20, 50, 95, 162, 263, 414, 641, 981, 1491}));
 }
 
+TEST(Policy, AnEntryIsUnpolledUntilTheHeadPassesIt)
+{
+    EXPECT_FALSE(zw_is_unpolled(0, 0, 8));
+    EXPECT_TRUE(zw_is_unpolled(8, 0, 8));
+    EXPECT_TRUE(zw_is_unpolled(0, UINT32_MAX, 8));
+    EXPECT_FALSE(zw_is_unpolled(5, 5, 8));
+    EXPECT_FALSE(zw_is_unpolled(5, 100, 8));
+}
+
+TEST(Policy, OnlyAPeersDisconnectWaitsForAPollAndOnlyBriefly)
+{
+    Endpoint end{0xa000};
+    const zw_terms terms{};
+
+    zw_qp_start(&end, &terms);
+    zw_qp_lose(&end);
+    zw_qp_flush(&end);
+    EXPECT_EQ(zw_disconnect_pause(&end, 0), 1U);
+    EXPECT_EQ(zw_disconnect_pause(&end, 249), 63U);
+    EXPECT_EQ(zw_disconnect_pause(&end, 250), 0U);
+    zw_qp_close(&end);
+    EXPECT_EQ(zw_disconnect_pause(&end, 0), 0U);
+}
+
 TEST(Policy, OnlyASilentCloseLeadsToRevision1AndOnlyOnce)
 {
     zw_wishes wishes{};

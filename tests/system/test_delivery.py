@@ -25,6 +25,11 @@ def test_success_means_placed(pair):
 
 
 @verbs.both_engines
+def test_disconnect_waits_for_the_last_completions_to_be_polled(pair):
+    verbs.run_cases(pair, "unpolled/")
+
+
+@verbs.both_engines
 def test_receiver_that_leaves_still_confirms(pair):
     """On the user-level engine, only a process that gets to run can."""
     if pair.native:

@@ -139,6 +139,33 @@ void responder_disconnects(const Rig &rig)
     run_disconnect(link.passive, link.active);
 }
 
+// A program that is held up between a poll and a look at its events finds its completion first.
+// This one never polls, and so hears of the disconnect only when the time for that is over.
+void disconnect_awaits_poll(const Rig &rig, bool leaver_sends)
+{
+    const Link link(rig, {.by_hand = false});
+    const Endpoint &leaver = link.active;
+    const Endpoint &other = link.passive;
+    Transfer transfer(leaver_sends ? leaver : other, leaver_sends ? other : leaver, 100);
+
+    transfer.start(IBV_WR_SEND);
+    if (leaver_sends)
+        transfer.complete();
+    else
+        leaver.expect_receive(1, 100);
+
+    const auto start = std::chrono::steady_clock::now();
+
+    leaver.disconnect();
+    expect_event(other.events(), RDMA_CM_EVENT_DISCONNECTED);
+    require(std::chrono::steady_clock::now() - start > 200ms, "the disconnect did not wait for a poll");
+    if (leaver_sends)
+        other.expect_receive(1, 100);
+    else
+        transfer.complete();
+    transfer.target.expect(transfer.phase);
+}
+
 // However its predecessor ended, a connection starts with nothing left over.
 void hundred_connections(const Rig &rig)
 {
@@ -386,6 +413,8 @@ Cases connection_cases()
         {"cancel/while-answered", cancel_while_answered},
         {"disconnect/by-initiator", initiator_disconnects},
         {"disconnect/by-responder", responder_disconnects},
+        {"unpolled/receive", [](const Rig &rig) { disconnect_awaits_poll(rig, true); }},
+        {"unpolled/send", [](const Rig &rig) { disconnect_awaits_poll(rig, false); }},
         {"churn/hundred-connections", hundred_connections},
     };
 }
