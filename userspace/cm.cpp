@@ -37,15 +37,26 @@ rdma_event_channel *rdma_create_event_channel()
     return locked_maker([]() -> rdma_event_channel * { return new CmChannel; });
 }
 
+// Programs do this while another thread is on its way back for an event; rping 44 is one.
+// So a channel that another thread has read goes only with the next such.
 void rdma_destroy_event_channel(rdma_event_channel *channel)
 {
-    locked_call([&] { release(CmChannel::from(channel)); });
+    locked_call([&] {
+        static CmChannel *kept;
+        CmChannel *gone = &CmChannel::from(channel);
+
+        if (gone->last_reader != std::thread::id() && gone->last_reader != std::this_thread::get_id())
+            std::swap(gone, kept);
+        if (gone != nullptr)
+            release(*gone);
+    });
 }
 
 int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event)
 {
     CmEvent next{};
-    const auto taken = [&next](const CmEvent &first) {
+    const auto taken = [&](const CmEvent &first) {
+        CmChannel::from(channel).last_reader = std::this_thread::get_id();
         next = first;
         next.holder().reported++;
     };

@@ -4,6 +4,8 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <thread>
+
 #include "userspace/listener.h"
 #include "userspace/qp.h"
 
@@ -25,6 +27,7 @@ struct CmChannel : rdma_event_channel {
 
     EventQueue<CmEvent> events;
     int users = 1; // the program and each id
+    std::thread::id last_reader;
 };
 
 // Closes the channel when its last user has gone.

@@ -34,6 +34,12 @@ def test_progress_channels_and_exit(pair):
     verbs.run_cases(pair, "process/", "forked/")
 
 
+@pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED)
+@pytest.mark.kernels()
+def test_thread_that_returns_to_a_destroyed_channel(pair):
+    verbs.run_cases(pair, "late-reader/")
+
+
 @verbs.both_engines
 def test_connections_by_hand(pair):
     """test_by_hand.py has these beside cases that wait long, and so seldom under a sanitizer."""

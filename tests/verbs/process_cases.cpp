@@ -287,6 +287,30 @@ void synchronous_endpoints(const Rig &rig)
     succeed(rdma_disconnect(request), "rdma_disconnect");
 }
 
+// As rping's thread may. With librdmacm that is a use after free, so this is for the engine alone.
+void reader_after_destruction(const Rig &rig)
+{
+    std::vector<int> descriptors;
+
+    for (std::size_t round = 0; round < 5; round++) {
+        CmChannel channel = open_channel();
+        rdma_event_channel *raw = channel.get();
+        rdma_cm_event *event = nullptr;
+        sockaddr_in loopback{AF_INET, htons(rig.options.port), {htonl(INADDR_LOOPBACK)}, {}};
+        CmId id = create_id(raw, 0);
+
+        descriptors.push_back(raw->fd);
+        succeed(rdma_resolve_addr(id.get(), nullptr, reinterpret_cast<sockaddr *>(&loopback), 1000),
+                "rdma_resolve_addr");
+        std::async(std::launch::async, next_event, raw).get();
+        succeed(fcntl(raw->fd, F_SETFL, O_NONBLOCK), "fcntl");
+        id.reset();
+        channel.reset();
+        expect_error(rdma_get_cm_event(raw, &event), EAGAIN, "a late look for an event");
+    }
+    require(descriptors[4] == descriptors[2], "destroyed channels keep their descriptors");
+}
+
 void refusals(const Rig &rig)
 {
     const Endpoint end = rig.active_by_hand();
@@ -319,6 +343,7 @@ Cases process_cases()
         {"process/channels-with-epoll", channels_with_epoll},
         {"process/synchronous-endpoints", synchronous_endpoints},
         {"process/refusals", refusals},
+        {"late-reader/event-channel", reader_after_destruction},
         {"forked/sleeping-target", sleeping_target},
         {"forked/after-one-busy-connection", after_one_busy_connection},
     };
