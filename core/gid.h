@@ -3,7 +3,7 @@
 #ifndef ZW_CORE_GID_H
 #define ZW_CORE_GID_H
 
-#include "device.h"
+#include "caps.h"
 #include "work.h"
 
 /* The module needs the last slot for the hardware address. */

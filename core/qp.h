@@ -12,8 +12,8 @@
 #define ZW_CORE_QP_H
 
 #include "host.h"
-#include "startup.h"
-#include "terminate.h"
+#include "mpa_startup.h"
+#include "rdmap_terminate.h"
 #include "work.h"
 
 /* Below this, a copy costs less than waiting to get the pages back. */

@@ -3,7 +3,7 @@
 #ifndef ZW_CORE_WORK_H
 #define ZW_CORE_WORK_H
 
-#include "region.h"
+#include "mr.h"
 
 #define ZW_MAX_SPANS	16
 #define ZW_MAX_READS	128

@@ -2,7 +2,7 @@
 /* Causes in words: the same in the log, in "rdma resource" and in a trace. */
 #include <rdma/ib_verbs.h>
 
-#include "../core/terminate.h"
+#include "../core/rdmap_terminate.h"
 #include "cause.h"
 
 const char *zwk_cause_of_call(int err)

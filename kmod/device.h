@@ -5,7 +5,7 @@
 #include <linux/netdevice.h>
 #include <rdma/ib_verbs.h>
 
-#include "../core/device.h"
+#include "../core/caps.h"
 #include "counters.h"
 #include "gid.h"
 

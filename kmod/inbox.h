@@ -6,7 +6,7 @@
 #include <linux/net.h>
 #include <linux/workqueue.h>
 
-#include "../core/datagram.h"
+#include "../core/ud.h"
 
 struct zwk_device;
 struct zwk_inbox;

@@ -3,7 +3,7 @@
 #ifndef ZWK_LINK_H
 #define ZWK_LINK_H
 
-#include "../core/silence.h"
+#include "../core/keepalive.h"
 #include "engine.h"
 #include "input.h"
 #include "loan.h"

@@ -2,7 +2,7 @@
 #ifndef ZWK_PORT_H
 #define ZWK_PORT_H
 
-#include "../core/rendezvous.h"
+#include "../core/direct.h"
 #include "inbox.h"
 
 struct zwk_acceptor;

@@ -5,7 +5,7 @@
  * An RC QP is rdma_cm's, and only iw_cm takes it to RTS, until it is given an address
  * vector. From then on, like UC and UD, it follows InfiniBand's rules.
  */
-#include "../core/rendezvous.h"
+#include "../core/direct.h"
 #include "link.h"
 #include "srq.h"
 

@@ -8,7 +8,7 @@
 
 #include <linux/in6.h>
 
-#include "../core/startup.h"
+#include "../core/mpa_startup.h"
 #include "cause.h"
 
 struct socket;

@@ -9,7 +9,7 @@
 #include <linux/mm.h>
 #include <linux/random.h>
 
-#include "../core/region.h"
+#include "../core/mr.h"
 #include "device.h"
 
 /* The device's table holds regions, and with these tags windows and fast MRs. */

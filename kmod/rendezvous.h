@@ -4,7 +4,7 @@
 
 #include <linux/in6.h>
 
-#include "../core/rendezvous.h"
+#include "../core/direct.h"
 
 struct zwk_caller;
 struct zwk_qp;

@@ -3,7 +3,7 @@
 #define ZWK_SETTINGS_H
 
 #include "../core/policy.h"
-#include "../core/rendezvous.h"
+#include "../core/direct.h"
 
 /* Fills in what the module's parameters decide for a new connection. */
 void zwk_settings(struct zw_wishes *wishes);

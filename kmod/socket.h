@@ -7,7 +7,7 @@
 #include <linux/net.h>
 #include <linux/socket.h>
 
-#include "../core/startup.h"
+#include "../core/mpa_startup.h"
 #include "owner.h"
 
 /* Room for "[address]:port". */

@@ -59,7 +59,7 @@ deb:
 		exit 1; }
 	rm -rf $(BUILD)/deb
 	mkdir -p $(BUILD)/deb/source
-	cp -R Makefile README.md CHANGELOG.md LICENSE Documentation debian packaging provider sockets tools userspace \
+	cp -R Makefile README.md CHANGELOG.md LICENSE Documentation debian lib packaging provider sockets tools userspace \
 		$(MODULE_FOLDERS) $(BUILD)/deb/source
 	cd $(BUILD)/deb/source && unset MAKEFLAGS MAKELEVEL CXXFLAGS DESTDIR PROVIDER_DIR UDEV_DIR && \
 		dpkg-buildpackage --build=binary --no-sign

@@ -7,7 +7,7 @@ PROVIDER_ABIS := $(shell sed -n 's/^constexpr .* known_abis{\(.*\)};$$/\1/p' pro
 PROVIDER_NAMES := $(PROVIDER_ABIS:%=libzwarp-rdmav%.so)
 PROVIDER_LIBRARY := $(BUILD)/lib/$(firstword $(PROVIDER_NAMES))
 PROVIDER_LINKS := $(filter-out $(PROVIDER_LIBRARY),$(PROVIDER_NAMES:%=$(BUILD)/lib/%))
-PROVIDER_SOURCES := $(wildcard provider/*.cpp provider/ring/*.cpp)
+PROVIDER_SOURCES := $(wildcard provider/*.cpp lib/ring/*.cpp lib/verbs/*.cpp)
 PROVIDER_OBJECTS := $(PROVIDER_SOURCES:%.cpp=$(BUILD)/%.o)
 
 .PHONY: provider install-provider

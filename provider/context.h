@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "provider/ring/spin_lock.h"
+#include "lib/ring/spin_lock.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp {

@@ -3,12 +3,12 @@
 
 #include <memory>
 
+#include "lib/ring/extended_cq.h"
+#include "lib/verbs/features.h"
+#include "lib/verbs/object.h"
 #include "provider/command.h"
 #include "provider/context.h"
-#include "provider/features.h"
 #include "provider/mapping.h"
-#include "provider/object.h"
-#include "provider/ring/extended_cq.h"
 
 namespace zwarp {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <memory>
 
-#include "provider/address_vector.h"
+#include "lib/ring/address_handle.h"
+#include "lib/verbs/address_vector.h"
+#include "lib/verbs/object.h"
 #include "provider/command.h"
-#include "provider/object.h"
-#include "provider/ring/address_handle.h"
 
 namespace zwarp {
 namespace {

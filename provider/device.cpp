@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "lib/verbs/features.h"
 #include "provider/command.h"
-#include "provider/features.h"
 
 namespace zwarp {
 namespace {

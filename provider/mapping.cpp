@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "provider/object.h"
+#include "lib/verbs/object.h"
 
 namespace zwarp {
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #pragma once
 
+#include "lib/ring/ring.h"
 #include "provider/context.h"
-#include "provider/ring/ring.h"
 
 namespace zwarp {
 

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
+#include "lib/verbs/features.h"
+#include "lib/verbs/object.h"
 #include "provider/command.h"
-#include "provider/features.h"
-#include "provider/object.h"
 #include "provider/private_abi.h"
 
 namespace zwarp {

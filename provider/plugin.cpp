@@ -4,18 +4,18 @@
 
 #include <cstdlib>
 
+#include "lib/verbs/features.h"
+#include "lib/verbs/transport.h"
 #include "provider/context.h"
 #include "provider/cq.h"
 #include "provider/datagram.h"
 #include "provider/device.h"
-#include "provider/features.h"
 #include "provider/memory.h"
 #include "provider/posting.h"
 #include "provider/private_abi.h"
 #include "provider/qp.h"
 #include "provider/qp_attributes.h"
 #include "provider/srq.h"
-#include "provider/transport.h"
 
 namespace zwarp {
 namespace {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/posting.h"
 
+#include "lib/ring/extended_qp.h"
 #include "provider/qp.h"
-#include "provider/ring/extended_qp.h"
 
 namespace zwarp {
 

@@ -3,9 +3,9 @@
 
 #include <memory>
 
+#include "lib/verbs/features.h"
 #include "provider/command.h"
 #include "provider/cq.h"
-#include "provider/features.h"
 #include "provider/posting.h"
 #include "provider/srq.h"
 

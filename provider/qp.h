@@ -6,11 +6,11 @@
 
 #include <atomic>
 
+#include "lib/ring/qp_completions.h"
+#include "lib/verbs/object.h"
 #include "provider/context.h"
 #include "provider/mapping.h"
-#include "provider/object.h"
 #include "provider/private_abi.h"
-#include "provider/ring/qp_completions.h"
 
 namespace zwarp {
 

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "provider/address_vector.h"
+#include "lib/verbs/address_vector.h"
 #include "provider/command.h"
 #include "provider/qp.h"
 

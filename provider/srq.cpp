@@ -3,11 +3,11 @@
 
 #include <memory>
 
+#include "lib/verbs/features.h"
+#include "lib/verbs/object.h"
 #include "provider/command.h"
 #include "provider/context.h"
-#include "provider/features.h"
 #include "provider/mapping.h"
-#include "provider/object.h"
 
 namespace zwarp {
 namespace {

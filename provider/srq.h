@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "provider/ring/work_ring.h"
+#include "lib/ring/work_ring.h"
 
 namespace zwarp {
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 namespace zwarp::sockets {
 namespace {

@@ -16,7 +16,7 @@ $(SOCKETS_OBJECTS): $(BUILD)/%.o: %.cpp
 	$(CXX) $(CXXFLAGS) -I. -fPIC -flto -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
 
 # It is loaded into other people's programs, which may have another C++ library, or none.
-$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(addprefix $(ENGINE_DIR)/userspace/,last_thread.o refusal.o) \
+$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(addprefix $(ENGINE_DIR)/lib/,last_thread.o error.o) \
 		sockets/exports.map
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -flto=auto -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \

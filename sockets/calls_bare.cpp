@@ -8,8 +8,8 @@
 
 #include <cstdarg>
 
+#include "lib/bare_syscall.h"
 #include "sockets/calls.h"
-#include "userspace/bare_syscall.h"
 
 #if defined(__x86_64__) || defined(__aarch64__)
 

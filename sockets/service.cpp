@@ -10,7 +10,7 @@
 #include <map>
 #include <vector>
 
-#include "userspace/thread.h"
+#include "lib/thread.h"
 
 namespace zwarp::sockets {
 namespace {

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "provider/words.h"
+#include "lib/text.h"
 #include "sockets/system.h"
 
 namespace zwarp::sockets {

@@ -13,7 +13,7 @@
 #include <ctime>
 #include <utility>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 // The function that ours of the same name hides.
 #define ORIGINAL(name)                                                                                       \

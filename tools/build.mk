@@ -9,9 +9,9 @@ command: $(COMMAND)
 
 $(COMMAND_OBJECTS): $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) -I. -Iuserspace/platform -c -o $@ $<
+	$(CXX) $(CXXFLAGS) -I. -Ilib/platform -c -o $@ $<
 
-$(COMMAND): $(COMMAND_OBJECTS) $(addprefix $(ENGINE_DIR)/userspace/,counters.o refusal.o settings.o) \
+$(COMMAND): $(COMMAND_OBJECTS) $(addprefix $(ENGINE_DIR)/lib/,counters.o error.o settings.o) \
 		$(addprefix $(BUILD)/sockets/,address.o settings.o)
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -static-libstdc++ -static-libgcc -o $@ $^ -ldl

@@ -9,9 +9,9 @@
 #include <array>
 #include <climits>
 
+#include "lib/settings.h"
 #include "tools/library.h"
 #include "uapi/zwarp_abi.h"
-#include "userspace/settings.h"
 
 namespace zwarp::tools {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 namespace zwarp::tools {
 

@@ -3,14 +3,14 @@
 #include <optional>
 #include <string_view>
 
-#include "provider/words.h"
+#include "lib/counters.h"
+#include "lib/error.h"
+#include "lib/settings.h"
+#include "lib/text.h"
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/words.h"
 #include "tools/output.h"
 #include "tools/run.h"
-#include "userspace/counters.h"
-#include "userspace/refusal.h"
-#include "userspace/settings.h"
 
 namespace zwarp::tools {
 namespace {

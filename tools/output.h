@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 namespace zwarp::tools {
 

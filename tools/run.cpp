@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <sstream>
 
+#include "lib/error.h"
 #include "sockets/settings.h"
 #include "tools/program.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools {
 namespace {

@@ -6,10 +6,10 @@ ENGINE_NAME := libzwarp-user.so
 ENGINE_ALIASES := libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1
 ENGINE_LIBRARY := $(BUILD)/$(ENGINE_FOLDER)/$(ENGINE_NAME)
 ENGINE_DIR := $(BUILD)/userspace
-ENGINE_SOURCES := $(wildcard userspace/*.cpp) provider/transport.cpp $(wildcard provider/ring/*.cpp)
+ENGINE_SOURCES := $(wildcard userspace/*.cpp userspace/*/*.cpp lib/*.cpp lib/*/*.cpp)
 ENGINE_OBJECTS := $(ENGINE_SOURCES:%.cpp=$(ENGINE_DIR)/%.o)
 ENGINE_CORE := $(patsubst %.c,$(ENGINE_DIR)/%.o,$(wildcard core/*.c))
-ENGINE_FLAGS := -I. -Iuserspace/platform -fPIC -fno-semantic-interposition
+ENGINE_FLAGS := -I. -Ilib/platform -fPIC -fno-semantic-interposition
 ENGINE_CFLAGS = -std=gnu11 $(filter -O% -g%,$(CXXFLAGS)) -Wall -Wextra -Wno-missing-field-initializers \
 	-Werror -MMD -MP $(ENGINE_FLAGS)
 ENGINE_EXPORTS := $(ENGINE_DIR)/refusals.o $(ENGINE_DIR)/versions.map

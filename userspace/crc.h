@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "userspace/core.h"
+#include "lib/core.h"
 
 namespace zwarp::user {
 

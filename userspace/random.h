@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 namespace zwarp::user {
 

@@ -5,7 +5,7 @@
 #include "tests/core/support.h"
 
 extern "C" {
-#include "core/silence.h"
+#include "core/keepalive.h"
 }
 
 namespace zwarp::model {

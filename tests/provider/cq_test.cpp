@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "provider/ring/clock.h"
+#include "lib/ring/clock.h"
 #include "tests/provider/fake_device.h"
 
 namespace zwarp {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "provider/ring/ring.h"
+#include "lib/ring/ring.h"
 
 namespace zwarp {
 

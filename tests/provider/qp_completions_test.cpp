@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/ring/qp_completions.h"
+#include "lib/ring/qp_completions.h"
 
 #include <gtest/gtest.h>
 

@@ -4,8 +4,8 @@
 
 #include <future>
 
+#include "lib/verbs/features.h"
 #include "provider/datagram.h"
-#include "provider/features.h"
 #include "provider/memory.h"
 #include "provider/posting.h"
 #include "provider/qp_attributes.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/ring/work_ring.h"
+#include "lib/ring/work_ring.h"
 
 #include <gtest/gtest.h>
 

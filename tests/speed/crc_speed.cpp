@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "userspace/core.h"
+#include "lib/core.h"
 
 namespace {
 

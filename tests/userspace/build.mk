@@ -7,7 +7,7 @@ SANITIZE_tsan := -fsanitize=thread
 SANITIZED := $(SANITIZED_DIR)/asan $(SANITIZED_DIR)/tsan
 SANITIZED_FLAGS = -O1 -g1 $(ENGINE_FLAGS) $(SANITIZE_$*)
 # The C library calls these as a thread ends, when a sanitizer has already forgotten that thread.
-UNSANITIZED := userspace/pages.cpp userspace/protection.cpp userspace/unmapping.cpp
+UNSANITIZED := userspace/mem/pages.cpp userspace/mem/protection.cpp userspace/mem/unmap_hooks.cpp
 
 $(SANITIZED:%=%/engine.o): $(SANITIZED_DIR)/%/engine.o: $(ENGINE_OBJECTS)
 	@mkdir -p $(@D)

@@ -10,8 +10,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "lib/error.h"
 #include "tools/doctor/files.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -10,10 +10,10 @@
 
 #include <cstring>
 
+#include "lib/error.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/files.h"
 #include "tools/doctor/stream.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {

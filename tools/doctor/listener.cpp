@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/error.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/meeting.h"
 #include "tools/doctor/stream.h"
 #include "tools/doctor/transfer.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/error.h"
+#include "lib/settings.h"
 #include "tools/doctor/files.h"
-#include "userspace/refusal.h"
-#include "userspace/settings.h"
 
 namespace zwarp::tools::doctor {
 namespace {

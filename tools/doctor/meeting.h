@@ -11,11 +11,11 @@
 // Neither end trusts the other, and the listener never sends to anything but this connection.
 #pragma once
 
+#include "lib/core.h"
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/inventory.h"
 #include "tools/doctor/stream.h"
 #include "tools/doctor/words.h"
-#include "userspace/core.h"
 
 namespace zwarp::tools::doctor {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "provider/words.h"
+#include "lib/text.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/files.h"

@@ -10,12 +10,12 @@
 #include <array>
 #include <cstring>
 
+#include "lib/error.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/meeting.h"
 #include "tools/doctor/port_mapper.h"
 #include "tools/doctor/stream.h"
 #include "tools/doctor/transfer.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <sys/stat.h>
 
+#include "lib/error.h"
 #include "tools/doctor/files.h"
-#include "userspace/refusal.h"
 
 namespace zwarp::tools::doctor {
 namespace {

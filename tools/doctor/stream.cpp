@@ -7,7 +7,7 @@
 #include <array>
 #include <ctime>
 
-#include "userspace/refusal.h"
+#include "lib/error.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -8,8 +8,8 @@
 
 extern "C" {
 #include "core/crc32c.h"
-#include "core/datagram.h"
 #include "core/qp.h"
+#include "core/ud.h"
 }
 
 namespace zwarp::model {

@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Takes frames from the byte stream, and has their payload copied once.
+ *
+ * With CRC or markers, nothing is done with a frame until it is whole and they are
+ * right. With neither, payload is placed as it comes.
+ *
+ * On a local path the bytes on offer may be the sender's own pages, and can
+ * change under us once it has given up on them. It spoils the frame's header and
+ * trailer first. So the header is read once, the trailer is read again after the
+ * payload, and a message's last bytes are stored only if it was intact.
+ */
+#include "crc32c.h"
+#include "internal.h"
+#include "mpa_markers.h"
+
+struct window {
+	u32 at;
+	u32 left;
+};
+
+static void advance(struct window *window, u32 len)
+{
+	window->at += len;
+	window->left -= len;
+}
+
+static void fail_stream(struct zw_qp *qp, u32 error)
+{
+	if (error == ZW_ERR_CRC)
+		zw_host_count(qp, ZW_CRC_ERRORS, 1);
+	zw_qp_fail(qp, error);
+}
+
+/* Returns whether the frame in rx.header is to be taken now. */
+static bool admit_frame(struct zw_qp *qp)
+{
+	zw_inbound_open(qp);
+	return zw_rx_is_open(qp) && !zw_rx_stalled(qp);
+}
+
+/* @copied bytes of the frame are in rx.raw, and are summed from there. */
+static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size, bool valid)
+{
+	u32 summed = size - ZW_CRC_SIZE;
+	u8 field[ZW_CRC_SIZE];
+	bool right;
+	u32 crc;
+
+	copied = zw_min(copied, summed);
+	crc = zw_host_crc32c(ZW_CRC_SEED, qp->rx.raw, copied);
+	if (copied < summed)
+		crc = zw_host_rx_crc(qp, at + copied, summed - copied, crc);
+	zw_host_rx_read(qp, at + summed, field, sizeof(field));
+	qp->rx.seal = zw_get_le32(field);
+	right = qp->rx.seal == ~crc;
+
+	/* Spoiling twice undoes it. */
+	zw_spoil_trailer(field + sizeof(field));
+	if (zw_rx_is_lent(qp) && zw_get_le32(field) == ~crc) {
+		zw_qp_lose(qp);
+		return false;
+	}
+	if (right ? !valid || zw_repeat_check(qp, at) : valid && zw_repeat_ask(qp, qp->rx.seal))
+		return true;
+	fail_stream(qp, ZW_ERR_CRC);
+	return false;
+}
+
+static void count_frame(struct zw_qp *qp, u32 size)
+{
+	if (!zw_rx_is_open(qp))
+		return;
+	qp->rx.position += size;
+	/* After a lent Write, it may be the immediate that asks for the report. */
+	qp->ext.pages_owed |= zw_rx_is_lent(qp);
+	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM)) {
+		qp->ext.report_owed = true;
+		qp->ext.awaited = true;
+	}
+}
+
+static void take_control(struct zw_qp *qp, struct window *window, u32 size)
+{
+	const struct zw_header *header = &qp->rx.header;
+	u32 len = zw_min(header->length, ZW_CONTROL_MAX);
+	u8 body[ZW_CONTROL_MAX];
+
+	if (!qp->rx.dropped) {
+		zw_host_rx_read(qp, window->at + ZW_HEADER_MAX, body, len);
+		zw_inbound_control(qp, body, len);
+	}
+	advance(window, size);
+	count_frame(qp, size);
+}
+
+/* This and continue_frame() return whether to go on. */
+static bool start_frame(struct zw_qp *qp, struct window *window)
+{
+	u32 copied = zw_min(window->left, ZW_HEADER_MAX);
+	struct zw_rx *rx = &qp->rx;
+	bool valid, control;
+	u32 size;
+
+	if (copied <= ZW_LENGTH_SIZE)
+		return false;
+	zw_host_rx_read(qp, window->at, rx->raw, copied);
+	if (zw_rx_is_lent(qp) && (rx->reset || rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT)) {
+		zw_qp_lose(qp);
+		return false;
+	}
+	size = zw_frame_size(rx->raw);
+	if (copied < zw_min(size, ZW_HEADER_MAX))
+		return false;
+	valid = zw_header_decode(&rx->header, rx->raw, copied);
+	control = valid && zw_inbound_is_control(&rx->header);
+	if ((qp->terms.crc || control) && window->left < size)
+		return false;
+
+	if (qp->terms.crc && !check_crc(qp, window->at, copied, size, valid))
+		return false;
+	if (!valid) {
+		fail_stream(qp, ZW_ERR_MALFORMED);
+		return false;
+	}
+
+	if (!admit_frame(qp))
+		return false;
+	if (control) {
+		take_control(qp, window, size);
+		return true;
+	}
+	advance(window, zw_header_size(rx->header.control));
+	rx->left = rx->header.length;
+	rx->in_frame = true;
+	return true;
+}
+
+/* A window was invalidated in the middle of a Write. Returns whether to go on. */
+static bool sink_has_gone(struct zw_qp *qp)
+{
+	if (qp->setup.service != ZW_UNRELIABLE) {
+		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
+		return false;
+	}
+	zw_span_release(&qp->rx.target);
+	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+	qp->rx.write_lost = true;
+	qp->rx.dropped = true;
+	return true;
+}
+
+static bool place(struct zw_qp *qp, struct window *window, u32 len)
+{
+	struct zw_rx *rx = &qp->rx;
+	u32 at = window->at;
+
+	rx->left -= len;
+	advance(window, len);
+	while (len && !rx->dropped) {
+		u64 addr;
+		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
+
+		if (!zw_host_rx_place(qp, at, rx->sink.span->region, addr, piece))
+			return sink_has_gone(qp);
+		at += piece;
+		len -= piece;
+	}
+	return true;
+}
+
+static bool was_spoilt(struct zw_qp *qp, u32 end)
+{
+	u8 field[ZW_CRC_SIZE];
+
+	if (!zw_rx_is_lent(qp))
+		return false;
+	zw_read_barrier();
+	zw_host_rx_read(qp, end - ZW_CRC_SIZE, field, sizeof(field));
+	return zw_get_le32(field) != qp->rx.seal;
+}
+
+static u32 last_bytes(const struct zw_header *header)
+{
+	return header->control & ZW_DDP_LAST ? zw_min(header->length, ZW_LAST_BYTES) : 0;
+}
+
+static bool continue_frame(struct zw_qp *qp, struct window *window)
+{
+	struct zw_rx *rx = &qp->rx;
+	const struct zw_header *header = &rx->header;
+	u32 held = last_bytes(header);
+	u32 rest = held + zw_trailer_size(header->length);
+	u8 last[ZW_LAST_BYTES];
+
+	if (!place(qp, window, zw_min(rx->left - held, window->left)))
+		return false;
+	if (rx->left > held || window->left < rest)
+		return false;
+
+	if (held)
+		zw_host_rx_read(qp, window->at, last, held);
+	advance(window, rest);
+	if (was_spoilt(qp, window->at)) {
+		zw_qp_lose(qp);
+		return false;
+	}
+	rx->in_frame = false;
+	if (!rx->dropped && !zw_cursor_store(&rx->sink, last, held) &&
+	    !sink_has_gone(qp))
+		return false;
+	if (!rx->dropped) {
+		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
+		zw_inbound_placed(qp);
+	}
+	count_frame(qp, zw_frame_size(rx->raw));
+	return true;
+}
+
+static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
+{
+	const struct zw_header *header = &frame->header;
+	u32 start = zw_header_size(header->control), len = header->length;
+	u32 held = last_bytes(header);
+	u8 bytes[ZW_CONTROL_MAX];
+
+	if (zw_inbound_is_control(header)) {
+		len = zw_min(len, ZW_CONTROL_MAX);
+		zw_marked_read(qp, frame, start, bytes, len);
+		zw_inbound_control(qp, bytes, len);
+		return;
+	}
+	if (!zw_early_was_placed(qp, frame)) {
+		zw_marked_read(qp, frame, start + len - held, bytes, held);
+		if (!zw_marked_place(qp, frame, &qp->rx.sink, len - held) ||
+		    !zw_cursor_store(&qp->rx.sink, bytes, held)) {
+			sink_has_gone(qp);
+			return;
+		}
+		zw_host_count(qp, ZW_RX_PLACED_BYTES, len);
+	}
+	zw_inbound_placed(qp);
+}
+
+/* Nobody lends a frame with markers, so none is spoilt. */
+static bool take_marked(struct zw_qp *qp, struct window *window)
+{
+	struct zw_marked frame = { .position = qp->rx.position, .at = window->at };
+	u32 error;
+
+	if (!zw_marked_find(qp, &frame, window->left))
+		return false;
+	error = zw_marked_verify(qp, &frame);
+	if (error || !frame.valid) {
+		fail_stream(qp, error ? error : ZW_ERR_MALFORMED);
+		return false;
+	}
+	qp->rx.header = frame.header;
+	memcpy(qp->rx.raw, frame.raw, sizeof(frame.raw));
+
+	if (!admit_frame(qp))
+		return false;
+	if (!qp->rx.dropped)
+		deliver_marked(qp, &frame);
+	advance(window, frame.size);
+	count_frame(qp, frame.size);
+	return true;
+}
+
+static bool step(struct zw_qp *qp, struct window *window)
+{
+	if (qp->terms.markers_in)
+		return take_marked(qp, window);
+	return qp->rx.in_frame ? continue_frame(qp, window) : start_frame(qp, window);
+}
+
+u32 zw_rx_run(struct zw_qp *qp, u32 len)
+{
+	struct window window = { .left = len };
+
+	while (zw_rx_is_open(qp)) {
+		if (!step(qp, &window))
+			return zw_rx_is_open(qp) ? window.at : len;
+	}
+	return len;
+}
+
+void zw_rx_reset(struct zw_qp *qp)
+{
+	qp->rx.reset = true;
+	if (qp->rx.in_frame && zw_rx_is_lent(qp))
+		zw_qp_lose(qp);
+}
+
+void zw_rx_give_up(struct zw_qp *qp)
+{
+	zw_qp_fail_frame(qp, ZW_ERR_NO_BUFFER, NULL);
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "crc32c.h"
+#include "ud.h"
+#include "internal.h"
+
+#define MAGIC		0x7a77
+#define VERSION		1
+#define FLAG_SOLICITED	0x01
+#define FLAG_IMMEDIATE	0x02
+
+/* In a request, this stands for the QP's own Q_Key. */
+#define OWN_QKEY	0x80000000U
+
+#define GRH_SIZE	40
+#define GRH_NEXT_HEADER	0x1b
+
+void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
+			u8 *to)
+{
+	const struct zw_destination *destination = &req->destination;
+	bool immediate = req->flags & ZW_WORK_IMMEDIATE;
+
+	zw_put16(to, MAGIC);
+	to[2] = VERSION;
+	to[3] = (req->flags & ZW_WORK_SOLICITED ? FLAG_SOLICITED : 0) |
+		(immediate ? FLAG_IMMEDIATE : 0);
+	zw_put32(to + 4, destination->qp_number);
+	zw_put32(to + 8, qp_number);
+	zw_put32(to + 12, req->remote_key & OWN_QKEY ? qkey : req->remote_key);
+	zw_put32(to + 16, immediate ? req->immediate : 0);
+	to[20] = destination->traffic_class;
+	to[21] = destination->hop_limit;
+	zw_put16(to + 22, 0);
+	memcpy(to + 24, &destination->gid, sizeof(destination->gid));
+}
+
+static bool is_sent_to(const struct zw_destination *to, const struct zw_gid *destination)
+{
+	struct zw_gid address = to->gid;
+
+	if (to->qp_number == ZW_MULTICAST_QP)
+		address = zw_multicast_address(&to->gid, zw_gid_is_ipv4(destination));
+	return zw_gid_equal(&address, destination);
+}
+
+bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
+			const struct zw_gid *destination)
+{
+	if (size < ZW_DATAGRAM_HEADER ||
+	    size > ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX ||
+	    zw_get16(from) != MAGIC || from[2] != VERSION)
+		return false;
+	*datagram = (struct zw_datagram) {
+		.flags = ZW_WORK_DATAGRAM |
+			 (from[3] & FLAG_SOLICITED ? ZW_WORK_SOLICITED : 0) |
+			 (from[3] & FLAG_IMMEDIATE ? ZW_WORK_IMMEDIATE : 0),
+		.to.qp_number = zw_get32(from + 4),
+		.source_qp = zw_get32(from + 8) & ZW_MULTICAST_QP,
+		.qkey = zw_get32(from + 12),
+		.immediate = zw_get32(from + 16),
+		.to.traffic_class = from[20],
+		.to.hop_limit = from[21],
+		.length = size - ZW_DATAGRAM_HEADER,
+	};
+	memcpy(&datagram->to.gid, from + 24, sizeof(datagram->to.gid));
+	return is_sent_to(&datagram->to, destination);
+}
+
+/* Always in IPv6's form: for the other, libibverbs looks for a RoCE v2 GID. */
+static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram)
+{
+	u8 grh[GRH_SIZE];
+
+	zw_put32(grh, 6U << 28 | (u32)datagram->to.traffic_class << 20);
+	zw_put16(grh + 4, datagram->length);
+	grh[6] = GRH_NEXT_HEADER;
+	grh[7] = datagram->to.hop_limit;
+	memcpy(grh + 8, &datagram->source, sizeof(datagram->source));
+	memcpy(grh + 24, &datagram->to.gid, sizeof(datagram->to.gid));
+	zw_cursor_store(sink, grh, sizeof(grh));
+}
+
+bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
+		      const struct zw_datagram *datagram, struct zw_cursor *sink)
+{
+	struct zw_receive *receive = &qp->rq.receive;
+
+	if (qp->state != ZW_IDLE || datagram->qkey != qkey || !zw_rq_take(qp)) {
+		zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+		return false;
+	}
+	if (receive->status) {
+		zw_qp_close(qp);
+		return false;
+	}
+	/* Anyone can send a datagram, so this must not end the QP. */
+	if (receive->length < GRH_SIZE + datagram->length) {
+		struct zw_completion done = { .status = ZW_LOCAL_LENGTH_ERROR };
+
+		zw_rq_complete(qp, &done);
+		return false;
+	}
+	*sink = (struct zw_cursor) { receive->spans, 0 };
+	store_grh(sink, datagram);
+	return true;
+}
+
+void zw_datagram_placed(struct zw_qp *qp, const struct zw_datagram *datagram)
+{
+	struct zw_completion done = {
+		.length = GRH_SIZE + datagram->length,
+		.flags = datagram->flags,
+		.immediate = datagram->immediate,
+		.source_qp = datagram->source_qp,
+	};
+
+	zw_host_count(qp, ZW_RX_PLACED_BYTES, datagram->length);
+	zw_rq_complete(qp, &done);
+}
+
+/* Programs choose GIDs of any scope, so they are hashed into site-local groups. */
+struct zw_gid zw_multicast_address(const struct zw_gid *group, bool ipv4)
+{
+	u32 hash = ~zw_host_crc32c(ZW_CRC_SEED, group, sizeof(*group)) & 0xffff;
+	struct zw_gid address = { { 0 } };
+
+	if (ipv4) {
+		zw_put16(address.raw + 10, 0xffff);
+		zw_put32(address.raw + 12, 0xefc20000U | hash);
+	} else {
+		zw_put16(address.raw, 0xff15);
+		zw_put32(address.raw + 12, 0xfa770000U | hash);
+	}
+	return address;
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* UD's messages, one to a UDP datagram; Documentation/wire.md specifies them. */
+#ifndef ZW_CORE_DATAGRAM_H
+#define ZW_CORE_DATAGRAM_H
+
+#include "direct.h"
+
+#define ZW_DATAGRAM_HEADER	40
+#define ZW_DATAGRAM_MAX		4096
+
+struct zw_datagram {
+	struct zw_destination to;
+	struct zw_gid source;	/* not in the header: the host takes it from IP */
+	u32 source_qp;
+	u32 qkey;
+	u32 immediate;
+	u32 length;		/* of the payload */
+	u8 flags;		/* ZW_WORK_* */
+};
+
+/* Writes the header for @req, from the QP with this number and Q_Key. */
+void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
+			u8 *to);
+/*
+ * @from has the header, if the whole datagram's @size allows for one. The header must
+ * agree with @destination, which the host takes from IP.
+ */
+bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
+			const struct zw_gid *destination);
+
+/*
+ * Returns true if the host is to copy the payload to @sink, and then call
+ * zw_datagram_placed(). Otherwise the datagram has been dealt with.
+ */
+bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
+		      const struct zw_datagram *datagram, struct zw_cursor *sink);
+void zw_datagram_placed(struct zw_qp *qp, const struct zw_datagram *datagram);
+
+/* The IP multicast group that carries the GID @group, in one family. */
+struct zw_gid zw_multicast_address(const struct zw_gid *group, bool ipv4);
+
+#endif

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The protocol core, for C++.
+#pragma once
+
+#include <zw_platform.h>
+
+extern "C" {
+#include "core/caps.h"
+#include "core/crc32c.h"
+#include "core/gid.h"
+#include "core/keepalive.h"
+#include "core/policy.h"
+#include "core/port_mapper.h"
+#include "core/ud.h"
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Nothing is done while the thread that started ours lives, which mostly is for good. After that,
+// one more thread looks in /proc whether any of the program's are left. The engine and the sockets
+// layer each have a copy of this, and know each other's threads by name.
+#include "lib/last_thread.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+
+#include "lib/error.h"
+
+namespace zwarp::user {
+namespace {
+
+constexpr useconds_t pause_microseconds = 100000;
+constexpr const char *watchers_name = "zwarp-exit";
+
+std::atomic<pid_t> watched_process;
+sigset_t programs_mask;
+
+std::string read_file(const std::string &path)
+{
+    constexpr size_t longest = 1024;
+    std::string content(longest, '\0');
+    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+
+    content.resize(std::max<ssize_t>(pread(fd, content.data(), content.size(), 0), 0));
+    close(fd);
+    return content;
+}
+
+// Returns 0 while the first thread runs. Once it has ended, it still counts.
+long count_after_first_thread()
+{
+    constexpr int fields_to_count = 17;
+    const std::string line = read_file("/proc/self/stat");
+    size_t place = line.rfind(") Z ");
+
+    for (int field = 0; field <= fields_to_count && place != std::string::npos; field++)
+        place = line.find(' ', place + 1);
+    return place != std::string::npos ? strtol(&line[place], nullptr, 10) : 0;
+}
+
+// Of several watchers, only the first in the list finds it so.
+bool is_alone()
+{
+    if (count_after_first_thread() == 0)
+        return false;
+
+    const std::unique_ptr<DIR, int (*)(DIR *)> threads(opendir("/proc/self/task"), closedir);
+    long ours = 0;
+    std::string first_watcher;
+
+    while (const dirent *entry = threads ? readdir(threads.get()) : nullptr) {
+        const std::string folder = text("/proc/self/task/%s/", entry->d_name);
+        const std::string name = entry->d_name[0] != '.' ? read_file(folder + "comm") : "";
+        const bool is_watcher = name == std::string(watchers_name) + '\n';
+
+        ours += is_watcher || name == "zwarp\n" || name == "zwarp-sockets\n" ? 1 : 0;
+        if (is_watcher && first_watcher.empty())
+            first_watcher = read_file(folder + "stat");
+    }
+    return count_after_first_thread() == ours + 1 &&
+           strtol(first_watcher.c_str(), nullptr, 10) ==
+               strtol(read_file("/proc/thread-self/stat").c_str(), nullptr, 10);
+}
+
+void *watch_others(void * /*unused*/)
+{
+    pthread_setname_np(pthread_self(), watchers_name);
+    for (bool is_over = false; !is_over; error_of([&] { is_over = is_alone(); }))
+        usleep(pause_microseconds);
+    pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
+    exit(0);
+}
+
+void start_watcher(void * /*unused*/)
+{
+    sigset_t all;
+    pthread_t thread{};
+
+    if (watched_process.exchange(getpid()) == getpid())
+        return;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &programs_mask);
+    if (pthread_create(&thread, nullptr, watch_others, nullptr) == 0)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
+}
+
+} // namespace
+
+void last_thread::watch()
+{
+    static pthread_key_t key;
+    static const bool has_key = pthread_key_create(&key, start_watcher) == 0;
+
+    if (has_key)
+        pthread_setspecific(key, &key);
+}
+
+} // namespace zwarp::user

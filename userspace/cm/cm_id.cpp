@@ -1,0 +1,434 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/cm/cm_id.h"
+
+#include "lib/settings.h"
+
+namespace zwarp::user {
+namespace {
+
+// Asks the routing table, and sends nothing.
+Address source_for(Address destination)
+{
+    const Socket probe(destination.family(), SOCK_DGRAM);
+
+    destination.set_port(std::max<uint16_t>(destination.port(), 1));
+    checked(connect(probe.fd(), &destination.any, destination.size()));
+    return probe.local();
+}
+
+Address loopback_of(int family)
+{
+    Address address;
+
+    address.any.sa_family = family;
+    if (family == AF_INET)
+        address.four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    else
+        address.six.sin6_addr = in6addr_loopback;
+    return address;
+}
+
+// Says so if it does.
+bool overflows(const zw_startup &peer, const Address &remote)
+{
+    if (!zw_private_data_overflows(&peer))
+        return false;
+    notice(text("%s sent %u private bytes, of which rdma_cm can pass only %u", remote.name().c_str(),
+                peer.private_length, ZW_CM_PRIVATE_MAX));
+    return true;
+}
+
+uint8_t reads_of(uint8_t wanted)
+{
+    return wanted == RDMA_MAX_RESP_RES ? ZW_MAX_READS : wanted;
+}
+
+} // namespace
+
+CmId &CmEvent::holder() const
+{
+    return CmId::from(listen_id != nullptr ? listen_id : id);
+}
+
+void release(CmChannel &channel)
+{
+    if (--channel.users == 0 && !channel.events.has_reader())
+        delete &channel;
+}
+
+ibv_context *cm_context_of(Device &device)
+{
+    if (device.cm_context == nullptr)
+        device.cm_context = &open_context(device).context;
+    return device.cm_context;
+}
+
+CmId::CmId(rdma_event_channel *events, void *user_context) : rdma_cm_id{}
+{
+    context = user_context;
+    ps = RDMA_PS_TCP;
+    qp_type = IBV_QPT_RC;
+    move_to(events);
+}
+
+CmId::~CmId()
+{
+    release(CmChannel::from(channel));
+}
+
+std::list<CmEvent> CmId::withdraw_events()
+{
+    return CmChannel::from(channel).events.withdraw(
+        [this](const CmEvent &each) { return &each.holder() == this; });
+}
+
+void CmId::move_to(rdma_event_channel *events)
+{
+    CmChannel &next = events != nullptr ? CmChannel::from(events) : *new CmChannel;
+    rdma_event_channel *before = channel;
+    const auto pending = before != nullptr ? withdraw_events() : std::list<CmEvent>();
+
+    next.users += events != nullptr ? 1 : 0;
+    synchronous_ = events == nullptr;
+    channel = &next;
+    for (const CmEvent &each : pending) {
+        // A request that the program has not heard of goes with its listener.
+        if (each.id != this)
+            from(each.id).move_to(events);
+        next.events.push(each);
+    }
+    if (before != nullptr)
+        release(CmChannel::from(before));
+}
+
+void CmId::silence()
+{
+    listener_.reset();
+    if (Qp *qp = std::exchange(carrier_, nullptr)) {
+        qp->manager = nullptr;
+        qp->close();
+    }
+    for (const CmEvent &each : withdraw_events()) {
+        if (each.id != this)
+            delete &from(each.id);
+    }
+}
+
+CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *peer)
+{
+    CmEvent news{{.id = this, .listen_id = nullptr, .event = type, .status = -error, .param = {}}};
+    rdma_conn_param &terms = news.param.conn;
+
+    if (peer == nullptr)
+        return news;
+    terms.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
+    terms.initiator_depth = peer->ird;
+    terms.responder_resources = peer->ord;
+    std::copy_n(peer->private_data, terms.private_data_len, news.private_data.begin());
+    return news;
+}
+
+void CmId::report(const CmEvent &news)
+{
+    CmChannel::from(channel).events.push(news);
+}
+
+void CmId::settle_on(Device &device)
+{
+    verbs = cm_context_of(device);
+    port_num = 1;
+}
+
+void CmId::set_addresses()
+{
+    rdma_ib_addr &gids = route.addr.addr.ibaddr;
+
+    route.addr.src_storage = local_.storage;
+    route.addr.dst_storage = remote_.storage;
+    std::ranges::copy(local_.gid().raw, gids.sgid.raw);
+    std::ranges::copy(remote_.gid().raw, gids.dgid.raw);
+    gids.pkey = UINT16_MAX;
+}
+
+void CmId::set_option(int name, const void *value, size_t size)
+{
+    const bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
+    int number = 0;
+
+    require(is_byte || name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY, EOPNOTSUPP);
+    require(value != nullptr && size == (is_byte ? 1 : sizeof(number)), EINVAL);
+    if (is_byte)
+        number = *static_cast<const uint8_t *>(value);
+    else
+        memcpy(&number, value, size);
+
+    // TCP has its own time-outs, so that one changes nothing.
+    if (name == RDMA_OPTION_ID_TOS)
+        traffic_class_ = number;
+    else if (name == RDMA_OPTION_ID_REUSEADDR)
+        reuse_ = number != 0;
+    else if (name == RDMA_OPTION_ID_AFONLY)
+        one_family_ = number != 0;
+}
+
+void CmId::bind(const Address &address)
+{
+    require_stage(Stage::idle);
+
+    Socket socket(address.family(), SOCK_STREAM);
+    // As in the kernel, a loopback address chooses no device yet. libfabric relies on that.
+    const bool names_device = !address.is_wildcard() && !address.is_loopback();
+    Device *device = names_device ? Device::owning(address) : nullptr;
+
+    if (one_family_)
+        socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family_ ? 1 : 0);
+    // In a VRF, only then is the address this host's.
+    if (device != nullptr)
+        socket.bind_interface(device->netdev.index);
+    // rdma_cm's ports have no TIME_WAIT to wait for, but are nobody else's while bound.
+    socket.set_reuse(address.port() != 0);
+    if (const int error = socket.bind(address))
+        refuse(error);
+    socket.set_reuse(reuse_);
+    require(device != nullptr || !names_device, ENODEV);
+    if (device != nullptr)
+        settle_on(*device);
+    local_ = socket.local();
+    socket_ = std::move(socket);
+    stage_ = Stage::bound;
+    set_addresses();
+}
+
+void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
+{
+    Address target(destination);
+    Address from = stage_ == Stage::bound ? local_ : Address();
+
+    require(stage_ == Stage::idle || stage_ == Stage::bound, EINVAL);
+    if (stage_ == Stage::idle && source != nullptr && source->sa_family != AF_UNSPEC)
+        from = Address(source);
+    if (target.is_wildcard())
+        target = Address(loopback_of(target.family()).gid(), target.port(), 0);
+    require(from.is_wildcard() || from.family() == target.family(), EINVAL);
+    if (target.family() == AF_INET6 && target.six.sin6_scope_id == 0)
+        target.six.sin6_scope_id = from.six.sin6_scope_id;
+
+    if (from.is_wildcard()) {
+        const uint16_t port = from.port();
+
+        if (const int error = error_of([&] { from = source_for(target); }))
+            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, error));
+        from.set_port(port);
+        if (Device::owning(from) == nullptr) {
+            notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV",
+                        name_of(from.gid()).c_str(), name_of(target.gid()).c_str()));
+            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, ENODEV));
+        }
+        socket_ = {};
+        stage_ = Stage::idle;
+    }
+    if (stage_ == Stage::idle)
+        bind(from);
+
+    Device *device = Device::owning(local_);
+
+    require(device != nullptr, ENODEV);
+    settle_on(*device);
+    remote_ = target;
+    stage_ = Stage::address_resolved;
+    set_addresses();
+    report(event_of(RDMA_CM_EVENT_ADDR_RESOLVED));
+}
+
+void CmId::resolve_route()
+{
+    require_stage(Stage::address_resolved);
+    stage_ = Stage::route_resolved;
+    report(event_of(RDMA_CM_EVENT_ROUTE_RESOLVED));
+}
+
+void CmId::listen()
+{
+    if (stage_ == Stage::listening)
+        return;
+    if (stage_ == Stage::idle) {
+        Address any;
+
+        any.any.sa_family = AF_INET;
+        bind(any);
+    }
+    require_stage(Stage::bound);
+    // So that a bad setting is refused now, and each request finds its device open.
+    for (Device *device : Device::list())
+        cm_context_of(*device);
+    socket_.set_reuse(true);
+    listener_.emplace(local_, one_family_, traffic_class_,
+                      [this](auto caller) { take_request(std::move(caller)); });
+    stage_ = Stage::listening;
+}
+
+void CmId::take_request(std::unique_ptr<Caller> caller)
+{
+    const Address called = caller->socket.local();
+    Device *device = Device::known_to_own(called);
+
+    if (device == nullptr || device->cm_context == nullptr)
+        return notice(caller->remote.name() + " called " + called.name() + ", where no device listens");
+    if (const int arrival = caller->socket.interface(); arrival != 0 && arrival != device->netdev.index &&
+                                                        arrival != device->netdev.vrf &&
+                                                        !called.is_loopback())
+        return notice(caller->remote.name() + " called " + called.name() +
+                      " by another interface than that address's");
+    if (const int error = route_error(called, caller->remote, device->netdev.vrf))
+        return notice("cannot answer " + caller->remote.name() + ": " + strerror(error));
+    if (overflows(caller->peer, caller->remote))
+        return;
+
+    auto request = std::make_unique<CmId>(synchronous_ ? nullptr : channel, context);
+
+    request->settle_on(*device);
+    request->local_ = called;
+    request->remote_ = caller->remote;
+    request->set_addresses();
+    request->stage_ = Stage::requested;
+    request->wake_by(caller->since + startup_time);
+
+    CmEvent news = request->event_of(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &caller->peer);
+
+    request->caller_ = std::move(caller);
+    news.listen_id = this;
+    if (CmChannel::from(channel).events.push(news))
+        (void)request.release();
+}
+
+// The program has taken too long over a request.
+void CmId::run()
+{
+    caller_.reset();
+}
+
+Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_wishes &wishes) const
+{
+    Qp *chosen = qp != nullptr ? &Qp::from(qp) : Qp::find(offer.qp_num);
+
+    require(chosen != nullptr && &chosen->device == verbs->device, EINVAL,
+            "a connection needs a QP of the same device");
+    if (chosen->manager != nullptr || chosen->core.setup.service != ZW_IWARP ||
+        chosen->core.state != ZW_IDLE || (chosen->state != IBV_QPS_INIT && chosen->state != IBV_QPS_RTR))
+        refuse(EINVAL, text("QP %u is connected, not RC, or not in INIT or RTR", chosen->number()));
+    chosen->adopt(Settings::read());
+    wishes = chosen->wishes;
+    wishes.ird = reads_of(offer.responder_resources);
+    wishes.ord = reads_of(offer.initiator_depth);
+    wishes.private_data = offer.private_data;
+    wishes.private_length = offer.private_data != nullptr ? offer.private_data_len : 0;
+    if (std::max(wishes.ird, wishes.ord) > ZW_MAX_READS)
+        refuse(EINVAL, text("a connection has at most %d Reads", ZW_MAX_READS));
+    return *chosen;
+}
+
+void CmId::connect(const rdma_conn_param *offer)
+{
+    rdma_conn_param most{};
+    zw_wishes wishes{};
+
+    require_stage(Stage::route_resolved);
+    most.responder_resources = most.initiator_depth = ZW_MAX_READS;
+
+    Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, wishes);
+    Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
+
+    chosen.device.steer(way);
+    // The port is not let go until the call has it.
+    socket_.set_reuse(true);
+    chosen.dial = std::make_unique<Dial>(chosen, way, wishes);
+    socket_ = {};
+    chosen.manager = this;
+    carrier_ = &chosen;
+    stage_ = Stage::connecting;
+    chosen.run();
+}
+
+void CmId::answered(int error, const Dial &dial)
+{
+    const bool replied = dial.result == ZW_STARTUP_DONE || dial.result == ZW_STARTUP_REJECTED;
+    rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_ERROR;
+
+    if (error == 0)
+        type = RDMA_CM_EVENT_ESTABLISHED;
+    else if (error == ECONNREFUSED || error == ECONNRESET)
+        type = RDMA_CM_EVENT_REJECTED;
+    else if (error == ETIMEDOUT)
+        type = RDMA_CM_EVENT_UNREACHABLE;
+    stage_ = error == 0 ? Stage::connected : Stage::ended;
+    owes_disconnection_ = error == 0;
+    if (error != 0)
+        carrier_ = nullptr;
+    if (error == EADDRNOTAVAIL || error == EADDRINUSE)
+        notice("cannot call " + remote_.name() + " from " + local_.name() + ", which is taken or gone");
+    if (replied)
+        overflows(dial.peer, remote_);
+    if (error == EPROTO)
+        notice(remote_.name() + " does not speak MPA revision 1 or 2");
+    report(event_of(type, error, replied ? &dial.peer : nullptr));
+}
+
+void CmId::accept(const rdma_conn_param *offer)
+{
+    rdma_conn_param matching{};
+    zw_wishes wishes{};
+
+    require_stage(Stage::requested);
+    require(caller_ != nullptr, ETIMEDOUT, "a connection was accepted too late");
+    matching.responder_resources = caller_->peer.ord;
+    matching.initiator_depth = caller_->peer.ird;
+
+    Qp &chosen = prepare_qp(offer != nullptr ? *offer : matching, wishes);
+    const std::unique_ptr<Caller> caller = std::move(caller_);
+
+    stage_ = Stage::ended;
+
+    const zw_terms terms = caller->accept(wishes);
+    CmEvent news = event_of(RDMA_CM_EVENT_ESTABLISHED);
+
+    chosen.attach(std::move(caller->socket), terms);
+    chosen.manager = this;
+    carrier_ = &chosen;
+    stage_ = Stage::connected;
+    owes_disconnection_ = true;
+    news.param.conn.initiator_depth = terms.ord;
+    news.param.conn.responder_resources = terms.ird;
+    report(news);
+    chosen.run();
+}
+
+void CmId::reject(const void *private_data, uint8_t length)
+{
+    zw_wishes wishes = Settings::read().wishes();
+
+    require_stage(Stage::requested);
+    wishes.private_data = private_data;
+    wishes.private_length = private_data != nullptr ? length : 0;
+    if (const auto caller = std::move(caller_))
+        caller->reject(wishes);
+    stage_ = Stage::ended;
+}
+
+bool CmId::disconnect()
+{
+    require(stage_ >= Stage::connecting, EINVAL);
+    if (carrier_ != nullptr)
+        carrier_->close();
+    else if (qp != nullptr)
+        Qp::from(qp).close();
+    return std::exchange(owes_disconnection_, false);
+}
+
+void CmId::closed()
+{
+    carrier_ = nullptr;
+    stage_ = Stage::ended;
+    report(event_of(RDMA_CM_EVENT_DISCONNECTED));
+}
+
+} // namespace zwarp::user

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Takes rdma_cm's calls to one address, with a socket on each interface that serves it, so that
+// even the handshake keeps to that. All calls need the lock.
+#pragma once
+
+#include "userspace/cm/startup.h"
+#include "userspace/sched/process.h"
+
+namespace zwarp::user {
+
+class Listener final : public Task {
+public:
+    Listener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
+             Acceptor::Handler handler);
+    ~Listener() override;
+    Listener(const Listener &) = delete;
+    Listener &operator=(const Listener &) = delete;
+
+    // Follows the interfaces, which may be made again with another index.
+    void run() override;
+
+private:
+    struct OnInterface {
+        OnInterface(Socket bound, const BindAddress &where, const Acceptor::Handler &handler);
+
+        Socket socket;
+        std::shared_ptr<PortMapper> mapper;
+        Acceptor acceptor;
+    };
+
+    void open(int interface);
+
+    Address address_;
+    std::optional<bool> one_family_;
+    uint8_t traffic_class_;
+    Acceptor::Handler handler_;
+    unsigned generation_ = process::generation();
+    std::map<int, OnInterface> sockets_; // by the index of their interface
+    bool serves_all_ = false;            // the kernel would not bind its socket to an interface
+};
+
+} // namespace zwarp::user

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/cm/qpn_port.h"
+
+#include <sys/epoll.h>
+
+#include "userspace/random.h"
+#include "userspace/udp/ud.h"
+#include "userspace/verbs/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+std::list<std::weak_ptr<Port>> &open_ports()
+{
+    static auto &all = *new std::list<std::weak_ptr<Port>>;
+
+    return all;
+}
+
+} // namespace
+
+Port::Port(Device &device, int type, zw_ports range)
+    : device(device), range(range), socket(Socket::for_any_address(type)), type_(type),
+      interface_(device.netdev.index), vrf_(device.netdev.vrf)
+{
+    socket.bind_interface(interface_);
+    // In a narrow range, closed connections may still hold every port.
+    if (!bind_free(false) && (type != SOCK_STREAM || !bind_free(true)))
+        refuse(EADDRINUSE, text("no port in %u-%u is free; see ZWARP_PORTS", range.first, range.last));
+    // On a socket that does not listen, this would let anyone bind the port.
+    socket.set_reuse(false);
+    if (type != SOCK_DGRAM)
+        return;
+    local = Socket::for_any_address(type);
+    local.bind_interface(vrf_);
+    // Nothing reads it.
+    local.set(SOL_SOCKET, SO_RCVBUF, 0);
+    watch_datagrams(socket, *this);
+}
+
+Port::~Port()
+{
+    std::erase_if(open_ports(), [](const auto &each) { return each.expired(); });
+}
+
+bool Port::bind_free(bool reuse)
+{
+    const uint32_t count = range.last - range.first;
+    const uint32_t start = random_below(count);
+
+    socket.set_reuse(reuse);
+    for (uint32_t i = 0; i < count; i++) {
+        number_ = range.first + (start + i) % count;
+
+        const int error = socket.bind_any(number_);
+
+        if (error == 0)
+            return true;
+        if (error != EADDRINUSE)
+            refuse(error, text("cannot bind port %u (see ZWARP_PORTS): %s", number_, strerror(error)));
+    }
+    return false;
+}
+
+std::shared_ptr<Port> Port::get(Device &device, int type, zw_ports range)
+{
+    for (const auto &each : open_ports()) {
+        auto port = each.lock();
+
+        if (&port->device == &device && port->type_ == type && port->range.first == range.first &&
+            port->range.last == range.last && port->socket.is_open() &&
+            port->interface_ == device.netdev.index && port->vrf_ == device.netdev.vrf &&
+            port.use_count() <= zw_port_capacity(range, port->number_))
+            return port;
+    }
+
+    auto port = std::make_shared<Port>(device, type, range);
+
+    open_ports().push_back(port);
+    return port;
+}
+
+uint32_t Port::random_qp_number() const
+{
+    return zw_number_at(range, number_, random_below(zw_numbers_at(range, number_)));
+}
+
+int Port::recent_route_error(const Address &from, const Address &to)
+{
+    if (to.family() != AF_INET)
+        return 0;
+    if (const Time now = Clock::now(); now >= routes_expire_) {
+        route_errors_.clear();
+        routes_expire_ = now + 100ms;
+    }
+
+    const auto [entry, is_new] =
+        route_errors_.try_emplace({from.four.sin_addr.s_addr, to.four.sin_addr.s_addr});
+
+    if (is_new)
+        entry->second = route_error(from, to, vrf_);
+    return entry->second;
+}
+
+void Port::expect()
+{
+    if (!acceptor_) {
+        // Listening beside its own earlier connections takes this.
+        socket.set_reuse(true);
+        if (const int error = error_of([this] {
+                acceptor_.emplace(socket, [this](auto caller) { Rendezvous::answer(*this, *caller); });
+            })) {
+            socket.set_reuse(false);
+            refuse(error, text("cannot listen on TCP port %u: %s", number_, strerror(error)));
+        }
+    }
+    expecting_++;
+}
+
+// Later, since the acceptor may be the caller.
+void Port::expect_less()
+{
+    if (--expecting_ == 0)
+        wake();
+}
+
+void Port::run()
+{
+    if (type_ == SOCK_DGRAM) {
+        receive_unicast(*this);
+    } else if (acceptor_ && expecting_ == 0) {
+        acceptor_.reset();
+        socket.set_reuse(false);
+        // The socket stays bound.
+        shutdown(socket.fd(), SHUT_RD);
+    }
+}
+
+} // namespace zwarp::user

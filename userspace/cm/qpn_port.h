@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A QP's number names a port, which is bound for as long as the QP exists. All calls need the lock.
+#pragma once
+
+#include "userspace/cm/startup.h"
+#include "userspace/device/device.h"
+
+namespace zwarp::user {
+
+class Port final : public Task {
+public:
+    Port(Device &device, int type, zw_ports range);
+    ~Port() override;
+    Port(const Port &) = delete;
+    Port &operator=(const Port &) = delete;
+
+    // One of this type, SOCK_STREAM or SOCK_DGRAM, that has room for another QP.
+    static std::shared_ptr<Port> get(Device &device, int type, zw_ports range);
+
+    [[nodiscard]] uint32_t random_qp_number() const;
+    // A TCP port listens only while one of its QPs waits for its peer.
+    void expect();
+    void expect_less();
+    void run() override;
+    // For UDP: route_error(), remembered for a moment.
+    int recent_route_error(const Address &from, const Address &to);
+
+    Device &device;
+    const zw_ports range;
+    Socket socket;
+    Socket local; // for UDP: sends to the host's other interfaces
+
+private:
+    bool bind_free(bool reuse);
+
+    int type_;
+    int interface_, vrf_; // the device's, when this was bound
+    uint16_t number_ = 0;
+    int expecting_ = 0;
+    std::optional<Acceptor> acceptor_;
+    std::map<std::pair<in_addr_t, in_addr_t>, int> route_errors_;
+    Time routes_expire_;
+};
+
+} // namespace zwarp::user

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// librdmacm's calls on channels, ids and events.
+#include <array>
+
+#include "lib/verbs/object.h"
+#include "userspace/cm/cm_id.h"
+
+namespace zwarp::user {
+namespace {
+
+void drop_own_event(rdma_cm_id *id)
+{
+    if (id->event != nullptr)
+        rdma_ack_cm_event(std::exchange(id->event, nullptr));
+}
+
+// A synchronous id waits for the event that answers a call, and keeps it for the program to read.
+int conclude(rdma_cm_id *id, int result)
+{
+    if (result != 0 || !CmId::from(id).is_synchronous())
+        return result;
+    drop_own_event(id);
+    if (rdma_get_cm_event(id->channel, &id->event) != 0)
+        return -1;
+    if (id->event->status == 0)
+        return 0;
+    errno = id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : -id->event->status;
+    return -1;
+}
+
+} // namespace
+
+extern "C" {
+
+rdma_event_channel *rdma_create_event_channel()
+{
+    return locked_maker([]() -> rdma_event_channel * { return new CmChannel; });
+}
+
+// Programs do this while another thread is on its way back for an event; rping 44 is one.
+// So a channel that another thread has read goes only with the next such.
+void rdma_destroy_event_channel(rdma_event_channel *channel)
+{
+    locked_call([&] {
+        static CmChannel *kept;
+        CmChannel *gone = &CmChannel::from(channel);
+
+        if (gone->last_reader != std::thread::id() && gone->last_reader != std::this_thread::get_id())
+            std::swap(gone, kept);
+        if (gone != nullptr)
+            release(*gone);
+    });
+}
+
+int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event)
+{
+    CmEvent next{};
+    const auto taken = [&](const CmEvent &first) {
+        CmChannel::from(channel).last_reader = std::this_thread::get_id();
+        next = first;
+        next.holder().reported++;
+    };
+
+    if (!CmChannel::from(channel).events.take(taken))
+        return -1;
+
+    auto *given = new (std::nothrow) CmEvent(next);
+
+    if (given == nullptr) {
+        acknowledge(next.holder(), next.holder().acknowledged);
+        errno = ENOMEM;
+        return -1;
+    }
+    if (given->param.conn.private_data_len != 0)
+        given->param.conn.private_data = given->private_data.data();
+    *event = given;
+    return 0;
+}
+
+int rdma_ack_cm_event(rdma_cm_event *event)
+{
+    return minus_one_unless([&] {
+        require(event != nullptr, EINVAL);
+
+        const std::unique_ptr<CmEvent> ours(static_cast<CmEvent *>(event));
+
+        acknowledge(ours->holder(), ours->holder().acknowledged);
+    });
+}
+
+int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_port_space space)
+{
+    return locked_call([&] {
+        // The others need InfiniBand's connection manager, which no iWARP device has.
+        require(space == RDMA_PS_TCP, EOPNOTSUPP);
+        *id = new CmId(channel, context);
+    });
+}
+
+int rdma_destroy_id(rdma_cm_id *id)
+{
+    CmId &ours = CmId::from(id);
+
+    drop_own_event(id);
+    if (locked_call([&] { ours.silence(); }) != 0)
+        return -1;
+    await_acknowledgements(ours, ours.acknowledged, ours.reported);
+    return locked_call([&] { delete &ours; });
+}
+
+int rdma_migrate_id(rdma_cm_id *id, rdma_event_channel *channel)
+{
+    CmId &ours = CmId::from(id);
+    uint32_t on_old_channel = 0;
+
+    if (channel == nullptr && ours.is_synchronous())
+        return minus_one_unless([] { refuse(EINVAL); });
+    drop_own_event(id);
+    if (locked_call([&] {
+            ours.move_to(channel);
+            on_old_channel = ours.reported;
+        }) != 0)
+        return -1;
+    await_acknowledgements(ours, ours.acknowledged, on_old_channel);
+    return 0;
+}
+
+int rdma_set_option(rdma_cm_id *id, int level, int name, void *value, size_t size)
+{
+    return locked_call([&] {
+        require(level == RDMA_OPTION_ID, EOPNOTSUPP);
+        CmId::from(id).set_option(name, value, size);
+    });
+}
+
+int rdma_bind_addr(rdma_cm_id *id, sockaddr *address)
+{
+    return locked_call([&] { CmId::from(id).bind(Address(address)); });
+}
+
+int rdma_resolve_addr(rdma_cm_id *id, sockaddr *source, sockaddr *destination, int /*timeout_ms*/)
+{
+    return conclude(id, locked_call([&] { CmId::from(id).resolve_address(source, destination); }));
+}
+
+int rdma_resolve_route(rdma_cm_id *id, int /*timeout_ms*/)
+{
+    return conclude(id, locked_call([&] { CmId::from(id).resolve_route(); }));
+}
+
+// A burst of calls is lost if the backlog is small, so it is not taken as a limit.
+int rdma_listen(rdma_cm_id *id, int /*backlog*/)
+{
+    return locked_call([&] { CmId::from(id).listen(); });
+}
+
+int rdma_connect(rdma_cm_id *id, rdma_conn_param *offer)
+{
+    return conclude(id, locked_call([&] { CmId::from(id).connect(offer); }));
+}
+
+int rdma_accept(rdma_cm_id *id, rdma_conn_param *offer)
+{
+    return conclude(id, locked_call([&] { CmId::from(id).accept(offer); }));
+}
+
+int rdma_reject(rdma_cm_id *id, const void *private_data, uint8_t length)
+{
+    return locked_call([&] { CmId::from(id).reject(private_data, length); });
+}
+
+int rdma_reject_ece(rdma_cm_id *id, const void *private_data, uint8_t length)
+{
+    return rdma_reject(id, private_data, length);
+}
+
+int rdma_disconnect(rdma_cm_id *id)
+{
+    bool has_event = false;
+    const int result = locked_call([&] { has_event = CmId::from(id).disconnect(); });
+
+    return has_event ? conclude(id, result) : result;
+}
+
+// On iWARP a connection is established without these two.
+int rdma_establish(rdma_cm_id *id)
+{
+    return minus_one_unless([&] { require(id->qp == nullptr, EINVAL); });
+}
+
+int rdma_notify(rdma_cm_id * /*id*/, ibv_event_type /*event*/)
+{
+    return 0;
+}
+
+// For a program that keeps its QP to itself. Connecting is what takes the QP to RTS.
+int rdma_init_qp_attr(rdma_cm_id *id, ibv_qp_attr *attr, int *mask)
+{
+    return minus_one_unless([&] {
+        const ibv_qp_state state = attr->qp_state;
+
+        require(id->verbs != nullptr && state >= IBV_QPS_INIT && state <= IBV_QPS_RTS, EINVAL);
+        *attr = {};
+        attr->qp_state = state;
+        attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+        attr->port_num = id->port_num;
+        *mask = IBV_QP_PORT | (state == IBV_QPS_RTS ? 0 : IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+    });
+}
+
+__be16 rdma_get_src_port(rdma_cm_id *id)
+{
+    return id->route.addr.src_sin.sin_port;
+}
+
+__be16 rdma_get_dst_port(rdma_cm_id *id)
+{
+    return id->route.addr.dst_sin.sin_port;
+}
+
+ibv_context **rdma_get_devices(int *count)
+{
+    if (count != nullptr)
+        *count = 0;
+    return locked_maker([&] {
+        const std::vector<Device *> devices = Device::list();
+        auto list = std::make_unique<ibv_context *[]>(devices.size() + 1);
+
+        std::ranges::transform(devices, list.get(), [](Device *device) { return cm_context_of(*device); });
+        if (count != nullptr)
+            *count = static_cast<int>(devices.size());
+        return list.release();
+    });
+}
+
+void rdma_free_devices(ibv_context **list)
+{
+    delete[] list;
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

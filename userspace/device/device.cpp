@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/device/device.h"
+
+#include <linux/rtnetlink.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "lib/settings.h"
+#include "lib/verbs/transport.h"
+#include "userspace/verbs/qp.h"
+#include "userspace/verbs/ucontext.h"
+
+namespace zwarp::user {
+namespace {
+
+// Programs take the first device, so the loopback interface goes last.
+std::vector<Interface> usual_interfaces(std::vector<Interface> all)
+{
+    std::erase_if(all, [](const Interface &each) { return !each.active || each.addresses.empty(); });
+    std::ranges::stable_sort(all, {}, [](const Interface &each) {
+        return std::pair(each.loopback, !is_ipv4(each.addresses.front()));
+    });
+    if (all.empty())
+        notice("no network interface is up and has an address, so there is no device");
+    return all;
+}
+
+std::vector<Interface> named_interfaces(const std::vector<Interface> &all,
+                                        const std::vector<std::string> &names)
+{
+    std::vector<Interface> chosen;
+
+    for (const std::string &name : names) {
+        const auto found = std::ranges::find(all, name, &Interface::name);
+
+        if (found == all.end())
+            refuse(ENODEV,
+                   text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
+        if (std::ranges::count(chosen, name, &Interface::name) == 0)
+            chosen.push_back(*found);
+    }
+    return chosen;
+}
+
+// EUI-64. Without a hardware address, the interface's number stands in.
+__be64 guid_of(const Interface &interface)
+{
+    auto mac = interface.hardware;
+    __be64 guid = 0;
+
+    if (mac == decltype(mac){})
+        mac = {0,
+               'z',
+               'w',
+               0,
+               static_cast<uint8_t>(interface.index >> 8),
+               static_cast<uint8_t>(interface.index)};
+
+    const std::array<uint8_t, 8> bytes{
+        static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
+
+    memcpy(&guid, bytes.data(), sizeof(guid));
+    return guid;
+}
+
+class Registry : public Task {
+public:
+    static Registry &get()
+    {
+        static Registry &registry = *new Registry;
+
+        return registry;
+    }
+
+    Device &device_for(const Interface &interface)
+    {
+        static const ibv_node_type node_type = choose_node_type(std::getenv("ZWARP_TRANSPORT"));
+
+        for (Device &device : devices) {
+            if (device.netdev.name == interface.name)
+                return device;
+        }
+
+        Device &device = devices.emplace_back();
+
+        device.netdev = interface;
+        device.guid = guid_of(interface);
+        device.number = static_cast<int>(devices.size()) - 1;
+        device.node_type = node_type;
+        device.transport_type = node_type == IBV_NODE_CA ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
+        (void)snprintf(device.name, sizeof(device.name), "zwarp%d", device.number);
+        // No kernel device has this path, so a program that looks there finds nothing.
+        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/zwarp/zwarp%d",
+                       device.number);
+        return device;
+    }
+
+    void update()
+    {
+        interfaces = scan_interfaces();
+        for (Device &device : devices) {
+            const auto found = std::ranges::find(interfaces, device.netdev.name, &Interface::name);
+            Interface now = found != interfaces.end() ? *found : Interface{};
+
+            now.name = device.netdev.name;
+            follow(device, std::move(now));
+        }
+        for (Task *watcher : watchers)
+            watcher->wake();
+    }
+
+    void refresh()
+    {
+        char ignored = 0;
+
+        if (!news_.is_open()) {
+            stale_ = true;
+            error_of([this] { subscribe(); });
+        }
+        while (recv(news_.fd(), &ignored, 1, 0) >= 0 || errno == ENOBUFS)
+            stale_ = true;
+        if (stale_)
+            update();
+        stale_ = false;
+    }
+
+    // Only here, since a verb that refreshes may be in the middle of changing a QP.
+    void run() override
+    {
+        refresh();
+        for (Device &device : devices) {
+            if (Clock::now() >= device.cut_off_at)
+                cut_off(device);
+            else if (device.cut_off_at != Time::max())
+                wake_by(device.cut_off_at);
+        }
+    }
+
+    std::vector<Interface> interfaces;
+    std::list<Device> devices;
+    std::set<Task *> watchers;
+
+private:
+    void follow(Device &device, Interface now)
+    {
+        const Interface before = std::exchange(device.netdev, std::move(now));
+        const Interface &netdev = device.netdev;
+
+        if (netdev.active != before.active) {
+            announce(device, netdev.active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+            device.cut_off_at = netdev.active ? Time::max() : Clock::now() + zw_outage_time(netdev.up) * 1ms;
+            wake();
+        }
+        if (memcmp(&netdev.gids, &before.gids, sizeof(netdev.gids)) != 0)
+            announce(device, IBV_EVENT_GID_CHANGE);
+    }
+
+    static void cut_off(Device &device)
+    {
+        for (const auto &[number, qp] : Qp::all()) {
+            if (&qp->device == &device)
+                qp->cut_off();
+        }
+        device.cut_off_at = Time::max();
+    }
+
+    static void announce(const Device &device, ibv_event_type type)
+    {
+        for (Context *context : device.contexts)
+            context->events.push({.event = {.element = {.port_num = 1}, .event_type = type}});
+    }
+
+    void subscribe()
+    {
+        Socket socket(AF_NETLINK, SOCK_RAW);
+        sockaddr_nl groups{};
+
+        groups.nl_family = AF_NETLINK;
+        groups.nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
+        checked(bind(socket.fd(), reinterpret_cast<sockaddr *>(&groups), sizeof(groups)));
+        socket.watch(*this, EPOLLIN);
+        news_ = std::move(socket);
+    }
+
+    Socket news_;
+    bool stale_ = true;
+};
+
+} // namespace
+
+Use::Use(Quota &quota) : count_(quota.used)
+{
+    if (quota.used == quota.limit)
+        refuse(ENOMEM, text("the device already has %d %s", quota.limit, quota.what));
+    count_++;
+}
+
+std::vector<Device *> Device::list()
+{
+    const Settings settings = Settings::read();
+    const std::vector<Interface> &all = Registry::get().interfaces;
+    std::vector<Device *> chosen;
+
+    Registry::get().update();
+    for (const Interface &interface :
+         settings.netdevs.empty() ? usual_interfaces(all) : named_interfaces(all, settings.netdevs))
+        chosen.push_back(&Registry::get().device_for(interface));
+    return chosen;
+}
+
+std::list<Device> &Device::known()
+{
+    return Registry::get().devices;
+}
+
+std::set<Task *> &Device::watchers()
+{
+    return Registry::get().watchers;
+}
+
+void Device::refresh()
+{
+    Registry::get().refresh();
+}
+
+Device *Device::owning(const Address &local)
+{
+    Device *device = known_to_own(local);
+
+    if (device != nullptr && (device->netdev.loopback || !local.is_loopback()))
+        return device;
+    list();
+    return known_to_own(local);
+}
+
+Device *Device::known_to_own(const Address &local)
+{
+    const auto has_it = [&local](const Device &device) {
+        const bool scoped = local.family() == AF_INET6 && local.six.sin6_scope_id != 0;
+
+        if (local.is_loopback())
+            return device.netdev.loopback;
+        return device.netdev.has_address(local.gid()) &&
+               (!scoped || static_cast<int>(local.six.sin6_scope_id) == device.netdev.index);
+    };
+    auto &devices = Registry::get().devices;
+
+    refresh();
+    if (const auto found = std::ranges::find_if(devices, has_it); found != devices.end())
+        return &*found;
+    // As in the kernel, any device will do for loopback.
+    return local.is_loopback() && !devices.empty() ? &devices.front() : nullptr;
+}
+
+ibv_mtu Device::mtu() const
+{
+    int code = IBV_MTU_4096;
+
+    while (code > IBV_MTU_256 && 128 << code > netdev.mtu)
+        code--;
+    return static_cast<ibv_mtu>(code);
+}
+
+zw_gid Device::gid(size_t index) const
+{
+    return index < netdev.gids.count ? netdev.gids.slots[index] : zw_gid{};
+}
+
+const Interface *Device::sibling_with(const zw_gid &address) const
+{
+    const Address peer(address, 0, netdev.index);
+    const auto &all = Registry::get().interfaces;
+    const auto found = std::ranges::find_if(all, [&](const Interface &each) {
+        return peer.is_loopback() ? each.loopback : each.vrf == netdev.vrf && each.has_address(address);
+    });
+
+    // Another interface's link-local address is on another link.
+    if (found == all.end() || found->index == netdev.index || netdev.has_address(address) ||
+        (peer.family() == AF_INET6 && peer.six.sin6_scope_id != 0))
+        return nullptr;
+    return &*found;
+}
+
+// A socket that is bound to an interface reaches none of the host's others, and such a listener
+// cannot answer them. So a call to one is made from the very address that it is for.
+void Device::steer(Route &route) const
+{
+    const Interface *sibling = sibling_with(route.remote.gid());
+
+    if (const int error = route_error(route.local, route.remote, netdev.vrf))
+        refuse(error);
+    route.interface = netdev.index;
+    if (sibling == nullptr || !stays_within_host(route.local, route.remote, netdev.vrf))
+        return;
+    route.interface = sibling->index;
+    if (!route.local.is_loopback() || !route.remote.is_loopback())
+        route.local = Address(route.remote.gid(), route.local.port(), sibling->index);
+}
+
+Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
+{
+    refresh();
+
+    const unsigned index = vector.grh.sgid_index;
+    const Path path{gid(index), gid_from(&vector.grh.dgid)};
+
+    require(vector.is_global != 0 && path.remote != zw_gid{}, EINVAL,
+            "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");
+    require(vector.port_num == 1, EINVAL, "an address vector names a port other than 1");
+    if (path.local == zw_gid{})
+        refuse(EINVAL, text("GID %u is no IP address: give %s one, or pass another GID index", index,
+                            netdev.name.c_str()));
+    if (path.remote.raw[0] == 0xff ? !may_be_multicast : is_ipv4(path.local) != is_ipv4(path.remote))
+        refuse(EINVAL, text("%s cannot be reached from GID %u, %s", name_of(path.remote).c_str(), index,
+                            name_of(path.local).c_str()));
+    return path;
+}
+
+} // namespace zwarp::user

@@ -1,0 +1,375 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/mem/mr.h"
+
+#include <sys/mman.h>
+
+#include "lib/verbs/features.h"
+#include "userspace/mem/unmap_hooks.h"
+#include "userspace/random.h"
+#include "userspace/verbs/qp.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+namespace zwarp::user {
+namespace {
+
+static_assert(ZW_LOCAL_WRITE == IBV_ACCESS_LOCAL_WRITE && ZW_REMOTE_WRITE == IBV_ACCESS_REMOTE_WRITE &&
+              ZW_REMOTE_READ == IBV_ACCESS_REMOTE_READ && ZW_REMOTE_ATOMIC == IBV_ACCESS_REMOTE_ATOMIC &&
+              ZW_BINDABLE == IBV_ACCESS_MW_BIND && ZW_ZERO_BASED == IBV_ACCESS_ZERO_BASED);
+
+constexpr unsigned region_rights = ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS | ZW_BINDABLE;
+
+struct Extent {
+    uintptr_t start;
+    uint64_t length;
+    uint64_t iova;
+    unsigned access;
+};
+
+// Faults the pages in, as pinning would, which also shows that they can be used.
+bool is_usable(const Extent &extent)
+{
+    constexpr int populate_read = 22, populate_write = 23; // since Linux 5.14
+    static const bool can_populate = [] {
+        const auto stack = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+
+        return madvise(reinterpret_cast<void *>(stack - stack % getpagesize()), 1, populate_read) == 0;
+    }();
+    const uintptr_t offset = extent.start % getpagesize();
+    void *first = reinterpret_cast<void *>(extent.start - offset);
+    const int advice = (extent.access & ZW_LOCAL_WRITE) != 0 ? populate_write : populate_read;
+
+    if (can_populate)
+        return madvise(first, offset + extent.length, advice) == 0;
+    return msync(first, offset + extent.length, MS_ASYNC) == 0;
+}
+
+// It may take long, so it runs without the lock.
+void check_extent(const Extent &extent)
+{
+    constexpr unsigned hints = unsigned{IBV_ACCESS_HUGETLB} | IBV_ACCESS_OPTIONAL_RANGE;
+    constexpr unsigned defined = region_rights | hints | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND;
+    const auto [start, length, iova, access] = extent;
+
+    require((access & ~defined) == 0, EINVAL, "unknown access flags");
+    if ((access & ~(region_rights | hints)) != 0)
+        refuse(EOPNOTSUPP, text("access flags %#x are not supported", access));
+    require((access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)) == 0 || (access & ZW_LOCAL_WRITE) != 0, EINVAL,
+            "a region that peers may change needs IBV_ACCESS_LOCAL_WRITE");
+    if (length == 0 || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova || start + length < start ||
+        (iova - start) % getpagesize() != 0)
+        refuse(EINVAL, text("a region of %zu bytes at %#zx is not possible", size_t{length}, size_t{iova}));
+    require(is_usable(extent), EFAULT);
+    if (static std::atomic_flag warned; !sees_unmapping() && !warned.test_and_set())
+        notice("the C library cannot be patched, so memory must be deregistered before it is freed");
+}
+
+// Afterwards no QP touches the region's memory. One that was in the middle of that is aborted.
+void revoke(Region &region)
+{
+    // A request that was posted in time may not have been looked at yet.
+    Task::run_all();
+    region.ended = true;
+    for (const auto &[number, qp] : Qp::all()) {
+        if (region.references == 1)
+            break;
+        qp->let_go_of(region);
+    }
+}
+
+class Mr : public ibv_mr {
+public:
+    Mr(Pd &owner, const Extent &extent) : ibv_mr{}, device_(owner.device), quota_(owner.device.mrs)
+    {
+        context = owner.context;
+        assign(owner, extent, false);
+    }
+
+    ~Mr() { release(true); }
+    Mr(const Mr &) = delete;
+    Mr &operator=(const Mr &) = delete;
+
+    void require_no_windows() const
+    {
+        require(region_->windows == 0, EBUSY, "a region still has windows bound to it");
+    }
+
+    // Changes nothing if it fails.
+    void assign(Pd &owner, const Extent &wanted, bool keep_key)
+    {
+        auto fresh = std::make_unique<Region>();
+
+        fresh->domain = owner.domain();
+        fresh->base = wanted.iova;
+        fresh->length = wanted.length;
+        fresh->rights = wanted.access & region_rights;
+        fresh->start = wanted.start;
+        fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length));
+        fresh->key = keep_key ? lkey : add_key(device_, {});
+        if (region_ != nullptr)
+            release(!keep_key);
+        region_ = fresh.release();
+        device_.keys.at(region_->key >> ZW_KEY_SHIFT).region = region_;
+        pd_use_.emplace(owner.users);
+        extent = wanted;
+        pd = &owner;
+        addr = reinterpret_cast<void *>(wanted.start);
+        length = wanted.length;
+        lkey = rkey = region_->key;
+    }
+
+    Extent extent{};
+
+private:
+    void release(bool with_key)
+    {
+        revoke(*region_);
+        if (with_key)
+            device_.keys.erase(region_->key >> ZW_KEY_SHIFT);
+        zw_host_region_put(region_);
+    }
+
+    Device &device_;
+    Use quota_;
+    std::optional<Use> pd_use_;
+    Region *region_ = nullptr;
+};
+
+// Its allocators are for the memory of queues, and are never called.
+ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *attr)
+{
+    return locked_maker([&]() -> ibv_pd * {
+        require(is_supported(*attr), EOPNOTSUPP);
+        require(belongs_to(context, attr->pd), EINVAL);
+        return new Pd(Context::from(context), &Pd::from(attr->pd));
+    });
+}
+
+// An aligned word goes in one store, so that a poller never sees half of it.
+template <typename Word>
+uint32_t store_if_aligned(u8 *to, const u8 *from, uint32_t length)
+{
+    Word word = 0;
+
+    if (length < sizeof(word) || reinterpret_cast<uintptr_t>(to) % sizeof(word) != 0)
+        return 0;
+    memcpy(&word, from, sizeof(word));
+    std::atomic_ref(*reinterpret_cast<Word *>(to)).store(word, std::memory_order_release);
+    return sizeof(word);
+}
+
+} // namespace
+
+Pd::Pd(Context &owner, Pd *wrapped)
+    : ibv_pd{.context = &owner.context, .handle = 0}, device(owner.device), wrapped_(wrapped),
+      quota_(owner.device.pds), owner_use_(wrapped != nullptr ? wrapped->users : owner.users)
+{
+}
+
+uint32_t add_key(Device &device, Keyed what)
+{
+    for (;;) {
+        const uint32_t key = random_below(UINT32_MAX);
+        const uint32_t index = key >> ZW_KEY_SHIFT;
+
+        if (index > 1 && index < UINT32_MAX >> ZW_KEY_SHIFT && device.keys.emplace(index, what).second)
+            return key;
+    }
+}
+
+void install_memory_verbs(verbs_context &verbs)
+{
+    verbs.alloc_parent_domain = alloc_parent_domain;
+}
+
+extern "C" {
+
+zw_region *zw_host_region_get(zw_qp *qp, u32 key)
+{
+    const auto &keys = Qp::from(qp).device.keys;
+    const auto found = keys.find(key >> ZW_KEY_SHIFT);
+
+    if (found == keys.end())
+        return nullptr;
+
+    const auto [registered, window] = found->second;
+    Region *region = window != nullptr ? window->binding : registered;
+
+    if (region == nullptr || region->key != key || region->has_ended() || region->pages().is_inherited())
+        return nullptr;
+    region->references++;
+    return region;
+}
+
+void zw_host_region_put(zw_region *region)
+{
+    while (region != nullptr && --Region::from(region).references == 0)
+        delete &Region::from(std::exchange(region, region->parent));
+}
+
+bool zw_host_region_has_ended(zw_region *region)
+{
+    return Region::from(region).has_ended();
+}
+
+bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
+{
+    const Region &target = Region::from(region);
+
+    if (target.has_ended())
+        return false;
+
+    const Access access;
+    u8 *to = target.pages().find(access, target.registered(addr), len, PROT_WRITE);
+
+    if (to == nullptr) {
+        __sync_synchronize();
+        target.pages().write(access, target.registered(addr), from, len);
+    }
+    for (uint32_t done = 0; to != nullptr && done < len;) {
+        for (const auto store :
+             {store_if_aligned<uint64_t>, store_if_aligned<uint32_t>, store_if_aligned<u8>}) {
+            if (const uint32_t stored = store(to + done, from + done, len - done)) {
+                done += stored;
+                break;
+            }
+        }
+    }
+    // The next message must not be seen before this one's end.
+    __sync_synchronize();
+    return true;
+}
+
+bool zw_host_atomic(zw_region *region, const zw_atomic *atomic, u64 *old)
+{
+    const Region &target = Region::from(region);
+    const uintptr_t address = target.registered(atomic->offset);
+
+    // A zero-based window may start anywhere.
+    if (address % sizeof(u64) != 0 || target.has_ended())
+        return false;
+
+    const Access access;
+    u8 *place = target.pages().find(access, address, sizeof(u64), PROT_READ | PROT_WRITE);
+
+    // The program cannot write to a protected word, so there is nobody to race with.
+    if (place == nullptr) {
+        target.pages().read(access, address, reinterpret_cast<u8 *>(old), sizeof(u64));
+
+        const u64 result = zw_atomic_apply(atomic, *old);
+
+        target.pages().write(access, address, reinterpret_cast<const u8 *>(&result), sizeof(u64));
+        return true;
+    }
+
+    const std::atomic_ref word(*reinterpret_cast<u64 *>(place));
+
+    *old = word.load();
+    while (!word.compare_exchange_weak(*old, zw_atomic_apply(atomic, *old))) {
+    }
+    return true;
+}
+
+ibv_pd *ibv_alloc_pd(ibv_context *context)
+{
+    return locked_maker([&]() -> ibv_pd * { return new Pd(Context::from(context), nullptr); });
+}
+
+int ibv_dealloc_pd(ibv_pd *pd)
+{
+    return locked_verb([&] {
+        require(Pd::from(pd).users == 0, EBUSY);
+        delete &Pd::from(pd);
+    });
+}
+
+ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+{
+    return made_by([&]() -> ibv_mr * {
+        const Extent extent{reinterpret_cast<uintptr_t>(address), length, iova, access};
+
+        check_extent(extent);
+
+        const Locked locked;
+
+        return new Mr(Pd::from(pd), extent);
+    });
+}
+
+ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *address, size_t length, uint64_t iova, int access)
+{
+    return ibv_reg_mr_iova2(pd, address, length, iova, access);
+}
+
+ibv_mr *ibv_reg_mr(ibv_pd *pd, void *address, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<uintptr_t>(address), access);
+}
+
+int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t length, int access)
+{
+    const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+    const bool sets_access = (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0;
+    Mr &ours = *static_cast<Mr *>(mr);
+    Extent extent = ours.extent;
+
+    if ((changes & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || (moves && (length == 0 || address == nullptr)) ||
+        (access != 0 && !sets_access)) {
+        errno = EINVAL;
+        return IBV_REREG_MR_ERR_INPUT;
+    }
+    if (moves)
+        extent = {reinterpret_cast<uintptr_t>(address), length, reinterpret_cast<uintptr_t>(address),
+                  extent.access};
+    if (sets_access)
+        extent.access = access;
+    if ((changes & IBV_REREG_MR_CHANGE_PD) == 0)
+        pd = mr->pd;
+
+    const int error = error_of([&] {
+        require(changes != 0 && belongs_to(mr->context, pd), EINVAL);
+        check_extent(extent);
+
+        const Locked locked;
+
+        ours.require_no_windows();
+        // A key that a peer has been given must not come to name other memory.
+        ours.assign(Pd::from(pd), extent, changes == IBV_REREG_MR_CHANGE_ACCESS);
+    });
+
+    return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
+}
+
+int ibv_dereg_mr(ibv_mr *mr)
+{
+    return locked_verb([&] {
+        static_cast<Mr *>(mr)->require_no_windows();
+        delete static_cast<Mr *>(mr);
+    });
+}
+
+// The engine uses the parent's own mappings, so a fork takes nothing from it.
+int ibv_fork_init()
+{
+    return 0;
+}
+
+ibv_fork_status ibv_is_fork_initialized()
+{
+    return IBV_FORK_UNNEEDED;
+}
+
+int ibv_dontfork_range(void * /*start*/, size_t /*length*/)
+{
+    return 0;
+}
+
+int ibv_dofork_range(void * /*start*/, size_t /*length*/)
+{
+    return 0;
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

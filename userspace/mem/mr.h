@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Protection domains, and the memory that keys name.
+#pragma once
+
+#include <memory>
+
+#include "userspace/mem/pages.h"
+#include "userspace/verbs/ucontext.h"
+
+namespace zwarp::user {
+
+struct Pd : ibv_pd {
+    Pd(Context &owner, Pd *wrapped);
+
+    static Pd &from(ibv_pd *pd) { return *static_cast<Pd *>(pd); }
+    // A parent domain is a second name for the PD that it wraps.
+    [[nodiscard]] const void *domain() const { return wrapped_ != nullptr ? wrapped_->domain() : this; }
+
+    Device &device;
+    int users = 0;
+
+private:
+    Pd *wrapped_;
+    Use quota_, owner_use_;
+};
+
+// A registration or a window's binding. It goes with its last reference.
+struct Region : zw_region {
+    static Region &from(zw_region *region) { return *static_cast<Region *>(region); }
+
+    [[nodiscard]] bool has_ended() const { return ended || (parent != nullptr && from(parent).ended); }
+    // What its pages call one of its addresses.
+    [[nodiscard]] uintptr_t registered(u64 address) const { return start + (address - base); }
+    [[nodiscard]] const Pages &pages() const { return *(parent != nullptr ? from(parent) : *this).own_pages; }
+
+    // Each takes the access lock.
+    void read(u64 address, u8 *to, size_t size) const { pages().read({}, registered(address), to, size); }
+    void write(u64 address, const u8 *from, size_t size) const
+    {
+        pages().write({}, registered(address), from, size);
+    }
+
+    std::unique_ptr<Pages> own_pages; // a binding has its parent's
+    uintptr_t start = 0;              // where its base lay in this process when it was registered
+    uint32_t key = 0;
+    int references = 1;
+    int windows = 0;
+    bool ended = false;
+};
+
+struct Window : ibv_mw {
+    Window(Pd &owner, ibv_mw_type kind);
+    ~Window();
+    Window(const Window &) = delete;
+    Window &operator=(const Window &) = delete;
+
+    void unbind();
+
+    Region *binding = nullptr;
+
+private:
+    Use quota_, pd_use_;
+    uint32_t first_key_ = 0; // the program may change rkey
+};
+
+// Returns an unused key, whose place in the device's table now holds this.
+uint32_t add_key(Device &device, Keyed what);
+
+// Ends the windows of type 2 that were bound through this QP.
+void untie_windows(Device &device, const zw_qp &qp);
+
+// Calls the visitor with the region, address and length of each piece of the next bytes at a cursor.
+template <typename Visitor>
+void for_each_piece(zw_cursor cursor, uint32_t length, Visitor visit)
+{
+    while (length != 0) {
+        u64 address = 0;
+        const uint32_t piece = zw_cursor_next(&cursor, length, &address);
+
+        visit(Region::from(cursor.span->region), address, piece);
+        length -= piece;
+    }
+}
+
+} // namespace zwarp::user

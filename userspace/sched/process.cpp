@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/sched/process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "lib/core.h"
+#include "userspace/sched/epoll.h"
+#include "userspace/sched/sched.h"
+
+namespace zwarp::user {
+namespace {
+
+std::atomic<pid_t> owner; // of the engine, once it is in use
+unsigned forks;
+thread_local bool locked_for_fork;
+
+// A signal handler may fork in the middle of a verb.
+void before_fork()
+{
+    locked_for_fork = !lock::is_mine();
+    if (locked_for_fork)
+        lock::take();
+}
+
+void after_fork()
+{
+    if (locked_for_fork)
+        lock::release();
+}
+
+void start_afresh()
+{
+    forks++;
+    owner = getpid();
+    descriptors::close_all();
+    engine::forget_thread();
+    lock::forget_waiters();
+    after_fork();
+}
+
+bool owes_report()
+{
+    const Locked locked;
+
+    Task::run_all();
+    return Task::any_owes_report();
+}
+
+// The program may have seen a message whose report is still behind its own data, and the kernel
+// resets a closed socket as soon as the peer sends to it.
+[[gnu::destructor]] void report_at_exit()
+{
+    const Time deadline = Clock::now() + ZW_REPORT_TIME * 1ms;
+
+    // A child of _Fork() has not started afresh. A signal handler may call exit() in the middle of a verb.
+    if (owner != getpid() || lock::is_mine())
+        return;
+    error_of([&] {
+        while (owes_report() && Clock::now() < deadline)
+            usleep(200);
+    });
+}
+
+} // namespace
+
+// Hooks run in reverse order before a fork, so this late we take our lock before an allocator's.
+void process::watch()
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, [] {
+        pthread_atfork(before_fork, after_fork, start_afresh);
+        owner = getpid();
+    });
+}
+
+unsigned process::generation()
+{
+    return forks;
+}
+
+#ifndef __SANITIZE_ADDRESS__
+// AddressSanitizer would stop a program that has any library loaded ahead of its own.
+extern "C" const char *__asan_default_options()
+{
+    return "verify_asan_link_order=0";
+}
+#endif
+
+} // namespace zwarp::user

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A QP's TCP connection, from start-up to its last byte. All calls need the lock.
+#pragma once
+
+#include "userspace/tcp/rx.h"
+#include "userspace/tcp/tx.h"
+
+namespace zwarp::user {
+
+struct Link {
+    Link(Socket connected, zw_service service, unsigned peer_timeout);
+
+    // These two return when to call again; Time::max() if only after more has been sent.
+    // The first sets the output's error once the peer has been silent for too long.
+    Time watch_silence(const zw_qp &core, uint32_t patience);
+    // For a plain peer: confirms what TCP has had acknowledged.
+    Time confirm(zw_qp &core);
+
+    // When the Send with this number began to wait.
+    struct Wait {
+        bool begun = false;
+        uint32_t msn = 0;
+        Time since;
+    };
+
+    Socket socket;
+    Input input;
+    Output output;
+    Wait stall, refusal;
+    zw_silence silence{};
+
+private:
+    Time unconfirmed_since_ = Time::max();
+};
+
+// Delivers the last report or Terminate, after its QP has gone its way.
+void linger(Link &link, uint64_t report_end);
+
+} // namespace zwarp::user

@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A batch is a list of pieces for one sendmsg(), and its payload stays in registered memory.
+// The core takes a batch for a copy, so whatever TCP has no room for is copied at once. A batch
+// is cut to the socket's room, which keeps that to about one frame.
+#include "userspace/tcp/tx.h"
+
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+
+#include <optional>
+
+#include "userspace/mem/mr.h"
+#include "userspace/verbs/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+constexpr size_t frame_room = 68 << 10; // the largest, with markers
+constexpr size_t small_batch = 16 << 10;
+constexpr size_t large_batch = 512 << 10;
+// Less than this costs more as a piece of its own than as a copy.
+constexpr size_t least_piece = 1024;
+// Each batch of aligned frames starts a segment.
+constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
+
+// There is one, since it is filled and emptied under the lock.
+class Batch {
+public:
+    bool fill(const Socket &socket, zw_qp &core)
+    {
+        socket_ = &socket;
+        count_ = copied_ = bytes_ = limit_ = 0;
+        epoch_.reset();
+        return zw_tx_fill(&core);
+    }
+
+    bool has_room_for_frame()
+    {
+        constexpr size_t pieces_in_frame = 2 * ZW_MAX_SPANS + 2;
+
+        if (bytes_ >= small_batch && limit_ == 0)
+            limit_ = std::clamp(socket_room(), small_batch + frame_room, large_batch) - frame_room;
+        return bytes_ < std::max(limit_, small_batch) && count_ + pieces_in_frame <= pieces_.size() &&
+               copied_ + frame_room <= copies_.size();
+    }
+
+    // Returns false if the bytes are scattered or protected, and so have to be copied.
+    bool refer(const Region &region, u64 address, size_t length, u32 *crc)
+    {
+        const Access access;
+        const Source source{&region.pages(), region.registered(address)};
+        u8 *bytes = source.pages->find(access, source.address, length, PROT_READ);
+
+        if (bytes == nullptr)
+            return false;
+        if (!epoch_)
+            epoch_ = access.epoch();
+        if (crc != nullptr)
+            *crc = zw_host_crc32c(*crc, bytes, length);
+        sources_[count_] = source;
+        pieces_[count_++] = {bytes, length};
+        bytes_ += length;
+        return true;
+    }
+
+    // Returns the place for a copy of this many bytes.
+    u8 *append(size_t length)
+    {
+        u8 *place = copies_.data() + copied_;
+
+        if (count_ == 0 || sources_[count_ - 1].pages != nullptr) {
+            sources_[count_] = {};
+            pieces_[count_++] = {place, 0};
+        }
+        pieces_[count_ - 1].iov_len += length;
+        copied_ += length;
+        bytes_ += length;
+        return place;
+    }
+
+    const u8 *copy(const u8 *bytes, size_t length)
+    {
+        return static_cast<u8 *>(memcpy(append(length), bytes, length));
+    }
+
+    // Sends nothing if another thread has moved registered pages since the batch was begun.
+    ssize_t send()
+    {
+        msghdr message{};
+
+        if (!epoch_)
+            return ::send(socket_->fd(), copies_.data(), copied_, send_flags);
+
+        const Access access;
+
+        message.msg_iov = pieces_.data();
+        message.msg_iovlen = count_;
+        return access.epoch() == *epoch_ ? sendmsg(socket_->fd(), &message, send_flags) : 0;
+    }
+
+    void copy_rest(size_t sent, u8 *to) const
+    {
+        const Access access;
+
+        for (size_t i = 0; i < count_; i++) {
+            const size_t gone = std::min(sent, pieces_[i].iov_len);
+            const size_t left = pieces_[i].iov_len - gone;
+
+            if (const Source &source = sources_[i]; source.pages != nullptr)
+                source.pages->read(access, source.address + gone, to, left);
+            else
+                memcpy(to, static_cast<const u8 *>(pieces_[i].iov_base) + gone, left);
+            sent -= gone;
+            to += left;
+        }
+    }
+
+    [[nodiscard]] size_t bytes() const { return bytes_; }
+
+private:
+    struct Source {
+        const Pages *pages; // null for a copy
+        uintptr_t address;
+    };
+
+    [[nodiscard]] size_t socket_room() const
+    {
+        std::array<uint32_t, SK_MEMINFO_VARS> memory{};
+        socklen_t size = sizeof(memory);
+
+        getsockopt(socket_->fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+        return memory[SK_MEMINFO_SNDBUF] -
+               std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
+    }
+
+    const Socket *socket_ = nullptr;
+    size_t count_ = 0, copied_ = 0, bytes_ = 0, limit_ = 0;
+    std::optional<uint64_t> epoch_; // of the first reference
+    std::array<iovec, IOV_MAX> pieces_{};
+    std::array<Source, IOV_MAX> sources_{};
+    std::array<u8, 4 * frame_room> copies_{};
+};
+
+constinit Batch batch;
+
+// The source may change once it has been summed, and only a lent frame is then repeated.
+bool must_copy(const zw_qp &core, uint32_t length)
+{
+    return length < least_piece || (core.terms.crc && !core.tx.message.lend);
+}
+
+} // namespace
+
+size_t Output::note(ssize_t result)
+{
+    if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM && errno != EINTR)
+        error = errno;
+    result = std::max<ssize_t>(result, 0);
+    given_ += result;
+    return result;
+}
+
+uint64_t Output::acknowledged(const Socket &socket) const
+{
+    // The start-up frame may be among those bytes.
+    return given_ - std::min<uint64_t>(given_, socket.unacknowledged());
+}
+
+bool Output::push(const Socket &socket)
+{
+    if (unsent() != 0 && error == 0)
+        rest_sent_ += note(send(socket.fd(), rest_.data() + rest_sent_, unsent(), send_flags));
+    if (unsent() != 0 && error == 0)
+        return false;
+    rest_ = std::vector<u8>();
+    rest_sent_ = 0;
+    return true;
+}
+
+void Output::send_batch()
+{
+    if (batch.bytes() == 0 || error != 0)
+        return;
+
+    const size_t sent = unsent() == 0 ? note(batch.send()) : 0;
+    const size_t held = rest_.size();
+
+    if (sent == batch.bytes() || error != 0)
+        return;
+    error = error_of([&] { rest_.resize(held + batch.bytes() - sent); });
+    if (error == 0)
+        batch.copy_rest(sent, rest_.data() + held);
+}
+
+bool Output::transmit(const Socket &socket, zw_qp &core)
+{
+    if (error != 0 || !push(socket))
+        return false;
+
+    const bool more = batch.fill(socket, core);
+
+    send_batch();
+    return more && unsent() == 0;
+}
+
+void Output::finish(const Socket &socket, zw_qp &core)
+{
+    // The second is for a Terminate that does not fit in the segment of the report before it.
+    for (int batches = 0; batches < 2; batches++) {
+        batch.fill(socket, core);
+        send_batch();
+    }
+}
+
+extern "C" {
+
+u32 zw_host_tx_mss(zw_qp *qp)
+{
+    int mss = 0;
+    socklen_t size = sizeof(mss);
+
+    getsockopt(Qp::from(qp).link->socket.fd(), IPPROTO_TCP, TCP_MAXSEG, &mss, &size);
+    return mss;
+}
+
+// TCP's share would cost a system call, and matters only to a host that lends.
+u32 zw_host_tx_unacknowledged(zw_qp *qp)
+{
+    return Qp::from(qp).link->output.unsent();
+}
+
+// Without CRC, any payload stays in place until TCP copies it.
+bool zw_host_tx_can_lend(zw_qp *qp)
+{
+    return qp->terms.crc;
+}
+
+bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*lend*/)
+{
+    if (!batch.has_room_for_frame())
+        return false;
+    batch.copy(header, len);
+    return true;
+}
+
+void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
+{
+    const u8 *copy = batch.copy(from, len);
+
+    if (crc != nullptr)
+        *crc = zw_host_crc32c(*crc, copy, len);
+}
+
+void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
+{
+    if (!must_copy(*qp, len) && batch.refer(Region::from(region), addr, len, crc))
+        return;
+
+    u8 *copy = batch.append(len);
+
+    Region::from(region).read(addr, copy, len);
+    if (crc != nullptr)
+        *crc = zw_host_crc32c(*crc, copy, len);
+}
+
+bool zw_host_tx_end(zw_qp * /*qp*/, const u8 *trailer, u32 len)
+{
+    batch.copy(trailer, len);
+    return true;
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A queue pair. The rings are for any thread; the rest needs the lock.
+#pragma once
+
+#include "lib/ring/qp_completions.h"
+#include "userspace/cm/direct.h"
+#include "userspace/sched/process.h"
+#include "userspace/tcp/conn.h"
+#include "userspace/verbs/cq.h"
+#include "userspace/verbs/srq.h"
+
+namespace zwarp::user {
+
+struct Settings;
+
+// The rdma_cm id whose connection a QP carries.
+class Manager {
+public:
+    // The QP's call has ended, with 0 or an errno value. After a failure the two have parted.
+    virtual void answered(int error, const Dial &dial) = 0;
+    // The QP has been flushed, and the two have parted.
+    virtual void closed() = 0;
+
+protected:
+    ~Manager() = default;
+};
+
+struct Qp final : ibv_qp_ex, Task {
+    // qp.cpp
+    Qp(Pd &pd, const ibv_qp_init_attr &wanted);
+    ~Qp() override;
+    Qp(const Qp &) = delete;
+    Qp &operator=(const Qp &) = delete;
+
+    // An ibv_qp is the first member of an ibv_qp_ex.
+    static Qp &from(ibv_qp *qp) { return *static_cast<Qp *>(reinterpret_cast<ibv_qp_ex *>(qp)); }
+    static Qp &from(zw_qp *core) { return *static_cast<Core *>(core)->qp; }
+    static std::unordered_map<uint32_t, Qp *> &all();
+    static Qp *find(uint32_t number);
+
+    [[nodiscard]] uint32_t number() const { return qp_base.qp_num; }
+    [[nodiscard]] bool has_unseen_requests() const { return sends.posted(core.sq.fetched) != 0; }
+    void ring_doorbell() { ring(); }
+    void raise(ibv_event_type type);
+    void drop_completions();
+
+    // qp_state.cpp
+    void init_state();
+    void modify(const ibv_qp_attr &change, int mask);
+    [[nodiscard]] ibv_qp_attr query() const;
+    // Applies to the next connection.
+    void adopt(const Settings &settings);
+    [[nodiscard]] zw_service service_by_hand() const;
+    // The milliseconds for which a silent peer is waited for; 0 if there is no limit.
+    [[nodiscard]] uint32_t patience() const;
+    void pace() const;
+
+    // progress.cpp
+    void run() override;
+    void answer_bell() override;
+    [[nodiscard]] bool owes_report() const override;
+    // Looks at the socket without having been told of anything there.
+    void run_on_fresh_input();
+    void attach(Socket socket, const zw_terms &terms);
+    // These end the connection, if there is one, and flush. The second completes nothing.
+    void close();
+    void discard();
+    // Its interface has gone down.
+    void cut_off();
+    void let_go_of(const Region &region);
+
+    Device &device;
+    ibv_qp_cap cap;
+    const bool signal_all;
+    bool extended = false; // it has the ibv_wr_* calls
+    OwnedRing sends;
+    SendRing send_ring;
+    std::optional<Receives> receives; // unless it has an SRQ
+    SrqWaiter srq_waiter{{}, this};
+    QpCompletions completions;
+    std::shared_ptr<Port> port;
+
+    ibv_qp_state state = IBV_QPS_INIT;
+    ibv_qp_attr attr{}; // as the program set them
+    zw_wishes wishes{};
+    Manager *manager = nullptr;
+    std::unique_ptr<Dial> dial;
+    std::optional<Rendezvous> rendezvous;
+    std::unique_ptr<Link> link;
+
+    int groups = 0;
+    uint32_t async_events = 0;
+    uint32_t send_cq_end = 0, recv_cq_end = 0; // the CQs' tails after its last successes
+    bool has_windows = false;
+    bool overrun = false;    // a completion was lost
+    bool discarding = false; // completions and events are not wanted
+
+    struct Core : zw_qp {
+        Qp *qp;
+    } core{};
+
+private:
+    void move_iwarp(ibv_qp_state to, int mask);
+    void move_by_hand(ibv_qp_state to, const ibv_qp_attr &change, int mask);
+    [[nodiscard]] ibv_qp_state visible_state() const;
+    [[noreturn]] void refuse_move(ibv_qp_state to, int mask) const;
+
+    bool pass();
+    bool pass_unlinked();
+    void finish_connecting();
+    bool pump();
+    void receive();
+    void lose_link();
+    bool has_waited(Link::Wait &wait, uint32_t msn, Clock::duration time);
+    void limit_waits();
+    void detach();
+    void enter_error();
+    bool awaits_poll();
+    void raise_owed();
+    void publish();
+
+    Use quota_, pd_use_, send_cq_use_, recv_cq_use_;
+    std::optional<Use> srq_use_;
+    decltype(zeroed<zw_request>(0)) requests_;
+    decltype(zeroed<zw_span>(0)) spans_;
+
+    unsigned generation_ = process::generation();
+    unsigned peer_timeout_ = 0;
+    bool owes_established_ = false, owes_drained_ = false; // asynchronous events
+    bool must_read_ = false;
+    Time flushed_at_;
+
+    // Doorbells in quick succession
+    struct {
+        unsigned count = 0;
+        uint64_t polls = 0;
+        Time last;
+        bool put_off = false;
+        Time gathered; // when putting off last paid
+    } burst_;
+};
+
+} // namespace zwarp::user
