@@ -20,7 +20,7 @@ BUILD := build
 CXXFLAGS ?= -O2 -g
 override CXXFLAGS += -std=c++20 -Wall -Wextra -Werror -MMD -MP
 
-# scripts/harness/kernels.py unpacks the guests' kernels here.
+# scripts/harness/fetch/kernels.py unpacks the guests' kernels here.
 KERNEL_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/zwarp/kernels
 KDIR ?= $(firstword $(wildcard /lib/modules/$(KVER)/build/Makefile \
 	$(KERNEL_CACHE)/*/lib/modules/$(KVER)/build/Makefile))

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from . import host
-from .kernels import Kernel
+from .fetch.kernels import Kernel
 
 
 def make(*arguments: host.Argument, lock: Path = host.BUILD) -> str:

@@ -6,10 +6,13 @@ import shlex
 import sys
 from pathlib import Path
 
-from . import drivers, kernels, network, packages, perftest, qemu, sandbox, terminal
+from . import terminal
+from .bench import perftest
 from .cli import progress, run_main, split_at_dashes
-from .guest import Guest
-from .network import Pair
+from .fetch import kernels, packages
+from .guest import drivers, network, qemu, sandbox
+from .guest.guest import Guest
+from .guest.network import Pair
 
 _SHOWN = (("ib_write_bw", ["-s", "1048576", "-n", "200"]),
           ("ib_write_lat", ["-s", "8", "-n", "1000"]))

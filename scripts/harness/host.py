@@ -64,21 +64,17 @@ def cached(folder: Path, fill: Callable[[Path], None], recipe: Optional[str] = N
     The cache outlives checkouts, so a folder is filled anew when its recipe has changed. That
     is the text of the file in which fill is written, unless another is given.
     """
-    wanted = hashlib.sha256(
+    stamp = ".recipe-" + hashlib.sha256(
         (recipe or Path(inspect.getfile(fill)).read_text()).encode()).hexdigest()
 
-    def is_current() -> bool:
-        stamp = folder / ".recipe"
-        return stamp.exists() and stamp.read_text() == wanted
-
-    if not is_current():
+    if not (folder / stamp).exists():
         with locked(folder.with_name(folder.name + ".lock")):
-            if not is_current():
+            if not (folder / stamp).exists():
                 partial = folder.with_name(folder.name + ".partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
                 fill(partial)
-                (partial / ".recipe").write_text(wanted)
+                (partial / stamp).touch()
                 shutil.rmtree(folder, ignore_errors=True)
                 partial.rename(folder)
     return folder

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Sequence
 
 from . import host
-from .channel import GuestDied
-from .guest import Guest
-from .inside.agent import write_all
-from .process import Process
+from .guest.channel import GuestDied
+from .guest.guest import Guest
+from .guest.inside.agent import write_all
+from .guest.process import Process
 
 _PASSED_ON = ("HOME", "TERM", "LANG", "LC_ALL", "TZ")
 

@@ -5,7 +5,7 @@ Most tests need only `pair`:
 
     def test_something(pair, port):
         server, client = pair
-        drivers.set_parameters(server.guest, crc=0)      # from harness import drivers
+        drivers.set_parameters(server.guest, crc=0)      # from harness.guest
         client.netem("loss 1% delay 2ms")
         server.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096")
         listener = server.spawn(["rping", "-s", "-C", 1, "-v", "-p", port])
@@ -14,10 +14,10 @@ Most tests need only `pair`:
         assert "ping data" in listener.wait().stdout
         assert server.counters()["crc_errors"] == 0
 
-A node (harness/network.py) has ipv4, ipv6, netdev, device and guest; netem(), set_mtu(), ip(),
-counters(), link_bytes() and wait_for_listener(). Like its guest, it is also a Shell
-(harness/guest.py): run(), spawn(), read(), write(), sysctl(). pair.converse() runs a server
-and a client. A Process (harness/process.py) has status, stdout, stderr, wait(), expect(),
+A node (harness/guest/network.py) has ipv4, ipv6, netdev, device and guest; netem(), set_mtu(),
+ip(), counters(), link_bytes() and wait_for_listener(). Like its guest, it is also a Shell
+(harness/guest/guest.py): run(), spawn(), read(), write(), sysctl(). pair.converse() runs a server
+and a client. A Process (harness/guest/process.py) has status, stdout, stderr, wait(), expect(),
 send() and kill(). Programs start in the top folder of the checkout, after `make
 test-programs`, so "build/..." names them. guest.shared is a folder that both sides can write.
 
@@ -36,7 +36,7 @@ run on 7.3 and on the debug kernel.
 In a guest, the `pair` of a test marked `delayed` has a wire that takes 2 ms each way.
 
 A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest,
-in each of the named networks (harness/sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
+in each of the named networks (sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
 Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
 
 Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
@@ -49,8 +49,13 @@ import warnings
 import pytest
 from _pytest.runner import runtestprotocol
 
-from harness import build, debug_kernel, drivers, kernels, sandbox
-from lab import Lab
+from harness import build
+from harness.fetch import debug_kernel, kernels
+from harness.guest import drivers, sandbox
+
+pytest.register_assert_rewrite("support")
+
+from support.lab import Lab  # noqa: E402
 
 _LAB = pytest.StashKey[Lab]()
 _PORTS = itertools.count(20000, 10)
@@ -58,7 +63,7 @@ _PORTS = itertools.count(20000, 10)
 
 @pytest.fixture
 def kernel(request):
-    """The kernel that this instance of the test is for: a harness.kernels.Kernel."""
+    """The kernel that this instance of the test is for: a kernels.Kernel."""
     if request.param in sandbox.ENGINES:
         return sandbox.ENGINES[request.param]
     if request.config.getoption("debug_kernel"):

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The linters. Each raises HarnessError with its findings."""
+
+import os
+import re
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Callable, Sequence
+
+from .. import build, host
+from ..cli import HarnessError
+from ..fetch import kernel_source, kernels
+
+# Debian 12's default release also walks the system's headers, which takes half as long again.
+CLANG_TIDY = "clang-tidy-22"
+_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer")
+
+
+def _sources(*suffixes: str) -> list[Path]:
+    """Return files relative to the checkout, which may have come without git."""
+    found = []
+    for folder, children, names in os.walk(host.REPO):
+        children[:] = [name for name in children if name not in ("build", ".git")]
+        found += [Path(folder, name).relative_to(host.REPO) for name in names]
+    return sorted(path for path in found if path.suffix in suffixes)
+
+
+def _is_kernel_code(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in _KERNEL_FOLDERS)
+
+
+def _run_all(commands: Sequence[Sequence[host.Argument]]) -> None:
+    def findings(command: Sequence[host.Argument]) -> str:
+        try:
+            host.output(command, cwd=host.REPO)
+        except HarnessError as error:
+            return str(error).partition("\n")[2] or str(error)
+        return ""
+
+    with ThreadPoolExecutor(host.CPUS) as pool:
+        report = "".join(pool.map(findings, commands))
+    if report:
+        raise HarnessError(report)
+
+
+def spdx() -> None:
+    paths = _sources(".c", ".h", ".hpp", ".cpp", ".py", ".sh", ".mk", ".awk")
+    tag = "SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause"
+    bare = [path for path in paths if tag not in (host.REPO / path).read_text()[:200]]
+    if bare:
+        raise HarnessError("".join(f"{path}: no line with {tag}\n" for path in bare))
+
+
+def flake8() -> None:
+    _run_all([[sys.executable, "-m", "flake8", *_sources(".py")]])
+
+
+def mypy() -> None:
+    paths = [path for path in _sources(".py") if path.parts[0] != "tests"]
+    _run_all([[sys.executable, "-m", "mypy", *paths]])
+
+
+def shellcheck() -> None:
+    commands = [path for path in _sources("") if path.parts[0] in ("scripts", ".ci")]
+    _run_all([["shellcheck", "-x", *commands, *_sources(".sh")]])
+
+
+def clang_format() -> None:
+    paths = [path for path in _sources(".cpp", ".h", ".hpp") if not _is_kernel_code(path)]
+    _run_all([["clang-format", "--dry-run", "--Werror", *paths]])
+
+
+def checkpatch() -> None:
+    script = kernel_source.checkpatch(kernels.get(kernel_source.SERIES))
+    _run_all([["perl", script, "--no-tree", "--terse", "--show-types", "--file", path]
+              for path in _sources(".c", ".h") if _is_kernel_code(path)])
+
+
+def sparse() -> None:
+    """Build the modules for each kernel with W=1 and sparse."""
+    folder = host.BUILD / "sparse"
+    for series in kernels.SERIES:
+        # sparse's exit status would count its remarks on the kernel's own headers too.
+        log = build.make_checks("-B", "module", "consumer", *build.for_kernel(kernels.get(series)),
+                                f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2 KCFLAGS=-g0 "
+                                "CONFIG_DEBUG_INFO_BTF_MODULES=")
+        ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/\w+/[^/]+/|WARNING: )(.*)", log)
+        if ours:
+            raise HarnessError(f"On Linux {series}:\n" + "\n".join(dict.fromkeys(ours)))
+
+
+def clang_tidy() -> None:
+    """Check each file with the include paths and macros that make gives its compiler."""
+    recipes = build.make_checks("-nB", "provider", "user", "test-programs", "unit-tests",
+                                "fuzzers")
+    flags = {}
+    for line in recipes.replace("\\\n", " ").splitlines():
+        words = shlex.split(line) if "-std=c++" in line else []
+        for word in words:
+            flags[Path(word)] = [flag for flag in words if flag.startswith(("-I", "-D", "-std="))]
+    unbuilt = [str(path) for path in _sources(".cpp") if path not in flags]
+    if unbuilt:
+        raise HarnessError(f"no rule builds {', '.join(unbuilt)}")
+    _run_all([[CLANG_TIDY, "--quiet", path, "--", *flags[path]] for path in _sources(".cpp")])
+
+
+# The quick ones first.
+ALL: dict[str, Callable[[], None]] = {
+    linter.__name__.replace("_", "-"): linter
+    for linter in (spdx, flake8, shellcheck, clang_format, mypy, checkpatch, sparse, clang_tidy)}

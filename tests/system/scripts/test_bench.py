@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""scripts/bench: that every row, peer and place gives figures. Speeds are not judged here."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness import host
+from harness.bench import targets, workloads
+from harness.cli import HarnessError
+from harness.fetch import kernel_source
+from harness.guest import remote
+from support import stock
+
+PEERS = ["zwarp", "zwarp-crc", "siw", "siw-gso", "rxe", "tcp"]
+BENCH = [host.REPO / "scripts/bench", "--rounds", "1", "--seconds", "1"]
+
+
+def expect_figures(rows, peers, *options, before=()):
+    done = subprocess.run([*before, *BENCH, "--rows", ",".join(rows), "--peers", ",".join(peers),
+                           *options], capture_output=True, text=True, timeout=900)
+
+    assert done.returncode == 0, done.stderr
+    medians = re.findall(r"(?m)^  (\S+) +(\d+\.\d)", done.stdout)
+    assert [peer for peer, median in medians if float(median) > 0] == peers * len(rows)
+    return done
+
+
+@pytest.mark.kernels(kernel_source.SERIES)
+@pytest.mark.parametrize("rows, peers", [
+    (["write-64k"], ["zwarp", "tcp"]),
+    pytest.param(list(workloads.BASIC), PEERS, marks=pytest.mark.long)], ids=["some", "all"])
+def test_every_peer_gives_a_figure(kernel, rows, peers):
+    expect_figures(rows, peers)
+
+
+@pytest.mark.parametrize("rows, peers", [
+    (["write-64k"], ["zwarp-crc"]),
+    pytest.param(list(workloads.BASIC), ["zwarp", "tcp", "libfabric"], marks=pytest.mark.long),
+    pytest.param(["crc-native"], ["zwarp", "isa-l"], marks=pytest.mark.long)],
+    ids=["some", "all", "crc"])
+def test_native_peers_give_figures(rows, peers):
+    expect_figures(rows, peers, "--native")
+
+
+@stock.long_in_a_guest
+def test_every_target_gets_a_verdict(kernel, tmp_path):
+    done = subprocess.run([*BENCH, "--targets", "--json", tmp_path / "out.json"],
+                          capture_output=True, text=True, timeout=1800)
+
+    assert done.returncode in (0, 3), done.stderr
+    verdicts = json.loads((tmp_path / "out.json").read_text())["targets"]
+    assert [each["ratio"] > 0 for each in verdicts] == [True] * len(targets.ALL)
+    assert all(each["holds"] for each in verdicts) == (done.returncode == 0)
+
+
+@stock.long_in_a_guest
+@pytest.mark.parametrize("options", [[], ["--two-guests"]], ids=["veth", "two_guests"])
+def test_jumbo_frames(kernel, options):
+    done = expect_figures(["write-64k"], ["zwarp", "rxe", "tcp"], "--mtu", "9000", *options)
+    assert "MTU 9000" in done.stdout
+
+
+@stock.long_in_a_guest
+def test_sizes_are_plotted(kernel, tmp_path):
+    subprocess.run([*BENCH, "--sizes", tmp_path, "--peers", "zwarp,tcp"], check=True, timeout=900)
+
+    for name in ("latency", "bandwidth"):
+        assert {"zwarp", "tcp", "64 KiB"} <= set(
+            re.findall(r">([^<]+)</text>", (tmp_path / f"{name}.svg").read_text()))
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Puts a script in the place of ssh. Its arguments are -T, --, a destination and a command."""
+    def install(script):
+        (tmp_path / "ssh").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "ssh").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{host.SYSTEM_PATH}")
+
+    return install
+
+
+@stock.long_in_a_guest
+def test_hosts_that_are_both_one_guest(kernel, stand_in):
+    stand_in('exec sh -c "$4"')
+    done = expect_figures(["write-64k", "send-lat"], ["rdma", "rdma-hand", "tcp"],
+                          "--hosts", "a,b", "--devices", "zwarp0,zwarp1",
+                          before=[host.REPO / "scripts/demo", "--", "env",
+                                  f"PATH={os.environ['PATH']}"])
+    assert re.match(r"a \(.* zwarp0 on veth0, MTU 1500\) and b \(.* zwarp1 on veth1", done.stdout)
+
+
+def test_a_host_takes_text_as_text_and_keeps_no_program(stand_in, tmp_path):
+    stand_in(f'printf %s "$3" > {tmp_path}/destination\n'
+             'exec unshare --map-root-user --net sh -c "$4"')
+    text = "a b; $(echo c) 'd\""
+    with remote.Host(text) as visited:
+        assert visited.run(["printf", "%s", text]).stdout == text
+        with pytest.raises(HarnessError, match="cannot run no-such-program on a b"):
+            visited.run(["no-such-program"])
+        os.mkfifo(tmp_path / "held")
+        visited.spawn(["sh", "-c", f"exec sleep 600 > {tmp_path}/held"])
+        held = open(tmp_path / "held")
+
+    with held:
+        subprocess.run(["cat"], stdin=held, timeout=60)  # ends when the writer has gone
+    assert (tmp_path / "destination").read_text() == text
+
+
+def test_a_failed_login_is_explained(stand_in):
+    stand_in("echo Permission denied >&2; exit 255")
+    with pytest.raises(HarnessError, match="(?s)on far through ssh.*Permission denied"):
+        remote.Host("far")

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The sockets layer, call by call. The cases are in tests/sockets."""
+
+import sys
+
+import pytest
+
+from harness.guest import drivers
+from support import stock
+from support.layer import TIMEOUT, Layer
+
+pytestmark = [stock.mainly_newest_kernel, pytest.mark.networks("side_by_side"),
+              pytest.mark.user_level("side_by_side")]
+
+
+def run_cases(pair, port, *words, family="ipv4"):
+    addresses = [getattr(node, family) for node in pair]
+    command = Layer(pair.server.guest, port).command(sys.executable, "-B", "-S", "tests/sockets",
+                                                     *addresses, *words)
+    with stock.placing(pair, 100000):
+        pair.server.run(command, timeout=10 * TIMEOUT).expect(r"^all \d+ cases passed$")
+
+
+def test_extension_and_a_few_random_sequences(pair, port):
+    run_cases(pair, port, "extension", "seeds=1-4")
+
+
+def test_killed_and_stopped_processes(pair, port):
+    run_cases(pair, port, "deaths")
+
+
+@stock.long_in_guests
+def test_calls_upgrades_and_processes(pair, port):
+    run_cases(pair, port, "calls", "upgrades", "processes", "policies")
+
+
+@stock.long_in_guests
+def test_calls_in_signal_handlers(pair, port):
+    command = Layer(pair.server.guest, port).command("build/tests/sockets/handlers",
+                                                     pair.server.ipv4)
+    pair.server.run(command, timeout=TIMEOUT).expect(r"^320 signals handled$")
+
+
+@stock.long_in_guests
+def test_same_as_the_kernels_tcp(pair, port):
+    run_cases(pair, port, "seeds=5-60", "process-seeds=1-8")
+
+
+@pytest.mark.long
+@pytest.mark.kernels()
+def test_many_more_random_sequences(pair, port):
+    run_cases(pair, port, "seeds=61-1500", "process-seeds=9-200")
+
+
+@pytest.mark.long
+def test_over_ipv6_without_crc(pair, port):
+    drivers.set_parameters(pair.server.guest, crc=0)
+    run_cases(pair, port, "calls", "upgrades", "processes", "extension", family="ipv6")

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Peers whose ports iwpmd maps, as it does for Chelsio's, Intel's and Marvell's adapters."""
+
+import sys
+
+import pytest
+
+from harness.guest import drivers
+from support import stock
+from support.user_level import with_user_level
+
+STAND_IN = [sys.executable, "-I", "-S", "tests/system/support/port_mapper.py"]
+
+both_engines = pytest.mark.user_level("namespaces")
+either_engine = pytest.mark.parametrize("engine", ["module", "user_level"])
+
+
+def rping(pair, address, listening, called):
+    common = ["rping", "-V", "-v", "-C", 1, "-a", address]
+    _, client = pair.converse([*common, "-s", "-p", listening], [*common, "-c", "-p", called],
+                              listening)
+    assert "ping data: rdma-ping-0" in client.stdout
+
+
+def udp_datagrams(node, name):
+    names, values = (line.split() for line in node.read("/proc/thread-self/net/snmp").splitlines()
+                     if line.startswith("Udp:"))
+    return int(values[names.index(name)])
+
+
+@stock.mainly_newest_kernel
+@both_engines
+@pytest.mark.parametrize("family, service", [("ipv4", "absent"), ("ipv6", "talkative"),
+                                             ("ipv4", "silent")])
+def test_a_mapped_listener_is_reached(pair, port, family, service):
+    address = getattr(pair.server, family)
+    mapper = pair.server.spawn([*STAND_IN, "serve", address, port, port + 1, service])
+    mapper.expect("^ready$", 60)
+    rping(pair, address, port + 1, port)
+    mapper.expect(f"^acknowledged {port + 1}$", 60)
+
+
+@stock.mainly_newest_kernel
+@both_engines
+def test_queries_are_answered_only_while_something_listens(pair, port):
+    server, client = pair
+
+    def ask(address):
+        return client.run([*STAND_IN, "ask", address, port]).stdout.strip()
+
+    def listen(address, number):
+        listener = server.spawn(["rping", "-s", "-a", address, "-p", number])
+        server.wait_for_listener(number, listener)
+        return listener
+
+    def stop(listener):
+        listener.kill()
+        listener.wait(check=False)
+
+    first, second = listen("::", port), listen(server.ipv4, port + 1)
+    assert ask(server.ipv6) == str(port)
+    stop(first)
+    assert ask(server.ipv4) == str(port)
+    stop(second)
+    assert ask(server.ipv4) == "no mapper"
+
+
+# iw_cm uses a host's iwpmd for every device, so zwarp needs a guest of its own.
+@stock.long_in_a_guest
+@pytest.mark.networks("two_guests")
+@stock.siw_responds
+@either_engine
+def test_calling_a_host_with_iwpmd(pair, port, engine):
+    server = pair.server
+    drivers.attach(server, "siw")
+    pid = stock.start_iwpmd(server).stdout.strip()
+    # siw keeps the port that it is given, so the mapping is made for it.
+    server.run([*STAND_IN, "map", server.ipv4, port, port + 1, pid])
+    rping(pair if engine == "module" else with_user_level(pair, "client")[0], server.ipv4,
+          port + 1, port)
+
+
+@stock.long_in_a_guest
+@pytest.mark.networks("two_guests")
+@either_engine
+def test_a_call_from_a_host_with_iwpmd(pair, port, engine):
+    server, client = pair
+    drivers.attach(client, "siw")
+    stock.start_iwpmd(client)
+    before = udp_datagrams(client, "InDatagrams")
+    rping(pair if engine == "module" else with_user_level(pair, "server")[0], server.ipv4,
+          port, port)
+    assert udp_datagrams(client, "InDatagrams") > before, "iwpmd got no answer"
+    assert "Timeout 10 sec" not in client.run(["dmesg"]).stdout
