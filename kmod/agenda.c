@@ -66,7 +66,7 @@ static void enlist(struct zwk_item *item)
 		return;
 	list_add_tail(&item->node, &agenda->items);
 	/* A poller that sees this sees the completions that came before it. */
-	smp_store_release(&agenda->shared->flags, ZW_AGENDA_WORK);
+	smp_store_release(&agenda->shared->flags, ZW_BUSY_POLL_WORK);
 }
 
 static void unlist(struct zwk_item *item)

@@ -13,7 +13,7 @@ struct zwk_qp;
 struct zwk_agenda {
 	struct kref refs;
 	unsigned long context;		/* zwk_context.serial */
-	struct zw_agenda *shared;	/* a page */
+	struct zw_busy_poll *shared;	/* a page */
 	bool watched;			/* the process has mapped that */
 	u64 exit_deadline;		/* see zwk_exit_deadline() */
 	atomic_t visitors;		/* threads that are doing an item */

@@ -46,7 +46,7 @@ static long ring_doorbell(struct file *file, unsigned int command,
 		return ring_qp(agenda, number);
 	case ZW_DOORBELL_SRQ:
 		return zwk_srq_doorbell(number, agenda->context);
-	case ZW_DOORBELL_VISIT:
+	case ZW_DOORBELL_BUSY_POLL:
 		return number ? -EINVAL : visit(agenda);
 	default:
 		return -ENOTTY;
@@ -82,15 +82,16 @@ static int check_request(struct ib_device *ibdev, struct ib_udata *udata)
 	if (udata->inlen < sizeof(req))
 		return zwk_refuse(ibdev, -EINVAL, "not opened by zwarp's provider");
 	err = ib_copy_from_udata(&req, udata, sizeof(req));
-	if (!err && (req.features || req.reserved))
+	if (!err && (req.abi_version != ZW_ABI_VERSION || req.reserved))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
-				  "the provider needs features %#x", req.features);
+				  "the provider has ABI version %u, and the module %u",
+				  req.abi_version, ZW_ABI_VERSION);
 	return err;
 }
 
 static int open_doorbell(struct zwk_agenda *agenda, struct ib_udata *udata)
 {
-	struct zw_context_resp resp = { .features = ZW_FEATURE_AGENDA };
+	struct zw_context_resp resp = {};
 	struct file *file;
 	int err;
 

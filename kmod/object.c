@@ -30,9 +30,6 @@ int zwk_respond(struct ib_udata *udata, void *resp, size_t size)
 		return 0;
 	if (udata->outlen < size)
 		return -EINVAL;
-	/* A newer provider reads zeros in the fields that we do not have. */
-	if (clear_user(udata->outbuf + size, udata->outlen - size))
-		return -EFAULT;
 	return ib_copy_to_udata(udata, resp, size);
 }
 

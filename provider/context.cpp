@@ -5,37 +5,42 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstdio>
+
 #include "provider/command.h"
 
 namespace zwarp {
-namespace {
-
-// Without it, the module's workers do everything.
-zw_agenda *map_agenda(const zw_context_resp &response)
-{
-    if ((response.features & ZW_FEATURE_AGENDA) == 0)
-        return nullptr;
-
-    void *page = mmap(nullptr, sizeof(zw_agenda), PROT_READ, MAP_SHARED, response.doorbell_fd, 0);
-
-    return page == MAP_FAILED ? nullptr : static_cast<zw_agenda *>(page);
-}
-
-} // namespace
 
 int open_context(ibv_context *context)
 {
-    zw_context_req driver_request{};
+    Context &ours = *static_cast<Context *>(context);
+    zw_context_req driver_request{.abi_version = ZW_ABI_VERSION, .reserved = 0};
     zw_context_resp driver_response{};
     uint32_t vectors = 0;
 
-    if (const int error = get_context(context, vectors, &driver_request, &driver_response))
+    if (const int error = get_context(context, vectors, &driver_request, &driver_response)) {
+        if (error == EOPNOTSUPP)
+            (void)std::fprintf(
+                stderr,
+                "zwarp: cannot open %s: the loaded module and this provider come from different "
+                "versions of zwarp. Install both from one version, and reload the module.\n",
+                context->device->name);
         return error;
+    }
 
+    void *page = mmap(nullptr, sizeof(zw_busy_poll), PROT_READ, MAP_SHARED, driver_response.doorbell_fd, 0);
+
+    if (page == MAP_FAILED) {
+        const int error = errno;
+
+        close(driver_response.doorbell_fd);
+        return error;
+    }
     // The library makes the descriptor for events itself.
     context->num_comp_vectors = static_cast<int>(vectors);
-    static_cast<Context *>(context)->doorbell_fd = driver_response.doorbell_fd;
-    static_cast<Context *>(context)->agenda = map_agenda(driver_response);
+    ours.doorbell_fd = driver_response.doorbell_fd;
+    ours.busy_poll = static_cast<zw_busy_poll *>(page);
     return 0;
 }
 
@@ -43,8 +48,7 @@ void close_context(ibv_context *context)
 {
     const Context &ours = *static_cast<Context *>(context);
 
-    if (ours.agenda != nullptr)
-        munmap(ours.agenda, sizeof(zw_agenda));
+    munmap(ours.busy_poll, sizeof(zw_busy_poll));
     close(ours.doorbell_fd);
 }
 

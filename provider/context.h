@@ -15,20 +15,18 @@ struct Block;
 
 struct Context : ibv_context {
     int doorbell_fd;
-    // Read-only, and null if the module has none.
-    zw_agenda *agenda;
+    zw_busy_poll *busy_poll; // read-only
     // The ring memory that is mapped; see mapping.cpp.
     Block *blocks;
     SpinLock blocks_lock;
 };
 
 // Whether the module has work for a thread that would only wait.
-inline bool wants_visit(const ibv_context *context)
+inline bool wants_busy_poll(const ibv_context *context)
 {
-    zw_agenda *agenda = static_cast<const Context *>(context)->agenda;
+    const std::atomic_ref flags(static_cast<const Context *>(context)->busy_poll->flags);
 
-    return agenda != nullptr &&
-           (std::atomic_ref(agenda->flags).load(std::memory_order_acquire) & ZW_AGENDA_WORK) != 0;
+    return (flags.load(std::memory_order_acquire) & ZW_BUSY_POLL_WORK) != 0;
 }
 
 int open_context(ibv_context *context);

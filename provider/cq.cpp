@@ -16,14 +16,14 @@ namespace {
 // A thread that finds nothing does some of the module's work, and looks again. The flag is
 // read first, so that a completion which has only just come is never kept waiting by that.
 template <typename Poll>
-int poll_or_visit(const ibv_context *context, int nothing, Poll poll)
+int busy_poll(const ibv_context *context, int nothing, Poll poll)
 {
-    const bool wanted = wants_visit(context);
+    const bool wanted = wants_busy_poll(context);
     const int result = poll();
 
     if (result != nothing || !wanted)
         return result;
-    ring_doorbell(context, ZW_DOORBELL_VISIT, 0);
+    ring_doorbell(context, ZW_DOORBELL_BUSY_POLL, 0);
     return poll();
 }
 
@@ -33,7 +33,7 @@ struct Cq : ExtendedCq, Object {
         static const auto start_on_ring = start_poll;
 
         start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
-            return poll_or_visit(cq->context, ENOENT, [=] { return start_on_ring(cq, how); });
+            return busy_poll(cq->context, ENOENT, [=] { return start_on_ring(cq, how); });
         };
     }
 
@@ -134,7 +134,7 @@ ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, 
 
 int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 {
-    return poll_or_visit(cq->context, 0, [=] { return Cq::from(cq).ring.poll(capacity, completions); });
+    return busy_poll(cq->context, 0, [=] { return Cq::from(cq).ring.poll(capacity, completions); });
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)
@@ -145,8 +145,8 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
     if (Cq::from(cq).ring.arm(solicited_only != 0) > 1 && solicited_only == 0)
         execute(cq->context, {IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &request});
     // The thread is probably about to sleep.
-    if (wants_visit(cq->context))
-        ring_doorbell(cq->context, ZW_DOORBELL_VISIT, 0);
+    if (wants_busy_poll(cq->context))
+        ring_doorbell(cq->context, ZW_DOORBELL_BUSY_POLL, 0);
     return 0;
 }
 

@@ -159,8 +159,9 @@ constexpr std::array matches{
 
 constexpr LibraryDriver driver{
     .name = "zwarp",
-    .oldest_kernel_abi = ZW_ABI_VERSION,
-    .newest_kernel_abi = ZW_ABI_VERSION,
+    // The library would drop a device of another version without naming the cure. Opening it does.
+    .oldest_kernel_abi = 0,
+    .newest_kernel_abi = UINT32_MAX,
     .matches = matches.data(),
     .unused_static_list = nullptr,
     .unused_match_callback = nullptr,

@@ -3,9 +3,8 @@
  * Everything that the module and the provider share.
  *
  * Objects are made with the standard uverbs commands; the structures named
- * *_req and *_resp travel in their driver-specific part. They grow only at the
- * end. The module refuses a non-zero byte that it does not know, in a request
- * or in a ring entry, and answers with as much as the caller has room for.
+ * *_req and *_resp travel in their driver-specific part. The module refuses a
+ * non-zero byte that it does not know, in a request or in a ring entry.
  */
 #ifndef ZWARP_ABI_H
 #define ZWARP_ABI_H
@@ -13,8 +12,8 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
-/* Additions are announced by feature bits, and leave this number alone. */
-#define ZW_ABI_VERSION		2
+/* Any change in this file raises it. Module and provider must have the same. */
+#define ZW_ABI_VERSION		3
 
 /* Outside the kernel's enum rdma_driver_id, so that it can never clash. */
 #define ZW_DRIVER_ID		0x7a77
@@ -22,35 +21,34 @@
 #define ZW_MAX_SGE		16
 #define ZW_MAX_INLINE		256
 
+/* The same in every version. A module of another version answers EOPNOTSUPP. */
 struct zw_context_req {
-	__u32 features;		/* what the provider needs; none are defined */
+	__u32 abi_version;
 	__u32 reserved;
 };
 
-#define ZW_FEATURE_AGENDA	(1U << 0)
-
 struct zw_context_resp {
-	__u32 features;		/* ZW_FEATURE_*; ignore unknown bits */
 	__s32 doorbell_fd;	/* close-on-exec; the provider closes it */
+	__u32 reserved;
 };
 
 /* On doorbell_fd, with a QP number as the argument: look at both its rings. */
 #define ZW_DOORBELL_QP		_IO('z', 0x70)
 /* The same, with an SRQ's number. */
 #define ZW_DOORBELL_SRQ		_IO('z', 0x71)
-/* The same, with 0: do some of the work on the context's agenda. */
-#define ZW_DOORBELL_VISIT	_IO('z', 0x72)
+/* The same, with 0: do some of the work on the context's busy-poll list. */
+#define ZW_DOORBELL_BUSY_POLL	_IO('z', 0x72)
 
 /*
- * With ZW_FEATURE_AGENDA, the first page of doorbell_fd: map it shared and read-only.
- * By that the process offers to visit if it finds ZW_AGENDA_WORK when a CQ is empty, or
- * when it arms one. The module may then keep work for a visit, for a millisecond at most.
+ * The first page of doorbell_fd: map it shared and read-only. The process rings
+ * ZW_DOORBELL_BUSY_POLL if it finds ZW_BUSY_POLL_WORK when a CQ is empty, or when it
+ * arms one. The module may keep work for that call, for a millisecond at most.
  */
-struct zw_agenda {
-	__u32 flags;		/* ignore unknown bits */
+struct zw_busy_poll {
+	__u32 flags;
 };
 
-#define ZW_AGENDA_WORK		(1U << 0)
+#define ZW_BUSY_POLL_WORK		(1U << 0)
 
 /*
  * Where to find a ring: map its block from the uverbs descriptor, shared and writable.
@@ -106,7 +104,7 @@ struct zw_ring_header {
 	__u32 reserved0[15];
 	__u32 head;
 	__u32 reserved1[15];
-	__u32 flags;		/* written by the module; ignore unknown bits */
+	__u32 flags;		/* written by the module */
 	__u32 dropped;		/* receives that were taken, and will have no completion */
 	__u32 reserved2[14];
 	__u32 arm;

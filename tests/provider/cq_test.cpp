@@ -77,26 +77,22 @@ TEST_F(Cqs, CreationRefusesWhatItCannotHonour)
     EXPECT_EQ(kernel_flags(0, 0, UINT32_MAX), 0);
 }
 
-TEST_F(Cqs, AThreadVisitsOnlyWhenAskedAndWithNothingElseToDo)
+TEST_F(Cqs, AThreadBusyPollsOnlyWhenAskedAndWithNothingElseToDo)
 {
-    const FakeKernel::Doorbells one_visit{{ZW_DOORBELL_VISIT, 0}};
-    zw_agenda agenda{};
+    const FakeKernel::Doorbells one_call{{ZW_DOORBELL_BUSY_POLL, 0}};
 
-    context.agenda = &agenda;
-    agenda.flags = ~ZW_AGENDA_WORK;
     EXPECT_EQ(next(), 0U);
-    agenda.flags = ZW_AGENDA_WORK;
+    busy_poll.flags = ZW_BUSY_POLL_WORK;
     complete(ring(cq_ring), 5);
     EXPECT_EQ(next(), 5U);
     EXPECT_TRUE(kernel.doorbells.empty());
 
     EXPECT_EQ(next(), 0U);
-    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_visit);
+    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_call);
     EXPECT_EQ(ibv_start_poll(extended(), &plain), ENOENT);
-    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_visit);
+    EXPECT_EQ(std::exchange(kernel.doorbells, {}), one_call);
     EXPECT_EQ(req_notify_cq(cq, 0), 0);
-    EXPECT_EQ(kernel.doorbells, one_visit);
-    context.agenda = nullptr;
+    EXPECT_EQ(kernel.doorbells, one_call);
 }
 
 TEST_F(Cqs, ABatchReadsEveryField)

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <span>
 
 #include "provider/command.h"
@@ -74,6 +75,20 @@ void answer(void *response, void *driver_response)
     }
 }
 
+int open_context(const ib_uverbs_ioctl_hdr &header)
+{
+    zw_context_req request{};
+
+    for (const ib_uverbs_attr &attribute : std::span(&header.attrs[0], header.num_attrs)) {
+        if (attribute.attr_id == UVERBS_ATTR_UHW_IN)
+            std::memcpy(&request, &attribute.data, sizeof(request));
+        else if (attribute.attr_id == UVERBS_ATTR_UHW_OUT)
+            *reinterpret_cast<zw_context_resp *>(attribute.data) = {kernel.doorbell_fd, 0};
+    }
+    errno = request.abi_version == kernel.abi_version ? 0 : EOPNOTSUPP;
+    return errno == 0 ? 0 : -1;
+}
+
 void receive(const ib_uverbs_ioctl_hdr &header)
 {
     // What the caller left no room for is thrown away.
@@ -109,10 +124,12 @@ extern "C" int __wrap_ioctl(int /*fd*/, unsigned long request, void *argument)
     if (kernel.error != 0)
         return -1;
 
-    if (request == RDMA_VERBS_IOCTL)
-        receive(*static_cast<ib_uverbs_ioctl_hdr *>(argument));
-    else
+    if (request != RDMA_VERBS_IOCTL)
         kernel.doorbells.emplace_back(request, reinterpret_cast<uintptr_t>(argument));
+    else if (as<ib_uverbs_ioctl_hdr>(argument).method_id == UVERBS_METHOD_GET_CONTEXT)
+        return open_context(as<ib_uverbs_ioctl_hdr>(argument));
+    else
+        receive(as<ib_uverbs_ioctl_hdr>(argument));
     return 0;
 }
 

@@ -43,6 +43,8 @@ struct FakeKernel {
         return *reinterpret_cast<const Request *>(request_bytes.data());
     }
 
+    uint32_t abi_version = ZW_ABI_VERSION;
+    int doorbell_fd = -1;
     int error = 0;
     uint32_t events = 0;
     zw_qp_resp qp_rings{ring_info(send_ring), ring_info(recv_ring)};

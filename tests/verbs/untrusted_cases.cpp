@@ -128,7 +128,7 @@ private:
     {
         for (const int doorbell : doorbells_) {
             ioctl(doorbell, ZW_DOORBELL_QP, number);
-            ioctl(doorbell, ZW_DOORBELL_VISIT, 0);
+            ioctl(doorbell, ZW_DOORBELL_BUSY_POLL, 0);
         }
     }
 
@@ -389,8 +389,6 @@ public:
         // Some end in a flexible array, and so cannot be members.
         std::array<std::uint8_t, sizeof(Core)> core_bytes;
         Driver driver;
-        // As a later provider would have.
-        std::array<std::uint8_t, 64> spare;
     };
 
     template <typename Core, typename Driver, typename Command>
@@ -398,10 +396,9 @@ public:
     {
         Response<Core, Driver> response;
 
-        static_assert(sizeof(response) == sizeof(Core) + sizeof(Driver) + sizeof(response.spare));
+        static_assert(sizeof(response) == sizeof(Core) + sizeof(Driver));
         std::memset(&response, scribble_byte, sizeof(response));
         execute(number, command, response);
-        expect_zeros(response.spare, "the spare room in a response");
         return response;
     }
 
@@ -426,6 +423,11 @@ private:
         std::memcpy(&message[sizeof(header)], &command, sizeof(command));
         // Every command starts with it.
         std::memcpy(&message[sizeof(header)], &address, sizeof(address));
+        if (number == IB_USER_VERBS_CMD_GET_CONTEXT) {
+            const zw_context_req request{.abi_version = ZW_ABI_VERSION, .reserved = 0};
+
+            std::memcpy(&message[sizeof(header) + sizeof(command)], &request, sizeof(request));
+        }
         succeed(write(file_.get(), message.data(), message.size()) < 0 ? -1 : 0, "a uverbs command");
     }
 
@@ -443,21 +445,22 @@ void expect_ring(const zw_ring_info &ring, std::uint32_t entries)
             "a response describes a strange ring");
 }
 
-void expect_read_only_agenda(int doorbell)
+void expect_read_only_busy_poll_page(int doorbell)
 {
     const auto try_to_map = [&](std::size_t length, int rights, int flags, off_t offset) {
         return mmap(nullptr, length, rights, flags, doorbell, offset) == MAP_FAILED ? -1 : 0;
     };
-    void *const agenda = mmap(nullptr, page, PROT_READ, MAP_SHARED, doorbell, 0);
+    void *const flags_page = mmap(nullptr, page, PROT_READ, MAP_SHARED, doorbell, 0);
 
-    require(agenda != MAP_FAILED, "the agenda cannot be mapped");
-    expect_zeros({static_cast<std::uint8_t *>(agenda), page}, "a new agenda");
-    expect_error(mprotect(agenda, page, PROT_READ | PROT_WRITE), EACCES, "unprotecting the agenda");
-    munmap(agenda, page);
-    expect_error(try_to_map(page, PROT_WRITE, MAP_SHARED, 0), EACCES, "a writable agenda");
-    expect_error(try_to_map(page, PROT_WRITE, MAP_PRIVATE, 0), EINVAL, "a private agenda");
-    expect_error(try_to_map(2 * page, PROT_READ, MAP_SHARED, 0), EINVAL, "a long agenda");
-    expect_error(try_to_map(page, PROT_READ, MAP_SHARED, page), EINVAL, "the page after the agenda");
+    require(flags_page != MAP_FAILED, "the busy-poll page cannot be mapped");
+    expect_zeros({static_cast<std::uint8_t *>(flags_page), page}, "a new busy-poll page");
+    expect_error(mprotect(flags_page, page, PROT_READ | PROT_WRITE), EACCES,
+                 "unprotecting the busy-poll page");
+    munmap(flags_page, page);
+    expect_error(try_to_map(page, PROT_WRITE, MAP_SHARED, 0), EACCES, "a writable busy-poll page");
+    expect_error(try_to_map(page, PROT_WRITE, MAP_PRIVATE, 0), EINVAL, "a private busy-poll page");
+    expect_error(try_to_map(2 * page, PROT_READ, MAP_SHARED, 0), EINVAL, "a long busy-poll page");
+    expect_error(try_to_map(page, PROT_READ, MAP_SHARED, page), EINVAL, "the page after it");
 }
 
 void fresh_responses(const Rig &rig)
@@ -468,9 +471,8 @@ void fresh_responses(const Rig &rig)
     const Descriptor events(static_cast<int>(context.core().async_fd));
     const Descriptor doorbell(context.driver.doorbell_fd);
 
-    require(context.driver.features == ZW_FEATURE_AGENDA, "a context has the features ",
-            context.driver.features);
-    expect_read_only_agenda(doorbell.get());
+    require(context.driver.reserved == 0, "a context's response has stray bits");
+    expect_read_only_busy_poll_page(doorbell.get());
 
     ib_uverbs_create_cq new_cq{};
 

@@ -9,7 +9,7 @@
 
 namespace zwarp::tools::doctor {
 
-// Returns whether it is loaded.
+// Returns whether it is loaded, and of this version.
 bool check_module(Report &report, const Installation &installation, const Inventory &inventory);
 // Whether somebody has installed it for any kernel, or built it for this one.
 bool has_module_files(const Installation &installation);

@@ -145,7 +145,8 @@ Node node_in(const std::string &answer)
     if (answer.empty())
         return {};
     return {"/dev/infiniband/" + string_in(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV_NAME)),
-            value_in<uint64_t>(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV))};
+            value_in<uint64_t>(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV)),
+            value_in<uint64_t>(attribute_in(answer, RDMA_NLDEV_ATTR_CHARDEV_ABI))};
 }
 
 // 0 if it has none in this namespace.

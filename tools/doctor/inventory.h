@@ -28,6 +28,7 @@ struct Interface {
 struct Node {
     std::string path;
     dev_t number = 0;
+    uint64_t abi_version = 0;
 };
 
 struct Device {

@@ -8,6 +8,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/files.h"
+#include "uapi/zwarp_abi.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -95,6 +96,17 @@ public:
                 enrol(contains(read_file(certificate), file_.serial) ? Fix() : sign()), after_enrolling());
         else
             report_.fault("module-not-loaded", file_.path + " is not loaded", load({}, needs_depmod_));
+    }
+
+    void explain_version(uint64_t loaded) const
+    {
+        Fix fix = build();
+
+        fix.push_back({"rmmod zwarp"});
+        report_.fault("module-other-version",
+                      "the loaded module has ABI version " + std::to_string(loaded) +
+                          ", but this zwarp has " + std::to_string(ZW_ABI_VERSION),
+                      load(fix, false), "Unloading the module ends the connections of all its devices.");
     }
 
 private:
@@ -284,6 +296,12 @@ bool check_module(Report &report, const Installation &installation, const Invent
     if (!is_loaded("zwarp")) {
         ModuleCheck(report, installation, inventory).explain();
         return false;
+    }
+    for (const Device &device : inventory.devices) {
+        if (!device.node.path.empty() && device.node.abi_version != ZW_ABI_VERSION) {
+            ModuleCheck(report, installation, inventory).explain_version(device.node.abi_version);
+            return false;
+        }
     }
     report.pass("module", "zwarp is loaded");
     check_stack(report);
