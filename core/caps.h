@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* What a device reports of itself, which is the same on every host. */
-#ifndef ZW_CORE_DEVICE_H
-#define ZW_CORE_DEVICE_H
+#ifndef ZW_CORE_CAPS_H
+#define ZW_CORE_CAPS_H
 
 /* A locally administered OUI. Some programs take vendor 0 for rxe. */
 #define ZW_VENDOR_ID	0x7a7770

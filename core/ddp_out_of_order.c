@@ -67,26 +67,26 @@ static bool fits(const struct zw_header *header, u32 length)
 
 /* Sets @sink, and for a Write binds @target, if the frame may be placed now. */
 static bool find_sink(struct zw_qp *qp, const struct zw_header *header,
-		      struct zw_span *target, struct zw_cursor *sink)
+		      struct zw_bound_sge *target, struct zw_cursor *sink)
 {
 	const struct zw_request *read = zw_slot(&qp->sq, qp->sq.oldest_read);
 	const struct zw_receive *receive = &qp->rq.receive;
 
 	if (header->opcode == ZW_WRITE) {
-		*target = (struct zw_span) { header->offset, header->length,
+		*target = (struct zw_bound_sge) { header->offset, header->length,
 					     header->stag };
 		*sink = (struct zw_cursor) { target, 0 };
 		/* The gap may hold the Send that invalidates a window. */
-		return zw_span_bind(qp, target, ZW_REMOTE_WRITE) == ZW_ACCESS_OK &&
-		       !(target->region && target->region->revocable);
+		return zw_sge_bind(qp, target, ZW_REMOTE_WRITE) == ZW_ACCESS_OK &&
+		       !(target->mr && target->mr->revocable);
 	}
 	/* With more Reads than one, the gap may hold the end of the oldest. */
 	if (header->opcode == ZW_READ_RESPONSE) {
-		*sink = (struct zw_cursor) { read->spans, header->offset };
+		*sink = (struct zw_cursor) { read->sges, header->offset };
 		return qp->sq.reads == 1 && read->op == ZW_OP_READ &&
 		       header->stag == ZW_SINK_STAG && fits(header, read->length);
 	}
-	*sink = (struct zw_cursor) { receive->spans, header->offset };
+	*sink = (struct zw_cursor) { receive->sges, header->offset };
 	return qp->rq.filling && header->msn == qp->rq.msn &&
 	       fits(header, receive->length);
 }
@@ -95,14 +95,14 @@ static bool find_sink(struct zw_qp *qp, const struct zw_header *header,
 static bool try_frame(struct zw_qp *qp, const struct zw_marked *frame, u32 index)
 {
 	const struct zw_header *header = &frame->header;
-	struct zw_span target = { 0 };
+	struct zw_bound_sge target = { 0 };
 	struct zw_cursor sink;
 	bool sound = true;
 
-	if (!frame->valid || zw_inbound_check(qp, header))
+	if (!frame->valid || zw_rdmap_check(qp, header))
 		return false;
 	/* These have nothing to place, and noting them keeps stretches whole. */
-	if (zw_inbound_is_control(header))
+	if (zw_rdmap_is_control(header))
 		return !zw_marked_verify(qp, frame) &&
 		       header->opcode != ZW_TERMINATE &&
 		       note(&qp->rx.early, index, frame);
@@ -116,7 +116,7 @@ static bool try_frame(struct zw_qp *qp, const struct zw_marked *frame, u32 index
 			zw_host_count(qp, ZW_RX_EARLY_PLACED_BYTES, header->length);
 		}
 	}
-	zw_span_release(&target);
+	zw_sge_release(&target);
 	return sound;
 }
 
@@ -146,7 +146,7 @@ void zw_rx_early(struct zw_qp *qp, u32 at, u32 len)
 	struct zw_marked frame;
 	u32 end = at + len;
 
-	if (!qp->terms.early || !zw_rx_is_open(qp) || !qp->tx.opened ||
+	if (!qp->negotiated.early || !zw_rx_is_open(qp) || !qp->tx.opened ||
 	    qp->ext.discarding || qp->sq.rtr_read)
 		return;
 	for (frame.at = find_start(qp, at, end); frame.at < end;

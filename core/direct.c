@@ -7,14 +7,14 @@
 #define GREETING_MIN	16
 
 /* TCP needs several seconds to get past a few lost packets. */
-#define PATIENCE_MIN	10000
-#define PATIENCE_MAX	0x7fffffffU
+#define TIMEOUT_MIN	10000
+#define TIMEOUT_MAX	0x7fffffffU
 
 /*
  * A program that is ending often has requests to a peer that has ended, and counts on
  * finishing before they fail.
  */
-#define PATIENCE_STRANDED 250
+#define TIMEOUT_STRANDED 250
 
 #define MILLISECOND	1000000U
 #define PAUSE_MIN	(5 * MILLISECOND)
@@ -39,28 +39,28 @@ u32 zw_numbers_at(struct zw_ports ports, u16 port)
 	       (u32)(ports.last - ports.first) + 1;
 }
 
-void zw_rendezvous_wishes(struct zw_wishes *wishes,
-			  const struct zw_greeting *greeting, u8 *buffer)
+void zw_direct_params(struct zw_mpa_params *params,
+		      const struct zw_greeting *greeting, u8 *buffer)
 {
-	*wishes = (struct zw_wishes) {
+	*params = (struct zw_mpa_params) {
 		.ird = ZW_MAX_READS,
 		.ord = ZW_MAX_READS,
 		.revision = 2,
-		.crc = wishes->crc,
-		.markers = wishes->markers,
+		.crc = params->crc,
+		.markers = params->markers,
 	};
 	if (!greeting)
 		return;
 	zw_put32(buffer, MAGIC);
 	buffer[4] = VERSION;
-	buffer[5] = greeting->service == ZW_UNRELIABLE;
+	buffer[5] = greeting->transport == ZW_UC;
 	zw_put16(buffer + 6, 0);
 	zw_put32(buffer + 8, greeting->from);
 	zw_put32(buffer + 12, greeting->to);
 	zw_put64(buffer + 16, greeting->token);
 	zw_put64(buffer + 24, greeting->echo);
-	wishes->private_data = buffer;
-	wishes->private_length = ZW_GREETING_SIZE;
+	params->private_data = buffer;
+	params->private_length = ZW_GREETING_SIZE;
 }
 
 /* Later versions may make it longer. */
@@ -73,7 +73,7 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 	if (!peer->extension || peer->private_length < GREETING_MIN ||
 	    zw_get32(data) != MAGIC || !data[4] || data[5] > 1)
 		return false;
-	greeting->service = data[5] ? ZW_UNRELIABLE : ZW_RELIABLE;
+	greeting->transport = data[5] ? ZW_UC : ZW_RC;
 	greeting->from = zw_get32(data + 8);
 	greeting->to = zw_get32(data + 12);
 	greeting->token = has_tokens ? zw_get64(data + 16) : 0;
@@ -81,18 +81,18 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 	return true;
 }
 
-void zw_pairing_begin(struct zw_pairing *pairing, enum zw_service service,
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport,
 		      u32 number, u32 peer_number, u64 random)
 {
 	pairing->greeting = (struct zw_greeting) {
-		.service = service,
+		.transport = transport,
 		.from = number,
 		.to = peer_number,
 		.token = random | 1,
 	};
 }
 
-static bool own_call_prevails(const struct zw_pairing *pairing)
+static bool own_connect_prevails(const struct zw_pairing *pairing)
 {
 	const struct zw_greeting *own = &pairing->greeting;
 
@@ -109,7 +109,7 @@ enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 	struct zw_greeting *own = &pairing->greeting;
 	bool viable = crossed && own->echo == greeting->token;
 
-	if (greeting->service != own->service || greeting->from != own->to ||
+	if (greeting->transport != own->transport || greeting->from != own->to ||
 	    !zw_gid_equal(to, &pairing->local))
 		return ZW_REJECT;
 	/* Another interface of this host calls from the address that it wants. */
@@ -117,8 +117,8 @@ enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 		return ZW_REJECT;
 	own->echo = greeting->token;
 	if (greeting->echo != own->token)
-		return viable ? ZW_DEFER : ZW_CALL_BACK;
-	return viable && own_call_prevails(pairing) ? ZW_DEFER : ZW_ACCEPT;
+		return viable ? ZW_DEFER : ZW_CONNECT_BACK;
+	return viable && own_connect_prevails(pairing) ? ZW_DEFER : ZW_ACCEPT;
 }
 
 void zw_deferral_encode(u8 *buffer)
@@ -132,84 +132,85 @@ bool zw_is_deferral(const struct zw_startup *reply)
 	       zw_get32(reply->private_data) == MAGIC;
 }
 
-u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries)
+u32 zw_direct_timeout(enum zw_transport transport, u8 timeout, u8 retries)
 {
 	/* InfiniBand's 4.096 us times 2^timeout for each try, and no less. */
 	u64 ms = ((4096ULL << timeout) * (retries + 1U) + 999999) / 1000000;
 
 	/* UC has no time-out of its own. */
-	if (service == ZW_UNRELIABLE)
-		return PATIENCE_MIN;
+	if (transport == ZW_UC)
+		return TIMEOUT_MIN;
 	if (!timeout)
 		return 0;
-	if (ms < PATIENCE_MIN)
-		return PATIENCE_MIN;
-	return ms < PATIENCE_MAX ? ms : PATIENCE_MAX;
+	if (ms < TIMEOUT_MIN)
+		return TIMEOUT_MIN;
+	return ms < TIMEOUT_MAX ? ms : TIMEOUT_MAX;
 }
 
-static enum zw_search_step give_up(struct zw_search *search, struct zw_qp *qp)
+static enum zw_retry_step give_up(struct zw_retry *retry, struct zw_qp *qp)
 {
 	u32 budget = qp->sq.depth;
 
-	search->needed = false;
-	search->bereft = true;
-	if (qp->setup.service != ZW_UNRELIABLE) {
+	retry->needed = false;
+	retry->peer_gone = true;
+	if (qp->setup.transport != ZW_UC) {
 		zw_sq_give_up(qp, ZW_NO_ANSWER);
-		return ZW_SEARCH_GIVEN_UP;
+		return ZW_RETRY_GIVEN_UP;
 	}
 	while (budget-- && zw_sq_head(qp)) {
 		zw_sq_skip(qp);
 		zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
 	}
-	return ZW_SEARCH_GIVEN_UP;
+	return ZW_RETRY_GIVEN_UP;
 }
 
-enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
-				     enum zw_call call, u32 patience, u64 now)
+enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
+				 enum zw_attempt attempt, u32 timeout, u64 now)
 {
-	if (!search->needed) {
-		search->needed = true;
-		search->since = now;
-		search->next_call = now;
-		search->pause = PAUSE_MIN;
+	if (!retry->needed) {
+		retry->needed = true;
+		retry->since = now;
+		retry->next_attempt = now;
+		retry->pause = PAUSE_MIN;
 		/* By now the peer's port may be anybody's. */
-		qp->sq.stranded |= search->bereft && qp->setup.service != ZW_UNRELIABLE;
-	} else if (call == ZW_CALL_FAILED && search->bereft && !qp->sq.stranded) {
-		return give_up(search, qp);
+		qp->sq.stranded |= retry->peer_gone && qp->setup.transport != ZW_UC;
+	} else if (attempt == ZW_ATTEMPT_FAILED && retry->peer_gone && !qp->sq.stranded) {
+		return give_up(retry, qp);
 	}
-	if (call == ZW_CALL_DEFERRED)
-		search->next_call = now + PAUSE_MAX;
+	if (attempt == ZW_ATTEMPT_DEFERRED)
+		retry->next_attempt = now + PAUSE_MAX;
 
-	search->heard = call == ZW_CALL_HEARD && !qp->sq.stranded;
-	if (search->heard)
-		search->since = now;
+	retry->heard = attempt == ZW_ATTEMPT_HEARD && !qp->sq.stranded;
+	if (retry->heard)
+		retry->since = now;
 	if (qp->sq.stranded)
-		patience = PATIENCE_STRANDED;
-	search->deadline = patience ? search->since + (u64)patience * MILLISECOND :
+		timeout = TIMEOUT_STRANDED;
+	retry->deadline = timeout ? retry->since + (u64)timeout * MILLISECOND :
 				      ZW_NEVER;
-	if (now >= search->deadline)
-		return give_up(search, qp);
-	if (qp->sq.stranded || call == ZW_CALLING || search->heard || now < search->next_call)
-		return ZW_SEARCH_WAIT;
-	search->next_call = now + search->pause;
-	search->pause = zw_min(2 * search->pause, PAUSE_MAX);
-	return ZW_SEARCH_CALL;
+	if (now >= retry->deadline)
+		return give_up(retry, qp);
+	if (qp->sq.stranded || attempt == ZW_ATTEMPT_PENDING || retry->heard ||
+	    now < retry->next_attempt)
+		return ZW_RETRY_WAIT;
+	retry->next_attempt = now + retry->pause;
+	retry->pause = zw_min(2 * retry->pause, PAUSE_MAX);
+	return ZW_RETRY_CONNECT;
 }
 
-u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
-		  bool calling)
+u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
+		 bool connecting)
 {
-	if (search->heard)
-		return search->since + PAUSE_MAX;
-	if (calling || qp->sq.stranded || search->deadline < search->next_call)
-		return search->deadline;
-	return search->next_call;
+	if (retry->heard)
+		return retry->since + PAUSE_MAX;
+	if (connecting || qp->sq.stranded || retry->deadline < retry->next_attempt)
+		return retry->deadline;
+	return retry->next_attempt;
 }
 
-bool zw_search_again(struct zw_search *search, const struct zw_qp *qp, bool was_used)
+bool zw_retry_restart(struct zw_retry *retry, const struct zw_qp *qp, bool was_used)
 {
-	search->needed = false;
-	search->bereft |= was_used;
+	retry->needed = false;
+	retry->peer_gone |= was_used;
 	/* With nothing said yet, the peer may as well never have come. UC can lose messages. */
-	return !search->bereft || qp->setup.service == ZW_UNRELIABLE;
+	return !retry->peer_gone || qp->setup.transport == ZW_UC;
 }

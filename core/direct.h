@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* How QPs that were connected by hand find each other; see Documentation/wire.md. */
-#ifndef ZW_CORE_RENDEZVOUS_H
-#define ZW_CORE_RENDEZVOUS_H
+#ifndef ZW_CORE_DIRECT_H
+#define ZW_CORE_DIRECT_H
 
 #include "gid.h"
 #include "qp.h"
@@ -37,15 +37,15 @@ static inline u32 zw_port_capacity(struct zw_ports ports, u16 port)
 
 /* A caller's private data. */
 struct zw_greeting {
-	enum zw_service service;
+	enum zw_transport transport;
 	u32 from, to;
 	u64 token;	/* the caller's secret, which only its peer's port is told */
 	u64 echo;	/* what the caller takes for the called QP's; 0 if it has none */
 };
 
-/* Completes @wishes for either end. A caller's greeting is put in @buffer. */
-void zw_rendezvous_wishes(struct zw_wishes *wishes,
-			  const struct zw_greeting *greeting, u8 *buffer);
+/* Completes @params for either end. A caller's greeting is put in @buffer. */
+void zw_direct_params(struct zw_mpa_params *params,
+		      const struct zw_greeting *greeting, u8 *buffer);
 bool zw_greeting_decode(struct zw_greeting *greeting,
 			const struct zw_startup *peer);
 
@@ -62,12 +62,12 @@ struct zw_pairing {
 enum zw_answer {
 	ZW_REJECT,
 	ZW_DEFER,	/* reject it with a deferral: our own call will do */
-	ZW_CALL_BACK,	/* the same, and replace any call of ours with a new one */
+	ZW_CONNECT_BACK,	/* the same, and replace any call of ours with a new one */
 	ZW_ACCEPT,
 };
 
 /* @random is 64 bits that nobody can guess. */
-void zw_pairing_begin(struct zw_pairing *pairing, enum zw_service service,
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport,
 		      u32 number, u32 peer_number, u64 random);
 /*
  * For a QP that expects a call. With @crossed its own call has sent its request, and so
@@ -82,7 +82,7 @@ void zw_deferral_encode(u8 *buffer);
 bool zw_is_deferral(const struct zw_startup *reply);
 
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
-u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries);
+u32 zw_direct_timeout(enum zw_transport transport, u8 timeout, u8 retries);
 
 #define ZW_NEVER	(~0ULL)
 
@@ -91,38 +91,38 @@ u32 zw_rendezvous_patience(enum zw_service service, u8 timeout, u8 retries);
  * that an end calls only while a request waits, so a QP whose peer never comes costs
  * nothing. This times those calls, in the host's nanoseconds. It starts as zeros.
  */
-struct zw_search {
+struct zw_retry {
 	u64 since;		/* when a request began to wait */
 	u64 deadline;
-	u64 next_call;
+	u64 next_attempt;
 	u32 pause;		/* after the next call */
-	bool heard;		/* the latest call was ZW_CALL_HEARD */
+	bool heard;		/* the latest call was ZW_ATTEMPT_HEARD */
 	bool needed;		/* a request waits */
-	bool bereft;		/* the peer has come and gone, or never came */
+	bool peer_gone;		/* the peer has come and gone, or never came */
 };
 
-enum zw_call {
-	ZW_NO_CALL,
-	ZW_CALLING,
-	ZW_CALL_HEARD,		/* by the peer's kernel; its process may be stopped */
-	ZW_CALL_DEFERRED,	/* just now; the peer is calling */
-	ZW_CALL_FAILED,		/* just now */
+enum zw_attempt {
+	ZW_ATTEMPT_NONE,
+	ZW_ATTEMPT_PENDING,
+	ZW_ATTEMPT_HEARD,		/* by the peer's kernel; its process may be stopped */
+	ZW_ATTEMPT_DEFERRED,	/* just now; the peer is calling */
+	ZW_ATTEMPT_FAILED,		/* just now */
 };
 
-enum zw_search_step {
-	ZW_SEARCH_WAIT,
-	ZW_SEARCH_CALL,
+enum zw_retry_step {
+	ZW_RETRY_WAIT,
+	ZW_RETRY_CONNECT,
 	/* The host ends its call. UC's requests are dropped, and RC's first fails. */
-	ZW_SEARCH_GIVEN_UP,
+	ZW_RETRY_GIVEN_UP,
 };
 
 /* For a QP with no stream, while zw_sq_head() has a request. */
-enum zw_search_step zw_search_insist(struct zw_search *search, struct zw_qp *qp,
-				     enum zw_call call, u32 patience, u64 now);
+enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
+				 enum zw_attempt attempt, u32 timeout, u64 now);
 /* When to insist again at the latest, after any call has been started; or ZW_NEVER. */
-u64 zw_search_due(const struct zw_search *search, const struct zw_qp *qp,
-		  bool calling);
+u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
+		 bool connecting);
 /* After zw_qp_restart(). Returns whether to expect a call again. */
-bool zw_search_again(struct zw_search *search, const struct zw_qp *qp, bool was_used);
+bool zw_retry_restart(struct zw_retry *retry, const struct zw_qp *qp, bool was_used);
 
 #endif

@@ -11,14 +11,14 @@
 
 #define HELLO		1
 #define HELLO_SIZE	4
-#define REPORT		2
-#define REPORT_SIZE	16
+#define ACK		2
+#define ACK_SIZE	16
 #define REPEAT_SIZE	24	/* a report with REPORT_REPEAT */
 
-#define REPORT_REFUSED	0x01
-#define REPORT_READY	0x02
-#define REPORT_REPEAT	0x04
-#define REPORT_REPEATING 0x08
+#define ACK_RNR	0x01
+#define ACK_READY	0x02
+#define ACK_REPEAT	0x04
+#define ACK_REPEATING 0x08
 
 static bool put_message(struct zw_qp *qp, const u8 *body, u32 len)
 {
@@ -31,65 +31,65 @@ static bool put_message(struct zw_qp *qp, const u8 *body, u32 len)
 
 bool zw_ext_put_hello(struct zw_qp *qp)
 {
-	u8 body[HELLO_SIZE] = { HELLO, qp->terms.extension };
+	u8 body[HELLO_SIZE] = { HELLO, qp->negotiated.extension };
 
 	qp->ext.on = put_message(qp, body, sizeof(body));
 	return qp->ext.on;
 }
 
-static void owe_report(struct zw_qp *qp, u8 flags)
+static void owe_ack(struct zw_qp *qp, u8 flags)
 {
-	qp->ext.report_flags |= flags;
-	qp->ext.report_owed = true;
+	qp->ext.ack_flags |= flags;
+	qp->ext.ack_owed = true;
 }
 
-bool zw_ext_put_report(struct zw_qp *qp, bool riding)
+bool zw_ext_put_ack(struct zw_qp *qp, bool riding)
 {
 	struct zw_extension *ext = &qp->ext;
-	u8 body[REPEAT_SIZE] = { REPORT };
+	u8 body[REPEAT_SIZE] = { ACK };
 
-	if (qp->rq.starved && zw_host_recv_count(qp)) {
-		qp->rq.starved = false;
-		owe_report(qp, REPORT_READY);
+	if (qp->rq.rnr && zw_host_recv_count(qp)) {
+		qp->rq.rnr = false;
+		owe_ack(qp, ACK_READY);
 	}
-	if (!ext->report_owed)
+	if (!ext->ack_owed)
 		return true;
 	if (ext->withheld && !riding && zw_ext_may_withhold(qp))
 		return true;
 
-	body[1] = ext->report_flags;
+	body[1] = ext->ack_flags;
 	body[2] = qp->setup.rnr_timer;
 	zw_put32(body + 4, qp->rx.position);
 	zw_put32(body + 8, qp->rq.msn);
 	zw_put32(body + 12, qp->rq.msn);
 	zw_put32(body + 16, ext->repeat.position);
 	zw_put32(body + 20, ext->repeat.offset);
-	if (!put_message(qp, body, ext->report_flags & REPORT_REPEAT ? REPEAT_SIZE : REPORT_SIZE))
+	if (!put_message(qp, body, ext->ack_flags & ACK_REPEAT ? REPEAT_SIZE : ACK_SIZE))
 		return false;
 	if (ext->awaited) {
-		ext->report_end = qp->tx.position;
-		ext->behind_loan = zw_qp_on_loan(qp);
+		ext->ack_end = qp->tx.position;
+		ext->behind_zc = zw_qp_zc_in_flight(qp);
 	}
 	ext->awaited = false;
-	ext->report_flags = 0;
-	ext->report_owed = false;
+	ext->ack_flags = 0;
+	ext->ack_owed = false;
 	ext->pages_owed = false;
 	ext->withheld = false;
 	return true;
 }
 
-void zw_ext_refuse(struct zw_qp *qp)
+void zw_ext_rnr_nak(struct zw_qp *qp)
 {
 	qp->rx.dropped = true;
 	qp->rx.taken = 0;
 	qp->ext.discarding = true;
-	qp->ext.report_flags &= ~REPORT_READY;
-	owe_report(qp, REPORT_REFUSED);
+	qp->ext.ack_flags &= ~ACK_READY;
+	owe_ack(qp, ACK_RNR);
 }
 
 void zw_ext_ask_repeat(struct zw_qp *qp)
 {
-	owe_report(qp, REPORT_REPEAT);
+	owe_ack(qp, ACK_REPEAT);
 }
 
 bool zw_ext_discards(const struct zw_qp *qp)
@@ -123,11 +123,11 @@ static bool repeat_asked(struct zw_qp *qp, const u8 *body, u32 len)
 	if (!behind || behind > tx->position - tx->confirmed ||
 	    !zw_repeat_answer(qp, tx->position - behind, zw_get32(body + 20)))
 		return false;
-	owe_report(qp, REPORT_REPEATING);
+	owe_ack(qp, ACK_REPEATING);
 	return true;
 }
 
-static u32 report_received(struct zw_qp *qp, const u8 *body, u32 len)
+static u32 ack_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	struct zw_tx *tx = &qp->tx;
 	u32 behind = (u32)tx->position - zw_get32(body + 4);
@@ -137,24 +137,24 @@ static u32 report_received(struct zw_qp *qp, const u8 *body, u32 len)
 	    behind < zw_host_tx_unacknowledged(qp))
 		return ZW_ERR_MALFORMED;
 	/* First, because the frames confirmed include those dropped. */
-	if (body[1] & REPORT_REFUSED) {
+	if (body[1] & ACK_RNR) {
 		if (!zw_sq_rewind(qp, zw_get32(body + 12)))
 			return ZW_ERR_MALFORMED;
 		qp->ext.waiting = true;
 		qp->ext.peer_rnr_timer = body[2] & 0x1f;
 	}
-	if ((body[1] & REPORT_REPEAT) && !repeat_asked(qp, body, len))
+	if ((body[1] & ACK_REPEAT) && !repeat_asked(qp, body, len))
 		return ZW_ERR_MALFORMED;
-	if (body[1] & REPORT_READY)
+	if (body[1] & ACK_READY)
 		qp->ext.waiting = false;
-	if ((body[1] & REPORT_REPEATING) && qp->ext.repeat.state == ZW_REPEAT_ASKED)
+	if ((body[1] & ACK_REPEATING) && qp->ext.repeat.state == ZW_REPEAT_ASKED)
 		qp->ext.repeat.state = ZW_REPEAT_NEXT;
 	zw_qp_confirm(qp, tx->position - behind);
 	/*
 	 * Programs expect a request to complete before the answer that rides
 	 * with this. Later ones stay, since a Terminate may follow and blame one.
 	 */
-	if (!(qp->ext.report_owed && qp->ext.pages_owed))
+	if (!(qp->ext.ack_owed && qp->ext.pages_owed))
 		zw_sq_retire_until(qp, tx->confirmed);
 	return ZW_NO_ERROR;
 }
@@ -162,12 +162,12 @@ static u32 report_received(struct zw_qp *qp, const u8 *body, u32 len)
 /* Later versions may make these messages longer. */
 u32 zw_ext_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
-	if (qp->ext.on && len >= REPORT_SIZE && body[0] == REPORT)
-		return report_received(qp, body, len);
-	if (qp->ext.on || qp->terms.initiator || len < HELLO_SIZE ||
-	    body[0] != HELLO || !body[1] || body[1] > qp->terms.extension)
+	if (qp->ext.on && len >= ACK_SIZE && body[0] == ACK)
+		return ack_received(qp, body, len);
+	if (qp->ext.on || qp->negotiated.initiator || len < HELLO_SIZE ||
+	    body[0] != HELLO || !body[1] || body[1] > qp->negotiated.extension)
 		return ZW_ERR_MALFORMED;
-	qp->terms.extension = body[1];
+	qp->negotiated.extension = body[1];
 	qp->ext.on = true;
 	return ZW_NO_ERROR;
 }

@@ -16,7 +16,7 @@ struct zw_atomic;
 struct zw_completion;
 struct zw_qp;
 struct zw_receive;
-struct zw_region;
+struct zw_mr;
 struct zw_request;
 
 /* Work queues */
@@ -38,8 +38,8 @@ void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
 /* Memory */
 
 /* A region stays usable until it is put; see zw_qp_revoke(). */
-struct zw_region *zw_host_region_get(struct zw_qp *qp, u32 key);
-void zw_host_region_put(struct zw_region *region);
+struct zw_mr *zw_host_mr_get(struct zw_qp *qp, u32 key);
+void zw_host_mr_put(struct zw_mr *mr);
 /* These return whether the key, or the request, allowed it. */
 bool zw_host_invalidate(struct zw_qp *qp, u32 key, bool by_peer);
 bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
@@ -48,23 +48,23 @@ bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
  * A revocable region may be invalidated through another QP at any moment. From then
  * on this and the two functions that place bytes store nothing, and return false.
  */
-bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
+bool zw_host_atomic(struct zw_mr *mr, const struct zw_atomic *atomic,
 		    u64 *old);
 /* Nor does a frame that was copied from it after that moment stay in the batch. */
-bool zw_host_region_has_ended(struct zw_region *region);
+bool zw_host_mr_has_ended(struct zw_mr *mr);
 
 /* Input: @at is an offset from the first byte that the core has not taken. */
 
 void zw_host_rx_read(struct zw_qp *qp, u32 at, void *to, u32 len);
 u32 zw_host_rx_crc(struct zw_qp *qp, u32 at, u32 len, u32 crc);
-bool zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_region *region,
+bool zw_host_rx_place(struct zw_qp *qp, u32 at, struct zw_mr *mr,
 		      u64 addr, u32 len);
 
 /* Programs poll on a message's last byte or word. */
 #define ZW_LAST_BYTES	8
 
 /* Stores a message's last bytes in ascending order, after all earlier ones. */
-bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+bool zw_host_place_last(struct zw_mr *mr, u64 addr, const u8 *from,
 			u32 len);
 
 /*
@@ -73,19 +73,19 @@ bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
  * and then none of it is in the batch. Payload is copied, and summed into @crc
  * (unless that is NULL) from the copy.
  *
- * The payload of a frame begun with @lend is passed by reference instead. Until
+ * The payload of a frame begun with @zc is passed by reference instead. Until
  * the frame is confirmed, the host must be able to spoil its header and trailer
- * in flight with zw_spoil_header() and zw_spoil_trailer().
+ * in flight with zw_poison_header() and zw_poison_trailer().
  */
 
 u32 zw_host_tx_mss(struct zw_qp *qp);
 /* Bytes of frames that are known not to have reached the peer's TCP. */
 u32 zw_host_tx_unacknowledged(struct zw_qp *qp);
-bool zw_host_tx_can_lend(struct zw_qp *qp);
-bool zw_host_tx_begin(struct zw_qp *qp, const u8 *header, u32 len, bool lend);
+bool zw_host_tx_can_zc(struct zw_qp *qp);
+bool zw_host_tx_begin(struct zw_qp *qp, const u8 *header, u32 len, bool zc);
 void zw_host_tx_bytes(struct zw_qp *qp, const u8 *from, u32 len, u32 *crc);
-void zw_host_tx_region(struct zw_qp *qp, struct zw_region *region, u64 addr,
-		       u32 len, u32 *crc);
+void zw_host_tx_mr(struct zw_qp *qp, struct zw_mr *mr, u64 addr,
+		   u32 len, u32 *crc);
 bool zw_host_tx_end(struct zw_qp *qp, const u8 *trailer, u32 len);
 
 /* Behaves as zw_crc32c(), by the fastest means that the host has. */

@@ -79,9 +79,9 @@ static inline bool zw_rx_is_open(const struct zw_qp *qp)
 	return qp->state == ZW_RUNNING && !qp->rx.halted;
 }
 
-static inline bool zw_rx_is_lent(const struct zw_qp *qp)
+static inline bool zw_rx_is_zc(const struct zw_qp *qp)
 {
-	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_LENT);
+	return qp->ext.on && (qp->rx.raw[ZW_LENGTH_SIZE] & ZW_DDP_ZC);
 }
 
 /* Stores a few bytes of our own, in order. False if the region has ended. */
@@ -92,7 +92,7 @@ static inline bool zw_cursor_store(struct zw_cursor *cursor, const u8 *bytes,
 		u64 addr;
 		u32 piece = zw_cursor_next(cursor, len, &addr);
 
-		if (!zw_host_place_last(cursor->span->region, addr, bytes, piece))
+		if (!zw_host_place_last(cursor->sge->mr, addr, bytes, piece))
 			return false;
 		bytes += piece;
 		len -= piece;
@@ -110,12 +110,12 @@ static inline void zw_message_control(struct zw_message *message, u8 opcode,
 		.queue = queue,
 		.msn = msn,
 	};
-	message->spans = NULL;
+	message->sges = NULL;
 	message->bytes = bytes;
 	message->length = length;
 	message->sent = 0;
-	message->lend = false;
-	message->confirm = false;
+	message->zc = false;
+	message->ack_req = false;
 }
 
 /* qp.c: as zw_qp_fail(), quoting the frame being received. */
@@ -123,25 +123,25 @@ void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request);
 
 /* frame.c */
 void zw_frame_new_batch(struct zw_qp *qp);
-bool zw_frame_can_lend(struct zw_qp *qp, u32 length);
+bool zw_frame_can_zc(struct zw_qp *qp, u32 length);
 /* Adds the message's next frame to the batch, if there is room. */
 bool zw_frame_put(struct zw_qp *qp, struct zw_message *message);
 
 /* opening.c */
-bool zw_opening_put(struct zw_qp *qp);
+bool zw_rtr_put(struct zw_qp *qp);
 /* Called for the first frame received; returns true if it is to be ignored. */
-bool zw_opening_received(struct zw_qp *qp);
+bool zw_rtr_received(struct zw_qp *qp);
 
 /*
  * inbound.c. Opening a frame checks rx.header and sets rx.sink, or fails the
  * QP, or stalls. Control messages have no sink and come whole.
  */
-bool zw_inbound_is_control(const struct zw_header *header);
+bool zw_rdmap_is_control(const struct zw_header *header);
 /* Returns the enum zw_error of a header that is wrong in any state. */
-u32 zw_inbound_check(const struct zw_qp *qp, const struct zw_header *header);
-void zw_inbound_open(struct zw_qp *qp);
-void zw_inbound_control(struct zw_qp *qp, const u8 *body, u32 len);
-void zw_inbound_placed(struct zw_qp *qp);
+u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header);
+void zw_rdmap_open(struct zw_qp *qp);
+void zw_rdmap_control(struct zw_qp *qp, const u8 *body, u32 len);
+void zw_rdmap_placed(struct zw_qp *qp);
 
 /* request.c */
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req);
@@ -170,7 +170,7 @@ void zw_sq_retire_until(struct zw_qp *qp, u64 position);
 /* The stream is lost. Returns false if a request has failed already. */
 bool zw_sq_abandon(struct zw_qp *qp);
 void zw_sq_blame(struct zw_qp *qp, u32 error, const struct zw_header *header);
-bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region);
+bool zw_sq_revoke(struct zw_qp *qp, const struct zw_mr *mr);
 void zw_sq_flush(struct zw_qp *qp);
 
 /* rq.c */
@@ -179,7 +179,7 @@ void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done);
 void zw_rq_immediate(struct zw_qp *qp, const u8 *body);
 u32 zw_rq_open_send(struct zw_qp *qp);
 u32 zw_rq_send_placed(struct zw_qp *qp);
-bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region);
+bool zw_rq_revoke(struct zw_qp *qp, const struct zw_mr *mr);
 void zw_rq_flush(struct zw_qp *qp);
 
 /* responder.c */
@@ -195,14 +195,14 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message);
 bool zw_responder_may_go_on(struct zw_qp *qp);
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message);
 void zw_responder_release(struct zw_qp *qp, u64 position);
-bool zw_responder_uses(const struct zw_qp *qp, const struct zw_region *region);
+bool zw_responder_uses(const struct zw_qp *qp, const struct zw_mr *mr);
 void zw_responder_flush(struct zw_qp *qp);
 
 /* extension.c */
 bool zw_ext_put_hello(struct zw_qp *qp);
 /* With @riding, other frames are about to leave anyway. */
-bool zw_ext_put_report(struct zw_qp *qp, bool riding);
-void zw_ext_refuse(struct zw_qp *qp);
+bool zw_ext_put_ack(struct zw_qp *qp, bool riding);
+void zw_ext_rnr_nak(struct zw_qp *qp);
 void zw_ext_ask_repeat(struct zw_qp *qp);
 /* Whether the frame in rx.header is dropped, because it is going to come again. */
 bool zw_ext_discards(const struct zw_qp *qp);
@@ -216,7 +216,7 @@ static inline bool zw_ext_is_discarding(const struct zw_qp *qp)
 /* repeat.c */
 static inline bool zw_repeat_is_agreed(const struct zw_qp *qp)
 {
-	return qp->ext.on && qp->terms.extension >= 2;
+	return qp->ext.on && qp->negotiated.extension >= 2;
 }
 
 /* The frame in rx.header has a wrong sum in @field. Returns whether that is survived. */

@@ -4,8 +4,8 @@
  * TCP answers, even if it takes no data, and an idle RC QP that was connected by hand
  * does not ask. TCP's own user time-out would end both. Times are in milliseconds.
  */
-#ifndef ZW_CORE_SILENCE_H
-#define ZW_CORE_SILENCE_H
+#ifndef ZW_CORE_KEEPALIVE_H
+#define ZW_CORE_KEEPALIVE_H
 
 #include "qp.h"
 
@@ -26,7 +26,7 @@ struct zw_tcp_status {
 	bool unacknowledged;	/* whether any byte is */
 };
 
-struct zw_silence {
+struct zw_peer_watch {
 	/* For the host to apply to its socket, at the start and after each check. */
 	u32 user_timeout;
 	bool keepalive;
@@ -43,25 +43,25 @@ struct zw_silence {
 };
 
 /* @peer_timeout is in seconds, and 0 for none. Returns settings for the socket. */
-struct zw_keepalive zw_silence_init(struct zw_silence *silence, enum zw_service service,
-				    u32 peer_timeout);
+struct zw_keepalive zw_keepalive_init(struct zw_peer_watch *watch, enum zw_transport transport,
+				      u32 peer_timeout);
 
 /* Whether the host is to check, at next_check. An idle stream needs no timer. */
-static inline bool zw_silence_is_watched(const struct zw_silence *silence,
-					 const struct zw_qp *qp)
+static inline bool zw_keepalive_is_active(const struct zw_peer_watch *watch,
+					  const struct zw_qp *qp)
 {
 	return qp->state == ZW_RUNNING &&
-	       (silence->busy || silence->position != qp->tx.position);
+	       (watch->busy || watch->position != qp->tx.position);
 }
 
-/* Returns whether the peer is given up. @patience is zw_rendezvous_patience(). */
-bool zw_silence_check(struct zw_silence *silence, const struct zw_qp *qp,
-		      const struct zw_tcp_status *tcp, u32 patience, u64 now);
+/* Returns whether the peer is given up. @timeout is zw_direct_timeout(). */
+bool zw_keepalive_check(struct zw_peer_watch *watch, const struct zw_qp *qp,
+			const struct zw_tcp_status *tcp, u32 timeout, u64 now);
 
 /* On InfiniBand a request fails by its completion, and UC never does. */
-static inline bool zw_silence_is_fatal(const struct zw_qp *qp)
+static inline bool zw_peer_timeout_is_fatal(const struct zw_qp *qp)
 {
-	return qp->setup.service == ZW_IWARP;
+	return qp->setup.transport == ZW_IWARP;
 }
 
 #endif

@@ -48,7 +48,7 @@ u32 zw_marked_verify(struct zw_qp *qp, const struct zw_marked *frame)
 	u32 distance, summed = frame->size - ZW_CRC_SIZE;
 	u8 field[ZW_CRC_SIZE];
 
-	if (qp->terms.crc) {
+	if (qp->negotiated.crc) {
 		zw_host_rx_read(qp, frame->at + summed, field, sizeof(field));
 		if (zw_get_le32(field) !=
 		    ~zw_host_rx_crc(qp, frame->at, summed, ZW_CRC_SEED))
@@ -79,7 +79,7 @@ bool zw_marked_place(struct zw_qp *qp, const struct zw_marked *frame,
 		u64 addr;
 
 		piece = zw_cursor_next(sink, piece, &addr);
-		if (!zw_host_rx_place(qp, at, sink->span->region, addr, piece))
+		if (!zw_host_rx_place(qp, at, sink->sge->mr, addr, piece))
 			return false;
 		offset += piece;
 		len -= piece;

@@ -15,11 +15,11 @@ static bool put_rtr(struct zw_qp *qp)
 	struct zw_message message;
 
 	zw_message_control(&message, ZW_SEND, ZW_QUEUE_SEND, 1, NULL, 0);
-	if (qp->terms.rtr == ZW_RTR_WRITE) {
+	if (qp->negotiated.rtr == ZW_RTR_WRITE) {
 		message.header.opcode = ZW_WRITE;
 		message.header.control = ZW_DDP_TAGGED;
 		message.header.stag = ZW_SINK_STAG;
-	} else if (qp->terms.rtr == ZW_RTR_READ) {
+	} else if (qp->negotiated.rtr == ZW_RTR_READ) {
 		zw_read_request_encode(&read, message.body);
 		zw_message_control(&message, ZW_READ_REQUEST, ZW_QUEUE_READ, 1,
 				   message.body, ZW_READ_REQUEST_SIZE);
@@ -27,9 +27,9 @@ static bool put_rtr(struct zw_qp *qp)
 	if (!zw_frame_put(qp, &message))
 		return false;
 
-	if (qp->terms.rtr == ZW_RTR_SEND)
+	if (qp->negotiated.rtr == ZW_RTR_SEND)
 		qp->sq.send_msn++;
-	if (qp->terms.rtr == ZW_RTR_READ) {
+	if (qp->negotiated.rtr == ZW_RTR_READ) {
 		qp->sq.read_msn++;
 		qp->sq.rtr_read = true;
 	}
@@ -37,30 +37,30 @@ static bool put_rtr(struct zw_qp *qp)
 }
 
 /* Returns false if there was no room. A responder has nothing to put. */
-bool zw_opening_put(struct zw_qp *qp)
+bool zw_rtr_put(struct zw_qp *qp)
 {
-	if (!qp->terms.initiator)
+	if (!qp->negotiated.initiator)
 		return true;
-	if (qp->terms.extension)
+	if (qp->negotiated.extension)
 		qp->tx.opened = zw_ext_put_hello(qp);
 	else
-		qp->tx.opened = !qp->terms.rtr || put_rtr(qp);
+		qp->tx.opened = !qp->negotiated.rtr || put_rtr(qp);
 	return qp->tx.opened;
 }
 
-bool zw_opening_received(struct zw_qp *qp)
+bool zw_rtr_received(struct zw_qp *qp)
 {
 	const struct zw_header *header = &qp->rx.header;
 
-	if (qp->terms.initiator)
+	if (qp->negotiated.initiator)
 		return false;
 	qp->tx.opened = true;
 	/* The offer was an accident, or the initiator has dropped it. */
 	if (header->opcode != ZW_EXTENSION)
-		qp->terms.extension = 0;
+		qp->negotiated.extension = 0;
 
 	/* The other two kinds are ordinary empty messages. */
-	if (qp->terms.rtr != ZW_RTR_SEND || header->opcode != ZW_SEND ||
+	if (qp->negotiated.rtr != ZW_RTR_SEND || header->opcode != ZW_SEND ||
 	    header->length || header->msn != qp->rq.msn ||
 	    !(header->control & ZW_DDP_LAST))
 		return false;

@@ -14,15 +14,15 @@
 #include "internal.h"
 #include "mpa_markers.h"
 
-struct window {
+struct cursor {
 	u32 at;
 	u32 left;
 };
 
-static void advance(struct window *window, u32 len)
+static void advance(struct cursor *cursor, u32 len)
 {
-	window->at += len;
-	window->left -= len;
+	cursor->at += len;
+	cursor->left -= len;
 }
 
 static void fail_stream(struct zw_qp *qp, u32 error)
@@ -35,7 +35,7 @@ static void fail_stream(struct zw_qp *qp, u32 error)
 /* Returns whether the frame in rx.header is to be taken now. */
 static bool admit_frame(struct zw_qp *qp)
 {
-	zw_inbound_open(qp);
+	zw_rdmap_open(qp);
 	return zw_rx_is_open(qp) && !zw_rx_stalled(qp);
 }
 
@@ -52,16 +52,16 @@ static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size, bool valid
 	if (copied < summed)
 		crc = zw_host_rx_crc(qp, at + copied, summed - copied, crc);
 	zw_host_rx_read(qp, at + summed, field, sizeof(field));
-	qp->rx.seal = zw_get_le32(field);
-	right = qp->rx.seal == ~crc;
+	qp->rx.crc = zw_get_le32(field);
+	right = qp->rx.crc == ~crc;
 
 	/* Spoiling twice undoes it. */
-	zw_spoil_trailer(field + sizeof(field));
-	if (zw_rx_is_lent(qp) && zw_get_le32(field) == ~crc) {
+	zw_poison_trailer(field + sizeof(field));
+	if (zw_rx_is_zc(qp) && zw_get_le32(field) == ~crc) {
 		zw_qp_lose(qp);
 		return false;
 	}
-	if (right ? !valid || zw_repeat_check(qp, at) : valid && zw_repeat_ask(qp, qp->rx.seal))
+	if (right ? !valid || zw_repeat_check(qp, at) : valid && zw_repeat_ask(qp, qp->rx.crc))
 		return true;
 	fail_stream(qp, ZW_ERR_CRC);
 	return false;
@@ -73,39 +73,39 @@ static void count_frame(struct zw_qp *qp, u32 size)
 		return;
 	qp->rx.position += size;
 	/* After a lent Write, it may be the immediate that asks for the report. */
-	qp->ext.pages_owed |= zw_rx_is_lent(qp);
-	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_CONFIRM)) {
-		qp->ext.report_owed = true;
+	qp->ext.pages_owed |= zw_rx_is_zc(qp);
+	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_ACK_REQ)) {
+		qp->ext.ack_owed = true;
 		qp->ext.awaited = true;
 	}
 }
 
-static void take_control(struct zw_qp *qp, struct window *window, u32 size)
+static void take_control(struct zw_qp *qp, struct cursor *cursor, u32 size)
 {
 	const struct zw_header *header = &qp->rx.header;
 	u32 len = zw_min(header->length, ZW_CONTROL_MAX);
 	u8 body[ZW_CONTROL_MAX];
 
 	if (!qp->rx.dropped) {
-		zw_host_rx_read(qp, window->at + ZW_HEADER_MAX, body, len);
-		zw_inbound_control(qp, body, len);
+		zw_host_rx_read(qp, cursor->at + ZW_HEADER_MAX, body, len);
+		zw_rdmap_control(qp, body, len);
 	}
-	advance(window, size);
+	advance(cursor, size);
 	count_frame(qp, size);
 }
 
 /* This and continue_frame() return whether to go on. */
-static bool start_frame(struct zw_qp *qp, struct window *window)
+static bool start_frame(struct zw_qp *qp, struct cursor *cursor)
 {
-	u32 copied = zw_min(window->left, ZW_HEADER_MAX);
+	u32 copied = zw_min(cursor->left, ZW_HEADER_MAX);
 	struct zw_rx *rx = &qp->rx;
 	bool valid, control;
 	u32 size;
 
 	if (copied <= ZW_LENGTH_SIZE)
 		return false;
-	zw_host_rx_read(qp, window->at, rx->raw, copied);
-	if (zw_rx_is_lent(qp) && (rx->reset || rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_SPOILT)) {
+	zw_host_rx_read(qp, cursor->at, rx->raw, copied);
+	if (zw_rx_is_zc(qp) && (rx->reset || rx->raw[ZW_LENGTH_SIZE] == ZW_DDP_POISON)) {
 		zw_qp_lose(qp);
 		return false;
 	}
@@ -113,11 +113,11 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if (copied < zw_min(size, ZW_HEADER_MAX))
 		return false;
 	valid = zw_header_decode(&rx->header, rx->raw, copied);
-	control = valid && zw_inbound_is_control(&rx->header);
-	if ((qp->terms.crc || control) && window->left < size)
+	control = valid && zw_rdmap_is_control(&rx->header);
+	if ((qp->negotiated.crc || control) && cursor->left < size)
 		return false;
 
-	if (qp->terms.crc && !check_crc(qp, window->at, copied, size, valid))
+	if (qp->negotiated.crc && !check_crc(qp, cursor->at, copied, size, valid))
 		return false;
 	if (!valid) {
 		fail_stream(qp, ZW_ERR_MALFORMED);
@@ -127,10 +127,10 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 	if (!admit_frame(qp))
 		return false;
 	if (control) {
-		take_control(qp, window, size);
+		take_control(qp, cursor, size);
 		return true;
 	}
-	advance(window, zw_header_size(rx->header.control));
+	advance(cursor, zw_header_size(rx->header.control));
 	rx->left = rx->header.length;
 	rx->in_frame = true;
 	return true;
@@ -139,29 +139,29 @@ static bool start_frame(struct zw_qp *qp, struct window *window)
 /* A window was invalidated in the middle of a Write. Returns whether to go on. */
 static bool sink_has_gone(struct zw_qp *qp)
 {
-	if (qp->setup.service != ZW_UNRELIABLE) {
+	if (qp->setup.transport != ZW_UC) {
 		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
 		return false;
 	}
-	zw_span_release(&qp->rx.target);
+	zw_sge_release(&qp->rx.target);
 	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
 	qp->rx.write_lost = true;
 	qp->rx.dropped = true;
 	return true;
 }
 
-static bool place(struct zw_qp *qp, struct window *window, u32 len)
+static bool place(struct zw_qp *qp, struct cursor *cursor, u32 len)
 {
 	struct zw_rx *rx = &qp->rx;
-	u32 at = window->at;
+	u32 at = cursor->at;
 
 	rx->left -= len;
-	advance(window, len);
+	advance(cursor, len);
 	while (len && !rx->dropped) {
 		u64 addr;
 		u32 piece = zw_cursor_next(&rx->sink, len, &addr);
 
-		if (!zw_host_rx_place(qp, at, rx->sink.span->region, addr, piece))
+		if (!zw_host_rx_place(qp, at, rx->sink.sge->mr, addr, piece))
 			return sink_has_gone(qp);
 		at += piece;
 		len -= piece;
@@ -169,15 +169,15 @@ static bool place(struct zw_qp *qp, struct window *window, u32 len)
 	return true;
 }
 
-static bool was_spoilt(struct zw_qp *qp, u32 end)
+static bool was_poisoned(struct zw_qp *qp, u32 end)
 {
 	u8 field[ZW_CRC_SIZE];
 
-	if (!zw_rx_is_lent(qp))
+	if (!zw_rx_is_zc(qp))
 		return false;
 	zw_read_barrier();
 	zw_host_rx_read(qp, end - ZW_CRC_SIZE, field, sizeof(field));
-	return zw_get_le32(field) != qp->rx.seal;
+	return zw_get_le32(field) != qp->rx.crc;
 }
 
 static u32 last_bytes(const struct zw_header *header)
@@ -185,7 +185,7 @@ static u32 last_bytes(const struct zw_header *header)
 	return header->control & ZW_DDP_LAST ? zw_min(header->length, ZW_LAST_BYTES) : 0;
 }
 
-static bool continue_frame(struct zw_qp *qp, struct window *window)
+static bool continue_frame(struct zw_qp *qp, struct cursor *cursor)
 {
 	struct zw_rx *rx = &qp->rx;
 	const struct zw_header *header = &rx->header;
@@ -193,15 +193,15 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 	u32 rest = held + zw_trailer_size(header->length);
 	u8 last[ZW_LAST_BYTES];
 
-	if (!place(qp, window, zw_min(rx->left - held, window->left)))
+	if (!place(qp, cursor, zw_min(rx->left - held, cursor->left)))
 		return false;
-	if (rx->left > held || window->left < rest)
+	if (rx->left > held || cursor->left < rest)
 		return false;
 
 	if (held)
-		zw_host_rx_read(qp, window->at, last, held);
-	advance(window, rest);
-	if (was_spoilt(qp, window->at)) {
+		zw_host_rx_read(qp, cursor->at, last, held);
+	advance(cursor, rest);
+	if (was_poisoned(qp, cursor->at)) {
 		zw_qp_lose(qp);
 		return false;
 	}
@@ -211,7 +211,7 @@ static bool continue_frame(struct zw_qp *qp, struct window *window)
 		return false;
 	if (!rx->dropped) {
 		zw_host_count(qp, ZW_RX_PLACED_BYTES, header->length);
-		zw_inbound_placed(qp);
+		zw_rdmap_placed(qp);
 	}
 	count_frame(qp, zw_frame_size(rx->raw));
 	return true;
@@ -224,10 +224,10 @@ static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
 	u32 held = last_bytes(header);
 	u8 bytes[ZW_CONTROL_MAX];
 
-	if (zw_inbound_is_control(header)) {
+	if (zw_rdmap_is_control(header)) {
 		len = zw_min(len, ZW_CONTROL_MAX);
 		zw_marked_read(qp, frame, start, bytes, len);
-		zw_inbound_control(qp, bytes, len);
+		zw_rdmap_control(qp, bytes, len);
 		return;
 	}
 	if (!zw_early_was_placed(qp, frame)) {
@@ -239,16 +239,16 @@ static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
 		}
 		zw_host_count(qp, ZW_RX_PLACED_BYTES, len);
 	}
-	zw_inbound_placed(qp);
+	zw_rdmap_placed(qp);
 }
 
 /* Nobody lends a frame with markers, so none is spoilt. */
-static bool take_marked(struct zw_qp *qp, struct window *window)
+static bool take_marked(struct zw_qp *qp, struct cursor *cursor)
 {
-	struct zw_marked frame = { .position = qp->rx.position, .at = window->at };
+	struct zw_marked frame = { .position = qp->rx.position, .at = cursor->at };
 	u32 error;
 
-	if (!zw_marked_find(qp, &frame, window->left))
+	if (!zw_marked_find(qp, &frame, cursor->left))
 		return false;
 	error = zw_marked_verify(qp, &frame);
 	if (error || !frame.valid) {
@@ -262,25 +262,25 @@ static bool take_marked(struct zw_qp *qp, struct window *window)
 		return false;
 	if (!qp->rx.dropped)
 		deliver_marked(qp, &frame);
-	advance(window, frame.size);
+	advance(cursor, frame.size);
 	count_frame(qp, frame.size);
 	return true;
 }
 
-static bool step(struct zw_qp *qp, struct window *window)
+static bool step(struct zw_qp *qp, struct cursor *cursor)
 {
-	if (qp->terms.markers_in)
-		return take_marked(qp, window);
-	return qp->rx.in_frame ? continue_frame(qp, window) : start_frame(qp, window);
+	if (qp->negotiated.markers_in)
+		return take_marked(qp, cursor);
+	return qp->rx.in_frame ? continue_frame(qp, cursor) : start_frame(qp, cursor);
 }
 
 u32 zw_rx_run(struct zw_qp *qp, u32 len)
 {
-	struct window window = { .left = len };
+	struct cursor cursor = { .left = len };
 
 	while (zw_rx_is_open(qp)) {
-		if (!step(qp, &window))
-			return zw_rx_is_open(qp) ? window.at : len;
+		if (!step(qp, &cursor))
+			return zw_rx_is_open(qp) ? cursor.at : len;
 	}
 	return len;
 }
@@ -288,7 +288,7 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len)
 void zw_rx_reset(struct zw_qp *qp)
 {
 	qp->rx.reset = true;
-	if (qp->rx.in_frame && zw_rx_is_lent(qp))
+	if (qp->rx.in_frame && zw_rx_is_zc(qp))
 		zw_qp_lose(qp);
 }
 

@@ -122,13 +122,13 @@ struct outline {
 };
 
 static u32 compose(const struct outline *outline,
-		   const struct zw_wishes *wishes, u8 *to)
+		   const struct zw_mpa_params *params, u8 *to)
 {
 	u32 size = ZW_STARTUP_HEADER;
 
 	memcpy(to, outline->key, KEY_SIZE);
-	to[AT_FLAGS] = outline->flags | (wishes->crc ? FLAG_CRC : 0) |
-		       (wishes->markers || wishes->early ? FLAG_MARKERS : 0);
+	to[AT_FLAGS] = outline->flags | (params->crc ? FLAG_CRC : 0) |
+		       (params->markers || params->early ? FLAG_MARKERS : 0);
 	to[AT_REVISION] = outline->revision;
 	if (outline->flags & FLAG_ENHANCED) {
 		zw_put16(to + size, outline->ird_word);
@@ -142,25 +142,25 @@ static u32 compose(const struct outline *outline,
 		zw_put16(to + size + 6, 0);
 		size += BLOCK_SIZE;
 	}
-	if (wishes->private_length)
-		memcpy(to + size, wishes->private_data, wishes->private_length);
-	size += wishes->private_length;
+	if (params->private_length)
+		memcpy(to + size, params->private_data, params->private_length);
+	size += params->private_length;
 	zw_put16(to + AT_LENGTH, size - ZW_STARTUP_HEADER);
 	return size;
 }
 
-u32 zw_startup_request(const struct zw_wishes *wishes, u8 *to)
+u32 zw_startup_request(const struct zw_mpa_params *params, u8 *to)
 {
 	struct outline outline = {
 		.key = request_key,
-		.revision = wishes->revision,
-		.ird_word = IRD_PEER_TO_PEER | IRD_RTR_SEND | wishes->ird,
-		.ord_word = ORD_RTR_WRITE | ORD_RTR_READ | wishes->ord,
+		.revision = params->revision,
+		.ird_word = IRD_PEER_TO_PEER | IRD_RTR_SEND | params->ird,
+		.ord_word = ORD_RTR_WRITE | ORD_RTR_READ | params->ord,
 	};
 
-	if (wishes->revision == 2)
-		outline.flags = FLAG_ENHANCED | (wishes->strict ? 0 : OFFER);
-	return compose(&outline, wishes, to);
+	if (params->revision == 2)
+		outline.flags = FLAG_ENHANCED | (params->strict ? 0 : OFFER);
+	return compose(&outline, params, to);
 }
 
 static bool peer_to_peer(const struct zw_startup *peer)
@@ -185,96 +185,96 @@ static bool negotiates(u16 word)
 	return (word & DEPTH_MASK) != NO_NEGOTIATION;
 }
 
-static void agree(const struct zw_startup *peer, const struct zw_wishes *wishes,
-		  struct zw_terms *terms)
+static void agree(const struct zw_startup *peer, const struct zw_mpa_params *params,
+		  struct zw_negotiated *negotiated)
 {
-	*terms = (struct zw_terms) {
-		.ird = wishes->ird,
-		.ord = zw_min(wishes->ord, peer->ird),
+	*negotiated = (struct zw_negotiated) {
+		.ird = params->ird,
+		.ord = zw_min(params->ord, peer->ird),
 		.rtr = choose_rtr(peer),
-		.extension = wishes->strict ? 0 : peer->extension,
+		.extension = params->strict ? 0 : peer->extension,
 		.initiator = peer->initiator,
-		.crc = wishes->crc || (peer->frame[AT_FLAGS] & FLAG_CRC),
-		.markers_in = wishes->markers || wishes->early,
+		.crc = params->crc || (peer->frame[AT_FLAGS] & FLAG_CRC),
+		.markers_in = params->markers || params->early,
 		.markers_out = peer->frame[AT_FLAGS] & FLAG_MARKERS,
-		.early = wishes->early,
-		.rfc7306 = wishes->rfc7306,
+		.early = params->early,
+		.rfc7306 = params->rfc7306,
 	};
 }
 
 static struct outline outline_reply(const struct zw_startup *peer,
-				    const struct zw_wishes *wishes,
-				    struct zw_terms *terms)
+				    const struct zw_mpa_params *params,
+				    struct zw_negotiated *negotiated)
 {
 	struct outline outline = {
 		.key = reply_key,
 		.revision = peer->frame[AT_REVISION],
 	};
 
-	agree(peer, wishes, terms);
-	if (peer_to_peer(peer) && !terms->rtr)
-		terms->rtr = ZW_RTR_WRITE;
-	if (terms->rtr == ZW_RTR_READ && !terms->ird)
-		terms->ird = 1;
+	agree(peer, params, negotiated);
+	if (peer_to_peer(peer) && !negotiated->rtr)
+		negotiated->rtr = ZW_RTR_WRITE;
+	if (negotiated->rtr == ZW_RTR_READ && !negotiated->ird)
+		negotiated->ird = 1;
 
-	outline.flags = (terms->crc ? FLAG_CRC : 0) |
+	outline.flags = (negotiated->crc ? FLAG_CRC : 0) |
 			(peer->enhanced ? FLAG_ENHANCED : 0);
 	outline.ird_word =
-		(negotiates(peer->ord_word) ? terms->ird : NO_NEGOTIATION) |
-		(terms->rtr ? IRD_PEER_TO_PEER : 0) |
-		(terms->rtr == ZW_RTR_SEND ? IRD_RTR_SEND : 0);
+		(negotiates(peer->ord_word) ? negotiated->ird : NO_NEGOTIATION) |
+		(negotiated->rtr ? IRD_PEER_TO_PEER : 0) |
+		(negotiated->rtr == ZW_RTR_SEND ? IRD_RTR_SEND : 0);
 	outline.ord_word =
-		(negotiates(peer->ird_word) ? terms->ord : NO_NEGOTIATION) |
-		(terms->rtr == ZW_RTR_WRITE ? ORD_RTR_WRITE : 0) |
-		(terms->rtr == ZW_RTR_READ ? ORD_RTR_READ : 0);
+		(negotiates(peer->ird_word) ? negotiated->ord : NO_NEGOTIATION) |
+		(negotiated->rtr == ZW_RTR_WRITE ? ORD_RTR_WRITE : 0) |
+		(negotiated->rtr == ZW_RTR_READ ? ORD_RTR_READ : 0);
 	return outline;
 }
 
 u32 zw_startup_accept(const struct zw_startup *peer,
-		      const struct zw_wishes *wishes, struct zw_terms *terms,
+		      const struct zw_mpa_params *params, struct zw_negotiated *negotiated,
 		      u8 *to)
 {
-	struct outline outline = outline_reply(peer, wishes, terms);
+	struct outline outline = outline_reply(peer, params, negotiated);
 
-	if (terms->extension)
+	if (negotiated->extension)
 		outline.flags |= ANSWER;
-	return compose(&outline, wishes, to);
+	return compose(&outline, params, to);
 }
 
 u32 zw_startup_reject(const struct zw_startup *peer,
-		      const struct zw_wishes *wishes, u8 *to)
+		      const struct zw_mpa_params *params, u8 *to)
 {
-	struct zw_terms unused;
-	struct outline outline = outline_reply(peer, wishes, &unused);
+	struct zw_negotiated unused;
+	struct outline outline = outline_reply(peer, params, &unused);
 
 	outline.flags |= FLAG_REJECT;
-	return compose(&outline, wishes, to);
+	return compose(&outline, params, to);
 }
 
 void zw_startup_conclude(const struct zw_startup *peer,
-			 const struct zw_wishes *wishes, struct zw_terms *terms)
+			 const struct zw_mpa_params *params, struct zw_negotiated *negotiated)
 {
-	agree(peer, wishes, terms);
+	agree(peer, params, negotiated);
 	if (!peer->enhanced)
 		return;
 	if (negotiates(peer->ord_word)) {
 		if ((peer->ord_word & DEPTH_MASK) > ZW_MAX_READS)
-			terms->error = ZW_ERR_INSUFFICIENT_IRD;
-		else if (peer->ord > terms->ird)
-			terms->ird = peer->ord;
+			negotiated->error = ZW_ERR_INSUFFICIENT_IRD;
+		else if (peer->ord > negotiated->ird)
+			negotiated->ird = peer->ord;
 	}
-	if (peer_to_peer(peer) && !terms->rtr)
-		terms->error = ZW_ERR_NO_RTR;
+	if (peer_to_peer(peer) && !negotiated->rtr)
+		negotiated->error = ZW_ERR_NO_RTR;
 }
 
-void zw_startup_loop(const struct zw_wishes *wishes, struct zw_terms *terms)
+void zw_startup_loop(const struct zw_mpa_params *params, struct zw_negotiated *negotiated)
 {
-	*terms = (struct zw_terms) {
-		.ird = wishes->ird,
-		.ord = wishes->ord,
+	*negotiated = (struct zw_negotiated) {
+		.ird = params->ird,
+		.ord = params->ord,
 		.extension = ZW_EXTENSION_VERSION,
 		.initiator = true,
-		.crc = wishes->crc,
+		.crc = params->crc,
 		.looped = true,
 	};
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* MPA start-up: RFC 5044 section 7, RFC 6581, and zwarp's offer. */
-#ifndef ZW_CORE_STARTUP_H
-#define ZW_CORE_STARTUP_H
+#ifndef ZW_CORE_MPA_STARTUP_H
+#define ZW_CORE_MPA_STARTUP_H
 
 #include <zw_platform.h>
 
@@ -18,7 +18,7 @@
 #define ZW_RTR_READ		0x4
 
 /* This end's wishes. */
-struct zw_wishes {
+struct zw_mpa_params {
 	const void *private_data;
 	u16 private_length;	/* at most ZW_PRIVATE_MAX */
 	u16 ird, ord;		/* at most ZW_MAX_READS */
@@ -31,7 +31,7 @@ struct zw_wishes {
 };
 
 /* What was agreed. */
-struct zw_terms {
+struct zw_negotiated {
 	u32 error;		/* if set, the stream is to open with a Terminate */
 	u16 ird, ord;
 	u8 rtr;			/* one ZW_RTR_*, or 0 */
@@ -72,17 +72,17 @@ u32 zw_startup_wanted(const struct zw_startup *peer);
 enum zw_startup_result zw_startup_received(struct zw_startup *peer, u32 len);
 
 /* These write at most ZW_STARTUP_MAX bytes, and return how many. */
-u32 zw_startup_request(const struct zw_wishes *wishes, u8 *to);
+u32 zw_startup_request(const struct zw_mpa_params *params, u8 *to);
 u32 zw_startup_accept(const struct zw_startup *peer,
-		      const struct zw_wishes *wishes, struct zw_terms *terms,
+		      const struct zw_mpa_params *params, struct zw_negotiated *negotiated,
 		      u8 *to);
 u32 zw_startup_reject(const struct zw_startup *peer,
-		      const struct zw_wishes *wishes, u8 *to);
+		      const struct zw_mpa_params *params, u8 *to);
 
 /* For an initiator, once the reply is ZW_STARTUP_DONE. */
 void zw_startup_conclude(const struct zw_startup *peer,
-			 const struct zw_wishes *wishes, struct zw_terms *terms);
+			 const struct zw_mpa_params *params, struct zw_negotiated *negotiated);
 /* For a stream that leads back to its own QP, and has no start-up frames. */
-void zw_startup_loop(const struct zw_wishes *wishes, struct zw_terms *terms);
+void zw_startup_loop(const struct zw_mpa_params *params, struct zw_negotiated *negotiated);
 
 #endif

@@ -8,12 +8,12 @@
  */
 #include "crc32c.h"
 #include "internal.h"
-#include "marker.h"
+#include "mpa_markers.h"
 
 /* Between zwarp ends: whole pages, so that frames do not split them. */
 #define LARGE_PAYLOAD	61440
 /* Smaller lent frames would be nearly all fragment overhead. */
-#define LEND_PAYLOAD_MIN 4096
+#define ZC_PAYLOAD_MIN 4096
 /* Not worth a frame of its own to fill a segment with. */
 #define FILL_MIN	64
 
@@ -38,23 +38,23 @@ void zw_frame_new_batch(struct zw_qp *qp)
 	qp->tx.room = qp->tx.segment;
 }
 
-bool zw_frame_can_lend(struct zw_qp *qp, u32 length)
+bool zw_frame_can_zc(struct zw_qp *qp, u32 length)
 {
-	if (length < ZW_LEND_MIN || qp->terms.markers_out)
+	if (length < ZW_ZC_MIN || qp->negotiated.markers_out)
 		return false;
 	/* The program may change the source after it has been summed. */
-	if (qp->terms.crc && !zw_repeat_is_agreed(qp))
+	if (qp->negotiated.crc && !zw_repeat_is_agreed(qp))
 		return false;
 	if (!qp->ext.on &&
-	    qp->tx.segment < LEND_PAYLOAD_MIN + ZW_TAGGED_SIZE + FRAMING)
+	    qp->tx.segment < ZC_PAYLOAD_MIN + ZW_TAGGED_SIZE + FRAMING)
 		return false;
-	return zw_host_tx_can_lend(qp);
+	return zw_host_tx_can_zc(qp);
 }
 
 /* What the next @len bytes of the stream have for frames. */
 static u32 usable(const struct zw_qp *qp, u32 len)
 {
-	return qp->terms.markers_out ? zw_without_markers(qp->tx.position, len) : len;
+	return qp->negotiated.markers_out ? zw_without_markers(qp->tx.position, len) : len;
 }
 
 /* Sets the payload length; returns false if the batch has to end here. */
@@ -89,7 +89,7 @@ static u32 make_way(struct pen *pen, u32 len)
 	u64 start = pen->qp->tx.position;
 	u8 marker[ZW_MARKER_SIZE];
 
-	if (!pen->qp->terms.markers_out)
+	if (!pen->qp->negotiated.markers_out)
 		return len;
 	if (!zw_to_marker(start + pen->size)) {
 		zw_put32(marker, zw_marker_pointer(start, pen->size));
@@ -113,9 +113,9 @@ static void put_bytes(struct pen *pen, const u8 *bytes, u32 len)
 
 static void put_payload(struct pen *pen, const struct zw_message *message, u32 len)
 {
-	struct zw_cursor cursor = { message->spans, message->sent };
+	struct zw_cursor cursor = { message->sges, message->sent };
 
-	if (len && !message->spans) {
+	if (len && !message->sges) {
 		put_bytes(pen, message->bytes + message->sent, len);
 		return;
 	}
@@ -123,7 +123,7 @@ static void put_payload(struct pen *pen, const struct zw_message *message, u32 l
 		u64 addr;
 		u32 piece = zw_cursor_next(&cursor, make_way(pen, len), &addr);
 
-		zw_host_tx_region(pen->qp, cursor.span->region, addr, piece, pen->crc);
+		zw_host_tx_mr(pen->qp, cursor.sge->mr, addr, piece, pen->crc);
 		pen->size += piece;
 		len -= piece;
 	}
@@ -137,10 +137,10 @@ static u32 put_frame(struct zw_qp *qp, const struct zw_message *message,
 	u8 trailer[ZW_TRAILER_MAX] = { 0 };
 	u8 raw[ZW_HEADER_MAX];
 	u32 size = zw_header_encode(header, raw);
-	struct pen pen = { qp, 0, ZW_CRC_SEED, qp->terms.crc ? &pen.sum : NULL };
+	struct pen pen = { qp, 0, ZW_CRC_SEED, qp->negotiated.crc ? &pen.sum : NULL };
 
 	/* A marker may fall inside the header or behind the pad. */
-	if (qp->terms.markers_out) {
+	if (qp->negotiated.markers_out) {
 		if (!zw_host_tx_begin(qp, raw, 0, false))
 			return 0;
 		put_bytes(&pen, raw, size);
@@ -149,7 +149,7 @@ static u32 put_frame(struct zw_qp *qp, const struct zw_message *message,
 		make_way(&pen, 0);
 		pad = 0;
 	} else {
-		if (!zw_host_tx_begin(qp, raw, size, message->lend))
+		if (!zw_host_tx_begin(qp, raw, size, message->zc))
 			return 0;
 		if (pen.crc)
 			pen.sum = zw_host_crc32c(pen.sum, raw, size);
@@ -180,10 +180,10 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 	header.offset += message->sent;
 	if (header.length == left)
 		header.control |= ZW_DDP_LAST;
-	if (qp->ext.on && header.length == left && message->confirm)
-		header.control |= ZW_DDP_CONFIRM;
-	if (qp->ext.on && message->lend)
-		header.control |= ZW_DDP_LENT;
+	if (qp->ext.on && header.length == left && message->ack_req)
+		header.control |= ZW_DDP_ACK_REQ;
+	if (qp->ext.on && message->zc)
+		header.control |= ZW_DDP_ZC;
 
 	size = put_frame(qp, message, &header);
 	if (!size)
@@ -191,8 +191,8 @@ bool zw_frame_put(struct zw_qp *qp, struct zw_message *message)
 
 	message->sent += header.length;
 	tx->position += size;
-	if (message->lend && !qp->setup.tcp_copies)
-		tx->last_lent = tx->position;
+	if (message->zc && !qp->setup.tcp_copies)
+		tx->last_zc = tx->position;
 	else if (carries_data(header.opcode))
 		zw_host_count(qp, ZW_TX_COPIED_BYTES, header.length);
 	if (zw_tx_is_aligned(qp))

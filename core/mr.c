@@ -1,31 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "qp.h"
 
-static bool covers(const struct zw_region *region, u64 addr, u64 length)
+static bool covers(const struct zw_mr *mr, u64 addr, u64 length)
 {
-	u64 offset = addr - region->base;
+	u64 offset = addr - mr->base;
 
-	return addr >= region->base && offset <= region->length &&
-	       length <= region->length - offset;
+	return addr >= mr->base && offset <= mr->length &&
+	       length <= mr->length - offset;
 }
 
-bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
-			struct zw_region *parent, u64 addr,
-			const struct zw_binding *binding, bool tied)
+bool zw_mw_describe(struct zw_mr *mw, const struct zw_qp *qp,
+		    struct zw_mr *parent, u64 addr,
+		    const struct zw_binding *binding, bool tied)
 {
 	u32 needed = ZW_BINDABLE;
 
-	if (binding->rights & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC))
+	if (binding->access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC))
 		needed |= ZW_LOCAL_WRITE;
-	if (parent->domain != qp->domain || (parent->rights & needed) != needed ||
+	if (parent->pd != qp->pd || (parent->access & needed) != needed ||
 	    !binding->length || !covers(parent, addr, binding->length) ||
-	    (!tied && (binding->rights & ZW_ZERO_BASED)))
+	    (!tied && (binding->access & ZW_ZERO_BASED)))
 		return false;
-	*window = (struct zw_region) {
-		.domain = parent->domain,
-		.base = binding->rights & ZW_ZERO_BASED ? 0 : addr,
+	*mw = (struct zw_mr) {
+		.pd = parent->pd,
+		.base = binding->access & ZW_ZERO_BASED ? 0 : addr,
 		.length = binding->length,
-		.rights = binding->rights & ZW_REMOTE_RIGHTS,
+		.access = binding->access & ZW_REMOTE_ACCESS,
 		.revocable = true,
 		.parent = parent,
 		.only = tied ? qp : NULL,
@@ -33,66 +33,66 @@ bool zw_window_describe(struct zw_region *window, const struct zw_qp *qp,
 	return true;
 }
 
-static enum zw_access check(const struct zw_qp *qp, const void *domain,
-			    const struct zw_region *region,
-			    const struct zw_span *span, u32 rights)
+static enum zw_access check(const struct zw_qp *qp, const void *pd,
+			    const struct zw_mr *mr,
+			    const struct zw_bound_sge *sge, u32 access)
 {
-	if (region->parent && !(rights & ZW_REMOTE_RIGHTS))
+	if (mr->parent && !(access & ZW_REMOTE_ACCESS))
 		return ZW_ACCESS_BAD_KEY;
-	if (region->domain != domain || (region->only && region->only != qp))
-		return ZW_ACCESS_BAD_DOMAIN;
-	if ((region->rights & rights) != rights || (qp->setup.denied & rights))
-		return ZW_ACCESS_BAD_RIGHTS;
-	if (span->addr + (span->length - 1) < span->addr)
+	if (mr->pd != pd || (mr->only && mr->only != qp))
+		return ZW_ACCESS_BAD_PD;
+	if ((mr->access & access) != access || (qp->setup.denied & access))
+		return ZW_ACCESS_DENIED;
+	if (sge->addr + (sge->length - 1) < sge->addr)
 		return ZW_ACCESS_WRAPS;
-	return covers(region, span->addr, span->length) ? ZW_ACCESS_OK :
+	return covers(mr, sge->addr, sge->length) ? ZW_ACCESS_OK :
 							  ZW_ACCESS_BAD_BOUNDS;
 }
 
-static enum zw_access bind_in(struct zw_qp *qp, const void *domain,
-			      struct zw_span *span, u32 rights)
+static enum zw_access bind_in(struct zw_qp *qp, const void *pd,
+			      struct zw_bound_sge *sge, u32 access)
 {
 	enum zw_access verdict;
 
-	span->region = NULL;
-	if (!span->length)
+	sge->mr = NULL;
+	if (!sge->length)
 		return ZW_ACCESS_OK;
-	span->region = zw_host_region_get(qp, span->key);
-	if (!span->region)
+	sge->mr = zw_host_mr_get(qp, sge->key);
+	if (!sge->mr)
 		return ZW_ACCESS_BAD_KEY;
-	verdict = check(qp, domain, span->region, span, rights);
+	verdict = check(qp, pd, sge->mr, sge, access);
 	if (verdict != ZW_ACCESS_OK)
-		zw_span_release(span);
+		zw_sge_release(sge);
 	return verdict;
 }
 
-enum zw_access zw_span_bind(struct zw_qp *qp, struct zw_span *span, u32 rights)
+enum zw_access zw_sge_bind(struct zw_qp *qp, struct zw_bound_sge *sge, u32 access)
 {
-	return bind_in(qp, qp->domain, span, rights);
+	return bind_in(qp, qp->pd, sge, access);
 }
 
-void zw_span_release(struct zw_span *span)
+void zw_sge_release(struct zw_bound_sge *sge)
 {
-	if (span->region)
-		zw_host_region_put(span->region);
-	span->region = NULL;
+	if (sge->mr)
+		zw_host_mr_put(sge->mr);
+	sge->mr = NULL;
 }
 
-u8 zw_spans_bind(struct zw_qp *qp, const void *domain, struct zw_span *spans,
-		 u32 count, u32 rights, u32 *length)
+u8 zw_sges_bind(struct zw_qp *qp, const void *pd, struct zw_bound_sge *sges,
+		u32 count, u32 access, u32 *length)
 {
 	u64 total = 0;
 	u32 i;
 
 	for (i = 0; i < count; i++) {
-		spans[i].region = NULL;
-		total += spans[i].length;
+		sges[i].mr = NULL;
+		total += sges[i].length;
 	}
 	if (total > ZW_MAX_MESSAGE)
 		return ZW_LOCAL_LENGTH_ERROR;
 	for (i = 0; i < count; i++) {
-		if (bind_in(qp, domain, &spans[i], rights) != ZW_ACCESS_OK) {
-			zw_spans_release(spans, i);
+		if (bind_in(qp, pd, &sges[i], access) != ZW_ACCESS_OK) {
+			zw_sges_release(sges, i);
 			return ZW_LOCAL_PROTECTION_ERROR;
 		}
 	}
@@ -100,27 +100,27 @@ u8 zw_spans_bind(struct zw_qp *qp, const void *domain, struct zw_span *spans,
 	return ZW_SUCCESS;
 }
 
-void zw_spans_release(struct zw_span *spans, u32 count)
+void zw_sges_release(struct zw_bound_sge *sges, u32 count)
 {
 	while (count--)
-		zw_span_release(&spans[count]);
+		zw_sge_release(&sges[count]);
 }
 
-bool zw_spans_use(const struct zw_span *spans, u32 count,
-		  const struct zw_region *region)
+bool zw_sges_use(const struct zw_bound_sge *sges, u32 count,
+		 const struct zw_mr *mr)
 {
 	while (count--)
-		if (spans[count].region == region)
+		if (sges[count].mr == mr)
 			return true;
 	return false;
 }
 
-bool zw_spans_have_ended(const struct zw_span *spans, u32 count)
+bool zw_sges_have_ended(const struct zw_bound_sge *sges, u32 count)
 {
 	while (count--) {
-		struct zw_region *region = spans[count].region;
+		struct zw_mr *mr = sges[count].mr;
 
-		if (region && region->revocable && zw_host_region_has_ended(region))
+		if (mr && mr->revocable && zw_host_mr_has_ended(mr))
 			return true;
 	}
 	return false;

@@ -11,13 +11,13 @@
 /* How long start-up may take, the other program's decision included. */
 #define ZW_STARTUP_TIME		30000
 /* Connections that have yet to send their request; as many more wait in TCP. */
-#define ZW_MAX_CALLERS		1024
+#define ZW_MAX_PENDING		1024
 /* How long such a one may hold up later ones from its host, or keep its place. */
 #define ZW_TURN_TIME		250
 /* How long a plain peer's Send waits for a receive. */
 #define ZW_STALL_TIME		5000
 /* How long an abrupt close, or an exit, waits for the last report to get through. */
-#define ZW_REPORT_TIME		750
+#define ZW_ACK_TIME		750
 /* How long the news of a peer's disconnect waits for the program to poll. */
 #define ZW_POLL_TIME		250
 /* How long a closed stream is kept for the peer to read the rest. */
@@ -36,7 +36,7 @@ static inline u32 zw_outage_time(bool up)
  * Programs tell their peer to connect and only then listen; perftest is one. Returns
  * the pause before rdma_cm's call is repeated, or 0 once it has @waited long enough.
  */
-static inline u32 zw_redial_pause(u32 waited)
+static inline u32 zw_reconnect_pause(u32 waited)
 {
 	return waited > 1000 ? 0 : 20 + waited / 2;
 }
@@ -60,14 +60,14 @@ static inline u32 zw_disconnect_pause(const struct zw_qp *qp, u32 waited)
 
 /*
  * RFC 6581: a peer that knows only revision 1 just closes. After a close, returns
- * true if @wishes have been changed for another call.
+ * true if @params have been changed for another call.
  */
 static inline bool zw_fall_back(const struct zw_startup *peer,
-				struct zw_wishes *wishes)
+				struct zw_mpa_params *params)
 {
-	if (peer->received || wishes->revision != 2)
+	if (peer->received || params->revision != 2)
 		return false;
-	wishes->revision = 1;
+	params->revision = 1;
 	return true;
 }
 
@@ -89,9 +89,9 @@ static inline bool zw_private_data_overflows(const struct zw_startup *peer)
 #define ZW_PEER_TIMEOUT		30
 
 /* Whether a Send that finds no receive is given up. A count of 7 means never. */
-static inline bool zw_refusal_is_limited(const struct zw_qp *qp, u8 rnr_retry)
+static inline bool zw_rnr_is_limited(const struct zw_qp *qp, u8 rnr_retry)
 {
-	return qp->setup.service == ZW_RELIABLE && rnr_retry != 7;
+	return qp->setup.transport == ZW_RC && rnr_retry != 7;
 }
 
 enum zw_alarm {
@@ -106,7 +106,7 @@ static inline enum zw_alarm zw_terminate_alarm(const struct zw_qp *qp)
 	if (!qp->peer_terminated)
 		return zw_error_is_access(qp->error) ? ZW_ALARM_ACCESS : ZW_ALARM_FATAL;
 	/* On InfiniBand, a requester hears of its fault by the completion alone. */
-	return qp->setup.service == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM;
+	return qp->setup.transport == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM;
 }
 
 #endif

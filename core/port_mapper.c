@@ -15,13 +15,13 @@ enum type {
 
 /* Where each field is. Only a request has the caller's mapped port and address. */
 enum field {
-	MAPPED_CALLER_PORT = 2,
+	MAPPED_ACTIVE_PORT = 2,
 	LISTENER_PORT = 4,
-	CALLER_PORT = 6,
+	ACTIVE_PORT = 6,
 	HANDLE = 8,
-	CALLER_ADDRESS = 16,
+	ACTIVE_ADDRESS = 16,
 	LISTENER_ADDRESS = 32,
-	MAPPED_CALLER_ADDRESS = 48,
+	MAPPED_ACTIVE_ADDRESS = 48,
 };
 
 static bool has_type(const u8 *message, u32 length, enum type type)
@@ -34,7 +34,7 @@ static bool has_type(const u8 *message, u32 length, enum type type)
 static void make_reply(u8 *message, enum type type)
 {
 	message[0] = (message[0] & ~TYPE_MASK) | type;
-	zw_put16(message + MAPPED_CALLER_PORT, 0);
+	zw_put16(message + MAPPED_ACTIVE_PORT, 0);
 }
 
 bool zw_mapper_answer(u8 *message, u32 length)
@@ -63,16 +63,16 @@ void zw_query_init(struct zw_query *query, u64 handle, const struct zw_gid *loca
 	*query = (struct zw_query) { .due = ZW_QUERY_TIME };
 	request[0] = REQUEST | put_address(request + LISTENER_ADDRESS, remote);
 	zw_put16(request + LISTENER_PORT, remote_port);
-	put_address(request + CALLER_ADDRESS, local);
-	zw_put16(request + CALLER_PORT, local_port);
-	put_address(request + MAPPED_CALLER_ADDRESS, local);
-	zw_put16(request + MAPPED_CALLER_PORT, local_port);
+	put_address(request + ACTIVE_ADDRESS, local);
+	zw_put16(request + ACTIVE_PORT, local_port);
+	put_address(request + MAPPED_ACTIVE_ADDRESS, local);
+	zw_put16(request + MAPPED_ACTIVE_PORT, local_port);
 	zw_put64(request + HANDLE, handle);
 }
 
-bool zw_query_step(struct zw_query *query, u32 now, bool call_failed)
+bool zw_query_step(struct zw_query *query, u32 now, bool connect_failed)
 {
-	if (query->over || (now < query->due && (query->started || !call_failed)))
+	if (query->over || (now < query->due && (query->started || !connect_failed)))
 		return false;
 	if (!query->started)
 		query->start = now;

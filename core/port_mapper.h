@@ -39,7 +39,7 @@ struct zw_query {
 void zw_query_init(struct zw_query *query, u64 handle, const struct zw_gid *local,
 		   u16 local_port, const struct zw_gid *remote, u16 remote_port);
 /* Returns true if the request is to be sent now. */
-bool zw_query_step(struct zw_query *query, u32 now, bool call_failed);
+bool zw_query_step(struct zw_query *query, u32 now, bool connect_failed);
 /* Whether a call that has failed may yet be sent elsewhere. */
 bool zw_query_is_awaited(const struct zw_query *query, u32 now);
 /* Returns true if @message gives the port, and has been made its acknowledgement. */

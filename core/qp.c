@@ -2,18 +2,18 @@
 /* A queue pair's life, from start to flush. */
 #include "internal.h"
 
-void zw_qp_init(struct zw_qp *qp, const void *domain,
-		struct zw_request *requests, u32 depth, struct zw_span *spans,
-		u32 max_spans)
+void zw_qp_init(struct zw_qp *qp, const void *pd,
+		struct zw_request *requests, u32 depth, struct zw_bound_sge *sges,
+		u32 max_sge)
 {
 	u32 i;
 
 	memset(qp, 0, sizeof(*qp));
-	qp->domain = domain;
+	qp->pd = pd;
 	qp->sq.requests = requests;
 	qp->sq.depth = depth;
 	for (i = 0; i < depth; i++)
-		requests[i].spans = spans + (size_t)i * max_spans;
+		requests[i].sges = sges + (size_t)i * max_sge;
 }
 
 void zw_qp_reset(struct zw_qp *qp)
@@ -26,7 +26,7 @@ void zw_qp_reset(struct zw_qp *qp)
 		.fetched = qp->sq.fetched,
 	};
 	qp->rq.skipping = false;
-	memset(&qp->terms, 0, sizeof(qp->terms));
+	memset(&qp->negotiated, 0, sizeof(qp->negotiated));
 	memset(&qp->tx, 0, sizeof(qp->tx));
 	memset(&qp->rx, 0, sizeof(qp->rx));
 	memset(&qp->ext, 0, sizeof(qp->ext));
@@ -45,16 +45,16 @@ bool zw_qp_restart(struct zw_qp *qp)
 	if (!zw_qp_may_restart(qp) || !zw_sq_abandon(qp))
 		return false;
 	stranded = qp->sq.stranded;
-	zw_span_release(&qp->rx.target);
+	zw_sge_release(&qp->rx.target);
 	zw_responder_flush(qp);
 	zw_qp_reset(qp);
 	qp->sq.stranded = stranded;
 	return true;
 }
 
-void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
+void zw_qp_start(struct zw_qp *qp, const struct zw_negotiated *negotiated)
 {
-	qp->terms = *terms;
+	qp->negotiated = *negotiated;
 	qp->state = ZW_RUNNING;
 	qp->sq.send_msn = 1;
 	qp->sq.read_msn = 1;
@@ -62,12 +62,12 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms)
 	qp->rq.msn = 1;
 	qp->responder.msn = 1;
 	qp->responder.atomic_msn = 1;
-	qp->ext.on = terms->looped;
-	qp->tx.opened = terms->looped;
+	qp->ext.on = negotiated->looped;
+	qp->tx.opened = negotiated->looped;
 	if (qp->sq.stranded)
 		zw_sq_give_up(qp, ZW_NO_ANSWER);
-	if (terms->error)
-		zw_qp_fail(qp, terms->error);
+	if (negotiated->error)
+		zw_qp_fail(qp, negotiated->error);
 }
 
 void zw_qp_close(struct zw_qp *qp)
@@ -76,9 +76,9 @@ void zw_qp_close(struct zw_qp *qp)
 	if (qp->state >= ZW_CLOSING)
 		return;
 	qp->state = ZW_CLOSING;
-	qp->rq.starved = false;
+	qp->rq.rnr = false;
 	/* Tells the peer which of its requests were served before the end. */
-	qp->ext.report_owed = qp->ext.on;
+	qp->ext.ack_owed = qp->ext.on;
 }
 
 void zw_qp_lose(struct zw_qp *qp)
@@ -116,14 +116,14 @@ void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 	bool quote = error != ZW_ERR_LOCAL;
 
 	/* It will not read its own report and Terminate. */
-	if (qp->terms.looped && zw_rx_is_open(qp)) {
+	if (qp->negotiated.looped && zw_rx_is_open(qp)) {
 		if (!zw_ext_is_discarding(qp))
 			zw_qp_confirm(qp, qp->rx.position);
 		zw_sq_blame(qp, error, quote ? &qp->rx.header : NULL);
 	}
 	halt(qp, error, quote ? qp->rx.raw : NULL, read_request);
 	/* On InfiniBand, the Reads before a faulty request still succeed. */
-	if (qp->setup.service != ZW_RELIABLE || zw_responder_is_idle(qp))
+	if (qp->setup.transport != ZW_RC || zw_responder_is_idle(qp))
 		zw_qp_close(qp);
 }
 
@@ -135,16 +135,16 @@ void zw_qp_confirm(struct zw_qp *qp, u64 position)
 	zw_responder_release(qp, position);
 }
 
-bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region)
+bool zw_qp_revoke(struct zw_qp *qp, const struct zw_mr *mr)
 {
-	bool requested = zw_sq_revoke(qp, region);
-	bool receiving = zw_rq_revoke(qp, region);
+	bool requested = zw_sq_revoke(qp, mr);
+	bool receiving = zw_rq_revoke(qp, mr);
 
 	if (requested || receiving)
 		zw_qp_fail(qp, ZW_ERR_LOCAL);
-	else if (zw_region_within(qp->rx.target.region, region))
+	else if (zw_mr_within(qp->rx.target.mr, mr))
 		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
-	else if (zw_responder_uses(qp, region))
+	else if (zw_responder_uses(qp, mr))
 		zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
 	else
 		return false;
@@ -155,8 +155,8 @@ bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region)
 void zw_qp_flush(struct zw_qp *qp)
 {
 	qp->state = ZW_CLOSED;
-	qp->rq.starved = false;
-	zw_span_release(&qp->rx.target);
+	qp->rq.rnr = false;
+	zw_sge_release(&qp->rx.target);
 	zw_responder_flush(qp);
 	zw_sq_flush(qp);
 	zw_rq_flush(qp);

@@ -17,7 +17,7 @@
 #include "work.h"
 
 /* Below this, a copy costs less than waiting to get the pages back. */
-#define ZW_LEND_MIN	32768
+#define ZW_ZC_MIN	32768
 
 enum zw_state {
 	ZW_IDLE,
@@ -26,26 +26,26 @@ enum zw_state {
 	ZW_CLOSED,
 };
 
-enum zw_service {
+enum zw_transport {
 	/* The QP lives and dies with its stream. */
 	ZW_IWARP,
 	/* These are InfiniBand's RC, UC and UD. */
-	ZW_RELIABLE,
-	ZW_UNRELIABLE,
-	ZW_DATAGRAM,
+	ZW_RC,
+	ZW_UC,
+	ZW_UD,
 };
 
 /* The host's to set. It outlasts streams, and zw_qp_reset() leaves it alone. */
 struct zw_setup {
-	enum zw_service service;
-	const void *shared_domain;	/* the SRQ's, if receives are shared */
+	enum zw_transport transport;
+	const void *srq_pd;	/* the SRQ's, if receives are shared */
 	u32 denied;		/* ZW_REMOTE_* that the QP does not grant */
 	u8 rnr_timer;		/* coded as in verbs */
 	/*
 	 * Its buffers hold others' data before and after use. So a message must fill
 	 * its buffer without gaps, and no Read Response is lent.
 	 */
-	bool wary;
+	bool in_order_only;
 	bool paused;		/* start no further request */
 	/* TCP copies what is lent as the batch leaves, so nothing stays on loan. */
 	bool tcp_copies;
@@ -71,28 +71,28 @@ struct zw_rq {
 	u32 msn;		/* of the Send in progress, or the next */
 	u32 filled;		/* bytes of that Send so far */
 	bool filling;		/* whether receive is in use */
-	bool starved;		/* a Send found no receive */
+	bool rnr;		/* a Send found no receive */
 	bool skipping;		/* the rest of an unreliable Send is dropped */
 };
 
 struct zw_response {
-	struct zw_span source;
+	struct zw_bound_sge source;
 	u64 sink_offset;	/* or an atomic's result */
 	u32 sink_stag;		/* or its id */
 	bool atomic;
 };
 
-struct zw_loan {
-	struct zw_region *region;
+struct zw_zc_response {
+	struct zw_mr *mr;
 	u64 end;
 };
 
 /* The peer's Reads and atomics, and answers that TCP may still hold. */
 struct zw_responder {
 	struct zw_response queue[ZW_MAX_READS];
-	struct zw_loan loans[ZW_MAX_READS];
+	struct zw_zc_response zc[ZW_MAX_READS];
 	u32 queue_head, queue_tail;
-	u32 loan_head, loan_tail;
+	u32 zc_head, zc_tail;
 	u32 msn;
 	u32 atomic_msn;		/* for the next Atomic Response */
 };
@@ -114,14 +114,14 @@ struct zw_repeat {
 
 struct zw_extension {
 	struct zw_repeat repeat;
-	u64 report_end;		/* of the latest that a request was waiting for */
+	u64 ack_end;		/* of the latest that a request was waiting for */
 	u64 copy_bytes;		/* of requests, before any is lent again */
-	u8 report_flags;	/* for the next report */
+	u8 ack_flags;	/* for the next report */
 	u8 peer_rnr_timer;
 	bool on;
-	bool report_owed;
+	bool ack_owed;
 	bool awaited;		/* a request waits for the next report */
-	bool behind_loan;	/* lent frames went ahead of that at report_end */
+	bool behind_zc;	/* lent frames went ahead of that at report_end */
 	bool pages_owed;	/* the next report gives lent pages back */
 	bool withheld;		/* see zw_ext_may_withhold() */
 	bool waiting;		/* our Send was refused; no request may leave */
@@ -131,12 +131,12 @@ struct zw_extension {
 /* A message being cut into frames. */
 struct zw_message {
 	struct zw_header header;	/* that of its first frame */
-	const struct zw_span *spans;
+	const struct zw_bound_sge *sges;
 	const u8 *bytes;		/* if there are no spans */
 	u32 length;
 	u32 sent;
-	bool lend;
-	bool confirm;			/* ask for a report at its end */
+	bool zc;
+	bool ack_req;			/* ask for a report at its end */
 	u8 body[ZW_ATOMIC_REQUEST_SIZE];	/* for bytes to point at */
 };
 
@@ -150,7 +150,7 @@ enum zw_source {
 struct zw_tx {
 	struct zw_message message;
 	u64 position;
-	u64 last_lent;
+	u64 last_zc;
 	u64 confirmed;
 	u32 segment;		/* size of a TCP segment, if aligned */
 	u32 room;		/* left in the current one */
@@ -176,10 +176,10 @@ struct zw_early {
 struct zw_rx {
 	struct zw_header header;
 	struct zw_cursor sink;	/* where payload goes */
-	struct zw_span target;	/* of a Write */
+	struct zw_bound_sge target;	/* of a Write */
 	u64 position;
 	u32 left;		/* payload bytes of this frame not yet taken */
-	u32 seal;		/* its CRC field as first read, or 0 with CRC off */
+	u32 crc;		/* its CRC field as first read, or 0 with CRC off */
 	u32 written;		/* bytes of the latest Write, for its immediate */
 	u32 taken;		/* bytes of an unfinished Write or Send */
 	bool write_ended;
@@ -194,10 +194,10 @@ struct zw_rx {
 };
 
 struct zw_qp {
-	const void *domain;
+	const void *pd;
 	struct zw_setup setup;
 	enum zw_state state;
-	struct zw_terms terms;
+	struct zw_negotiated negotiated;
 	u32 error;		/* the Terminate that ended the stream, if any */
 	bool peer_terminated;	/* whether it came from the peer */
 	bool lost;		/* the stream was ended by the peer alone */
@@ -210,11 +210,11 @@ struct zw_qp {
 	struct zw_responder responder;
 };
 
-/* @requests has @depth entries, and @spans @max_spans for each of them. */
-void zw_qp_init(struct zw_qp *qp, const void *domain,
-		struct zw_request *requests, u32 depth, struct zw_span *spans,
-		u32 max_spans);
-void zw_qp_start(struct zw_qp *qp, const struct zw_terms *terms);
+/* @requests has @depth entries, and @sges @max_sge for each of them. */
+void zw_qp_init(struct zw_qp *qp, const void *pd,
+		struct zw_request *requests, u32 depth, struct zw_bound_sge *sges,
+		u32 max_sge);
+void zw_qp_start(struct zw_qp *qp, const struct zw_negotiated *negotiated);
 
 /* Ends the stream without a Terminate, or with one. The first end counts. */
 void zw_qp_close(struct zw_qp *qp);
@@ -224,7 +224,7 @@ void zw_qp_lose(struct zw_qp *qp);
 
 static inline bool zw_qp_may_restart(const struct zw_qp *qp)
 {
-	return qp->lost && qp->state == ZW_CLOSING && qp->setup.service != ZW_IWARP;
+	return qp->lost && qp->state == ZW_CLOSING && qp->setup.transport != ZW_IWARP;
 }
 
 /*
@@ -246,15 +246,15 @@ void zw_qp_flush(struct zw_qp *qp);
 void zw_qp_reset(struct zw_qp *qp);
 
 /*
- * Lets go of @region, or returns true and ends the stream if that cannot be done.
+ * Lets go of @mr, or returns true and ends the stream if that cannot be done.
  * The region is then put by zw_qp_flush().
  */
-bool zw_qp_revoke(struct zw_qp *qp, const struct zw_region *region);
+bool zw_qp_revoke(struct zw_qp *qp, const struct zw_mr *mr);
 
 /* Whether TCP, or a peer's socket on this machine, may still read our pages. */
-static inline bool zw_qp_on_loan(const struct zw_qp *qp)
+static inline bool zw_qp_zc_in_flight(const struct zw_qp *qp)
 {
-	return qp->tx.last_lent > qp->tx.confirmed;
+	return qp->tx.last_zc > qp->tx.confirmed;
 }
 
 /*
@@ -273,11 +273,11 @@ static inline bool zw_qp_awaits_tcp(const struct zw_qp *qp)
  * Whether a reset could lose a report, and so fail a request that has been placed. After
  * a reset the peer reads nothing behind a lent frame.
  */
-static inline bool zw_qp_report_is_at_risk(struct zw_qp *qp)
+static inline bool zw_qp_ack_is_at_risk(struct zw_qp *qp)
 {
-	return qp->ext.report_end > qp->tx.confirmed &&
-	       (qp->ext.behind_loan ||
-		qp->tx.position - qp->ext.report_end < zw_host_tx_unacknowledged(qp));
+	return qp->ext.ack_end > qp->tx.confirmed &&
+	       (qp->ext.behind_zc ||
+		qp->tx.position - qp->ext.ack_end < zw_host_tx_unacknowledged(qp));
 }
 
 /* Whether a newly posted request, or receive, would be acted on at once. */
@@ -289,7 +289,7 @@ static inline bool zw_qp_wants_request(const struct zw_qp *qp)
 
 static inline bool zw_qp_wants_receive(const struct zw_qp *qp)
 {
-	return qp->rq.starved || qp->state == ZW_CLOSED;
+	return qp->rq.rnr || qp->state == ZW_CLOSED;
 }
 
 /*
@@ -314,13 +314,13 @@ void zw_rx_reset(struct zw_qp *qp);
 /* A plain peer's Send waits for a receive. The host decides for how long. */
 static inline bool zw_rx_stalled(const struct zw_qp *qp)
 {
-	return qp->rq.starved && !qp->ext.on;
+	return qp->rq.rnr && !qp->ext.on;
 }
 
 /* Ends the wait: because a receive has been posted, or with a Terminate. */
 static inline void zw_rx_resume(struct zw_qp *qp)
 {
-	qp->rq.starved = false;
+	qp->rq.rnr = false;
 }
 
 void zw_rx_give_up(struct zw_qp *qp);
@@ -328,7 +328,7 @@ void zw_rx_give_up(struct zw_qp *qp);
 /* Whether frames are cut to fit TCP segments, each batch starting one. */
 static inline bool zw_tx_is_aligned(const struct zw_qp *qp)
 {
-	return !qp->ext.on || qp->terms.markers_out;
+	return !qp->ext.on || qp->negotiated.markers_out;
 }
 
 /* The size of the largest frame that would leave now. */
@@ -361,8 +361,8 @@ static inline bool zw_sq_is_drained(const struct zw_qp *qp)
  */
 static inline bool zw_ext_may_withhold(const struct zw_qp *qp)
 {
-	return qp->ext.report_owed && !qp->ext.pages_owed && !qp->ext.report_flags &&
-	       qp->state == ZW_RUNNING && !zw_qp_on_loan(qp);
+	return qp->ext.ack_owed && !qp->ext.pages_owed && !qp->ext.ack_flags &&
+	       qp->state == ZW_RUNNING && !zw_qp_zc_in_flight(qp);
 }
 
 /* While ext.waiting: the microseconds that one retry stands for. */

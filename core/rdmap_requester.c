@@ -33,9 +33,9 @@ u32 zw_response_open(struct zw_qp *qp)
 	if (header->offset > req->length ||
 	    header->length > req->length - header->offset ||
 	    header->length > req->length - sq->read_placed ||
-	    (qp->setup.wary && header->offset != sq->read_placed))
+	    (qp->setup.in_order_only && header->offset != sq->read_placed))
 		return ZW_ERR_SINK_BOUNDS;
-	qp->rx.sink = (struct zw_cursor) { req->spans, header->offset };
+	qp->rx.sink = (struct zw_cursor) { req->sges, header->offset };
 	return ZW_NO_ERROR;
 }
 
@@ -54,8 +54,8 @@ u32 zw_response_placed(struct zw_qp *qp)
 	if (sq->read_placed != req->length)
 		return ZW_ERR_MALFORMED;
 	if ((req->flags & ZW_WORK_INVALIDATE) &&
-	    !(req->span_count && zw_host_invalidate(qp, req->spans->key, false)))
-		req->status = ZW_WINDOW_ERROR;
+	    !(req->num_sge && zw_host_invalidate(qp, req->sges->key, false)))
+		req->status = ZW_MW_BIND_ERROR;
 	answered(sq);
 	return ZW_NO_ERROR;
 }
@@ -64,7 +64,7 @@ u32 zw_response_atomic(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_sq *sq = &qp->sq;
 	const struct zw_request *req = oldest_read(sq);
-	struct zw_cursor sink = { req->spans, 0 };
+	struct zw_cursor sink = { req->sges, 0 };
 	u64 old = zw_get64(body + 4);
 
 	if (sq->rtr_read || !sq->reads || !zw_op_is_atomic(req->op))

@@ -7,7 +7,7 @@ static struct zw_response *vacancy(struct zw_qp *qp)
 {
 	struct zw_responder *responder = &qp->responder;
 
-	if (responder->queue_tail - responder->queue_head >= qp->terms.ird)
+	if (responder->queue_tail - responder->queue_head >= qp->negotiated.ird)
 		return NULL;
 	return &responder->queue[responder->queue_tail % ZW_MAX_READS];
 }
@@ -35,8 +35,8 @@ u32 zw_responder_read(struct zw_qp *qp, const u8 *body)
 		.sink_offset = read.sink_offset,
 		.sink_stag = read.sink_stag,
 	};
-	error = zw_source_error(zw_span_bind(qp, &response->source,
-					     ZW_REMOTE_READ));
+	error = zw_source_error(zw_sge_bind(qp, &response->source,
+					    ZW_REMOTE_READ));
 	return error ? error : enqueue(&qp->responder);
 }
 
@@ -44,7 +44,7 @@ u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_response *response = vacancy(qp);
 	struct zw_atomic atomic;
-	struct zw_span target;
+	struct zw_bound_sge target;
 	u32 error;
 
 	if (!response)
@@ -54,15 +54,15 @@ u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
 		return ZW_ERR_OPCODE;
 	if (atomic.offset % sizeof(u64))
 		return ZW_ERR_MISALIGNED;
-	target = (struct zw_span) { atomic.offset, sizeof(u64), atomic.stag };
-	error = zw_source_error(zw_span_bind(qp, &target, ZW_REMOTE_ATOMIC));
+	target = (struct zw_bound_sge) { atomic.offset, sizeof(u64), atomic.stag };
+	error = zw_source_error(zw_sge_bind(qp, &target, ZW_REMOTE_ATOMIC));
 	if (error)
 		return error;
 
 	*response = (struct zw_response) { .sink_stag = atomic.id, .atomic = true };
-	if (!zw_host_atomic(target.region, &atomic, &response->sink_offset))
+	if (!zw_host_atomic(target.mr, &atomic, &response->sink_offset))
 		error = ZW_ERR_SOURCE_STAG;
-	zw_span_release(&target);
+	zw_sge_release(&target);
 	return error ? error : enqueue(&qp->responder);
 }
 
@@ -92,20 +92,20 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 		.stag = response->sink_stag,
 		.offset = response->sink_offset,
 	};
-	message->spans = &response->source;
+	message->sges = &response->source;
 	message->length = response->source.length;
 	message->sent = 0;
 	/* With CRC, only what can be repeated is lent, and that is requests. */
-	message->lend = !qp->terms.crc && !qp->setup.wary &&
-		responder->loan_tail - responder->loan_head < ZW_MAX_READS &&
-		zw_frame_can_lend(qp, message->length);
-	message->confirm = message->lend;
+	message->zc = !qp->negotiated.crc && !qp->setup.in_order_only &&
+		responder->zc_tail - responder->zc_head < ZW_MAX_READS &&
+		zw_frame_can_zc(qp, message->length);
+	message->ack_req = message->zc;
 	return true;
 }
 
 bool zw_responder_may_go_on(struct zw_qp *qp)
 {
-	if (!zw_spans_have_ended(&oldest(&qp->responder)->source, 1))
+	if (!zw_sges_have_ended(&oldest(&qp->responder)->source, 1))
 		return true;
 	zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
 	return false;
@@ -114,14 +114,14 @@ bool zw_responder_may_go_on(struct zw_qp *qp)
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message)
 {
 	struct zw_responder *responder = &qp->responder;
-	struct zw_span *source = &oldest(responder)->source;
+	struct zw_bound_sge *source = &oldest(responder)->source;
 
-	if (message->lend) {
-		responder->loans[responder->loan_tail++ % ZW_MAX_READS] =
-			(struct zw_loan) { source->region, qp->tx.position };
-		source->region = NULL;
+	if (message->zc) {
+		responder->zc[responder->zc_tail++ % ZW_MAX_READS] =
+			(struct zw_zc_response) { source->mr, qp->tx.position };
+		source->mr = NULL;
 	}
-	zw_span_release(source);
+	zw_sge_release(source);
 	responder->queue_head++;
 }
 
@@ -129,29 +129,29 @@ void zw_responder_release(struct zw_qp *qp, u64 position)
 {
 	struct zw_responder *responder = &qp->responder;
 
-	for (; responder->loan_head != responder->loan_tail;
-	     responder->loan_head++) {
-		struct zw_loan *loan =
-			&responder->loans[responder->loan_head % ZW_MAX_READS];
+	for (; responder->zc_head != responder->zc_tail;
+	     responder->zc_head++) {
+		struct zw_zc_response *zc =
+			&responder->zc[responder->zc_head % ZW_MAX_READS];
 
-		if (loan->end > position)
+		if (zc->end > position)
 			break;
-		zw_host_region_put(loan->region);
+		zw_host_mr_put(zc->mr);
 	}
 }
 
-bool zw_responder_uses(const struct zw_qp *qp, const struct zw_region *region)
+bool zw_responder_uses(const struct zw_qp *qp, const struct zw_mr *mr)
 {
 	const struct zw_responder *responder = &qp->responder;
 	u32 i;
 
 	for (i = responder->queue_head; i != responder->queue_tail; i++)
-		if (zw_region_within(responder->queue[i % ZW_MAX_READS].source.region,
-				     region))
+		if (zw_mr_within(responder->queue[i % ZW_MAX_READS].source.mr,
+				 mr))
 			return true;
-	for (i = responder->loan_head; i != responder->loan_tail; i++)
-		if (zw_region_within(responder->loans[i % ZW_MAX_READS].region,
-				     region))
+	for (i = responder->zc_head; i != responder->zc_tail; i++)
+		if (zw_mr_within(responder->zc[i % ZW_MAX_READS].mr,
+				 mr))
 			return true;
 	return false;
 }
@@ -162,6 +162,6 @@ void zw_responder_flush(struct zw_qp *qp)
 
 	for (; responder->queue_head != responder->queue_tail;
 	     responder->queue_head++)
-		zw_span_release(&oldest(responder)->source);
+		zw_sge_release(&oldest(responder)->source);
 	zw_responder_release(qp, qp->tx.position);
 }

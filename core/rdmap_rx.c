@@ -2,7 +2,7 @@
 /* Checks each arriving frame's headers, and hands it to the part it is for. */
 #include "internal.h"
 
-bool zw_inbound_is_control(const struct zw_header *header)
+bool zw_rdmap_is_control(const struct zw_header *header)
 {
 	return !(header->control & ZW_DDP_TAGGED) &&
 	       !zw_is_send(header->opcode);
@@ -11,7 +11,7 @@ bool zw_inbound_is_control(const struct zw_header *header)
 static bool queue_exists(const struct zw_qp *qp, u32 queue)
 {
 	return queue <= ZW_QUEUE_ATOMIC ||
-	       (queue == ZW_QUEUE_EXTENSION && qp->terms.extension);
+	       (queue == ZW_QUEUE_EXTENSION && qp->negotiated.extension);
 }
 
 static bool opcode_fits(const struct zw_header *header)
@@ -67,7 +67,7 @@ static u32 check_size(const struct zw_header *header)
 }
 
 /* DDP's checks come before RDMAP's. */
-u32 zw_inbound_check(const struct zw_qp *qp, const struct zw_header *header)
+u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header)
 {
 	bool tagged = header->control & ZW_DDP_TAGGED;
 
@@ -78,7 +78,7 @@ u32 zw_inbound_check(const struct zw_qp *qp, const struct zw_header *header)
 	if (header->rdmap_version != ZW_RDMAP_VERSION)
 		return ZW_ERR_RDMAP_VERSION;
 	if (!opcode_fits(header) || (zw_asks_response(header->opcode) &&
-				     qp->setup.service == ZW_UNRELIABLE))
+				     qp->setup.transport == ZW_UC))
 		return ZW_ERR_OPCODE;
 	return check_size(header);
 }
@@ -100,9 +100,9 @@ static u32 open_write(struct zw_qp *qp)
 	rx->target.key = rx->header.stag;
 	rx->sink = (struct zw_cursor) { &rx->target, 0 };
 	if (!rx->write_lost)
-		error = zw_sink_error(zw_span_bind(qp, &rx->target,
-						   ZW_REMOTE_WRITE));
-	if (qp->setup.service != ZW_UNRELIABLE)
+		error = zw_sink_error(zw_sge_bind(qp, &rx->target,
+						  ZW_REMOTE_WRITE));
+	if (qp->setup.transport != ZW_UC)
 		return error;
 	if (error) {
 		rx->write_lost = true;
@@ -115,12 +115,12 @@ static u32 open_write(struct zw_qp *qp)
 static u32 open_frame(struct zw_qp *qp)
 {
 	struct zw_rx *rx = &qp->rx;
-	u32 error = zw_inbound_check(qp, &rx->header);
+	u32 error = zw_rdmap_check(qp, &rx->header);
 	u8 opcode = rx->header.opcode;
 
 	if (error)
 		return error;
-	rx->dropped = (!qp->tx.opened && zw_opening_received(qp)) ||
+	rx->dropped = (!qp->tx.opened && zw_rtr_received(qp)) ||
 		      (zw_ext_is_discarding(qp) && zw_ext_discards(qp));
 	if (rx->dropped)
 		return ZW_NO_ERROR;
@@ -140,7 +140,7 @@ static u32 open_frame(struct zw_qp *qp)
 	return ZW_NO_ERROR;
 }
 
-void zw_inbound_open(struct zw_qp *qp)
+void zw_rdmap_open(struct zw_qp *qp)
 {
 	u32 error = open_frame(qp);
 
@@ -148,12 +148,12 @@ void zw_inbound_open(struct zw_qp *qp)
 		zw_qp_fail_frame(qp, error, NULL);
 }
 
-void zw_inbound_placed(struct zw_qp *qp)
+void zw_rdmap_placed(struct zw_qp *qp)
 {
 	u32 error = ZW_NO_ERROR;
 
 	if (qp->rx.header.opcode == ZW_WRITE)
-		zw_span_release(&qp->rx.target);
+		zw_sge_release(&qp->rx.target);
 	else if (qp->rx.header.opcode == ZW_READ_RESPONSE)
 		error = zw_response_placed(qp);
 	else
@@ -171,11 +171,11 @@ static void terminated(struct zw_qp *qp, const u8 *body, u32 len)
 	qp->peer_terminated = true;
 	zw_host_count(qp, ZW_TERMINATES_RECEIVED, 1);
 	zw_qp_lose(qp);
-	if (qp->setup.service != ZW_UNRELIABLE)
+	if (qp->setup.transport != ZW_UC)
 		zw_sq_blame(qp, qp->error, has_header ? &header : NULL);
 }
 
-void zw_inbound_control(struct zw_qp *qp, const u8 *body, u32 len)
+void zw_rdmap_control(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	const u8 *quoted = NULL;
 	u32 error = ZW_NO_ERROR;

@@ -51,9 +51,9 @@ u32 zw_sink_error(enum zw_access verdict)
 {
 	static const u32 errors[] = {
 		[ZW_ACCESS_BAD_KEY] = ZW_ERR_SINK_STAG,
-		[ZW_ACCESS_BAD_DOMAIN] = ZW_ERR_SINK_DOMAIN,
+		[ZW_ACCESS_BAD_PD] = ZW_ERR_SINK_PD,
 		/* DDP has no code for this. */
-		[ZW_ACCESS_BAD_RIGHTS] = ZW_ERR_RIGHTS,
+		[ZW_ACCESS_DENIED] = ZW_ERR_ACCESS,
 		[ZW_ACCESS_WRAPS] = ZW_ERR_SINK_WRAP,
 		[ZW_ACCESS_BAD_BOUNDS] = ZW_ERR_SINK_BOUNDS,
 	};
@@ -65,8 +65,8 @@ u32 zw_source_error(enum zw_access verdict)
 {
 	static const u32 errors[] = {
 		[ZW_ACCESS_BAD_KEY] = ZW_ERR_SOURCE_STAG,
-		[ZW_ACCESS_BAD_DOMAIN] = ZW_ERR_SOURCE_DOMAIN,
-		[ZW_ACCESS_BAD_RIGHTS] = ZW_ERR_RIGHTS,
+		[ZW_ACCESS_BAD_PD] = ZW_ERR_SOURCE_PD,
+		[ZW_ACCESS_DENIED] = ZW_ERR_ACCESS,
 		[ZW_ACCESS_WRAPS] = ZW_ERR_SOURCE_WRAP,
 		[ZW_ACCESS_BAD_BOUNDS] = ZW_ERR_SOURCE_BOUNDS,
 	};
@@ -115,10 +115,10 @@ const char *zw_error_name(u32 error)
 	case ZW_ERR_SOURCE_BOUNDS:
 	case ZW_ERR_SINK_BOUNDS:
 		return "outside the region";
-	case ZW_ERR_RIGHTS:
+	case ZW_ERR_ACCESS:
 		return "the region does not allow this access";
-	case ZW_ERR_SOURCE_DOMAIN:
-	case ZW_ERR_SINK_DOMAIN:
+	case ZW_ERR_SOURCE_PD:
+	case ZW_ERR_SINK_PD:
 		return "key of another protection domain";
 	case ZW_ERR_SOURCE_WRAP:
 	case ZW_ERR_SINK_WRAP:

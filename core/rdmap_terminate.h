@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* The Terminate message (RFC 5040, 4.8), and what its codes mean to verbs. */
-#ifndef ZW_CORE_TERMINATE_H
-#define ZW_CORE_TERMINATE_H
+#ifndef ZW_CORE_RDMAP_TERMINATE_H
+#define ZW_CORE_RDMAP_TERMINATE_H
 
 #include "mr.h"
 #include "wire.h"
@@ -14,8 +14,8 @@ enum zw_error {
 	ZW_ERR_NOT_AGREED = 0x10001,	/* a local error may have any code */
 	ZW_ERR_SOURCE_STAG = 0x10100,
 	ZW_ERR_SOURCE_BOUNDS = 0x10101,
-	ZW_ERR_RIGHTS = 0x10102,
-	ZW_ERR_SOURCE_DOMAIN = 0x10103,
+	ZW_ERR_ACCESS = 0x10102,
+	ZW_ERR_SOURCE_PD = 0x10103,
 	ZW_ERR_SOURCE_WRAP = 0x10104,
 	ZW_ERR_RDMAP_VERSION = 0x10205,
 	ZW_ERR_OPCODE = 0x10206,
@@ -25,7 +25,7 @@ enum zw_error {
 
 	ZW_ERR_SINK_STAG = 0x11100,
 	ZW_ERR_SINK_BOUNDS = 0x11101,
-	ZW_ERR_SINK_DOMAIN = 0x11102,
+	ZW_ERR_SINK_PD = 0x11102,
 	ZW_ERR_SINK_WRAP = 0x11103,
 	ZW_ERR_TAGGED_VERSION = 0x11104,
 	ZW_ERR_QUEUE = 0x11201,

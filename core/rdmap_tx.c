@@ -35,13 +35,13 @@ static bool fill_running(struct zw_qp *qp)
 	bool busy;
 
 	if (!tx->opened) {
-		if (!zw_opening_put(qp))
+		if (!zw_rtr_put(qp))
 			return true;
 		if (!tx->opened)
 			return false;
 	}
 	busy = have_message(qp);
-	if (qp->ext.on && !zw_ext_put_report(qp, busy))
+	if (qp->ext.on && !zw_ext_put_ack(qp, busy))
 		return true;
 
 	for (; busy; busy = have_message(qp)) {
@@ -71,7 +71,7 @@ static bool fill_closing(struct zw_qp *qp)
 	/* Nothing is sent in answer to a Terminate. */
 	if (qp->peer_terminated)
 		return false;
-	if (qp->ext.on && !zw_ext_put_report(qp, false))
+	if (qp->ext.on && !zw_ext_put_ack(qp, false))
 		return true;
 	if (!tx->terminate_size)
 		return false;

@@ -4,23 +4,23 @@
 
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req)
 {
-	if (qp->setup.service != ZW_IWARP || qp->ext.on)
+	if (qp->setup.transport != ZW_IWARP || qp->ext.on)
 		return true;
 	if (req->flags & ZW_WORK_IMMEDIATE)
-		return req->op == ZW_OP_WRITE && qp->terms.rfc7306;
-	return !zw_op_is_atomic(req->op) || qp->terms.rfc7306;
+		return req->op == ZW_OP_WRITE && qp->negotiated.rfc7306;
+	return !zw_op_is_atomic(req->op) || qp->negotiated.rfc7306;
 }
 
 static bool is_possible(const struct zw_qp *qp, const struct zw_request *req)
 {
-	enum zw_service service = qp->setup.service;
+	enum zw_transport transport = qp->setup.transport;
 
-	if (service == ZW_DATAGRAM)
+	if (transport == ZW_UD)
 		return req->op == ZW_OP_SEND && !(req->flags & ZW_WORK_INVALIDATE);
 	if (!zw_op_reads(req->op))
 		return true;
-	return !req->inline_data && service != ZW_UNRELIABLE &&
-	       (service != ZW_IWARP || qp->terms.ord);
+	return !req->inline_data && transport != ZW_UC &&
+	       (transport != ZW_IWARP || qp->negotiated.ord);
 }
 
 void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
@@ -29,15 +29,15 @@ void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
 	    !(is_possible(qp, req) && zw_request_is_agreed(qp, req)))
 		req->status = ZW_LOCAL_OPERATION_ERROR;
 	if (zw_op_is_local(req->op)) {
-		req->span_count = 0;
+		req->num_sge = 0;
 		req->length = 0;
 	} else if (!req->status && !req->inline_data) {
-		req->status = zw_spans_bind(qp, qp->domain, req->spans, req->span_count,
-					    zw_op_reads(req->op) ? ZW_LOCAL_WRITE : 0,
-					    &req->length);
+		req->status = zw_sges_bind(qp, qp->pd, req->sges, req->num_sge,
+					   zw_op_reads(req->op) ? ZW_LOCAL_WRITE : 0,
+					   &req->length);
 	}
 	if (req->status)
-		req->span_count = 0;
+		req->num_sge = 0;
 	else if (zw_op_is_atomic(req->op) && req->length != sizeof(u64))
 		req->status = ZW_LOCAL_LENGTH_ERROR;
 }
@@ -108,9 +108,9 @@ static void describe_data(struct zw_qp *qp, struct zw_request *req,
 	zw_message_control(message, send_opcode(req->flags), ZW_QUEUE_SEND,
 			   req->msn, req->inline_data, req->length);
 	if (!req->inline_data) {
-		message->spans = req->spans;
-		message->lend = !qp->ext.copy_bytes && zw_frame_can_lend(qp, req->length);
-		req->lent |= message->lend && !qp->setup.tcp_copies;
+		message->sges = req->sges;
+		message->zc = !qp->ext.copy_bytes && zw_frame_can_zc(qp, req->length);
+		req->zc |= message->zc && !qp->setup.tcp_copies;
 	}
 	message->sent = qp->sq.resume_at;
 	qp->sq.resume_at = 0;
@@ -144,10 +144,10 @@ void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
 		describe_atomic(req, message);
 	} else if (req->performed) {
 		describe_immediate(req, message);
-		message->confirm = true;
+		message->ack_req = true;
 	} else {
 		describe_data(qp, req, message);
-		message->confirm = req->op == ZW_OP_SEND || !(req->flags & ZW_WORK_IMMEDIATE);
+		message->ack_req = req->op == ZW_OP_SEND || !(req->flags & ZW_WORK_IMMEDIATE);
 	}
 }
 

@@ -18,14 +18,14 @@ bool zw_repeat_ask(struct zw_qp *qp, u32 field)
 	const struct zw_header *header = &qp->rx.header;
 	struct zw_repeat *repeat = &qp->ext.repeat;
 
-	if (!zw_repeat_is_agreed(qp) || !zw_rx_is_lent(qp) ||
+	if (!zw_repeat_is_agreed(qp) || !zw_rx_is_zc(qp) ||
 	    !zw_is_write_or_send(header->opcode) || repeat->state == ZW_REPEAT_NEXT ||
-	    zw_inbound_check(qp, header))
+	    zw_rdmap_check(qp, header))
 		return false;
 	if (zw_ext_discards(qp))
 		return true;
 	/* No small message is lent, so that bit is the damage. */
-	if ((header->control & ZW_DDP_LAST) && qp->rx.taken + header->length < ZW_LEND_MIN)
+	if ((header->control & ZW_DDP_LAST) && qp->rx.taken + header->length < ZW_ZC_MIN)
 		return false;
 	memcpy(repeat->header, qp->rx.raw, sizeof(repeat->header));
 	repeat->field = field;
@@ -47,7 +47,7 @@ bool zw_repeat_check(struct zw_qp *qp, u32 at)
 	repeat->state = ZW_REPEAT_NONE;
 	size = zw_header_size(qp->rx.header.control);
 	memcpy(header, qp->rx.raw, size);
-	header[ZW_LENGTH_SIZE] |= ZW_DDP_LENT;
+	header[ZW_LENGTH_SIZE] |= ZW_DDP_ZC;
 	/* With a damaged length, what was dropped behind it may not have been frames. */
 	if (memcmp(header, repeat->header, size))
 		return false;

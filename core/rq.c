@@ -5,19 +5,19 @@
 bool zw_rq_take(struct zw_qp *qp)
 {
 	struct zw_receive *receive = &qp->rq.receive;
-	const void *shared = qp->setup.shared_domain;
+	const void *shared = qp->setup.srq_pd;
 
 	if (qp->rq.filling)
 		return true;
 	if (!zw_host_recv_take(qp, receive))
 		return false;
-	qp->rq.starved = false;
+	qp->rq.rnr = false;
 	qp->rq.filling = true;
 	qp->rq.filled = 0;
 	if (!receive->status)
-		receive->status = zw_spans_bind(qp, shared ? shared : qp->domain,
-						receive->spans, receive->span_count,
-						ZW_LOCAL_WRITE, &receive->length);
+		receive->status = zw_sges_bind(qp, shared ? shared : qp->pd,
+					       receive->sges, receive->num_sge,
+					       ZW_LOCAL_WRITE, &receive->length);
 	return true;
 }
 
@@ -28,7 +28,7 @@ void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done)
 	done->id = receive->id;
 	if (done->op != ZW_OP_RECEIVE_WRITE)
 		done->op = ZW_OP_RECEIVE;
-	zw_spans_release(receive->spans, receive->span_count);
+	zw_sges_release(receive->sges, receive->num_sge);
 	qp->rq.filling = false;
 	zw_host_complete(qp, done);
 }
@@ -52,17 +52,17 @@ static void skip(struct zw_qp *qp)
 	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
 }
 
-static void starve(struct zw_qp *qp)
+static void not_ready(struct zw_qp *qp)
 {
-	if (qp->setup.service == ZW_UNRELIABLE) {
+	if (qp->setup.transport == ZW_UC) {
 		skip(qp);
 		return;
 	}
-	if (!qp->rq.starved)
+	if (!qp->rq.rnr)
 		zw_host_count(qp, ZW_LATE_RECEIVES, 1);
-	qp->rq.starved = true;
+	qp->rq.rnr = true;
 	if (qp->ext.on)
-		zw_ext_refuse(qp);
+		zw_ext_rnr_nak(qp);
 }
 
 /* Also opens an Immediate Data message, which uses none of its receive's room. */
@@ -76,7 +76,7 @@ u32 zw_rq_open_send(struct zw_qp *qp)
 		return ZW_ERR_MSN;
 	if (qp->rq.skipping || (immediate && qp->rx.write_lost) ||
 	    !zw_rq_take(qp)) {
-		starve(qp);
+		not_ready(qp);
 		return ZW_NO_ERROR;
 	}
 	if (receive->status)
@@ -88,10 +88,10 @@ u32 zw_rq_open_send(struct zw_qp *qp)
 		return header->offset > receive->length ?
 		       ZW_ERR_MESSAGE_OFFSET : ZW_ERR_TOO_LONG;
 	}
-	if (qp->setup.wary && header->offset != qp->rq.filled)
+	if (qp->setup.in_order_only && header->offset != qp->rq.filled)
 		return ZW_ERR_MESSAGE_OFFSET;
 	qp->rq.filled += header->length;
-	qp->rx.sink = (struct zw_cursor) { receive->spans, header->offset };
+	qp->rx.sink = (struct zw_cursor) { receive->sges, header->offset };
 	return ZW_NO_ERROR;
 }
 
@@ -135,12 +135,12 @@ void zw_rq_immediate(struct zw_qp *qp, const u8 *body)
 	deliver(qp, &done);
 }
 
-bool zw_rq_revoke(struct zw_qp *qp, const struct zw_region *region)
+bool zw_rq_revoke(struct zw_qp *qp, const struct zw_mr *mr)
 {
 	struct zw_receive *receive = &qp->rq.receive;
 
 	if (!qp->rq.filling ||
-	    !zw_spans_use(receive->spans, receive->span_count, region))
+	    !zw_sges_use(receive->sges, receive->num_sge, mr))
 		return false;
 	if (qp->state < ZW_CLOSING)
 		receive->status = ZW_LOCAL_PROTECTION_ERROR;
@@ -151,7 +151,7 @@ void zw_rq_flush(struct zw_qp *qp)
 {
 	struct zw_completion done = { .error = qp->error };
 	struct zw_receive *receive = &qp->rq.receive;
-	u32 count = qp->setup.shared_domain ? 0 : zw_host_recv_count(qp);
+	u32 count = qp->setup.srq_pd ? 0 : zw_host_recv_count(qp);
 
 	if (qp->rq.filling) {
 		done.status = receive->status ? receive->status : ZW_FLUSHED;
@@ -159,7 +159,7 @@ void zw_rq_flush(struct zw_qp *qp)
 	}
 	done.status = ZW_FLUSHED;
 	while (count-- && zw_host_recv_take(qp, receive)) {
-		receive->span_count = 0;
+		receive->num_sge = 0;
 		zw_rq_complete(qp, &done);
 	}
 }

@@ -18,7 +18,7 @@ static bool fetch(struct zw_qp *qp)
 	sq->fetched++;
 	req->end = 0;
 	req->reading = false;
-	req->lent = false;
+	req->zc = false;
 	req->performed = false;
 	req->stripped = false;
 	return true;
@@ -31,7 +31,7 @@ static bool must_wait(const struct zw_qp *qp, const struct zw_request *req)
 	if (req->status)
 		return true;
 	return reads && ((req->flags & ZW_WORK_FENCE) ||
-			 (zw_op_reads(req->op) && reads >= qp->terms.ord));
+			 (zw_op_reads(req->op) && reads >= qp->negotiated.ord));
 }
 
 /* Once only, though the requests around it may be sent again. */
@@ -43,7 +43,7 @@ static void do_local(struct zw_qp *qp, struct zw_request *req)
 		req->performed = true;
 		qp->sq.sent++;
 	} else {
-		req->status = ZW_WINDOW_ERROR;
+		req->status = ZW_MW_BIND_ERROR;
 	}
 }
 
@@ -93,7 +93,7 @@ bool zw_sq_may_go_on(struct zw_qp *qp)
 {
 	struct zw_request *req = zw_slot(&qp->sq, qp->sq.sent);
 
-	if (!zw_spans_have_ended(req->spans, req->span_count))
+	if (!zw_sges_have_ended(req->sges, req->num_sge))
 		return true;
 	req->status = ZW_LOCAL_PROTECTION_ERROR;
 	zw_qp_fail(qp, ZW_ERR_LOCAL);
@@ -208,7 +208,7 @@ static void complete_oldest(struct zw_qp *qp, u8 status)
 	};
 
 	/* Before the program hears of it, and deregisters or posts again. */
-	zw_spans_release(req->spans, req->span_count);
+	zw_sges_release(req->sges, req->num_sge);
 	zw_host_send_retire(qp, ++qp->sq.retired);
 	if (status || (req->flags & ZW_WORK_SIGNALED))
 		zw_host_complete(qp, &done);
@@ -225,7 +225,7 @@ static bool is_done(const struct zw_qp *qp, const struct zw_request *req)
 static void fail_by(struct zw_qp *qp, const struct zw_request *req)
 {
 	/* On InfiniBand, that is no concern of the peer's. */
-	if (qp->setup.service != ZW_IWARP)
+	if (qp->setup.transport != ZW_IWARP)
 		zw_qp_close(qp);
 	else if (!zw_request_is_agreed(qp, req))
 		zw_qp_fail(qp, ZW_ERR_NOT_AGREED);
@@ -269,7 +269,7 @@ bool zw_sq_abandon(struct zw_qp *qp)
 	if (!qp->lost)
 		return false;
 	end = end_of_started(qp);
-	if (qp->setup.service == ZW_UNRELIABLE) {
+	if (qp->setup.transport == ZW_UC) {
 		sq->sent = end;
 		while (sq->retired != end)
 			complete_oldest(qp, ZW_SUCCESS);
@@ -307,10 +307,10 @@ static bool has_left(const struct zw_qp *qp, u32 index)
 	const struct zw_request *req = zw_slot(&qp->sq, index);
 
 	return zw_before(index, qp->sq.sent) && !req->reading &&
-	       (!req->lent || req->end <= qp->tx.confirmed);
+	       (!req->zc || req->end <= qp->tx.confirmed);
 }
 
-bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region)
+bool zw_sq_revoke(struct zw_qp *qp, const struct zw_mr *mr)
 {
 	struct zw_sq *sq = &qp->sq;
 	u32 index;
@@ -318,14 +318,14 @@ bool zw_sq_revoke(struct zw_qp *qp, const struct zw_region *region)
 	for (index = sq->retired; index != sq->fetched; index++) {
 		struct zw_request *req = zw_slot(sq, index);
 
-		if (!zw_spans_use(req->spans, req->span_count, region))
+		if (!zw_sges_use(req->sges, req->num_sge, mr))
 			continue;
 		if (!has_left(qp, index)) {
 			if (qp->state < ZW_CLOSING)
 				req->status = ZW_LOCAL_PROTECTION_ERROR;
 			return true;
 		}
-		zw_spans_release(req->spans, req->span_count);
+		zw_sges_release(req->sges, req->num_sge);
 		req->stripped = true;
 	}
 	return false;
@@ -344,7 +344,7 @@ void zw_sq_flush(struct zw_qp *qp)
 	}
 	/* Whoever posts more meanwhile will ask again. */
 	while (budget-- && fetch(qp)) {
-		zw_slot(sq, sq->retired)->span_count = 0;
+		zw_slot(sq, sq->retired)->num_sge = 0;
 		complete_oldest(qp, ZW_FLUSHED);
 	}
 	sq->sent = sq->fetched;

@@ -61,7 +61,7 @@ static inline void zw_srq_leave(struct zw_srq_waiters *all, struct zw_srq_waiter
 /* Whether zw_srq_update() has anything to do. This needs no lock. */
 static inline bool zw_srq_concerns(const struct zw_srq_waiter *waiter, const struct zw_qp *qp)
 {
-	return waiter->waiting || qp->rq.starved;
+	return waiter->waiting || qp->rq.rnr;
 }
 
 /* After the QP has run. It must run again by the waiter's deadline, if that is not 0. */
@@ -75,10 +75,10 @@ static inline void zw_srq_update(struct zw_srq_waiters *all, struct zw_srq_waite
 	if (waiter->reserved && now >= waiter->deadline) {
 		zw_srq_leave(all, waiter);
 		waiter->lapses = zw_min(lapses + 1, ZW_LAPSES_MAX);
-	} else if (waiter->reserved ? qp->state != ZW_RUNNING : !qp->rq.starved) {
+	} else if (waiter->reserved ? qp->state != ZW_RUNNING : !qp->rq.rnr) {
 		zw_srq_leave(all, waiter);
 	}
-	if (waiter->waiting || !qp->rq.starved)
+	if (waiter->waiting || !qp->rq.rnr)
 		return;
 	waiter->waiting = true;
 	waiter->previous = all->last;

@@ -100,7 +100,7 @@ bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
 		zw_rq_complete(qp, &done);
 		return false;
 	}
-	*sink = (struct zw_cursor) { receive->spans, 0 };
+	*sink = (struct zw_cursor) { receive->sges, 0 };
 	store_grh(sink, datagram);
 	return true;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* UD's messages, one to a UDP datagram; Documentation/wire.md specifies them. */
-#ifndef ZW_CORE_DATAGRAM_H
-#define ZW_CORE_DATAGRAM_H
+#ifndef ZW_CORE_UD_H
+#define ZW_CORE_UD_H
 
 #include "direct.h"
 

@@ -21,12 +21,12 @@
 /* DDP's control byte */
 #define ZW_DDP_TAGGED		0x80
 #define ZW_DDP_LAST		0x40
-#define ZW_DDP_CONFIRM		0x20	/* extension: answer with a report */
-#define ZW_DDP_LENT		0x10	/* extension: may change or be spoilt in flight */
+#define ZW_DDP_ACK_REQ		0x20	/* extension: answer with a report */
+#define ZW_DDP_ZC		0x10	/* extension: may change or be spoilt in flight */
 #define ZW_DDP_IMMEDIATE	0x08	/* extension: a Send's stag is immediate data */
 #define ZW_DDP_VERSION_MASK	0x03
 #define ZW_DDP_VERSION		1
-#define ZW_DDP_SPOILT		0xff
+#define ZW_DDP_POISON		0xff
 
 #define ZW_RDMAP_VERSION	1
 
@@ -117,12 +117,12 @@ static inline u32 zw_frame_size(const u8 *frame)
  * Only one byte of the header is touched, so that a header caught half-way
  * cannot point somewhere else.
  */
-static inline void zw_spoil_header(u8 *header)
+static inline void zw_poison_header(u8 *header)
 {
-	header[ZW_LENGTH_SIZE] = ZW_DDP_SPOILT;
+	header[ZW_LENGTH_SIZE] = ZW_DDP_POISON;
 }
 
-static inline void zw_spoil_trailer(u8 *end)
+static inline void zw_poison_trailer(u8 *end)
 {
 	end[-1] ^= 0xff;
 }

@@ -3,9 +3,9 @@
 #ifndef ZW_CORE_WORK_H
 #define ZW_CORE_WORK_H
 
+#include "../uapi/zwarp_abi.h"
 #include "mr.h"
 
-#define ZW_MAX_SPANS	16
 #define ZW_MAX_READS	128
 #define ZW_MAX_MESSAGE	0x80000000U
 
@@ -16,7 +16,7 @@ enum zw_status {
 	ZW_LOCAL_OPERATION_ERROR = 2,
 	ZW_LOCAL_PROTECTION_ERROR = 4,
 	ZW_FLUSHED = 5,
-	ZW_WINDOW_ERROR = 6,
+	ZW_MW_BIND_ERROR = 6,
 	ZW_REMOTE_INVALID_REQUEST = 9,
 	ZW_REMOTE_ACCESS_ERROR = 10,
 	ZW_REMOTE_OPERATION_ERROR = 11,
@@ -60,7 +60,7 @@ struct zw_destination {
 struct zw_request {
 	u64 id;
 	u64 remote_addr;
-	struct zw_span *spans;
+	struct zw_bound_sge *sges;
 	const u8 *inline_data;	/* in place of spans, or NULL */
 	u32 length;		/* the host sets it only with inline_data */
 	u32 remote_key;		/* or a window's, one to invalidate, or a Q_Key */
@@ -75,22 +75,22 @@ struct zw_request {
 	};
 	u8 op;
 	u8 flags;		/* ZW_WORK_* */
-	u8 span_count;
+	u8 num_sge;
 	u8 status;
 
 	/* The rest is the core's. */
 	u32 msn;
 	u64 end;		/* the position behind its last frame, or 0 */
 	bool reading;		/* its response has not all come */
-	bool lent;
+	bool zc;
 	bool performed;		/* its local work, or the Write before its immediate */
 	bool stripped;		/* it left, and then one of its regions went */
 };
 
 struct zw_receive {
 	u64 id;
-	struct zw_span spans[ZW_MAX_SPANS];
-	u8 span_count;
+	struct zw_bound_sge sges[ZW_MAX_SGE];
+	u8 num_sge;
 	u8 status;
 	u32 length;		/* the core's */
 };

@@ -35,8 +35,8 @@ static void announce(struct zwk_qp *qp, struct iw_cm_id *id)
 {
 	struct iw_cm_event event = {
 		.event = IW_CM_EVENT_ESTABLISHED,
-		.ird = qp->core.terms.ord,
-		.ord = qp->core.terms.ird,
+		.ird = qp->core.negotiated.ord,
+		.ord = qp->core.negotiated.ird,
 	};
 
 	zwk_cm_hold(qp, id);
@@ -48,7 +48,7 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 {
 	struct zwk_caller *caller = zwk_caller_claim((unsigned long)id->provider_data);
 	struct handover handover;
-	struct zw_wishes wishes;
+	struct zw_mpa_params wishes;
 	bool watched = false;
 	struct zwk_qp *qp;
 	int err;

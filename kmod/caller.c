@@ -173,10 +173,10 @@ struct zwk_caller *zwk_caller_claim(unsigned long id)
 }
 
 int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
-		      const struct zw_wishes *wishes)
+		      const struct zw_mpa_params *wishes)
 {
 	u8 frame[ZW_STARTUP_MAX];
-	struct zw_terms terms;
+	struct zw_negotiated terms;
 	struct zwk_link *link;
 	int err;
 
@@ -200,7 +200,7 @@ int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
 
 static int reject(struct zwk_caller *caller, const void *private_data, u8 length)
 {
-	struct zw_wishes wishes = {
+	struct zw_mpa_params wishes = {
 		.private_data = private_data,
 		.private_length = length,
 	};
@@ -285,7 +285,7 @@ static long acceptor_run(struct zwk_task *task)
 	struct zwk_acceptor *acceptor = container_of(task, struct zwk_acceptor, task);
 	int err;
 
-	if (refcount_read(&acceptor->refs) > ZW_MAX_CALLERS) {
+	if (refcount_read(&acceptor->refs) > ZW_MAX_PENDING) {
 		if (reqsk_queue_empty(&inet_csk(task->sock->sk)->icsk_accept_queue))
 			return ZWK_TASK_IDLE;
 		evict_oldest(acceptor);

@@ -56,7 +56,7 @@ bool zwk_caller_queued(unsigned long id, bool queued);
 struct zwk_caller *zwk_caller_claim(unsigned long id);
 /* Gives the QP, whose engine is locked, its link. */
 int zwk_caller_accept(struct zwk_caller *caller, struct zwk_qp *qp,
-		      const struct zw_wishes *wishes);
+		      const struct zw_mpa_params *wishes);
 /* Rejects the caller unless it has been accepted, and frees it. */
 int zwk_caller_dismiss(struct zwk_caller *caller, const void *private_data,
 		       u8 length);

@@ -45,8 +45,8 @@ static void begin(struct zwk_qp *qp)
 		raise_error(qp);
 	zwk_output_fill_last(qp);
 	link->report_deadline = jiffies;
-	if (zw_qp_report_is_at_risk(&qp->core))
-		link->report_deadline += msecs_to_jiffies(ZW_REPORT_TIME);
+	if (zw_qp_ack_is_at_risk(&qp->core))
+		link->report_deadline += msecs_to_jiffies(ZW_ACK_TIME);
 }
 
 static bool may_linger(struct zwk_qp *qp)
@@ -54,7 +54,7 @@ static bool may_linger(struct zwk_qp *qp)
 	const struct zwk_link *link = qp->link;
 	u32 fin = link->sk->sk_shutdown & SEND_SHUTDOWN ? 1 : 0;
 
-	if (link->severed || zw_qp_on_loan(&qp->core))
+	if (link->severed || zw_qp_zc_in_flight(&qp->core))
 		return false;
 	return !zwk_qp_is_kernel(qp) || zw_host_tx_unacknowledged(&qp->core) <= fin;
 }
@@ -63,8 +63,8 @@ static unsigned long deadline_of(const struct zwk_qp *qp)
 {
 	const struct zwk_link *link = qp->link;
 
-	return link->urgency == ZWK_ABRUPT && zw_qp_on_loan(&qp->core) ? link->report_deadline :
-									 link->deadline;
+	return link->urgency == ZWK_ABRUPT && zw_qp_zc_in_flight(&qp->core) ?
+	       link->report_deadline : link->deadline;
 }
 
 static bool worth_waiting(const struct zwk_qp *qp)
@@ -75,7 +75,7 @@ static bool worth_waiting(const struct zwk_qp *qp)
 	    time_after_eq(jiffies, deadline_of(qp)))
 		return false;
 	/* The acknowledgement of our FIN will wake us. */
-	if (!zw_qp_on_loan(&qp->core))
+	if (!zw_qp_zc_in_flight(&qp->core))
 		return true;
 	return !qp->core.peer_terminated && !(link->sk->sk_shutdown & RCV_SHUTDOWN);
 }

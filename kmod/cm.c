@@ -46,7 +46,7 @@ static int check_param(const struct iw_cm_id *id, struct zwk_qp *qp,
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a connection has at most %d Reads and %d private bytes",
 				  ZW_MAX_READS, ZW_PRIVATE_MAX);
-	if (qp->cm_id || qp->core.setup.service != ZW_IWARP ||
+	if (qp->cm_id || qp->core.setup.transport != ZW_IWARP ||
 	    (qp->state != IB_QPS_INIT && qp->state != IB_QPS_RTR))
 		return zwk_refuse(ibdev, -EINVAL,
 				  "QP %u is connected, not RC, or not in INIT or RTR",
@@ -56,7 +56,7 @@ static int check_param(const struct iw_cm_id *id, struct zwk_qp *qp,
 
 struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 			      const struct iw_cm_conn_param *param,
-			      struct zw_wishes *wishes)
+			      struct zw_mpa_params *wishes)
 {
 	struct zwk_qp *qp = zwk_qp_find(param->qpn);
 	int err;
@@ -69,7 +69,7 @@ struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 		zwk_cm_unlock_qp(qp);
 		return ERR_PTR(err);
 	}
-	*wishes = (struct zw_wishes) {
+	*wishes = (struct zw_mpa_params) {
 		.private_data = param->private_data,
 		.private_length = param->private_data_len,
 		.ird = param->ird,

@@ -28,7 +28,7 @@ int zwk_cm_interface(const struct iw_cm_id *id);
 /* Finds and locks the QP that a connect or accept names, if it may be used. */
 struct zwk_qp *zwk_cm_lock_qp(struct iw_cm_id *id,
 			      const struct iw_cm_conn_param *param,
-			      struct zw_wishes *wishes);
+			      struct zw_mpa_params *wishes);
 void zwk_cm_unlock_qp(struct zwk_qp *qp);
 /* Says why a start-up frame cannot be used, and returns an errno; or 0. */
 int zwk_cm_check_startup(const struct zw_startup *peer, int result,

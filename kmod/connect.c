@@ -214,7 +214,7 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 		.traffic_class = id->tos,
 	};
 	DECLARE_COMPLETION_ONSTACK(taken);
-	struct zw_wishes wishes;
+	struct zw_mpa_params wishes;
 	struct zwk_qp *qp;
 	bool watched;
 	int err;

@@ -52,7 +52,7 @@ void zwk_vector_add(struct zwk_vector *vector, struct zw_cursor cursor, u32 len)
 
 		for (len -= left; left;) {
 			u32 piece = left;
-			void *start = zwk_region_map(cursor.span->region, addr, &piece);
+			void *start = zwk_region_map(cursor.sge->mr, addr, &piece);
 
 			add_piece(vector, start, piece);
 			addr += piece;
@@ -160,7 +160,7 @@ static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
 	if (req->inline_data)
 		add_piece(&vector, req->inline_data, req->length);
 	else
-		zwk_vector_add(&vector, (struct zw_cursor) { req->spans, 0 },
+		zwk_vector_add(&vector, (struct zw_cursor) { req->sges, 0 },
 			       req->length);
 
 	ret = transmit(qp, &req->destination, &vector);

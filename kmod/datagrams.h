@@ -15,7 +15,7 @@ struct zwk_ah {
 
 /* A header and its payload, of which each span may cross a page's edge. */
 struct zwk_vector {
-	struct kvec pieces[1 + 2 * ZW_MAX_SPANS];
+	struct kvec pieces[1 + 2 * ZW_MAX_SGE];
 	u32 count;
 	u32 bytes;
 };

@@ -23,7 +23,7 @@ static struct socket *take_socket(struct zwk_dial *dial)
 /* The rendezvous does its own repeating, and needs no older revision. */
 static bool is_for_rdma_cm(const struct zwk_dial *dial)
 {
-	return dial->qp->core.setup.service == ZW_IWARP;
+	return dial->qp->core.setup.transport == ZW_IWARP;
 }
 
 static u32 time_waited(const struct zwk_dial *dial)
@@ -34,7 +34,7 @@ static u32 time_waited(const struct zwk_dial *dial)
 /* Returns false if it is not to be tried again. */
 static bool redial_later(struct zwk_dial *dial)
 {
-	u32 pause = zw_redial_pause(time_waited(dial));
+	u32 pause = zw_reconnect_pause(time_waited(dial));
 
 	if (!is_for_rdma_cm(dial) || !pause)
 		return false;
@@ -88,7 +88,7 @@ static int open_socket(struct zwk_dial *dial)
 }
 
 int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
-		   const struct zw_wishes *wishes)
+		   const struct zw_mpa_params *wishes)
 {
 	struct zwk_dial *dial = kzalloc(sizeof(*dial), GFP_KERNEL_ACCOUNT);
 	int err;
@@ -211,7 +211,7 @@ int zwk_dial_advance(struct zwk_dial *dial)
 int zwk_dial_establish(struct zwk_dial *dial)
 {
 	struct zwk_link *link = zwk_link_create(dial->sock);
-	struct zw_terms terms;
+	struct zw_negotiated terms;
 
 	if (IS_ERR(link))
 		return PTR_ERR(link);

@@ -30,14 +30,14 @@ struct zwk_dial {
 	int outcome;		/* of the exchange, while the query is awaited */
 	struct zwk_query query;
 	enum zwk_posted posted;
-	struct zw_wishes wishes;
+	struct zw_mpa_params wishes;
 	struct zw_startup peer;
 	u8 private_data[ZW_PRIVATE_MAX];
 };
 
 /* Sets qp->dial. */
 int zwk_dial_start(struct zwk_qp *qp, const struct zwk_route *route,
-		   const struct zw_wishes *wishes);
+		   const struct zw_mpa_params *wishes);
 /* Returns ZWK_DIAL_PENDING, 0 once there is a reply of any kind, or an errno. */
 int zwk_dial_advance(struct zwk_dial *dial);
 /* Only keeps the time: returns ZWK_DIAL_PENDING or an errno. */

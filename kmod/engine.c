@@ -147,7 +147,7 @@ static bool is_worth_a_worker(const struct zwk_qp *qp)
 	u32 waiting = tcp->rcv_nxt - tcp->copied_seq;
 
 	return (waiting >= BULK || (waiting >= BULK_FRAMES * (last->length + ZW_HEADER_MAX) &&
-				    !(last->control & ZW_DDP_CONFIRM))) &&
+				    !(last->control & ZW_DDP_ACK_REQ))) &&
 	       num_online_cpus() > 1;
 }
 
@@ -164,7 +164,7 @@ void zwk_engine_data_ready(struct sock *sk)
 /* As on InfiniBand, a QP that was connected by hand fails only if a request times out. */
 static bool needs_the_network(const struct zwk_qp *qp)
 {
-	return qp->core.setup.service == ZW_IWARP && (qp->link || qp->dial);
+	return qp->core.setup.transport == ZW_IWARP && (qp->link || qp->dial);
 }
 
 static void sever(struct zwk_qp *qp)
@@ -293,11 +293,11 @@ void zwk_engine_stop(struct zwk_qp *qp)
 {
 	bool exits = (current->flags & PF_EXITING) && !zwk_qp_is_kernel(qp);
 
-	zwk_engine_stop_by(qp, exits && zw_qp_on_loan(&qp->core) ? zwk_exit_deadline(qp) :
+	zwk_engine_stop_by(qp, exits && zw_qp_zc_in_flight(&qp->core) ? zwk_exit_deadline(qp) :
 								   jiffies + ZWK_STOP_TIME);
 }
 
-void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region)
+void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_mr *region)
 {
 	zwk_engine_lock(qp);
 	/* The confirmation that frees the region may be waiting to be read. */

@@ -33,7 +33,7 @@ void zwk_engine_data_ready(struct sock *sk);
 void zwk_engine_doorbell(struct zwk_qp *qp);
 void zwk_engine_visit(struct zwk_qp *qp);
 /* Afterwards the QP does not hold @region. */
-void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_region *region);
+void zwk_engine_revoke(struct zwk_qp *qp, const struct zw_mr *region);
 
 void zwk_engine_lock(struct zwk_qp *qp);
 void zwk_engine_unlock(struct zwk_qp *qp);

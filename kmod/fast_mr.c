@@ -38,7 +38,7 @@ static struct zwk_region *make_region(const struct zwk_fast_mr *mr, gfp_t gfp)
 			 gfp);
 	if (!region)
 		return NULL;
-	region->core.domain = mr->domain;
+	region->core.pd = mr->domain;
 	region->core.revocable = true;
 	region->blocks = (void **)(region + 1);
 	region->ended = true;
@@ -87,7 +87,7 @@ void zwk_free_fast_mr(struct ib_mr *ibmr)
 	xa_erase(&device->regions, mr->index);
 	spin_lock_bh(&mr->lock);
 	zwk_region_end(mr->region);
-	zw_host_region_put(&mr->region->core);
+	zw_host_mr_put(&mr->region->core);
 	mr->region = NULL;
 	spin_unlock_bh(&mr->lock);
 	kfree_rcu(mr, rcu);
@@ -119,7 +119,7 @@ int zwk_map_fast_mr(struct ib_mr *ibmr, struct scatterlist *list, int count,
 /* Locks it, if the QP may use it. */
 static bool lock_for(struct zwk_fast_mr *mr, const struct zw_qp *core)
 {
-	if (mr->domain != core->domain)
+	if (mr->domain != core->pd)
 		return false;
 	spin_lock_bh(&mr->lock);
 	if (mr->region) {
@@ -167,7 +167,7 @@ static struct zwk_region *vacate(struct zwk_fast_mr *mr)
 		return mr->region;
 	fresh = make_region(mr, GFP_ATOMIC | __GFP_MEMALLOC);
 	if (fresh) {
-		zw_host_region_put(&mr->region->core);
+		zw_host_mr_put(&mr->region->core);
 		mr->region = fresh;
 	}
 	return fresh;
@@ -187,8 +187,8 @@ bool zwk_fast_mr_bind(struct zwk_fast_mr *mr, const struct zw_qp *core,
 	if (region) {
 		region->core.base = addr;
 		region->core.length = req->binding.length;
-		region->core.rights = req->binding.rights &
-				      (ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS);
+		region->core.access = req->binding.access &
+				      (ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS);
 		region->origin = addr - offset;
 		region->block_shift = ilog2(size);
 		memcpy(region->blocks, mr->blocks, flex_array_size(mr, blocks, count));
@@ -207,7 +207,7 @@ bool zwk_fast_mr_invalidate(struct zwk_fast_mr *mr, const struct zw_qp *core,
 	if (!lock_for(mr, core))
 		return false;
 	if (is_named(mr->region, key))
-		done = !by_peer || (mr->region->core.rights & ZW_REMOTE_RIGHTS);
+		done = !by_peer || (mr->region->core.access & ZW_REMOTE_ACCESS);
 	else
 		done = !by_peer && mr->region->ended;
 	if (done)

@@ -160,7 +160,7 @@ u32 zw_host_rx_crc(struct zw_qp *core, u32 at, u32 len, u32 crc)
 	return crc;
 }
 
-bool zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_region *region,
+bool zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_mr *region,
 		      u64 addr, u32 len)
 {
 	if (!zwk_region_enter(region))

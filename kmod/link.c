@@ -54,7 +54,7 @@ static void segment_came(struct sock *sk)
 {
 	struct zwk_qp *qp = sk->sk_user_data;
 
-	if ((qp->core.terms.early && !RB_EMPTY_ROOT(&tcp_sk(sk)->out_of_order_queue)) ||
+	if ((qp->core.negotiated.early && !RB_EMPTY_ROOT(&tcp_sk(sk)->out_of_order_queue)) ||
 	    (zw_qp_awaits_tcp(&qp->core) && tcp_sk(sk)->snd_una != qp->link->confirmed_seq) ||
 	    (zwk_output_pending(&qp->link->output) && sk_stream_is_writeable(sk)))
 		zwk_engine_wake(qp);
@@ -62,7 +62,7 @@ static void segment_came(struct sock *sk)
 
 void zwk_link_watch_segments(struct zwk_link *link)
 {
-	const struct zw_terms *terms = &link->qp->core.terms;
+	const struct zw_negotiated *terms = &link->qp->core.negotiated;
 
 	if ((terms->extension && !terms->early) || link->sk->sk_write_space == segment_came)
 		return;
@@ -97,16 +97,16 @@ void zwk_link_tune(struct zwk_link *link)
 }
 
 void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
-		     const struct zw_terms *terms)
+		     const struct zw_negotiated *terms)
 {
 	struct sock *sk = link->sk;
 
 	lockdep_assert_held(&qp->lock);
-	zwk_silence_init(link, qp->core.setup.service);
+	zwk_silence_init(link, qp->core.setup.transport);
 	lock_sock(sk);
 	link->qp = qp;
 	qp->link = link;
-	if (qp->core.setup.service == ZW_IWARP)
+	if (qp->core.setup.transport == ZW_IWARP)
 		qp->state = IB_QPS_RTS;
 	zw_qp_start(&qp->core, terms);
 	zwk_record_established(qp);

@@ -41,7 +41,7 @@ struct zwk_link {
 	unsigned long deadline;		/* of the phase */
 	unsigned long report_deadline;	/* of an abrupt close */
 	struct zwk_wait stall, refusal;
-	struct zw_silence silence;
+	struct zw_peer_watch silence;
 	u32 confirmed_seq;		/* TCP's snd_una, when last looked at */
 	bool severed;			/* the network is gone: do not linger */
 	bool aligned;			/* see zw_tx_is_aligned() */
@@ -69,7 +69,7 @@ void zwk_link_free(struct zwk_link *link);
 
 /* With the engine locked, as it still is afterwards. */
 void zwk_link_attach(struct zwk_qp *qp, struct zwk_link *link,
-		     const struct zw_terms *terms);
+		     const struct zw_negotiated *terms);
 void zwk_link_detach(struct zwk_qp *qp);
 /* Applies the QP's attributes to the socket. */
 void zwk_link_tune(struct zwk_link *link);
@@ -80,7 +80,7 @@ void zwk_link_watch_segments(struct zwk_link *link);
 void zwk_link_confirm(struct zwk_link *link);
 
 /* silence.c. The first needs the socket unlocked, and the last one closed by TCP. */
-void zwk_silence_init(struct zwk_link *link, enum zw_service service);
+void zwk_silence_init(struct zwk_link *link, enum zw_transport service);
 void zwk_silence_watch(struct zwk_qp *qp);
 /* Leaves the timing to TCP, for a link that is about to lose its QP. */
 void zwk_silence_hand_over(struct zwk_link *link);

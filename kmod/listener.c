@@ -166,7 +166,7 @@ static struct zwk_listener *open_listener(struct iw_cm_id *id, const struct zwk_
 	struct socket *sock;
 	int err = -ENOMEM;
 
-	sock = zwk_socket_listen(where, shared, ZW_MAX_CALLERS);
+	sock = zwk_socket_listen(where, shared, ZW_MAX_PENDING);
 	if (IS_ERR(sock))
 		return zwk_refuse(id->device, ERR_CAST(sock),
 				  "cannot listen on TCP %pISpc: %pe",

@@ -127,11 +127,11 @@ static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int acc
 		atomic_dec(&device->mrs);
 		return ERR_PTR(-ENOMEM);
 	}
-	mr->region.core = (struct zw_region) {
-		.domain = ibpd,
+	mr->region.core = (struct zw_mr) {
+		.pd = ibpd,
 		.base = iova,
 		.length = length,
-		.rights = access & RIGHTS,
+		.access = access & RIGHTS,
 	};
 	mr->region.origin = iova & PAGE_MASK;
 	/* ib_core sets the type later; until then it must not pass for a fast MR. */
@@ -171,7 +171,7 @@ static struct ib_mr *publish(struct zwk_device *device, struct zwk_mr *mr, u32 k
 	mr->ib.lkey = key;
 	mr->ib.rkey = key;
 	xa_store(&device->regions, key >> ZW_KEY_SHIFT, &mr->region, GFP_KERNEL);
-	/* Pairs with the read in zw_host_region_get(). */
+	/* Pairs with the read in zw_host_mr_get(). */
 	smp_store_release(zwk_region_shortcut(device, key), &mr->region);
 	return &mr->ib;
 }

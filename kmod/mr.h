@@ -28,7 +28,7 @@ static inline struct zwk_pd *zwk_pd(struct ib_pd *ibpd)
 	return container_of(ibpd, struct zwk_pd, ib);
 }
 
-static inline struct zwk_mr *zwk_mr_of(struct zw_region *core)
+static inline struct zwk_mr *zwk_mr_of(struct zw_mr *core)
 {
 	return container_of(core, struct zwk_mr, region.core);
 }

@@ -106,7 +106,7 @@ static void add_copy(struct zwk_link *link, const u8 *from, u32 len, u32 *crc)
 	}
 }
 
-static void copy_region(struct zwk_link *link, struct zw_region *region, u64 addr,
+static void copy_region(struct zwk_link *link, struct zw_mr *region, u64 addr,
 			u32 len, u32 *crc)
 {
 	while (len) {
@@ -155,7 +155,7 @@ static void lend_page(struct zwk_output *output, struct page *page, u32 offset,
 	output->size.lent_bytes += len;
 }
 
-static noinline void lend_pinned(struct zwk_output *output, struct zw_region *region,
+static noinline void lend_pinned(struct zwk_output *output, struct zw_mr *region,
 				 u64 addr, u32 len, u32 *crc)
 {
 	u32 offset;
@@ -180,7 +180,7 @@ static struct page *lendable_page(const void *start)
 	return sendpage_ok(page) ? page : NULL;
 }
 
-static noinline void lend_kernel(struct zwk_link *link, struct zw_region *region,
+static noinline void lend_kernel(struct zwk_link *link, struct zw_mr *region,
 				 u64 addr, u32 len, u32 *crc)
 {
 	struct zwk_output *output = &link->output;
@@ -237,7 +237,7 @@ u32 zw_host_tx_unacknowledged(struct zw_qp *core)
 	return tcp->write_seq - tcp->snd_una + link->output.size.bytes;
 }
 
-bool zw_host_tx_can_lend(struct zw_qp *core)
+bool zw_host_tx_can_zc(struct zw_qp *core)
 {
 	struct zwk_link *link = link_of(core);
 	struct dst_entry *route;
@@ -274,8 +274,8 @@ void zw_host_tx_bytes(struct zw_qp *core, const u8 *from, u32 len, u32 *crc)
 	add_copy(link_of(core), from, len, crc);
 }
 
-void zw_host_tx_region(struct zw_qp *core, struct zw_region *region, u64 addr,
-		       u32 len, u32 *crc)
+void zw_host_tx_mr(struct zw_qp *core, struct zw_mr *region, u64 addr,
+		   u32 len, u32 *crc)
 {
 	struct zwk_link *link = link_of(core);
 

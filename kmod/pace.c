@@ -61,7 +61,7 @@ bool zwk_pace_gathers(struct zwk_qp *qp, u64 now)
 	else if (pace->streak < STREAK)
 		pace->streak++;
 	/* A doorbell may also be for a receive that a Send is waiting for. */
-	if (pace->streak < STREAK || core->state != ZW_RUNNING || core->rq.starved ||
+	if (pace->streak < STREAK || core->state != ZW_RUNNING || core->rq.rnr ||
 	    !(qp->send.flags & ZW_RING_DOORBELL) || !bet_is_on(&pace->burst))
 		return false;
 	pace->gathering = true;
@@ -79,7 +79,7 @@ void zwk_pace_rang(struct zwk_qp *qp, u64 start, u64 bytes_sent)
 
 	pace->patience = patience_for(now - start);
 	/* Large requests fill their segments by themselves. */
-	pace->left = bytes_sent < ZW_LEND_MIN ? now : 0;
+	pace->left = bytes_sent < ZW_ZC_MIN ? now : 0;
 }
 
 void zwk_pace_visited(struct zwk_qp *qp, u64 start)

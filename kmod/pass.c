@@ -36,7 +36,7 @@ static void limit_refusal(struct zwk_qp *qp)
 	u32 retries = qp->attr.rnr_retry;
 	unsigned long time;
 
-	if (!zw_refusal_is_limited(core, retries))
+	if (!zw_rnr_is_limited(core, retries))
 		return;
 	/* The current tick may be nearly over. */
 	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;
@@ -66,7 +66,7 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		break;
 	}
 	/* There may be megabytes of it, which is too much for the callback. */
-	if (core->terms.early && sock_owned_by_user_nocheck(sk))
+	if (core->negotiated.early && sock_owned_by_user_nocheck(sk))
 		zwk_input_early(qp);
 	if (broken)
 		zwk_silence_check_error(qp);
@@ -145,12 +145,12 @@ bool zwk_pass_in_callback(struct zwk_qp *qp)
 
 static bool pass_unlinked(struct zwk_qp *qp)
 {
-	switch (qp->core.setup.service) {
+	switch (qp->core.setup.transport) {
 	case ZW_IWARP:
 		if (qp->dial)
 			zwk_connect_advance(qp);
 		return false;
-	case ZW_DATAGRAM:
+	case ZW_UD:
 		return zwk_datagrams_send(qp);
 	default:
 		return zwk_rendezvous_advance(qp);
@@ -182,7 +182,7 @@ bool zwk_pass(struct zwk_qp *qp)
 	if (core->state == ZW_IDLE) {
 		zwk_qp_raise_owed(qp);
 	} else {
-		if (core->setup.service != ZW_IWARP)
+		if (core->setup.transport != ZW_IWARP)
 			zwk_dial_end(qp);
 		zwk_qp_enter_error(qp);
 		zwk_cm_closed(qp);

@@ -201,7 +201,7 @@ static int start_listening(struct zwk_port *port)
 		return -ENOMEM;
 	acceptor->answer = zwk_rendezvous_answer;
 	set_shared(port, true);
-	err = kernel_listen(port->sock, ZW_MAX_CALLERS);
+	err = kernel_listen(port->sock, ZW_MAX_PENDING);
 	if (err)
 		goto unshare;
 	err = zwk_acceptor_start(acceptor, port->sock);

@@ -41,7 +41,7 @@ struct zwk_qp {
 	struct zwk_owner owner;
 	struct ib_qp_cap cap;
 	struct zw_request *requests;
-	struct zw_span *spans;
+	struct zw_bound_sge *spans;
 	struct zwk_port *port;		/* unless it is the kernel's */
 	struct zwk_srq *srq;
 	bool signal_all;
@@ -107,9 +107,9 @@ static inline bool zwk_qp_is_kernel(const struct zwk_qp *qp)
 /* How it reaches its peers. This needs the engine. */
 static inline const char *zwk_qp_via(const struct zwk_qp *qp)
 {
-	if (qp->core.setup.service == ZW_DATAGRAM)
+	if (qp->core.setup.transport == ZW_UD)
 		return "udp";
-	return qp->core.setup.service == ZW_IWARP ? "rdma_cm" : "by_hand";
+	return qp->core.setup.transport == ZW_IWARP ? "rdma_cm" : "by_hand";
 }
 
 /* These return a QP with a reference, or NULL. */

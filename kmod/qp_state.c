@@ -19,10 +19,10 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 	qp->owes_established = false;
 	qp->owes_drained = false;
 	qp->core.setup = (struct zw_setup) {
-		.service = type == IB_QPT_RC ? ZW_IWARP :
-			   type == IB_QPT_UC ? ZW_UNRELIABLE : ZW_DATAGRAM,
-		.shared_domain = qp->srq ? qp->srq->ib.pd : NULL,
-		.wary = zwk_qp_is_kernel(qp),
+		.transport = type == IB_QPT_RC ? ZW_IWARP :
+			   type == IB_QPT_UC ? ZW_UC : ZW_UD,
+		.srq_pd = qp->srq ? qp->srq->ib.pd : NULL,
+		.in_order_only = zwk_qp_is_kernel(qp),
 	};
 	/* As on other iWARP devices, receives can be posted from the start. */
 	qp->state = IB_QPS_INIT;
@@ -81,8 +81,8 @@ void zwk_qp_enter_error(struct zwk_qp *qp)
 
 u32 zwk_qp_patience(const struct zwk_qp *qp)
 {
-	return zw_rendezvous_patience(qp->core.setup.service, qp->attr.timeout,
-				      qp->attr.retry_cnt);
+	return zw_direct_timeout(qp->core.setup.transport, qp->attr.timeout,
+				 qp->attr.retry_cnt);
 }
 
 unsigned long zwk_qp_rate(const struct zwk_qp *qp)
@@ -210,7 +210,7 @@ static int move_iwarp(struct zwk_qp *qp, enum ib_qp_state to, int mask)
 static int connect_by_hand(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 {
 	struct zwk_rendezvous *rendezvous = &qp->rendezvous;
-	enum zw_service before = qp->core.setup.service;
+	enum zw_transport before = qp->core.setup.transport;
 	int err;
 
 	err = zwk_resolve_path(qp->device, &attr->ah_attr, false,
@@ -221,10 +221,10 @@ static int connect_by_hand(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 	qp->attr.ah_attr = attr->ah_attr;
 	qp->attr.ah_attr.grh.sgid_attr = NULL;
 	if (before == ZW_IWARP)
-		qp->core.setup.service = ZW_RELIABLE;
+		qp->core.setup.transport = ZW_RC;
 	err = zwk_rendezvous_begin(qp);
 	if (err)
-		qp->core.setup.service = before;
+		qp->core.setup.transport = before;
 	return err;
 }
 
@@ -264,7 +264,7 @@ static int modify(struct zwk_qp *qp, const struct ib_qp_attr *attr, int mask)
 		reset(qp);
 		return 0;
 	}
-	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) || setup->service != ZW_IWARP) {
+	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) || setup->transport != ZW_IWARP) {
 		if (mask != IB_QP_RATE_LIMIT)
 			err = move_by_hand(qp, to, attr, mask);
 	} else if (mask & IB_QP_STATE) {
@@ -275,8 +275,8 @@ static int modify(struct zwk_qp *qp, const struct ib_qp_attr *attr, int mask)
 
 	record(&qp->attr, attr, mask);
 	/* rdma_cm leaves the access flags at 0 on the connecting side. */
-	if (setup->service != ZW_IWARP) {
-		setup->denied = ZW_REMOTE_RIGHTS & ~qp->attr.qp_access_flags;
+	if (setup->transport != ZW_IWARP) {
+		setup->denied = ZW_REMOTE_ACCESS & ~qp->attr.qp_access_flags;
 		setup->paused = qp->state != IB_QPS_RTS;
 	}
 	setup->rnr_timer = qp->attr.min_rnr_timer;
@@ -319,9 +319,9 @@ int zwk_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 	attr->qp_state = state_of(qp);
 	attr->sq_draining = attr->qp_state == IB_QPS_SQD &&
 			    !zw_sq_is_drained(&qp->core);
-	if (qp->core.setup.service == ZW_IWARP && qp->core.state != ZW_IDLE) {
-		attr->max_rd_atomic = qp->core.terms.ord;
-		attr->max_dest_rd_atomic = qp->core.terms.ird;
+	if (qp->core.setup.transport == ZW_IWARP && qp->core.state != ZW_IDLE) {
+		attr->max_rd_atomic = qp->core.negotiated.ord;
+		attr->max_dest_rd_atomic = qp->core.negotiated.ird;
 	}
 	zwk_engine_unlock(qp);
 	attr->cur_qp_state = attr->qp_state;

@@ -65,8 +65,8 @@ static bool translate_operands(struct zw_request *req,
 	if (req->op == ZW_OP_BIND) {
 		req->binding = (struct zw_binding) {
 			.length = entry->bind.length,
-			.region_key = entry->bind.lkey,
-			.rights = entry->bind.access,
+			.lkey = entry->bind.lkey,
+			.access = entry->bind.access,
 			.key = entry->bind.key,
 		};
 		return !entry->bind.reserved;
@@ -104,18 +104,18 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 	req->flags = (entry.flags & SEND_FLAGS) |
 		     (qp->signal_all ? ZW_WORK_SIGNALED : 0);
 	req->inline_data = NULL;
-	req->span_count = 0;
+	req->num_sge = 0;
 	req->status = ZW_SUCCESS;
 	if (!translate_opcode(req, entry.opcode, zwk_qp_is_kernel(qp)) ||
-	    !translate_operands(req, &entry, core->setup.service == ZW_DATAGRAM) ||
+	    !translate_operands(req, &entry, core->setup.transport == ZW_UD) ||
 	    !is_well_formed(&entry, &qp->cap)) {
 		req->status = ZW_LOCAL_OPERATION_ERROR;
 	} else if (entry.flags & ZW_SEND_INLINE) {
 		req->inline_data = (const u8 *)(shared + 1);
 		req->length = entry.inline_length;
 	} else {
-		req->span_count = entry.num_sge;
-		zwk_copy_spans(req->spans, (const void *)(shared + 1),
+		req->num_sge = entry.num_sge;
+		zwk_copy_spans(req->sges, (const void *)(shared + 1),
 			       entry.num_sge);
 	}
 	trace_zwarp_request(qp, req);

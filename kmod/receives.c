@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "receives.h"
 
-static_assert(ZW_MAX_SGE <= ZW_MAX_SPANS);
-
 int zwk_receives_create(struct zwk_receives *queue, struct ib_udata *udata,
 			u32 *max_wr, u32 max_sge, struct zw_ring_info *info)
 {
@@ -15,10 +13,10 @@ int zwk_receives_create(struct zwk_receives *queue, struct ib_udata *udata,
 	return err;
 }
 
-void zwk_copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count)
+void zwk_copy_spans(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count)
 {
 	for (; count--; span++, sge++)
-		*span = (struct zw_span) {
+		*span = (struct zw_bound_sge) {
 			.addr = READ_ONCE(sge->addr),
 			.length = READ_ONCE(sge->length),
 			.key = READ_ONCE(sge->lkey),
@@ -40,8 +38,8 @@ bool zwk_receives_take(struct zwk_receives *queue, struct zw_receive *recv)
 		recv->status = ZW_LOCAL_OPERATION_ERROR;
 		count = 0;
 	}
-	recv->span_count = count;
-	zwk_copy_spans(recv->spans, (const void *)(shared + 1), count);
+	recv->num_sge = count;
+	zwk_copy_spans(recv->sges, (const void *)(shared + 1), count);
 	WRITE_ONCE(queue->head, queue->head + 1);
 	zwk_ring_consumed(&queue->ring, queue->head);
 	return true;

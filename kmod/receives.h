@@ -27,6 +27,6 @@ bool zwk_receives_take(struct zwk_receives *queue, struct zw_receive *recv);
 void zwk_receives_drop(struct zwk_receives *queue);
 
 /* Reads each shared SGE once. */
-void zwk_copy_spans(struct zw_span *span, const struct zw_sge *sge, u32 count);
+void zwk_copy_spans(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count);
 
 #endif

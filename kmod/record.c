@@ -21,7 +21,7 @@ void zwk_record_error(struct zwk_qp *qp, enum zwk_cause_kind kind, int detail)
 	qp->record.error = kind;
 	qp->record.detail = detail;
 	/* Datagrams fail each for its own reason. */
-	qp->record.blamed = qp->core.setup.service != ZW_DATAGRAM;
+	qp->record.blamed = qp->core.setup.transport != ZW_UD;
 }
 
 static struct zwk_endpoint endpoint_of(const struct sockaddr_storage *address)
@@ -38,7 +38,7 @@ static void start(struct zwk_qp *qp, struct zwk_endpoint local, struct zwk_endpo
 		.error = qp->record.error,
 		.detail = qp->record.detail,
 		/* A QP connected by hand calls again for the same peer, unasked. */
-		.blamed = qp->record.blamed && qp->core.setup.service != ZW_IWARP,
+		.blamed = qp->record.blamed && qp->core.setup.transport != ZW_IWARP,
 		.initiator = initiator,
 		.stage = ZWK_STAGE_CONNECTING,
 	};
@@ -106,7 +106,7 @@ void zwk_record_call_failed(struct zwk_qp *qp, int err)
 
 void zwk_record_terms(struct zwk_qp *qp)
 {
-	qp->record.terms = qp->core.terms;
+	qp->record.terms = qp->core.negotiated;
 	qp->record.frame_size = zw_tx_frame_size(&qp->core);
 }
 

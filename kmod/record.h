@@ -32,7 +32,7 @@ struct zwk_endpoint {
 
 struct zwk_record {
 	struct zwk_endpoint local, peer;
-	struct zw_terms terms;
+	struct zw_negotiated terms;
 	u32 frame_size;			/* 0 until there are terms */
 	enum zwk_cause_kind error;	/* kept for the QP's life */
 	int detail;			/* likewise */

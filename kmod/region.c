@@ -37,7 +37,7 @@ static noinline struct zwk_region *get_from_table(struct zw_qp *core, u32 key)
 	return hold_region(tag ? zwk_window_binding(found) : found, key);
 }
 
-struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
+struct zw_mr *zw_host_mr_get(struct zw_qp *core, u32 key)
 {
 	struct zwk_region **shortcut = zwk_region_shortcut(zwk_qp_of(core)->device, key);
 	struct zwk_region *region;
@@ -48,7 +48,7 @@ struct zw_region *zw_host_region_get(struct zw_qp *core, u32 key)
 	return region ? &region->core : NULL;
 }
 
-static noinline void last_put(struct zw_region *core)
+static noinline void last_put(struct zw_mr *core)
 {
 	if (core->parent)
 		zwk_binding_free(zwk_region(core));
@@ -58,7 +58,7 @@ static noinline void last_put(struct zw_region *core)
 		complete(&zwk_mr_of(core)->unused);
 }
 
-void zw_host_region_put(struct zw_region *core)
+void zw_host_mr_put(struct zw_mr *core)
 {
 	if (refcount_dec_and_test(&zwk_region(core)->refs))
 		last_put(core);
@@ -115,7 +115,7 @@ void zwk_region_end(struct zwk_region *region)
 	spin_unlock(&region->lock);
 }
 
-bool zwk_region_enter(struct zw_region *core)
+bool zwk_region_enter(struct zw_mr *core)
 {
 	struct zwk_region *region = zwk_region(core);
 
@@ -130,7 +130,7 @@ bool zwk_region_enter(struct zw_region *core)
 	return false;
 }
 
-void zwk_region_leave(struct zw_region *core)
+void zwk_region_leave(struct zw_mr *core)
 {
 	if (core->revocable) {
 		__acquire(&zwk_region(core)->lock);
@@ -138,7 +138,7 @@ void zwk_region_leave(struct zw_region *core)
 	}
 }
 
-bool zw_host_region_has_ended(struct zw_region *region)
+bool zw_host_mr_has_ended(struct zw_mr *region)
 {
 	if (!zwk_region_enter(region))
 		return true;
@@ -166,7 +166,7 @@ static u32 store_word(void *to, const u8 *from, u32 len)
 	return 1;
 }
 
-bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
+bool zw_host_place_last(struct zw_mr *region, u64 addr, const u8 *from,
 			u32 len)
 {
 	if (!zwk_region_enter(region))
@@ -188,7 +188,7 @@ bool zw_host_place_last(struct zw_region *region, u64 addr, const u8 *from,
 	return true;
 }
 
-bool zw_host_atomic(struct zw_region *region, const struct zw_atomic *atomic,
+bool zw_host_atomic(struct zw_mr *region, const struct zw_atomic *atomic,
 		    u64 *old)
 {
 	u32 len = 1;

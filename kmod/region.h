@@ -22,7 +22,7 @@ static inline u32 zwk_first_key(u32 index)
 }
 
 struct zwk_region {
-	struct zw_region core;
+	struct zw_mr core;
 	struct page **pages;	/* a process's */
 	void **blocks;		/* a fast registration's */
 	u64 origin;		/* the address of the first one's first byte */
@@ -35,7 +35,7 @@ struct zwk_region {
 	bool ended;
 };
 
-static inline struct zwk_region *zwk_region(struct zw_region *core)
+static inline struct zwk_region *zwk_region(struct zw_mr *core)
 {
 	return container_of(core, struct zwk_region, core);
 }
@@ -49,13 +49,13 @@ static inline struct zwk_region **zwk_region_shortcut(struct zwk_device *device,
 	return &device->shortcuts[(key >> ZW_KEY_SHIFT) % ZWK_SHORTCUTS];
 }
 
-static inline bool zwk_region_is_pinned(struct zw_region *core)
+static inline bool zwk_region_is_pinned(struct zw_mr *core)
 {
 	return zwk_region(core)->pages;
 }
 
 /* Of a pinned region: the entry for the page that holds @addr, and the offset there. */
-static inline struct page **zwk_region_pages(struct zw_region *core, u64 addr,
+static inline struct page **zwk_region_pages(struct zw_mr *core, u64 addr,
 					     u32 *offset)
 {
 	const struct zwk_region *region = zwk_region(core);
@@ -67,7 +67,7 @@ static inline struct page **zwk_region_pages(struct zw_region *core, u64 addr,
 void *zwk_region_map_kernel(const struct zwk_region *region, u64 addr, u32 *len);
 
 /* Maps @addr, and cuts *@len down to what is contiguous from there. */
-static inline void *zwk_region_map(struct zw_region *core, u64 addr, u32 *len)
+static inline void *zwk_region_map(struct zw_mr *core, u64 addr, u32 *len)
 {
 	struct page **page;
 	u32 offset, run;
@@ -86,8 +86,8 @@ static inline void *zwk_region_map(struct zw_region *core, u64 addr, u32 *len)
 }
 
 /* Brackets an access. Returns false, holding nothing, if the region has ended. */
-bool zwk_region_enter(struct zw_region *core);
-void zwk_region_leave(struct zw_region *core);
+bool zwk_region_enter(struct zw_mr *core);
+void zwk_region_leave(struct zw_mr *core);
 /* With bottom halves off. Waits for an access that is under way. */
 void zwk_region_end(struct zwk_region *region);
 

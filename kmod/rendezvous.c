@@ -45,13 +45,13 @@ static int call(struct zwk_qp *qp)
 		.looped = is_looped(qp),
 	};
 	u8 buffer[ZW_GREETING_SIZE];
-	struct zw_wishes wishes = {};
+	struct zw_mpa_params wishes = {};
 	int err;
 
 	zwk_socket_address(&route.local, &rendezvous->local, 0, netdev->ifindex);
 	zwk_socket_address(&route.remote, &rendezvous->remote, peer_port(qp), netdev->ifindex);
 	zwk_settings(&wishes);
-	zw_rendezvous_wishes(&wishes, &rendezvous->pairing.greeting, buffer);
+	zw_direct_params(&wishes, &rendezvous->pairing.greeting, buffer);
 	err = zwk_dial_start(qp, &route, &wishes);
 	if (err)
 		zwk_record_call_failed(qp, err);
@@ -73,7 +73,7 @@ int zwk_rendezvous_begin(struct zwk_qp *qp)
 
 	memcpy(&pairing->local, &qp->rendezvous.local, sizeof(pairing->local));
 	memcpy(&pairing->remote, &qp->rendezvous.remote, sizeof(pairing->remote));
-	zw_pairing_begin(pairing, qp->core.setup.service, qp->ib->qp_num,
+	zw_pairing_begin(pairing, qp->core.setup.transport, qp->ib->qp_num,
 			 qp->attr.dest_qp_num, get_random_u64());
 	if (!err)
 		qp->rendezvous.error = call(qp);
@@ -83,7 +83,7 @@ int zwk_rendezvous_begin(struct zwk_qp *qp)
 void zwk_rendezvous_again(struct zwk_qp *qp, bool was_used)
 {
 	qp->rendezvous.error = -ECONNRESET;
-	if (zw_search_again(&qp->rendezvous.search, &qp->core, was_used))
+	if (zw_retry_restart(&qp->rendezvous.search, &qp->core, was_used))
 		expect_call(qp);
 }
 
@@ -117,7 +117,7 @@ static void given_up(struct zwk_qp *qp, bool first)
 	zwk_record_error(qp, ZWK_UNANSWERED, rendezvous->error);
 	if (first)
 		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
-	if (qp->core.setup.service == ZW_UNRELIABLE)
+	if (qp->core.setup.transport == ZW_UC)
 		return;
 	ibdev_notice_ratelimited(qp->ib->device,
 				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
@@ -127,36 +127,36 @@ static void given_up(struct zwk_qp *qp, bool first)
 }
 
 /* A request waits. Returns true if it has been given up. */
-static bool insist(struct zwk_qp *qp, enum zw_call latest)
+static bool insist(struct zwk_qp *qp, enum zw_attempt latest)
 {
-	struct zw_search *search = &qp->rendezvous.search;
+	struct zw_retry *search = &qp->rendezvous.search;
 	u64 now = ktime_get_ns(), due;
-	bool was_bereft = search->bereft;
+	bool was_bereft = search->peer_gone;
 
-	switch (zw_search_insist(search, &qp->core, latest, zwk_qp_patience(qp), now)) {
-	case ZW_SEARCH_GIVEN_UP:
+	switch (zw_retry_next(search, &qp->core, latest, zwk_qp_patience(qp), now)) {
+	case ZW_RETRY_GIVEN_UP:
 		given_up(qp, !was_bereft);
 		return true;
-	case ZW_SEARCH_CALL:
+	case ZW_RETRY_CONNECT:
 		qp->rendezvous.error = call(qp);
 		break;
-	case ZW_SEARCH_WAIT:
+	case ZW_RETRY_WAIT:
 		break;
 	}
-	due = zw_search_due(search, &qp->core, qp->dial);
+	due = zw_retry_due(search, &qp->core, qp->dial);
 	if (due != ZW_NEVER)
 		zwk_engine_wake_by(qp, jiffies + nsecs_to_jiffies(due - now) + 1);
 	return false;
 }
 
 /* @ret is that of finish_call(), or 0 if there was no call. */
-static enum zw_call state_of_call(const struct zwk_qp *qp, int ret)
+static enum zw_attempt state_of_call(const struct zwk_qp *qp, int ret)
 {
 	if (qp->dial)
-		return qp->dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
+		return qp->dial->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
 	if (ret == -EAGAIN)
-		return ZW_CALL_DEFERRED;
-	return ret ? ZW_CALL_FAILED : ZW_NO_CALL;
+		return ZW_ATTEMPT_DEFERRED;
+	return ret ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
 }
 
 bool zwk_rendezvous_advance(struct zwk_qp *qp)
@@ -198,12 +198,12 @@ static enum zw_answer judge(struct zwk_qp *qp, const struct zw_greeting *greetin
 
 static void accept_call(struct zwk_qp *qp, struct zwk_caller *caller)
 {
-	struct zw_wishes wishes = {};
+	struct zw_mpa_params wishes = {};
 	int err;
 
 	zwk_socket_set_class(caller->task.sock, qp->attr.ah_attr.grh.traffic_class);
 	zwk_settings(&wishes);
-	zw_rendezvous_wishes(&wishes, NULL, NULL);
+	zw_direct_params(&wishes, NULL, NULL);
 	err = zwk_caller_accept(caller, qp, &wishes);
 	if (err)
 		zwk_record_call_failed(qp, err);
@@ -222,7 +222,7 @@ static enum zw_answer answer_for_qp(struct zwk_caller *caller,
 	/* The end of an earlier link, or the reply to our call, may be waiting. */
 	zwk_engine_run(qp);
 	answer = judge(qp, greeting, caller->task.sock);
-	if (answer == ZW_ACCEPT || answer == ZW_CALL_BACK) {
+	if (answer == ZW_ACCEPT || answer == ZW_CONNECT_BACK) {
 		zwk_dial_end(qp);
 		if (answer == ZW_ACCEPT)
 			accept_call(qp, caller);
@@ -248,5 +248,5 @@ void zwk_rendezvous_answer(struct zwk_caller *caller)
 				      inet_sk(caller->task.sock->sk)->inet_num);
 	zw_deferral_encode(deferral);
 	zwk_caller_dismiss(caller, deferral,
-			   answer == ZW_DEFER || answer == ZW_CALL_BACK ? sizeof(deferral) : 0);
+			   answer == ZW_DEFER || answer == ZW_CONNECT_BACK ? sizeof(deferral) : 0);
 }

@@ -13,7 +13,7 @@ struct zwk_qp;
 struct zwk_rendezvous {
 	struct in6_addr local, remote;
 	struct zw_pairing pairing;
-	struct zw_search search;
+	struct zw_retry search;
 	int error;			/* of the latest call */
 	bool expecting;			/* counted by its port */
 };

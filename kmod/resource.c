@@ -33,7 +33,7 @@ static bool put_address(struct sk_buff *msg, const char *name, const struct in6_
 
 static bool put_terms(struct sk_buff *msg, const struct zwk_record *record)
 {
-	const struct zw_terms *terms = &record->terms;
+	const struct zw_negotiated *terms = &record->terms;
 
 	return put_number(msg, "crc", terms->crc) ||
 	       put_number(msg, "markers_in", terms->markers_in) ||
@@ -58,7 +58,7 @@ static bool put_connection(struct sk_buff *msg, const struct zwk_qp *qp)
 		[ZWK_STAGE_FAILED] = "failed",
 	};
 	const struct zwk_record *record = &qp->record;
-	bool by_hand = qp->core.setup.service != ZW_IWARP;
+	bool by_hand = qp->core.setup.transport != ZW_IWARP;
 
 	if (put_text(msg, "connection", stages[record->stage]))
 		return true;
@@ -101,7 +101,7 @@ static int put_table(struct sk_buff *msg, const struct zwk_qp *qp)
 	if (!table)
 		return -EMSGSIZE;
 	zwk_cause_text(error, qp->record.error, qp->record.detail);
-	if ((qp->core.setup.service == ZW_DATAGRAM ? put_datagram_port(msg, qp) :
+	if ((qp->core.setup.transport == ZW_UD ? put_datagram_port(msg, qp) :
 						     put_connection(msg, qp)) ||
 	    put_text(msg, "last_error", error)) {
 		nla_nest_cancel(msg, table);

@@ -75,8 +75,8 @@ void zwk_seals_spoil(struct zwk_seals *seals)
 		for (slot = 0; slot < PAGE_SIZE; slot += SLOT_SIZE) {
 			u8 *joint = page_address(page) + slot + JOINT;
 
-			zw_spoil_trailer(joint);
-			zw_spoil_header(joint);
+			zw_poison_trailer(joint);
+			zw_poison_header(joint);
 		}
 	}
 	/* Whoever sees the payload change sees this; pairs with zw_read_barrier(). */

@@ -92,7 +92,7 @@ static const struct kernel_param_ops ports_ops = {
 module_param_cb(ports, &ports_ops, NULL, 0644);
 MODULE_PARM_DESC(ports, "TCP and UDP ports for QPs without rdma_cm, the same on all hosts (default: 62500-63500)");
 
-void zwk_settings(struct zw_wishes *wishes)
+void zwk_settings(struct zw_mpa_params *wishes)
 {
 	wishes->crc = READ_ONCE(crc);
 	wishes->markers = READ_ONCE(markers);

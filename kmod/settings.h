@@ -6,7 +6,7 @@
 #include "../core/direct.h"
 
 /* Fills in what the module's parameters decide for a new connection. */
-void zwk_settings(struct zw_wishes *wishes);
+void zwk_settings(struct zw_mpa_params *wishes);
 /* In seconds; 0 if there is no limit. */
 u32 zwk_settings_peer_timeout(void);
 struct zw_ports zwk_settings_ports(void);

@@ -21,10 +21,10 @@ static void apply_silence(struct zwk_link *link)
 	sock_valbool_flag(sk, SOCK_KEEPOPEN, keepalive);
 }
 
-void zwk_silence_init(struct zwk_link *link, enum zw_service service)
+void zwk_silence_init(struct zwk_link *link, enum zw_transport service)
 {
-	struct zw_keepalive keepalive = zw_silence_init(&link->silence, service,
-							zwk_settings_peer_timeout());
+	struct zw_keepalive keepalive = zw_keepalive_init(&link->silence, service,
+							  zwk_settings_peer_timeout());
 
 	tcp_sock_set_keepidle(link->sk, keepalive.idle);
 	tcp_sock_set_keepintvl(link->sk, keepalive.interval);
@@ -40,7 +40,7 @@ static void give_up_peer(struct zwk_qp *qp, int err)
 	zw_host_count(core, ZW_PEER_TIMEOUTS, 1);
 	zwk_record_notice(qp, ZWK_SILENCE, -err);
 	qp->link->severed = true;
-	if (zw_silence_is_fatal(core)) {
+	if (zw_peer_timeout_is_fatal(core)) {
 		zwk_qp_cut_off(qp);
 		zw_qp_close(core);
 	} else {
@@ -63,7 +63,7 @@ static noinline void check_silence(struct zwk_qp *qp, u64 now)
 	/* After an ICMP error, TCP sets its timer by this, and not by the user time-out. */
 	if (link->silence.user_timeout && tcp.retransmits && icsk->icsk_backoff > BACKOFF_MAX)
 		icsk->icsk_backoff = BACKOFF_MAX;
-	if (zw_silence_check(&link->silence, &qp->core, &tcp, zwk_qp_patience(qp), now))
+	if (zw_keepalive_check(&link->silence, &qp->core, &tcp, zwk_qp_patience(qp), now))
 		give_up_peer(qp, READ_ONCE(link->sk->sk_err_soft) ?: ETIMEDOUT);
 	else
 		apply_silence(link);
@@ -71,15 +71,15 @@ static noinline void check_silence(struct zwk_qp *qp, u64 now)
 
 void zwk_silence_watch(struct zwk_qp *qp)
 {
-	struct zw_silence *silence = &qp->link->silence;
+	struct zw_peer_watch *silence = &qp->link->silence;
 	u64 now;
 
-	if (!zw_silence_is_watched(silence, &qp->core))
+	if (!zw_keepalive_is_active(silence, &qp->core))
 		return;
 	now = jiffies64_to_msecs(get_jiffies_64());
 	if (now >= silence->next_check)
 		check_silence(qp, now);
-	if (zw_silence_is_watched(silence, &qp->core))
+	if (zw_keepalive_is_active(silence, &qp->core))
 		zwk_engine_wake_by(qp, jiffies + msecs_to_jiffies(silence->next_check - now));
 }
 

@@ -26,8 +26,8 @@ u64 zwk_trace_length(const struct zw_request *req)
 {
 	u64 length = req->inline_data ? req->length : 0;
 
-	for (int i = 0; i < req->span_count; i++)
-		length += req->spans[i].length;
+	for (int i = 0; i < req->num_sge; i++)
+		length += req->sges[i].length;
 	return length;
 }
 

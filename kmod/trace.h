@@ -88,7 +88,7 @@ TRACE_EVENT(zwarp_established,
 			     __field(u8, markers_in)
 			     __field(u8, markers_out)
 			     __field(u8, extensions)),
-	    TP_fast_assign(const struct zw_terms *terms = &qp->core.terms;
+	    TP_fast_assign(const struct zw_negotiated *terms = &qp->core.negotiated;
 
 			   __entry->qpn = qp->ib->qp_num;
 			   __entry->ird = terms->ird;

@@ -34,7 +34,7 @@ static void free_binding(struct rcu_head *rcu)
 
 void zwk_binding_free(struct zwk_region *binding)
 {
-	zw_host_region_put(binding->core.parent);
+	zw_host_mr_put(binding->core.parent);
 	call_rcu(&binding->rcu, free_binding);
 }
 
@@ -47,14 +47,14 @@ static void replace(struct zwk_window *window, struct zwk_region *binding)
 		return;
 	zwk_region_end(old);
 	atomic_dec(&zwk_mr_of(old->core.parent)->windows);
-	zw_host_region_put(&old->core);
+	zw_host_mr_put(&old->core);
 }
 
 static struct zwk_region *make_binding(struct zw_qp *core,
 				       const struct zwk_window *window,
 				       const struct zw_request *req)
 {
-	struct zw_region *parent = zw_host_region_get(core, req->binding.region_key);
+	struct zw_mr *parent = zw_host_mr_get(core, req->binding.lkey);
 	struct zwk_region *binding;
 
 	if (!parent)
@@ -64,8 +64,8 @@ static struct zwk_region *make_binding(struct zw_qp *core,
 	if (!binding)
 		goto put;
 	/* No window is bindable, so the parent is then a registered region. */
-	if (!zw_window_describe(&binding->core, core, parent, req->remote_addr,
-				&req->binding, window->tied) ||
+	if (!zw_mw_describe(&binding->core, core, parent, req->remote_addr,
+			    &req->binding, window->tied) ||
 	    !atomic_inc_unless_negative(&zwk_mr_of(parent)->windows))
 		goto free;
 	binding->pages = zwk_region(parent)->pages;
@@ -79,7 +79,7 @@ static struct zwk_region *make_binding(struct zw_qp *core,
 free:
 	kmem_cache_free(zwk_caches[ZWK_BINDING], binding);
 put:
-	zw_host_region_put(parent);
+	zw_host_mr_put(parent);
 	return NULL;
 }
 
@@ -105,7 +105,7 @@ bool zwk_window_bind(struct zwk_window *window, struct zw_qp *core,
 {
 	bool done;
 
-	if (window->domain != core->domain)
+	if (window->domain != core->pd)
 		return false;
 	spin_lock_bh(&window->lock);
 	done = bind(core, window, req);
@@ -120,7 +120,7 @@ bool zwk_window_invalidate(struct zwk_window *window, const struct zw_qp *core,
 	struct zwk_region *binding;
 	bool done;
 
-	if (window->domain != core->domain || !window->tied)
+	if (window->domain != core->pd || !window->tied)
 		return false;
 	spin_lock_bh(&window->lock);
 	binding = zwk_window_binding(window);

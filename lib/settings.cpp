@@ -115,9 +115,9 @@ Settings Settings::read()
     return settings;
 }
 
-zw_wishes Settings::wishes() const
+zw_mpa_params Settings::wishes() const
 {
-    zw_wishes wishes{};
+    zw_mpa_params wishes{};
 
     wishes.revision = 2;
     wishes.crc = crc;

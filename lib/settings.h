@@ -14,7 +14,7 @@ struct Settings {
     // since the program may be changing its environment.
     static Settings read();
 
-    [[nodiscard]] zw_wishes wishes() const;
+    [[nodiscard]] zw_mpa_params wishes() const;
 
     std::vector<std::string> netdevs;
     std::string counters_folder;

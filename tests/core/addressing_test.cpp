@@ -70,21 +70,21 @@ struct Call {
 TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
 {
     for (const u8 type : {0, 1}) {
-        const zw_greeting sent{type ? ZW_UNRELIABLE : ZW_RELIABLE, 0x123456, 0xabcdef, 0x0102030405060708, 9};
+        const zw_greeting sent{type ? ZW_UC : ZW_RC, 0x123456, 0xabcdef, 0x0102030405060708, 9};
         const bool crc = type;
         const Call call(crc ? 0x55 : 0x15,
                         join({hex("7a777276 02"),
                               {type},
                               hex("0000 00123456 00abcdef 01020304 05060708 00000000 00000009")}));
-        zw_wishes wishes{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
+        zw_mpa_params params{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
         Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
         zw_greeting heard{};
 
-        zw_rendezvous_wishes(&wishes, &sent, buffer.data());
-        frame.resize(zw_startup_request(&wishes, frame.data()));
+        zw_direct_params(&params, &sent, buffer.data());
+        frame.resize(zw_startup_request(&params, frame.data()));
         EXPECT_EQ(frame, call.frame);
         ASSERT_TRUE(zw_greeting_decode(&heard, &call.peer));
-        EXPECT_TRUE(heard.service == sent.service && heard.from == sent.from && heard.to == sent.to);
+        EXPECT_TRUE(heard.transport == sent.transport && heard.from == sent.from && heard.to == sent.to);
         EXPECT_TRUE(heard.token == sent.token && heard.echo == sent.echo);
     }
 }
@@ -92,12 +92,12 @@ TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
 TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 {
     const Call call(0x55, hex("7a777276 01000000 00000002 00000003"));
-    zw_wishes wishes{"stale", 5, 1, 1, 1, true, false, false, true, false};
+    zw_mpa_params params{"stale", 5, 1, 1, 1, true, false, false, true, false};
     Bytes reply(ZW_STARTUP_MAX);
-    zw_terms terms;
+    zw_negotiated negotiated;
 
-    zw_rendezvous_wishes(&wishes, nullptr, nullptr);
-    reply.resize(zw_startup_accept(&call.peer, &wishes, &terms, reply.data()));
+    zw_direct_params(&params, nullptr, nullptr);
+    reply.resize(zw_startup_accept(&call.peer, &params, &negotiated, reply.data()));
     EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
 }
 
@@ -127,7 +127,7 @@ struct Party : zw_pairing {
     Party(u32 number, const zw_gid &local, u32 peer_number, const zw_gid &remote)
         : zw_pairing{{}, local, remote}
     {
-        zw_pairing_begin(this, ZW_RELIABLE, number, peer_number, u64{number} << 8 | local.raw[0]);
+        zw_pairing_begin(this, ZW_RC, number, peer_number, u64{number} << 8 | local.raw[0]);
     }
 
     zw_answer answer(const zw_greeting &call, bool crossed = false)
@@ -143,7 +143,7 @@ struct Rendezvous : testing::Test {
 
 TEST_F(Rendezvous, TheFirstCallIsReturnedAndThatOneIsAccepted)
 {
-    EXPECT_EQ(one.answer(other.greeting), ZW_CALL_BACK);
+    EXPECT_EQ(one.answer(other.greeting), ZW_CONNECT_BACK);
     EXPECT_EQ(other.answer(one.greeting, true), ZW_ACCEPT);
     // And from then on either may call.
     EXPECT_EQ(one.answer(other.greeting), ZW_ACCEPT);
@@ -152,15 +152,15 @@ TEST_F(Rendezvous, TheFirstCallIsReturnedAndThatOneIsAccepted)
 TEST_F(Rendezvous, WhoeverHasNotBeenToldTheTokenIsNeverAccepted)
 {
     for (const u64 guess : {u64{0}, u64{77}, one.greeting.token ^ 2})
-        EXPECT_EQ(one.answer({ZW_RELIABLE, 3, 2, 77, guess}), ZW_CALL_BACK);
+        EXPECT_EQ(one.answer({ZW_RC, 3, 2, 77, guess}), ZW_CONNECT_BACK);
     // The call that this causes brings the two together all the same.
-    EXPECT_EQ(other.answer(one.greeting), ZW_CALL_BACK);
+    EXPECT_EQ(other.answer(one.greeting), ZW_CONNECT_BACK);
     EXPECT_EQ(one.answer(other.greeting, true), ZW_ACCEPT);
 }
 
 TEST_F(Rendezvous, ACallThatCanSucceedIsNotReplaced)
 {
-    EXPECT_EQ(one.answer(other.greeting, true), ZW_CALL_BACK);
+    EXPECT_EQ(one.answer(other.greeting, true), ZW_CONNECT_BACK);
     EXPECT_EQ(one.answer(other.greeting, true), ZW_DEFER);
 }
 
@@ -171,7 +171,7 @@ TEST_F(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
     for (const auto &ours : rising) {
         for (const auto &theirs : rising) {
             Party here(ours.first, *ours.second, theirs.first, *theirs.second);
-            const zw_greeting call{ZW_RELIABLE, theirs.first, ours.first, 77, here.greeting.token};
+            const zw_greeting call{ZW_RC, theirs.first, ours.first, 77, here.greeting.token};
 
             EXPECT_EQ(here.answer(call), ZW_ACCEPT);
             EXPECT_EQ(here.answer(call, true), &ours <= &theirs ? ZW_ACCEPT : ZW_DEFER);
@@ -182,19 +182,19 @@ TEST_F(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
 TEST_F(Rendezvous, OnlyTheNamedPeerIsAnswered)
 {
     const zw_gid third{{9}};
-    const auto answer = [&](zw_service service, u32 number, const zw_gid &from, const zw_gid &to) {
-        const zw_greeting call{service, number, 2, 77, one.greeting.token};
+    const auto answer = [&](zw_transport transport, u32 number, const zw_gid &from, const zw_gid &to) {
+        const zw_greeting call{transport, number, 2, 77, one.greeting.token};
 
         return zw_pairing_answer(&one, &call, &from, &to, false);
     };
 
-    EXPECT_EQ(answer(ZW_UNRELIABLE, 3, high, low), ZW_REJECT);
-    EXPECT_EQ(answer(ZW_RELIABLE, 4, high, low), ZW_REJECT);
-    EXPECT_EQ(answer(ZW_RELIABLE, 3, third, low), ZW_REJECT);
-    EXPECT_EQ(answer(ZW_RELIABLE, 3, high, third), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_UC, 3, high, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RC, 4, high, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RC, 3, third, low), ZW_REJECT);
+    EXPECT_EQ(answer(ZW_RC, 3, high, third), ZW_REJECT);
     EXPECT_EQ(one.greeting.echo, 0U);
-    EXPECT_EQ(answer(ZW_RELIABLE, 3, high, low), ZW_ACCEPT);
-    EXPECT_EQ(answer(ZW_RELIABLE, 3, low, low), ZW_ACCEPT);
+    EXPECT_EQ(answer(ZW_RC, 3, high, low), ZW_ACCEPT);
+    EXPECT_EQ(answer(ZW_RC, 3, low, low), ZW_ACCEPT);
 }
 
 TEST_F(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
@@ -205,8 +205,8 @@ TEST_F(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
     };
 
     for (const auto &[timeout, retries, milliseconds] : cases) {
-        EXPECT_EQ(zw_rendezvous_patience(ZW_RELIABLE, timeout, retries), milliseconds) << int{timeout};
-        EXPECT_EQ(zw_rendezvous_patience(ZW_UNRELIABLE, timeout, retries), 10000U);
+        EXPECT_EQ(zw_direct_timeout(ZW_RC, timeout, retries), milliseconds) << int{timeout};
+        EXPECT_EQ(zw_direct_timeout(ZW_UC, timeout, retries), 10000U);
     }
 }
 
@@ -215,27 +215,27 @@ struct Search : testing::Test {
     static constexpr u64 millisecond = 1000000;
     using Times = std::vector<u64>;
 
-    Search() { end.setup.service = ZW_RELIABLE; }
+    Search() { end.setup.transport = ZW_RC; }
 
-    zw_search_step insist(zw_call call, u32 patience)
+    zw_retry_step insist(zw_attempt call, u32 patience)
     {
         EXPECT_NE(zw_sq_head(&end), nullptr);
-        return zw_search_insist(&search, &end, call, patience, now);
+        return zw_retry_next(&search, &end, call, patience, now);
     }
 
     // Every call fails at once. Returns when each was made, and last when it was given up.
     Times until_given_up(u32 patience)
     {
         const u64 start = now;
-        zw_call call = ZW_NO_CALL;
+        zw_attempt call = ZW_ATTEMPT_NONE;
         Times times;
 
         end.post({});
-        for (zw_search_step step = ZW_SEARCH_WAIT; step != ZW_SEARCH_GIVEN_UP;) {
+        for (zw_retry_step step = ZW_RETRY_WAIT; step != ZW_RETRY_GIVEN_UP;) {
             step = insist(call, patience);
-            call = step == ZW_SEARCH_CALL ? ZW_CALL_FAILED : ZW_NO_CALL;
-            if (step == ZW_SEARCH_WAIT)
-                now = zw_search_due(&search, &end, false);
+            call = step == ZW_RETRY_CONNECT ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
+            if (step == ZW_RETRY_WAIT)
+                now = zw_retry_due(&search, &end, false);
             else
                 times.push_back((now - start) / millisecond);
         }
@@ -244,7 +244,7 @@ struct Search : testing::Test {
     }
 
     Endpoint end{0xa000};
-    zw_search search{};
+    zw_retry search{};
     u64 now = 777 * millisecond;
 };
 
@@ -256,50 +256,50 @@ TEST_F(Search, CallsComeEverMoreSlowlyUntilPatienceEnds)
 
 TEST_F(Search, ADeferredCallIsNoFailureAndIsNotRepeatedAtOnce)
 {
-    end.setup.service = ZW_UNRELIABLE;
-    search.bereft = true;
+    end.setup.transport = ZW_UC;
+    search.peer_gone = true;
     end.post({});
-    EXPECT_EQ(insist(ZW_NO_CALL, 2000), ZW_SEARCH_CALL);
+    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
     now += 100 * millisecond;
-    EXPECT_EQ(insist(ZW_CALL_DEFERRED, 2000), ZW_SEARCH_WAIT);
-    EXPECT_EQ(zw_search_due(&search, &end, false), now + 500 * millisecond);
+    EXPECT_EQ(insist(ZW_ATTEMPT_DEFERRED, 2000), ZW_RETRY_WAIT);
+    EXPECT_EQ(zw_retry_due(&search, &end, false), now + 500 * millisecond);
 }
 
 TEST_F(Search, ACallInProgressIsAwaitedAndWithoutATimeOutForEver)
 {
     end.post({});
-    EXPECT_EQ(insist(ZW_NO_CALL, 0), ZW_SEARCH_CALL);
+    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 0), ZW_RETRY_CONNECT);
     now += 100000 * millisecond;
-    EXPECT_EQ(insist(ZW_CALLING, 0), ZW_SEARCH_WAIT);
-    EXPECT_EQ(zw_search_due(&search, &end, true), ZW_NEVER);
-    EXPECT_EQ(insist(ZW_CALL_FAILED, 0), ZW_SEARCH_CALL);
+    EXPECT_EQ(insist(ZW_ATTEMPT_PENDING, 0), ZW_RETRY_WAIT);
+    EXPECT_EQ(zw_retry_due(&search, &end, true), ZW_NEVER);
+    EXPECT_EQ(insist(ZW_ATTEMPT_FAILED, 0), ZW_RETRY_CONNECT);
 }
 
 TEST_F(Search, PatienceCountsFromWhenThePeersKernelLastHeldACall)
 {
     end.post({});
-    EXPECT_EQ(insist(ZW_NO_CALL, 2000), ZW_SEARCH_CALL);
+    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
     for (int checks = 0; checks < 100; checks++) {
-        EXPECT_EQ(insist(ZW_CALL_HEARD, 2000), ZW_SEARCH_WAIT);
-        now = zw_search_due(&search, &end, true);
+        EXPECT_EQ(insist(ZW_ATTEMPT_HEARD, 2000), ZW_RETRY_WAIT);
+        now = zw_retry_due(&search, &end, true);
     }
-    EXPECT_EQ(insist(ZW_CALL_FAILED, 2000), ZW_SEARCH_CALL);
+    EXPECT_EQ(insist(ZW_ATTEMPT_FAILED, 2000), ZW_RETRY_CONNECT);
     now += 2000 * millisecond;
-    EXPECT_EQ(insist(ZW_CALLING, 2000), ZW_SEARCH_GIVEN_UP);
+    EXPECT_EQ(insist(ZW_ATTEMPT_PENDING, 2000), ZW_RETRY_GIVEN_UP);
 }
 
 TEST_F(Search, APeerThatHasBeenAndGoneIsNotCalled)
 {
-    EXPECT_TRUE(zw_search_again(&search, &end, false));
-    EXPECT_FALSE(zw_search_again(&search, &end, true));
-    EXPECT_FALSE(zw_search_again(&search, &end, false));
+    EXPECT_TRUE(zw_retry_restart(&search, &end, false));
+    EXPECT_FALSE(zw_retry_restart(&search, &end, true));
+    EXPECT_FALSE(zw_retry_restart(&search, &end, false));
     EXPECT_EQ(until_given_up(0), (Times{250}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 
 TEST_F(Search, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
 {
-    end.setup.service = ZW_UNRELIABLE;
+    end.setup.transport = ZW_UC;
     end.post({});
     EXPECT_EQ(until_given_up(20), (Times{0, 5, 15, 20}));
     EXPECT_EQ(until_given_up(20), (Times{0, 0}));
@@ -310,7 +310,7 @@ TEST_F(Search, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
 constexpr u32 sender_number = 77, qkey = 0x11223344;
 
 struct Datagrams : testing::Test {
-    Datagrams() { sender.setup.service = receiver.setup.service = ZW_DATAGRAM; }
+    Datagrams() { sender.setup.transport = receiver.setup.transport = ZW_UD; }
 
     // These two act as a host does around its UDP socket.
     Bytes send(Request request, u32 remote_qkey = qkey)
@@ -322,7 +322,7 @@ struct Datagrams : testing::Test {
         sender.post(request);
         if (const zw_request *head = zw_sq_head(&sender)) {
             zw_datagram_encode(head, sender_number, 0x5e1f, datagram.data());
-            append(datagram, join({request.inline_data, gather(sender, request.spans)}));
+            append(datagram, join({request.inline_data, gather(sender, request.sges)}));
             zw_sq_skip(&sender);
         }
         zw_sq_retire(&sender);
@@ -342,7 +342,7 @@ struct Datagrams : testing::Test {
             u64 addr;
             const u32 piece = zw_cursor_next(&cursor, rest.size(), &addr);
 
-            zw_host_place_last(cursor.span->region, addr, rest.data(), piece);
+            zw_host_place_last(cursor.sge->mr, addr, rest.data(), piece);
             rest = rest.subspan(piece);
         }
         zw_datagram_placed(&receiver, &datagram);
@@ -370,15 +370,15 @@ TEST_F(Datagrams, TheHeaderHasTheAddressAndTheKey)
 TEST_F(Datagrams, AReceiveGetsAGrhAndThenThePayload)
 {
     for (const u32 size : {0, 1, ZW_DATAGRAM_MAX}) {
-        const Region &region = receiver.add_region(size + 100);
-        const Spans spans{region.span(size + 60, 7), region.span(0, 0), region.span(1, size + 33)};
-        const Request request{ZW_OP_SEND, {source.span(0, size)}, {}, u8(size ? 0 : ZW_WORK_SOLICITED)};
+        const Region &mr = receiver.add_region(size + 100);
+        const Spans sges{mr.sge(size + 60, 7), mr.sge(0, 0), mr.sge(1, size + 33)};
+        const Request request{ZW_OP_SEND, {source.sge(0, size)}, {}, u8(size ? 0 : ZW_WORK_SOLICITED)};
         const Bytes grh =
             join({hex("6b800000"), big_endian(size, 2), hex("1b40"), hex(low_gid), hex(high_gid)});
 
-        receiver.post_receive(spans);
+        receiver.post_receive(sges);
         deliver(send(size == 1 ? with_immediate(request, 7) : request));
-        EXPECT_EQ(region.bytes(), scattered(region, spans, join({grh, source.bytes(0, size)})));
+        EXPECT_EQ(mr.bytes(), scattered(mr, sges, join({grh, source.bytes(0, size)})));
     }
     EXPECT_EQ(arrivals(receiver.receives_done),
               "Send of 40 from 77 solicited, Send of 41 with 7 from 77, Send of 4136 from 77");
@@ -440,18 +440,18 @@ TEST_F(Datagrams, OneIsDroppedWithoutAReceiveWithAWrongKeyOrAfterTheEnd)
 
 TEST_F(Datagrams, OneThatIsTooLongFailsItsReceiveAndNothingElse)
 {
-    receiver.post_receive({sink.span(0, 49)});
-    receiver.post_receive({sink.span(0, 50)});
-    deliver(send({ZW_OP_SEND, {source.span(0, 10)}}));
+    receiver.post_receive({sink.sge(0, 49)});
+    receiver.post_receive({sink.sge(0, 50)});
+    deliver(send({ZW_OP_SEND, {source.sge(0, 10)}}));
     EXPECT_TRUE(sink.unchanged());
-    deliver(send({ZW_OP_SEND, {source.span(0, 10)}}));
+    deliver(send({ZW_OP_SEND, {source.sge(0, 10)}}));
     EXPECT_EQ(arrivals(receiver.receives_done), "local length, Send of 50 from 77");
     EXPECT_EQ(sink.bytes(40, 10), source.bytes(0, 10));
 }
 
 TEST_F(Datagrams, ABadReceiveEndsTheQueuePair)
 {
-    receiver.post_receive({receiver.add_region(100, ZW_REMOTE_RIGHTS).whole()});
+    receiver.post_receive({receiver.add_region(100, ZW_REMOTE_ACCESS).whole()});
     receiver.post_receive({sink.whole()});
     deliver(send({}));
     receiver.hang_up();

@@ -37,7 +37,7 @@ TEST_P(FastRegions, AReadFailsIfItsSinkCannotBeInvalidated)
     read_and_invalidate({a.add_region(10).whole()});
     settle();
     ASSERT_EQ(a.requests_done.size(), 1U);
-    EXPECT_EQ(a.requests_done[0].status, ZW_WINDOW_ERROR);
+    EXPECT_EQ(a.requests_done[0].status, ZW_MW_BIND_ERROR);
     EXPECT_EQ(a.error, ZW_ERR_LOCAL);
 }
 
@@ -46,7 +46,7 @@ TEST_P(FastRegions, AnEmptyReadHasNoSinkToInvalidate)
     read_and_invalidate({});
     settle();
     ASSERT_EQ(a.requests_done.size(), 1U);
-    EXPECT_EQ(a.requests_done[0].status, ZW_WINDOW_ERROR);
+    EXPECT_EQ(a.requests_done[0].status, ZW_MW_BIND_ERROR);
     EXPECT_TRUE(near.registered);
 }
 
@@ -77,7 +77,7 @@ TEST_P(FastRegions, AResponseIsNotPlacedOnceItsSinkIsInvalidated)
 
 TEST_P(FastRegions, AWaryEndTakesWholeMessagesAndLendsNoResponse)
 {
-    a.setup.wary = b.setup.wary = true;
+    a.setup.in_order_only = b.setup.in_order_only = true;
     const Region &sink = b.add_region(large);
 
     for (int round = 0; round < 2; round++) {
@@ -98,7 +98,7 @@ TEST_P(FastRegions, AWaryEndRefusesASendWithAGap)
     Frame frame = send_frame(1, Bytes(10));
 
     frame.offset = 1;
-    b.setup.wary = true;
+    b.setup.in_order_only = true;
     b.post_receive({far.whole()});
     b.receive(frame.encode());
     EXPECT_EQ(b.error, ZW_ERR_MESSAGE_OFFSET);
@@ -111,8 +111,8 @@ TEST_P(FastRegions, AWaryEndRefusesAResponseThatRepeatsOneHalf)
     const Bytes last = half.encode();
 
     half.control &= ~0x4000;
-    a.setup.wary = true;
-    a.post_read({near.span(0, 20)}, remote(far));
+    a.setup.in_order_only = true;
+    a.post_read({near.sge(0, 20)}, remote(far));
     a.transmit_all();
     a.receive(join({half.encode(), last}));
     EXPECT_EQ(a.error, ZW_ERR_SINK_BOUNDS);

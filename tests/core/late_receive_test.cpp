@@ -44,7 +44,7 @@ TEST_P(LateReceive, EachReceiveLetsOneSendThrough)
     for (u32 i = 0; i < 40; i++) {
         settle();
         ASSERT_EQ(b.receives_done.size(), i);
-        b.post_receive({sink.span(i, 1)});
+        b.post_receive({sink.sge(i, 1)});
     }
     settle();
     EXPECT_EQ(sink.bytes(), source.bytes());
@@ -77,7 +77,7 @@ IN_MODES(Refusal, extended, extended_without_crc);
 
 TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
 {
-    a.post_send({source.span(0, 10)});
+    a.post_send({source.sge(0, 10)});
     b.receive(output(a));
     EXPECT_EQ(b.input, Bytes());
     const Bytes refused = output(b);
@@ -122,24 +122,24 @@ TEST_P(Refusal, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
 TEST_P(Refusal, ASendWhoseNumberHasWrappedIsFoundAgain)
 {
     age(UINT32_MAX);
-    b.post_receive({sink.span(0, 1)});
-    a.post_send({source.span(0, 1)});
+    b.post_receive({sink.sge(0, 1)});
+    a.post_send({source.sge(0, 1)});
     a.transmit_all();
     deliver(a);
-    a.post_send({source.span(1, 1)});
+    a.post_send({source.sge(1, 1)});
     a.transmit_all();
     a.receive(output(b));
     EXPECT_EQ(outcomes(a.requests_done), "1 ok");
 
     settle();
-    b.post_receive({sink.span(1, 1)});
+    b.post_receive({sink.sge(1, 1)});
     settle();
     EXPECT_EQ(sink.bytes(0, 2), source.bytes(0, 2));
 }
 
 TEST_P(Refusal, AWaitingSendIsFlushedAndNeverSucceeds)
 {
-    a.post_send({source.span(0, 10)});
+    a.post_send({source.sge(0, 10)});
     a.post_write({}, {});
     b.receive(output(a));
     // The refusal leaves in the closing report, which also confirms both frames.

@@ -21,14 +21,14 @@ TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
     a.post_write({}, {});
     b.receive(output(a));
     EXPECT_EQ(target.bytes(), source.bytes());
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_zc_in_flight(&a), source.holders),
               std::tuple("", lends, 1));
 
     if (GetParam().extended)
         a.receive(output(b));
     else
         a.acknowledge();
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), source.holders),
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_zc_in_flight(&a), source.holders),
               std::tuple("1 ok, 2 ok", false, 0));
     EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], lends ? 0U : large);
 }
@@ -38,7 +38,7 @@ TEST_P(Lending, NothingIsOnLoanIfTcpCopies)
     a.setup.tcp_copies = true;
     a.post_write({source.whole()}, remote(target));
     b.receive(output(a));
-    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_on_loan(&a), a.counters[ZW_TX_COPIED_BYTES]),
+    EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_zc_in_flight(&a), a.counters[ZW_TX_COPIED_BYTES]),
               std::tuple("", false, large));
     EXPECT_FALSE(a.deregister(source));
     settle();
@@ -61,10 +61,10 @@ TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
 {
     const struct {
         u32 size, mss;
-        bool host_can, lent;
+        bool host_can, zc;
     } cases[] = {
-        {ZW_LEND_MIN - 1, 8948, true, false},
-        {ZW_LEND_MIN, 8948, true, true},
+        {ZW_ZC_MIN - 1, 8948, true, false},
+        {ZW_ZC_MIN, 8948, true, true},
         {large, 8948, false, false},
         {large, 4116, true, true},
         {large, 4115, true, GetParam().extended},
@@ -76,9 +76,9 @@ TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
         a.mss = one.mss;
         a.can_lend = one.host_can;
         a.on_completion = [&](const zw_completion &) { source.scribble(); };
-        a.post_write({source.span(0, one.size)}, remote(target));
+        a.post_write({source.sge(0, one.size)}, remote(target));
         a.transmit_all();
-        EXPECT_EQ(zw_qp_on_loan(&a), one.lent && lends) << one.size << " bytes, MSS " << one.mss;
+        EXPECT_EQ(zw_qp_zc_in_flight(&a), one.zc && lends) << one.size << " bytes, MSS " << one.mss;
         settle();
         EXPECT_EQ(target.bytes(0, one.size), data);
     }
@@ -86,16 +86,16 @@ TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
 
 TEST_P(Lending, AReadResponseIsLentOnlyWithoutCrc)
 {
-    const bool lent = !GetParam().crc;
+    const bool zc = !GetParam().crc;
 
     b.post_read({target.whole()}, remote(source));
     a.receive(output(b));
     a.transmit_all();
-    EXPECT_EQ(std::tuple(zw_qp_on_loan(&a), source.holders), std::tuple(lent, int{lent}));
+    EXPECT_EQ(std::tuple(zw_qp_zc_in_flight(&a), source.holders), std::tuple(zc, int{zc}));
     // The owner may do this at any time, and it must not break the stream.
     source.scribble();
     settle();
-    EXPECT_EQ(target.bytes(), lent ? source.bytes() : source.original());
+    EXPECT_EQ(target.bytes(), zc ? source.bytes() : source.original());
     EXPECT_EQ(std::tuple(outcomes(b.requests_done), source.holders), std::tuple("1 ok", 0));
 }
 
@@ -103,15 +103,15 @@ TEST(Loans, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
 {
     Connection link(plain_without_crc);
     Endpoint &end = link.b;
-    const Region &source = end.add_region(ZW_LEND_MIN);
+    const Region &source = end.add_region(ZW_ZC_MIN);
 
     end.mss = 65483;
     for (u32 msn = 1; msn <= ZW_MAX_READS + 2; msn++) {
-        end.receive(read_frame(msn, remote(source), ZW_LEND_MIN).encode());
+        end.receive(read_frame(msn, remote(source), ZW_ZC_MIN).encode());
         ASSERT_EQ(output_frames(end).at(0).payload, source.bytes());
     }
     EXPECT_EQ(std::tuple(source.holders, end.counters[ZW_TX_COPIED_BYTES]),
-              std::tuple(ZW_MAX_READS, 2U * ZW_LEND_MIN));
+              std::tuple(ZW_MAX_READS, 2U * ZW_ZC_MIN));
     end.acknowledge();
     EXPECT_EQ(source.holders, 0);
 }
@@ -164,7 +164,7 @@ TEST_P(Withholding, NorDoesOneFromAnEndWithPagesOnLoan)
     a.transmit_all();
     b.post_write({}, {});
     a.receive(output(b));
-    EXPECT_EQ(std::tuple(a.ext.report_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
+    EXPECT_EQ(std::tuple(a.ext.ack_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
 }
 
 // A plain peer is lent to only without CRC, and cannot tell. There the host waits for its queues to drain.
@@ -226,14 +226,14 @@ TEST_P(Spoiling, ASpoiltHeaderClosesWithoutATerminate)
 // On a local path the receiver reads the sender's own pages, so this can happen after the CRC is checked.
 TEST_P(Spoiling, AFrameSpoiltWhileItIsPlacedIsNotDelivered)
 {
-    const Region &sink = b.add_region(ZW_LEND_MIN);
-    const Bytes last = sink.bytes(ZW_LEND_MIN - 8, 8);
+    const Region &sink = b.add_region(ZW_ZC_MIN);
+    const Bytes last = sink.bytes(ZW_ZC_MIN - 8, 8);
 
     b.post_receive({sink.whole()});
-    b.on_placement = [&] { zw_spoil_trailer(b.input.data() + b.input.size()); };
-    a.post_send({a.add_region(ZW_LEND_MIN).whole()});
+    b.on_placement = [&] { zw_poison_trailer(b.input.data() + b.input.size()); };
+    a.post_send({a.add_region(ZW_ZC_MIN).whole()});
     settle();
-    EXPECT_EQ(sink.bytes(ZW_LEND_MIN - 8, 8), last);
+    EXPECT_EQ(sink.bytes(ZW_ZC_MIN - 8, 8), last);
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 flushed; 1 flushed");
 }
 

@@ -110,11 +110,11 @@ TEST(Markers, TheFirstComesBeforeTheFirstFrame)
 {
     for (const bool initiator : {true, false}) {
         Endpoint end(0xa000);
-        zw_terms terms{};
+        zw_negotiated negotiated{};
 
-        terms.initiator = initiator;
-        terms.crc = terms.markers_out = true;
-        zw_qp_start(&end, &terms);
+        negotiated.initiator = initiator;
+        negotiated.crc = negotiated.markers_out = true;
+        zw_qp_start(&end, &negotiated);
         end.post_send({});
         if (!initiator) {
             EXPECT_EQ(output(end), Bytes());
@@ -132,12 +132,12 @@ TEST(Markers, AreSentAndTakenAtEveryPositionInAFrame)
             Marked link(start);
             const Region &source = link.a.add_region(size), &first = link.b.add_region(size),
                          &second = link.b.add_region(size);
-            const Spans halves{source.span(0, size / 2), source.span(size / 2, size - size / 2)};
+            const Spans halves{source.sge(0, size / 2), source.sge(size / 2, size - size / 2)};
 
             link.a.mss = 8948;
             link.a.post_write(halves, remote(first));
             link.a.post_send(halves);
-            link.b.post_receive({second.span(0, size / 3), second.span(size / 3, size - size / 3)});
+            link.b.post_receive({second.sge(0, size / 3), second.sge(size / 3, size - size / 3)});
             const Bytes stream = join({link.next(write_frame(remote(first), source.bytes())),
                                        link.next(send_frame(1, source.bytes()))});
 
@@ -276,7 +276,7 @@ TEST(Markers, FramesFitTheSegmentAndAreNeverLent)
 
             link.a.mss = mss;
             for (const u32 size : {1U, 700U, 90U, u32{midway}, 0U, 333U})
-                link.a.post_write({source.span(0, size)}, remote(sink));
+                link.a.post_write({source.sge(0, size)}, remote(sink));
             for (bool more = true; more;) {
                 const u64 start = link.a.tx.position;
 
@@ -286,7 +286,7 @@ TEST(Markers, FramesFitTheSegmentAndAreNeverLent)
                 expect_aligned(start, batch, std::min(mss, 64774U) / 4 * 4);
                 link.b.receive(batch);
             }
-            EXPECT_EQ(link.a.tx.last_lent, 0U);
+            EXPECT_EQ(link.a.tx.last_zc, 0U);
             EXPECT_TRUE(sink.bytes() == source.bytes());
         }
     }
@@ -402,7 +402,7 @@ TEST_F(EarlyPlacement, AFrameIsFoundByAMarkerAtAnyPosition)
 
 TEST_F(EarlyPlacement, IsOffWithMarkersAlone)
 {
-    b.terms.early = false;
+    b.negotiated.early = false;
     queue_writes(0, 2);
     show(1, 2);
     EXPECT_EQ(picture(2), "..");
@@ -454,7 +454,7 @@ TEST_F(EarlyPlacement, FillsOnlyTheReceiveThatIsInUse)
 {
     const Region &later = b.add_region(piece);
 
-    b.post_receive({sink.span(0, 1000), sink.span(1000, 1000)});
+    b.post_receive({sink.sge(0, 1000), sink.sge(1000, 1000)});
     b.post_receive({later.whole()});
     queue_message(send_frame(1, {}));
     queue(send_frame(2, part(3)));
@@ -472,7 +472,7 @@ TEST_F(EarlyPlacement, FillsOnlyTheReceiveThatIsInUse)
 
 TEST_F(EarlyPlacement, TakesAResponseWhileOneReadIsOutstanding)
 {
-    b.post_read({sink.span(0, 3 * piece)}, {0x5000, 0x51});
+    b.post_read({sink.sge(0, 3 * piece)}, {0x5000, 0x51});
     output(b);
     queue_message(response_frame(read_sink, {}));
     show(1, 3);
@@ -485,7 +485,7 @@ TEST_F(EarlyPlacement, TakesAResponseWhileOneReadIsOutstanding)
 TEST_F(EarlyPlacement, LeavesResponsesWhileTwoReadsAreOutstanding)
 {
     for (u32 index = 0; index < 2; index++) {
-        b.post_read({sink.span(index * piece, piece)}, {0x5000, 0x51});
+        b.post_read({sink.sge(index * piece, piece)}, {0x5000, 0x51});
         queue(response_frame(read_sink, part(index)));
     }
     output(b);

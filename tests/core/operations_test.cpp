@@ -37,11 +37,11 @@ TEST_F(Rfc7306, AtomicsShareTheReadQueueAndAreAnsweredOnTheirOwn)
 
     a.post_read({}, {});
     output(a);
-    a.post(fetch_add({results.span(0, 8)}, far, 0x1112131415161718));
+    a.post(fetch_add({results.sge(0, 8)}, far, 0x1112131415161718));
     EXPECT_EQ(output(a), fpdu(hex("414a 00000000 00000001 00000002 00000000"
                                   "00000000 00000002 a1a2a3a4 0102030405060708"
                                   "1112131415161718 0000000000000000 0000000000000000 ffffffffffffffff")));
-    a.post(compare_swap({results.span(8, 8)}, far, 0x2122232425262728, 0x3132333435363738));
+    a.post(compare_swap({results.sge(8, 8)}, far, 0x2122232425262728, 0x3132333435363738));
     EXPECT_EQ(output(a), fpdu(hex("414a 00000000 00000001 00000003 00000000"
                                   "00000002 00000003 a1a2a3a4 0102030405060708"
                                   "3132333435363738 ffffffffffffffff 2122232425262728 ffffffffffffffff")));
@@ -208,9 +208,8 @@ TEST_P(WriteImmediate, CompletesAReceiveWithItsOwnLengthOnceThePayloadIsThere)
     };
     for (const u32 size : {0U, 9U, large}) {
         b.post_receive({unused.whole()});
-        a.post({ZW_OP_WRITE, {source.span(0, 3)}, remote(elsewhere), 0});
-        a.post(
-            with_immediate({ZW_OP_WRITE, {source.span(0, size)}, size ? remote(target) : Remote()}, ~size));
+        a.post({ZW_OP_WRITE, {source.sge(0, 3)}, remote(elsewhere), 0});
+        a.post(with_immediate({ZW_OP_WRITE, {source.sge(0, size)}, size ? remote(target) : Remote()}, ~size));
     }
     b.post_receive({});
     a.post(solicited(with_immediate({ZW_OP_WRITE, {}, remote(target), 0, source.bytes(0, 5)}, 0)));
@@ -226,7 +225,7 @@ TEST_P(WriteImmediate, WaitsForItsReceiveAndIsNotWrittenAgain)
     const Region &later = b.add_region(20);
 
     a.post(with_immediate({ZW_OP_WRITE, {source.whole()}, remote(target)}, 1));
-    a.post(with_immediate({ZW_OP_WRITE, {source.span(0, 20)}, remote(later)}, 2));
+    a.post(with_immediate({ZW_OP_WRITE, {source.sge(0, 20)}, remote(later)}, 2));
     a.post(with_immediate({ZW_OP_WRITE}, 3));
     settle();
     EXPECT_EQ(join({target.bytes(), later.bytes()}), join({source.bytes(), later.original()}));
@@ -268,7 +267,7 @@ IN_MODES(Replay, extended, extended_without_crc, reliable);
 TEST_P(Replay, ASendKeepsItsImmediate)
 {
     for (const u32 size : {0U, 9U, large}) {
-        const Request request = with_immediate({ZW_OP_SEND, {source.span(0, size)}}, size + 1);
+        const Request request = with_immediate({ZW_OP_SEND, {source.sge(0, size)}}, size + 1);
 
         a.post(size == 9 ? solicited(request) : request);
     }
@@ -276,7 +275,7 @@ TEST_P(Replay, ASendKeepsItsImmediate)
         settle();
         b.post_receive({sink.whole()});
         settle();
-        EXPECT_EQ(sink.bytes(), scattered(sink, {sink.span(0, size)}, source.bytes()));
+        EXPECT_EQ(sink.bytes(), scattered(sink, {sink.sge(0, size)}, source.bytes()));
     }
     EXPECT_EQ(arrivals(b.receives_done),
               "Send of 0 with 1, Send of 9 with 10 solicited, Send of 100000 with 100001");
@@ -292,7 +291,7 @@ TEST_P(Replay, ASendCarriesItsImmediateInPlaceOfTheKey)
 TEST_P(Replay, ADroppedWriteIsSentAgainEvenIfItsImmediateHadNotLeft)
 {
     a.post_send({});
-    a.post(with_immediate({ZW_OP_WRITE, {source.span(0, 100)}, remote(sink)}, 7));
+    a.post(with_immediate({ZW_OP_WRITE, {source.sge(0, 100)}, remote(sink)}, 7));
     // Room for the Send and the Write.
     EXPECT_TRUE(a.transmit(24 + 120));
     deliver(a);
@@ -310,7 +309,7 @@ TEST_P(Replay, NoAtomicIsCarriedOutTwice)
 {
     sink.set_word(first_word, 0);
     for (u32 i = 0; i < 4; i++) {
-        a.post(fetch_add({source.span(8 * i, 8)}, remote(sink, first_word), 1));
+        a.post(fetch_add({source.sge(8 * i, 8)}, remote(sink, first_word), 1));
         a.post(i % 2 ? with_immediate({ZW_OP_WRITE}, i) : Request());
     }
     for (u32 i = 0; i < 4; i++) {
@@ -329,16 +328,16 @@ TEST_P(Replay, LocalWorkIsDoneOnceAndCompletesInItsTurn)
     const u32 key = a.add_window(true);
 
     a.post_send({});
-    a.post(bind_window(key | 1, source.span(0, 10)));
+    a.post(bind_window(key | 1, source.sge(0, 10)));
     a.post_send({});
     a.post(invalidate_window(key | 1));
-    a.post(bind_window(key | 2, source.span(10, 10)));
+    a.post(bind_window(key | 2, source.sge(10, 10)));
     for (const char *outcome : {"", "1 ok, 2 ok"}) {
         settle();
         EXPECT_EQ(outcomes(a.requests_done), outcome);
         b.post_receive({});
     }
-    b.post_read({sink.span(0, 10)}, {source.base + 10, key | 2});
+    b.post_read({sink.sge(0, 10)}, {source.base + 10, key | 2});
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok, 5 ok");
     EXPECT_EQ(a.local_operations, 3U);
@@ -356,16 +355,16 @@ TEST_P(Atomic, ReturnsTheOldValueAndChangesOneWord)
 {
     const u64 start = target.word(first_word), swapped = 0x0102030405060708;
 
-    target.rights = ZW_REMOTE_ATOMIC;
-    a.post(fetch_add({results.span(0, 8)}, word, ones));
-    a.post(compare_swap({results.span(8, 8)}, word, start, 1));
-    a.post(compare_swap({results.span(16, 3), results.span(0, 0), results.span(19, 5)}, word, start - 1,
-                        swapped));
+    target.access = ZW_REMOTE_ATOMIC;
+    a.post(fetch_add({results.sge(0, 8)}, word, ones));
+    a.post(compare_swap({results.sge(8, 8)}, word, start, 1));
+    a.post(
+        compare_swap({results.sge(16, 3), results.sge(0, 0), results.sge(19, 5)}, word, start - 1, swapped));
     settle();
     EXPECT_EQ((std::array{results.word(0), results.word(8), results.word(16), target.word(first_word)}),
               (std::array{start, start - 1, start - 1, swapped}));
-    EXPECT_EQ(results.bytes(), scattered(results, {results.span(0, 24)}, results.bytes()));
-    EXPECT_EQ(target.bytes(), scattered(target, {target.span(first_word, 8)}, target.bytes(first_word, 8)));
+    EXPECT_EQ(results.bytes(), scattered(results, {results.sge(0, 24)}, results.bytes()));
+    EXPECT_EQ(target.bytes(), scattered(target, {target.sge(first_word, 8)}, target.bytes(first_word, 8)));
 
     const Completions &done = a.requests_done;
     EXPECT_EQ(outcomes(done), "1 ok, 2 ok, 3 ok");
@@ -380,9 +379,9 @@ TEST_P(Atomic, SeesEarlierWritesAndIsAnsweredInOrderWithReads)
 
     results.set_word(0, 40);
     a.post_read({copy.whole()}, remote(source));
-    a.post_write({results.span(0, 8)}, word);
-    a.post(fetch_add({results.span(8, 8)}, word, 2));
-    a.post_read({results.span(16, 8)}, word);
+    a.post_write({results.sge(0, 8)}, word);
+    a.post(fetch_add({results.sge(8, 8)}, word, 2));
+    a.post_read({results.sge(16, 8)}, word);
     b.receive(output(a));
     a.acknowledge();
     const Bytes answers = output(b);
@@ -401,10 +400,10 @@ TEST_P(Atomic, SeesEarlierWritesAndIsAnsweredInOrderWithReads)
 TEST_P(Atomic, WithAFenceIsNotSeenByAnEarlierRead)
 {
     const u64 start = target.word(first_word);
-    Request fenced = fetch_add({results.span(8, 8)}, word, 1);
+    Request fenced = fetch_add({results.sge(8, 8)}, word, 1);
 
     fenced.flags |= ZW_WORK_FENCE;
-    a.post_read({results.span(0, 8)}, word);
+    a.post_read({results.sge(0, 8)}, word);
     a.post(fenced);
     settle();
     EXPECT_EQ(results.word(0), start);
@@ -416,7 +415,7 @@ TEST_P(Atomic, CountsAsAnOutstandingRead)
     target.set_word(first_word, 0);
     a.post_read({}, {});
     for (u32 i = 0; i < 10; i++)
-        a.post(fetch_add({results.span(8 * i, 8)}, word, 1));
+        a.post(fetch_add({results.sge(8 * i, 8)}, word, 1));
     b.receive(output(a));
     EXPECT_EQ(target.word(first_word), GetParam().reads - 1U);
     settle();
@@ -427,7 +426,7 @@ TEST_P(Atomic, CountsAsAnOutstandingRead)
 TEST_P(Atomic, ThatIsNotAllowedIsBlamedAndChangesNothing)
 {
     const struct {
-        u32 offset, rights;
+        u32 offset, access;
         u16 code;
         const char *outcome;
     } cases[] = {
@@ -440,9 +439,9 @@ TEST_P(Atomic, ThatIsNotAllowedIsBlamedAndChangesNothing)
 
     for (const auto &one : cases) {
         Connection link(GetParam());
-        const Region &result = link.a.add_region(8), &region = link.b.add_region(first_word + 15, one.rights);
+        const Region &result = link.a.add_region(8), &mr = link.b.add_region(first_word + 15, one.access);
 
-        link.a.post(fetch_add({result.whole()}, remote(region, one.offset), 1));
+        link.a.post(fetch_add({result.whole()}, remote(mr, one.offset), 1));
         link.a.post(fetch_add({result.whole()}, remote(link.b.add_region(16), first_word), 1));
         const Bytes sent = output(link.a);
         link.b.receive(sent);
@@ -460,13 +459,13 @@ TEST_P(Atomic, NeedsEightWritableBytesForItsResult)
         {0, all_rights, "1 local length"},
         {7, all_rights, "1 local length"},
         {9, all_rights, "1 local length"},
-        {8, ZW_REMOTE_RIGHTS, "1 local protection"},
+        {8, ZW_REMOTE_ACCESS, "1 local protection"},
     };
 
-    for (const auto &[size, rights, outcome] : cases) {
+    for (const auto &[size, access, outcome] : cases) {
         Connection link(GetParam());
 
-        link.a.post(fetch_add({link.a.add_region(size, rights).whole()},
+        link.a.post(fetch_add({link.a.add_region(size, access).whole()},
                               remote(link.b.add_region(16), first_word), 1));
         link.settle();
         EXPECT_EQ(outcomes(link.a.requests_done), outcome);

@@ -13,7 +13,7 @@ TEST(Policy, ARefusedCallIsRepeatedEverMoreSlowlyForASecond)
 {
     std::vector<u32> times{0};
 
-    while (const u32 pause = zw_redial_pause(times.back()))
+    while (const u32 pause = zw_reconnect_pause(times.back()))
         times.push_back(times.back() + pause);
     EXPECT_EQ(times, (std::vector<u32>{0, 20, 50, 95, 162, 263, 414, 641, 981, 1491}));
 }
@@ -30,9 +30,9 @@ TEST(Policy, AnEntryIsUnpolledUntilTheHeadPassesIt)
 TEST(Policy, OnlyAPeersDisconnectWaitsForAPollAndOnlyBriefly)
 {
     Endpoint end{0xa000};
-    const zw_terms terms{};
+    const zw_negotiated negotiated{};
 
-    zw_qp_start(&end, &terms);
+    zw_qp_start(&end, &negotiated);
     zw_qp_lose(&end);
     zw_qp_flush(&end);
     EXPECT_EQ(zw_disconnect_pause(&end, 0), 1U);
@@ -44,32 +44,32 @@ TEST(Policy, OnlyAPeersDisconnectWaitsForAPollAndOnlyBriefly)
 
 TEST(Policy, OnlyASilentCloseLeadsToRevision1AndOnlyOnce)
 {
-    zw_wishes wishes{};
+    zw_mpa_params params{};
     zw_startup peer{};
 
-    wishes.revision = 2;
+    params.revision = 2;
     peer.received = 1;
-    EXPECT_FALSE(zw_fall_back(&peer, &wishes));
+    EXPECT_FALSE(zw_fall_back(&peer, &params));
     peer.received = 0;
-    EXPECT_TRUE(zw_fall_back(&peer, &wishes) && wishes.revision == 1);
-    EXPECT_FALSE(zw_fall_back(&peer, &wishes));
+    EXPECT_TRUE(zw_fall_back(&peer, &params) && params.revision == 1);
+    EXPECT_FALSE(zw_fall_back(&peer, &params));
 }
 
 TEST(Policy, AFailureIsJudgedByTheService)
 {
-    for (const zw_service service : {ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE}) {
+    for (const zw_transport transport : {ZW_IWARP, ZW_RC, ZW_UC}) {
         Endpoint end{0xa000};
 
-        end.setup.service = service;
-        EXPECT_EQ(zw_refusal_is_limited(&end, 6), service == ZW_RELIABLE);
-        EXPECT_FALSE(zw_refusal_is_limited(&end, 7));
+        end.setup.transport = transport;
+        EXPECT_EQ(zw_rnr_is_limited(&end, 6), transport == ZW_RC);
+        EXPECT_FALSE(zw_rnr_is_limited(&end, 7));
 
         end.error = ZW_ERR_CRC;
         EXPECT_EQ(zw_terminate_alarm(&end), ZW_ALARM_FATAL);
         end.error = ZW_ERR_SINK_STAG;
         EXPECT_EQ(zw_terminate_alarm(&end), ZW_ALARM_ACCESS);
         end.peer_terminated = true;
-        EXPECT_EQ(zw_terminate_alarm(&end), service == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM);
+        EXPECT_EQ(zw_terminate_alarm(&end), transport == ZW_IWARP ? ZW_ALARM_FATAL : ZW_NO_ALARM);
     }
 }
 

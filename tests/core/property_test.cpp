@@ -42,7 +42,7 @@ Mode mode_of(u64 seed)
     Mode mode{bool(seed & 1), bool(seed & 2), u16(1 << seed / 4 % 4)};
 
     if (mode.extended)
-        mode.service = std::array{ZW_IWARP, ZW_RELIABLE, ZW_IWARP, ZW_UNRELIABLE}[seed / 16 % 4];
+        mode.transport = std::array{ZW_IWARP, ZW_RC, ZW_IWARP, ZW_UC}[seed / 16 % 4];
     else
         mode.rfc7306 = seed & 16;
     return mode;
@@ -57,7 +57,7 @@ struct Scene : Connection {
     {
         for (Endpoint *end : {&a, &b}) {
             end->mss = random_mss();
-            end->setup.shared_domain = random.one_in(3) ? end->domain : nullptr;
+            end->setup.srq_pd = random.one_in(3) ? end->pd : nullptr;
         }
     }
 
@@ -129,8 +129,8 @@ auto visible(const Endpoint &end)
 {
     Bytes memory;
 
-    for (const auto &[key, region] : end.regions)
-        append(memory, region.bytes());
+    for (const auto &[key, mr] : end.regions)
+        append(memory, mr.bytes());
     return std::tuple(outcomes(end.requests_done), outcomes(end.receives_done), memory);
 }
 
@@ -197,13 +197,13 @@ TEST(Property, SourcesThatChangeInFlightDisturbNothing)
             scene.random_step();
             if (!scene.random.one_in(8))
                 continue;
-            for (auto &[key, region] : end.regions)
-                region.invert();
+            for (auto &[key, mr] : end.regions)
+                mr.invert();
 
             const Bytes taken = end.wire.take(scene.random.size(19));
 
-            for (auto &[key, region] : end.regions)
-                region.invert();
+            for (auto &[key, mr] : end.regions)
+                mr.invert();
             scene.peer_of(end).receive(taken);
         }
         scene.post_all();
@@ -240,18 +240,18 @@ TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
         Endpoint &quitter = random.one_in(2) ? scene.a : scene.b;
 
         // A plain peer without CRC cannot tell that a frame was spoilt.
-        quitter.can_lend = quitter.ext.on || quitter.terms.crc;
+        quitter.can_lend = quitter.ext.on || quitter.negotiated.crc;
         scene.check_completions();
         for (u32 steps = random.below(400); steps; steps--)
             scene.random_step();
-        for (auto &[key, region] : quitter.regions)
-            if (region.holders && random.one_in(3))
-                quitter.deregister(region);
+        for (auto &[key, mr] : quitter.regions)
+            if (mr.holders && random.one_in(3))
+                quitter.deregister(mr);
         quitter.finish();
         // The program reuses its buffers. Those that the peer writes are still to be checked.
-        for (auto &[key, region] : quitter.regions)
-            if (region.rights == 0 || region.rights == ZW_REMOTE_READ)
-                region.scribble();
+        for (auto &[key, mr] : quitter.regions)
+            if (mr.access == 0 || mr.access == ZW_REMOTE_READ)
+                mr.scribble();
         scene.settle();
     });
 }
@@ -259,7 +259,7 @@ TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
 TEST(Property, AReliableFaultComesBackOnItsRequestAndDividesTheQueue)
 {
     for_seeds(120, [](u64 seed) {
-        Scene scene({.crc = bool(seed & 1), .service = ZW_RELIABLE}, seed, 20, 17);
+        Scene scene({.crc = bool(seed & 1), .transport = ZW_RC}, seed, 20, 17);
 
         if (!scene.forth.plant_fault(scene.random))
             return;
@@ -316,7 +316,7 @@ TEST(Property, AnUnreliableMessageArrivesWholeAndInOrderOrNotAtAll)
         for (u32 n = 0; n < count; n++) {
             sizes.push_back(random.one_in(2) ? random.below(large) : random.size(10));
             link.a.post(with_immediate({u8(random.one_in(2) ? ZW_OP_SEND : ZW_OP_WRITE),
-                                        {source.span(n, sizes[n])},
+                                        {source.sge(n, sizes[n])},
                                         random.one_in(8) ? Remote{} : remote(sink)},
                                        n));
         }
@@ -366,7 +366,7 @@ TEST(Property, WithCrcNothingIsPlacedFromACorruptFrameOrAfterIt)
         receive_in_pieces(victim, stream, hit.random, 15);
         cut.peer_of(twin).receive(View(clean).first(good));
         EXPECT_EQ(visible(victim), visible(cut.peer_of(twin)));
-        const bool looks_spoilt = victim.ext.on && stream[good + 2] == ZW_DDP_SPOILT;
+        const bool looks_spoilt = victim.ext.on && stream[good + 2] == ZW_DDP_POISON;
         EXPECT_EQ(std::tuple(victim.state, victim.error),
                   std::tuple(ZW_CLOSING, looks_spoilt ? ZW_NO_ERROR : ZW_ERR_CRC));
     });

@@ -44,7 +44,7 @@ TEST_P(Repeat, AChangedSourceIsSentAgainFromTheFrameThatWasHit)
 TEST_P(Repeat, WhatFollowsWaitsAndHappensOnce)
 {
     const Region &word = b.add_region(64), &result = a.add_region(8), &flag = a.add_region(8);
-    const bool has_atomics = GetParam().service != ZW_UNRELIABLE;
+    const bool has_atomics = GetParam().transport != ZW_UC;
 
     b.post_receive({});
     b.post_receive({});
@@ -96,7 +96,7 @@ TEST_P(Repeat, LendingResumesOnceTheSourceIsLeftAlone)
         a.post_write({source.whole()}, remote(target));
     }
     a.transmit_all();
-    EXPECT_TRUE(zw_qp_on_loan(&a));
+    EXPECT_TRUE(zw_qp_zc_in_flight(&a));
     EXPECT_LT(a.counters[ZW_TX_COPIED_BYTES], 10 * large);
 }
 
@@ -150,7 +150,7 @@ TEST_P(Repeat, ADamagedCopyEndsTheStream)
 
 TEST_P(Repeat, APeerThatCannotAskIsSentCopies)
 {
-    a.terms.extension = b.terms.extension = 1;
+    a.negotiated.extension = b.negotiated.extension = 1;
     a.post_write({source.whole()}, remote(target));
     a.transmit_all();
     source.scribble();

@@ -30,14 +30,14 @@ IN_MODES(Reliable, reliable, reliable_without_crc);
 TEST_P(Reliable, ARequestSucceedsOnlyOnceItIsPlaced)
 {
     const Request requests[] = {
-        {ZW_OP_WRITE, {near.span(0, 10)}, remote(far)},
+        {ZW_OP_WRITE, {near.sge(0, 10)}, remote(far)},
         {ZW_OP_WRITE},
         {.inline_data = near.bytes(10, 10)},
-        with_immediate({ZW_OP_WRITE, {near.span(20, 10)}, remote(far, 20)}, 7),
+        with_immediate({ZW_OP_WRITE, {near.sge(20, 10)}, remote(far, 20)}, 7),
     };
     size_t count = 0;
 
-    b.post_receive({far.span(10, 10)});
+    b.post_receive({far.sge(10, 10)});
     b.post_receive({});
     // Even if the sender has been told of the receives.
     a.post_write({}, {});
@@ -59,11 +59,11 @@ TEST_P(Reliable, AFaultComesBackOnItsRequestAndEarlierReadsAreStillAnswered)
     // Keys and addresses are the same in every connection.
     const Remote outside = remote(far, large - 3);
     const std::tuple<Request, u32, const char *> cases[] = {
-        {{ZW_OP_WRITE, {near.span(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
-        {{ZW_OP_READ, {near.span(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
-        {fetch_add({near.span(0, 8)}, remote(far), 1), all_rights, "invalid request, 5 flushed; 1 flushed"},
-        {{ZW_OP_SEND, {near.span(0, 11)}}, all_rights, "invalid request, 5 flushed; 1 local length"},
-        {{ZW_OP_SEND, {near.span(0, 10)}}, 0, "remote operation, 5 flushed; 1 local protection"},
+        {{ZW_OP_WRITE, {near.sge(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
+        {{ZW_OP_READ, {near.sge(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
+        {fetch_add({near.sge(0, 8)}, remote(far), 1), all_rights, "invalid request, 5 flushed; 1 flushed"},
+        {{ZW_OP_SEND, {near.sge(0, 11)}}, all_rights, "invalid request, 5 flushed; 1 local length"},
+        {{ZW_OP_SEND, {near.sge(0, 10)}}, 0, "remote operation, 5 flushed; 1 local protection"},
         {with_immediate({ZW_OP_WRITE}, 7), 0, "remote operation, 5 flushed; 1 local protection"},
         {{ZW_OP_SEND, {}, remote(far), ZW_WORK_INVALIDATE},
          all_rights,
@@ -78,16 +78,16 @@ TEST_P(Reliable, AFaultComesBackOnItsRequestAndEarlierReadsAreStillAnswered)
 
         counter.set_word(first_word, 40);
         link.b.post_receive({link.b.add_region(10, receive_rights).whole()});
-        link.a.post_read({copy.span(0, large)}, remote(read));
-        link.a.post(fetch_add({copy.span(large, 8)}, remote(counter, first_word), 2));
-        link.a.post_write({source.span(0, 10)}, remote(written));
+        link.a.post_read({copy.sge(0, large)}, remote(read));
+        link.a.post(fetch_add({copy.sge(large, 8)}, remote(counter, first_word), 2));
+        link.a.post_write({source.sge(0, 10)}, remote(written));
         link.a.post(faulty);
-        link.a.post_write({source.span(10, 10)}, remote(written, 10));
+        link.a.post_write({source.sge(10, 10)}, remote(written, 10));
         link.settle();
         EXPECT_EQ(outcomes(link), std::string("1 ok, 2 ok, 3 ok, 4 ") + outcome);
         EXPECT_EQ(copy.bytes(0, large), read.original());
         EXPECT_EQ(copy.word(large), 40U);
-        EXPECT_EQ(written.bytes(), scattered(written, {written.span(0, 10)}, source.bytes()));
+        EXPECT_EQ(written.bytes(), scattered(written, {written.sge(0, 10)}, source.bytes()));
         EXPECT_TRUE(link.a.state == ZW_CLOSED && link.b.state == ZW_CLOSED);
     }
 }
@@ -99,7 +99,7 @@ TEST_P(Reliable, AFaultedEndStartsNoRequestWhileItAnswers)
     a.post_read({near.whole()}, remote(far));
     a.post_write({target.whole()}, {});
     b.receive(output(a));
-    b.post_write({far.span(0, 10)}, remote(target));
+    b.post_write({far.sge(0, 10)}, remote(target));
     EXPECT_TRUE(b.transmit(midway));
     settle();
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done),
@@ -110,7 +110,7 @@ TEST_P(Reliable, AFaultedEndStartsNoRequestWhileItAnswers)
 TEST_P(Reliable, AFaultedEndIsNotRestartedIfItsPeerGoesFirst)
 {
     b.post_read({far.whole()}, remote(near));
-    b.post_write({far.span(0, 1)}, {});
+    b.post_write({far.sge(0, 1)}, {});
     a.receive(output(b));
     a.hang_up();
     EXPECT_EQ(a.state, ZW_CLOSED);
@@ -122,7 +122,7 @@ TEST_P(Reliable, TheQueuePairMayDenyWhatTheRegionAllows)
         {ZW_OP_WRITE, ZW_REMOTE_WRITE}, {ZW_OP_READ, ZW_REMOTE_READ}, {ZW_OP_FETCH_ADD, ZW_REMOTE_ATOMIC}};
 
     for (const auto &[op, right] : needs) {
-        for (const u32 denied : {right, ZW_REMOTE_RIGHTS & ~right}) {
+        for (const u32 denied : {right, ZW_REMOTE_ACCESS & ~right}) {
             Connection link(GetParam());
 
             link.b.setup.denied = denied;
@@ -135,11 +135,11 @@ TEST_P(Reliable, TheQueuePairMayDenyWhatTheRegionAllows)
 
 TEST_P(Reliable, ALocalFaultIsNoConcernOfThePeers)
 {
-    b.post_receive({far.span(0, 10)});
-    b.post_receive({far.span(10, 10)});
-    a.post_send({near.span(0, 10)});
-    a.post_send({near.span(1, large)});
-    a.post_send({near.span(0, 10)});
+    b.post_receive({far.sge(0, 10)});
+    b.post_receive({far.sge(10, 10)});
+    a.post_send({near.sge(0, 10)});
+    a.post_send({near.sge(1, large)});
+    a.post_send({near.sge(0, 10)});
     settle();
     EXPECT_EQ(outcomes(*this), "1 ok, 2 local protection, 3 flushed; 1 ok");
     EXPECT_TRUE(a.counters[ZW_TERMINATES_SENT] == 0 && b.state == ZW_IDLE && b.receives.size() == 1);
@@ -186,9 +186,9 @@ TEST_P(Reliable, AnOutstandingRequestGetsNoAnswerFromALostPeer)
 
 TEST_P(Reliable, AStrandedRequestWaitsForTheHostAndNeverGoesToTheNextPeer)
 {
-    const zw_terms terms = a.terms;
+    const zw_negotiated negotiated = a.negotiated;
 
-    a.post_write({near.span(0, 10)}, remote(far));
+    a.post_write({near.sge(0, 10)}, remote(far));
     a.post_write({}, {});
     output(a);
     b.finish();
@@ -199,7 +199,7 @@ TEST_P(Reliable, AStrandedRequestWaitsForTheHostAndNeverGoesToTheNextPeer)
     EXPECT_EQ(std::tuple(a.state, outcomes(a.requests_done)), std::tuple(ZW_IDLE, ""));
     EXPECT_FALSE(zw_sq_is_drained(&a));
 
-    zw_qp_start(&a, &terms);
+    zw_qp_start(&a, &negotiated);
     EXPECT_EQ(zw_sq_head(&a), nullptr);
     zw_sq_retire(&a);
     a.hang_up();
@@ -227,14 +227,14 @@ TEST_P(Reliable, WithoutAStreamLocalWorkIsDoneAndTheHostMayGiveUp)
 
 TEST_P(Reliable, ARefusedSendAndThoseBehindItGoToTheNextPeer)
 {
-    a.post_send({near.span(0, 10)});
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(10, 10)}, remote(far, 10)}, 7));
-    a.post_read({near.span(20, 20)}, remote(far));
+    a.post_send({near.sge(0, 10)});
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(10, 10)}, remote(far, 10)}, 7));
+    a.post_read({near.sge(20, 20)}, remote(far));
     settle();
     lose_peer();
     ASSERT_EQ(a.state, ZW_IDLE);
 
-    b.post_receive({far.span(0, 10)});
+    b.post_receive({far.sge(0, 10)});
     b.post_receive({});
     meet_new_peer();
     EXPECT_EQ(outcomes(*this), "1 ok, 2 ok, 3 ok; 1 ok, 2 ok");
@@ -277,7 +277,7 @@ TEST_P(Restart, KeepsTheReceivesEvenOneThatWasBeingFilled)
 
     far.scribble();
     b.post_send({far.whole()});
-    b.post_send({far.span(0, 10)});
+    b.post_send({far.sge(0, 10)});
     meet_new_peer();
     EXPECT_EQ(outcomes(a.receives_done), "1 ok, 2 ok");
     EXPECT_EQ(join({near.bytes(), second.bytes()}), join({far.bytes(), far.bytes(0, 10)}));
@@ -296,8 +296,8 @@ TEST_P(Restart, FollowsAFrameThatWasSpoiltOnItsWay)
 
 TEST_P(Restart, LetsGoOfWhatThePeerWasUsing)
 {
-    if (GetParam().service == ZW_RELIABLE)
-        b.post_read({far.span(0, 10)}, remote(near));
+    if (GetParam().transport == ZW_RC)
+        b.post_read({far.sge(0, 10)}, remote(near));
     b.post_write({far.whole()}, remote(near));
     b.transmit_all();
     deliver(b, midway);
@@ -368,12 +368,12 @@ IN_MODES(Unreliable, unreliable, unreliable_without_crc);
 TEST_P(Unreliable, ASendWithoutAReceiveIsDroppedAndTheNextArrives)
 {
     for (const u32 size : {0U, 10U, large})
-        a.post_send({near.span(0, size)});
+        a.post_send({near.sge(0, size)});
     settle();
     EXPECT_FALSE(zw_qp_wants_receive(&b));
 
     b.post_receive({far.whole()});
-    a.post(with_immediate({ZW_OP_SEND, {near.span(5, 20)}}, 7));
+    a.post(with_immediate({ZW_OP_SEND, {near.sge(5, 20)}}, 7));
     settle();
     EXPECT_EQ(outcomes(a.requests_done) + "; " + arrivals(b.receives_done),
               "1 ok, 2 ok, 3 ok, 4 ok; Send of 20 with 7");
@@ -395,14 +395,14 @@ TEST_P(Unreliable, AReceivePostedInMidSendDoesNotGetTheRestOfIt)
 TEST_P(Unreliable, ABadWriteIsDroppedWithItsImmediate)
 {
     b.post_receive({});
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 10)}, {far.base, unknown_key}}, 1));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 10)}, {far.base, unknown_key}}, 1));
     // Its second frame would fit.
     a.post(with_immediate({ZW_OP_WRITE, {near.whole()}, {far.base - 1, far.key}}, 2));
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 10)}, remote(far)}, 3));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 10)}, remote(far)}, 3));
     settle();
     EXPECT_EQ(outcomes(a.requests_done) + "; " + arrivals(b.receives_done),
               "1 ok, 2 ok, 3 ok; Write of 10 with 3");
-    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 10)}, near.bytes()));
+    EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 10)}, near.bytes()));
 }
 
 TEST_P(Unreliable, AWriteWhoseWindowEndsIsDroppedLikeAnyWithABadKey)
@@ -425,10 +425,10 @@ TEST_P(Unreliable, AWriteWhoseWindowEndsIsDroppedLikeAnyWithABadKey)
 
 TEST_P(Unreliable, AnImmediateWithoutAReceiveIsDroppedAndItsWriteStays)
 {
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 10)}, remote(far)}, 1));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 10)}, remote(far)}, 1));
     settle();
     b.post_receive({});
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(10, 3)}, remote(far, 10)}, 2));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(10, 3)}, remote(far, 10)}, 2));
     settle();
     EXPECT_EQ(arrivals(b.receives_done), "Write of 3 with 2");
     EXPECT_EQ(far.bytes(0, 13), near.bytes(0, 13));
@@ -436,10 +436,10 @@ TEST_P(Unreliable, AnImmediateWithoutAReceiveIsDroppedAndItsWriteStays)
 
 TEST_P(Unreliable, ARequestWaitsForThePeerAndALostPeerFailsNone)
 {
-    a.post_send({near.span(0, 10)});
+    a.post_send({near.sge(0, 10)});
     a.post_write({near.whole()}, remote(far));
     a.post_write({near.whole()}, remote(far));
-    a.post_write({near.span(0, 10)}, remote(far));
+    a.post_write({near.sge(0, 10)}, remote(far));
     EXPECT_TRUE(a.transmit(large + midway));
     EXPECT_EQ(outcomes(a.requests_done), "");
     lose_peer();
@@ -447,12 +447,12 @@ TEST_P(Unreliable, ARequestWaitsForThePeerAndALostPeerFailsNone)
 
     meet_new_peer();
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok, 3 ok, 4 ok");
-    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 10)}, near.bytes()));
+    EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 10)}, near.bytes()));
 }
 
 TEST_P(Unreliable, ASendThatIsTooLongFailsOnlyTheReceiver)
 {
-    b.post_receive({far.span(0, 10)});
+    b.post_receive({far.sge(0, 10)});
     a.post_send({near.whole()});
     settle();
     EXPECT_EQ(outcomes(*this), "1 ok; 1 local length");
@@ -484,7 +484,7 @@ struct SharedReceives : Service {
     SharedReceives()
     {
         other.b.share(b);
-        other.b.setup.shared_domain = b.setup.shared_domain = b.domain;
+        other.b.setup.srq_pd = b.setup.srq_pd = b.pd;
     }
 
     Connection other{GetParam()};
@@ -501,7 +501,7 @@ TEST_P(SharedReceives, ASendKeepsTheReceiveThatItsFirstFrameTook)
     a.post_send({near.whole()});
     a.transmit_all();
     deliver(a, midway);
-    other.a.post_send({other_near.span(large, large)});
+    other.a.post_send({other_near.sge(large, large)});
     other.settle();
     settle();
     EXPECT_EQ(outcomes(*this) + " and " + outcomes(other), "1 ok; 1 ok and 1 ok; 2 ok");
@@ -511,21 +511,21 @@ TEST_P(SharedReceives, ASendKeepsTheReceiveThatItsFirstFrameTook)
 TEST_P(SharedReceives, NoneIsPromisedSoASendMayLoseTheRaceTwice)
 {
     const auto steal = [&](u32 offset) {
-        b.post_receive({far.span(offset, 10)});
+        b.post_receive({far.sge(offset, 10)});
         b.post_write({}, {});
         b.transmit_all();
-        other.a.post_send({other_near.span(large + offset, 10)});
+        other.a.post_send({other_near.sge(large + offset, 10)});
         other.settle();
         settle();
     };
 
     steal(0);
-    a.post_send({near.span(0, 10)});
+    a.post_send({near.sge(0, 10)});
     settle();
     steal(10);
     EXPECT_EQ(outcomes(*this), GetParam().extended ? "; " : "1 ok; ");
 
-    b.post_receive({far.span(20, 10)});
+    b.post_receive({far.sge(20, 10)});
     settle();
     EXPECT_EQ(outcomes(*this), "1 ok; 3 ok");
     EXPECT_EQ(far.bytes(0, 30), join({other_near.bytes(large, 20), near.bytes(0, 10)}));
@@ -534,12 +534,12 @@ TEST_P(SharedReceives, NoneIsPromisedSoASendMayLoseTheRaceTwice)
 TEST_P(SharedReceives, AFlushTakesOnlyTheOneThatWasBeingFilled)
 {
     b.post_receive({far.whole()});
-    b.post_receive({far.span(0, 10)});
+    b.post_receive({far.sge(0, 10)});
     a.post_send({near.whole()});
     a.transmit_all();
     deliver(a, midway);
     b.finish();
-    other.a.post_send({other_near.span(large, 10)});
+    other.a.post_send({other_near.sge(large, 10)});
     other.settle();
     EXPECT_EQ(outcomes(b.receives_done) + " and " + outcomes(other), "1 flushed and 1 ok; 2 ok");
     EXPECT_EQ(far.bytes(0, 10), other_near.bytes(large, 10));
@@ -547,13 +547,13 @@ TEST_P(SharedReceives, AFlushTakesOnlyTheOneThatWasBeingFilled)
 
 TEST_P(SharedReceives, TheirBuffersBelongToTheQueuesDomainAndNothingElseDoes)
 {
-    other.b.domain = &other;
-    b.post_receive({far.span(0, 10)});
-    other.a.post_send({other_near.span(large, 10)});
-    other.a.post_write({other_near.span(0, 10)}, remote(far));
+    other.b.pd = &other;
+    b.post_receive({far.sge(0, 10)});
+    other.a.post_send({other_near.sge(large, 10)});
+    other.a.post_write({other_near.sge(0, 10)}, remote(far));
     other.settle();
     EXPECT_EQ(outcomes(other.b.receives_done), "1 ok");
-    EXPECT_EQ(other.b.error, ZW_ERR_SINK_DOMAIN);
+    EXPECT_EQ(other.b.error, ZW_ERR_SINK_PD);
     EXPECT_EQ(far.bytes(0, 10), other_near.bytes(large, 10));
 }
 

@@ -33,7 +33,7 @@ struct Silence : testing::Test {
     void start(const Mode &mode, bool with_request)
     {
         link = std::make_unique<Connection>(mode);
-        zw_silence_init(&silence, mode.service, peer_timeout);
+        zw_keepalive_init(&silence, mode.transport, peer_timeout);
         if (with_request)
             link->a.post_write({}, {});
         link->a.transmit_all();
@@ -47,7 +47,7 @@ struct Silence : testing::Test {
         for (u32 time = 0; time < 24 * hour; time = silence.next_check - origin) {
             const zw_tcp_status tcp = trouble(time);
 
-            if (zw_silence_check(&silence, &link->a, &tcp, own_patience, origin + time))
+            if (zw_keepalive_check(&silence, &link->a, &tcp, own_patience, origin + time))
                 return time;
             // Nor may TCP give up by itself.
             if (silence.user_timeout != 0 && silence.user_timeout <= time + second)
@@ -57,7 +57,7 @@ struct Silence : testing::Test {
     }
 
     std::unique_ptr<Connection> link;
-    zw_silence silence{};
+    zw_peer_watch silence{};
 };
 
 TEST_F(Silence, ARequestWaitsAsLongAsItsServiceSays)
@@ -133,22 +133,22 @@ TEST_F(Silence, AnIdleStreamNeedsNoTimer)
 
     start(reliable, true);
     link->settle();
-    EXPECT_TRUE(zw_silence_is_watched(&silence, &link->a));
-    EXPECT_FALSE(zw_silence_check(&silence, &link->a, &quiet, patience, hour));
-    EXPECT_FALSE(zw_silence_is_watched(&silence, &link->a));
+    EXPECT_TRUE(zw_keepalive_is_active(&silence, &link->a));
+    EXPECT_FALSE(zw_keepalive_check(&silence, &link->a, &quiet, patience, hour));
+    EXPECT_FALSE(zw_keepalive_is_active(&silence, &link->a));
 }
 
 TEST_F(Silence, KeepAliveProbesFitThePeerTimeout)
 {
     for (const u32 seconds : {2, 3, 30, 31, 3600}) {
-        const auto [idle, interval, count] = zw_silence_init(&silence, ZW_IWARP, seconds);
+        const auto [idle, interval, count] = zw_keepalive_init(&silence, ZW_IWARP, seconds);
 
         EXPECT_TRUE(silence.keepalive && idle != 0 && count != 0);
         EXPECT_LT(idle + (count - 1) * interval - seconds, interval) << seconds;
     }
     // TCP refuses 0.
-    EXPECT_EQ(zw_silence_init(&silence, ZW_IWARP, 1).count, 1U);
-    zw_silence_init(&silence, ZW_IWARP, 0);
+    EXPECT_EQ(zw_keepalive_init(&silence, ZW_IWARP, 1).count, 1U);
+    zw_keepalive_init(&silence, ZW_IWARP, 0);
     EXPECT_FALSE(silence.keepalive);
 }
 

@@ -15,10 +15,10 @@ struct SrqTurns : testing::Test {
         zw_srq_waiter waiter{};
     };
 
-    void run(Qp &qp, bool starved, u64 now = 1)
+    void run(Qp &qp, bool rnr, u64 now = 1)
     {
         qp.core.state = ZW_RUNNING;
-        qp.core.rq.starved = starved;
+        qp.core.rq.rnr = rnr;
         zw_srq_update(&all, &qp.waiter, &qp.core, now);
     }
 

@@ -27,14 +27,14 @@ struct Side {
     void say(const Bytes &data)
     {
         said = data;
-        wishes.private_data = said.data();
-        wishes.private_length = said.size();
+        params.private_data = said.data();
+        params.private_length = said.size();
     }
     Bytes heard() const { return {peer.private_data, peer.private_data + peer.private_length}; }
 
-    zw_wishes wishes{nullptr, 0, 8, 4, 2, true, false, false, false, false};
+    zw_mpa_params params{nullptr, 0, 8, 4, 2, true, false, false, false, false};
     zw_startup peer;
-    zw_terms terms{};
+    zw_negotiated negotiated{};
     Bytes said;
     Endpoint end{0x100};
 };
@@ -45,14 +45,14 @@ struct Initiator : Side {
     Bytes ask()
     {
         Bytes frame(ZW_STARTUP_MAX);
-        frame.resize(zw_startup_request(&wishes, frame.data()));
+        frame.resize(zw_startup_request(&params, frame.data()));
         return frame;
     }
     void conclude(View frame, size_t step = unlimited)
     {
         require(feed(peer, frame, step) == ZW_STARTUP_DONE, "a good reply is understood");
-        zw_startup_conclude(&peer, &wishes, &terms);
-        zw_qp_start(&end, &terms);
+        zw_startup_conclude(&peer, &params, &negotiated);
+        zw_qp_start(&end, &negotiated);
     }
 };
 
@@ -64,8 +64,8 @@ struct Responder : Side {
         Bytes answer(ZW_STARTUP_MAX);
 
         require(feed(peer, frame, step) == ZW_STARTUP_DONE, "a good request is understood");
-        answer.resize(zw_startup_accept(&peer, &wishes, &terms, answer.data()));
-        zw_qp_start(&end, &terms);
+        answer.resize(zw_startup_accept(&peer, &params, &negotiated, answer.data()));
+        zw_qp_start(&end, &negotiated);
         return answer;
     }
 };
@@ -79,11 +79,11 @@ TEST_F(Startup, RequestsAreAsSpecified)
 {
     initiator.say(hex("abcd"));
     EXPECT_EQ(initiator.ask(), request("55 02 0006 c008 c004 abcd"));
-    initiator.wishes.strict = true;
+    initiator.params.strict = true;
     EXPECT_EQ(initiator.ask(), request("50 02 0006 c008 c004 abcd"));
-    initiator.wishes.strict = false;
-    initiator.wishes.revision = 1;
-    initiator.wishes.crc = false;
+    initiator.params.strict = false;
+    initiator.params.revision = 1;
+    initiator.params.crc = false;
     EXPECT_EQ(initiator.ask(), request("00 01 0002 abcd"));
 }
 
@@ -113,7 +113,8 @@ TEST_F(Startup, EachRequestGetsItsReply)
         Responder side;
 
         EXPECT_EQ(side.accept(request(one.request)), reply(one.reply)) << one.what;
-        EXPECT_EQ(std::tuple(side.terms.ird, side.terms.ord, side.terms.rtr, side.terms.extension),
+        EXPECT_EQ(std::tuple(side.negotiated.ird, side.negotiated.ord, side.negotiated.rtr,
+                             side.negotiated.extension),
                   std::tuple(8, one.ord, one.rtr, one.extension))
             << one.what;
     }
@@ -143,7 +144,8 @@ TEST_F(Startup, EachReplyLeadsToItsTermsAndFirstFrame)
         Initiator side;
 
         side.conclude(reply(one.reply));
-        EXPECT_EQ(std::tuple(side.terms.ird, side.terms.ord), std::tuple(one.ird, one.ord)) << one.what;
+        EXPECT_EQ(std::tuple(side.negotiated.ird, side.negotiated.ord), std::tuple(one.ird, one.ord))
+            << one.what;
         EXPECT_EQ(output(side.end), one.first) << one.what;
     }
 }
@@ -169,7 +171,7 @@ TEST_F(Startup, OnlyTheExactAnswerTurnsExtensionsOn)
         Initiator side;
 
         side.conclude(reply(one.reply));
-        EXPECT_EQ(side.terms.extension, one.extension) << one.what;
+        EXPECT_EQ(side.negotiated.extension, one.extension) << one.what;
         EXPECT_EQ(side.heard(), hex(one.private_data)) << one.what;
     }
 }
@@ -180,16 +182,17 @@ TEST_F(Startup, CrcNeedsOneEndAndExtensionsNeedBoth)
         Initiator first;
         Responder second;
 
-        first.wishes.crc = bits & 1;
-        second.wishes.crc = bits & 2;
-        first.wishes.strict = bits & 4;
-        second.wishes.strict = bits & 8;
+        first.params.crc = bits & 1;
+        second.params.crc = bits & 2;
+        first.params.strict = bits & 4;
+        second.params.strict = bits & 8;
         first.conclude(second.accept(first.ask()));
         second.end.receive(output(first.end));
 
         const bool crc = bits & 3, on = !(bits & 12);
-        EXPECT_EQ(std::tuple(first.terms.crc, second.terms.crc, first.end.ext.on, second.end.ext.on),
-                  std::tuple(crc, crc, on, on))
+        EXPECT_EQ(
+            std::tuple(first.negotiated.crc, second.negotiated.crc, first.end.ext.on, second.end.ext.on),
+            std::tuple(crc, crc, on, on))
             << bits;
     }
 }
@@ -204,7 +207,7 @@ TEST_F(Startup, PrivateDataArrivesUnchangedInAnyStepsAndTheStreamIsLeftAlone)
                 Initiator first;
                 Responder second;
 
-                first.wishes.revision = revision;
+                first.params.revision = revision;
                 first.say(noise(size, 1));
                 second.say(noise(size, 2));
                 first.conclude(join({second.accept(join({first.ask(), stream}), step), stream}), step);
@@ -227,7 +230,7 @@ TEST_F(Startup, ARejectionCarriesPrivateDataAndDepthsButNoAnswer)
 
     responder.say(hex("abcd"));
     feed(responder.peer, initiator.ask());
-    frame.resize(zw_startup_reject(&responder.peer, &responder.wishes, frame.data()));
+    frame.resize(zw_startup_reject(&responder.peer, &responder.params, frame.data()));
     EXPECT_EQ(frame, reply("70 02 0006 8008 8004 abcd"));
     ASSERT_EQ(feed(initiator.peer, frame), ZW_STARTUP_REJECTED);
     EXPECT_EQ(std::tuple(initiator.heard(), initiator.peer.ird, initiator.peer.ord),
@@ -287,7 +290,7 @@ TEST_F(Startup, EachKindOfRtrFreesTheResponderAndShowsToNoProgram)
 
 TEST_F(Startup, AReadRtrIsServedEvenWithNoIrd)
 {
-    responder.wishes.ird = 0;
+    responder.params.ird = 0;
     EXPECT_EQ(responder.accept(request("50 02 0004 8008 4000")), reply("50 02 0004 8001 4004"));
     responder.end.receive(read_frame(1, {}, 0, {7, 9}).encode());
     EXPECT_EQ(output(responder.end), response_frame({7, 9}, {}).encode());
@@ -320,7 +323,7 @@ TEST_F(Startup, TheFirstFrameWaitsForRoom)
     for (const bool strict : {false, true}) {
         Initiator first;
 
-        first.wishes.strict = strict;
+        first.params.strict = strict;
         first.conclude(Responder().accept(first.ask()));
         EXPECT_TRUE(first.end.transmit(19));
         EXPECT_EQ(output(first.end),

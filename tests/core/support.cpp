@@ -20,7 +20,7 @@ const char *status_name(u8 status)
         return "local protection";
     case ZW_FLUSHED:
         return "flushed";
-    case ZW_WINDOW_ERROR:
+    case ZW_MW_BIND_ERROR:
         return "window";
     case ZW_REMOTE_INVALID_REQUEST:
         return "invalid request";
@@ -46,10 +46,10 @@ void report_breach(const char *rule)
 
 void PrintTo(const Mode &mode, std::ostream *out)
 {
-    if (mode.service == ZW_IWARP)
+    if (mode.transport == ZW_IWARP)
         *out << (mode.extended ? "Extended" : "Plain");
     else
-        *out << (mode.service == ZW_RELIABLE ? "Reliable" : "Unreliable");
+        *out << (mode.transport == ZW_RC ? "Reliable" : "Unreliable");
     *out << (mode.rfc7306 ? "WithRfc7306" : "") << (mode.crc ? "" : "WithoutCrc");
 }
 
@@ -96,7 +96,7 @@ Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header, const Bytes
     const u8 flags = (header.empty() ? 0 : 0xc0) | (read.empty() ? 0 : 0x20);
     const Frame expected = terminate_frame(join({big_endian(code, 2), {flags, 0}, header, read}));
     Bytes sent = output(end);
-    const std::vector<Frame> frames = parse(sent, end.terms.crc);
+    const std::vector<Frame> frames = parse(sent, end.negotiated.crc);
 
     EXPECT_EQ(frames.empty() ? Bytes() : frames.back().encode(), expected.encode());
     EXPECT_EQ(std::tuple(end.state, end.error, end.counters[ZW_TERMINATES_SENT]),
@@ -106,8 +106,8 @@ Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header, const Bytes
 
 void expect_memory_unchanged(const Endpoint &end)
 {
-    for (const auto &[key, region] : end.regions)
-        EXPECT_TRUE(region.unchanged()) << "region " << key;
+    for (const auto &[key, mr] : end.regions)
+        EXPECT_TRUE(mr.unchanged()) << "region " << key;
 }
 
 Bytes output(Endpoint &end)
@@ -118,29 +118,29 @@ Bytes output(Endpoint &end)
 
 std::vector<Frame> output_frames(Endpoint &end)
 {
-    return parse(output(end), end.terms.crc);
+    return parse(output(end), end.negotiated.crc);
 }
 
-Bytes gather(const Endpoint &end, const Spans &spans)
+Bytes gather(const Endpoint &end, const Spans &sges)
 {
     Bytes data;
 
-    for (const zw_span &span : spans) {
-        const Region &region = end.regions.at(span.key);
-        append(data, region.bytes(span.addr - region.base, span.length));
+    for (const zw_bound_sge &sge : sges) {
+        const Region &mr = end.regions.at(sge.key);
+        append(data, mr.bytes(sge.addr - mr.base, sge.length));
     }
     return data;
 }
 
-Bytes scattered(const Region &region, const Spans &spans, View data)
+Bytes scattered(const Region &mr, const Spans &sges, View data)
 {
-    Bytes image = region.original();
+    Bytes image = mr.original();
 
-    for (const zw_span &span : spans) {
-        const size_t size = std::min<size_t>(span.length, data.size());
+    for (const zw_bound_sge &sge : sges) {
+        const size_t size = std::min<size_t>(sge.length, data.size());
 
-        if (span.key == region.key)
-            std::copy_n(data.begin(), size, image.begin() + (span.addr - region.base));
+        if (sge.key == mr.key)
+            std::copy_n(data.begin(), size, image.begin() + (sge.addr - mr.base));
         data = data.subspan(size);
     }
     return image;

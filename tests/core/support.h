@@ -16,10 +16,10 @@ constexpr Mode plain_without_crc{.extended = false, .crc = false};
 constexpr Mode plain_with_rfc7306{.extended = false, .rfc7306 = true};
 constexpr Mode extended{};
 constexpr Mode extended_without_crc{.crc = false};
-constexpr Mode reliable{.service = ZW_RELIABLE};
-constexpr Mode reliable_without_crc{.crc = false, .service = ZW_RELIABLE};
-constexpr Mode unreliable{.service = ZW_UNRELIABLE};
-constexpr Mode unreliable_without_crc{.crc = false, .service = ZW_UNRELIABLE};
+constexpr Mode reliable{.transport = ZW_RC};
+constexpr Mode reliable_without_crc{.crc = false, .transport = ZW_RC};
+constexpr Mode unreliable{.transport = ZW_UC};
+constexpr Mode unreliable_without_crc{.crc = false, .transport = ZW_UC};
 
 // Long enough to be lent, and to need two frames between zwarp ends.
 constexpr u32 large = 100000;
@@ -56,8 +56,8 @@ Bytes output(Endpoint &end);
 std::vector<Frame> output_frames(Endpoint &end);
 
 // What the spans hold, one after another.
-Bytes gather(const Endpoint &end, const Spans &spans);
+Bytes gather(const Endpoint &end, const Spans &sges);
 // The region's original bytes, with the data spread over the spans.
-Bytes scattered(const Region &region, const Spans &spans, View data);
+Bytes scattered(const Region &mr, const Spans &sges, View data);
 
 } // namespace zwarp::model

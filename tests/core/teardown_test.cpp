@@ -85,7 +85,7 @@ TEST_P(Teardown, ASourceRevokedInMidResponseFailsTheRead)
     settle();
 
     const u32 placed = a.counters[ZW_RX_PLACED_BYTES];
-    EXPECT_EQ(near.bytes(), scattered(near, {near.span(0, placed)}, far.original()));
+    EXPECT_EQ(near.bytes(), scattered(near, {near.sge(0, placed)}, far.original()));
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), a.error),
               std::tuple("1 remote access", ZW_ERR_SOURCE_STAG));
 }
@@ -95,13 +95,13 @@ TEST_P(Teardown, ASourceRevokedWhileItsResponseIsOnLoanIsNotRead)
     a.post_read({near.whole()}, remote(far));
     b.receive(output(a));
     b.transmit_all();
-    const bool lent = !GetParam().crc;
+    const bool zc = !GetParam().crc;
 
-    EXPECT_EQ(b.deregister(far), lent);
+    EXPECT_EQ(b.deregister(far), zc);
     far.scribble();
     settle();
-    EXPECT_EQ(near.bytes(), lent ? near.original() : far.original());
-    EXPECT_EQ(outcomes(a.requests_done), lent ? "1 flushed" : "1 ok");
+    EXPECT_EQ(near.bytes(), zc ? near.original() : far.original());
+    EXPECT_EQ(outcomes(a.requests_done), zc ? "1 flushed" : "1 ok");
 }
 
 TEST_P(Teardown, ASourceRevokedInMidSendFailsItsRequestAndNoOther)
@@ -171,7 +171,7 @@ TEST_P(Teardown, AfterAResetNothingOfTheOldStreamRemains)
 {
     // A Read, a waiting Send, half a frame and an error.
     a.post_read({near.whole()}, remote(far));
-    a.post_send({near.span(0, 10)});
+    a.post_send({near.sge(0, 10)});
     b.receive(output(a));
     b.transmit(midway);
     deliver(b, 1000);
@@ -195,8 +195,8 @@ TEST_P(Teardown, AfterAResetNothingOfTheOldStreamRemains)
 TEST_P(Teardown, OnlyWhatHasArrivedSucceeds)
 {
     b.post_receive({far.whole()});
-    a.post_write({near.span(0, 100)}, remote(far));
-    a.post_send({near.span(0, 100)});
+    a.post_write({near.sge(0, 100)}, remote(far));
+    a.post_send({near.sge(0, 100)});
     a.transmit_all();
     // The Write's frame is 120 bytes.
     deliver(a, 119);
@@ -228,13 +228,13 @@ TEST_P(Teardown, AnAnswerCompletesAfterItsRequest)
 TEST_P(Teardown, ASourceMayGoOnceItsBytesHaveBeenCopied)
 {
     a.post_read({}, {});
-    a.post_write({near.span(0, 100)}, remote(far));
+    a.post_write({near.sge(0, 100)}, remote(far));
     a.transmit_all();
     EXPECT_FALSE(a.deregister(near));
     near.scribble();
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok");
-    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 100)}, near.original()));
+    EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 100)}, near.original()));
 }
 
 TEST_P(Teardown, ALentSourceMayGoOnlyOnceItIsConfirmed)
@@ -310,7 +310,7 @@ TEST_P(Stripped, TheNextRequestInTheSameSlotIsWhole)
     a.transmit_all();
     EXPECT_FALSE(a.deregister(near));
     for (u32 i = 0; i < Endpoint::depth; i++)
-        a.post({ZW_OP_WRITE, {other.span(i, 1)}, remote(far, i), 0});
+        a.post({ZW_OP_WRITE, {other.sge(i, 1)}, remote(far, i), 0});
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok");
     EXPECT_EQ(far.bytes(0, Endpoint::depth), other.bytes(0, Endpoint::depth));

@@ -9,19 +9,19 @@ namespace {
 
 struct AccessFault {
     const char *what;
-    void (*arrange)(Region &region, Remote &where);
+    void (*arrange)(Region &mr, Remote &where);
     u16 write_code, read_code;
 };
 
 // Each spoils an access of 100 bytes to a region of that size.
 const AccessFault access_faults[] = {
     {"unknown key", [](Region &, Remote &where) { where.key = unknown_key; }, 0x1100, 0x0100},
-    {"deregistered", [](Region &region, Remote &) { region.registered = false; }, 0x1100, 0x0100},
+    {"deregistered", [](Region &mr, Remote &) { mr.registered = false; }, 0x1100, 0x0100},
     {"one byte before", [](Region &, Remote &where) { where.addr--; }, 0x1101, 0x0101},
     {"one byte beyond", [](Region &, Remote &where) { where.addr++; }, 0x1101, 0x0101},
     {"4 GiB beyond", [](Region &, Remote &where) { where.addr += u64{1} << 32; }, 0x1101, 0x0101},
-    {"other domain", [](Region &region, Remote &) { region.domain = &region; }, 0x1102, 0x0103},
-    {"no rights", [](Region &region, Remote &) { region.rights = 0; }, 0x0102, 0x0102},
+    {"other domain", [](Region &mr, Remote &) { mr.pd = &mr; }, 0x1102, 0x0103},
+    {"no rights", [](Region &mr, Remote &) { mr.access = 0; }, 0x0102, 0x0102},
     {"wrap", [](Region &, Remote &where) { where.addr = UINT64_MAX - 98; }, 0x1103, 0x0104},
 };
 
@@ -34,10 +34,10 @@ TEST_P(Terminate, ABadWriteOrReadIsQuotedAndBlamed)
         for (const bool read : {false, true}) {
             SCOPED_TRACE(std::string(fault.what) + (read ? ", Read" : ", Write"));
             Connection link(GetParam());
-            Region &region = link.b.add_region(100);
-            Remote where = remote(region);
+            Region &mr = link.b.add_region(100);
+            Remote where = remote(mr);
 
-            fault.arrange(region, where);
+            fault.arrange(mr, where);
             // The first Read keeps a small Write from completing before the Terminate comes.
             link.a.post_read({}, {});
             link.b.receive(output(link.a));
@@ -70,7 +70,7 @@ TEST_P(Terminate, OneRightDoesNotGiveAnother)
 
         link.a.post({op, {link.a.add_region(9).whole()}, remote(link.b.add_region(9, all_rights & ~right))});
         link.settle();
-        EXPECT_EQ(link.a.error, ZW_ERR_RIGHTS);
+        EXPECT_EQ(link.a.error, ZW_ERR_ACCESS);
         expect_memory_unchanged(link.a);
         expect_memory_unchanged(link.b);
     }
@@ -82,10 +82,10 @@ TEST_P(Terminate, ABadLocalSpanFailsItsRequestAfterTheEarlierOnes)
         SCOPED_TRACE(fault.what);
         Connection link(GetParam());
         const Region &good = link.a.add_region(100), &source = link.b.add_region(200);
-        Region &region = link.a.add_region(100);
-        Remote where = remote(region);
+        Region &mr = link.a.add_region(100);
+        Remote where = remote(mr);
 
-        fault.arrange(region, where);
+        fault.arrange(mr, where);
         link.a.post_read({}, {});
         link.a.post({ZW_OP_READ, {good.whole(), {where.addr, 100, where.key, nullptr}}, remote(source), 0});
         link.a.post_write({good.whole()}, remote(source));
@@ -101,13 +101,13 @@ TEST_P(Terminate, ABadLocalSpanFailsItsRequestAfterTheEarlierOnes)
 
 TEST_P(Terminate, ASenselessRequestFailsLocally)
 {
-    const zw_span half{0, ZW_MAX_MESSAGE / 2 + 1, unknown_key, nullptr};
+    const zw_bound_sge half{0, ZW_MAX_MESSAGE / 2 + 1, unknown_key, nullptr};
     const std::tuple<Request, u16, const char *> cases[] = {
         {{.status = ZW_LOCAL_OPERATION_ERROR}, 1, "1 local operation"},
         {{.op = ZW_OP_READ, .inline_data = {1}}, 1, "1 local operation"},
         {{.op = ZW_OP_READ}, 0, "1 local operation"},
-        {{.spans = {half, half}}, 1, "1 local length"},
-        {{.spans = {half, half, half, half}}, 1, "1 local length"},
+        {{.sges = {half, half}}, 1, "1 local length"},
+        {{.sges = {half, half, half, half}}, 1, "1 local length"},
     };
 
     for (const auto &[request, reads, outcome] : cases) {
@@ -123,7 +123,7 @@ TEST_P(Terminate, ASenselessRequestFailsLocally)
 TEST_P(Terminate, ASendThatItsReceiveCannotTakeFailsBoth)
 {
     const struct {
-        u32 size, rights;
+        u32 size, access;
         u8 status;
         u16 code;
         const char *outcome;
@@ -135,7 +135,7 @@ TEST_P(Terminate, ASendThatItsReceiveCannotTakeFailsBoth)
 
     for (const auto &one : cases) {
         Connection link(GetParam());
-        const Region &sink = link.b.add_region(one.size, one.rights);
+        const Region &sink = link.b.add_region(one.size, one.access);
 
         link.b.receives.push_back({one.status ? Spans() : Spans{sink.whole()}, one.status});
         link.b.post_receive({link.b.add_region(100).whole()});
@@ -254,7 +254,7 @@ TEST_P(Terminate, AResponseMustFitItsRead)
         SCOPED_TRACE(what);
         Connection link(GetParam());
 
-        link.a.post_read({link.a.add_region(30).span(10, 10)}, {});
+        link.a.post_read({link.a.add_region(30).sge(10, 10)}, {});
         output(link.a);
         link.a.receive(frame.encode());
         expect_terminate(link.a, code, frame.header());
@@ -301,7 +301,7 @@ TEST_P(Terminate, AWriteThatWasPlacedIsNotBlamedForALongerOneToTheSameAddress)
     a.post_read({}, {});
     b.receive(output(a));
     b.transmit_all();
-    a.post_write({source.span(0, 100)}, remote(target));
+    a.post_write({source.sge(0, 100)}, remote(target));
     a.post_write({source.whole()}, remote(target));
     settle();
     EXPECT_EQ(target.bytes(), source.bytes(0, 100));
@@ -345,8 +345,8 @@ TEST(Report, ThatMakesNoSenseEndsTheStream)
 TEST(Report, BeforeATerminateSaysWhichOfTwoEqualWritesWasPlaced)
 {
     Connection link;
-    const Region &source = link.a.add_region(ZW_LEND_MIN);
-    Region &target = link.b.add_region(ZW_LEND_MIN);
+    const Region &source = link.a.add_region(ZW_ZC_MIN);
+    Region &target = link.b.add_region(ZW_ZC_MIN);
 
     link.a.post_write({source.whole()}, remote(target));
     link.b.receive(output(link.a));
@@ -377,7 +377,7 @@ TEST(Report, MayConfirmNoMoreThanTcpHasAcknowledged)
         EXPECT_EQ(link.a.state, ZW_RUNNING);
 
         link.a.receive(lie.encode());
-        EXPECT_TRUE(zw_qp_on_loan(&link.a));
+        EXPECT_TRUE(zw_qp_zc_in_flight(&link.a));
         expect_terminate(link.a, 0x02ff, lie.header());
         link.a.finish();
         EXPECT_EQ(outcomes(link.a.requests_done), "1 flushed");

@@ -13,11 +13,11 @@ struct Transfer : ModeTest {
     // Sixteen spans over two regions, in falling order and with gaps. Some are empty or tiny.
     static Spans fragments(const Region &even, const Region &odd, u32 unit)
     {
-        Spans spans;
+        Spans sges;
 
-        for (u32 i = 0; i < ZW_MAX_SPANS; i++)
-            spans.push_back((i % 2 ? odd : even).span((15 - i) * unit, i % 3 ? unit - 1 : i / 3));
-        return spans;
+        for (u32 i = 0; i < ZW_MAX_SGE; i++)
+            sges.push_back((i % 2 ? odd : even).sge((15 - i) * unit, i % 3 ? unit - 1 : i / 3));
+        return sges;
     }
 };
 IN_EVERY_MODE(Transfer);
@@ -48,7 +48,7 @@ TEST_P(Transfer, AWriteOfAnySizeChangesJustItsTargetAndUsesNoReceive)
 
         b.post_write({source.whole()}, remote(target, 4));
         settle();
-        ASSERT_EQ(target.bytes(), scattered(target, {target.span(4, size)}, source.bytes())) << size;
+        ASSERT_EQ(target.bytes(), scattered(target, {target.sge(4, size)}, source.bytes())) << size;
         total += size;
     }
     const zw_completion last = b.requests_done.at(std::size(sizes) - 1);
@@ -65,9 +65,9 @@ TEST_P(Transfer, AReadOfAnySizeChangesJustItsSink)
         const Region &sink = a.add_region(size + 9, ZW_LOCAL_WRITE),
                      &source = b.add_region(size + 3, ZW_REMOTE_READ);
 
-        a.post_read({sink.span(4, size)}, remote(source, 3));
+        a.post_read({sink.sge(4, size)}, remote(source, 3));
         settle();
-        ASSERT_EQ(sink.bytes(), scattered(sink, {sink.span(4, size)}, source.bytes(3, size))) << size;
+        ASSERT_EQ(sink.bytes(), scattered(sink, {sink.sge(4, size)}, source.bytes(3, size))) << size;
         const zw_completion done = a.requests_done.at(count++);
         EXPECT_EQ(std::tuple(done.status, done.op, done.length, sink.holders, source.holders),
                   std::tuple(ZW_SUCCESS, ZW_OP_READ, size, 0, 0));
@@ -138,7 +138,7 @@ TEST_P(Transfer, UnsignalledRequestsAreCarriedOutAndRetiredInSilence)
     const Region &source = a.add_region(100), &target = b.add_region(100);
 
     for (u32 i = 0; i < 100; i++)
-        a.post({ZW_OP_WRITE, {source.span(i, 1)}, remote(target, i), u8(i == 49 ? ZW_WORK_SIGNALED : 0)});
+        a.post({ZW_OP_WRITE, {source.sge(i, 1)}, remote(target, i), u8(i == 49 ? ZW_WORK_SIGNALED : 0)});
     settle();
     EXPECT_EQ(target.bytes(), source.bytes());
     EXPECT_EQ(outcomes(a.requests_done), "50 ok");
@@ -176,7 +176,7 @@ TEST_P(Transfer, NoMoreReadsAreOutstandingThanAgreed)
     const Region &sink = a.add_region(10), &source = b.add_region(10);
 
     for (u32 i = 0; i < 10; i++)
-        a.post_read({sink.span(i, 1)}, remote(source, i));
+        a.post_read({sink.sge(i, 1)}, remote(source, i));
     const Bytes first = output(a);
     EXPECT_EQ(parse(first, false).size(), GetParam().reads);
     b.receive(first);

@@ -12,11 +12,11 @@ TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
         const char *what;
         u64 addr, length;
         u32 region_rights;
-        u8 rights;
+        u8 access;
         bool untied, tied;
     } cases[] = {
-        {"whole", 1000, 100, writable, ZW_REMOTE_RIGHTS, true, true},
-        {"last byte", 1099, 1, writable, ZW_REMOTE_RIGHTS, true, true},
+        {"whole", 1000, 100, writable, ZW_REMOTE_ACCESS, true, true},
+        {"last byte", 1099, 1, writable, ZW_REMOTE_ACCESS, true, true},
         {"empty", 1000, 0, writable, ZW_REMOTE_READ, false, false},
         {"one byte before", 999, 2, writable, ZW_REMOTE_READ, false, false},
         {"one byte beyond", 1001, 100, writable, ZW_REMOTE_READ, false, false},
@@ -29,17 +29,17 @@ TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
         {"zero-based", 1010, 10, writable, ZW_ZERO_BASED, false, true},
     };
     const Endpoint end(0x100);
-    zw_region window;
+    zw_mr window;
 
     for (const auto &one : cases) {
         SCOPED_TRACE(one.what);
-        zw_region parent{end.domain, 1000, 100, one.region_rights, false, nullptr, nullptr};
-        const zw_binding binding{one.length, 0, one.rights, 0};
+        zw_mr parent{end.pd, 1000, 100, one.region_rights, false, nullptr, nullptr};
+        const zw_binding binding{one.length, 0, one.access, 0};
 
-        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
-        EXPECT_EQ(zw_window_describe(&window, &end, &parent, one.addr, &binding, true), one.tied);
-        parent.domain = &parent;
-        EXPECT_FALSE(zw_window_describe(&window, &end, &parent, one.addr, &binding, true));
+        EXPECT_EQ(zw_mw_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
+        EXPECT_EQ(zw_mw_describe(&window, &end, &parent, one.addr, &binding, true), one.tied);
+        parent.pd = &parent;
+        EXPECT_FALSE(zw_mw_describe(&window, &end, &parent, one.addr, &binding, true));
     }
 }
 
@@ -47,20 +47,20 @@ TEST(WindowRules, GiveAWindowNoLocalRightsAndNoWindowsOfItsOwn)
 {
     const Endpoint end(0x100);
     const zw_binding binding{10, 0, all_rights, 0};
-    zw_region parent{end.domain, 1000, 100, all_rights, false, nullptr, nullptr}, window, second;
+    zw_mr parent{end.pd, 1000, 100, all_rights, false, nullptr, nullptr}, window, second;
 
-    ASSERT_TRUE(zw_window_describe(&window, &end, &parent, 1010, &binding, false));
-    EXPECT_EQ(window.rights, u32{ZW_REMOTE_RIGHTS});
-    EXPECT_FALSE(zw_window_describe(&second, &end, &window, 1010, &binding, false));
+    ASSERT_TRUE(zw_mw_describe(&window, &end, &parent, 1010, &binding, false));
+    EXPECT_EQ(window.access, u32{ZW_REMOTE_ACCESS});
+    EXPECT_FALSE(zw_mw_describe(&second, &end, &window, 1010, &binding, false));
 }
 
 // The windows are b's, on a region that a cannot reach otherwise.
 struct Windows : ModeTest {
-    Remote open_window(const zw_span &range, u8 rights = ZW_REMOTE_RIGHTS)
+    Remote open_window(const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS)
     {
-        b.post(bind_window(key, range, rights));
+        b.post(bind_window(key, range, access));
         settle();
-        return {rights & ZW_ZERO_BASED ? 0 : range.addr, key};
+        return {access & ZW_ZERO_BASED ? 0 : range.addr, key};
     }
 
     Region &near = a.add_region(large);
@@ -71,11 +71,11 @@ IN_MODES(Windows, reliable, reliable_without_crc);
 
 TEST_P(Windows, AZeroBasedOneServesWritesReadsAndAtomics)
 {
-    open_window(far.span(first_word, 24), ZW_REMOTE_RIGHTS | ZW_ZERO_BASED);
+    open_window(far.sge(first_word, 24), ZW_REMOTE_ACCESS | ZW_ZERO_BASED);
     near.set_word(0, 40);
-    a.post_write({near.span(0, 8)}, {16, key});
-    a.post(fetch_add({near.span(8, 8)}, {16, key}, 2));
-    a.post_read({near.span(16, 24)}, {0, key});
+    a.post_write({near.sge(0, 8)}, {16, key});
+    a.post(fetch_add({near.sge(8, 8)}, {16, key}, 2));
+    a.post_read({near.sge(16, 24)}, {0, key});
     settle();
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok, 2 ok, 3 ok; 1 ok");
     EXPECT_EQ(b.requests_done.at(0).op, ZW_OP_BIND);
@@ -87,24 +87,24 @@ TEST_P(Windows, ItsOwnBoundsRightsAndKeyCountAndNotItsRegions)
 {
     const struct {
         u32 offset;
-        u8 rights, key;
+        u8 access, key;
         u32 error;
     } cases[] = {
         {10, ZW_REMOTE_WRITE, 1, ZW_NO_ERROR},        {9, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS},
-        {11, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS}, {10, ZW_REMOTE_READ, 1, ZW_ERR_RIGHTS},
+        {11, ZW_REMOTE_WRITE, 1, ZW_ERR_SINK_BOUNDS}, {10, ZW_REMOTE_READ, 1, ZW_ERR_ACCESS},
         {10, ZW_REMOTE_WRITE, 2, ZW_ERR_SINK_STAG},
     };
 
     for (const auto &one : cases) {
         Connection link(GetParam());
-        const Region &source = link.a.add_region(10), &region = link.b.add_region(30);
+        const Region &source = link.a.add_region(10), &mr = link.b.add_region(30);
         const u32 window = link.b.add_window(false);
 
-        ASSERT_TRUE(link.b.bind(bind_window(window | 1, region.span(10, 10), one.rights)));
-        link.a.post_write({source.whole()}, {region.base + one.offset, window | one.key});
+        ASSERT_TRUE(link.b.bind(bind_window(window | 1, mr.sge(10, 10), one.access)));
+        link.a.post_write({source.whole()}, {mr.base + one.offset, window | one.key});
         link.settle();
         EXPECT_EQ(link.b.error, one.error);
-        EXPECT_EQ(region.bytes(), scattered(region, {region.span(10, one.error ? 0 : 10)}, source.bytes()));
+        EXPECT_EQ(mr.bytes(), scattered(mr, {mr.sge(10, one.error ? 0 : 10)}, source.bytes()));
     }
 }
 
@@ -119,7 +119,7 @@ TEST_P(Windows, ATiedOneIsClosedToThePeersOfOtherQueuePairs)
         ASSERT_TRUE(b.bind(bind_window(window, far.whole())));
         other.a.post_read({copy.whole()}, {far.base, window});
         other.settle();
-        EXPECT_EQ(other.b.error, tied ? ZW_ERR_SOURCE_DOMAIN : ZW_NO_ERROR);
+        EXPECT_EQ(other.b.error, tied ? ZW_ERR_SOURCE_PD : ZW_NO_ERROR);
         EXPECT_EQ(copy.bytes(), tied ? copy.original() : far.bytes(0, 10));
     }
 }
@@ -136,8 +136,8 @@ TEST_P(Windows, ItsKeyIsNoLocalKey)
 
 TEST_P(Windows, ABadBindFailsInItsTurnAndStopsWhatFollows)
 {
-    b.post_write({far.span(0, 10)}, remote(near));
-    b.post(bind_window(key, far.span(1, large)));
+    b.post_write({far.sge(0, 10)}, remote(near));
+    b.post(bind_window(key, far.sge(1, large)));
     b.post(bind_window(key, far.whole()));
     settle();
     EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 window, 3 flushed");
@@ -169,13 +169,13 @@ TEST_P(Windows, ASendWithInvalidateDividesTheWritesAroundIt)
     const Remote where = open_window(far.whole());
 
     b.post_receive({});
-    a.post_write({near.span(0, 10)}, where);
+    a.post_write({near.sge(0, 10)}, where);
     a.post({ZW_OP_SEND, {}, where, ZW_WORK_SIGNALED | ZW_WORK_INVALIDATE});
-    a.post_write({near.span(10, 10)}, where);
+    a.post_write({near.sge(10, 10)}, where);
     settle();
     EXPECT_EQ(outcomes(*this), "1 ok, 2 ok, 3 remote access; 1 ok");
     EXPECT_EQ(b.receives_done.at(0).invalidated_key, key);
-    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 10)}, near.bytes()));
+    EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 10)}, near.bytes()));
 }
 
 TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
@@ -194,17 +194,17 @@ TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
 
 TEST_P(Windows, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
 {
-    a.post(with_immediate({ZW_OP_WRITE, {near.span(0, 100)}, open_window(far.whole())}, 7));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 100)}, open_window(far.whole())}, 7));
     b.post_receive({});
     b.on_placement = [&] { b.invalidate(key); };
     settle();
-    EXPECT_EQ(far.bytes(), scattered(far, {far.span(0, 92)}, near.bytes()));
+    EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 92)}, near.bytes()));
     EXPECT_EQ(outcomes(*this), "1 remote access; 1 flushed");
 }
 
 TEST_P(Windows, OneThatEndsJustBeforeAnAtomicIsNotChanged)
 {
-    a.post(fetch_add({near.span(0, 8)}, open_window(far.span(first_word, 8)), 1));
+    a.post(fetch_add({near.sge(0, 8)}, open_window(far.sge(first_word, 8)), 1));
     b.on_lookup = [&] { b.invalidate(key); };
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 remote access");

@@ -158,7 +158,7 @@ TEST_F(PlainWire, NoFrameCrossesTheEndOfASegmentWhateverItsSize)
 
         a.mss = mss;
         for (const u32 size : {0U, 1U, mss - 25, mss - 24, mss - 23, mss - 20, 70U, large, 3U, 2 * 1448U}) {
-            a.post({u8(size % 2 ? ZW_OP_WRITE : ZW_OP_SEND), {source.span(0, size)}});
+            a.post({u8(size % 2 ? ZW_OP_WRITE : ZW_OP_SEND), {source.sge(0, size)}});
             append(expected, source.bytes(0, size));
         }
         EXPECT_EQ(send_in_segments(a, std::min(mss, 64774U) / 4 * 4), expected);
@@ -192,7 +192,7 @@ TEST(Wire, ALentFrameForAPlainPeerHasNoExtensionBits)
     a.post_send({a.add_region(large).whole()});
     for (const Frame &frame : output_frames(a))
         EXPECT_EQ(frame.control & 0x3c30, 0);
-    EXPECT_TRUE(zw_qp_on_loan(&a));
+    EXPECT_TRUE(zw_qp_zc_in_flight(&a));
 }
 
 TEST(Wire, ZwarpEndsUseLargeFramesAndAskForOneReport)

@@ -7,21 +7,21 @@ namespace {
 constexpr u32 gap = 3;
 
 // A new region, and spans in it of this total size, with gaps between them.
-Region &lay_out(Endpoint &end, Random &random, u32 size, u32 rights, u32 count, Spans &spans)
+Region &lay_out(Endpoint &end, Random &random, u32 size, u32 access, u32 count, Spans &sges)
 {
-    Region &region = end.add_region(size + (count + 1) * gap, rights);
+    Region &mr = end.add_region(size + (count + 1) * gap, access);
 
     for (u32 at = gap; count; count--) {
         const u32 piece = count == 1 ? size : random.below(size + 1);
 
-        spans.push_back(region.span(at, piece));
+        sges.push_back(mr.sge(at, piece));
         at += piece + gap;
         size -= piece;
     }
-    return region;
+    return mr;
 }
 
-u32 span_count(Random &random)
+u32 num_sge(Random &random)
 {
     return 1 + random.size(4);
 }
@@ -33,7 +33,7 @@ bool fetches(const Request &request)
 
 bool has_rfc7306(const Endpoint &end)
 {
-    return end.ext.on || end.terms.rfc7306;
+    return end.ext.on || end.negotiated.rfc7306;
 }
 
 } // namespace
@@ -49,14 +49,14 @@ Workload::Workload(Endpoint &from, Endpoint &to, Random &random, u32 count, u32 
     }
     jobs_.back().request.flags |= ZW_WORK_SIGNALED;
     // Nothing is to be dropped.
-    while (to.setup.service == ZW_UNRELIABLE && post_receive()) {
+    while (to.setup.transport == ZW_UC && post_receive()) {
     }
 }
 
 Workload::Job Workload::plan(Random &random, u32 size_bits)
 {
     const u32 size = random.one_in(8) ? random.below(1U << size_bits) : random.size(size_bits);
-    const bool may_fetch = from_.setup.service != ZW_UNRELIABLE;
+    const bool may_fetch = from_.setup.transport != ZW_UC;
     const u32 kind = random.below(9);
     Job job;
 
@@ -79,12 +79,12 @@ Workload::Job Workload::plan(Random &random, u32 size_bits)
     return job;
 }
 
-Remote Workload::open_window(const zw_span &range, u8 rights)
+Remote Workload::open_window(const zw_bound_sge &range, u8 access)
 {
     const u32 key = to_.add_window(true);
 
-    EXPECT_TRUE(to_.bind(bind_window(key, range, rights)));
-    return {rights & ZW_ZERO_BASED ? 0 : range.addr, key};
+    EXPECT_TRUE(to_.bind(bind_window(key, range, access)));
+    return {access & ZW_ZERO_BASED ? 0 : range.addr, key};
 }
 
 void Workload::plan_read(Job &job, Random &random, u32 size)
@@ -92,7 +92,7 @@ void Workload::plan_read(Job &job, Random &random, u32 size)
     job.request.op = ZW_OP_READ;
     // A Read sees the Write before it.
     if (!jobs_.empty() && jobs_.back().request.op == ZW_OP_WRITE) {
-        jobs_.back().sink->rights |= ZW_REMOTE_READ;
+        jobs_.back().sink->access |= ZW_REMOTE_READ;
         job.request.remote = jobs_.back().request.remote;
         job.data = jobs_.back().data;
     } else {
@@ -100,8 +100,8 @@ void Workload::plan_read(Job &job, Random &random, u32 size)
         job.request.remote = remote(source);
         job.data = source.bytes();
     }
-    job.sink = &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
-    job.request.spans = job.sink_spans;
+    job.sink = &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
+    job.request.sges = job.sink_spans;
 }
 
 void Workload::plan_atomic(Job &job, Random &random)
@@ -111,7 +111,7 @@ void Workload::plan_atomic(Job &job, Random &random)
 
     job.data.resize(sizeof(u64));
     memcpy(job.data.data(), &word_value_, sizeof(u64));
-    job.sink = &lay_out(from_, random, sizeof(u64), ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    job.sink = &lay_out(from_, random, sizeof(u64), ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
     if (random.one_in(2)) {
         job.request = fetch_add(job.sink_spans, word, operand);
         word_value_ += operand;
@@ -134,8 +134,8 @@ void Workload::plan_payload(Job &job, Random &random, u32 size)
     if (size <= 256 && random.one_in(2)) {
         job.data = job.request.inline_data = noise(size, random.next());
     } else {
-        job.source = &lay_out(from_, random, size, 0, span_count(random), job.request.spans);
-        job.data = gather(from_, job.request.spans);
+        job.source = &lay_out(from_, random, size, 0, num_sge(random), job.request.sges);
+        job.data = gather(from_, job.request.sges);
     }
 }
 
@@ -147,7 +147,7 @@ void Workload::plan_write(Job &job, Random &random)
     job.sink = &lay_out(to_, random, job.data.size(), ZW_REMOTE_WRITE, 1, job.sink_spans);
     request.remote = remote(*job.sink, gap);
     if (!job.data.empty() && random.one_in(4)) {
-        job.sink->rights = ZW_LOCAL_WRITE | ZW_BINDABLE;
+        job.sink->access = ZW_LOCAL_WRITE | ZW_BINDABLE;
         request.remote = open_window(job.sink_spans[0], ZW_REMOTE_WRITE | ZW_REMOTE_READ |
                                                             (random.one_in(2) ? ZW_ZERO_BASED : 0));
     }
@@ -162,7 +162,7 @@ void Workload::plan_send(Job &job, Random &random)
     const u32 room = job.data.size() + random.below(3);
     Request &request = job.request;
 
-    job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, span_count(random), job.sink_spans);
+    job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
     request.flags |= random.one_in(4) ? ZW_WORK_SOLICITED : 0;
     if (from_.ext.on && random.one_in(3)) {
         request = with_immediate(request, random.next());
@@ -212,7 +212,7 @@ void Workload::request_completed(const zw_completion &done)
         const Job &job = jobs_.at(completed_++);
 
         EXPECT_EQ(bool(job.request.flags & ZW_WORK_SIGNALED), completed_ == done.id);
-        if (fetches(job.request) || (from_.ext.on && from_.setup.service != ZW_UNRELIABLE))
+        if (fetches(job.request) || (from_.ext.on && from_.setup.transport != ZW_UC))
             expect_placed(job);
         if (job.source)
             job.source->scribble();
@@ -244,8 +244,8 @@ void Workload::expect_finished() const
         expect_placed(job);
     EXPECT_EQ(word_.word(first_word), word_value_);
     EXPECT_EQ(from_.local_operations, local_jobs_);
-    for (const auto &[key, region] : from_.regions)
-        require(region.holders == 0, "an idle queue pair holds no region");
+    for (const auto &[key, mr] : from_.regions)
+        require(mr.holders == 0, "an idle queue pair holds no region");
 }
 
 bool Workload::plant_fault(Random &random)
@@ -256,7 +256,7 @@ bool Workload::plant_fault(Random &random)
     if (job.data.empty())
         return false;
     if (job.request.op == ZW_OP_SEND)
-        job.sink_spans = {job.sink->span(0, random.below(job.data.size()))};
+        job.sink_spans = {job.sink->sge(0, random.below(job.data.size()))};
     else
         job.request.remote.key = unknown_key;
     return true;

@@ -43,7 +43,7 @@ private:
     void plan_payload(Job &job, Random &random, u32 size);
     void plan_write(Job &job, Random &random);
     void plan_send(Job &job, Random &random);
-    Remote open_window(const zw_span &range, u8 rights);
+    Remote open_window(const zw_bound_sge &range, u8 access);
     static void expect_placed(const Job &job);
 
     Endpoint &from_, &to_;

@@ -23,10 +23,10 @@ void patch(Input &input, Bytes &bytes, size_t within)
 Bytes call(const zw_greeting &greeting)
 {
     Bytes buffer(ZW_GREETING_SIZE), frame(ZW_STARTUP_MAX);
-    zw_wishes wishes{};
+    zw_mpa_params params{};
 
-    zw_rendezvous_wishes(&wishes, &greeting, buffer.data());
-    frame.resize(zw_startup_request(&wishes, frame.data()));
+    zw_direct_params(&params, &greeting, buffer.data());
+    frame.resize(zw_startup_request(&params, frame.data()));
     return frame;
 }
 
@@ -45,8 +45,8 @@ void check_number(Input &input, u32 number)
 
 void greet(Input &input)
 {
-    const zw_greeting sent{input.flag() ? ZW_RELIABLE : ZW_UNRELIABLE, u32(input.number(4)),
-                           u32(input.number(4)), input.number(8), input.number(8)};
+    const zw_greeting sent{input.flag() ? ZW_RC : ZW_UC, u32(input.number(4)), u32(input.number(4)),
+                           input.number(8), input.number(8)};
     const Bytes clean = call(sent);
     Bytes frame = clean;
     zw_greeting greeting;
@@ -66,7 +66,7 @@ void greet(Input &input)
     const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
     zw_pairing here{{}, ours, theirs}, there{greeting, theirs, ours};
 
-    zw_pairing_begin(&here, greeting.service, greeting.to, greeting.from, input.number(8));
+    zw_pairing_begin(&here, greeting.transport, greeting.to, greeting.from, input.number(8));
     require((zw_pairing_answer(&here, &greeting, &theirs, &ours, false) == ZW_ACCEPT) ==
                 (greeting.echo == here.greeting.token),
             "a call needs the token");
@@ -80,7 +80,7 @@ void greet(Input &input)
 
 class Receiver : Endpoint {
 public:
-    Receiver() : Endpoint(0xb000) { setup.service = ZW_DATAGRAM; }
+    Receiver() : Endpoint(0xb000) { setup.transport = ZW_UD; }
 
     void post(Input &input);
     void deliver(View bytes);
@@ -92,16 +92,16 @@ private:
 // Each span has a region of its own, so that nothing overwrites what is to be checked.
 void Receiver::post(Input &input)
 {
-    Spans &spans = posted_.emplace_back();
+    Spans &sges = posted_.emplace_back();
 
     for (u32 count = input.size(3); count; count--) {
         const u32 size = input.size(13);
-        zw_span &span = spans.emplace_back(add_region(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
+        zw_bound_sge &sge = sges.emplace_back(add_region(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
 
         if (input.rarely())
-            span.addr += int8_t(input.byte());
+            sge.addr += int8_t(input.byte());
     }
-    post_receive(spans);
+    post_receive(sges);
 }
 
 void Receiver::deliver(View bytes)
@@ -130,7 +130,7 @@ void Receiver::deliver(View bytes)
         u64 addr;
         const u32 piece = zw_cursor_next(&sink, rest.size(), &addr);
 
-        zw_host_place_last(sink.span->region, addr, rest.data(), piece);
+        zw_host_place_last(sink.sge->mr, addr, rest.data(), piece);
         rest = rest.subspan(piece);
     }
     zw_datagram_placed(this, &datagram);
@@ -138,8 +138,8 @@ void Receiver::deliver(View bytes)
     const zw_completion &done = receives_done.back();
     Bytes stored;
 
-    for (const zw_span &span : posted_.at(done.id - 1))
-        append(stored, regions.at(span.key).bytes());
+    for (const zw_bound_sge &sge : posted_.at(done.id - 1))
+        append(stored, regions.at(sge.key).bytes());
     require(done.status == ZW_SUCCESS && done.length == grh_size + payload.size() &&
                 stored.size() >= done.length &&
                 std::ranges::equal(View(stored).subspan(grh_size, payload.size()), payload),

@@ -12,8 +12,8 @@ Mode choose_mode(Input &input)
     Mode mode{bool(bits & 1), bool(bits & 2), u16(1 << (bits >> 2 & 3)), ZW_IWARP, bool(bits & 16)};
 
     if (mode.extended)
-        mode.service = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE});
-    const Asks most = mode.service == ZW_IWARP ? Asks::early : Asks::markers;
+        mode.transport = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RC, ZW_UC});
+    const Asks most = mode.transport == ZW_IWARP ? Asks::early : Asks::markers;
 
     mode.a_asks = input.one_of({Asks::nothing, Asks::markers, most});
     mode.b_asks = input.one_of({Asks::nothing, Asks::markers, most});
@@ -53,8 +53,9 @@ Pair::Pair(Input &input)
     if (input.flag())
         age(-4 * (1 + input.below(128)));
     for (Endpoint *end : {&a, &b}) {
-        end->setup.shared_domain = input.rarely() ? end->domain : nullptr;
-        end->setup.wary = !end->terms.early && end->setup.service == ZW_IWARP && input.rarely();
+        end->setup.srq_pd = input.rarely() ? end->pd : nullptr;
+        end->setup.in_order_only =
+            !end->negotiated.early && end->setup.transport == ZW_IWARP && input.rarely();
         end->on_completion = [this, end](const zw_completion &done) {
             if (is_receive(done))
                 load(peer_of(*end)).receive_completed(done);
@@ -120,7 +121,7 @@ void Pair::run_to_the_end()
     for (Endpoint *end : {&a, &b}) {
         const auto &theirs = peer_of(*end).counters;
 
-        require(!end->terms.markers_out || (end->ext.on && theirs[ZW_LATE_RECEIVES]) ||
+        require(!end->negotiated.markers_out || (end->ext.on && theirs[ZW_LATE_RECEIVES]) ||
                     theirs[ZW_RX_PLACED_BYTES] == end->counters[ZW_TX_COPIED_BYTES],
                 "each byte is placed once");
     }

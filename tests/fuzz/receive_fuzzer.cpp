@@ -42,7 +42,7 @@ private:
 
     void start();
     Region &choose_region();
-    zw_span choose_span(u32 size_bits);
+    zw_bound_sge choose_span(u32 size_bits);
     Remote choose_remote(u32 size);
     Request choose_request();
 
@@ -67,22 +67,22 @@ private:
 
 Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
 {
-    setup.service = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RELIABLE, ZW_UNRELIABLE});
-    setup.shared_domain = input.rarely() ? domain : nullptr;
-    setup.denied = input.rarely() ? input.byte() & ZW_REMOTE_RIGHTS : 0;
+    setup.transport = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RC, ZW_UC});
+    setup.srq_pd = input.rarely() ? pd : nullptr;
+    setup.denied = input.rarely() ? input.byte() & ZW_REMOTE_ACCESS : 0;
     can_lend = input.rarely();
 
-    add_region(can_lend ? 2 * ZW_LEND_MIN : 4096);
+    add_region(can_lend ? 2 * ZW_ZC_MIN : 4096);
     add_region(2048).peer_may_invalidate = true;
     add_region(600, ZW_LOCAL_WRITE | ZW_BINDABLE);
     const Region &read_only = add_region(600, ZW_REMOTE_READ);
     Region &foreign = add_region(64);
 
-    foreign.domain = &foreign;
+    foreign.pd = &foreign;
     frozen_ = {{read_only.key, read_only.bytes()}, {foreign.key, foreign.bytes()}};
     for (const bool tied : {false, true}) {
         window_keys_[tied] = add_window(tied);
-        bind(bind_window(window_keys_[tied], regions.at(first_key + 2).span(first_word, 520)));
+        bind(bind_window(window_keys_[tied], regions.at(first_key + 2).sge(first_word, 520)));
     }
     // Another queue pair ends a window in the middle of a Write through it.
     if (input.below(4) == 3) {
@@ -97,14 +97,14 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
 void Victim::start()
 {
     const u8 bits = input_.byte();
-    zw_terms agreed{};
+    zw_negotiated agreed{};
 
     agreed.initiator = bits & 1;
     agreed.crc = bits & 2;
-    agreed.extension = (bits & 4) || setup.service != ZW_IWARP;
+    agreed.extension = (bits & 4) || setup.transport != ZW_IWARP;
     agreed.markers_in = bits & 8;
-    agreed.early = (bits & 8) && (bits & 0x30) && setup.service == ZW_IWARP;
-    setup.wary = !agreed.early && setup.service == ZW_IWARP && input_.rarely();
+    agreed.early = (bits & 8) && (bits & 0x30) && setup.transport == ZW_IWARP;
+    setup.in_order_only = !agreed.early && setup.transport == ZW_IWARP && input_.rarely();
     agreed.markers_out = bits & 0x40;
     agreed.rfc7306 = bits & 0x80;
     agreed.ird = input_.one_of({4, 0, 1, ZW_MAX_READS});
@@ -126,12 +126,12 @@ Region &Victim::choose_region()
     return regions.at(first_key + (input_.rarely() ? input_.below(regions.size()) : input_.below(2)));
 }
 
-zw_span Victim::choose_span(u32 size_bits)
+zw_bound_sge Victim::choose_span(u32 size_bits)
 {
-    const Region &region = choose_region();
-    const u32 size = std::min<u32>(input_.size(size_bits), region.length);
+    const Region &mr = choose_region();
+    const u32 size = std::min<u32>(input_.size(size_bits), mr.length);
 
-    return region.span(input_.below(region.length - size + 1) + input_.rarely(), size);
+    return mr.sge(input_.below(mr.length - size + 1) + input_.rarely(), size);
 }
 
 // Nearly always aligned, and with room for this many bytes if any place has.
@@ -139,12 +139,12 @@ Remote Victim::choose_remote(u32 size)
 {
     const u8 choice = input_.byte();
     const Region *window = choice % 4 == 3 ? find_region(window_keys_[choice / 4 % 2]) : nullptr;
-    const Region &region = window ? *window : choose_region();
-    const u64 addr = region.base + input_.below(region.length - std::min<u32>(size, region.length) + 1);
+    const Region &mr = window ? *window : choose_region();
+    const u64 addr = mr.base + input_.below(mr.length - std::min<u32>(size, mr.length) + 1);
 
     if (input_.rarely())
-        return {input_.flag() ? addr + input_.byte() : -u64{input_.byte()}, region.key};
-    return {std::max(addr & ~u64{7}, region.base), region.key};
+        return {input_.flag() ? addr + input_.byte() : -u64{input_.byte()}, mr.key};
+    return {std::max(addr & ~u64{7}, mr.base), mr.key};
 }
 
 Request Victim::choose_request()
@@ -155,21 +155,21 @@ Request Victim::choose_request()
 
     if (op == ZW_OP_BIND) {
         const u32 key = window_keys_[input_.flag()];
-        const zw_span range = choose_span(11);
+        const zw_bound_sge range = choose_span(11);
 
-        return bind_window(key, range, input_.byte() & (ZW_REMOTE_RIGHTS | ZW_ZERO_BASED));
+        return bind_window(key, range, input_.byte() & (ZW_REMOTE_ACCESS | ZW_ZERO_BASED));
     }
     if (op == ZW_OP_INVALIDATE)
         return invalidate_window(window_keys_[input_.flag()]);
     request.flags = input_.byte() & (ZW_WORK_FENCE | ZW_WORK_SIGNALED | ZW_WORK_SOLICITED);
     if (op == ZW_OP_FETCH_ADD || op == ZW_OP_COMPARE_SWAP) {
-        request.spans = {choose_region().span(0, sizeof(u64))};
+        request.sges = {choose_region().sge(0, sizeof(u64))};
         return request;
     }
     if (op != ZW_OP_READ && input_.below(4) == 3)
         request.flags |= ZW_WORK_IMMEDIATE;
     for (u32 count = 1 + input_.below(2); count; count--)
-        request.spans.push_back(choose_span(can_lend ? 16 : 11));
+        request.sges.push_back(choose_span(can_lend ? 16 : 11));
     return request;
 }
 
@@ -247,7 +247,7 @@ Frame Victim::choose_frame()
     if (kind == 12)
         return immediate_frame(peer_.send_msn++, Bytes(ZW_IMMEDIATE_SIZE, 7));
     if (kind < 15 || !input_.rarely())
-        return terms.extension ? choose_report() : write_frame({}, {});
+        return negotiated.extension ? choose_report() : write_frame({}, {});
 
     // It quotes the first frame that we sent, or whatever the input has.
     Bytes body = big_endian(input_.number(4), 4);
@@ -273,22 +273,22 @@ void Victim::send(const Frame &frame)
 
     // DDP's reserved bits, which the extensions use.
     if (fate % 4 == 1)
-        bytes[0] |= input_.byte() & (ZW_DDP_CONFIRM | ZW_DDP_LENT | ZW_DDP_IMMEDIATE);
+        bytes[0] |= input_.byte() & (ZW_DDP_ACK_REQ | ZW_DDP_ZC | ZW_DDP_IMMEDIATE);
     if (fate >= 232 && fate < 248)
         damage(bytes);
     if (fate == 248 || fate == 249)
         bytes.resize(input_.size(16));
     bytes = fpdu(bytes);
-    if (terms.markers_in)
+    if (negotiated.markers_in)
         bytes = mark(peer_.position, bytes);
     if (fate >= 250 && fate < 255)
         damage(bytes);
     if (fate >= 250 && fate < 253)
         seal(bytes);
     if (fate == 255) {
-        bytes[2] |= ZW_DDP_LENT;
+        bytes[2] |= ZW_DDP_ZC;
         seal(bytes);
-        zw_spoil_trailer(bytes.data() + bytes.size());
+        zw_poison_trailer(bytes.data() + bytes.size());
     }
     append(peer_.in_flight, bytes);
     peer_.position += bytes.size();
@@ -325,14 +325,14 @@ void Victim::disturb()
 {
     switch (input_.below(8)) {
     case 0: {
-        Region &region = regions.at(first_key + input_.below(2));
+        Region &mr = regions.at(first_key + input_.below(2));
 
         // The windows on a region go before it.
         for (const u32 key : window_keys_)
-            if (Region *window = find_region(key); window && window->parent == &region)
+            if (Region *window = find_region(key); window && window->parent == &mr)
                 return;
-        deregister(region);
-        frozen_.try_emplace(region.key, region.bytes());
+        deregister(mr);
+        frozen_.try_emplace(mr.key, mr.bytes());
         break;
     }
     case 1:
@@ -398,7 +398,7 @@ void Victim::check_and_finish()
     // Lent bytes can change or be spoilt after they are summed.
     if (!can_lend) {
         append(sent_, wire.take());
-        parse(terms.markers_out ? unmark(0, sent_, terms.crc) : sent_, false);
+        parse(negotiated.markers_out ? unmark(0, sent_, negotiated.crc) : sent_, false);
     }
 }
 

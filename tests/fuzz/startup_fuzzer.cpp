@@ -10,7 +10,7 @@
 namespace zwarp::model {
 namespace {
 
-zw_wishes choose_wishes(Input &input)
+zw_mpa_params choose_wishes(Input &input)
 {
     static const Bytes private_data = noise(ZW_PRIVATE_MAX, 1);
     const u8 bits = input.byte();
@@ -64,39 +64,39 @@ auto parsed(const zw_startup &peer)
 }
 
 // For a frame of our own.
-void understand(zw_startup &peer, View frame, const zw_wishes &wishes, zw_startup_result expected)
+void understand(zw_startup &peer, View frame, const zw_mpa_params &params, zw_startup_result expected)
 {
     require(feed(peer, frame) == expected && peer.received == frame.size(), "our own frame is understood");
     require(std::ranges::equal(View(peer.private_data, peer.private_length),
-                               View(static_cast<const u8 *>(wishes.private_data), wishes.private_length)),
+                               View(static_cast<const u8 *>(params.private_data), params.private_length)),
             "private data arrives as it was given");
 }
 
-zw_terms respond(const zw_startup &request, const zw_wishes &wishes, zw_startup &reply)
+zw_negotiated respond(const zw_startup &request, const zw_mpa_params &params, zw_startup &reply)
 {
     Bytes frame(ZW_STARTUP_MAX);
-    zw_terms terms;
+    zw_negotiated negotiated;
 
     zw_startup_init(&reply, true);
-    understand(reply, View(frame).first(zw_startup_reject(&request, &wishes, frame.data())), wishes,
+    understand(reply, View(frame).first(zw_startup_reject(&request, &params, frame.data())), params,
                ZW_STARTUP_REJECTED);
     zw_startup_init(&reply, true);
-    understand(reply, View(frame).first(zw_startup_accept(&request, &wishes, &terms, frame.data())), wishes,
-               ZW_STARTUP_DONE);
+    understand(reply, View(frame).first(zw_startup_accept(&request, &params, &negotiated, frame.data())),
+               params, ZW_STARTUP_DONE);
     require(reply.enhanced == request.enhanced, "a reply is enhanced if the request was");
-    return terms;
+    return negotiated;
 }
 
-void agree_with_ourselves(const zw_wishes &caller, const zw_wishes &callee)
+void agree_with_ourselves(const zw_mpa_params &caller, const zw_mpa_params &callee)
 {
     Bytes frame(ZW_STARTUP_MAX);
     zw_startup request, reply;
-    zw_terms a;
+    zw_negotiated a;
 
     zw_startup_init(&request, false);
     understand(request, View(frame).first(zw_startup_request(&caller, frame.data())), caller,
                ZW_STARTUP_DONE);
-    const zw_terms b = respond(request, callee, reply);
+    const zw_negotiated b = respond(request, callee, reply);
 
     zw_startup_conclude(&reply, &caller, &a);
     require(std::tuple(a.error, a.crc, a.rtr, a.extension, a.markers_in, a.markers_out) ==
@@ -105,20 +105,20 @@ void agree_with_ourselves(const zw_wishes &caller, const zw_wishes &callee)
     require(!reply.enhanced || (a.ord <= b.ird && b.ord <= a.ird), "no ORD exceeds the other end's IRD");
 }
 
-void open_stream(const zw_terms &terms, View first_frames)
+void open_stream(const zw_negotiated &negotiated, View first_frames)
 {
     Endpoint end(0xa000);
 
     end.post_receive({end.add_region(64).whole()});
     end.post_send({});
-    zw_qp_start(&end, &terms);
+    zw_qp_start(&end, &negotiated);
     end.transmit_all();
-    require(terms.initiator || end.wire.empty(), "a responder does not speak first");
+    require(negotiated.initiator || end.wire.empty(), "a responder does not speak first");
     end.receive(first_frames);
     end.transmit_all();
 
     const Bytes sent = end.wire.take();
-    parse(terms.markers_out ? unmark(0, sent, terms.crc) : sent, terms.crc);
+    parse(negotiated.markers_out ? unmark(0, sent, negotiated.crc) : sent, negotiated.crc);
 }
 
 } // namespace
@@ -126,13 +126,13 @@ void open_stream(const zw_terms &terms, View first_frames)
 void fuzz(Input &input)
 {
     const bool initiator = input.flag();
-    const zw_wishes wishes = choose_wishes(input);
+    const zw_mpa_params params = choose_wishes(input);
     Random random(input.byte());
     zw_startup whole, split, reply;
-    zw_terms terms;
+    zw_negotiated negotiated;
 
     if (input.rarely()) {
-        agree_with_ourselves(wishes, choose_wishes(input));
+        agree_with_ourselves(params, choose_wishes(input));
         return;
     }
     const Bytes stream = choose_stream(input, initiator);
@@ -153,12 +153,13 @@ void fuzz(Input &input)
         return;
 
     if (initiator)
-        zw_startup_conclude(&whole, &wishes, &terms);
+        zw_startup_conclude(&whole, &params, &negotiated);
     else
-        terms = respond(whole, wishes, reply);
-    require(terms.ird <= ZW_MAX_READS && terms.ord <= wishes.ord, "depths stay within our limits");
-    require(terms.crc >= wishes.crc && !(terms.extension && wishes.strict), "a peer cannot overrule us");
-    open_stream(terms, View(stream).subspan(whole.received));
+        negotiated = respond(whole, params, reply);
+    require(negotiated.ird <= ZW_MAX_READS && negotiated.ord <= params.ord, "depths stay within our limits");
+    require(negotiated.crc >= params.crc && !(negotiated.extension && params.strict),
+            "a peer cannot overrule us");
+    open_stream(negotiated, View(stream).subspan(whole.received));
 }
 
 } // namespace zwarp::model

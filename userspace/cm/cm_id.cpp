@@ -117,14 +117,14 @@ void CmId::silence()
 CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *peer)
 {
     CmEvent news{{.id = this, .listen_id = nullptr, .event = type, .status = -error, .param = {}}};
-    rdma_conn_param &terms = news.param.conn;
+    rdma_conn_param &negotiated = news.param.conn;
 
     if (peer == nullptr)
         return news;
-    terms.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
-    terms.initiator_depth = peer->ird;
-    terms.responder_resources = peer->ord;
-    std::copy_n(peer->private_data, terms.private_data_len, news.private_data.begin());
+    negotiated.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
+    negotiated.initiator_depth = peer->ird;
+    negotiated.responder_resources = peer->ord;
+    std::copy_n(peer->private_data, negotiated.private_data_len, news.private_data.begin());
     return news;
 }
 
@@ -307,22 +307,22 @@ void CmId::run()
     caller_.reset();
 }
 
-Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_wishes &wishes) const
+Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const
 {
     Qp *chosen = qp != nullptr ? &Qp::from(qp) : Qp::find(offer.qp_num);
 
     require(chosen != nullptr && &chosen->device == verbs->device, EINVAL,
             "a connection needs a QP of the same device");
-    if (chosen->manager != nullptr || chosen->core.setup.service != ZW_IWARP ||
+    if (chosen->manager != nullptr || chosen->core.setup.transport != ZW_IWARP ||
         chosen->core.state != ZW_IDLE || (chosen->state != IBV_QPS_INIT && chosen->state != IBV_QPS_RTR))
         refuse(EINVAL, text("QP %u is connected, not RC, or not in INIT or RTR", chosen->number()));
     chosen->adopt(Settings::read());
-    wishes = chosen->wishes;
-    wishes.ird = reads_of(offer.responder_resources);
-    wishes.ord = reads_of(offer.initiator_depth);
-    wishes.private_data = offer.private_data;
-    wishes.private_length = offer.private_data != nullptr ? offer.private_data_len : 0;
-    if (std::max(wishes.ird, wishes.ord) > ZW_MAX_READS)
+    mpa_params = chosen->mpa_params;
+    mpa_params.ird = reads_of(offer.responder_resources);
+    mpa_params.ord = reads_of(offer.initiator_depth);
+    mpa_params.private_data = offer.private_data;
+    mpa_params.private_length = offer.private_data != nullptr ? offer.private_data_len : 0;
+    if (std::max(mpa_params.ird, mpa_params.ord) > ZW_MAX_READS)
         refuse(EINVAL, text("a connection has at most %d Reads", ZW_MAX_READS));
     return *chosen;
 }
@@ -330,18 +330,18 @@ Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_wishes &wishes) const
 void CmId::connect(const rdma_conn_param *offer)
 {
     rdma_conn_param most{};
-    zw_wishes wishes{};
+    zw_mpa_params mpa_params{};
 
     require_stage(Stage::route_resolved);
     most.responder_resources = most.initiator_depth = ZW_MAX_READS;
 
-    Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, wishes);
+    Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, mpa_params);
     Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
 
     chosen.device.steer(way);
     // The port is not let go until the call has it.
     socket_.set_reuse(true);
-    chosen.dial = std::make_unique<Dial>(chosen, way, wishes);
+    chosen.dial = std::make_unique<Dial>(chosen, way, mpa_params);
     socket_ = {};
     chosen.manager = this;
     carrier_ = &chosen;
@@ -376,41 +376,41 @@ void CmId::answered(int error, const Dial &dial)
 void CmId::accept(const rdma_conn_param *offer)
 {
     rdma_conn_param matching{};
-    zw_wishes wishes{};
+    zw_mpa_params mpa_params{};
 
     require_stage(Stage::requested);
     require(caller_ != nullptr, ETIMEDOUT, "a connection was accepted too late");
     matching.responder_resources = caller_->peer.ord;
     matching.initiator_depth = caller_->peer.ird;
 
-    Qp &chosen = prepare_qp(offer != nullptr ? *offer : matching, wishes);
+    Qp &chosen = prepare_qp(offer != nullptr ? *offer : matching, mpa_params);
     const std::unique_ptr<Caller> caller = std::move(caller_);
 
     stage_ = Stage::ended;
 
-    const zw_terms terms = caller->accept(wishes);
+    const zw_negotiated negotiated = caller->accept(mpa_params);
     CmEvent news = event_of(RDMA_CM_EVENT_ESTABLISHED);
 
-    chosen.attach(std::move(caller->socket), terms);
+    chosen.attach(std::move(caller->socket), negotiated);
     chosen.manager = this;
     carrier_ = &chosen;
     stage_ = Stage::connected;
     owes_disconnection_ = true;
-    news.param.conn.initiator_depth = terms.ord;
-    news.param.conn.responder_resources = terms.ird;
+    news.param.conn.initiator_depth = negotiated.ord;
+    news.param.conn.responder_resources = negotiated.ird;
     report(news);
     chosen.run();
 }
 
 void CmId::reject(const void *private_data, uint8_t length)
 {
-    zw_wishes wishes = Settings::read().wishes();
+    zw_mpa_params mpa_params = Settings::read().wishes();
 
     require_stage(Stage::requested);
-    wishes.private_data = private_data;
-    wishes.private_length = private_data != nullptr ? length : 0;
+    mpa_params.private_data = private_data;
+    mpa_params.private_length = private_data != nullptr ? length : 0;
     if (const auto caller = std::move(caller_))
-        caller->reject(wishes);
+        caller->reject(mpa_params);
     stage_ = Stage::ended;
 }
 

@@ -89,7 +89,7 @@ private:
     void settle_on(Device &device);
     void set_addresses();
     void take_request(std::unique_ptr<Caller> caller);
-    Qp &prepare_qp(const rdma_conn_param &offer, zw_wishes &wishes) const;
+    Qp &prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const;
     CmEvent event_of(rdma_cm_event_type type, int error = 0, const zw_startup *peer = nullptr);
     void report(const CmEvent &news);
     std::list<CmEvent> withdraw_events();

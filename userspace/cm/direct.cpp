@@ -22,7 +22,7 @@ const char *explain(int error)
 Rendezvous::Rendezvous(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class)
     : qp_(qp), pairing_{{}, path.local, path.remote}, traffic_class_(traffic_class)
 {
-    zw_pairing_begin(&pairing_, qp.service_by_hand(), qp.number(), peer_number, random_bits());
+    zw_pairing_begin(&pairing_, qp.transport_by_hand(), qp.number(), peer_number, random_bits());
     expect_call();
     call();
 }
@@ -53,7 +53,7 @@ void Rendezvous::settle()
 
 void Rendezvous::again(bool was_used)
 {
-    if (zw_search_again(&search_, &qp_.core, was_used))
+    if (zw_retry_restart(&search_, &qp_.core, was_used))
         error_of([this] { expect_call(); });
 }
 
@@ -64,24 +64,24 @@ void Rendezvous::call()
                 .traffic_class = traffic_class_,
                 .looped = is_looped()};
     std::array<u8, ZW_GREETING_SIZE> buffer{};
-    zw_wishes wishes = qp_.wishes;
+    zw_mpa_params mpa_params = qp_.mpa_params;
 
-    zw_rendezvous_wishes(&wishes, &pairing_.greeting, buffer.data());
+    zw_direct_params(&mpa_params, &pairing_.greeting, buffer.data());
     error_ = error_of([&] {
         qp_.device.steer(route);
-        qp_.dial = std::make_unique<Dial>(qp_, route, wishes);
+        qp_.dial = std::make_unique<Dial>(qp_, route, mpa_params);
     });
 }
 
-zw_call Rendezvous::advance_call()
+zw_attempt Rendezvous::advance_call()
 {
     if (!qp_.dial)
-        return ZW_NO_CALL;
+        return ZW_ATTEMPT_NONE;
 
     int error = qp_.dial->advance();
 
     if (error == EINPROGRESS)
-        return qp_.dial->requested ? ZW_CALL_HEARD : ZW_CALLING;
+        return qp_.dial->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
 
     const std::unique_ptr<Dial> dial = std::move(qp_.dial);
 
@@ -90,28 +90,28 @@ zw_call Rendezvous::advance_call()
     else if (error == 0 && !dial->route.looped &&
              (dial->result != ZW_STARTUP_DONE || dial->peer.extension == 0))
         error = EPROTO;
-    error_ = error != 0 ? error : error_of([&] { qp_.attach(std::move(dial->socket), dial->terms()); });
-    return error_ == 0 ? ZW_NO_CALL : error_ == EAGAIN ? ZW_CALL_DEFERRED : ZW_CALL_FAILED;
+    error_ = error != 0 ? error : error_of([&] { qp_.attach(std::move(dial->socket), dial->negotiated()); });
+    return error_ == 0 ? ZW_ATTEMPT_NONE : error_ == EAGAIN ? ZW_ATTEMPT_DEFERRED : ZW_ATTEMPT_FAILED;
 }
 
 // A request waits. Returns true if it has been given up.
-bool Rendezvous::insist(zw_call latest)
+bool Rendezvous::insist(zw_attempt latest)
 {
-    const bool has_left = search_.bereft;
-    const zw_search_step step =
-        zw_search_insist(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
+    const bool has_left = search_.peer_gone;
+    const zw_retry_step step =
+        zw_retry_next(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
 
-    if (step == ZW_SEARCH_GIVEN_UP) {
+    if (step == ZW_RETRY_GIVEN_UP) {
         qp_.dial.reset();
         // Programs often end with requests to a peer that has finished.
-        if (!has_left && qp_.core.setup.service == ZW_RELIABLE)
+        if (!has_left && qp_.core.setup.transport == ZW_RC)
             notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), pairing_.greeting.to,
                         peer_address().name().c_str(), explain(error_)));
         return true;
     }
-    if (step == ZW_SEARCH_CALL)
+    if (step == ZW_RETRY_CONNECT)
         call();
-    if (const u64 due = zw_search_due(&search_, &qp_.core, qp_.dial != nullptr); due != ZW_NEVER)
+    if (const u64 due = zw_retry_due(&search_, &qp_.core, qp_.dial != nullptr); due != ZW_NEVER)
         qp_.wake_by(Time(std::chrono::nanoseconds(due)));
     return false;
 }
@@ -123,7 +123,7 @@ bool Rendezvous::advance()
     if (core.state != ZW_IDLE)
         return false;
 
-    const zw_call latest = advance_call();
+    const zw_attempt latest = advance_call();
 
     if (qp_.link)
         return false;
@@ -147,26 +147,26 @@ zw_answer Rendezvous::judge(const zw_greeting &greeting, const Caller &caller)
 
 void Rendezvous::accept(Caller &caller)
 {
-    zw_wishes wishes = qp_.wishes;
+    zw_mpa_params mpa_params = qp_.mpa_params;
 
-    zw_rendezvous_wishes(&wishes, nullptr, nullptr);
+    zw_direct_params(&mpa_params, nullptr, nullptr);
     caller.socket.set_traffic_class(traffic_class_);
     error_of([&] {
-        const zw_terms terms = caller.accept(wishes);
+        const zw_negotiated negotiated = caller.accept(mpa_params);
 
-        qp_.attach(std::move(caller.socket), terms);
+        qp_.attach(std::move(caller.socket), negotiated);
     });
 }
 
 void Rendezvous::defer(Caller &caller) const
 {
     std::array<u8, ZW_DEFERRAL_SIZE> deferral{};
-    zw_wishes wishes = qp_.wishes;
+    zw_mpa_params mpa_params = qp_.mpa_params;
 
     zw_deferral_encode(deferral.data());
-    wishes.private_data = deferral.data();
-    wishes.private_length = deferral.size();
-    caller.reject(wishes);
+    mpa_params.private_data = deferral.data();
+    mpa_params.private_length = deferral.size();
+    caller.reject(mpa_params);
 }
 
 void Rendezvous::answer(const Port &port, Caller &caller)
@@ -189,9 +189,9 @@ void Rendezvous::answer(const Port &port, Caller &caller)
 
     const zw_answer answer = self.judge(greeting, caller);
 
-    if (answer == ZW_DEFER || answer == ZW_CALL_BACK)
+    if (answer == ZW_DEFER || answer == ZW_CONNECT_BACK)
         self.defer(caller);
-    if (answer != ZW_ACCEPT && answer != ZW_CALL_BACK)
+    if (answer != ZW_ACCEPT && answer != ZW_CONNECT_BACK)
         return;
     qp->dial.reset();
     qp->wake();

@@ -35,15 +35,15 @@ private:
     void defer(Caller &caller) const;
     void expect_call();
     void call();
-    zw_call advance_call();
-    bool insist(zw_call latest);
+    zw_attempt advance_call();
+    bool insist(zw_attempt latest);
 
     Qp &qp_;
     zw_pairing pairing_;
     uint8_t traffic_class_;
     bool expecting_ = false;
     int error_ = 0; // of the latest call
-    zw_search search_{};
+    zw_retry search_{};
 };
 
 } // namespace zwarp::user

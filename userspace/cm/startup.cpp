@@ -36,10 +36,11 @@ int read_frame(const Socket &socket, zw_startup &peer, zw_startup_result &result
 
 } // namespace
 
-Dial::Dial(Task &owner, const Route &route, const zw_wishes &wishes)
-    : route(route), owner_(owner), wishes_(wishes)
+Dial::Dial(Task &owner, const Route &route, const zw_mpa_params &mpa_params)
+    : route(route), owner_(owner), wishes_(mpa_params)
 {
-    std::copy_n(static_cast<const u8 *>(wishes.private_data), wishes.private_length, private_data_.begin());
+    std::copy_n(static_cast<const u8 *>(mpa_params.private_data), mpa_params.private_length,
+                private_data_.begin());
     wishes_.private_data = private_data_.data();
     if (route.for_rdma_cm)
         query_.emplace(owner, route.local, route.remote, route.interface);
@@ -104,7 +105,7 @@ int Dial::send_request()
 int Dial::redial_later(int error)
 {
     const Time now = Clock::now();
-    const u32 pause = zw_redial_pause((now - since_) / 1ms);
+    const u32 pause = zw_reconnect_pause((now - since_) / 1ms);
 
     if (!route.for_rdma_cm || pause == 0)
         return error;
@@ -168,15 +169,15 @@ int Dial::advance()
     return error;
 }
 
-zw_terms Dial::terms() const
+zw_negotiated Dial::negotiated() const
 {
-    zw_terms terms{};
+    zw_negotiated negotiated{};
 
     if (route.looped)
-        zw_startup_loop(&wishes_, &terms);
+        zw_startup_loop(&wishes_, &negotiated);
     else
-        zw_startup_conclude(&peer, &wishes_, &terms);
-    return terms;
+        zw_startup_conclude(&peer, &wishes_, &negotiated);
+    return negotiated;
 }
 
 Caller::Caller(Socket accepted, const Address &from) : socket(std::move(accepted)), remote(from)
@@ -190,30 +191,30 @@ Caller::~Caller()
         reject({});
 }
 
-zw_terms Caller::accept(const zw_wishes &wishes)
+zw_negotiated Caller::accept(const zw_mpa_params &mpa_params)
 {
     Frame frame{};
-    zw_terms terms{};
+    zw_negotiated negotiated{};
 
     if (const int error =
-            send_frame(socket, frame, zw_startup_accept(&peer, &wishes, &terms, frame.data()))) {
+            send_frame(socket, frame, zw_startup_accept(&peer, &mpa_params, &negotiated, frame.data()))) {
         socket = {};
         refuse(error == EPIPE ? ECONNRESET : error);
     }
-    return terms;
+    return negotiated;
 }
 
-void Caller::reject(const zw_wishes &wishes)
+void Caller::reject(const zw_mpa_params &mpa_params)
 {
     Frame frame{};
 
-    send_frame(socket, frame, zw_startup_reject(&peer, &wishes, frame.data()));
+    send_frame(socket, frame, zw_startup_reject(&peer, &mpa_params, frame.data()));
     socket = {};
 }
 
 Acceptor::Acceptor(const Socket &socket, Handler handler) : socket_(socket), handler_(std::move(handler))
 {
-    checked(listen(socket.fd(), ZW_MAX_CALLERS));
+    checked(listen(socket.fd(), ZW_MAX_PENDING));
     socket.watch(*this, EPOLLIN);
 }
 
@@ -245,10 +246,10 @@ void Acceptor::admit(Time now)
         socklen_t size = sizeof(from);
 
         // Only for the first is it known that somebody waits.
-        if (line_.size() >= ZW_MAX_CALLERS && count != 0)
+        if (line_.size() >= ZW_MAX_PENDING && count != 0)
             return;
 
-        const bool room = line_.size() < ZW_MAX_CALLERS || make_room(now);
+        const bool room = line_.size() < ZW_MAX_PENDING || make_room(now);
         const int fd = room ? accept4(socket_.fd(), &from.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
 
         if (room && fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))

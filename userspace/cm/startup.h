@@ -24,13 +24,13 @@ struct Route {
 class Dial {
 public:
     // The owner is woken whenever advance() should be called.
-    Dial(Task &owner, const Route &route, const zw_wishes &wishes);
+    Dial(Task &owner, const Route &route, const zw_mpa_params &mpa_params);
     Dial(const Dial &) = delete;
     Dial &operator=(const Dial &) = delete;
 
     // Returns EINPROGRESS, another errno value, or 0 once there is a result.
     int advance();
-    [[nodiscard]] zw_terms terms() const;
+    [[nodiscard]] zw_negotiated negotiated() const;
 
     Route route; // a port mapper may change its remote port
     Socket socket;
@@ -47,7 +47,7 @@ private:
     int redial_later(int error);
 
     Task &owner_;
-    zw_wishes wishes_;
+    zw_mpa_params wishes_;
     std::array<u8, ZW_PRIVATE_MAX> private_data_{};
     Time since_ = Clock::now();
     std::optional<Time> redial_;
@@ -62,8 +62,8 @@ struct Caller {
     Caller(const Caller &) = delete;
     Caller &operator=(const Caller &) = delete;
 
-    zw_terms accept(const zw_wishes &wishes);
-    void reject(const zw_wishes &wishes);
+    zw_negotiated accept(const zw_mpa_params &mpa_params);
+    void reject(const zw_mpa_params &mpa_params);
 
     Socket socket;
     Address remote;

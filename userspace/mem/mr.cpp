@@ -18,7 +18,7 @@ static_assert(ZW_LOCAL_WRITE == IBV_ACCESS_LOCAL_WRITE && ZW_REMOTE_WRITE == IBV
               ZW_REMOTE_READ == IBV_ACCESS_REMOTE_READ && ZW_REMOTE_ATOMIC == IBV_ACCESS_REMOTE_ATOMIC &&
               ZW_BINDABLE == IBV_ACCESS_MW_BIND && ZW_ZERO_BASED == IBV_ACCESS_ZERO_BASED);
 
-constexpr unsigned region_rights = ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS | ZW_BINDABLE;
+constexpr unsigned region_rights = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
 struct Extent {
     uintptr_t start;
@@ -100,10 +100,10 @@ public:
     {
         auto fresh = std::make_unique<Region>();
 
-        fresh->domain = owner.domain();
+        fresh->pd = owner.domain();
         fresh->base = wanted.iova;
         fresh->length = wanted.length;
-        fresh->rights = wanted.access & region_rights;
+        fresh->access = wanted.access & region_rights;
         fresh->start = wanted.start;
         fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length));
         fresh->key = keep_key ? lkey : add_key(device_, {});
@@ -127,7 +127,7 @@ private:
         revoke(*region_);
         if (with_key)
             device_.keys.erase(region_->key >> ZW_KEY_SHIFT);
-        zw_host_region_put(region_);
+        zw_host_mr_put(region_);
     }
 
     Device &device_;
@@ -185,7 +185,7 @@ void install_memory_verbs(verbs_context &verbs)
 
 extern "C" {
 
-zw_region *zw_host_region_get(zw_qp *qp, u32 key)
+zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 {
     const auto &keys = Qp::from(qp).device.keys;
     const auto found = keys.find(key >> ZW_KEY_SHIFT);
@@ -202,18 +202,18 @@ zw_region *zw_host_region_get(zw_qp *qp, u32 key)
     return region;
 }
 
-void zw_host_region_put(zw_region *region)
+void zw_host_mr_put(zw_mr *region)
 {
     while (region != nullptr && --Region::from(region).references == 0)
         delete &Region::from(std::exchange(region, region->parent));
 }
 
-bool zw_host_region_has_ended(zw_region *region)
+bool zw_host_mr_has_ended(zw_mr *region)
 {
     return Region::from(region).has_ended();
 }
 
-bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
+bool zw_host_place_last(zw_mr *region, u64 addr, const u8 *from, u32 len)
 {
     const Region &target = Region::from(region);
 
@@ -241,7 +241,7 @@ bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
     return true;
 }
 
-bool zw_host_atomic(zw_region *region, const zw_atomic *atomic, u64 *old)
+bool zw_host_atomic(zw_mr *region, const zw_atomic *atomic, u64 *old)
 {
     const Region &target = Region::from(region);
     const uintptr_t address = target.registered(atomic->offset);

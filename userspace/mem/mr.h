@@ -25,8 +25,8 @@ private:
 };
 
 // A registration or a window's binding. It goes with its last reference.
-struct Region : zw_region {
-    static Region &from(zw_region *region) { return *static_cast<Region *>(region); }
+struct Region : zw_mr {
+    static Region &from(zw_mr *region) { return *static_cast<Region *>(region); }
 
     [[nodiscard]] bool has_ended() const { return ended || (parent != nullptr && from(parent).ended); }
     // What its pages call one of its addresses.
@@ -77,7 +77,7 @@ void for_each_piece(zw_cursor cursor, uint32_t length, Visitor visit)
         u64 address = 0;
         const uint32_t piece = zw_cursor_next(&cursor, length, &address);
 
-        visit(Region::from(cursor.span->region), address, piece);
+        visit(Region::from(cursor.sge->mr), address, piece);
         length -= piece;
     }
 }

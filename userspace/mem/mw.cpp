@@ -14,17 +14,17 @@ Window *find_window(zw_qp *qp, uint32_t key)
     const auto found = keys.find(key >> ZW_KEY_SHIFT);
     Window *window = found != keys.end() ? found->second.window : nullptr;
 
-    return window != nullptr && Pd::from(window->pd).domain() == qp->domain ? window : nullptr;
+    return window != nullptr && Pd::from(window->pd).domain() == qp->pd ? window : nullptr;
 }
 
 Region *make_binding(zw_qp *qp, const zw_request &request, bool tied)
 {
     std::unique_ptr<Region> binding(new (std::nothrow) Region{});
-    zw_region *parent = zw_host_region_get(qp, request.binding.region_key);
+    zw_mr *parent = zw_host_mr_get(qp, request.binding.lkey);
 
     if (!binding || parent == nullptr ||
-        !zw_window_describe(binding.get(), qp, parent, request.remote_addr, &request.binding, tied)) {
-        zw_host_region_put(parent);
+        !zw_mw_describe(binding.get(), qp, parent, request.remote_addr, &request.binding, tied)) {
+        zw_host_mr_put(parent);
         return nullptr;
     }
     binding->start = Region::from(parent).registered(request.remote_addr);
@@ -55,7 +55,7 @@ void Window::unbind()
         return;
     binding->ended = true;
     Region::from(binding->parent).windows--;
-    zw_host_region_put(std::exchange(binding, nullptr));
+    zw_host_mr_put(std::exchange(binding, nullptr));
 }
 
 void untie_windows(Device &device, const zw_qp &qp)

@@ -51,7 +51,7 @@ bool owes_report()
 // resets a closed socket as soon as the peer sends to it.
 [[gnu::destructor]] void report_at_exit()
 {
-    const Time deadline = Clock::now() + ZW_REPORT_TIME * 1ms;
+    const Time deadline = Clock::now() + ZW_ACK_TIME * 1ms;
 
     // A child of _Fork() has not started afresh. A signal handler may call exit() in the middle of a verb.
     if (owner != getpid() || lock::is_mine())

@@ -100,7 +100,7 @@ bool Qp::pass()
 
 bool Qp::pass_unlinked()
 {
-    if (core.setup.service == ZW_DATAGRAM)
+    if (core.setup.transport == ZW_UD)
         return send_datagrams(*this);
     if (rendezvous)
         return rendezvous->advance();
@@ -123,20 +123,20 @@ void Qp::finish_connecting()
     if (error == 0 && zw_private_data_overflows(&done->peer))
         error = EMSGSIZE;
     if (error == 0)
-        error = error_of([&] { attach(std::move(done->socket), done->terms()); });
+        error = error_of([&] { attach(std::move(done->socket), done->negotiated()); });
     if (manager != nullptr)
         (error == 0 ? manager : std::exchange(manager, nullptr))->answered(error, *done);
 }
 
-void Qp::attach(Socket socket, const zw_terms &terms)
+void Qp::attach(Socket socket, const zw_negotiated &negotiated)
 {
-    auto fresh = std::make_unique<Link>(std::move(socket), core.setup.service, peer_timeout_);
+    auto fresh = std::make_unique<Link>(std::move(socket), core.setup.transport, peer_timeout_);
 
     fresh->socket.watch(*this, EPOLLIN);
     link = std::move(fresh);
-    if (core.setup.service == ZW_IWARP)
+    if (core.setup.transport == ZW_IWARP)
         state = IBV_QPS_RTS;
-    zw_qp_start(&core, &terms);
+    zw_qp_start(&core, &negotiated);
     pace();
     publish();
 }
@@ -159,7 +159,7 @@ void Qp::limit_waits()
         zw_rx_give_up(&core);
     if (core.state != ZW_RUNNING)
         return;
-    if (core.ext.waiting && zw_refusal_is_limited(&core, attr.rnr_retry) &&
+    if (core.ext.waiting && zw_rnr_is_limited(&core, attr.rnr_retry) &&
         has_waited(link->refusal, core.sq.send_msn, attr.rnr_retry * zw_ext_retry_time(&core) * 1us)) {
         zw_sq_give_up(&core, ZW_RECEIVER_NOT_READY);
         zw_sq_retire(&core);
@@ -183,7 +183,7 @@ void Qp::lose_link()
         notice(text("QP %u: %s", number(), error == EFAULT ? "registered memory has gone" : "out of memory"));
     } else if (error != 0 && error != ECONNRESET && error != EPIPE && error != EBADF) {
         device.counters.add(ZW_PEER_TIMEOUTS);
-        if (zw_silence_is_fatal(&core)) {
+        if (zw_peer_timeout_is_fatal(&core)) {
             raise(IBV_EVENT_QP_FATAL);
             zw_qp_close(&core);
         }
@@ -244,7 +244,7 @@ void Qp::detach()
     const uint32_t error = core.error;
 
     link->output.finish(link->socket, core);
-    linger(*std::exchange(link, nullptr), core.ext.report_end);
+    linger(*std::exchange(link, nullptr), core.ext.ack_end);
     if (error == ZW_NO_ERROR)
         return;
     if (const zw_alarm alarm = zw_terminate_alarm(&core); alarm != ZW_NO_ALARM)
@@ -339,7 +339,7 @@ void Qp::discard()
 
 void Qp::cut_off()
 {
-    if (core.setup.service != ZW_IWARP || (!link && !dial))
+    if (core.setup.transport != ZW_IWARP || (!link && !dial))
         return;
     raise(IBV_EVENT_QP_FATAL);
     // So that it does not linger.
@@ -353,7 +353,7 @@ void Qp::cut_off()
 // While the socket is full, the report has not even been made.
 bool Qp::owes_report() const
 {
-    return link && (core.ext.awaited || link->output.acknowledged(link->socket) < core.ext.report_end);
+    return link && (core.ext.awaited || link->output.acknowledged(link->socket) < core.ext.ack_end);
 }
 
 void Qp::let_go_of(const Region &region)

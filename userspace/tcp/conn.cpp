@@ -57,9 +57,9 @@ private:
 
 } // namespace
 
-Link::Link(Socket connected, zw_service service, unsigned peer_timeout) : socket(std::move(connected))
+Link::Link(Socket connected, zw_transport transport, unsigned peer_timeout) : socket(std::move(connected))
 {
-    const zw_keepalive keepalive = zw_silence_init(&silence, service, peer_timeout);
+    const zw_keepalive keepalive = zw_keepalive_init(&silence, transport, peer_timeout);
 
     socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle));
     socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval));
@@ -69,13 +69,13 @@ Link::Link(Socket connected, zw_service service, unsigned peer_timeout) : socket
 
 Time Link::watch_silence(const zw_qp &core, uint32_t patience)
 {
-    if (!zw_silence_is_watched(&silence, &core))
+    if (!zw_keepalive_is_active(&silence, &core))
         return Time::max();
     if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= silence.next_check) {
-        const zw_silence before = silence;
+        const zw_peer_watch before = silence;
         const zw_tcp_status status = socket.status();
 
-        if (zw_silence_check(&silence, &core, &status, patience, now) && output.error == 0)
+        if (zw_keepalive_check(&silence, &core, &status, patience, now) && output.error == 0)
             output.error = ETIMEDOUT;
         if (silence.user_timeout != before.user_timeout)
             socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence.user_timeout));
@@ -86,7 +86,7 @@ Time Link::watch_silence(const zw_qp &core, uint32_t patience)
         if (silence.keepalive != before.keepalive)
             socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
     }
-    return zw_silence_is_watched(&silence, &core) ? Time(silence.next_check * 1ms) : Time::max();
+    return zw_keepalive_is_active(&silence, &core) ? Time(silence.next_check * 1ms) : Time::max();
 }
 
 // TCP announces no acknowledgement, so we look again after a part of the time that we have waited.

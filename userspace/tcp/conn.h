@@ -8,7 +8,7 @@
 namespace zwarp::user {
 
 struct Link {
-    Link(Socket connected, zw_service service, unsigned peer_timeout);
+    Link(Socket connected, zw_transport transport, unsigned peer_timeout);
 
     // These two return when to call again; Time::max() if only after more has been sent.
     // The first sets the output's error once the peer has been silent for too long.
@@ -27,7 +27,7 @@ struct Link {
     Input input;
     Output output;
     Wait stall, refusal;
-    zw_silence silence{};
+    zw_peer_watch silence{};
 
 private:
     Time unconfirmed_since_ = Time::max();

@@ -27,7 +27,7 @@ constinit struct {
 
 bool is_checked_first(const zw_qp &core)
 {
-    return core.terms.crc || core.terms.markers_in;
+    return core.negotiated.crc || core.negotiated.markers_in;
 }
 
 uint32_t directly_placeable(const zw_qp &core)
@@ -35,7 +35,7 @@ uint32_t directly_placeable(const zw_qp &core)
     const zw_rx &rx = core.rx;
 
     if (is_checked_first(core) || !rx.in_frame || rx.dropped || rx.halted || rx.left <= ZW_LAST_BYTES ||
-        (rx.target.region != nullptr && zw_host_region_has_ended(rx.target.region)))
+        (rx.target.mr != nullptr && zw_host_mr_has_ended(rx.target.mr)))
         return 0;
     return rx.left - ZW_LAST_BYTES;
 }
@@ -43,7 +43,7 @@ uint32_t directly_placeable(const zw_qp &core)
 // Reads to the sink and then to the buffer. Returns nothing if the sink is scattered or protected.
 std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint32_t length, iovec buffer)
 {
-    std::array<iovec, ZW_MAX_SPANS + 1> pieces;
+    std::array<iovec, ZW_MAX_SGE + 1> pieces;
     msghdr message{};
     bool reachable = true;
     const Access access;
@@ -81,9 +81,9 @@ size_t Input::worth_reading(const zw_qp &core) const
 {
     const size_t held = end_ - start_;
 
-    if (core.terms.markers_in)
+    if (core.negotiated.markers_in)
         return largest_frame;
-    if (!core.terms.crc)
+    if (!core.negotiated.crc)
         return in_bulk_ ? ZW_LAST_BYTES + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read;
     if (held >= ZW_LENGTH_SIZE) {
         const size_t size = zw_frame_size(buffer_->data() + start_);
@@ -178,7 +178,7 @@ u32 zw_host_rx_crc(zw_qp * /*qp*/, u32 at, u32 len, u32 crc)
     return zw_host_crc32c(crc, on_offer.at(at), len);
 }
 
-bool zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
+bool zw_host_rx_place(zw_qp *qp, u32 at, zw_mr *region, u64 addr, u32 len)
 {
     const uint32_t in_place = at < on_offer.placed ? std::min(on_offer.placed - at, len) : 0;
 

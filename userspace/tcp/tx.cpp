@@ -36,7 +36,7 @@ public:
 
     bool has_room_for_frame()
     {
-        constexpr size_t pieces_in_frame = 2 * ZW_MAX_SPANS + 2;
+        constexpr size_t pieces_in_frame = 2 * ZW_MAX_SGE + 2;
 
         if (bytes_ >= small_batch && limit_ == 0)
             limit_ = std::clamp(socket_room(), small_batch + frame_room, large_batch) - frame_room;
@@ -146,7 +146,7 @@ constinit Batch batch;
 // The source may change once it has been summed, and only a lent frame is then repeated.
 bool must_copy(const zw_qp &core, uint32_t length)
 {
-    return length < least_piece || (core.terms.crc && !core.tx.message.lend);
+    return length < least_piece || (core.negotiated.crc && !core.tx.message.zc);
 }
 
 } // namespace
@@ -230,9 +230,9 @@ u32 zw_host_tx_unacknowledged(zw_qp *qp)
 }
 
 // Without CRC, any payload stays in place until TCP copies it.
-bool zw_host_tx_can_lend(zw_qp *qp)
+bool zw_host_tx_can_zc(zw_qp *qp)
 {
-    return qp->terms.crc;
+    return qp->negotiated.crc;
 }
 
 bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*lend*/)
@@ -251,7 +251,7 @@ void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
         *crc = zw_host_crc32c(*crc, copy, len);
 }
 
-void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
+void zw_host_tx_mr(zw_qp *qp, zw_mr *region, u64 addr, u32 len, u32 *crc)
 {
     if (!must_copy(*qp, len) && batch.refer(Region::from(region), addr, len, crc))
         return;

@@ -98,7 +98,7 @@ bool send_one(Qp &qp, const zw_request &request)
     if (request.inline_data != nullptr) {
         memcpy(payload, request.inline_data, request.length);
     } else {
-        for_each_piece({request.spans, 0}, request.length, [&](const Region &region, u64 address, u32 size) {
+        for_each_piece({request.sges, 0}, request.length, [&](const Region &region, u64 address, u32 size) {
             region.read(address, payload, size);
             payload += size;
         });

@@ -144,7 +144,7 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
           Port::get(device, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports)),
       quota_(device.qps), pd_use_(pd.users), send_cq_use_(Cq::from(wanted.send_cq).users),
       recv_cq_use_(Cq::from(wanted.recv_cq).users), requests_(zeroed<zw_request>(sends.entries())),
-      spans_(zeroed<zw_span>(size_t{sends.entries()} * cap.max_send_sge))
+      sges_(zeroed<zw_bound_sge>(size_t{sends.entries()} * cap.max_send_sge))
 {
     engine::start();
     describe(qp_base, &pd, wanted);
@@ -157,7 +157,7 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
         cap.max_recv_wr = receives.emplace(cap.max_recv_wr, cap.max_recv_sge).ring.entries();
 
     core.qp = this;
-    zw_qp_init(&core, pd.domain(), requests_.get(), sends.entries(), spans_.get(), cap.max_send_sge);
+    zw_qp_init(&core, pd.domain(), requests_.get(), sends.entries(), sges_.get(), cap.max_send_sge);
     init_state();
     publish();
     do
@@ -231,9 +231,9 @@ bool zw_host_send_fetch(zw_qp *core, u32 index, zw_request *req)
     req->status = ZW_SUCCESS;
     req->inline_data = is_inline ? reinterpret_cast<const u8 *>(&entry + 1) : nullptr;
     req->length = entry.inline_length;
-    req->span_count = entry.num_sge;
-    read_spans(req->spans, &entry + 1, entry.num_sge);
-    read_operands(*req, entry, core->setup.service == ZW_DATAGRAM);
+    req->num_sge = entry.num_sge;
+    read_sges(req->sges, &entry + 1, entry.num_sge);
+    read_operands(*req, entry, core->setup.transport == ZW_UD);
     return true;
 }
 

@@ -50,7 +50,7 @@ struct Qp final : ibv_qp_ex, Task {
     [[nodiscard]] ibv_qp_attr query() const;
     // Applies to the next connection.
     void adopt(const Settings &settings);
-    [[nodiscard]] zw_service service_by_hand() const;
+    [[nodiscard]] zw_transport transport_by_hand() const;
     // The milliseconds for which a silent peer is waited for; 0 if there is no limit.
     [[nodiscard]] uint32_t patience() const;
     void pace() const;
@@ -61,7 +61,7 @@ struct Qp final : ibv_qp_ex, Task {
     [[nodiscard]] bool owes_report() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
-    void attach(Socket socket, const zw_terms &terms);
+    void attach(Socket socket, const zw_negotiated &negotiated);
     // These end the connection, if there is one, and flush. The second completes nothing.
     void close();
     void discard();
@@ -82,7 +82,7 @@ struct Qp final : ibv_qp_ex, Task {
 
     ibv_qp_state state = IBV_QPS_INIT;
     ibv_qp_attr attr{}; // as the program set them
-    zw_wishes wishes{};
+    zw_mpa_params mpa_params{};
     Manager *manager = nullptr;
     std::unique_ptr<Dial> dial;
     std::optional<Rendezvous> rendezvous;
@@ -122,7 +122,7 @@ private:
     Use quota_, pd_use_, send_cq_use_, recv_cq_use_;
     std::optional<Use> srq_use_;
     decltype(zeroed<zw_request>(0)) requests_;
-    decltype(zeroed<zw_span>(0)) spans_;
+    decltype(zeroed<zw_bound_sge>(0)) sges_;
 
     unsigned generation_ = process::generation();
     unsigned peer_timeout_ = 0;

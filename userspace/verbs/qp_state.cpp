@@ -103,26 +103,24 @@ void Qp::init_state()
     owes_established_ = owes_drained_ = false;
     core.setup = {};
     core.setup.tcp_copies = true;
-    core.setup.service = qp_base.qp_type == IBV_QPT_RC ? ZW_IWARP : service_by_hand();
-    core.setup.shared_domain = qp_base.srq != nullptr ? Pd::from(qp_base.srq->pd).domain() : nullptr;
+    core.setup.transport = qp_base.qp_type == IBV_QPT_RC ? ZW_IWARP : transport_by_hand();
+    core.setup.srq_pd = qp_base.srq != nullptr ? Pd::from(qp_base.srq->pd).domain() : nullptr;
 }
 
 void Qp::adopt(const Settings &settings)
 {
-    wishes = settings.wishes();
+    mpa_params = settings.wishes();
     peer_timeout_ = settings.peer_timeout;
 }
 
-zw_service Qp::service_by_hand() const
+zw_transport Qp::transport_by_hand() const
 {
-    return qp_base.qp_type == IBV_QPT_RC   ? ZW_RELIABLE
-           : qp_base.qp_type == IBV_QPT_UC ? ZW_UNRELIABLE
-                                           : ZW_DATAGRAM;
+    return qp_base.qp_type == IBV_QPT_RC ? ZW_RC : qp_base.qp_type == IBV_QPT_UC ? ZW_UC : ZW_UD;
 }
 
 uint32_t Qp::patience() const
 {
-    return zw_rendezvous_patience(core.setup.service, attr.timeout, attr.retry_cnt);
+    return zw_direct_timeout(core.setup.transport, attr.timeout, attr.retry_cnt);
 }
 
 void Qp::pace() const
@@ -174,7 +172,7 @@ void Qp::move_by_hand(ibv_qp_state to, const ibv_qp_attr &change, int mask)
 
         adopt(Settings::read());
         rendezvous.emplace(*this, path, change.dest_qp_num, change.ah_attr.grh.traffic_class);
-        core.setup.service = service_by_hand();
+        core.setup.transport = transport_by_hand();
     }
     if (to == IBV_QPS_ERR)
         return zw_qp_close(&core);
@@ -201,7 +199,7 @@ void Qp::modify(const ibv_qp_attr &change, int mask)
         state = IBV_QPS_RESET;
         return run();
     }
-    if ((mask & (IBV_QP_AV | IBV_QP_DEST_QPN)) != 0 || core.setup.service != ZW_IWARP) {
+    if ((mask & (IBV_QP_AV | IBV_QP_DEST_QPN)) != 0 || core.setup.transport != ZW_IWARP) {
         if (mask != IBV_QP_RATE_LIMIT)
             move_by_hand(to, change, mask);
     } else if ((mask & IBV_QP_STATE) != 0) {
@@ -209,8 +207,8 @@ void Qp::modify(const ibv_qp_attr &change, int mask)
     }
     record(attr, change, mask);
     // rdma_cm leaves the access flags at 0 on the connecting side.
-    if (core.setup.service != ZW_IWARP) {
-        core.setup.denied = ZW_REMOTE_RIGHTS & ~attr.qp_access_flags;
+    if (core.setup.transport != ZW_IWARP) {
+        core.setup.denied = ZW_REMOTE_ACCESS & ~attr.qp_access_flags;
         core.setup.paused = state != IBV_QPS_RTS;
     }
     core.setup.rnr_timer = attr.min_rnr_timer;
@@ -227,9 +225,9 @@ ibv_qp_attr Qp::query() const
     now.cap = cap;
     if (now.path_mtu == 0)
         now.path_mtu = device.mtu();
-    if (core.setup.service == ZW_IWARP && core.state != ZW_IDLE) {
-        now.max_rd_atomic = core.terms.ord;
-        now.max_dest_rd_atomic = core.terms.ird;
+    if (core.setup.transport == ZW_IWARP && core.state != ZW_IDLE) {
+        now.max_rd_atomic = core.negotiated.ord;
+        now.max_dest_rd_atomic = core.negotiated.ird;
     }
     return now;
 }

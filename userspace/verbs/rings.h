@@ -53,10 +53,10 @@ private:
     decltype(zeroed<std::byte>(0)) memory_;
 };
 
-inline void read_spans(zw_span *spans, const void *list, uint32_t count)
+inline void read_sges(zw_bound_sge *spans, const void *list, uint32_t count)
 {
     for (const zw_sge &sge : std::span(static_cast<const zw_sge *>(list), count))
-        *spans++ = {.addr = sge.addr, .length = sge.length, .key = sge.lkey, .region = nullptr};
+        *spans++ = {.addr = sge.addr, .length = sge.length, .key = sge.lkey, .mr = nullptr};
 }
 
 // A QP's or an SRQ's receives.
@@ -80,8 +80,8 @@ struct Receives {
 
         receive.id = entry.wr_id;
         receive.status = ZW_SUCCESS;
-        receive.span_count = entry.num_sge;
-        read_spans(receive.spans, &entry + 1, entry.num_sge);
+        receive.num_sge = entry.num_sge;
+        read_sges(receive.sges, &entry + 1, entry.num_sge);
         ring.head().store(head + 1, std::memory_order_release);
         return true;
     }

@@ -6,18 +6,18 @@
 namespace zwarp::model {
 namespace {
 
-zw_wishes wishes_of(const Mode &mode, Asks asks)
+zw_mpa_params wishes_of(const Mode &mode, Asks asks)
 {
-    zw_wishes wishes{};
+    zw_mpa_params params{};
 
-    wishes.ird = wishes.ord = mode.reads;
-    wishes.revision = 2;
-    wishes.crc = mode.crc;
-    wishes.markers = asks == Asks::markers;
-    wishes.early = asks == Asks::early;
-    wishes.strict = !mode.extended;
-    wishes.rfc7306 = mode.rfc7306;
-    return wishes;
+    params.ird = params.ord = mode.reads;
+    params.revision = 2;
+    params.crc = mode.crc;
+    params.markers = asks == Asks::markers;
+    params.early = asks == Asks::early;
+    params.strict = !mode.extended;
+    params.rfc7306 = mode.rfc7306;
+    return params;
 }
 
 } // namespace
@@ -46,13 +46,13 @@ Connection::Connection(const Mode &mode)
 
 void Connection::open(const Mode &mode)
 {
-    const zw_wishes a_wishes = wishes_of(mode, mode.a_asks), b_wishes = wishes_of(mode, mode.b_asks);
+    const zw_mpa_params a_wishes = wishes_of(mode, mode.a_asks), b_wishes = wishes_of(mode, mode.b_asks);
     u8 frame[ZW_STARTUP_MAX];
     zw_startup peer;
-    zw_terms terms;
+    zw_negotiated negotiated;
 
     for (Endpoint *end : {&a, &b}) {
-        end->setup.service = mode.service;
+        end->setup.transport = mode.transport;
         end->wire = {};
         end->input.clear();
     }
@@ -60,13 +60,13 @@ void Connection::open(const Mode &mode)
     zw_startup_init(&peer, false);
     u32 size = zw_startup_request(&a_wishes, frame);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own request is understood");
-    size = zw_startup_accept(&peer, &b_wishes, &terms, frame);
-    zw_qp_start(&b, &terms);
+    size = zw_startup_accept(&peer, &b_wishes, &negotiated, frame);
+    zw_qp_start(&b, &negotiated);
 
     zw_startup_init(&peer, true);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own reply is understood");
-    zw_startup_conclude(&peer, &a_wishes, &terms);
-    zw_qp_start(&a, &terms);
+    zw_startup_conclude(&peer, &a_wishes, &negotiated);
+    zw_qp_start(&a, &negotiated);
 
     settle();
     require(a.ext.on == mode.extended && b.ext.on == mode.extended, "extensions are on if both want them");
@@ -80,7 +80,7 @@ void Connection::age(u32 count)
         end->sq.read_msn = end->responder.msn = count;
         end->sq.atomic_msn = end->responder.atomic_msn = count;
         end->responder.queue_head = end->responder.queue_tail = count;
-        end->responder.loan_head = end->responder.loan_tail = count;
+        end->responder.zc_head = end->responder.zc_tail = count;
         end->tx.position = end->tx.confirmed = end->rx.position = count;
     }
 }
@@ -112,11 +112,11 @@ void Connection::settle()
 
 Loop::Loop(bool crc, u16 reads) : Endpoint(0xc000)
 {
-    const zw_wishes wishes = wishes_of({.crc = crc, .reads = reads}, Asks::nothing);
-    zw_terms agreed;
+    const zw_mpa_params params = wishes_of({.crc = crc, .reads = reads}, Asks::nothing);
+    zw_negotiated agreed;
 
-    setup.service = ZW_RELIABLE;
-    zw_startup_loop(&wishes, &agreed);
+    setup.transport = ZW_RC;
+    zw_startup_loop(&params, &agreed);
     zw_qp_start(this, &agreed);
 }
 

@@ -12,7 +12,7 @@ struct Mode {
     bool extended = true; // otherwise each end is a plain peer to the other
     bool crc = true;
     u16 reads = 4; // IRD and ORD
-    zw_service service = ZW_IWARP;
+    zw_transport transport = ZW_IWARP;
     bool rfc7306 = false; // whether a plain peer is known to have it
     Asks a_asks = Asks::nothing, b_asks = Asks::nothing;
 };

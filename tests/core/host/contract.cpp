@@ -20,19 +20,19 @@ View offered(zw_qp *qp, u32 at, u32 len)
     return {host(qp).input.data() + at, len};
 }
 
-bool has_ended(const Region &region)
+bool has_ended(const Region &mr)
 {
-    return region.revocable && !region.registered;
+    return mr.revocable && !mr.registered;
 }
 
-bool store(zw_region *target, u64 addr, View bytes)
+bool store(zw_mr *target, u64 addr, View bytes)
 {
-    auto *region = static_cast<Region *>(target);
+    auto *mr = static_cast<Region *>(target);
 
-    require(region->rights & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE), "a read-only region is not written");
-    if (has_ended(*region))
+    require(mr->access & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE), "a read-only region is not written");
+    if (has_ended(*mr))
         return false;
-    std::ranges::copy(bytes, region->access(addr, bytes.size()).begin());
+    std::ranges::copy(bytes, mr->touch(addr, bytes.size()).begin());
     return true;
 }
 
@@ -43,10 +43,10 @@ void add_payload(zw_qp *qp, View bytes, bool lendable, u32 *crc)
     host(qp).wire.add_payload(bytes, lendable);
 }
 
-u8 copy_spans(const Spans &spans, zw_span *to)
+u8 copy_spans(const Spans &sges, zw_bound_sge *to)
 {
-    std::ranges::copy(spans, to);
-    return spans.size();
+    std::ranges::copy(sges, to);
+    return sges.size();
 }
 
 } // namespace
@@ -67,13 +67,13 @@ bool zw_host_send_fetch(zw_qp *qp, u32 index, zw_request *req)
     req->remote_addr = request.remote.addr;
     req->remote_key = request.remote.key;
     req->immediate = request.immediate;
-    if (qp->setup.service == ZW_DATAGRAM)
+    if (qp->setup.transport == ZW_UD)
         req->destination = request.destination;
     else if (request.op == ZW_OP_BIND)
         req->binding = request.binding;
     else
         req->atomic = {request.compare_add, request.swap};
-    req->span_count = copy_spans(request.spans, req->spans);
+    req->num_sge = copy_spans(request.sges, req->sges);
     req->inline_data = nullptr;
     if (!request.inline_data.empty()) {
         req->inline_data = request.inline_data.data();
@@ -107,7 +107,7 @@ bool zw_host_recv_take(zw_qp *qp, zw_receive *recv)
         return false;
     recv->id = ++end.receives_taken;
     recv->status = end.receives.front().status;
-    recv->span_count = copy_spans(end.receives.front().spans, recv->spans);
+    recv->num_sge = copy_spans(end.receives.front().sges, recv->sges);
     end.receives.pop_front();
     return true;
 }
@@ -123,20 +123,20 @@ void zw_host_complete(zw_qp *qp, const zw_completion *done)
         end.on_completion(*done);
 }
 
-zw_region *zw_host_region_get(zw_qp *qp, u32 key)
+zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 {
-    Region *region = host(qp).find_region(key);
+    Region *mr = host(qp).find_region(key);
 
-    if (region)
-        region->hold(1);
+    if (mr)
+        mr->hold(1);
     if (host(qp).on_lookup)
         host(qp).on_lookup();
-    return region;
+    return mr;
 }
 
-void zw_host_region_put(zw_region *region)
+void zw_host_mr_put(zw_mr *mr)
 {
-    static_cast<Region *>(region)->hold(-1);
+    static_cast<Region *>(mr)->hold(-1);
 }
 
 bool zw_host_invalidate(zw_qp *qp, u32 key, bool by_peer)
@@ -151,15 +151,15 @@ bool zw_host_bind(zw_qp *qp, const zw_request *req)
     return host(qp).bind({.remote = {req->remote_addr, req->remote_key}, .binding = req->binding});
 }
 
-bool zw_host_atomic(zw_region *target, const zw_atomic *atomic, u64 *old)
+bool zw_host_atomic(zw_mr *target, const zw_atomic *atomic, u64 *old)
 {
-    auto *region = static_cast<Region *>(target);
+    auto *mr = static_cast<Region *>(target);
 
-    require(region->rights & ZW_REMOTE_ATOMIC, "an atomic has the right");
+    require(mr->access & ZW_REMOTE_ATOMIC, "an atomic has the right");
     require(atomic->offset % sizeof(u64) == 0, "an atomic is aligned");
-    if (has_ended(*region))
+    if (has_ended(*mr))
         return false;
-    u8 *word = region->access(atomic->offset, sizeof(u64)).data();
+    u8 *word = mr->touch(atomic->offset, sizeof(u64)).data();
 
     memcpy(old, word, sizeof(u64));
     const u64 value = zw_atomic_apply(atomic, *old);
@@ -167,9 +167,9 @@ bool zw_host_atomic(zw_region *target, const zw_atomic *atomic, u64 *old)
     return true;
 }
 
-bool zw_host_region_has_ended(zw_region *region)
+bool zw_host_mr_has_ended(zw_mr *mr)
 {
-    return has_ended(*static_cast<Region *>(region));
+    return has_ended(*static_cast<Region *>(mr));
 }
 
 void zw_host_rx_read(zw_qp *qp, u32 at, void *to, u32 len)
@@ -182,18 +182,18 @@ u32 zw_host_rx_crc(zw_qp *qp, u32 at, u32 len, u32 crc)
     return zw_host_crc32c(crc, offered(qp, at, len).data(), len);
 }
 
-bool zw_host_rx_place(zw_qp *qp, u32 at, zw_region *region, u64 addr, u32 len)
+bool zw_host_rx_place(zw_qp *qp, u32 at, zw_mr *mr, u64 addr, u32 len)
 {
-    if (!store(region, addr, offered(qp, at, len)))
+    if (!store(mr, addr, offered(qp, at, len)))
         return false;
     if (host(qp).on_placement)
         host(qp).on_placement();
     return true;
 }
 
-bool zw_host_place_last(zw_region *region, u64 addr, const u8 *from, u32 len)
+bool zw_host_place_last(zw_mr *mr, u64 addr, const u8 *from, u32 len)
 {
-    return store(region, addr, {from, len});
+    return store(mr, addr, {from, len});
 }
 
 u32 zw_host_tx_mss(zw_qp *qp)
@@ -206,14 +206,14 @@ u32 zw_host_tx_unacknowledged(zw_qp *qp)
     return host(qp).wire.size();
 }
 
-bool zw_host_tx_can_lend(zw_qp *qp)
+bool zw_host_tx_can_zc(zw_qp *qp)
 {
     return host(qp).can_lend;
 }
 
-bool zw_host_tx_begin(zw_qp *qp, const u8 *header, u32 len, bool lend)
+bool zw_host_tx_begin(zw_qp *qp, const u8 *header, u32 len, bool zc)
 {
-    return host(qp).wire.begin_frame({header, len}, lend);
+    return host(qp).wire.begin_frame({header, len}, zc);
 }
 
 void zw_host_tx_bytes(zw_qp *qp, const u8 *from, u32 len, u32 *crc)
@@ -221,12 +221,12 @@ void zw_host_tx_bytes(zw_qp *qp, const u8 *from, u32 len, u32 *crc)
     add_payload(qp, {from, len}, false, crc);
 }
 
-void zw_host_tx_region(zw_qp *qp, zw_region *region, u64 addr, u32 len, u32 *crc)
+void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
-    if (zw_host_region_has_ended(region))
+    if (zw_host_mr_has_ended(mr))
         host(qp).wire.open_batch(0);
     else
-        add_payload(qp, static_cast<Region *>(region)->access(addr, len), true, crc);
+        add_payload(qp, static_cast<Region *>(mr)->touch(addr, len), true, crc);
 }
 
 bool zw_host_tx_end(zw_qp *qp, const u8 *trailer, u32 len)

@@ -12,18 +12,18 @@ Request with_immediate(Request request, u32 immediate)
 
 Request fetch_add(const Spans &result, Remote word, u64 addend)
 {
-    return {.op = ZW_OP_FETCH_ADD, .spans = result, .remote = word, .compare_add = addend};
+    return {.op = ZW_OP_FETCH_ADD, .sges = result, .remote = word, .compare_add = addend};
 }
 
 Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap)
 {
-    return {.op = ZW_OP_COMPARE_SWAP, .spans = result, .remote = word, .compare_add = compare, .swap = swap};
+    return {.op = ZW_OP_COMPARE_SWAP, .sges = result, .remote = word, .compare_add = compare, .swap = swap};
 }
 
-Request bind_window(u32 key, const zw_span &range, u8 rights)
+Request bind_window(u32 key, const zw_bound_sge &range, u8 access)
 {
     return {
-        .op = ZW_OP_BIND, .remote = {range.addr, key}, .binding = {range.length, range.key, rights, u8(key)}};
+        .op = ZW_OP_BIND, .remote = {range.addr, key}, .binding = {range.length, range.key, access, u8(key)}};
 }
 
 Request invalidate_window(u32 key)
@@ -31,9 +31,9 @@ Request invalidate_window(u32 key)
     return {.op = ZW_OP_INVALIDATE, .remote = {0, key}};
 }
 
-Endpoint::Endpoint(u32 first_key) : next_key_(first_key), slots_(depth), slot_spans_(depth * ZW_MAX_SPANS)
+Endpoint::Endpoint(u32 first_key) : next_key_(first_key), slots_(depth), slot_spans_(depth * ZW_MAX_SGE)
 {
-    zw_qp_init(this, this, slots_.data(), depth, slot_spans_.data(), ZW_MAX_SPANS);
+    zw_qp_init(this, this, slots_.data(), depth, slot_spans_.data(), ZW_MAX_SGE);
 }
 
 Endpoint::~Endpoint()
@@ -42,30 +42,30 @@ Endpoint::~Endpoint()
     finish();
 }
 
-Region &Endpoint::add_region(u32 length, u32 rights)
+Region &Endpoint::add_region(u32 length, u32 access)
 {
     const u32 key = next_key_++;
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | (0x1008 - first_word);
 
-    return regions.try_emplace(key, zw_region{domain, base, length, rights, false, nullptr, nullptr}, key)
+    return regions.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr}, key)
         .first->second;
 }
 
 Region &Endpoint::add_fast_region(u32 length)
 {
-    Region &region = add_region(length);
+    Region &mr = add_region(length);
 
-    region.revocable = region.peer_may_invalidate = true;
-    return region;
+    mr.revocable = mr.peer_may_invalidate = true;
+    return mr;
 }
 
-bool Endpoint::deregister(Region &region)
+bool Endpoint::deregister(Region &mr)
 {
-    region.registered = false;
-    const bool held = zw_qp_revoke(this, &region);
+    mr.registered = false;
+    const bool held = zw_qp_revoke(this, &mr);
 
-    require(held == (region.holders > 0), "zw_qp_revoke() knows of every reference");
+    require(held == (mr.holders > 0), "zw_qp_revoke() knows of every reference");
     if (held) {
         require(state == ZW_CLOSING, "revoking a held region ends the stream");
         finish();
@@ -89,21 +89,21 @@ Region *Endpoint::find_region(u32 key)
 {
     const auto found = owner_->regions.find(key);
     const Window *window = find_window(key);
-    Region *region = window ? window->binding : nullptr;
+    Region *mr = window ? window->binding : nullptr;
 
     if (found != owner_->regions.end())
-        region = &found->second;
-    return region && region->key == key && region->registered ? region : nullptr;
+        mr = &found->second;
+    return mr && mr->key == key && mr->registered ? mr : nullptr;
 }
 
 bool Endpoint::bind(const Request &request)
 {
     Window *window = find_window(request.remote.key);
-    Region *parent = find_region(request.binding.region_key);
-    zw_region attributes;
+    Region *parent = find_region(request.binding.lkey);
+    zw_mr attributes;
 
     if (!window || !parent || (window->tied && window->binding) ||
-        !zw_window_describe(&attributes, this, parent, request.remote.addr, &request.binding, window->tied))
+        !zw_mw_describe(&attributes, this, parent, request.remote.addr, &request.binding, window->tied))
         return false;
     if (window->binding)
         window->binding->registered = false;
@@ -115,12 +115,12 @@ bool Endpoint::bind(const Request &request)
 
 bool Endpoint::invalidate(u32 key, bool by_peer)
 {
-    Region *region = find_region(key);
+    Region *mr = find_region(key);
 
-    if (!region || !region->peer_may_invalidate || (by_peer && region->only && region->only != this))
+    if (!mr || !mr->peer_may_invalidate || (by_peer && mr->only && mr->only != this))
         return false;
-    region->registered = false;
-    if (region->parent)
+    mr->registered = false;
+    if (mr->parent)
         find_window(key)->binding = nullptr;
     return true;
 }
@@ -128,7 +128,7 @@ bool Endpoint::invalidate(u32 key, bool by_peer)
 void Endpoint::share(Endpoint &other)
 {
     owner_ = &other;
-    domain = other.domain;
+    pd = other.pd;
     shared_ = other.shared_ = true;
 }
 
@@ -145,7 +145,7 @@ void Endpoint::receive(View bytes)
     require(taken <= input.size(), "no more is taken than was offered");
     input.erase(input.begin(), input.begin() + taken);
     constexpr size_t longest = ZW_LENGTH_SIZE + UINT16_MAX + ZW_TRAILER_MAX;
-    const size_t markers = terms.markers_in ? longest / 508 + 1 : 0;
+    const size_t markers = negotiated.markers_in ? longest / 508 + 1 : 0;
 
     require(zw_rx_stalled(this) || input.size() < longest + 4 * markers, "less than a frame is left over");
     zw_sq_retire(this);
@@ -200,7 +200,7 @@ void Endpoint::hang_up()
         return;
     zw_qp_lose(this);
     transmit_all();
-    if (zw_qp_on_loan(this))
+    if (zw_qp_zc_in_flight(this))
         wire.spoil();
     if (zw_qp_restart(this)) {
         if (!sq.stranded)
@@ -212,9 +212,9 @@ void Endpoint::hang_up()
     // One flush takes a queue's worth, and this host's queue has no limit.
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
-    require(requests.empty() && (receives.empty() || setup.shared_domain), "a flush empties the queues");
-    for (const auto &[key, region] : regions)
-        require(region.holders == 0 || shared_, "a flush puts every region");
+    require(requests.empty() && (receives.empty() || setup.srq_pd), "a flush empties the queues");
+    for (const auto &[key, mr] : regions)
+        require(mr.holders == 0 || shared_, "a flush puts every region");
 }
 
 void Endpoint::finish()

@@ -17,15 +17,15 @@ struct Remote {
     u32 key = 0;
 };
 
-inline Remote remote(const Region &region, u64 offset = 0)
+inline Remote remote(const Region &mr, u64 offset = 0)
 {
-    return {region.base + offset, region.key};
+    return {mr.base + offset, mr.key};
 }
 
 // The fields that tests most often give come first.
 struct Request { // NOLINT(clang-analyzer-optin.performance.Padding)
     u8 op = ZW_OP_SEND;
-    Spans spans{};
+    Spans sges{};
     Remote remote{};
     u8 flags = ZW_WORK_SIGNALED;
     Bytes inline_data{}; // in place of spans, unless empty
@@ -40,11 +40,11 @@ Request with_immediate(Request request, u32 immediate);
 Request fetch_add(const Spans &result, Remote word, u64 addend);
 Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap);
 // The window's new key is to be the one given.
-Request bind_window(u32 key, const zw_span &range, u8 rights = ZW_REMOTE_RIGHTS);
+Request bind_window(u32 key, const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS);
 Request invalidate_window(u32 key);
 
 struct Receive {
-    Spans spans{};
+    Spans sges{};
     u8 status = ZW_SUCCESS;
 };
 
@@ -66,11 +66,11 @@ struct Endpoint : zw_qp {
     ~Endpoint();
 
     // What a program does. Nothing moves until the core is run.
-    Region &add_region(u32 length, u32 rights = all_rights);
+    Region &add_region(u32 length, u32 access = all_rights);
     // As a kernel consumer registers it: for local use too, and either end may invalidate it.
     Region &add_fast_region(u32 length);
     // Returns whether that ended the stream.
-    bool deregister(Region &region);
+    bool deregister(Region &mr);
     // Returns its key, whose low byte each bind may change.
     u32 add_window(bool tied);
     // These two act at once, as when their request is posted to another queue pair.
@@ -80,10 +80,10 @@ struct Endpoint : zw_qp {
     // With setup.shared_domain, also its receives.
     void share(Endpoint &other);
     void post(Request request) { requests.push_back(std::move(request)); }
-    void post_send(const Spans &spans) { post({ZW_OP_SEND, spans}); }
-    void post_write(const Spans &spans, Remote to) { post({ZW_OP_WRITE, spans, to}); }
-    void post_read(const Spans &spans, Remote from) { post({ZW_OP_READ, spans, from}); }
-    void post_receive(const Spans &spans) { receives.push_back({spans}); }
+    void post_send(const Spans &sges) { post({ZW_OP_SEND, sges}); }
+    void post_write(const Spans &sges, Remote to) { post({ZW_OP_WRITE, sges, to}); }
+    void post_read(const Spans &sges, Remote from) { post({ZW_OP_READ, sges, from}); }
+    void post_receive(const Spans &sges) { receives.push_back({sges}); }
 
     // What an engine does.
     void receive(View bytes = {});
@@ -100,7 +100,7 @@ struct Endpoint : zw_qp {
     void finish();
 
     Region *find_region(u32 key);
-    Endpoint &receives_owner() { return setup.shared_domain ? *owner_ : *this; }
+    Endpoint &receives_owner() { return setup.srq_pd ? *owner_ : *this; }
 
     u32 mss = 1448;
     bool can_lend = true;

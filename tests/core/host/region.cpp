@@ -29,14 +29,14 @@ Bytes noise(size_t size, u64 seed)
     return bytes;
 }
 
-Region::Region(const zw_region &attributes, u32 key)
-    : zw_region(attributes), key(key), storage_(length + 2 * guard_size, guard_byte)
+Region::Region(const zw_mr &attributes, u32 key)
+    : zw_mr(attributes), key(key), storage_(length + 2 * guard_size, guard_byte)
 {
     std::ranges::copy(original(), storage_.begin() + guard_size);
 }
 
-Region::Region(const zw_region &window, u32 key, u64 parent_addr)
-    : zw_region(window), key(key), storage_(2 * guard_size, guard_byte), parent_addr_(parent_addr)
+Region::Region(const zw_mr &window, u32 key, u64 parent_addr)
+    : zw_mr(window), key(key), storage_(2 * guard_size, guard_byte), parent_addr_(parent_addr)
 {
 }
 
@@ -83,14 +83,14 @@ void Region::invert()
         storage_[at] ^= 0xff;
 }
 
-std::span<u8> Region::access(u64 addr, u32 size)
+std::span<u8> Region::touch(u64 addr, u32 size)
 {
     const u64 offset = addr - base;
 
     require(holders > 0, "a region is held while it is used");
     require(offset <= length && size <= length - offset, "an access stays inside its region");
     if (parent)
-        return static_cast<Region *>(parent)->access(parent_addr_ + offset, size);
+        return static_cast<Region *>(parent)->touch(parent_addr_ + offset, size);
     return {storage_.data() + guard_size + offset, size};
 }
 

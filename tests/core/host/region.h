@@ -5,27 +5,27 @@
 
 namespace zwarp::model {
 
-constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_RIGHTS | ZW_BINDABLE;
+constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
 // The offset of the first aligned word in any region of an Endpoint.
 constexpr u32 first_word = 5;
 
-using Spans = std::vector<zw_span>;
+using Spans = std::vector<zw_bound_sge>;
 
 Bytes noise(size_t size, u64 seed);
 
 // Registered memory between guard bytes. It starts out as noise of its own, so any region serves as a
 // source or as a sink. Its end checks the guards and the reference count.
-class Region : public zw_region {
+class Region : public zw_mr {
 public:
-    Region(const zw_region &attributes, u32 key);
+    Region(const zw_mr &attributes, u32 key);
     // A window's binding. It has no bytes of its own, but stands for its parent's from that address on.
-    Region(const zw_region &window, u32 key, u64 parent_addr);
+    Region(const zw_mr &window, u32 key, u64 parent_addr);
     Region(const Region &) = delete;
     ~Region();
 
-    zw_span span(u32 offset, u32 size) const { return {base + offset, size, key, nullptr}; }
-    zw_span whole() const { return span(0, length); }
+    zw_bound_sge sge(u32 offset, u32 size) const { return {base + offset, size, key, nullptr}; }
+    zw_bound_sge whole() const { return sge(0, length); }
 
     Bytes bytes(u32 offset, u32 size) const;
     Bytes bytes() const { return bytes(0, length); }
@@ -39,7 +39,7 @@ public:
     void invert();
 
     // For the core, which must hold the region and stay inside it.
-    std::span<u8> access(u64 addr, u32 size);
+    std::span<u8> touch(u64 addr, u32 size);
     // Takes or drops a reference, and for a binding one to its parent too.
     void hold(int change);
 

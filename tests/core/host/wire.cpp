@@ -11,13 +11,13 @@ void Wire::open_batch(size_t room)
     room_ = room;
 }
 
-bool Wire::begin_frame(View header, bool lend)
+bool Wire::begin_frame(View header, bool zc)
 {
     require(frame_.empty(), "a frame ends before the next begins");
     if (header.size() > room_)
         return false;
-    lending_ = lend;
-    frame_.push_back({.copy{header.begin(), header.end()}, .kind = lend ? Kind::lent_header : Kind::other});
+    lending_ = zc;
+    frame_.push_back({.copy{header.begin(), header.end()}, .kind = zc ? Kind::lent_header : Kind::other});
     return true;
 }
 
@@ -25,7 +25,7 @@ void Wire::add_payload(View bytes, bool lendable)
 {
     require(!frame_.empty(), "payload belongs to a frame");
     if (lending_ && lendable)
-        frame_.push_back({.loan = bytes});
+        frame_.push_back({.zc = bytes});
     else
         frame_.push_back({.copy{bytes.begin(), bytes.end()}});
 }
@@ -88,9 +88,9 @@ void Wire::spoil()
 {
     for (Piece &piece : pieces_) {
         if (piece.kind == Kind::lent_header)
-            zw_spoil_header(piece.copy.data());
+            zw_poison_header(piece.copy.data());
         if (piece.kind == Kind::lent_trailer)
-            zw_spoil_trailer(piece.copy.data() + piece.copy.size());
+            zw_poison_trailer(piece.copy.data() + piece.copy.size());
         piece.kind = Kind::other;
     }
 }

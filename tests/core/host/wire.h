@@ -12,7 +12,7 @@ class Wire {
 public:
     // Starts a batch. A frame that would make it larger than room is refused, at one end or the other.
     void open_batch(size_t room);
-    bool begin_frame(View header, bool lend);
+    bool begin_frame(View header, bool zc);
     void add_payload(View bytes, bool lendable);
     // The frame starts at this position of the stream.
     bool end_frame(View trailer, u64 position);
@@ -34,11 +34,11 @@ private:
 
     struct Piece {
         Bytes copy{};
-        View loan{};
+        View zc{};
         Kind kind = Kind::other;
         u64 ends_frame = 0;
 
-        View bytes() const { return copy.empty() ? loan : copy; }
+        View bytes() const { return copy.empty() ? zc : copy; }
     };
 
     std::deque<Piece> pieces_;
