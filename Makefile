@@ -40,7 +40,7 @@ UNIT_TESTS :=
 	test-programs unit-tests clean
 
 # DKMS has only this file and the module's folders.
--include packaging/build.mk provider/build.mk userspace/build.mk sockets/build.mk tools/build.mk \
+-include packaging/build.mk lib/build.mk provider/build.mk userspace/build.mk sockets/build.mk tools/build.mk \
 	$(wildcard tests/*/build.mk)
 
 all: module provider user

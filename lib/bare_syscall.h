@@ -8,7 +8,7 @@
 #include <array>
 #include <cerrno>
 
-namespace zwarp::user {
+namespace zwarp {
 
 #ifdef SYS_mmap2
 constexpr long mmap_call = SYS_mmap2;
@@ -54,4 +54,4 @@ inline bool has_failed(long result)
     return result < 0 && result >= -highest_error;
 }
 
-} // namespace zwarp::user
+} // namespace zwarp

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "lib/counters.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cinttypes>
-#include <memory>
-#include <set>
 
 #include "lib/error.h"
+#include "lib/fd.h"
+#include "lib/files.h"
 
 namespace zwarp::user {
 namespace {
@@ -37,18 +35,12 @@ std::string path_of(const std::string &folder, const std::string &device)
 std::string report_device(const std::string &folder, const std::string &device)
 {
     const std::string path = path_of(folder, device);
-    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     std::string line = "link " + device + "/1";
     Counters::Values values{};
 
-    if (file < 0)
+    if (!file || read(file.get(), &values, sizeof(values)) < 0)
         refuse_path(errno, path);
-
-    const int error = read(file, &values, sizeof(values)) < 0 ? errno : 0;
-
-    close(file);
-    if (error != 0)
-        refuse_path(error, path);
     for (size_t i = 0; i < values.size(); i++)
         line += text(" %s %" PRIu64, counter_names[i], values[i]);
     return line + '\n';
@@ -62,41 +54,30 @@ void Counters::keep_in(const std::string &folder, const std::string &device)
         return;
 
     const std::string path = path_of(folder, device);
-    const int file = open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-
-    if (file < 0)
-        refuse_path(errno, path);
+    const Fd file(open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
 
     // A store to a hole would be fatal on a full disk.
-    int error = posix_fallocate(file, 0, sizeof(Values));
-    void *memory = mmap(nullptr, sizeof(Values), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (const int error = file ? posix_fallocate(file.get(), 0, sizeof(Values)) : errno)
+        refuse_path(error, path);
+
+    void *memory = mmap(nullptr, sizeof(Values), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
 
     if (memory == MAP_FAILED)
-        error = errno;
-    else if (error != 0)
-        munmap(memory, sizeof(Values));
-    close(file);
-    if (error != 0)
-        refuse_path(error, path);
+        refuse_path(errno, path);
     values_ = static_cast<Values *>(memory);
 }
 
 std::string Counters::report(const std::string &folder)
 {
-    const std::unique_ptr<DIR, int (*)(DIR *)> listing(opendir(folder.c_str()), closedir);
-    std::set<std::string> devices;
     std::string lines;
 
-    if (!listing)
+    if (!Fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
         refuse_path(errno, folder);
-    while (const dirent *entry = readdir(listing.get())) {
-        const std::string_view name = entry->d_name;
-
-        if (name.ends_with(counters_suffix))
-            devices.emplace(name.substr(0, name.size() - counters_suffix.size()));
+    for (const std::string &path : paths_in(folder)) {
+        if (path.ends_with(counters_suffix))
+            lines +=
+                report_device(folder, zwarp::name_of(path.substr(0, path.size() - counters_suffix.size())));
     }
-    for (const std::string &device : devices)
-        lines += report_device(folder, device);
     return lines;
 }
 

@@ -5,31 +5,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdarg>
-#include <cstdio>
 #include <ctime>
 
-namespace zwarp::user {
-
-std::string text(const char *format, ...)
-{
-    std::array<char, 1024> line{};
-    va_list arguments;
-
-    va_start(arguments, format);
-    (void)std::vsnprintf(line.data(), line.size(), format, arguments);
-    va_end(arguments);
-
-    std::string result = line.data();
-
-    // Whatever a user's text holds, a message is one line.
-    std::replace_if(
-        result.begin(), result.end(), [](unsigned char letter) { return letter < ' '; }, '?');
-    return result;
-}
+namespace zwarp {
 
 // Not through stdio, whose lock a thread may hold while it waits for the engine's.
 void notice(const std::string &message) noexcept
@@ -53,4 +33,4 @@ void refuse(int error, std::string why)
     throw Refusal{error, std::move(why)};
 }
 
-} // namespace zwarp::user
+} // namespace zwarp

@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// How the engine says no. A refusal is thrown, and becomes an error code where it leaves the library.
+// A refusal is thrown, and becomes an error code where it leaves the library.
 #pragma once
 
 #include <cerrno>
 #include <new>
-#include <string>
 
-namespace zwarp::user {
+#include "lib/text.h"
+
+namespace zwarp {
 
 struct Refusal {
     int error;
     std::string why; // empty if the code says it all
 };
-
-[[gnu::format(printf, 1, 2)]] std::string text(const char *format, ...);
 
 // One line on standard error, unless there have been many just now.
 void notice(const std::string &message) noexcept;
@@ -70,4 +69,4 @@ auto made_by(Action action)
     return made;
 }
 
-} // namespace zwarp::user
+} // namespace zwarp

@@ -4,20 +4,17 @@
 // layer each have a copy of this, and know each other's threads by name.
 #include "lib/last_thread.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <memory>
 
 #include "lib/error.h"
+#include "lib/files.h"
 
-namespace zwarp::user {
+namespace zwarp {
 namespace {
 
 constexpr useconds_t pause_microseconds = 100000;
@@ -25,17 +22,6 @@ constexpr const char *watchers_name = "zwarp-exit";
 
 std::atomic<pid_t> watched_process;
 sigset_t programs_mask;
-
-std::string read_file(const std::string &path)
-{
-    constexpr size_t longest = 1024;
-    std::string content(longest, '\0');
-    const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-
-    content.resize(std::max<ssize_t>(pread(fd, content.data(), content.size(), 0), 0));
-    close(fd);
-    return content;
-}
 
 // Returns 0 while the first thread runs. Once it has ended, it still counts.
 long count_after_first_thread()
@@ -55,18 +41,16 @@ bool is_alone()
     if (count_after_first_thread() == 0)
         return false;
 
-    const std::unique_ptr<DIR, int (*)(DIR *)> threads(opendir("/proc/self/task"), closedir);
     long ours = 0;
     std::string first_watcher;
 
-    while (const dirent *entry = threads ? readdir(threads.get()) : nullptr) {
-        const std::string folder = text("/proc/self/task/%s/", entry->d_name);
-        const std::string name = entry->d_name[0] != '.' ? read_file(folder + "comm") : "";
+    for (const std::string &folder : paths_in("/proc/self/task")) {
+        const std::string name = read_file(folder + "/comm");
         const bool is_watcher = name == std::string(watchers_name) + '\n';
 
         ours += is_watcher || name == "zwarp\n" || name == "zwarp-sockets\n" ? 1 : 0;
         if (is_watcher && first_watcher.empty())
-            first_watcher = read_file(folder + "stat");
+            first_watcher = read_file(folder + "/stat");
     }
     return count_after_first_thread() == ours + 1 &&
            strtol(first_watcher.c_str(), nullptr, 10) ==
@@ -107,4 +91,4 @@ void last_thread::watch()
         pthread_setspecific(key, &key);
 }
 
-} // namespace zwarp::user
+} // namespace zwarp

@@ -2,9 +2,9 @@
 // A process ends when its last thread does, and the threads of zwarp's libraries must not count.
 #pragma once
 
-namespace zwarp::user::last_thread {
+namespace zwarp::last_thread {
 
 // From the thread that has started one of those.
 void watch();
 
-} // namespace zwarp::user::last_thread
+} // namespace zwarp::last_thread

@@ -9,6 +9,9 @@
 
 namespace zwarp::user {
 
+// From "FIRST-LAST". Zeros unless that is a range of at least two ports.
+zw_ports ports_in(std::string_view range);
+
 struct Settings {
     // Refuses a value that makes no sense. The engine's own thread never calls this,
     // since the program may be changing its environment.

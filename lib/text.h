@@ -1,11 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Settings as people type them.
+// Text and words. The provider can use only what is inline, since it has no C++ library.
 #pragma once
 
 #include <algorithm>
-#include <string_view>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace zwarp {
+
+using Words = std::vector<std::string>;
+
+// One line, of a limited length.
+[[gnu::format(printf, 1, 2)]] std::string text(const char *format, ...);
+
+// Without the empty ones.
+Words split(std::string_view text, std::string_view separators = " \t\n");
+std::string join(const Words &words, const char *separator);
+
+// Nothing unless the word, apart from blanks around it, is a decimal number.
+std::optional<uint64_t> parse_number(std::string_view word, uint64_t most = UINT64_MAX);
+
+inline uint64_t number_in(std::string_view word)
+{
+    return parse_number(word).value_or(0);
+}
 
 inline std::string_view trim(std::string_view text)
 {
@@ -14,19 +34,6 @@ inline std::string_view trim(std::string_view text)
     text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
     text.remove_suffix(text.size() - (text.find_last_not_of(blanks) + 1));
     return text;
-}
-
-// Takes the first word off a list that commas or blanks divide. It is empty once there is none left.
-inline std::string_view take_word(std::string_view &list)
-{
-    constexpr std::string_view dividers = ", \t\r\n";
-
-    list.remove_prefix(std::min(list.find_first_not_of(dividers), list.size()));
-
-    const std::string_view word(list.begin(), std::ranges::find_first_of(list, dividers));
-
-    list.remove_prefix(word.size());
-    return word;
 }
 
 // Not strcasecmp: in a Turkish locale, "I" is not the capital of "i".

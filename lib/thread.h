@@ -11,7 +11,7 @@
 #include "lib/error.h"
 #include "lib/last_thread.h"
 
-namespace zwarp::user {
+namespace zwarp {
 
 // The name must be one that last_thread.cpp knows.
 // Returns once the thread runs. Until then a sanitizer may be allocating for it, under locks that
@@ -48,4 +48,4 @@ void start_thread(const char *name, Owner &owner)
     last_thread::watch();
 }
 
-} // namespace zwarp::user
+} // namespace zwarp

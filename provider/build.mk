@@ -7,7 +7,7 @@ PROVIDER_ABIS := $(shell sed -n 's/^constexpr .* known_abis{\(.*\)};$$/\1/p' pro
 PROVIDER_NAMES := $(PROVIDER_ABIS:%=libzwarp-rdmav%.so)
 PROVIDER_LIBRARY := $(BUILD)/lib/$(firstword $(PROVIDER_NAMES))
 PROVIDER_LINKS := $(filter-out $(PROVIDER_LIBRARY),$(PROVIDER_NAMES:%=$(BUILD)/lib/%))
-PROVIDER_SOURCES := $(wildcard provider/*.cpp lib/ring/*.cpp lib/verbs/*.cpp)
+PROVIDER_SOURCES := $(wildcard provider/*.cpp)
 PROVIDER_OBJECTS := $(PROVIDER_SOURCES:%.cpp=$(BUILD)/%.o)
 
 .PHONY: provider install-provider
@@ -18,7 +18,7 @@ $(PROVIDER_OBJECTS): $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -I. -fPIC -fvisibility=hidden -fno-exceptions -c -o $@ $<
 
-$(PROVIDER_LIBRARY): $(PROVIDER_OBJECTS)
+$(PROVIDER_LIBRARY): $(PROVIDER_OBJECTS) $(LIB)
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -shared -static-libgcc -Wl,--as-needed,--no-undefined -o $@ $^ -ldl -pthread
 

@@ -16,12 +16,11 @@ $(SOCKETS_OBJECTS): $(BUILD)/%.o: %.cpp
 	$(CXX) $(CXXFLAGS) -I. -fPIC -flto -fvisibility=hidden -U_FORTIFY_SOURCE -c -o $@ $<
 
 # It is loaded into other people's programs, which may have another C++ library, or none.
-$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(addprefix $(ENGINE_DIR)/lib/,last_thread.o error.o) \
-		sockets/exports.map
+$(SOCKETS_LIBRARY): $(SOCKETS_OBJECTS) $(LIB) sockets/exports.map
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -flto=auto -shared -pthread -static-libstdc++ -Wl,-soname,$(SOCKETS_NAME),-z,nodelete,-z,now \
 		-Wl,--no-undefined,--exclude-libs,ALL,--version-script,sockets/exports.map \
-		-o $@ $(filter %.o,$^) -lrdmacm -libverbs -ldl
+		-o $@ $(filter %.o %.a,$^) -lrdmacm -libverbs -ldl
 
 install-sockets: sockets
 	$(call put,user,644,$(SOCKETS_LIBRARY),$(PREFIX)/lib)

@@ -16,7 +16,7 @@
 namespace zwarp::sockets {
 namespace {
 
-using Arguments = user::SyscallArguments;
+using Arguments = SyscallArguments;
 
 constexpr const char *unusual_call = "the program uses it through syscall()";
 
@@ -163,9 +163,9 @@ EXPORTED long syscall(long number, ...) noexcept
     if (original != nullptr)
         return original(number, given[0], given[1], given[2], given[3], given[4], given[5]);
 
-    const long result = user::enter_kernel(number, given);
+    const long result = enter_kernel(number, given);
 
-    return user::has_failed(result) ? as_libc(result) : result;
+    return has_failed(result) ? as_libc(result) : result;
 }
 
 } // namespace zwarp::sockets

@@ -41,7 +41,7 @@ bool is_tcp(int domain, int type, int protocol)
 // If there is no memory for it, the socket is an ordinary one. Needs the lock.
 void follow(int fd, Role role, const Address &peer = {})
 {
-    user::error_of([&] {
+    error_of([&] {
         const auto connection = std::make_shared<Connection>(fd);
 
         table::add(fd, connection);
@@ -208,7 +208,7 @@ EXPORTED int listen(int fd, int backlog) noexcept
         const Locked locked;
 
         if (table::find_as<Connection>(fd))
-            user::error_of([fd] { policy::vouch_for(fd); });
+            error_of([fd] { policy::vouch_for(fd); });
     }
     return on_tcp(fd, "the program listens on it", [&] { return ORIGINAL(listen)(fd, backlog); });
 }

@@ -381,7 +381,7 @@ EXPORTED int epoll_ctl(int set, int operation, int fd, epoll_event *event) noexc
 {
     bool is_ours = false;
 
-    if (user::minus_one_unless([&] { is_ours = control(set, operation, fd, event); }) != 0)
+    if (minus_one_unless([&] { is_ours = control(set, operation, fd, event); }) != 0)
         return -1;
     return is_ours ? 0 : ORIGINAL(epoll_ctl)(set, operation, fd, event);
 }

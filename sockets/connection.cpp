@@ -64,8 +64,8 @@ void Connection::activate(int fd)
         if (plain_ || !table::has(fd))
             return;
         if (sharing_.state() != State::plain) {
-            user::notice("a connection is reset: another process holds bytes of it that it cannot hand over");
-            user::error_of([fd] { Tcp(fd).reset(); });
+            notice("a connection is reset: another process holds bytes of it that it cannot hand over");
+            error_of([fd] { Tcp(fd).reset(); });
         }
         return go_plain(State::plain);
     }
@@ -256,7 +256,7 @@ void Connection::fail(const std::string &why)
 
 void Connection::reset(const std::string &why)
 {
-    user::notice(Address::local(tcp_->fd()).name() + " is reset: " + why);
+    notice(Address::local(tcp_->fd()).name() + " is reset: " + why);
     fail(why);
     tcp_->reset();
 }

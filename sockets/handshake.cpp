@@ -64,7 +64,7 @@ void Handshake::require_same_path() const
 
 Fd Handshake::open_socket() const
 {
-    return Fd(checked(socket(local_.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
+    return Fd(checked(socket(local_.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
 }
 
 bool Handshake::receive(void *message, size_t size)

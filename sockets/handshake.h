@@ -17,7 +17,7 @@
 // the ends agree on by Answer and Ready. So none lies behind bytes that a program leaves unread.
 #pragma once
 
-#include "sockets/address.h"
+#include "lib/address.h"
 #include "sockets/channel.h"
 #include "sockets/tcp.h"
 

@@ -6,7 +6,7 @@
 
 #include <map>
 
-#include "sockets/address.h"
+#include "lib/address.h"
 #include "sockets/tcp.h"
 
 namespace zwarp::sockets {
@@ -46,7 +46,7 @@ bool policy::shows_on(int fd)
 {
     using Name = std::array<char, IFNAMSIZ>;
     const Address local = Address::local(fd);
-    const bool has_scope = local.any.sa_family == AF_INET6 && local.six.sin6_scope_id != 0;
+    const bool has_scope = local.family() == AF_INET6 && local.six.sin6_scope_id != 0;
 
     return socket_option<int>(fd, SOL_SOCKET, SO_MARK) != 0 ||
            (!has_scope && socket_option<Name>(fd, SOL_SOCKET, SO_BINDTODEVICE).front() != 0);

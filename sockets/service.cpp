@@ -64,7 +64,7 @@ Service::Service()
     epoll_event event{EPOLLIN | EPOLLET, {}};
 
     checked(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, alarm_.get(), &event));
-    user::start_thread<&Service::serve>("zwarp-sockets", *this);
+    start_thread<&Service::serve>("zwarp-sockets", *this);
     served_process = getpid();
 }
 
@@ -154,7 +154,7 @@ void Service::catch_up()
             task->ready_ = false;
             if (std::exchange(task->deferral_, Task::Deferral::none) != Task::Deferral::none)
                 std::erase(deferred_, task->number_);
-            user::error_of([&] { task->run(); });
+            error_of([&] { task->run(); });
         }
     }
     ready_.clear();
@@ -198,7 +198,7 @@ void Service::serve()
 
             count = ORIGINAL(epoll_wait)(epoll.get(), events, at_once, rest);
             if (count < 0 && errno != EINTR) {
-                user::notice("the program has closed the sockets layer's descriptors");
+                notice("the program has closed the sockets layer's descriptors");
                 abort();
             }
         }

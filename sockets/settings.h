@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "sockets/address.h"
+#include "lib/address.h"
 
 namespace zwarp::sockets {
 

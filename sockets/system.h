@@ -4,16 +4,15 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <concepts>
 #include <cstdint>
 #include <ctime>
-#include <utility>
 
 #include "lib/error.h"
+#include "lib/fd.h"
 
 // The function that ours of the same name hides.
 #define ORIGINAL(name)                                                                                       \
@@ -23,12 +22,6 @@
     }())
 
 namespace zwarp::sockets {
-
-using user::checked;
-using user::Refusal;
-using user::refuse;
-using user::require;
-using user::text;
 
 // Microseconds.
 using Time = int64_t;
@@ -112,29 +105,6 @@ public:
 
 private:
     int before_ = 0;
-};
-
-// A descriptor of the layer's own.
-class Fd {
-public:
-    explicit Fd(int fd = -1) : fd_(fd) {}
-    Fd(Fd &&other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-    Fd &operator=(Fd &&other) noexcept
-    {
-        std::swap(fd_, other.fd_);
-        return *this;
-    }
-    ~Fd()
-    {
-        if (fd_ >= 0)
-            ORIGINAL(close)(fd_);
-    }
-
-    [[nodiscard]] int get() const { return fd_; }
-    explicit operator bool() const { return fd_ >= 0; }
-
-private:
-    int fd_;
 };
 
 } // namespace zwarp::sockets

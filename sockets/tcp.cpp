@@ -35,7 +35,7 @@ void set_send_buffer(int fd, int size)
 {
     const int half = size / 2;
 
-    if (ORIGINAL(setsockopt)(fd, SOL_SOCKET, SO_SNDBUFFORCE, &half, sizeof(half)) != 0)
+    if (!set_socket_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, half))
         set_socket_option(fd, SOL_SOCKET, SO_SNDBUF, half);
 }
 

@@ -99,16 +99,6 @@ private:
     bool is_proof_confirmed_ = false;
 };
 
-template <typename Value>
-Value socket_option(int fd, int level, int name)
-{
-    Value value{};
-    socklen_t size = sizeof(value);
-
-    ORIGINAL(getsockopt)(fd, level, name, &value, &size);
-    return value;
-}
-
 // It is very long if none has been measured.
 Time shortest_round_trip(int fd);
 
@@ -116,12 +106,6 @@ Time shortest_round_trip(int fd);
 inline uint64_t cookie_of(int fd)
 {
     return socket_option<uint64_t>(fd, SOL_SOCKET, SO_COOKIE);
-}
-
-template <typename Value>
-void set_socket_option(int fd, int level, int name, const Value &value)
-{
-    ORIGINAL(setsockopt)(fd, level, name, &value, sizeof(value));
 }
 
 } // namespace zwarp::sockets

@@ -11,8 +11,7 @@ $(COMMAND_OBJECTS): $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -I. -Ilib/platform -c -o $@ $<
 
-$(COMMAND): $(COMMAND_OBJECTS) $(addprefix $(ENGINE_DIR)/lib/,counters.o error.o settings.o) \
-		$(addprefix $(BUILD)/sockets/,address.o settings.o)
+$(COMMAND): $(COMMAND_OBJECTS) $(BUILD)/sockets/settings.o $(LIB)
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) -static-libstdc++ -static-libgcc -o $@ $^ -ldl
 

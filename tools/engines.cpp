@@ -58,15 +58,15 @@ bool has_kernel_device()
 
     if (access("/sys/module/zwarp", F_OK) != 0)
         return false;
-    user::checked(pipe(ends.data()));
+    checked(pipe(ends.data()));
 
-    const pid_t child = user::checked(fork());
+    const pid_t child = checked(fork());
 
     if (child == 0) {
         close(STDERR_FILENO);
-        _exit(user::error_of([&] {
+        _exit(error_of([&] {
             if (can_open_kernel_device())
-                user::checked(static_cast<int>(write(ends[1], "y", 1)));
+                checked(static_cast<int>(write(ends[1], "y", 1)));
         }));
     }
     close(ends[1]);
@@ -84,12 +84,12 @@ void check_user_settings()
 
     for (const std::string &name : settings.netdevs) {
         if (if_nametoindex(name.c_str()) == 0)
-            user::refuse(ENODEV, user::text("ZWARP_NETDEV names \"%.40s\", but there is no such interface",
-                                            name.c_str()));
+            refuse(ENODEV,
+                   text("ZWARP_NETDEV names \"%.40s\", but there is no such interface", name.c_str()));
     }
     if (!folder.empty() && access((folder + "/.").c_str(), W_OK) != 0)
-        user::refuse(errno, user::text("ZWARP_COUNTERS names %s, which is no folder that can be written",
-                                       folder.c_str()));
+        refuse(errno,
+               text("ZWARP_COUNTERS names %s, which is no folder that can be written", folder.c_str()));
 }
 
 } // namespace zwarp::tools

@@ -16,7 +16,7 @@ public:
     explicit Library(const std::string &name) : handle_(dlopen(name.c_str(), RTLD_NOW))
     {
         if (handle_ == nullptr)
-            user::refuse(ENOENT, dlerror());
+            refuse(ENOENT, dlerror());
     }
 
     template <typename Function>
@@ -25,7 +25,7 @@ public:
         void *function = dlsym(handle_, name);
 
         if (function == nullptr)
-            user::refuse(ENOENT, dlerror());
+            refuse(ENOENT, dlerror());
         return reinterpret_cast<Function *>(function);
     }
 

@@ -8,7 +8,6 @@
 #include "lib/settings.h"
 #include "lib/text.h"
 #include "tools/doctor/doctor.h"
-#include "tools/doctor/words.h"
 #include "tools/output.h"
 #include "tools/run.h"
 
@@ -58,7 +57,7 @@ constexpr int own_failure = 125;
 
 [[noreturn]] void misuse(const char *problem, std::string_view word = "")
 {
-    user::refuse(EINVAL, user::text("%s%.60s; see zwarp --help", problem, std::string(word).c_str()));
+    refuse(EINVAL, text("%s%.60s; see zwarp --help", problem, std::string(word).c_str()));
 }
 
 bool asks_for_help(std::string_view word)
@@ -85,12 +84,12 @@ std::optional<std::string_view> value_of(std::string_view name, std::string_view
     return std::nullopt;
 }
 
-unsigned parse_number(const char *option, std::string_view word, unsigned most)
+unsigned parse_option(const char *option, std::string_view word, unsigned most)
 {
-    const auto number = doctor::number_in(trim(word));
+    const auto number = number_in(word);
 
     if (number == 0 || number > most)
-        misuse(user::text("%s takes a number from 1 to %u", option, most).c_str(),
+        misuse(text("%s takes a number from 1 to %u", option, most).c_str(),
                word.empty() ? "" : ", not " + std::string(word));
     return static_cast<unsigned>(number);
 }
@@ -132,10 +131,10 @@ int doctor_command(char **words)
         if (const auto engine = value_of("--engine", word, words)) {
             options.engine = parse_engine(*engine);
         } else if (const auto port = value_of("--port", word, words)) {
-            options.port = parse_number("--port", *port, UINT16_MAX);
+            options.port = parse_option("--port", *port, UINT16_MAX);
             has_port = true;
         } else if (const auto seconds = value_of("--timeout", word, words)) {
-            options.timeout = parse_number("--timeout", *seconds, doctor::longest_timeout);
+            options.timeout = parse_option("--timeout", *seconds, doctor::longest_timeout);
             has_timeout = true;
         } else if (word == "--json") {
             options.json = true;
@@ -206,6 +205,6 @@ int main(int argc, char **argv)
 {
     int status = zwarp::tools::own_failure;
 
-    zwarp::user::error_of([&] { status = zwarp::tools::obey(argv + (argc > 0 ? 1 : 0)); });
+    zwarp::error_of([&] { status = zwarp::tools::obey(argv + (argc > 0 ? 1 : 0)); });
     return status;
 }

@@ -11,8 +11,8 @@ namespace zwarp::tools {
 // Returns the exit status for success.
 inline int show(const std::string &output)
 {
-    user::require(std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, EIO,
-                  "cannot write to standard output");
+    require(std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, EIO,
+            "cannot write to standard output");
     return 0;
 }
 

@@ -92,6 +92,15 @@ std::string find_program(const std::string &name)
     return "";
 }
 
+std::string find_tool(const std::string &name)
+{
+    for (const char *folder : {"/usr/sbin/", "/sbin/", "/usr/bin/"}) {
+        if (access((folder + name).c_str(), X_OK) == 0)
+            return folder + name;
+    }
+    return find_program(name);
+}
+
 std::string obstacle_to_preloading(const std::string &path)
 {
     constexpr int most_interpreters = 5;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The program that `zwarp run` is to start.
+// Programs that the command starts.
 #pragma once
 
 #include <string>
@@ -8,6 +8,8 @@ namespace zwarp::tools {
 
 // The file that execvp() would run for this name, or "" if there is none.
 std::string find_program(const std::string &name);
+// The same, but it looks in sbin first, which an ordinary user's PATH lacks.
+std::string find_tool(const std::string &name);
 
 // Why the loader would not put our library into that program, or "" if it would.
 // For a script, this is about its interpreter.

@@ -15,8 +15,6 @@ namespace zwarp::tools {
 namespace {
 
 namespace fs = std::filesystem;
-using user::refuse;
-using user::text;
 
 // From the prefix.
 constexpr const char *sockets_path = "lib/libzwarp-sockets.so";
@@ -41,7 +39,7 @@ void edit_list(const char *variable, const std::string &first, bool (*is_ours)(c
             after += ':' + entry;
     }
     if (changed)
-        user::checked(after.empty() ? unsetenv(variable) : setenv(variable, after.c_str() + 1, 1));
+        checked(after.empty() ? unsetenv(variable) : setenv(variable, after.c_str() + 1, 1));
 }
 
 // LD_PRELOAD is split at spaces too, but a bare name is found by the path.
@@ -116,7 +114,7 @@ int run(EngineChoice choice, bool with_sockets, char **command)
 
     const int error = errno;
 
-    user::notice(text("cannot run %s: %s", command[0], strerror(error)));
+    notice(text("cannot run %s: %s", command[0], strerror(error)));
     return error == ENOENT ? not_found : not_executable;
 }
 

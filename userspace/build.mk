@@ -6,7 +6,7 @@ ENGINE_NAME := libzwarp-user.so
 ENGINE_ALIASES := libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1
 ENGINE_LIBRARY := $(BUILD)/$(ENGINE_FOLDER)/$(ENGINE_NAME)
 ENGINE_DIR := $(BUILD)/userspace
-ENGINE_SOURCES := $(wildcard userspace/*.cpp userspace/*/*.cpp lib/*.cpp lib/*/*.cpp)
+ENGINE_SOURCES := $(wildcard userspace/*.cpp userspace/*/*.cpp)
 ENGINE_OBJECTS := $(ENGINE_SOURCES:%.cpp=$(ENGINE_DIR)/%.o)
 ENGINE_CORE := $(patsubst %.c,$(ENGINE_DIR)/%.o,$(wildcard core/*.c))
 ENGINE_FLAGS := -I. -Ilib/platform -fPIC -fno-semantic-interposition
@@ -18,7 +18,7 @@ REPLACED_LIBRARIES := $(foreach name,ibverbs rdmacm,$(shell $(CXX) -print-file-n
 # It is loaded into other people's programs, which may have another C++ library, or none.
 ENGINE_LINK = $(CXX) $(LDFLAGS) -shared -pthread -Wl,-soname,libibverbs.so.1,-z,nodelete,-z,now \
 	-Wl,-Bsymbolic-functions,--exclude-libs,ALL,--version-script,$(ENGINE_DIR)/versions.map \
-	-o $@ $(filter %.o,$^) -ldl
+	-o $@ $(filter %.o %.a,$^) -ldl
 ENGINE_ALIAS = for name in $(ENGINE_ALIASES); do ln -sf $(ENGINE_NAME) "$(1)/$$name"; done
 
 .PHONY: engine install-engine
@@ -44,7 +44,7 @@ $(ENGINE_DIR)/versions.map $(ENGINE_DIR)/refusals.c: $(ENGINE_DIR)/replaced.txt 
 $(ENGINE_DIR)/refusals.o: $(ENGINE_DIR)/refusals.c
 	$(CC) -O2 -fPIC -c -o $@ $<
 
-$(ENGINE_LIBRARY): $(ENGINE_EXPORTS) $(ENGINE_OBJECTS) $(ENGINE_CORE)
+$(ENGINE_LIBRARY): $(ENGINE_EXPORTS) $(ENGINE_OBJECTS) $(ENGINE_CORE) $(LIB)
 	@mkdir -p $(@D)
 	$(ENGINE_LINK) -static-libstdc++ -Wl,--no-undefined
 	$(call ENGINE_ALIAS,$(@D))

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdio>
 
-#include "lib/text.h"
+#include "lib/env.h"
 
 namespace zwarp {
 namespace {
@@ -25,12 +25,12 @@ void complain(std::string_view value)
 
 ibv_node_type choose_node_type(const char *setting)
 {
-    const std::string_view value = trim(setting != nullptr ? setting : "");
+    const Setting transport("ZWARP_TRANSPORT", setting);
 
-    if (spells(value, "ib"))
+    if (transport.is("ib"))
         return IBV_NODE_CA;
-    if (!value.empty() && !spells(value, "iwarp"))
-        complain(value);
+    if (!transport.value().empty() && !transport.is("iwarp"))
+        complain(transport.value());
     return IBV_NODE_RNIC;
 }
 

@@ -3,7 +3,7 @@
 PROVIDER_TEST := $(BUILD)/tests/provider/provider_test
 PROVIDER_TEST_STAND_IN := $(BUILD)/tests/provider/libstand_in.so
 PROVIDER_TEST_SOURCES := $(wildcard tests/provider/*_test.cpp) tests/provider/fake_kernel.cpp \
-	$(filter-out provider/plugin.cpp,$(PROVIDER_SOURCES))
+	$(filter-out provider/plugin.cpp,$(PROVIDER_SOURCES)) $(filter lib/ring/% lib/verbs/%,$(LIB_SOURCES))
 PROVIDER_TEST_OBJECTS := $(PROVIDER_TEST_SOURCES:%.cpp=$(BUILD)/tests/provider/objects/%.o)
 PROVIDER_TEST_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
 

@@ -2,10 +2,10 @@
 // The checks of this machine. Each adds what it finds to the report.
 #pragma once
 
+#include "lib/text.h"
 #include "tools/doctor/installation.h"
 #include "tools/doctor/inventory.h"
 #include "tools/doctor/report.h"
-#include "tools/doctor/words.h"
 
 namespace zwarp::tools::doctor {
 

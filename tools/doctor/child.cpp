@@ -11,7 +11,8 @@
 #include <cstring>
 
 #include "lib/error.h"
-#include "tools/doctor/files.h"
+#include "lib/files.h"
+#include "tools/program.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -34,10 +35,10 @@ Child::Child(const std::function<void()> &work)
     std::array<int, 2> ends{};
 
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0)
-        user::refuse(errno, user::text("cannot make a socket: %s", strerror(errno)));
-    output_ = Lines(Descriptor(ends[0]));
+        refuse(errno, text("cannot make a socket: %s", strerror(errno)));
+    output_ = Lines(Fd(ends[0]));
 
-    const Descriptor theirs(ends[1]);
+    const Fd theirs(ends[1]);
 
     // Reaps earlier ones. An inherited SIG_IGN would free this one's id while we may still signal it.
     (void)std::signal(SIGCHLD, SIG_DFL);
@@ -45,14 +46,14 @@ Child::Child(const std::function<void()> &work)
     }
     pid_ = fork();
     if (pid_ < 0)
-        user::refuse(errno, user::text("cannot start a process: %s", strerror(errno)));
+        refuse(errno, text("cannot start a process: %s", strerror(errno)));
     if (pid_ != 0)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    keep_only_output(theirs.fd());
+    keep_only_output(theirs.get());
     try {
         work();
-    } catch (const user::Refusal &refusal) {
+    } catch (const Refusal &refusal) {
         dprintf(STDOUT_FILENO, "%s\n", refusal.why.empty() ? strerror(refusal.error) : refusal.why.c_str());
     }
     _exit(EXIT_SUCCESS);
@@ -82,7 +83,7 @@ Outcome attempt(const std::function<void()> &work, double seconds)
             outcome.output.push_back(*line);
     }
     if (deadline.has_passed())
-        outcome.output.push_back(user::text("no result in %g s", seconds));
+        outcome.output.push_back(text("no result in %g s", seconds));
     return outcome;
 }
 

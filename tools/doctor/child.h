@@ -4,8 +4,8 @@
 
 #include <functional>
 
+#include "lib/text.h"
 #include "tools/doctor/stream.h"
-#include "tools/doctor/words.h"
 
 namespace zwarp::tools::doctor {
 

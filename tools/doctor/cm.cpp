@@ -29,12 +29,12 @@ void print_chosen_device(Address address)
     const Library cm(library_name);
     rdma_cm_id *id = nullptr;
 
-    user::checked(FUNCTION_IN(cm, rdma_create_id)(nullptr, &id, nullptr, RDMA_PS_TCP));
-    user::checked(FUNCTION_IN(cm, rdma_bind_addr)(id, &address.any));
+    checked(FUNCTION_IN(cm, rdma_create_id)(nullptr, &id, nullptr, RDMA_PS_TCP));
+    checked(FUNCTION_IN(cm, rdma_bind_addr)(id, &address.any));
     // A loopback address gets its device only with a destination.
     if (id->verbs == nullptr)
-        user::checked(FUNCTION_IN(cm, rdma_resolve_addr)(id, nullptr, &address.any, milliseconds));
-    user::require(id->verbs != nullptr, ENODEV, strerror(ENODEV));
+        checked(FUNCTION_IN(cm, rdma_resolve_addr)(id, nullptr, &address.any, milliseconds));
+    require(id->verbs != nullptr, ENODEV, strerror(ENODEV));
     dprintf(STDOUT_FILENO, "%s\n", id->verbs->device->name);
 }
 
@@ -81,16 +81,16 @@ public:
     }
 
 private:
-    [[nodiscard]] std::string address() const { return host_of(*link_.usable_address()); }
+    [[nodiscard]] std::string address() const { return link_.usable_address()->host_name(); }
     [[nodiscard]] std::string subject() const { return address() + ", the address of " + device_.name; }
 
     void explain_name() const
     {
         report_.fault(
             "device-name-long",
-            user::text("rdma_cm cannot use %s, whose name has more than %zu bytes", device_.name.c_str(),
-                       longest_name),
-            {{"rdma dev set " + quote(device_.name) + user::text(" name zwarp%u", inventory_.free_number())}},
+            text("rdma_cm cannot use %s, whose name has more than %zu bytes", device_.name.c_str(),
+                 longest_name),
+            {{"rdma dev set " + quote(device_.name) + text(" name zwarp%u", inventory_.free_number())}},
             "Change it in /etc/zwarp-devices.conf too, if it is there.");
     }
 

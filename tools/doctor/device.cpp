@@ -11,14 +11,12 @@
 #include <cstring>
 
 #include "lib/error.h"
+#include "lib/files.h"
 #include "tools/doctor/checks.h"
-#include "tools/doctor/files.h"
 #include "tools/doctor/stream.h"
 
 namespace zwarp::tools::doctor {
 namespace {
-
-using user::text;
 
 // The kernel's own default, and what most programs get by with.
 constexpr rlim_t least_memlock = 8 << 20;
@@ -43,7 +41,7 @@ void check_link(Report &report, const Inventory &inventory, const Device &device
         report.fault("link-no-carrier", subject + ", which has no carrier", {},
                      "Connect its cable, or bring up the other end.");
     else if (const Address *address = link.usable_address())
-        report.pass("link", subject + ", which is up at " + host_of(*address));
+        report.pass("link", subject + ", which is up at " + address->host_name());
     else
         report.fault("link-no-address",
                      subject + (link.addresses.empty() ? ", which has no address"
@@ -92,7 +90,7 @@ bool check_node(Report &report, const Node &node)
             {{error != 0 ? "mkdir -p -m 755 " + folder : "rm " + path},
              {text("mknod -m 666 %s c %u %u", path.c_str(), major(node.number), minor(node.number))}},
             "In a container, pass it in with --device instead.");
-    } else if (Descriptor(open(node.path.c_str(), O_RDWR | O_CLOEXEC)).fd() >= 0) {
+    } else if (Fd(open(node.path.c_str(), O_RDWR | O_CLOEXEC)).get() >= 0) {
         report.pass("node", "this user may open " + node.path);
         return true;
     } else if (const int reason = errno; reason == EACCES && access(node.path.c_str(), R_OK | W_OK) != 0) {
@@ -181,7 +179,7 @@ void check_memlock(Report &report)
 {
     rlimit limit{};
 
-    user::checked(getrlimit(RLIMIT_MEMLOCK, &limit));
+    checked(getrlimit(RLIMIT_MEMLOCK, &limit));
 
     const std::string message =
         "programs may register " + std::to_string(limit.rlim_cur >> 10) + " KiB (ulimit -l)";

@@ -4,9 +4,10 @@
 
 #include <sys/utsname.h>
 
-#include "tools/doctor/files.h"
+#include "lib/files.h"
 #include "tools/doctor/report.h"
 #include "tools/engines.h"
+#include "tools/program.h"
 
 namespace zwarp::tools::doctor {
 

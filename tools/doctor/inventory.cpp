@@ -11,7 +11,7 @@
 #include <array>
 #include <cstring>
 
-#include "tools/doctor/files.h"
+#include "lib/files.h"
 #include "tools/doctor/stream.h"
 #include "uapi/zwarp_abi.h"
 
@@ -65,16 +65,16 @@ std::string string_in(std::string_view bytes)
 // The bodies of the kernel's answers; none if it refuses.
 Words ask(int protocol, uint16_t type, uint16_t flags, const std::string &body)
 {
-    const Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol));
+    const Fd socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol));
     const std::string request = bytes_of(nlmsghdr{static_cast<uint32_t>(NLMSG_HDRLEN + body.size()), type,
                                                   static_cast<uint16_t>(NLM_F_REQUEST | flags), 0, 0}) +
                                 body;
     std::array<char, 65536> buffer{};
     Words answers;
 
-    send(socket.fd(), request.data(), request.size(), 0);
+    send(socket.get(), request.data(), request.size(), 0);
     // The kernel answers within the call, and each read brings on the next part of a dump.
-    for (ssize_t size = 0; (size = recv(socket.fd(), buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
+    for (ssize_t size = 0; (size = recv(socket.get(), buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
         for (std::string_view rest(buffer.data(), size); rest.size() >= NLMSG_HDRLEN;) {
             const auto header = value_in<nlmsghdr>(rest);
 
@@ -189,7 +189,7 @@ bool is_in_exclusive_mode()
 const Address *Interface::usable_address() const
 {
     for (const Address &address : addresses) {
-        if (address.any.sa_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&address.six.sin6_addr))
+        if (!address.is_link_local())
             return &address;
     }
     return nullptr;
@@ -267,17 +267,6 @@ bool is_loaded(const std::string &module)
     // These two may be built in, and then show only by what they register.
     return exists("/sys/module/" + module) || (module == "rdma_ucm" && exists("/sys/class/misc/rdma_cm")) ||
            (module == "ib_uverbs" && exists("/sys/class/infiniband_verbs"));
-}
-
-std::string host_of(const Address &address)
-{
-    std::array<char, INET6_ADDRSTRLEN> host{};
-    const bool is_four = address.any.sa_family == AF_INET;
-
-    inet_ntop(address.any.sa_family,
-              is_four ? static_cast<const void *>(&address.four.sin_addr) : &address.six.sin6_addr,
-              host.data(), host.size());
-    return host.data();
 }
 
 Step add_device(const std::string &name, const std::string &interface)

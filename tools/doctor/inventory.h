@@ -4,12 +4,10 @@
 
 #include <sys/types.h>
 
-#include "sockets/address.h"
+#include "lib/address.h"
 #include "tools/doctor/report.h"
 
 namespace zwarp::tools::doctor {
-
-using sockets::Address;
 
 struct Interface {
     std::string name;
@@ -67,8 +65,6 @@ struct Inventory {
 };
 
 bool is_loaded(const std::string &module);
-// The address without its port.
-std::string host_of(const Address &address);
 Step add_device(const std::string &name, const std::string &interface);
 // From the initial namespace to the one that the user names.
 Step move_device(const std::string &name);

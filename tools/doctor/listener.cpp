@@ -17,23 +17,23 @@ constexpr double seconds_to_ask = 4 * longest_timeout;
 constexpr double longest_visit = 600;
 
 // No descriptor if the address cannot be had, and then errno says why.
-Descriptor bind_to(const Address &address, int type, bool for_multicast = false)
+Fd bind_to(const Address &address, int type, bool for_multicast = false)
 {
-    Descriptor socket = make_socket(address, type);
+    Fd socket = make_socket(address, type);
 
-    set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    set_socket_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 1);
     // For UDP this shares a port that is in use, as all who join a group must.
     if (type == SOCK_STREAM || for_multicast)
-        set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (bind(socket.fd(), &address.any, address.size()) != 0 ||
-        (type == SOCK_STREAM && listen(socket.fd(), SOMAXCONN) != 0))
-        return Descriptor();
+        set_socket_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind(socket.get(), &address.any, address.size()) != 0 ||
+        (type == SOCK_STREAM && listen(socket.get(), SOMAXCONN) != 0))
+        return Fd();
     return socket;
 }
 
 class Visit {
 public:
-    explicit Visit(Descriptor connection) : lines_(std::move(connection)) {}
+    explicit Visit(Fd connection) : lines_(std::move(connection)) {}
 
     // Nothing if the caller is no doctor.
     std::optional<Finding> serve(EngineChoice choice)
@@ -60,7 +60,7 @@ public:
 private:
     struct OpenPort {
         uint16_t number;
-        Descriptor socket;
+        Fd socket;
         bool heard = false;
     };
 
@@ -87,9 +87,9 @@ private:
         open_.clear();
         type_ = type;
         for (const uint16_t port : ports) {
-            Descriptor socket = bind_to(local_.with_port(port), type, port == end_.ports.last);
+            Fd socket = bind_to(local_.with_port(port), type, port == end_.ports.last);
 
-            if (socket.fd() >= 0) {
+            if (socket.get() >= 0) {
                 open_.push_back({port, std::move(socket)});
                 opened.push_back(port);
             }
@@ -105,7 +105,7 @@ private:
             Address from;
             socklen_t size = sizeof(from);
 
-            if (type_ == SOCK_STREAM ? Descriptor(accept(socket, &from.any, &size)).fd() < 0
+            if (type_ == SOCK_STREAM ? Fd(accept(socket, &from.any, &size)).get() < 0
                                      : recvfrom(socket, nullptr, 0, 0, &from.any, &size) < 0)
                 break;
             if (from.has_host(caller_.host()))
@@ -119,7 +119,7 @@ private:
         Ports heard;
 
         for (OpenPort &port : open_) {
-            port.heard = port.heard || has_heard_caller(port.socket.fd());
+            port.heard = port.heard || has_heard_caller(port.socket.get());
             if (port.heard)
                 heard.push_back(port.number);
         }
@@ -149,20 +149,19 @@ private:
     std::optional<Child> lender_;
 };
 
-std::vector<Descriptor> listen_at(const Options &options)
+std::vector<Fd> listen_at(const Options &options)
 {
-    std::vector<Descriptor> sockets;
+    std::vector<Fd> sockets;
 
     for (const Address &address : resolve(options.host, options.port)) {
         // A kernel may lack one of the families.
-        if (options.host.empty() && Descriptor(socket(address.any.sa_family, SOCK_STREAM, 0)).fd() < 0)
+        if (options.host.empty() && Fd(socket(address.family(), SOCK_STREAM, 0)).get() < 0)
             continue;
         sockets.push_back(bind_to(address, SOCK_STREAM));
-        if (sockets.back().fd() < 0)
-            user::refuse(errno,
-                         user::text("cannot listen at %s: %s", address.name().c_str(), strerror(errno)));
+        if (sockets.back().get() < 0)
+            refuse(errno, text("cannot listen at %s: %s", address.name().c_str(), strerror(errno)));
     }
-    user::require(!sockets.empty(), EAFNOSUPPORT, "cannot make a TCP socket");
+    require(!sockets.empty(), EAFNOSUPPORT, "cannot make a TCP socket");
     return sockets;
 }
 
@@ -179,22 +178,22 @@ int print(Finding finding, bool as_json)
 int answer_callers(const Options &options)
 {
     const zw_ports range = ports_of(chooses_user_level(options.engine));
-    const std::vector<Descriptor> sockets = listen_at(options);
+    const std::vector<Fd> sockets = listen_at(options);
     std::vector<pollfd> waits;
 
     waits.reserve(sockets.size());
-    for (const Descriptor &socket : sockets)
-        waits.push_back({socket.fd(), POLLIN, 0});
+    for (const Fd &socket : sockets)
+        waits.push_back({socket.get(), POLLIN, 0});
     print({State::ok, "listener",
-           user::text("listening on TCP port %u, for checks of that and of ports %u-%u", options.port,
-                      range.first, range.last)},
+           text("listening on TCP port %u, for checks of that and of ports %u-%u", options.port, range.first,
+                range.last)},
           options.json);
     for (;;) {
         poll(waits.data(), waits.size(), -1);
-        for (const Descriptor &socket : sockets) {
-            Descriptor connection(accept4(socket.fd(), nullptr, nullptr, SOCK_CLOEXEC));
+        for (const Fd &socket : sockets) {
+            Fd connection(accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
 
-            if (connection.fd() < 0)
+            if (connection.get() < 0)
                 continue;
 
             const auto finding = Visit(std::move(connection)).serve(options.engine);

@@ -28,7 +28,7 @@ Finding examine_engine(const Installation &installation, State trouble)
 
     try {
         check_user_settings();
-    } catch (const user::Refusal &refusal) {
+    } catch (const Refusal &refusal) {
         return {trouble, "engine-setting", refusal.why, {{"unset " + split(refusal.why).front(), false}}};
     }
 

@@ -7,26 +7,15 @@
 #include <cstring>
 
 #include "lib/error.h"
+#include "lib/files.h"
 #include "lib/settings.h"
-#include "tools/doctor/files.h"
+#include "tools/program.h"
 
 namespace zwarp::tools::doctor {
 namespace {
 
-using user::text;
-
 // No interface has this name.
 constexpr const char *no_interface = "/";
-
-zw_ports range_in(const std::string &words)
-{
-    const Words ends = split(words, "-\n");
-
-    if (ends.size() != 2 || number_in(ends[0]) == 0 || number_in(ends[0]) >= number_in(ends[1]) ||
-        number_in(ends[1]) > UINT16_MAX)
-        return {};
-    return {static_cast<u16>(number_in(ends[0])), static_cast<u16>(number_in(ends[1]))};
-}
 
 } // namespace
 
@@ -34,8 +23,8 @@ bool chooses_user_level(EngineChoice choice)
 {
     const bool user_level = choice == EngineChoice::user || !has_kernel_device();
 
-    user::require(!user_level || choice != EngineChoice::kernel, ENODEV,
-                  "there is no zwarp device that this user can open; zwarp doctor alone says why");
+    require(!user_level || choice != EngineChoice::kernel, ENODEV,
+            "there is no zwarp device that this user can open; zwarp doctor alone says why");
     if (user_level)
         check_user_settings();
     return user_level;
@@ -43,10 +32,10 @@ bool chooses_user_level(EngineChoice choice)
 
 zw_ports ports_of(bool user_level)
 {
-    const zw_ports range =
-        user_level ? user::Settings::read().ports : range_in(read_file("/sys/module/zwarp/parameters/ports"));
+    const zw_ports range = user_level ? user::Settings::read().ports
+                                      : user::ports_in(read_file("/sys/module/zwarp/parameters/ports"));
 
-    user::require(range.first != 0, ENODEV, "cannot read the module's ports parameter");
+    require(range.first != 0, ENODEV, "cannot read the module's ports parameter");
     return range;
 }
 
@@ -63,8 +52,8 @@ End End::here(EngineChoice choice, int connection)
     return {.user_level = user_level,
             .ports = ports_of(user_level),
             .has_nft = prefers_nft(),
-            .local = host_of(local),
-            .remote = host_of(Address::remote(connection)),
+            .local = local.host_name(),
+            .remote = Address::remote(connection).host_name(),
             .unserved = is_served ? "" : interface->name,
             .free_number = inventory.free_number()};
 }
@@ -87,10 +76,11 @@ std::optional<End> End::parse(const std::string &line)
                word.find_first_not_of("0123456789abcdef.:") == std::string::npos;
     };
 
-    if (words.size() < 7 || range_in(words[1]).first == 0 || !is_address(words[3]) || !is_address(words[4]))
+    if (words.size() < 7 || user::ports_in(words[1]).first == 0 || !is_address(words[3]) ||
+        !is_address(words[4]))
         return std::nullopt;
     return End{.user_level = words[0] == "user",
-               .ports = range_in(words[1]),
+               .ports = user::ports_in(words[1]),
                .has_nft = words[2] == "nft",
                .local = words[3],
                .remote = words[4],
@@ -136,8 +126,7 @@ std::vector<Address> resolve(const std::string &host, uint16_t port)
     hints.ai_socktype = SOCK_STREAM;
     if (const int error =
             getaddrinfo(host.empty() ? nullptr : name.c_str(), std::to_string(port).c_str(), &hints, &first))
-        user::refuse(ENOENT,
-                     text("cannot find the address of %.300s: %s", host.c_str(), gai_strerror(error)));
+        refuse(ENOENT, text("cannot find the address of %.300s: %s", host.c_str(), gai_strerror(error)));
     for (const addrinfo *entry = first; entry != nullptr; entry = entry->ai_next) {
         const Address address(entry->ai_addr);
 
@@ -149,19 +138,14 @@ std::vector<Address> resolve(const std::string &host, uint16_t port)
     return addresses;
 }
 
-Descriptor make_socket(const Address &address, int type)
+Fd make_socket(const Address &address, int type)
 {
-    Descriptor made(socket(address.any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    Fd made(socket(address.family(), type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
-    if (made.fd() < 0)
-        user::refuse(errno, text("cannot make a socket: %s%s", strerror(errno),
-                                 errno == EMFILE ? "; this needs a ulimit -n of 1024" : ""));
+    if (made.get() < 0)
+        refuse(errno, text("cannot make a socket: %s%s", strerror(errno),
+                           errno == EMFILE ? "; this needs a ulimit -n of 1024" : ""));
     return made;
-}
-
-void set_option(const Descriptor &socket, int level, int name, int value)
-{
-    setsockopt(socket.fd(), level, name, &value, sizeof(value));
 }
 
 bool prefers_nft()

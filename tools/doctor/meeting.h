@@ -12,10 +12,10 @@
 #pragma once
 
 #include "lib/core.h"
+#include "lib/text.h"
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/inventory.h"
 #include "tools/doctor/stream.h"
-#include "tools/doctor/words.h"
 
 namespace zwarp::tools::doctor {
 
@@ -51,8 +51,7 @@ Ports ports_among(const Words &words, zw_ports range);
 // With no host, the wildcard addresses. Refuses a name that has none.
 std::vector<Address> resolve(const std::string &host, uint16_t port);
 // Non-blocking, and refuses a failure.
-Descriptor make_socket(const Address &address, int type);
-void set_option(const Descriptor &socket, int level, int name, int value);
+Fd make_socket(const Address &address, int type);
 
 // Rather than iptables, on this host.
 bool prefers_nft();

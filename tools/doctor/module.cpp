@@ -4,10 +4,11 @@
 #include <array>
 #include <cstdlib>
 
+#include "lib/files.h"
 #include "lib/text.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/doctor/files.h"
+#include "tools/program.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp::tools::doctor {

@@ -20,8 +20,6 @@
 namespace zwarp::tools::doctor {
 namespace {
 
-using user::text;
-
 constexpr size_t most_tried = 1024;
 constexpr double seconds_between_looks = 0.1;
 constexpr unsigned looks_between_datagrams = 5;
@@ -40,22 +38,22 @@ public:
     Knock(const Address &from, const Address &to, int type) : socket_(make_socket(to, type)), to_(to)
     {
         // ICMP tells a firewall's rejection from a closed port, and only this shows the message.
-        if (to.any.sa_family == AF_INET)
-            set_option(socket_, IPPROTO_IP, IP_RECVERR, 1);
+        if (to.family() == AF_INET)
+            set_socket_option(socket_.get(), IPPROTO_IP, IP_RECVERR, 1);
         else
-            set_option(socket_, IPPROTO_IPV6, IPV6_RECVERR, 1);
+            set_socket_option(socket_.get(), IPPROTO_IPV6, IPV6_RECVERR, 1);
         if (from.is_known()) {
-            set_option(socket_, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-            (void)!bind(socket_.fd(), &from.any, from.size());
+            set_socket_option(socket_.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+            (void)!bind(socket_.get(), &from.any, from.size());
         }
-        if (connect(socket_.fd(), &to.any, to.size()) != 0 && errno != EINPROGRESS)
+        if (connect(socket_.get(), &to.any, to.size()) != 0 && errno != EINPROGRESS)
             error_ = errno;
     }
 
-    [[nodiscard]] int fd() const { return socket_.fd(); }
+    [[nodiscard]] int fd() const { return socket_.get(); }
     [[nodiscard]] uint16_t port() const { return to_.port(); }
     [[nodiscard]] int error() const { return error_; }
-    Descriptor take_socket() { return std::move(socket_); }
+    Fd take_socket() { return std::move(socket_); }
 
     void send_datagram() const { send(fd(), greeting, strlen(greeting), 0); }
 
@@ -97,7 +95,7 @@ private:
         return is_rejection(message) ? Echo::rejection : Echo::no_route;
     }
 
-    Descriptor socket_;
+    Fd socket_;
     Address to_;
     int error_ = 0;
     Echo echo_ = Echo::none;
@@ -147,7 +145,7 @@ struct BrokenOff {};
 
 class Call {
 public:
-    Call(Report &report, const Options &options, Descriptor connection)
+    Call(Report &report, const Options &options, Fd connection)
         : report_(report), options_(options), lines_(std::move(connection))
     {
     }
@@ -336,13 +334,13 @@ private:
 // `from` is where the knock came from.
 Finding explain_silence(Knock &knock, const Address &from, const Address &to)
 {
-    const std::string port = text("TCP port %u of %s", to.port(), host_of(to).c_str());
+    const std::string port = text("TCP port %u of %s", to.port(), to.host_name().c_str());
     const Echo echo = knock.echo();
 
     if (echo == Echo::no_route)
         return {State::fault,
                 "host-unreachable",
-                "cannot reach " + host_of(to) + ": " + strerror(knock.error()),
+                "cannot reach " + to.host_name() + ": " + strerror(knock.error()),
                 {},
                 "See that the host is up at that address, and that there is a route to it."};
     if (echo == Echo::reset)
@@ -354,7 +352,7 @@ Finding explain_silence(Knock &knock, const Address &from, const Address &to)
                 "If that runs already, a firewall rejects the port with a TCP reset."};
 
     // The other host has not said which it has, and is likely to be like this one.
-    const Step step = open_firewall(prefers_nft(), host_of(from), "tcp", {to.port()});
+    const Step step = open_firewall(prefers_nft(), from.host_name(), "tcp", {to.port()});
 
     if (echo == Echo::rejection)
         return {State::fault, "port-refused", "a firewall rejects " + port, {step}, other_firewalls};
@@ -409,7 +407,7 @@ int check_path(const Options &options)
 
     try {
         addresses = resolve(options.host, options.port);
-    } catch (const user::Refusal &refusal) {
+    } catch (const Refusal &refusal) {
         report.fault("host-unknown", refusal.why, {},
                      "Give a name or an address alone; a port goes behind --port.");
     }

@@ -4,12 +4,10 @@
 #include <sys/stat.h>
 
 #include "lib/error.h"
-#include "tools/doctor/files.h"
+#include "lib/files.h"
 
 namespace zwarp::tools::doctor {
 namespace {
-
-using user::text;
 
 constexpr const char *if_needed =
     "An iWARP adapter in this host needs iwpmd. In that case run it on the other hosts too, and let UDP port "

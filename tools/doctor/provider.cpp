@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/files.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/doctor/files.h"
 #include "tools/library.h"
 
 namespace zwarp::tools::doctor {
@@ -87,9 +87,9 @@ void open_devices(const Library &verbs, const Words &names)
         while (device != nullptr && *device != nullptr && (*device)->name != name)
             device++;
         if (device == nullptr || *device == nullptr)
-            user::refuse(ENODEV, "it does not list " + name);
+            refuse(ENODEV, "it does not list " + name);
         if (FUNCTION_IN(verbs, ibv_open_device)(*device) == nullptr)
-            user::refuse(errno, "it cannot open " + name + ": " + strerror(errno));
+            refuse(errno, "it cannot open " + name + ": " + strerror(errno));
     }
 }
 

@@ -4,13 +4,11 @@
 #include <algorithm>
 #include <array>
 
-#include "tools/doctor/files.h"
+#include "lib/files.h"
 #include "tools/output.h"
 
 namespace zwarp::tools::doctor {
 namespace {
-
-using user::text;
 
 // The bytes in the first character, or 0 if that is a control or is not UTF-8.
 size_t printable_size(std::string_view bytes)

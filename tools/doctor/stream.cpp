@@ -38,7 +38,7 @@ bool Deadline::wait(pollfd *waits, size_t count) const
     do
         ready = has_passed() ? 0 : poll(waits, count, milliseconds_left());
     while (ready < 0 && errno == EINTR);
-    return user::checked(ready) > 0;
+    return checked(ready) > 0;
 }
 
 std::optional<std::string> Lines::read(const Deadline &deadline)

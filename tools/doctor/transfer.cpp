@@ -18,8 +18,6 @@
 namespace zwarp::tools::doctor {
 namespace {
 
-using sockets::Address;
-
 constexpr const char *connect_time = "milliseconds to connect: ";
 
 // The private data of the answer, big-endian.
@@ -31,7 +29,7 @@ struct Loan {
 void expect(bool success, const char *call)
 {
     if (!success)
-        user::refuse(errno, user::text("%s: %s", call, strerror(errno)));
+        refuse(errno, text("%s: %s", call, strerror(errno)));
 }
 
 #define CALL(name, ...) expect(FUNCTION_IN(library_, name)(__VA_ARGS__) == 0, #name)
@@ -81,8 +79,8 @@ public:
         // iWARP places a Read's data as it does a Write's.
         prepare(IBV_ACCESS_REMOTE_WRITE);
         timed_connect();
-        user::require(id_->event != nullptr && id_->event->param.conn.private_data_len >= sizeof(loan_),
-                      EPROTO, "the other end offered no buffer");
+        require(id_->event != nullptr && id_->event->param.conn.private_data_len >= sizeof(loan_), EPROTO,
+                "the other end offered no buffer");
         std::memcpy(&loan_, id_->event->param.conn.private_data, sizeof(loan_));
     }
 
@@ -104,8 +102,8 @@ public:
             usleep(1000);
         expect(count > 0, "ibv_poll_cq");
         if (completion.status != IBV_WC_SUCCESS)
-            user::refuse(EIO, user::text("the %s failed: %s", opcode == IBV_WR_RDMA_READ ? "Read" : "Write",
-                                         FUNCTION_IN(library_, ibv_wc_status_str)(completion.status)));
+            refuse(EIO, text("the %s failed: %s", opcode == IBV_WR_RDMA_READ ? "Read" : "Write",
+                             FUNCTION_IN(library_, ibv_wc_status_str)(completion.status)));
     }
 
     std::vector<char> &buffer() { return buffer_; }
@@ -168,7 +166,7 @@ void write_and_read(bool user_level, const Address &local, const Address &remote
     connection.transfer(IBV_WR_RDMA_WRITE);
     std::memset(buffer.data(), 0, buffer.size());
     connection.transfer(IBV_WR_RDMA_READ);
-    user::require(buffer == sent, EIO, "the bytes that were read back differ from those written");
+    require(buffer == sent, EIO, "the bytes that were read back differ from those written");
 }
 
 unsigned take_connect_time(Words &output)

@@ -1,20 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "tools/doctor/files.h"
+#include "lib/files.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 
 #include <array>
 
-#include "tools/doctor/stream.h"
-#include "tools/program.h"
+#include "lib/fd.h"
 
-namespace zwarp::tools::doctor {
-namespace {
-
-constexpr size_t largest_file = 64 << 20;
-
-} // namespace
+namespace zwarp {
 
 bool exists(const std::string &path)
 {
@@ -23,12 +17,13 @@ bool exists(const std::string &path)
 
 std::string read_file(const std::string &path)
 {
-    const Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    std::array<char, 65536> piece{};
+    constexpr off_t largest = 64 << 20;
+    const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    std::array<char, 4096> piece{};
     std::string content;
-    ssize_t size = 0;
 
-    while (content.size() < largest_file && (size = read(file.fd(), piece.data(), piece.size())) > 0)
+    for (off_t at = 0, size = 0;
+         at < largest && (size = pread(file.get(), piece.data(), piece.size(), at)) > 0; at += size)
         content.append(piece.data(), size);
     return content;
 }
@@ -60,13 +55,4 @@ std::string name_of(const std::string &path)
     return path.substr(path.rfind('/') + 1);
 }
 
-std::string find_tool(const std::string &name)
-{
-    for (const char *folder : {"/usr/sbin/", "/sbin/", "/usr/bin/"}) {
-        if (access((folder + name).c_str(), X_OK) == 0)
-            return folder + name;
-    }
-    return find_program(name);
-}
-
-} // namespace zwarp::tools::doctor
+} // namespace zwarp
