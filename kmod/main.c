@@ -4,75 +4,25 @@
 #include <linux/nsproxy.h>
 #include <rdma/rdma_netlink.h>
 
-#include "crc.h"
-#include "link.h"
-#include "main.h"
-#include "mr.h"
-#include "namespace.h"
-#include "qp.h"
-#include "trace.h"
+#include "kmod/base/crc.h"
+#include "kmod/base/pools.h"
+#include "kmod/diag/trace.h"
+#include "kmod/mem/mr.h"
+#include "kmod/net/netns.h"
+#include "kmod/tcp/conn.h"
+#include "kmod/verbs/ops.h"
 
 static char *netdev;
 module_param(netdev, charp, 0444);
 MODULE_PARM_DESC(netdev, "Network interfaces to make devices on, such as eth0,eth1");
 
-struct kmem_cache *zwk_caches[ZWK_KINDS];
-struct workqueue_struct *zwk_engine_queue, *zwk_kernel_queue;
-
-static void destroy_caches(void)
-{
-	int kind;
-
-	/* QPs and MRs are freed after a grace period. */
-	rcu_barrier();
-	for (kind = 0; kind < ZWK_KINDS; kind++)
-		kmem_cache_destroy(zwk_caches[kind]);
-}
-
-static int __init create_caches(void)
-{
-	static const struct {
-		const char *name;
-		unsigned int size;
-	} kinds[ZWK_KINDS] = {
-		[ZWK_QP] = { "zwarp_qp", sizeof(struct zwk_qp) },
-		[ZWK_MR] = { "zwarp_mr", sizeof(struct zwk_mr) },
-		[ZWK_BINDING] = { "zwarp_binding", sizeof(struct zwk_region) },
-		[ZWK_LINK] = { "zwarp_link", sizeof(struct zwk_link) },
-		[ZWK_LOAN] = { "zwarp_loan", sizeof(struct zwk_loan) },
-	};
-	int kind;
-
-	for (kind = 0; kind < ZWK_KINDS; kind++) {
-		zwk_caches[kind] = kmem_cache_create(kinds[kind].name,
-						     kinds[kind].size, 0,
-						     SLAB_HWCACHE_ALIGN |
-						     SLAB_ACCOUNT, NULL);
-		if (!zwk_caches[kind])
-			return -ENOMEM;
-	}
-	return 0;
-}
-
-static int __init create_queues(void)
-{
-	unsigned int flags = WQ_UNBOUND | WQ_HIGHPRI | WQ_MEM_RECLAIM | WQ_SYSFS;
-
-	zwk_engine_queue = alloc_workqueue("zwarp", flags, 0);
-	if (!zwk_engine_queue)
-		return -ENOMEM;
-	zwk_kernel_queue = alloc_workqueue("zwarp_kernel", flags, 0);
-	if (zwk_kernel_queue)
-		return 0;
-	destroy_workqueue(zwk_engine_queue);
-	return -ENOMEM;
-}
-
-static void destroy_queues(void)
-{
-	destroy_workqueue(zwk_kernel_queue);
-	destroy_workqueue(zwk_engine_queue);
-}
+static const struct zwk_cache_type cache_types[ZWK_KINDS] __initconst = {
+	[ZWK_QP] = { "zwarp_qp", sizeof(struct zwk_qp) },
+	[ZWK_MR] = { "zwarp_mr", sizeof(struct zwk_mr) },
+	[ZWK_BINDING] = { "zwarp_binding", sizeof(struct zwk_region) },
+	[ZWK_CONN] = { "zwarp_conn", sizeof(struct zwk_conn) },
+	[ZWK_ZC] = { "zwarp_zc", sizeof(struct zwk_zc) },
+};
 
 static int __init add_named(const char *name)
 {
@@ -115,18 +65,12 @@ static int __init zwk_init(void)
 
 	zwk_crc_init();
 	zwk_trace_init();
-	err = create_caches() ?: create_queues();
+	err = zwk_pools_init(cache_types) ?: zwk_netns_init();
 	if (err)
-		goto free_caches;
-	err = zwk_namespaces_init();
-	if (err)
-		goto free_queues;
-	err = zwk_tasks_init();
-	if (err)
-		goto leave_namespaces;
+		goto free_pools;
 	err = zwk_devices_init();
 	if (err)
-		goto stop_tasks;
+		goto leave_netns;
 	err = add_listed();
 	if (err)
 		goto remove_devices;
@@ -134,30 +78,24 @@ static int __init zwk_init(void)
 
 remove_devices:
 	zwk_devices_exit();
-stop_tasks:
-	zwk_tasks_exit();
+	zwk_sock_work_exit();
 	zwk_owners_exit();
-leave_namespaces:
-	zwk_namespaces_exit();
-free_queues:
-	destroy_queues();
-free_caches:
-	destroy_caches();
+leave_netns:
+	zwk_netns_exit();
+free_pools:
+	zwk_pools_exit();
 	zwk_crc_exit();
 	return err;
 }
 
 static void __exit zwk_exit(void)
 {
-	/* Takes every QP and listener with it; only tasks outlive a device. */
+	/* Takes every QP and listener with it; only socket work outlives a device. */
 	zwk_devices_exit();
-	zwk_tasks_exit();
+	zwk_sock_work_exit();
 	zwk_owners_exit();
-	zwk_namespaces_exit();
-	destroy_queues();
-	/* The last loan drops the module from within a callback of ours. */
-	synchronize_rcu();
-	destroy_caches();
+	zwk_netns_exit();
+	zwk_pools_exit();
 	zwk_crc_exit();
 }
 

@@ -19,7 +19,7 @@ $(CRC_SPEED): tests/speed/crc_speed.cpp \
 .PHONY: crc-timer
 crc-timer: $(CRC_TIMER_DIR)/crc_timer.ko
 
-$(CRC_TIMER_DIR)/crc_timer.ko: tests/speed/Kbuild tests/speed/timer.c $(wildcard kmod/crc* core/crc*) | headers
+$(CRC_TIMER_DIR)/crc_timer.ko: tests/speed/Kbuild tests/speed/timer.c $(wildcard kmod/base/crc* core/crc*) | headers
 	@mkdir -p $(@D)
 	@find $(@D) -type l -delete
 	@cp -rsf $(abspath $(MODULE_FOLDERS) tests/speed) $(@D)

@@ -11,7 +11,7 @@
 
 #include "../core/crc32c.h"
 #include "../core/host.h"
-#include "../kmod/crc.h"
+#include "../kmod/base/crc.h"
 
 #define DURATION_US	(300 * USEC_PER_MSEC)
 

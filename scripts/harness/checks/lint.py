@@ -12,6 +12,7 @@ from typing import Callable, Sequence
 from .. import build, host
 from ..cli import HarnessError
 from ..fetch import kernel_source, kernels
+from .layers import layers
 
 # Debian 12's default release also walks the system's headers, which takes half as long again.
 CLANG_TIDY = "clang-tidy-22"
@@ -109,4 +110,5 @@ def clang_tidy() -> None:
 # The quick ones first.
 ALL: dict[str, Callable[[], None]] = {
     linter.__name__.replace("_", "-"): linter
-    for linter in (spdx, flake8, shellcheck, clang_format, mypy, checkpatch, sparse, clang_tidy)}
+    for linter in (spdx, layers, flake8, shellcheck, clang_format, mypy, checkpatch, sparse,
+                   clang_tidy)}

@@ -42,7 +42,7 @@ def watch_module(guest):
 
 
 def first_runs(guest):
-    """Leave out kmod/namespace.c's watch, which runs once a second however many QPs there are."""
+    """Leave out kmod/net/netns.c's watch, which runs once a second however many QPs there are."""
     found = guest.run(["grep", "-v", "-m20", "-e", "^#", "-e", r"function watch \[zwarp\]$",
                        f"{TRACING}/trace"], check=False)
     assert not found.stderr

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Makes the TCP connection for two QPs that were connected by hand, by the core's rules. */
+#include <net/tcp.h>
+
+#include "kmod/base/params.h"
+#include "kmod/cm/active.h"
+#include "kmod/cm/direct.h"
+#include "kmod/cm/passive.h"
+#include "kmod/cm/qpn_port.h"
+#include "kmod/sched/progress.h"
+#include "kmod/sched/wake.h"
+
+static bool is_looped(struct zwk_qp *qp)
+{
+	return qp->attr.dest_qp_num == qp->ib->qp_num &&
+	       zwk_gids_include(qp->device, &qp->direct.remote);
+}
+
+static u16 peer_port(const struct zwk_qp *qp)
+{
+	return zw_port_of(qp->port->range, qp->attr.dest_qp_num);
+}
+
+static void stop_listening(struct zwk_qp *qp)
+{
+	if (!qp->direct.listening)
+		return;
+	qp->direct.listening = false;
+	zwk_port_unlisten(qp->port);
+}
+
+static int start_listening(struct zwk_qp *qp)
+{
+	int err;
+
+	if (qp->direct.listening || is_looped(qp))
+		return 0;
+	qp->direct.listening = true;
+	err = zwk_port_listen(qp->port);
+	if (!err)
+		return 0;
+	stop_listening(qp);
+	return zwk_refuse(qp->ib->device, err, "cannot listen on TCP port %u: %pe",
+			  qp->port->number, ERR_PTR(err));
+}
+
+static int attempt(struct zwk_qp *qp)
+{
+	struct zwk_direct *direct = &qp->direct;
+	struct net_device *netdev = qp->device->netdev;
+	struct zwk_route route = {
+		.net = qp->device->net,
+		.ifindex = netdev->ifindex,
+		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
+		.looped = is_looped(qp),
+	};
+	u8 buffer[ZW_GREETING_SIZE];
+	struct zw_mpa_params wishes = {};
+	int err;
+
+	zwk_sock_address(&route.local, &direct->local, 0, netdev->ifindex);
+	zwk_sock_address(&route.remote, &direct->remote, peer_port(qp), netdev->ifindex);
+	zwk_params(&wishes);
+	zw_direct_params(&wishes, &direct->pairing.greeting, buffer);
+	err = zwk_active_start(qp, &route, &wishes);
+	if (err)
+		zwk_history_attempt_failed(qp, err);
+	return err;
+}
+
+int zwk_direct_begin(struct zwk_qp *qp)
+{
+	struct zw_pairing *pairing = &qp->direct.pairing;
+	int err = start_listening(qp);
+
+	memcpy(&pairing->local, &qp->direct.local, sizeof(pairing->local));
+	memcpy(&pairing->remote, &qp->direct.remote, sizeof(pairing->remote));
+	zw_pairing_begin(pairing, qp->core.setup.transport, qp->ib->qp_num,
+			 qp->attr.dest_qp_num, get_random_u64());
+	if (!err)
+		qp->direct.error = attempt(qp);
+	return err;
+}
+
+static void conn_lost(struct zwk_qp *qp, bool was_used)
+{
+	qp->direct.error = -ECONNRESET;
+	if (zw_retry_restart(&qp->direct.search, &qp->core, was_used))
+		start_listening(qp);
+}
+
+/* Returns ZWK_PENDING, 0 if the QP has its connection, or an errno. */
+static int finish_attempt(struct zwk_qp *qp)
+{
+	struct zwk_active *active = qp->active;
+	int ret = zwk_active_advance(active);
+
+	if (ret == ZWK_PENDING)
+		return ret;
+	if (!ret && active->result == ZW_STARTUP_REJECTED)
+		ret = zw_is_deferral(&active->peer) ? -EAGAIN : -ENXIO;
+	else if (!ret && !active->route.looped &&
+		 (active->result != ZW_STARTUP_DONE || !active->peer.extension))
+		ret = -EPROTO;
+	ret = ret ?: zwk_active_establish(active);
+	if (ret)
+		zwk_history_attempt_failed(qp, ret);
+	zwk_active_end(qp);
+	return ret;
+}
+
+static void give_up(struct zwk_qp *qp, bool first)
+{
+	struct zwk_direct *direct = &qp->direct;
+
+	if (qp->active)
+		zwk_history_attempt_failed(qp, -ETIMEDOUT);
+	zwk_active_end(qp);
+	zwk_history_error(qp, ZWK_UNANSWERED, direct->error);
+	if (first)
+		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
+	if (qp->core.setup.transport == ZW_UC)
+		return;
+	ibdev_notice_ratelimited(qp->ib->device,
+				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
+				 qp->ib->qp_num, qp->attr.dest_qp_num,
+				 &direct->remote, peer_port(qp),
+				 zwk_reason_of_attempt(direct->error));
+}
+
+/* A request waits. Returns true if it has been given up. */
+static bool retry(struct zwk_qp *qp, enum zw_attempt latest)
+{
+	struct zw_retry *search = &qp->direct.search;
+	u64 now = ktime_get_ns(), due;
+	bool was_bereft = search->peer_gone;
+
+	switch (zw_retry_next(search, &qp->core, latest, zwk_qp_timeout(qp), now)) {
+	case ZW_RETRY_GIVEN_UP:
+		give_up(qp, !was_bereft);
+		return true;
+	case ZW_RETRY_CONNECT:
+		qp->direct.error = attempt(qp);
+		break;
+	case ZW_RETRY_WAIT:
+		break;
+	}
+	due = zw_retry_due(search, &qp->core, qp->active);
+	if (due != ZW_NEVER)
+		zwk_wake_by(qp, jiffies + nsecs_to_jiffies(due - now) + 1);
+	return false;
+}
+
+/* @ret is that of finish_attempt(), or 0 if there was none. */
+static enum zw_attempt state_of_attempt(const struct zwk_qp *qp, int ret)
+{
+	if (qp->active)
+		return qp->active->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
+	if (ret == -EAGAIN)
+		return ZW_ATTEMPT_DEFERRED;
+	return ret ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
+}
+
+static bool advance(struct zwk_qp *qp)
+{
+	int ret = qp->active ? finish_attempt(qp) : 0;
+	bool more = false;
+
+	lockdep_assert_held(&qp->sched.lock);
+	if (qp->conn || qp->core.state != ZW_IDLE)
+		return false;
+	if (ret < 0)
+		qp->direct.error = ret;
+	if (qp->state >= IB_QPS_RTS && zw_sq_head(&qp->core))
+		more = retry(qp, state_of_attempt(qp, ret));
+	zw_sq_retire(&qp->core);
+	/* Requests that were dropped or local may have filled the queue. */
+	return more || (qp->state == IB_QPS_RTS && zw_qp_wants_request(&qp->core) &&
+			zwk_ring_posted(&qp->wq.send, qp->core.sq.fetched));
+}
+
+static void closed(struct zwk_qp *qp)
+{
+	zwk_active_end(qp);
+	stop_listening(qp);
+}
+
+const struct zwk_transport zwk_direct_transport = {
+	.advance = advance,
+	.closed = closed,
+	.opened = stop_listening,
+	.conn_lost = conn_lost,
+};
+
+static enum zw_answer decide(struct zwk_qp *qp, const struct zw_greeting *greeting,
+			     struct socket *sock)
+{
+	struct sockaddr_storage local, remote;
+	struct in6_addr from, to;
+
+	/* With a connection, its socket's lock is held, and another may not be taken. */
+	if (qp->conn || !qp->direct.listening || qp->core.state != ZW_IDLE ||
+	    !net_eq(sock_net(sock->sk), qp->device->net) ||
+	    inet_sk(sock->sk)->inet_num != qp->port->number ||
+	    sock->sk->sk_bound_dev_if != qp->device->netdev->ifindex ||
+	    zwk_sock_names(sock, &local, &remote))
+		return ZW_REJECT;
+	from = zwk_sock_gid(&remote);
+	to = zwk_sock_gid(&local);
+	return zw_pairing_answer(&qp->direct.pairing, greeting, (const void *)&from,
+				 (const void *)&to, qp->active && qp->active->requested);
+}
+
+static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
+{
+	struct zw_mpa_params wishes = {};
+	int err;
+
+	zwk_sock_set_class(passive->work.sock, qp->attr.ah_attr.grh.traffic_class);
+	zwk_params(&wishes);
+	zw_direct_params(&wishes, NULL, NULL);
+	err = zwk_passive_accept(passive, qp, &wishes);
+	if (err)
+		zwk_history_attempt_failed(qp, err);
+}
+
+static enum zw_answer answer_for_qp(struct zwk_passive *passive,
+				    const struct zw_greeting *greeting)
+{
+	struct zwk_qp *qp = zwk_qp_find(greeting->to);
+	enum zw_answer answer;
+
+	/* An early request is normal, so its sender reports it if it goes on failing. */
+	if (!qp)
+		return ZW_REJECT;
+	zwk_qp_lock(qp);
+	/* The end of an earlier connection, or the reply to our request, may be waiting. */
+	zwk_sched_run(qp);
+	answer = decide(qp, greeting, passive->work.sock);
+	if (answer == ZW_ACCEPT || answer == ZW_CONNECT_BACK) {
+		zwk_active_end(qp);
+		if (answer == ZW_ACCEPT)
+			accept_peer(qp, passive);
+		else
+			qp->direct.error = attempt(qp);
+		zwk_wake(qp);
+	}
+	zwk_qp_unlock(qp);
+	zwk_qp_put(qp);
+	return answer;
+}
+
+void zwk_direct_answer(struct zwk_passive *passive)
+{
+	enum zw_answer answer = ZW_REJECT;
+	u8 deferral[ZW_DEFERRAL_SIZE];
+	struct zw_greeting greeting;
+
+	if (zw_greeting_decode(&greeting, &passive->peer))
+		answer = answer_for_qp(passive, &greeting);
+	else
+		pr_notice_ratelimited("TCP port %u was called by something other than a QP\n",
+				      inet_sk(passive->work.sock->sk)->inet_num);
+	zw_deferral_encode(deferral);
+	zwk_passive_end(passive, deferral,
+			answer == ZW_DEFER || answer == ZW_CONNECT_BACK ? sizeof(deferral) : 0);
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_CM_DIRECT_H
+#define ZWK_CM_DIRECT_H
+
+#include <linux/in6.h>
+
+#include "core/direct.h"
+
+struct zwk_passive;
+struct zwk_qp;
+
+/* How a QP that is connected by hand gets its connection. It needs the QP locked. */
+struct zwk_direct {
+	struct in6_addr local, remote;
+	struct zw_pairing pairing;
+	struct zw_retry search;
+	int error;			/* of the latest attempt */
+	bool listening;			/* counted by its port */
+};
+
+/* At RTR. */
+int zwk_direct_begin(struct zwk_qp *qp);
+/* Accepts or rejects the request, and frees it. */
+void zwk_direct_answer(struct zwk_passive *passive);
+
+extern const struct zwk_transport zwk_direct_transport;
+
+#endif

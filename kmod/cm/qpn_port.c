@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * A QP's number names a port, which is bound for as long as the QP exists. A TCP
+ * port listens only while one of its QPs waits for its peer. It serves all users, since
+ * each connection has a socket of its own; a UDP port is its owner's.
+ */
+#include <net/l3mdev.h>
+#include <net/sock.h>
+
+#include "kmod/base/params.h"
+#include "kmod/base/pools.h"
+#include "kmod/cm/direct.h"
+#include "kmod/cm/passive.h"
+#include "kmod/cm/qpn_port.h"
+#include "kmod/device/device.h"
+#include "kmod/net/sock.h"
+
+/* Guards this list, and each port's users. */
+static DEFINE_MUTEX(ports_lock);
+static LIST_HEAD(ports);
+
+static bool is_ours(const struct net *net, int type, u16 number)
+{
+	struct zwk_port *port;
+
+	list_for_each_entry(port, &ports, node)
+		if (port->number == number && port->sock->type == type &&
+		    net_eq(sock_net(port->sock->sk), net))
+			return true;
+	return false;
+}
+
+/*
+ * Listening beside its own earlier connections takes SO_REUSEADDR. On a socket that
+ * does not listen, that would let anyone bind the port.
+ */
+static void set_shared(struct zwk_port *port, bool shared)
+{
+	lock_sock(port->sock->sk);
+	port->sock->sk->sk_reuse = shared ? SK_CAN_REUSE : SK_NO_REUSE;
+	release_sock(port->sock->sk);
+}
+
+static int bind_free_port(struct zwk_port *port, bool shared)
+{
+	u32 count = port->range.last - port->range.first;
+	u32 i, start = get_random_u32_below(count);
+	int err = -EADDRINUSE;
+
+	set_shared(port, shared);
+	for (i = 0; i < count && err == -EADDRINUSE; i++) {
+		port->number = port->range.first + (start + i) % count;
+		if (!is_ours(port->device->net, port->sock->type, port->number))
+			err = zwk_sock_bind_any(port->sock, port->number);
+	}
+	set_shared(port, false);
+	return err;
+}
+
+static void stop_listening(struct zwk_port *port)
+{
+	if (!port->listener)
+		return;
+	zwk_listener_stop(port->listener);
+	port->listener = NULL;
+	set_shared(port, false);
+	/* The socket stays bound. */
+	kernel_sock_shutdown(port->sock, SHUT_RD);
+}
+
+static void close_if_unneeded(struct work_struct *item)
+{
+	struct zwk_port *port = container_of(item, struct zwk_port, closer);
+
+	mutex_lock(&port->lock);
+	if (!atomic_read(&port->waiting))
+		stop_listening(port);
+	mutex_unlock(&port->lock);
+}
+
+static void free_port(struct zwk_port *port)
+{
+	if (!IS_ERR_OR_NULL(port->sock))
+		zwk_sock_close(port->sock);
+	if (!IS_ERR_OR_NULL(port->ud.local))
+		zwk_sock_close(port->ud.local);
+	kfree(port);
+}
+
+static int open_tcp(struct zwk_port *port)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_STREAM, device->netdev->ifindex,
+				       &zwk_kernel_owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false);
+	/* In a narrow range, our own closed connections may still hold every port. */
+	return err == -EADDRINUSE ? bind_free_port(port, true) : err;
+}
+
+static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
+	port->ud.local = zwk_device_socket(device, SOCK_DGRAM, port->vrf, owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: PTR_ERR_OR_ZERO(port->ud.local) ?:
+	      bind_free_port(port, false);
+	if (err)
+		return err;
+	port->ud.range = port->range;
+	zwk_ud_port_start(&port->ud, device, port->sock);
+	return 0;
+}
+
+static struct zwk_port *open_port(struct zwk_device *device, int type,
+				  struct zw_ports range, const struct zwk_owner *owner)
+{
+	struct zwk_port *port = kzalloc(sizeof(*port), GFP_KERNEL_ACCOUNT);
+	int err;
+
+	if (!port)
+		return ERR_PTR(-ENOMEM);
+	port->device = device;
+	port->range = range;
+	port->vrf = l3mdev_master_ifindex(device->netdev);
+	mutex_init(&port->lock);
+	INIT_WORK(&port->closer, close_if_unneeded);
+	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
+	if (err) {
+		free_port(port);
+		return zwk_refuse(&device->ib, ERR_PTR(err),
+				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
+				  range.first, range.last, ERR_PTR(err));
+	}
+	list_add(&port->node, &ports);
+	return port;
+}
+
+static struct zwk_port *find_or_open(struct zwk_device *device, int type,
+				     const struct zwk_owner *owner)
+{
+	struct zw_ports range = zwk_param_ports();
+	int vrf = l3mdev_master_ifindex(device->netdev);
+	struct zwk_port *port;
+
+	lockdep_assert_held(&ports_lock);
+	list_for_each_entry(port, &ports, node)
+		if (port->device == device && port->sock->type == type && port->vrf == vrf &&
+		    !memcmp(&port->range, &range, sizeof(range)) &&
+		    port->users < zw_port_capacity(range, port->number) &&
+		    (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock)))
+			return port;
+	return open_port(device, type, range, owner);
+}
+
+struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
+			      const struct zwk_owner *owner)
+{
+	struct zwk_port *port;
+
+	mutex_lock(&ports_lock);
+	port = find_or_open(device, type, owner);
+	if (!IS_ERR(port))
+		port->users++;
+	mutex_unlock(&ports_lock);
+	return port;
+}
+
+/* Under the lock to the end, so that the port is free when it is next looked for. */
+void zwk_port_put(struct zwk_port *port)
+{
+	mutex_lock(&ports_lock);
+	if (!--port->users) {
+		list_del(&port->node);
+		cancel_work_sync(&port->closer);
+		stop_listening(port);
+		if (port->sock->type == SOCK_DGRAM)
+			zwk_udp_rx_stop(&port->ud.rx);
+		free_port(port);
+	}
+	mutex_unlock(&ports_lock);
+}
+
+u32 zwk_port_random_number(const struct zwk_port *port)
+{
+	return zw_number_at(port->range, port->number,
+			    get_random_u32_below(zw_numbers_at(port->range,
+							       port->number)));
+}
+
+static int start_listening(struct zwk_port *port)
+{
+	struct zwk_listener *listener = kzalloc(sizeof(*listener), GFP_KERNEL);
+	int err;
+
+	if (!listener)
+		return -ENOMEM;
+	listener->answer = zwk_direct_answer;
+	set_shared(port, true);
+	err = kernel_listen(port->sock, ZW_MAX_PENDING);
+	if (err)
+		goto unshare;
+	err = zwk_listener_start(listener, port->sock);
+	if (err)
+		goto shut;
+	port->listener = listener;
+	return 0;
+
+shut:
+	kernel_sock_shutdown(port->sock, SHUT_RD);
+unshare:
+	set_shared(port, false);
+	kfree(listener);
+	return err;
+}
+
+int zwk_port_listen(struct zwk_port *port)
+{
+	int err = 0;
+
+	mutex_lock(&port->lock);
+	atomic_inc(&port->waiting);
+	if (!port->listener)
+		err = start_listening(port);
+	mutex_unlock(&port->lock);
+	return err;
+}
+
+void zwk_port_unlisten(struct zwk_port *port)
+{
+	if (atomic_dec_and_test(&port->waiting))
+		queue_work(zwk_cm_wq, &port->closer);
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Finding a device, and what the making of every kind of object on it has in common. */
+#include <linux/random.h>
+
+#include "kmod/device/device.h"
+#include "kmod/net/netns.h"
+#include "kmod/net/sock.h"
+
+int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
+		      const char *what, bool kernel)
+{
+	if (atomic_inc_return(count) <= limit || kernel)
+		return 0;
+	atomic_dec(count);
+	return zwk_refuse(ibdev, -ENOMEM, "already has %d %s", limit, what);
+}
+
+int zwk_check_udata(struct ib_device *ibdev, struct ib_udata *udata,
+		    size_t known)
+{
+	if (udata && udata->inlen > known &&
+	    !ib_is_udata_cleared(udata, known, udata->inlen - known))
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "the provider needs a newer module");
+	return 0;
+}
+
+int zwk_respond(struct ib_udata *udata, void *resp, size_t size)
+{
+	if (!udata)
+		return 0;
+	if (udata->outlen < size)
+		return -EINVAL;
+	return ib_copy_to_udata(udata, resp, size);
+}
+
+int zwk_reserve_random(struct xarray *table, u32 *index)
+{
+	int err;
+
+	do {
+		*index = 2 + get_random_u32_below(0xffffff - 2);
+		err = xa_insert(table, *index, NULL, GFP_KERNEL_ACCOUNT);
+	} while (err == -EBUSY);
+	return err;
+}
+
+struct zwk_device *zwk_device_get(struct net_device *netdev)
+{
+	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, ZWK_DRIVER_ID);
+
+	return ibdev ? zwk_device(ibdev) : NULL;
+}
+
+struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,
+				 const struct zwk_owner *owner)
+{
+	struct socket *sock;
+	bool held;
+
+	/* The netdev may have moved, and its namespace may be on its way out. */
+	rcu_read_lock();
+	held = net_eq(dev_net(device->netdev), device->net) &&
+	       maybe_get_net(device->net);
+	rcu_read_unlock();
+	if (!held)
+		return ERR_PTR(-ENODEV);
+	sock = zwk_sock_open(device->net, type, ifindex, owner);
+	put_net(device->net);
+	return sock;
+}

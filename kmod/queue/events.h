@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* A QP's asynchronous events. All need the QP locked. */
+#ifndef ZWK_QUEUE_EVENTS_H
+#define ZWK_QUEUE_EVENTS_H
+
+#include <rdma/ib_verbs.h>
+
+struct zwk_qp;
+
+void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type);
+/* The QP fails through no fault of a request's. */
+void zwk_qp_cut_off(struct zwk_qp *qp);
+void zwk_qp_raise_owed(struct zwk_qp *qp);
+
+#endif

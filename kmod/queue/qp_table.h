@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* All devices' QPs, by their random numbers. */
+#ifndef ZWK_QUEUE_QP_TABLE_H
+#define ZWK_QUEUE_QP_TABLE_H
+
+#include <rdma/ib_verbs.h>
+
+struct zwk_device;
+
+/* ib_core frees its part at once, while lookups under RCU may still see ours. */
+struct zwk_qp_handle {
+	struct ib_qp ib;
+	struct zwk_qp *qp;
+};
+
+static inline struct zwk_qp *zwk_qp(struct ib_qp *ibqp)
+{
+	return container_of(ibqp, struct zwk_qp_handle, ib)->qp;
+}
+
+extern struct xarray zwk_qps;
+
+/* These return a QP with a reference, or NULL. */
+struct zwk_qp *zwk_qp_find(unsigned long number);
+/* `rdma resource` lists a QP even after zwk_destroy_qp(), and skips it on -EAGAIN. */
+struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp);
+/* The device's next after *@number, which becomes its own. */
+struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number);
+void zwk_qp_put(struct zwk_qp *qp);
+
+#define zwk_for_each_qp(qp, device, number) \
+	for (number = 0; (qp = zwk_qp_next(device, &number)); zwk_qp_put(qp))
+
+#endif

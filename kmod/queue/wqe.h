@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* A QP's work queues: they carry its requests to the core, and its completions to its CQs. */
+#ifndef ZWK_QUEUE_WQE_H
+#define ZWK_QUEUE_WQE_H
+
+#include "core/srq.h"
+#include "kmod/queue/rq.h"
+
+struct zwk_qp;
+
+struct zwk_wq {
+	/* Fixed at creation */
+	struct ib_qp_cap cap;
+	struct zw_request *requests;
+	struct zw_bound_sge *spans;
+	struct zwk_srq *srq;
+	bool signal_all;
+
+	struct zwk_ring send;
+	struct zwk_rq recv;		/* unless it has an SRQ */
+	struct zw_srq_waiter srq_waiter;
+	u32 send_cq_end, recv_cq_end;	/* the CQs' tails after its last successes */
+	bool owes_failure;		/* see zwk_qp_cut_off() */
+	bool overrun;			/* a completion was lost */
+	bool discarding;		/* completions and events are not wanted */
+};
+
+/* On failure, zwk_wq_destroy() undoes whatever was done. */
+int zwk_wq_create(struct zwk_qp *qp, struct ib_udata *udata);
+void zwk_wq_destroy(struct zwk_qp *qp);
+
+/*
+ * Tells the process whether it may post, and when to ring. With @congested, the send
+ * ring will be looked at again unasked. Returns true if something was posted that
+ * nobody will ring for.
+ */
+bool zwk_wq_publish(struct zwk_qp *qp, bool congested);
+
+#endif

@@ -1,9 +1,0 @@
-/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-#ifndef ZWK_RESOURCE_H
-#define ZWK_RESOURCE_H
-
-#include <rdma/ib_verbs.h>
-
-int zwk_describe_qp(struct sk_buff *msg, struct ib_qp *ibqp);
-
-#endif

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_SCHED_COALESCE_H
+#define ZWK_SCHED_COALESCE_H
+
+#include <linux/types.h>
+
+struct zwk_qp;
+
+/* A prediction about the program is made less often each time that it proves wrong. */
+struct zwk_backoff {
+	u16 penalty;
+	u16 skip;		/* chances still to be let pass */
+};
+
+/* Times are in nanoseconds. */
+struct zwk_coalesce {
+	struct zwk_backoff burst, answer, poll;
+	u64 left;		/* when a thread last went back to the program */
+	u32 delay;		/* for requests and acks */
+	u32 first_batched;
+	u8 streak;		/* doorbells in quick succession */
+	bool batching;
+	bool timed_out;
+	bool rang;		/* since an ack was last owed */
+};
+
+/* All need the QP locked and connected, and act only on a process's QP. */
+
+/* At a doorbell: returns true if the requests are left for a busy poll instead. */
+bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now);
+/* After a doorbell or a busy poll that began at @start. */
+void zwk_coalesce_rang(struct zwk_qp *qp, u64 start, u64 bytes_sent);
+void zwk_coalesce_polled(struct zwk_qp *qp, u64 start);
+void zwk_coalesce_timed_out(struct zwk_qp *qp);
+
+/* These go round each chance to transmit. */
+void zwk_coalesce_before_sending(struct zwk_qp *qp);
+void zwk_coalesce_after_sending(struct zwk_qp *qp);
+/* The connection has gone. */
+void zwk_coalesce_reset(struct zwk_qp *qp);
+
+#endif

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* One round of progress on a QP: input, output and completions, within a budget. */
+#include <linux/sched/mm.h>
+
+#include "kmod/base/compat.h"
+#include "kmod/queue/events.h"
+#include "kmod/sched/progress.h"
+#include "kmod/sched/wake.h"
+#include "kmod/tcp/conn.h"
+#include "kmod/tcp/keepalive.h"
+
+#define STALL_TIME	msecs_to_jiffies(ZW_STALL_TIME)
+
+struct budget {
+	u32 input, output;	/* bytes in one round */
+	gfp_t gfp;
+};
+
+static const struct budget callback_budget = { SZ_128K, SZ_16K, GFP_ATOMIC };
+static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
+
+/* Whether the Send with this number has waited @time since it first did. */
+static bool has_waited(struct zwk_qp *qp, struct zwk_wait *wait, u32 msn,
+		       unsigned long time)
+{
+	if (!wait->begun || wait->msn != msn)
+		*wait = (struct zwk_wait) { jiffies + time, msn, true };
+	if (time_after_eq(jiffies, wait->deadline))
+		return true;
+	zwk_wake_by(qp, wait->deadline);
+	return false;
+}
+
+static void limit_refusal(struct zwk_qp *qp)
+{
+	struct zw_qp *core = &qp->core;
+	u32 retries = qp->attr.rnr_retry;
+	unsigned long time;
+
+	if (!zw_rnr_is_limited(core, retries))
+		return;
+	/* The current tick may be nearly over. */
+	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;
+	if (has_waited(qp, &qp->conn->refusal, core->sq.send_msn, time))
+		zw_sq_give_up(core, ZW_RECEIVER_NOT_READY);
+}
+
+/* This and its like return whether there is more to do at once. */
+static bool receive(struct zwk_qp *qp, u32 budget)
+{
+	struct zw_qp *core = &qp->core;
+	struct sock *sk = qp->conn->sk;
+	bool broken = sk->sk_state == TCP_CLOSE;
+
+	if (broken)
+		zw_rx_reset(core);
+	/* A plain peer's requests complete only once we have acknowledged them. */
+	if (!core->ext.on)
+		inet_csk_exit_pingpong_mode(sk);
+	switch (zwk_rx_run(qp, budget)) {
+	case ZWK_RX_MORE:
+		return true;
+	case ZWK_RX_NO_MEMORY:
+		zwk_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+		return false;
+	case ZWK_RX_DONE:
+		break;
+	}
+	/* There may be megabytes of it, which is too much for the callback. */
+	if (core->negotiated.early && sock_owned_by_user_nocheck(sk))
+		zwk_rx_early(qp);
+	if (broken)
+		zwk_keepalive_check_error(qp);
+	if (zw_rx_stalled(core) && !broken) {
+		if (has_waited(qp, &qp->conn->stall, core->rq.msn, STALL_TIME))
+			zw_rx_give_up(core);
+	} else if (sk->sk_shutdown & RCV_SHUTDOWN) {
+		zw_qp_lose(core);
+	}
+	return false;
+}
+
+static bool transmit(struct zwk_qp *qp, u32 budget)
+{
+	struct zwk_conn *conn = qp->conn;
+	bool more = true;
+
+	if (zwk_tx_push(conn)) {
+		more = zwk_tx_fill(qp, budget);
+		if (!zwk_tx_pending(&conn->tx)) {
+			if (!more)
+				return false;
+		} else if (zwk_tx_push(conn)) {
+			return more;
+		}
+	}
+	/* A full socket says when it has room again; a lack of memory does not. */
+	if (sk_stream_is_writeable(conn->sk) ||
+	    !zwk_tx_pending(&conn->tx))
+		zwk_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+	return false;
+}
+
+static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *budget)
+{
+	struct zwk_conn *conn = qp->conn;
+	bool more;
+
+	conn->sk->sk_allocation = budget->gfp |
+				  (conn->sk->sk_allocation & __GFP_MEMALLOC);
+	if (!qp->core.ext.on)
+		zwk_conn_confirm(conn);
+	more = receive(qp, budget->input);
+	if (!qp->core.ext.on)
+		zwk_conn_watch_segments(conn);
+	if (qp->core.ext.waiting)
+		limit_refusal(qp);
+	zwk_coalesce_before_sending(qp);
+	/* An ack leaves before the completion of the Read that it confirms. */
+	if (qp->core.state == ZW_RUNNING)
+		more |= transmit(qp, budget->output);
+	if (qp->direct.listening && qp->core.tx.opened)
+		qp->transport->opened(qp);
+	zw_sq_retire(&qp->core);
+	zwk_coalesce_after_sending(qp);
+	if (qp->wq.overrun)
+		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
+	zwk_keepalive_watch(qp);
+	if (qp->owes_established || qp->owes_drained)
+		zwk_qp_raise_owed(qp);
+	return zwk_wq_publish(qp, zwk_tx_pending(&conn->tx)) || more;
+}
+
+bool zwk_progress_in_callback(struct zwk_qp *qp)
+{
+	struct mem_cgroup *memcg = set_active_memcg(qp->owner.memcg);
+	bool paused = qp->core.setup.paused, more;
+
+	/* Whoever posts now will ring, and would only wait for us to do the work. */
+	qp->core.setup.paused |= qp->wq.send.flags & ZW_RING_DOORBELL;
+	more = progress(qp, &callback_budget);
+	qp->core.setup.paused = paused;
+	set_active_memcg(memcg);
+	return more;
+}
+
+static void enter_error(struct zwk_qp *qp)
+{
+	bool first = qp->core.state != ZW_CLOSED;
+
+	if (first)
+		qp->flushed_at = jiffies;
+	qp->state = IB_QPS_ERR;
+	qp->owes_drained = false;
+	zw_qp_flush(&qp->core);
+	qp->wq.owes_failure = false;
+	zwk_history_stopped(qp);
+	if (first && qp->wq.srq)
+		zwk_qp_raise(qp, IB_EVENT_QP_LAST_WQE_REACHED);
+	if (qp->transport->closed)
+		qp->transport->closed(qp);
+}
+
+bool zwk_progress(struct zwk_qp *qp)
+{
+	struct zw_qp *core = &qp->core;
+	bool more = !qp->conn && qp->transport->advance(qp);
+
+	if (qp->conn) {
+		bool was_used;
+
+		more = progress(qp, &process_budget);
+		if (core->state == ZW_CLOSING)
+			zwk_close_advance(qp);
+		if (qp->conn) {
+			sk_flush_backlog(qp->conn->sk);
+			return more;
+		}
+		zwk_coalesce_reset(qp);
+		was_used = zw_qp_was_used(core);
+		more = zw_qp_restart(core);
+		if (more)
+			qp->transport->conn_lost(qp, was_used);
+	}
+	if (qp->wq.overrun)
+		zw_qp_close(core);
+	if (core->state == ZW_IDLE) {
+		zwk_qp_raise_owed(qp);
+	} else {
+		enter_error(qp);
+		more = false;
+	}
+	return zwk_wq_publish(qp, false) || more;
+}

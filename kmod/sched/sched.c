@@ -1,0 +1,352 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Decides who runs a QP's core, and for how long.
+ *
+ * Work is done where it turns up: by the poster at the doorbell, and in the
+ * socket's receive callback. Each has a budget, and leaves the rest to a worker,
+ * which also takes all bulk input.
+ *
+ * Sending may process the socket's backlog, and so call us back. That needs the
+ * socket to be owned by a process, so the callback runs the core only when it is
+ * not. Otherwise it leaves a note, which the owner sees before it goes.
+ */
+#include <linux/delay.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/stat.h>
+#include <linux/tcp.h>
+
+#include "kmod/base/pools.h"
+#include "kmod/queue/events.h"
+#include "kmod/sched/progress.h"
+#include "kmod/sched/sched.h"
+#include "kmod/sched/wake.h"
+#include "kmod/tcp/conn.h"
+
+/* Bits of zwk_qp.woken */
+#define ZWK_WOKEN		0
+#define ZWK_ABORT		1
+#define ZWK_POLL_TIMEOUT		2
+#define ZWK_DISCARD	3
+/* Rounds of progress that one caller makes before it gives way. */
+#define ROUNDS		16
+#define LONGEST_REST	USEC_PER_MSEC
+#define BULK		SZ_32K
+#define BULK_FRAMES	32
+
+static void lock_conn(struct zwk_qp *qp)
+{
+	if (qp->conn)
+		lock_sock(qp->conn->sk);
+}
+
+static void unlock_conn(struct zwk_qp *qp)
+{
+	if (qp->conn)
+		release_sock(qp->conn->sk);
+}
+
+/*
+ * Whoever holds the lock allocates for the QP's owner, and starts no I/O to do so: the
+ * disk may be behind this QP, or behind one that waits for the same worker.
+ */
+static void locked_qp(struct zwk_qp *qp)
+{
+	qp->sched.holder.memcg = set_active_memcg(qp->owner.memcg);
+	qp->sched.holder.flags = memalloc_noio_save();
+}
+
+/* Requests for which no doorbell has been answered may be waiting for a busy poll. */
+static bool has_put_off_work(const struct zwk_qp *qp)
+{
+	return qp->conn && zwk_poll_entry_is_polled(&qp->sched.poll) &&
+	       (qp->sched.coalesce.batching || test_bit(ZWK_WOKEN, &qp->sched.events));
+}
+
+void zwk_qp_lock(struct zwk_qp *qp)
+{
+	mutex_lock(&qp->sched.lock);
+	locked_qp(qp);
+	lock_conn(qp);
+	/* A program may post and then disconnect, and expects its requests to have left. */
+	if (has_put_off_work(qp))
+		zwk_sched_run(qp);
+}
+
+/* If this fails, the holder sees any event before it leaves. */
+static bool try_lock_qp(struct zwk_qp *qp)
+{
+	if (!mutex_trylock(&qp->sched.lock))
+		return false;
+	locked_qp(qp);
+	return true;
+}
+
+static void unlock_qp(struct zwk_qp *qp)
+{
+	memalloc_noio_restore(qp->sched.holder.flags);
+	set_active_memcg(qp->sched.holder.memcg);
+	mutex_unlock(&qp->sched.lock);
+	zwk_wake_pending(qp);
+}
+
+void zwk_qp_unlock(struct zwk_qp *qp)
+{
+	unlock_conn(qp);
+	unlock_qp(qp);
+}
+
+/*
+ * Placing on another CPU leaves this one to TCP, and to the sender if it is local. Small
+ * frames are judged by the last one; if that asked for an ack, its sender is waiting.
+ */
+static bool is_worth_a_worker(const struct zwk_qp *qp)
+{
+	const struct tcp_sock *tcp = tcp_sk(qp->conn->sk);
+	const struct zw_header *last = &qp->core.rx.header;
+	u32 waiting = tcp->rcv_nxt - tcp->copied_seq;
+
+	return (waiting >= BULK || (waiting >= BULK_FRAMES * (last->length + ZW_HEADER_MAX) &&
+				    !(last->control & ZW_DDP_ACK_REQ))) &&
+	       num_online_cpus() > 1;
+}
+
+static void data_ready(struct sock *sk)
+{
+	struct zwk_qp *qp = sk->sk_user_data;
+
+	if (sock_owned_by_user_nocheck(sk) || qp->core.state != ZW_RUNNING ||
+	    is_worth_a_worker(qp) || zwk_progress_in_callback(qp) ||
+	    qp->core.state != ZW_RUNNING)
+		zwk_wake(qp);
+}
+
+void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn, const struct zw_negotiated *terms)
+{
+	zwk_conn_attach(qp, conn, terms, data_ready);
+	/* The deadline for connecting would wake an idle QP. */
+	timer_delete(&qp->sched.timer);
+	/* Nothing will announce what has arrived already. */
+	zwk_wake(qp);
+}
+
+/* As on InfiniBand, a QP that was connected by hand fails only if a request times out. */
+static bool needs_the_network(const struct zwk_qp *qp)
+{
+	return qp->core.setup.transport == ZW_IWARP && (qp->conn || qp->active);
+}
+
+static void abort_qp(struct zwk_qp *qp)
+{
+	if (!needs_the_network(qp) && !READ_ONCE(qp->device->gone))
+		return;
+	if (qp->core.state < ZW_CLOSING || zw_qp_may_restart(&qp->core)) {
+		zwk_history_error(qp, READ_ONCE(qp->device->gone) ? ZWK_REMOVAL : ZWK_OUTAGE, 0);
+		zwk_qp_cut_off(qp);
+	}
+	if (qp->conn)
+		qp->conn->unreachable = true;
+	zwk_sched_close(qp, ZWK_ABRUPT);
+}
+
+static bool take_event(struct zwk_qp *qp, int bit)
+{
+	return test_bit(bit, &qp->sched.events) && test_and_clear_bit(bit, &qp->sched.events);
+}
+
+/* Returns whether it has been woken again. */
+static bool run_once(struct zwk_qp *qp)
+{
+	lockdep_assert_held(&qp->sched.lock);
+	/* The atomic orders this round after the event that it answers. */
+	take_event(qp, ZWK_WOKEN);
+	zwk_poll_entry_remove(&qp->sched.poll);
+	if (take_event(qp, ZWK_POLL_TIMEOUT) && qp->conn)
+		zwk_coalesce_timed_out(qp);
+	if (take_event(qp, ZWK_ABORT))
+		abort_qp(qp);
+	if (take_event(qp, ZWK_DISCARD)) {
+		qp->wq.discarding = true;
+		zwk_sched_close(qp, ZWK_ABRUPT);
+	}
+	if (zwk_progress(qp))
+		set_bit(ZWK_WOKEN, &qp->sched.events);
+	return test_bit(ZWK_WOKEN, &qp->sched.events);
+}
+
+static void run(struct zwk_qp *qp, int rounds)
+{
+	while (run_once(qp) && --rounds)
+		cond_resched();
+}
+
+void zwk_sched_run(struct zwk_qp *qp)
+{
+	run(qp, ROUNDS);
+}
+
+/* For a thread of the program. A quick answer comes while the socket is being released. */
+static void run_for_caller(struct zwk_qp *qp, int rounds)
+{
+	run(qp, rounds);
+	if (test_bit(ZWK_WOKEN, &qp->sched.events) || !qp->conn ||
+	    !READ_ONCE(qp->conn->sk->sk_backlog.tail))
+		return;
+	sk_flush_backlog(qp->conn->sk);
+	if (test_bit(ZWK_WOKEN, &qp->sched.events))
+		run(qp, rounds);
+}
+
+static void answer_doorbell(struct zwk_qp *qp)
+{
+	u64 position = qp->core.tx.position, start;
+
+	if (!qp->conn || !zwk_poll_entry_is_polled(&qp->sched.poll))
+		return run_for_caller(qp, ROUNDS);
+	start = ktime_get_ns();
+	if (zwk_coalesce_batches(qp, start))
+		return;
+	run_for_caller(qp, ROUNDS);
+	if (qp->conn)
+		zwk_coalesce_rang(qp, start, qp->core.tx.position - position);
+}
+
+void zwk_sched_doorbell(struct zwk_qp *qp)
+{
+	if (!try_lock_qp(qp))
+		return zwk_wake(qp);
+	lock_conn(qp);
+	answer_doorbell(qp);
+	zwk_qp_unlock(qp);
+}
+
+/* One round, since a completion may be waiting for the poller by then. */
+void zwk_sched_busy_poll(struct zwk_qp *qp)
+{
+	u64 start = ktime_get_ns();
+
+	if (!try_lock_qp(qp))
+		return zwk_wake(qp);
+	atomic_inc(&qp->sched.poll.list->pollers);
+	lock_conn(qp);
+	run_for_caller(qp, 1);
+	if (qp->conn)
+		zwk_coalesce_polled(qp, start);
+	unlock_conn(qp);
+	atomic_dec(&qp->sched.poll.list->pollers);
+	unlock_qp(qp);
+}
+
+void zwk_sched_close(struct zwk_qp *qp, enum zwk_urgency urgency)
+{
+	lockdep_assert_held(&qp->sched.lock);
+	zw_qp_close(&qp->core);
+	if (qp->conn && qp->conn->urgency < urgency)
+		qp->conn->urgency = urgency;
+}
+
+void zwk_sched_stop_by(struct zwk_qp *qp, unsigned long deadline)
+{
+	for (;;) {
+		zwk_sched_close(qp, time_before(jiffies, deadline) ? ZWK_ABRUPT :
+								      ZWK_NOW);
+		zwk_sched_run(qp);
+		if (!qp->conn)
+			return;
+		unlock_conn(qp);
+		usleep_range(1000, 2000);
+		lock_conn(qp);
+	}
+}
+
+/*
+ * uverbs destroys an exiting process's QPs one by one, in one thread. So the first closes
+ * all of its context's, and they wait for their zero-copy pages side by side.
+ */
+static unsigned long exit_deadline(struct zwk_qp *first)
+{
+	struct zwk_busy_poll *busy_poll = first->sched.poll.list;
+	unsigned long number;
+	struct zwk_qp *qp;
+
+	if (busy_poll->exit_deadline)
+		return busy_poll->exit_deadline;
+	busy_poll->exit_deadline = get_jiffies_64() + ZWK_STOP_TIME;
+	zwk_for_each_qp(qp, first->device, number) {
+		if (qp->sched.poll.list == busy_poll)
+			zwk_wake_for(qp, ZWK_DISCARD);
+		cond_resched();
+	}
+	return busy_poll->exit_deadline;
+}
+
+void zwk_sched_stop(struct zwk_qp *qp)
+{
+	bool exits = (current->flags & PF_EXITING) && !zwk_qp_is_ulp(qp);
+
+	zwk_sched_stop_by(qp, exits && zw_qp_zc_in_flight(&qp->core) ? exit_deadline(qp) :
+								   jiffies + ZWK_STOP_TIME);
+}
+
+void zwk_sched_revoke(struct zwk_qp *qp, const struct zw_mr *region)
+{
+	zwk_qp_lock(qp);
+	/* The confirmation that frees the region may be waiting to be read. */
+	zwk_sched_run(qp);
+	if (zw_qp_revoke(&qp->core, region)) {
+		zwk_history_notice(qp, ZWK_DEREGISTERED, 0);
+		zwk_sched_stop(qp);
+	}
+	zwk_qp_unlock(qp);
+}
+
+/*
+ * Workers outrank programs, so that one which spins cannot keep its own data waiting. A
+ * stream would then starve the programs on this CPU, so its worker rests between rounds.
+ * Not for ULPs, on which reclaim may be waiting.
+ */
+static bool should_share_cpu(const struct zwk_qp *qp)
+{
+	return !zwk_qp_is_ulp(qp) && !single_task_running();
+}
+
+static void work(struct work_struct *item)
+{
+	struct zwk_qp *qp = container_of(item, struct zwk_qp, sched.work);
+	ktime_t start;
+
+	/* A polling thread may have been quicker. */
+	if (!test_bit(ZWK_WOKEN, &qp->sched.events) || !try_lock_qp(qp))
+		return;
+	start = ktime_get();
+	lock_conn(qp);
+	run(qp, should_share_cpu(qp) ? 1 : ROUNDS);
+	zwk_qp_unlock(qp);
+	if (test_bit(ZWK_WOKEN, &qp->sched.events) && should_share_cpu(qp)) {
+		u32 rest = min_t(s64, ktime_us_delta(ktime_get(), start) / 2, LONGEST_REST);
+
+		usleep_range(rest, rest + 1);
+	}
+}
+
+static void timer_expired(struct timer_list *timer)
+{
+	zwk_wake(container_of(timer, struct zwk_qp, sched.timer));
+}
+
+void zwk_sched_init(struct zwk_qp *qp)
+{
+	mutex_init(&qp->sched.lock);
+	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
+	INIT_WORK(&qp->sched.work, work);
+	timer_setup(&qp->sched.timer, timer_expired, 0);
+	zwk_wq_publish(qp, false);
+}
+
+/* With no connection, made or under way, the work item does not set the timer again. */
+void zwk_sched_destroy(struct zwk_qp *qp)
+{
+	zwk_poll_entry_disable(&qp->sched.poll);
+	timer_delete_sync(&qp->sched.timer);
+	cancel_work_sync(&qp->sched.work);
+	mutex_destroy(&qp->sched.lock);
+}

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * How the folders below this one have a QP run. These work in any context and take none
+ * of the QP's locks: the holder of its mutex, a polling thread or a worker does the rest.
+ */
+#ifndef ZWK_SCHED_WAKE_H
+#define ZWK_SCHED_WAKE_H
+
+struct zwk_qp;
+
+enum zwk_event {
+	ZWK_WOKEN,
+	ZWK_ABORT,		/* fail it, if it needs the network or its device is going */
+	ZWK_DISCARD,		/* close it, with no word to its process, which is exiting */
+	ZWK_POLL_TIMEOUT,	/* no thread has come to busy-poll it in time */
+};
+
+void zwk_wake(struct zwk_qp *qp);
+void zwk_wake_for(struct zwk_qp *qp, enum zwk_event event);
+/* No later than @when, in jiffies. */
+void zwk_wake_by(struct zwk_qp *qp, unsigned long when);
+/* After unlocking the mutex: acts on a wake-up that came while it was held. */
+void zwk_wake_pending(struct zwk_qp *qp);
+
+#endif

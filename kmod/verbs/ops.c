@@ -1,0 +1,342 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The RDMA device: what it reports, and how it follows its netdev. */
+#include <linux/etherdevice.h>
+#include <linux/ethtool.h>
+#include <net/addrconf.h>
+#include <rdma/rdma_netlink.h>
+
+#include "kmod/cm/iwcm.h"
+#include "kmod/cm/listen.h"
+#include "kmod/mem/frmr.h"
+#include "kmod/mem/mr.h"
+#include "kmod/mem/mw.h"
+#include "kmod/net/netns.h"
+#include "kmod/queue/srq.h"
+#include "kmod/queue/ulp_poll.h"
+#include "kmod/queue/ulp_post.h"
+#include "kmod/udp/mcast.h"
+#include "kmod/udp/ud.h"
+#include "kmod/verbs/ops.h"
+#include "kmod/verbs/qp.h"
+#include "kmod/verbs/qp_state.h"
+#include "kmod/verbs/removal.h"
+#include "kmod/verbs/restrack.h"
+#include "kmod/verbs/ucontext.h"
+
+static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
+			struct ib_udata *udata)
+{
+	*attr = (struct ib_device_attr) {
+		.sys_image_guid = ibdev->node_guid,
+		.vendor_id = ZW_VENDOR_ID,
+		.vendor_part_id = ZW_DRIVER_ID,
+		.device_cap_flags = IB_DEVICE_PORT_ACTIVE_EVENT |
+				    IB_DEVICE_SYS_IMAGE_GUID |
+				    IB_DEVICE_RC_RNR_NAK_GEN |
+				    IB_DEVICE_MEM_MGT_EXTENSIONS |
+				    IB_DEVICE_MEM_WINDOW |
+				    IB_DEVICE_MEM_WINDOW_TYPE_2B,
+		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
+		.max_mr_size = ZW_MAX_MR_SIZE,
+		.page_size_cap = PAGE_SIZE,
+		.max_pd = ZW_MAX_PD,
+		.max_mr = ZW_MAX_MR,
+		.max_fast_reg_page_list_len = ZWK_MAX_FAST_BLOCKS,
+		.max_cq = ZW_MAX_CQ,
+		.max_cqe = ZW_MAX_CQE,
+		.max_qp = ZW_MAX_QP,
+		.max_qp_wr = ZW_MAX_WR,
+		.max_send_sge = ZW_MAX_SGE,
+		.max_recv_sge = ZW_MAX_SGE,
+		.max_sge_rd = ZW_MAX_SGE,
+		.max_qp_rd_atom = ZW_MAX_READS,
+		.max_qp_init_rd_atom = ZW_MAX_READS,
+		.max_res_rd_atom = ZW_MAX_READS * ZW_MAX_QP,
+		.atomic_cap = IB_ATOMIC_HCA,
+		.max_mw = ZW_MAX_MW,
+		.max_ah = ZW_MAX_AH,
+		.max_srq = ZW_MAX_SRQ,
+		.max_srq_wr = ZW_MAX_WR,
+		.max_srq_sge = ZW_MAX_SGE,
+		.max_mcast_grp = ZW_MAX_GROUPS,
+		.max_mcast_qp_attach = ZW_MAX_MEMBERS,
+		.max_total_mcast_qp_attach = ZW_MAX_GROUPS * ZW_MAX_MEMBERS,
+		.timestamp_mask = U64_MAX,
+		.hca_core_clock = USEC_PER_SEC,
+		.max_pkeys = 1,
+	};
+	return 0;
+}
+
+static bool is_active(const struct net_device *netdev)
+{
+	return netif_running(netdev) && netif_carrier_ok(netdev);
+}
+
+static int query_port(struct ib_device *ibdev, u32 port,
+		      struct ib_port_attr *attr)
+{
+	struct net_device *netdev = zwk_device(ibdev)->netdev;
+	bool active = is_active(netdev);
+
+	attr->state = active ? IB_PORT_ACTIVE : IB_PORT_DOWN;
+	attr->phys_state = active ? IB_PORT_PHYS_STATE_LINK_UP :
+				    IB_PORT_PHYS_STATE_DISABLED;
+	attr->max_mtu = IB_MTU_4096;
+	attr->active_mtu = zwk_device_mtu(zwk_device(ibdev));
+	attr->port_cap_flags = IB_PORT_CM_SUP;
+	attr->max_msg_sz = ZW_MAX_MESSAGE;
+	attr->gid_tbl_len = ZW_GIDS;
+	attr->pkey_tbl_len = 1;
+	/* ib_core would log a line at each query of a netdev that has no speed. */
+	attr->active_speed = IB_SPEED_QDR;
+	attr->active_width = IB_WIDTH_1X;
+	if (!netdev->ethtool_ops->get_link_ksettings)
+		return 0;
+	return ib_get_eth_speed(ibdev, port, &attr->active_speed,
+				&attr->active_width);
+}
+
+static int get_port_immutable(struct ib_device *ibdev, u32 port,
+			      struct ib_port_immutable *immutable)
+{
+	immutable->gid_tbl_len = ZW_GIDS;
+	immutable->pkey_tbl_len = 1;
+	immutable->core_cap_flags = RDMA_CORE_PORT_IWARP;
+	return 0;
+}
+
+static int query_pkey(struct ib_device *ibdev, u32 port, u16 index, u16 *pkey)
+{
+	*pkey = IB_DEFAULT_PKEY_FULL;
+	return index ? -EINVAL : 0;
+}
+
+static enum rdma_link_layer get_link_layer(struct ib_device *ibdev, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
+}
+
+static void dealloc_driver(struct ib_device *ibdev)
+{
+	struct zwk_device *device = zwk_device(ibdev);
+
+	cancel_delayed_work_sync(&device->outage);
+	WARN_ON(!xa_empty(&device->regions));
+	free_percpu(device->counters);
+	dev_put(device->netdev);
+}
+
+static const struct ib_device_ops device_ops = {
+	.owner = THIS_MODULE,
+	.driver_id = ZWK_DRIVER_ID,
+	.uverbs_abi_ver = ZW_ABI_VERSION,
+
+	.dealloc_driver = dealloc_driver,
+	.query_device = query_device,
+	.query_port = query_port,
+	.query_gid = zwk_query_gid,
+	.query_pkey = query_pkey,
+	.get_port_immutable = get_port_immutable,
+	.get_link_layer = get_link_layer,
+	.alloc_hw_port_stats = zwk_alloc_stats,
+	.get_hw_stats = zwk_get_stats,
+	.fill_res_qp_entry = zwk_describe_qp,
+
+	.alloc_ucontext = zwk_alloc_ucontext,
+	.dealloc_ucontext = zwk_dealloc_ucontext,
+	.disassociate_ucontext = zwk_disassociate_ucontext,
+	.mmap = zwk_ring_mmap,
+	.mmap_free = zwk_ring_mmap_free,
+	.alloc_pd = zwk_alloc_pd,
+	.dealloc_pd = zwk_dealloc_pd,
+	.reg_user_mr = zwk_reg_mr,
+	.rereg_user_mr = zwk_rereg_mr,
+	.dereg_mr = zwk_dereg_mr,
+	.alloc_mw = zwk_alloc_mw,
+	.dealloc_mw = zwk_dealloc_mw,
+	.create_user_ah = zwk_create_ah,
+	.destroy_ah = zwk_destroy_ah,
+	.attach_mcast = zwk_attach_mcast,
+	.detach_mcast = zwk_detach_mcast,
+	.create_srq = zwk_create_srq,
+	.modify_srq = zwk_modify_srq,
+	.query_srq = zwk_query_srq,
+	.destroy_srq = zwk_destroy_srq,
+	.create_cq = zwk_create_cq,
+	.req_notify_cq = zwk_notify_cq,
+	.resize_user_cq = zwk_resize_cq,
+	.destroy_cq = zwk_destroy_cq,
+	.create_qp = zwk_create_qp,
+	.modify_qp = zwk_modify_qp,
+	.query_qp = zwk_query_qp,
+	.destroy_qp = zwk_destroy_qp,
+
+	.post_send = zwk_post_send,
+	.post_recv = zwk_post_recv,
+	.post_srq_recv = zwk_post_srq_recv,
+	.poll_cq = zwk_poll_cq,
+	.get_dma_mr = zwk_get_dma_mr,
+	.alloc_mr = zwk_alloc_frmr,
+	.map_mr_sg = zwk_map_frmr,
+
+	.enable_driver = zwk_enable_device,
+	.iw_get_qp = zwk_iw_get_qp,
+	.iw_add_ref = zwk_iw_add_ref,
+	.iw_rem_ref = zwk_iw_rem_ref,
+	.iw_connect = zwk_connect,
+	.iw_accept = zwk_accept,
+	.iw_reject = zwk_reject,
+	.iw_create_listen = zwk_create_listen,
+	.iw_destroy_listen = zwk_destroy_listen,
+
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, zwk_ucontext, ib),
+	INIT_RDMA_OBJ_SIZE(ib_pd, zwk_pd, ib),
+	INIT_RDMA_OBJ_SIZE(ib_cq, zwk_cq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_qp, zwk_qp_handle, ib),
+	INIT_RDMA_OBJ_SIZE(ib_srq, zwk_srq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_mw, zwk_mw_handle, ib),
+	INIT_RDMA_OBJ_SIZE(ib_ah, zwk_ah, ib),
+};
+
+static void describe(struct ib_device *ibdev, const struct net_device *netdev)
+{
+	u8 mac[ETH_ALEN];
+
+	if (netdev->addr_len == ETH_ALEN && !is_zero_ether_addr(netdev->dev_addr))
+		ether_addr_copy(mac, netdev->dev_addr);
+	else
+		eth_random_addr(mac);
+	addrconf_addr_eui48((u8 *)&ibdev->node_guid, mac);
+	strscpy(ibdev->node_desc, "zwarp software iWARP",
+		sizeof(ibdev->node_desc));
+	strscpy(ibdev->iw_ifname, netdev->name, sizeof(ibdev->iw_ifname));
+	ibdev->iw_driver_flags = IW_F_NO_PORT_MAP;
+	ibdev->uverbs_cmd_mask |= BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
+	ibdev->node_type = RDMA_NODE_RNIC;
+	ibdev->phys_port_cnt = 1;
+	ibdev->num_comp_vectors = num_possible_cpus();
+}
+
+static int register_device(const char *name, struct net_device *netdev)
+{
+	struct zwk_device *device = ib_alloc_device(zwk_device, ib);
+	int err = -ENOMEM;
+
+	if (!device)
+		return err;
+	dev_hold(netdev);
+	device->netdev = netdev;
+	device->net = dev_net(netdev);
+	device->active = is_active(netdev);
+	xa_init_flags(&device->regions, XA_FLAGS_ACCOUNT);
+	INIT_LIST_HEAD(&device->groups);
+	INIT_DELAYED_WORK(&device->outage, zwk_outage_work);
+	describe(&device->ib, netdev);
+	zwk_gids_init(device);
+	ib_set_device_ops(&device->ib, &device_ops);
+	zwk_claim_port_events(&device->ib);
+
+	device->counters = alloc_percpu(struct zwk_counters);
+	if (device->counters)
+		err = ib_device_set_netdev(&device->ib, netdev, ZWK_PORT);
+	if (!err)
+		err = ib_register_device(&device->ib, name, NULL);
+	if (err)
+		ib_dealloc_device(&device->ib);
+	return err;
+}
+
+int zwk_device_add(const char *name, struct net_device *netdev)
+{
+	static DEFINE_MUTEX(adding);	/* keeps it to one device a netdev */
+	struct zwk_device *device;
+	int err;
+
+	mutex_lock(&adding);
+	device = zwk_device_get(netdev);
+	if (device) {
+		err = zwk_refuse(&device->ib, -EEXIST, "already serves %s",
+				 netdev->name);
+	} else {
+		err = register_device(name, netdev);
+		device = zwk_device_get(netdev);
+		if (device)
+			WRITE_ONCE(device->enabler, 0);
+	}
+	mutex_unlock(&adding);
+	/* An address may have changed while nobody could find the device. */
+	if (device)
+		zwk_gids_refresh(device);
+	return err;
+}
+
+static void announce(struct zwk_device *device, enum ib_event_type type)
+{
+	struct ib_event event = {
+		.device = &device->ib,
+		.element.port_num = ZWK_PORT,
+		.event = type,
+	};
+
+	ib_dispatch_event(&event);
+}
+
+static int netdev_event(struct notifier_block *block, unsigned long event,
+			void *info)
+{
+	struct net_device *netdev = netdev_notifier_info_to_dev(info);
+	struct zwk_device *device = zwk_device_get(netdev);
+
+	if (!device)
+		return NOTIFY_DONE;
+	if (event == NETDEV_UNREGISTER) {
+		ib_unregister_device_queued(&device->ib);
+	} else if (device->active != is_active(netdev)) {
+		device->active = !device->active;
+		announce(device, device->active ? IB_EVENT_PORT_ACTIVE : IB_EVENT_PORT_ERR);
+		zwk_outage_review(device);
+	}
+	zwk_gids_refresh(device);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block netdev_notifier = {
+	.notifier_call = netdev_event,
+};
+
+static struct rdma_link_ops link_ops = {
+	.type = "zwarp",
+	.newlink = zwk_device_add,
+};
+
+int zwk_devices_init(void)
+{
+	int err = zwk_removal_init();
+
+	if (err)
+		return err;
+	err = register_netdevice_notifier(&netdev_notifier);
+	if (err)
+		goto end_removal;
+	err = zwk_gid_notifiers_init();
+	if (err)
+		goto end_notifier;
+	rdma_link_register(&link_ops);
+	return 0;
+
+end_notifier:
+	unregister_netdevice_notifier(&netdev_notifier);
+end_removal:
+	zwk_removal_exit();
+	return err;
+}
+
+void zwk_devices_exit(void)
+{
+	rdma_link_unregister(&link_ops);
+	ib_unregister_driver(ZWK_DRIVER_ID);
+	zwk_gid_notifiers_exit();
+	unregister_netdevice_notifier(&netdev_notifier);
+	zwk_removal_exit();
+}

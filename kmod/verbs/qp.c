@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Creating and destroying queue pairs. */
+#include "kmod/base/pools.h"
+#include "kmod/cm/qpn_port.h"
+#include "kmod/mem/mw.h"
+#include "kmod/qp.h"
+#include "kmod/queue/srq.h"
+#include "kmod/queue/ulp_poll.h"
+#include "kmod/verbs/qp.h"
+#include "kmod/verbs/qp_state.h"
+
+#define NUMBER_TRIES	256
+
+static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
+		      bool kernel)
+{
+	struct ib_qp_cap *cap = &attr->cap;
+
+	if (attr->srq) {
+		cap->max_recv_wr = 0;
+		cap->max_recv_sge = 0;
+	}
+	if ((attr->qp_type != IB_QPT_RC && attr->qp_type != IB_QPT_UC &&
+	     attr->qp_type != IB_QPT_UD) || attr->create_flags)
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "only RC, UC and UD QPs without flags are supported");
+	if (kernel && attr->qp_type != IB_QPT_RC)
+		return zwk_refuse(ibdev, -EOPNOTSUPP, "the kernel can have only RC QPs");
+	if (!attr->send_cq || !attr->recv_cq)
+		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
+	if (max(cap->max_send_wr, cap->max_recv_wr) > ZW_MAX_WR ||
+	    max(cap->max_send_sge, cap->max_recv_sge) > ZW_MAX_SGE ||
+	    cap->max_inline_data > ZW_MAX_INLINE)
+		return zwk_refuse(ibdev, -EINVAL,
+				  "a QP has at most %d requests, %d SGEs and %d inline bytes",
+				  ZW_MAX_WR, ZW_MAX_SGE, ZW_MAX_INLINE);
+	return 0;
+}
+
+static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
+{
+	int err;
+
+	if (zwk_qp_is_ulp(qp))
+		return zwk_reserve_random(&zwk_qps, &qp->ib->qp_num);
+	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+				&qp->owner);
+	if (IS_ERR(qp->port))
+		return PTR_ERR(qp->port);
+	if (type == IB_QPT_UD)
+		qp->ud = &qp->port->ud;
+	/* Other namespaces' ports draw on the same numbers, which can run out. */
+	for (int tries = NUMBER_TRIES; tries; tries--) {
+		qp->ib->qp_num = zwk_port_random_number(qp->port);
+		err = xa_insert(&zwk_qps, qp->ib->qp_num, NULL, GFP_KERNEL_ACCOUNT);
+		if (err != -EBUSY)
+			break;
+	}
+	if (err)
+		zwk_port_put(qp->port);
+	if (err == -EBUSY)
+		return zwk_refuse(qp->ib->device, err,
+				  "no QP number is free (see the ports parameter)");
+	return err;
+}
+
+static void publish(struct zwk_qp *qp, enum ib_qp_type type)
+{
+	struct ib_pd *pd = qp->ib->pd;
+
+	refcount_set(&qp->refs, 1);
+	init_completion(&qp->unused);
+	zwk_proxy_init(qp, type);
+	zw_qp_init(&qp->core, pd, qp->wq.requests, qp->wq.cap.max_send_wr,
+		   qp->wq.spans, qp->wq.cap.max_send_sge);
+	zwk_qp_init_state(qp, type);
+	zwk_sched_init(qp);
+
+	zwk_pd_join(pd, &qp->own_pd, qp);
+	if (qp->wq.srq && qp->wq.srq->ib.pd != pd)
+		zwk_pd_join(qp->wq.srq->ib.pd, &qp->srq_pd, qp);
+	xa_store(&zwk_qps, qp->ib->qp_num, qp, GFP_KERNEL);
+}
+
+int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
+		  struct ib_udata *udata)
+{
+	struct zwk_device *device = zwk_device(ibqp->device);
+	struct zwk_qp *qp;
+	int err;
+
+	err = zwk_check_udata(&device->ib, udata, 0) ?:
+	      check_attr(&device->ib, attr, !udata) ?:
+	      zwk_device_charge(&device->ib, &device->qps, ZW_MAX_QP, "QPs", !udata);
+	if (err)
+		return err;
+	err = -ENOMEM;
+	qp = kmem_cache_zalloc(zwk_caches[ZWK_QP], GFP_KERNEL);
+	if (!qp)
+		goto uncharge;
+	qp->ib = ibqp;
+	qp->device = device;
+	qp->wq.srq = attr->srq ? zwk_srq(attr->srq) : NULL;
+	qp->wq.cap = attr->cap;
+	qp->wq.signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
+	err = zwk_owner_init(&qp->owner, !udata) ?: zwk_wq_create(qp, udata) ?:
+	      reserve_number(qp, attr->qp_type);
+	if (err)
+		goto free;
+
+	attr->cap = qp->wq.cap;
+	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
+	zwk_poll_entry_init(&qp->sched.poll, udata ? zwk_ucontext_of(udata)->busy_poll : NULL);
+	publish(qp, attr->qp_type);
+	return 0;
+
+free:
+	zwk_wq_destroy(qp);
+	zwk_owner_put(&qp->owner);
+	kmem_cache_free(zwk_caches[ZWK_QP], qp);
+uncharge:
+	atomic_dec(&device->qps);
+	return err;
+}
+
+int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
+{
+	struct zwk_qp *qp = zwk_qp(ibqp);
+
+	xa_erase(&zwk_qps, ibqp->qp_num);
+
+	/* Afterwards it has no socket or region, and can get none. */
+	zwk_qp_lock(qp);
+	qp->wq.discarding = true;
+	zwk_sched_stop(qp);
+	zwk_qp_unlock(qp);
+
+	/* Deregistration reaches it only through these lists. */
+	zwk_pd_leave(ibqp->pd, &qp->own_pd);
+	if (qp->srq_pd.qp)
+		zwk_pd_leave(qp->wq.srq->ib.pd, &qp->srq_pd);
+	zwk_mw_invalidate_for_qp(qp);
+
+	/* A doorbell, a busy poll, a query, a connect and a datagram end by themselves. */
+	zwk_qp_put(qp);
+	wait_for_completion(&qp->unused);
+
+	if (qp->wq.srq)
+		zwk_srq_forget(qp->wq.srq, qp);
+	zwk_ring_quiesce(&qp->wq.send);
+	zwk_ring_quiesce(&qp->wq.recv.ring);
+	/* Only the timers and the work item can still wake it. */
+	zwk_sched_destroy(qp);
+	zwk_poll_entry_destroy(&qp->sched.poll);
+	if (zwk_qp_is_ulp(qp)) {
+		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);
+		zwk_cq_forget(zwk_cq(ibqp->recv_cq), ibqp);
+	} else {
+		zwk_port_put(qp->port);
+	}
+	zwk_owner_put(&qp->owner);
+	zwk_wq_destroy(qp);
+	atomic_dec(&qp->device->qps);
+	zwk_proxy_put(qp);
+	return 0;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_VERBS_REMOVAL_H
+#define ZWK_VERBS_REMOVAL_H
+
+struct work_struct;
+struct zwk_device;
+
+/* Call when the port has gone up or down. */
+void zwk_outage_review(struct zwk_device *device);
+/* For zwk_device.outage. */
+void zwk_outage_work(struct work_struct *item);
+
+int zwk_removal_init(void);
+void zwk_removal_exit(void);
+
+#endif
