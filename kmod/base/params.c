@@ -92,13 +92,13 @@ static const struct kernel_param_ops ports_ops = {
 module_param_cb(ports, &ports_ops, NULL, 0644);
 MODULE_PARM_DESC(ports, "TCP and UDP ports for QPs without rdma_cm, the same on all hosts (default: 62500-63500)");
 
-void zwk_params(struct zw_mpa_params *wishes)
+void zwk_params(struct zw_mpa_params *params)
 {
-	wishes->crc = READ_ONCE(crc);
-	wishes->markers = READ_ONCE(markers);
-	wishes->early = READ_ONCE(early_placement);
-	wishes->strict = READ_ONCE(strict);
-	wishes->rfc7306 = READ_ONCE(rfc7306);
+	params->crc = READ_ONCE(crc);
+	params->markers = READ_ONCE(markers);
+	params->early = READ_ONCE(early_placement);
+	params->strict = READ_ONCE(strict);
+	params->rfc7306 = READ_ONCE(rfc7306);
 }
 
 u32 zwk_param_peer_timeout(void)

@@ -6,7 +6,7 @@
 #include "core/direct.h"
 
 /* Fills in what the module's parameters decide for a new connection. */
-void zwk_params(struct zw_mpa_params *wishes);
+void zwk_params(struct zw_mpa_params *params);
 /* In seconds; 0 if there is no limit. */
 u32 zwk_param_peer_timeout(void);
 struct zw_ports zwk_param_ports(void);

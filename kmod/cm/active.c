@@ -88,7 +88,7 @@ static int open_socket(struct zwk_active *active)
 }
 
 int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
-		     const struct zw_mpa_params *wishes)
+		     const struct zw_mpa_params *params)
 {
 	struct zwk_active *active = kzalloc(sizeof(*active), GFP_KERNEL_ACCOUNT);
 	int err;
@@ -104,11 +104,11 @@ int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
 	active->outcome = ZWK_PENDING;
 	if (is_for_rdma_cm(active))
 		zwk_query_init(&active->query, qp, &active->route);
-	active->wishes = *wishes;
-	active->wishes.private_data = active->private_data;
-	if (wishes->private_length)
-		memcpy(active->private_data, wishes->private_data,
-		       wishes->private_length);
+	active->params = *params;
+	active->params.private_data = active->private_data;
+	if (params->private_length)
+		memcpy(active->private_data, params->private_data,
+		       params->private_length);
 	init_waitqueue_func_entry(&active->watch, socket_woke);
 	err = open_socket(active);
 	if (err)
@@ -134,7 +134,7 @@ static int send_request(struct zwk_active *active)
 	if (active->route.looped)
 		return 0;
 	return zwk_sock_send_startup(active->sock, frame,
-				     zw_startup_request(&active->wishes, frame));
+				     zw_startup_request(&active->params, frame));
 }
 
 static int end_pause(struct zwk_active *active)
@@ -161,7 +161,7 @@ static int exchange(struct zwk_active *active)
 	if (active->result == ZW_STARTUP_MORE)
 		return ZWK_PENDING;
 	if (active->result == -ECONNRESET && is_for_rdma_cm(active) &&
-	    zw_fall_back(&active->peer, &active->wishes))
+	    zw_fall_back(&active->peer, &active->params))
 		return open_socket(active) ?: ZWK_PENDING;
 	return min(active->result, 0);
 }
@@ -179,7 +179,7 @@ static int exchange_or_redirect(struct zwk_active *active)
 	ended = active->outcome != ZWK_PENDING;
 	now = time_waited(active);
 	if (zwk_query_advance(&active->query, &active->route, now, ended || active->paused)) {
-		active->wishes.revision = 2;
+		active->params.revision = 2;
 		active->outcome = open_socket(active) ?: ZWK_PENDING;
 	}
 	return zw_query_is_awaited(&active->query.core, now) ? ZWK_PENDING : active->outcome;
@@ -211,16 +211,16 @@ int zwk_active_advance(struct zwk_active *active)
 int zwk_active_establish(struct zwk_active *active)
 {
 	struct zwk_conn *conn = zwk_conn_create(active->sock);
-	struct zw_negotiated terms;
+	struct zw_negotiated negotiated;
 
 	if (IS_ERR(conn))
 		return PTR_ERR(conn);
 	take_socket(active);
 	if (active->route.looped)
-		zw_startup_loop(&active->wishes, &terms);
+		zw_startup_loop(&active->params, &negotiated);
 	else
-		zw_startup_conclude(&active->peer, &active->wishes, &terms);
-	zwk_sched_attach(active->qp, conn, &terms);
+		zw_startup_conclude(&active->peer, &active->params, &negotiated);
+	zwk_sched_attach(active->qp, conn, &negotiated);
 	return 0;
 }
 

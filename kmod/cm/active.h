@@ -30,14 +30,14 @@ struct zwk_active {
 	int outcome;		/* of the exchange, while the query is awaited */
 	struct zwk_query query;
 	enum zwk_posted posted;
-	struct zw_mpa_params wishes;
+	struct zw_mpa_params params;
 	struct zw_startup peer;
 	u8 private_data[ZW_PRIVATE_MAX];
 };
 
 /* Sets qp->active. */
 int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
-		     const struct zw_mpa_params *wishes);
+		     const struct zw_mpa_params *params);
 /* Returns ZWK_PENDING, 0 once there is a reply of any kind, or an errno. */
 int zwk_active_advance(struct zwk_active *active);
 /* Only keeps the time: returns ZWK_PENDING or an errno. */

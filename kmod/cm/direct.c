@@ -55,14 +55,14 @@ static int attempt(struct zwk_qp *qp)
 		.looped = is_looped(qp),
 	};
 	u8 buffer[ZW_GREETING_SIZE];
-	struct zw_mpa_params wishes = {};
+	struct zw_mpa_params params = {};
 	int err;
 
 	zwk_sock_address(&route.local, &direct->local, 0, netdev->ifindex);
 	zwk_sock_address(&route.remote, &direct->remote, peer_port(qp), netdev->ifindex);
-	zwk_params(&wishes);
-	zw_direct_params(&wishes, &direct->pairing.greeting, buffer);
-	err = zwk_active_start(qp, &route, &wishes);
+	zwk_params(&params);
+	zw_direct_params(&params, &direct->pairing.greeting, buffer);
+	err = zwk_active_start(qp, &route, &params);
 	if (err)
 		zwk_history_attempt_failed(qp, err);
 	return err;
@@ -85,7 +85,7 @@ int zwk_direct_begin(struct zwk_qp *qp)
 static void conn_lost(struct zwk_qp *qp, bool was_used)
 {
 	qp->direct.error = -ECONNRESET;
-	if (zw_retry_restart(&qp->direct.search, &qp->core, was_used))
+	if (zw_retry_restart(&qp->direct.retry, &qp->core, was_used))
 		start_listening(qp);
 }
 
@@ -129,15 +129,15 @@ static void give_up(struct zwk_qp *qp, bool first)
 }
 
 /* A request waits. Returns true if it has been given up. */
-static bool retry(struct zwk_qp *qp, enum zw_attempt latest)
+static bool retry_or_give_up(struct zwk_qp *qp, enum zw_attempt latest)
 {
-	struct zw_retry *search = &qp->direct.search;
+	struct zw_retry *retry = &qp->direct.retry;
 	u64 now = ktime_get_ns(), due;
-	bool was_bereft = search->peer_gone;
+	bool was_gone = retry->peer_gone;
 
-	switch (zw_retry_next(search, &qp->core, latest, zwk_qp_timeout(qp), now)) {
+	switch (zw_retry_next(retry, &qp->core, latest, zwk_qp_timeout(qp), now)) {
 	case ZW_RETRY_GIVEN_UP:
-		give_up(qp, !was_bereft);
+		give_up(qp, !was_gone);
 		return true;
 	case ZW_RETRY_CONNECT:
 		qp->direct.error = attempt(qp);
@@ -145,7 +145,7 @@ static bool retry(struct zwk_qp *qp, enum zw_attempt latest)
 	case ZW_RETRY_WAIT:
 		break;
 	}
-	due = zw_retry_due(search, &qp->core, qp->active);
+	due = zw_retry_due(retry, &qp->core, qp->active);
 	if (due != ZW_NEVER)
 		zwk_wake_by(qp, jiffies + nsecs_to_jiffies(due - now) + 1);
 	return false;
@@ -172,7 +172,7 @@ static bool advance(struct zwk_qp *qp)
 	if (ret < 0)
 		qp->direct.error = ret;
 	if (qp->state >= IB_QPS_RTS && zw_sq_head(&qp->core))
-		more = retry(qp, state_of_attempt(qp, ret));
+		more = retry_or_give_up(qp, state_of_attempt(qp, ret));
 	zw_sq_retire(&qp->core);
 	/* Requests that were dropped or local may have filled the queue. */
 	return more || (qp->state == IB_QPS_RTS && zw_qp_wants_request(&qp->core) &&
@@ -213,13 +213,13 @@ static enum zw_answer decide(struct zwk_qp *qp, const struct zw_greeting *greeti
 
 static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
 {
-	struct zw_mpa_params wishes = {};
+	struct zw_mpa_params params = {};
 	int err;
 
 	zwk_sock_set_class(passive->work.sock, qp->attr.ah_attr.grh.traffic_class);
-	zwk_params(&wishes);
-	zw_direct_params(&wishes, NULL, NULL);
-	err = zwk_passive_accept(passive, qp, &wishes);
+	zwk_params(&params);
+	zw_direct_params(&params, NULL, NULL);
+	err = zwk_passive_accept(passive, qp, &params);
 	if (err)
 		zwk_history_attempt_failed(qp, err);
 }

@@ -13,7 +13,7 @@ struct zwk_qp;
 struct zwk_direct {
 	struct in6_addr local, remote;
 	struct zw_pairing pairing;
-	struct zw_retry search;
+	struct zw_retry retry;
 	int error;			/* of the latest attempt */
 	bool listening;			/* counted by its port */
 };

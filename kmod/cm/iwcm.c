@@ -90,7 +90,7 @@ static void unlock_and_put(struct zwk_qp *qp)
 /* Finds and locks the QP that a connect or accept names, if it may be used. */
 static struct zwk_qp *lock_named_qp(struct iw_cm_id *id,
 				    const struct iw_cm_conn_param *param,
-				    struct zw_mpa_params *wishes)
+				    struct zw_mpa_params *params)
 {
 	struct zwk_qp *qp = zwk_qp_find(param->qpn);
 	int err;
@@ -103,15 +103,15 @@ static struct zwk_qp *lock_named_qp(struct iw_cm_id *id,
 		unlock_and_put(qp);
 		return ERR_PTR(err);
 	}
-	*wishes = (struct zw_mpa_params) {
+	*params = (struct zw_mpa_params) {
 		.private_data = param->private_data,
 		.private_length = param->private_data_len,
 		.ird = param->ird,
 		.ord = param->ord,
 		.revision = 2,
 	};
-	zwk_params(wishes);
-	wishes->early &= !zwk_qp_is_ulp(qp);
+	zwk_params(params);
+	params->early &= !zwk_qp_is_ulp(qp);
 	return qp;
 }
 
@@ -340,15 +340,15 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 		.traffic_class = id->tos,
 	};
 	DECLARE_COMPLETION_ONSTACK(taken);
-	struct zw_mpa_params wishes;
+	struct zw_mpa_params params;
 	struct zwk_qp *qp;
 	bool watched;
 	int err;
 
-	qp = lock_named_qp(id, param, &wishes);
+	qp = lock_named_qp(id, param, &params);
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
-	err = zwk_active_start(qp, &route, &wishes);
+	err = zwk_active_start(qp, &route, &params);
 	/* The kernel rejects no connect of its own, and may be in iw_cm's worker. */
 	watched = !err && !zwk_qp_is_ulp(qp);
 	if (err) {
@@ -454,7 +454,7 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 {
 	struct zwk_passive *passive = zwk_passive_claim((unsigned long)id->provider_data);
 	struct handover handover;
-	struct zw_mpa_params wishes;
+	struct zw_mpa_params params;
 	bool watched = false;
 	struct zwk_qp *qp;
 	int err;
@@ -462,10 +462,10 @@ int zwk_accept(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	if (!passive)
 		return zwk_refuse(id->device, -ETIMEDOUT,
 				  "a connection was accepted too late");
-	qp = lock_named_qp(id, param, &wishes);
+	qp = lock_named_qp(id, param, &params);
 	err = PTR_ERR_OR_ZERO(qp);
 	if (!err) {
-		err = zwk_passive_accept(passive, qp, &wishes);
+		err = zwk_passive_accept(passive, qp, &params);
 		/* The kernel answers once, and from within iw_cm's handler. */
 		watched = !err && !zwk_qp_is_ulp(qp);
 		if (watched)

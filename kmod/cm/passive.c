@@ -173,10 +173,10 @@ struct zwk_passive *zwk_passive_claim(unsigned long id)
 }
 
 int zwk_passive_accept(struct zwk_passive *passive, struct zwk_qp *qp,
-		       const struct zw_mpa_params *wishes)
+		       const struct zw_mpa_params *params)
 {
 	u8 frame[ZW_STARTUP_MAX];
-	struct zw_negotiated terms;
+	struct zw_negotiated negotiated;
 	struct zwk_conn *conn;
 	int err;
 
@@ -186,21 +186,21 @@ int zwk_passive_accept(struct zwk_passive *passive, struct zwk_qp *qp,
 		return PTR_ERR(conn);
 	err = zwk_sock_adopt(conn->sock, &qp->owner) ?:
 	      zwk_sock_send_startup(conn->sock, frame,
-				    zw_startup_accept(&passive->peer, wishes,
-						      &terms, frame));
+				    zw_startup_accept(&passive->peer, params,
+						      &negotiated, frame));
 	if (err) {
 		/* It keeps its socket, for the rejection. */
 		zwk_conn_cancel(conn);
 		return err;
 	}
 	passive->work.sock = NULL;
-	zwk_sched_attach(qp, conn, &terms);
+	zwk_sched_attach(qp, conn, &negotiated);
 	return 0;
 }
 
 static int reject(struct zwk_passive *passive, const void *private_data, u8 length)
 {
-	struct zw_mpa_params wishes = {
+	struct zw_mpa_params params = {
 		.private_data = private_data,
 		.private_length = length,
 	};
@@ -208,9 +208,9 @@ static int reject(struct zwk_passive *passive, const void *private_data, u8 leng
 
 	if (passive->result != ZW_STARTUP_DONE)
 		return 0;
-	zwk_params(&wishes);
+	zwk_params(&params);
 	return zwk_sock_send_startup(passive->work.sock, frame,
-				     zw_startup_reject(&passive->peer, &wishes,
+				     zw_startup_reject(&passive->peer, &params,
 						       frame));
 }
 

@@ -56,7 +56,7 @@ bool zwk_passive_queued(unsigned long id, bool queued);
 struct zwk_passive *zwk_passive_claim(unsigned long id);
 /* Gives the locked QP its connection. */
 int zwk_passive_accept(struct zwk_passive *passive, struct zwk_qp *qp,
-		       const struct zw_mpa_params *wishes);
+		       const struct zw_mpa_params *params);
 /* Rejects the request unless it has been accepted, and frees it. */
 int zwk_passive_end(struct zwk_passive *passive, const void *private_data,
 		    u8 length);

@@ -70,7 +70,7 @@ struct zwk_endpoint {
 
 struct zwk_history {
 	struct zwk_endpoint local, peer;
-	struct zw_negotiated terms;
+	struct zw_negotiated negotiated;
 	u32 frame_size;			/* 0 until start-up is over */
 	enum zwk_reason error;	/* kept for the QP's life */
 	int detail;			/* likewise */

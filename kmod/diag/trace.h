@@ -88,15 +88,15 @@ TRACE_EVENT(zwarp_established,
 			     __field(u8, markers_in)
 			     __field(u8, markers_out)
 			     __field(u8, extensions)),
-	    TP_fast_assign(const struct zw_negotiated *terms = &qp->core.negotiated;
+	    TP_fast_assign(const struct zw_negotiated *negotiated = &qp->core.negotiated;
 
 			   __entry->qpn = qp->ib->qp_num;
-			   __entry->ird = terms->ird;
-			   __entry->ord = terms->ord;
-			   __entry->crc = terms->crc;
-			   __entry->markers_in = terms->markers_in;
-			   __entry->markers_out = terms->markers_out;
-			   __entry->extensions = terms->extension;),
+			   __entry->ird = negotiated->ird;
+			   __entry->ord = negotiated->ord;
+			   __entry->crc = negotiated->crc;
+			   __entry->markers_in = negotiated->markers_in;
+			   __entry->markers_out = negotiated->markers_out;
+			   __entry->extensions = negotiated->extension;),
 	    TP_printk("qpn=%u crc=%u markers_in=%u markers_out=%u extensions=%u ird=%u ord=%u",
 		      __entry->qpn, __entry->crc, __entry->markers_in, __entry->markers_out,
 		      __entry->extensions, __entry->ird, __entry->ord));

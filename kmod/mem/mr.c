@@ -5,7 +5,7 @@
 #include "kmod/base/pools.h"
 #include "kmod/mem/mr.h"
 
-#define RIGHTS		(IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | \
+#define ACCESS_FLAGS		(IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | \
 			 IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC | \
 			 IB_ACCESS_MW_BIND)
 /* Hints, which change nothing here. */
@@ -48,7 +48,7 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 static int check_region(struct ib_device *ibdev, u64 start, u64 length,
 			u64 iova, int access)
 {
-	if (access & ~(RIGHTS | HARMLESS))
+	if (access & ~(ACCESS_FLAGS | HARMLESS))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "access flags %#x are not supported", access);
 	if (!length || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova ||
@@ -86,7 +86,7 @@ static struct zwk_mr *allocate(struct ib_pd *ibpd, u64 iova, u64 length, int acc
 		.pd = ibpd,
 		.base = iova,
 		.length = length,
-		.access = access & RIGHTS,
+		.access = access & ACCESS_FLAGS,
 	};
 	mr->region.origin = iova & PAGE_MASK;
 	/* ib_core sets the type later; until then it must not pass for a fast MR. */

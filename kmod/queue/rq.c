@@ -13,7 +13,7 @@ int zwk_rq_create(struct zwk_rq *queue, struct ib_udata *udata,
 	return err;
 }
 
-void zwk_copy_spans(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count)
+void zwk_copy_sges(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count)
 {
 	for (; count--; span++, sge++)
 		*span = (struct zw_bound_sge) {
@@ -39,7 +39,7 @@ bool zwk_rq_take(struct zwk_rq *queue, struct zw_receive *recv)
 		count = 0;
 	}
 	recv->num_sge = count;
-	zwk_copy_spans(recv->sges, (const void *)(shared + 1), count);
+	zwk_copy_sges(recv->sges, (const void *)(shared + 1), count);
 	WRITE_ONCE(queue->head, queue->head + 1);
 	zwk_ring_consumed(&queue->ring, queue->head);
 	return true;

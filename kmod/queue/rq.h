@@ -27,6 +27,6 @@ bool zwk_rq_take(struct zwk_rq *queue, struct zw_receive *recv);
 void zwk_rq_drop(struct zwk_rq *queue);
 
 /* Reads each shared SGE once. */
-void zwk_copy_spans(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count);
+void zwk_copy_sges(struct zw_bound_sge *span, const struct zw_sge *sge, u32 count);
 
 #endif

@@ -114,16 +114,16 @@ int zwk_wq_create(struct zwk_qp *qp, struct ib_udata *udata)
 
 	qp->wq.requests = kvcalloc(cap->max_send_wr, sizeof(*qp->wq.requests),
 				   GFP_KERNEL_ACCOUNT);
-	qp->wq.spans = kvcalloc(cap->max_send_wr * cap->max_send_sge,
-				sizeof(*qp->wq.spans), GFP_KERNEL_ACCOUNT);
-	if (!qp->wq.requests || !qp->wq.spans)
+	qp->wq.sges = kvcalloc(cap->max_send_wr * cap->max_send_sge,
+			       sizeof(*qp->wq.sges), GFP_KERNEL_ACCOUNT);
+	if (!qp->wq.requests || !qp->wq.sges)
 		return -ENOMEM;
 	return zwk_respond(udata, &resp, sizeof(resp));
 }
 
 void zwk_wq_destroy(struct zwk_qp *qp)
 {
-	kvfree(qp->wq.spans);
+	kvfree(qp->wq.sges);
 	kvfree(qp->wq.requests);
 	zwk_ring_destroy(&qp->wq.recv.ring);
 	zwk_ring_destroy(&qp->wq.send);
@@ -156,8 +156,8 @@ bool zw_host_send_fetch(struct zw_qp *core, u32 index, struct zw_request *req)
 		req->length = entry.inline_length;
 	} else {
 		req->num_sge = entry.num_sge;
-		zwk_copy_spans(req->sges, (const void *)(shared + 1),
-			       entry.num_sge);
+		zwk_copy_sges(req->sges, (const void *)(shared + 1),
+			      entry.num_sge);
 	}
 	trace_zwarp_request(qp, req);
 	return true;

@@ -12,7 +12,7 @@ struct zwk_wq {
 	/* Fixed at creation */
 	struct ib_qp_cap cap;
 	struct zw_request *requests;
-	struct zw_bound_sge *spans;
+	struct zw_bound_sge *sges;
 	struct zwk_srq *srq;
 	bool signal_all;
 

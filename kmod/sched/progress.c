@@ -31,7 +31,7 @@ static bool has_waited(struct zwk_qp *qp, struct zwk_wait *wait, u32 msn,
 	return false;
 }
 
-static void limit_refusal(struct zwk_qp *qp)
+static void limit_rnr(struct zwk_qp *qp)
 {
 	struct zw_qp *core = &qp->core;
 	u32 retries = qp->attr.rnr_retry;
@@ -41,7 +41,7 @@ static void limit_refusal(struct zwk_qp *qp)
 		return;
 	/* The current tick may be nearly over. */
 	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;
-	if (has_waited(qp, &qp->conn->refusal, core->sq.send_msn, time))
+	if (has_waited(qp, &qp->conn->rnr, core->sq.send_msn, time))
 		zw_sq_give_up(core, ZW_RECEIVER_NOT_READY);
 }
 
@@ -114,7 +114,7 @@ static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *
 	if (!qp->core.ext.on)
 		zwk_conn_watch_segments(conn);
 	if (qp->core.ext.waiting)
-		limit_refusal(qp);
+		limit_rnr(qp);
 	zwk_coalesce_before_sending(qp);
 	/* An ack leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)

@@ -120,9 +120,10 @@ static void data_ready(struct sock *sk)
 		zwk_wake(qp);
 }
 
-void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn, const struct zw_negotiated *terms)
+void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn,
+		      const struct zw_negotiated *negotiated)
 {
-	zwk_conn_attach(qp, conn, terms, data_ready);
+	zwk_conn_attach(qp, conn, negotiated, data_ready);
 	/* The deadline for connecting would wake an idle QP. */
 	timer_delete(&qp->sched.timer);
 	/* Nothing will announce what has arrived already. */

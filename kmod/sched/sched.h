@@ -42,7 +42,8 @@ void zwk_qp_lock(struct zwk_qp *qp);
 void zwk_qp_unlock(struct zwk_qp *qp);
 
 /* The rest need the QP locked. */
-void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn, const struct zw_negotiated *terms);
+void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn,
+		      const struct zw_negotiated *negotiated);
 void zwk_sched_run(struct zwk_qp *qp);
 /* Begins to close; zwk_sched_run() carries on. */
 void zwk_sched_close(struct zwk_qp *qp, enum zwk_urgency urgency);

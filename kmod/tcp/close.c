@@ -23,7 +23,7 @@
 #include "kmod/tcp/conn.h"
 
 #define PEER_TIME	(5 * HZ)
-#define ACK_TIME	HZ
+#define ULP_TIME	HZ
 #define DRAIN_TIME	(HZ / 10)
 #define LINGER_TIME	msecs_to_jiffies(ZW_LINGER_TIME)
 
@@ -85,14 +85,14 @@ static void begin(struct zwk_qp *qp)
 	struct zwk_conn *conn = qp->conn;
 
 	conn->phase = ZWK_CONN_CLOSING;
-	conn->deadline = jiffies + (zwk_qp_is_ulp(qp) ? ACK_TIME : PEER_TIME);
+	conn->deadline = jiffies + (zwk_qp_is_ulp(qp) ? ULP_TIME : PEER_TIME);
 	zwk_history_closed(qp, conn->sk);
 	if (qp->core.error)
 		raise_error(qp);
 	zwk_tx_fill_last(qp);
-	conn->report_deadline = jiffies;
+	conn->ack_deadline = jiffies;
 	if (zw_qp_ack_is_at_risk(&qp->core))
-		conn->report_deadline += msecs_to_jiffies(ZW_ACK_TIME);
+		conn->ack_deadline += msecs_to_jiffies(ZW_ACK_TIME);
 }
 
 static bool may_linger(struct zwk_qp *qp)
@@ -109,8 +109,9 @@ static unsigned long deadline_of(const struct zwk_qp *qp)
 {
 	const struct zwk_conn *conn = qp->conn;
 
-	return conn->urgency == ZWK_ABRUPT && zw_qp_zc_in_flight(&qp->core) ? conn->report_deadline :
-									 conn->deadline;
+	if (conn->urgency == ZWK_ABRUPT && zw_qp_zc_in_flight(&qp->core))
+		return conn->ack_deadline;
+	return conn->deadline;
 }
 
 static bool worth_waiting(const struct zwk_qp *qp)

@@ -64,9 +64,10 @@ static void segment_came(struct sock *sk)
 
 void zwk_conn_watch_segments(struct zwk_conn *conn)
 {
-	const struct zw_negotiated *terms = &conn->qp->core.negotiated;
+	const struct zw_negotiated *negotiated = &conn->qp->core.negotiated;
 
-	if ((terms->extension && !terms->early) || conn->sk->sk_write_space == segment_came)
+	if ((negotiated->extension && !negotiated->early) ||
+	    conn->sk->sk_write_space == segment_came)
 		return;
 	WRITE_ONCE(conn->sk->sk_write_space, segment_came);
 	set_bit(SOCK_NOSPACE, &conn->sock->flags);
@@ -107,7 +108,7 @@ void zwk_conn_tune(struct zwk_conn *conn)
 }
 
 void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
-		     const struct zw_negotiated *terms, void (*data_ready)(struct sock *sk))
+		     const struct zw_negotiated *negotiated, void (*data_ready)(struct sock *sk))
 {
 	struct sock *sk = conn->sk;
 
@@ -118,7 +119,7 @@ void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 	qp->conn = conn;
 	if (qp->core.setup.transport == ZW_IWARP)
 		qp->state = IB_QPS_RTS;
-	zw_qp_start(&qp->core, terms);
+	zw_qp_start(&qp->core, negotiated);
 	zwk_history_established(qp);
 	zwk_wq_publish(qp, false);
 	zwk_conn_tune(conn);

@@ -39,8 +39,8 @@ struct zwk_conn {
 	enum zwk_phase phase;
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
-	unsigned long report_deadline;	/* of an abrupt close */
-	struct zwk_wait stall, refusal;
+	unsigned long ack_deadline;	/* of an abrupt close */
+	struct zwk_wait stall, rnr;
 	struct zw_peer_watch keepalive;
 	u32 confirmed_seq;		/* TCP's snd_una, when last looked at */
 	bool unreachable;			/* the network is gone: do not linger */
@@ -68,7 +68,7 @@ void zwk_conn_free(struct zwk_conn *conn);
 
 /* With the QP locked, as it still is afterwards. */
 void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
-		     const struct zw_negotiated *terms, void (*data_ready)(struct sock *sk));
+		     const struct zw_negotiated *negotiated, void (*data_ready)(struct sock *sk));
 void zwk_conn_detach(struct zwk_qp *qp);
 /* Applies the QP's attributes to the socket. */
 void zwk_conn_tune(struct zwk_conn *conn);

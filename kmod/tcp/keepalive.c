@@ -24,9 +24,9 @@ static void apply_keepalive(struct zwk_conn *conn)
 	sock_valbool_flag(sk, SOCK_KEEPOPEN, keepalive);
 }
 
-void zwk_keepalive_init(struct zwk_conn *conn, enum zw_transport service)
+void zwk_keepalive_init(struct zwk_conn *conn, enum zw_transport transport)
 {
-	struct zw_keepalive keepalive = zw_keepalive_init(&conn->keepalive, service,
+	struct zw_keepalive keepalive = zw_keepalive_init(&conn->keepalive, transport,
 							  zwk_param_peer_timeout());
 
 	tcp_sock_set_keepidle(conn->sk, keepalive.idle);

@@ -8,7 +8,7 @@ struct zwk_conn;
 struct zwk_qp;
 
 /* The first needs the socket unlocked, and the last one closed by TCP. */
-void zwk_keepalive_init(struct zwk_conn *conn, enum zw_transport service);
+void zwk_keepalive_init(struct zwk_conn *conn, enum zw_transport transport);
 void zwk_keepalive_watch(struct zwk_qp *qp);
 /* Leaves the timing to TCP, for a connection that is about to lose its QP. */
 void zwk_keepalive_hand_over(struct zwk_conn *conn);

@@ -72,7 +72,7 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 	init_completion(&qp->unused);
 	zwk_proxy_init(qp, type);
 	zw_qp_init(&qp->core, pd, qp->wq.requests, qp->wq.cap.max_send_wr,
-		   qp->wq.spans, qp->wq.cap.max_send_sge);
+		   qp->wq.sges, qp->wq.cap.max_send_sge);
 	zwk_qp_init_state(qp, type);
 	zwk_sched_init(qp);
 

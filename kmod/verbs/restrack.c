@@ -31,19 +31,19 @@ static bool put_address(struct sk_buff *msg, const char *name, const struct in6_
 	return put_text(msg, name, text);
 }
 
-static bool put_terms(struct sk_buff *msg, const struct zwk_history *history)
+static bool put_negotiated(struct sk_buff *msg, const struct zwk_history *history)
 {
-	const struct zw_negotiated *terms = &history->negotiated;
+	const struct zw_negotiated *negotiated = &history->negotiated;
 
-	return put_number(msg, "crc", terms->crc) ||
-	       put_number(msg, "markers_in", terms->markers_in) ||
-	       put_number(msg, "markers_out", terms->markers_out) ||
-	       put_number(msg, "early_placement", terms->early) ||
-	       put_number(msg, "extensions", terms->extension) ||
-	       put_number(msg, "rfc7306", terms->rfc7306) ||
+	return put_number(msg, "crc", negotiated->crc) ||
+	       put_number(msg, "markers_in", negotiated->markers_in) ||
+	       put_number(msg, "markers_out", negotiated->markers_out) ||
+	       put_number(msg, "early_placement", negotiated->early) ||
+	       put_number(msg, "extensions", negotiated->extension) ||
+	       put_number(msg, "rfc7306", negotiated->rfc7306) ||
 	       put_number(msg, "frame_size", history->frame_size) ||
-	       put_number(msg, "ird", terms->ird) ||
-	       put_number(msg, "ord", terms->ord);
+	       put_number(msg, "ird", negotiated->ird) ||
+	       put_number(msg, "ord", negotiated->ord);
 }
 
 static bool put_connection(struct sk_buff *msg, const struct zwk_qp *qp)
@@ -71,7 +71,7 @@ static bool put_connection(struct sk_buff *msg, const struct zwk_qp *qp)
 	       put_address(msg, "peer_addr", &history->peer.address) ||
 	       put_number(msg, "peer_port", history->peer.port) ||
 	       (by_hand && put_number(msg, "qp_port", qp->port->number)) ||
-	       (history->frame_size && put_terms(msg, history));
+	       (history->frame_size && put_negotiated(msg, history));
 }
 
 static bool put_datagram_port(struct sk_buff *msg, const struct zwk_qp *qp)
