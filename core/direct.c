@@ -3,8 +3,6 @@
 
 #define MAGIC		0x7a777276U
 #define VERSION		2
-/* Version 1 has no tokens, and so is always called back. */
-#define GREETING_MIN	16
 
 /* TCP needs several seconds to get past a few lost packets. */
 #define TIMEOUT_MIN	10000
@@ -16,9 +14,8 @@
  */
 #define TIMEOUT_STRANDED 250
 
-#define MILLISECOND	1000000U
-#define PAUSE_MIN	(5 * MILLISECOND)
-#define PAUSE_MAX	(500 * MILLISECOND)
+#define PAUSE_MIN	(5 * ZW_MSEC)
+#define PAUSE_MAX	(500 * ZW_MSEC)
 
 /* 0, 1 and all ones have meanings of their own. */
 #define NUMBER_MIN	2
@@ -67,17 +64,16 @@ void zw_direct_params(struct zw_mpa_params *params,
 bool zw_greeting_decode(struct zw_greeting *greeting,
 			const struct zw_startup *peer)
 {
-	bool has_tokens = peer->private_length >= ZW_GREETING_SIZE;
 	const u8 *data = peer->private_data;
 
-	if (!peer->extension || peer->private_length < GREETING_MIN ||
-	    zw_get32(data) != MAGIC || !data[4] || data[5] > 1)
+	if (!peer->extension || peer->private_length < ZW_GREETING_SIZE ||
+	    zw_get32(data) != MAGIC || data[4] < VERSION || data[5] > 1)
 		return false;
 	greeting->transport = data[5] ? ZW_UC : ZW_RC;
 	greeting->from = zw_get32(data + 8);
 	greeting->to = zw_get32(data + 12);
-	greeting->token = has_tokens ? zw_get64(data + 16) : 0;
-	greeting->echo = has_tokens ? zw_get64(data + 24) : 0;
+	greeting->token = zw_get64(data + 16);
+	greeting->echo = zw_get64(data + 24);
 	return true;
 }
 
@@ -185,7 +181,7 @@ enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 		retry->since = now;
 	if (qp->sq.stranded)
 		timeout = TIMEOUT_STRANDED;
-	retry->deadline = timeout ? retry->since + (u64)timeout * MILLISECOND :
+	retry->deadline = timeout ? retry->since + timeout * ZW_MSEC :
 				      ZW_NEVER;
 	if (now >= retry->deadline)
 		return give_up(retry, qp);
@@ -197,9 +193,26 @@ enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 	return ZW_RETRY_CONNECT;
 }
 
+enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
+				  const struct zw_connect *connect, int err, u64 now)
+{
+	enum zw_attempt attempt = ZW_ATTEMPT_NONE;
+
+	retry->idle = qp->attr.qp_state < ZW_QPS_RTS || !zw_sq_head(qp);
+	if (retry->idle)
+		return ZW_RETRY_WAIT;
+	if (connect)
+		attempt = connect->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
+	else if (err)
+		attempt = err == -EAGAIN ? ZW_ATTEMPT_DEFERRED : ZW_ATTEMPT_FAILED;
+	return zw_retry_next(retry, qp, attempt, zw_qp_timeout(qp), now);
+}
+
 u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
 		 bool connecting)
 {
+	if (retry->idle || !retry->needed)
+		return ZW_NEVER;
 	if (retry->heard)
 		return retry->since + PAUSE_MAX;
 	if (connecting || qp->sq.stranded || retry->deadline < retry->next_attempt)

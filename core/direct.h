@@ -4,7 +4,7 @@
 #define ZW_CORE_DIRECT_H
 
 #include "gid.h"
-#include "qp.h"
+#include "mpa_connect.h"
 
 #define ZW_GREETING_SIZE	32
 #define ZW_DEFERRAL_SIZE	4
@@ -84,7 +84,10 @@ bool zw_is_deferral(const struct zw_startup *reply);
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
 u32 zw_direct_timeout(enum zw_transport transport, u8 timeout, u8 retries);
 
-#define ZW_NEVER	(~0ULL)
+static inline u32 zw_qp_timeout(const struct zw_qp *qp)
+{
+	return zw_direct_timeout(qp->setup.transport, qp->attr.timeout, qp->attr.retry_cnt);
+}
 
 /*
  * At RTR each end listens, and then calls once: the later one finds the earlier. After
@@ -98,6 +101,7 @@ struct zw_retry {
 	u32 pause;		/* after the next call */
 	bool heard;		/* the latest call was ZW_ATTEMPT_HEARD */
 	bool needed;		/* a request waits */
+	bool idle;		/* none could leave at the latest step */
 	bool peer_gone;		/* the peer has come and gone, or never came */
 };
 
@@ -122,6 +126,12 @@ enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 /* When to insist again at the latest, after any call has been started; or ZW_NEVER. */
 u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
 		 bool connecting);
+/*
+ * For an idle QP with no stream. @connect is its attempt, if one is under way, and @err what
+ * zw_connect_advance() has just returned, or 0.
+ */
+enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
+				  const struct zw_connect *connect, int err, u64 now);
 /* After zw_qp_restart(). Returns whether to expect a call again. */
 bool zw_retry_restart(struct zw_retry *retry, const struct zw_qp *qp, bool was_used);
 

@@ -4,8 +4,9 @@
  *
  * The core has no sockets, locks, clock or threads. The host makes sure that
  * only one call is under way for a queue pair, and none of these functions may
- * call back into the core. Its zw_platform.h supplies u8 to u64, bool, size_t,
- * the mem*() functions and zw_read_barrier().
+ * call back into the core. Its zw_platform.h supplies u8 to u64, bool, offsetof(),
+ * the mem*() functions, snprintf(), the errno names, and the accesses to shared
+ * memory that lib/platform/zw_platform.h lists.
  */
 #ifndef ZW_CORE_HOST_H
 #define ZW_CORE_HOST_H
@@ -14,6 +15,7 @@
 
 struct zw_atomic;
 struct zw_completion;
+struct zw_connect;
 struct zw_qp;
 struct zw_receive;
 struct zw_mr;
@@ -34,6 +36,25 @@ u32 zw_host_recv_count(struct zw_qp *qp);
 /* Takes the oldest receive off its queue, if there is one. */
 bool zw_host_recv_take(struct zw_qp *qp, struct zw_receive *recv);
 void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
+/* Whether the entry that once made that CQ's tail @end has yet to be polled. */
+bool zw_host_cq_holds(struct zw_qp *qp, bool recv, u32 end);
+
+/*
+ * Start-up. These never wait, and fail with a negative errno: -EAGAIN if TCP is still
+ * connecting, or nothing has come. The two that receive return a length.
+ */
+
+/*
+ * Starts to connect a new socket to @port, and puts it in connect->sock in place of any
+ * other. Unless this is the @last try, -EADDRNOTAVAIL leads to another.
+ */
+int zw_host_connect(struct zw_connect *connect, u16 port, bool last);
+/* Sends all of it, or fails. */
+int zw_host_startup_send(void *sock, const u8 *from, u32 len);
+int zw_host_startup_recv(void *sock, u8 *to, u32 len);
+/* To and from the peer's port mapper. The first call opens a UDP socket. */
+int zw_host_mapper_send(struct zw_connect *connect, const u8 *from, u32 len);
+int zw_host_mapper_recv(struct zw_connect *connect, u8 *to, u32 len);
 
 /* Memory */
 

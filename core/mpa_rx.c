@@ -285,6 +285,17 @@ u32 zw_rx_run(struct zw_qp *qp, u32 len)
 	return len;
 }
 
+u32 zw_rx_unchecked(const struct zw_qp *qp, struct zw_cursor *sink)
+{
+	const struct zw_rx *rx = &qp->rx;
+
+	if (qp->negotiated.crc || zw_rx_left(qp) <= ZW_LAST_BYTES || rx->dropped || rx->halted ||
+	    zw_sges_have_ended(&rx->target, 1))
+		return 0;
+	*sink = rx->sink;
+	return rx->left - ZW_LAST_BYTES;
+}
+
 void zw_rx_reset(struct zw_qp *qp)
 {
 	qp->rx.reset = true;

@@ -30,6 +30,7 @@ void zw_qp_reset(struct zw_qp *qp)
 	memset(&qp->tx, 0, sizeof(qp->tx));
 	memset(&qp->rx, 0, sizeof(qp->rx));
 	memset(&qp->ext, 0, sizeof(qp->ext));
+	qp->wait.begun = false;
 	memset(&qp->responder, 0, sizeof(qp->responder));
 	qp->error = ZW_NO_ERROR;
 	qp->peer_terminated = false;
@@ -56,6 +57,8 @@ void zw_qp_start(struct zw_qp *qp, const struct zw_negotiated *negotiated)
 {
 	qp->negotiated = *negotiated;
 	qp->state = ZW_RUNNING;
+	if (qp->setup.transport == ZW_IWARP)
+		qp->attr.qp_state = ZW_QPS_RTS;
 	qp->sq.send_msn = 1;
 	qp->sq.read_msn = 1;
 	qp->sq.atomic_msn = 1;

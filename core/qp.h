@@ -13,11 +13,14 @@
 
 #include "host.h"
 #include "mpa_startup.h"
-#include "rdmap_terminate.h"
-#include "work.h"
+#include "qp_layout.h"
 
 /* Below this, a copy costs less than waiting to get the pages back. */
 #define ZW_ZC_MIN	32768
+
+/* Times are in nanoseconds of the host's monotonic clock, unless it says otherwise. */
+#define ZW_MSEC		1000000ULL
+#define ZW_NEVER	(~0ULL)
 
 enum zw_state {
 	ZW_IDLE,
@@ -33,6 +36,29 @@ enum zw_transport {
 	ZW_RC,
 	ZW_UC,
 	ZW_UD,
+};
+
+/* Numbered as verbs numbers them. */
+enum zw_qp_state {
+	ZW_QPS_RESET,
+	ZW_QPS_INIT,
+	ZW_QPS_RTR,
+	ZW_QPS_RTS,
+	ZW_QPS_SQD,
+	ZW_QPS_ERR = 6,
+};
+
+/* These have the names that they have in verbs; see zw_copy_qp_attr(). */
+struct zw_qp_attr {
+	u32 qp_state;
+	u32 en_sqd_async_notify, sq_draining;
+	u32 qp_access_flags;
+	u32 pkey_index, port_num, qkey;
+	u32 path_mtu, dest_qp_num;
+	u32 timeout, retry_cnt, rnr_retry, min_rnr_timer;
+	u32 rq_psn, sq_psn;
+	u32 max_rd_atomic, max_dest_rd_atomic;
+	u32 rate_limit;
 };
 
 /* The host's to set. It outlasts streams, and zw_qp_reset() leaves it alone. */
@@ -51,162 +77,25 @@ struct zw_setup {
 	bool tcp_copies;
 };
 
-/* Free-running indices, with retired <= sent <= fetched. */
-struct zw_sq {
-	struct zw_request *requests;
-	u32 depth;		/* a power of two */
-	u32 retired, sent, fetched;
-	u32 send_msn, read_msn;	/* the next to use */
-	u32 atomic_msn;		/* of the next Atomic Response */
-	u32 reads;		/* outstanding, with atomics */
-	u32 oldest_read;
-	u32 read_placed;	/* bytes of its response so far */
-	u32 resume_at;		/* bytes of the next request that the peer has had */
-	bool rtr_read;		/* a response is due that no request awaits */
-	bool stranded;		/* the peer has gone; the host will give the head up */
-};
-
-struct zw_rq {
-	struct zw_receive receive;
-	u32 msn;		/* of the Send in progress, or the next */
-	u32 filled;		/* bytes of that Send so far */
-	bool filling;		/* whether receive is in use */
-	bool rnr;		/* a Send found no receive */
-	bool skipping;		/* the rest of an unreliable Send is dropped */
-};
-
-struct zw_response {
-	struct zw_bound_sge source;
-	u64 sink_offset;	/* or an atomic's result */
-	u32 sink_stag;		/* or its id */
-	bool atomic;
-};
-
-struct zw_zc_response {
-	struct zw_mr *mr;
-	u64 end;
-};
-
-/* The peer's Reads and atomics, and answers that TCP may still hold. */
-struct zw_responder {
-	struct zw_response queue[ZW_MAX_READS];
-	struct zw_zc_response zc[ZW_MAX_READS];
-	u32 queue_head, queue_tail;
-	u32 zc_head, zc_tail;
-	u32 msn;
-	u32 atomic_msn;		/* for the next Atomic Response */
-};
-
-enum zw_repeat_state {
-	ZW_REPEAT_NONE,
-	ZW_REPEAT_ASKED,	/* requests are dropped */
-	ZW_REPEAT_NEXT,		/* the next frame of a request is the repeat */
-};
-
-/* A lent frame that came with a wrong sum; see repeat.c. */
-struct zw_repeat {
-	u8 header[ZW_HEADER_MAX];
-	u32 field;		/* its CRC field */
-	u32 position;		/* where it began */
-	u32 offset;		/* bytes of its message that came before it */
-	enum zw_repeat_state state;
-};
-
-struct zw_extension {
-	struct zw_repeat repeat;
-	u64 ack_end;		/* of the latest that a request was waiting for */
-	u64 copy_bytes;		/* of requests, before any is lent again */
-	u8 ack_flags;	/* for the next report */
-	u8 peer_rnr_timer;
-	bool on;
-	bool ack_owed;
-	bool awaited;		/* a request waits for the next report */
-	bool behind_zc;	/* lent frames went ahead of that at report_end */
-	bool pages_owed;	/* the next report gives lent pages back */
-	bool withheld;		/* see zw_ext_may_withhold() */
-	bool waiting;		/* our Send was refused; no request may leave */
-	bool discarding;	/* we refused a Send, and drop requests */
-};
-
-/* A message being cut into frames. */
-struct zw_message {
-	struct zw_header header;	/* that of its first frame */
-	const struct zw_bound_sge *sges;
-	const u8 *bytes;		/* if there are no spans */
-	u32 length;
-	u32 sent;
-	bool zc;
-	bool ack_req;			/* ask for a report at its end */
-	u8 body[ZW_ATOMIC_REQUEST_SIZE];	/* for bytes to point at */
-};
-
-enum zw_source {
-	ZW_FROM_NONE,
-	ZW_FROM_SQ,
-	ZW_FROM_RESPONDER,
-};
-
-/* A position is a count of the bytes of frames, in one direction. */
-struct zw_tx {
-	struct zw_message message;
-	u64 position;
-	u64 last_zc;
-	u64 confirmed;
-	u32 segment;		/* size of a TCP segment, if aligned */
-	u32 room;		/* left in the current one */
-	u8 source;		/* of message */
-	u8 last_source;
-	bool opened;		/* see opening.c */
-	u8 terminate_size;	/* 0 unless one is waiting to leave */
-	u8 terminate[ZW_TERMINATE_MAX];
-};
-
-#define ZW_EARLY_STRETCHES	32
-
-struct zw_stretch {
-	u64 start, end;
-};
-
-/* The runs of frames that were placed before their turn, in order. */
-struct zw_early {
-	struct zw_stretch placed[ZW_EARLY_STRETCHES];
-	u32 count;
-};
-
-struct zw_rx {
-	struct zw_header header;
-	struct zw_cursor sink;	/* where payload goes */
-	struct zw_bound_sge target;	/* of a Write */
-	u64 position;
-	u32 left;		/* payload bytes of this frame not yet taken */
-	u32 crc;		/* its CRC field as first read, or 0 with CRC off */
-	u32 written;		/* bytes of the latest Write, for its immediate */
-	u32 taken;		/* bytes of an unfinished Write or Send */
-	bool write_ended;
-	bool write_lost;	/* an unreliable one, in whole or in part */
-	bool heard;		/* a request has come */
-	bool halted;		/* a Terminate waits for earlier responses */
-	bool reset;		/* see zw_rx_reset() */
-	bool in_frame;
-	bool dropped;		/* the frame is read and ignored */
-	u8 raw[ZW_HEADER_MAX];
-	struct zw_early early;
-};
-
+/* A host may read the first group. */
 struct zw_qp {
 	const void *pd;
 	struct zw_setup setup;
-	enum zw_state state;
+	enum zw_transport type;	/* what verbs made it: RC, UC or UD */
+	enum zw_state state;	/* of its stream */
 	struct zw_negotiated negotiated;
 	u32 error;		/* the Terminate that ended the stream, if any */
 	bool peer_terminated;	/* whether it came from the peer */
 	bool lost;		/* the stream was ended by the peer alone */
+	struct zw_qp_attr attr;	/* as the program set them; see qp_state.h */
 
 	struct zw_sq sq;
 	struct zw_rq rq;
 	struct zw_tx tx;
 	struct zw_rx rx;
 	struct zw_extension ext;
+	struct zw_owed owed;
+	struct zw_wait wait;
 	struct zw_responder responder;
 };
 
@@ -233,6 +122,12 @@ static inline bool zw_qp_may_restart(const struct zw_qp *qp)
  * were under way are then stranded: they may have been served, so none leaves again.
  */
 bool zw_qp_restart(struct zw_qp *qp);
+
+/* Whether the peer is known to be zwarp. A responder learns that from the first frame. */
+static inline bool zw_qp_is_extended(const struct zw_qp *qp)
+{
+	return qp->ext.on;
+}
 
 /* Whether a request has passed either way on this stream. */
 static inline bool zw_qp_was_used(const struct zw_qp *qp)
@@ -292,6 +187,8 @@ static inline bool zw_qp_wants_receive(const struct zw_qp *qp)
 	return qp->rq.rnr || qp->state == ZW_CLOSED;
 }
 
+/* Input */
+
 /*
  * Takes what it can of the @len bytes that follow those taken before, and
  * returns how many. The host offers the rest again, with more behind it; that
@@ -325,6 +222,54 @@ static inline void zw_rx_resume(struct zw_qp *qp)
 
 void zw_rx_give_up(struct zw_qp *qp);
 
+/* Bytes of whole frames taken so far. */
+static inline u64 zw_rx_position(const struct zw_qp *qp)
+{
+	return qp->rx.position;
+}
+
+/* The header of the latest frame, and how much of its payload is yet to be taken. */
+static inline const struct zw_header *zw_rx_header(const struct zw_qp *qp)
+{
+	return &qp->rx.header;
+}
+
+static inline u32 zw_rx_left(const struct zw_qp *qp)
+{
+	return qp->rx.in_frame ? qp->rx.left : 0;
+}
+
+/*
+ * How many of the next bytes need no check, so that the host may read them straight to
+ * @sink. It offers them all the same.
+ */
+u32 zw_rx_unchecked(const struct zw_qp *qp, struct zw_cursor *sink);
+
+/* Output */
+
+/* Bytes of frames made so far, and those of them that are confirmed. */
+static inline u64 zw_tx_position(const struct zw_qp *qp)
+{
+	return qp->tx.position;
+}
+
+static inline u64 zw_tx_confirmed(const struct zw_qp *qp)
+{
+	return qp->tx.confirmed;
+}
+
+/* Whether the stream's first frame has left or, at a responder, has come. */
+static inline bool zw_tx_is_open(const struct zw_qp *qp)
+{
+	return qp->tx.opened;
+}
+
+/* Whether the frame being made survives a change of its source: it has no sum, or is repeated. */
+static inline bool zw_tx_may_change(const struct zw_qp *qp)
+{
+	return !qp->negotiated.crc || qp->tx.message.zc;
+}
+
 /* Whether frames are cut to fit TCP segments, each batch starting one. */
 static inline bool zw_tx_is_aligned(const struct zw_qp *qp)
 {
@@ -336,6 +281,8 @@ u32 zw_tx_frame_size(struct zw_qp *qp);
 
 /* Fills an empty batch. Returns true if there was more than it had room for. */
 bool zw_tx_fill(struct zw_qp *qp);
+
+/* The send queue */
 
 /* Completes the requests that are done, in order. */
 void zw_sq_retire(struct zw_qp *qp);
@@ -349,20 +296,52 @@ u8 zw_sq_failure(const struct zw_qp *qp);
 struct zw_request *zw_sq_head(struct zw_qp *qp);
 void zw_sq_skip(struct zw_qp *qp);
 void zw_sq_give_up(struct zw_qp *qp, enum zw_status status);
+/* The host could not send a batch, whose requests count as sent. Fails the oldest. */
+void zw_sq_unsent(struct zw_qp *qp);
+
+/* The number of the first request that the core has not seen. */
+static inline u32 zw_sq_fetched(const struct zw_qp *qp)
+{
+	return qp->sq.fetched;
+}
 
 static inline bool zw_sq_is_drained(const struct zw_qp *qp)
 {
 	return qp->sq.retired == qp->sq.fetched;
 }
 
+/* Acks, between zwarp ends */
+
 /*
- * Whether a report is owed that only completes small requests. The host may then set
- * ext.withheld, for a bounded time, and the report leaves only with another frame.
+ * Whether an ack is owed that only completes small requests. The host may then withhold
+ * it, for a bounded time, so that it leaves only with another frame.
  */
 static inline bool zw_ext_may_withhold(const struct zw_qp *qp)
 {
 	return qp->ext.ack_owed && !qp->ext.pages_owed && !qp->ext.ack_flags &&
 	       qp->state == ZW_RUNNING && !zw_qp_zc_in_flight(qp);
+}
+
+static inline void zw_ext_withhold(struct zw_qp *qp, bool withhold)
+{
+	qp->ext.withheld = withhold;
+}
+
+static inline bool zw_ext_is_withheld(const struct zw_qp *qp)
+{
+	return qp->ext.withheld;
+}
+
+/* Whether a request of the peer's waits for an ack that is not yet made. */
+static inline bool zw_ext_ack_is_awaited(const struct zw_qp *qp)
+{
+	return qp->ext.awaited;
+}
+
+/* The position behind the latest ack that a request waited for. */
+static inline u64 zw_ext_ack_end(const struct zw_qp *qp)
+{
+	return qp->ext.ack_end;
 }
 
 /* While ext.waiting: the microseconds that one retry stands for. */

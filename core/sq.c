@@ -80,6 +80,12 @@ void zw_sq_give_up(struct zw_qp *qp, enum zw_status status)
 	zw_slot(&qp->sq, qp->sq.sent)->status = status;
 }
 
+void zw_sq_unsent(struct zw_qp *qp)
+{
+	if (!zw_sq_is_drained(qp))
+		zw_slot(&qp->sq, qp->sq.retired)->status = ZW_LOCAL_PROTECTION_ERROR;
+}
+
 bool zw_sq_next(struct zw_qp *qp, struct zw_message *message)
 {
 	struct zw_request *req = zw_sq_head(qp);

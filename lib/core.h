@@ -10,6 +10,9 @@ extern "C" {
 #include "core/gid.h"
 #include "core/keepalive.h"
 #include "core/policy.h"
-#include "core/port_mapper.h"
+#include "core/qp_state.h"
+#include "core/srq.h"
 #include "core/ud.h"
+#include "core/waits.h"
+#include "core/wqe.h"
 }

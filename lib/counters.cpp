@@ -15,13 +15,6 @@ namespace {
 
 constexpr std::string_view counters_suffix = ".counters";
 
-// In the order of enum zw_counter.
-constexpr std::array counter_names{"tx_zerocopy_bytes",     "tx_copied_bytes", "rx_placed_bytes",
-                                   "rx_staged_bytes",       "crc_errors",      "terminates_sent",
-                                   "terminates_received",   "late_receives",   "datagrams_dropped",
-                                   "rx_early_placed_bytes", "peer_timeouts",   "rx_changed_frames"};
-static_assert(counter_names.size() == ZW_COUNTERS);
-
 [[noreturn]] void refuse_path(int error, const std::string &path)
 {
     refuse(error, text("cannot use %s for counters (see ZWARP_COUNTERS): %s", path.c_str(), strerror(error)));
@@ -42,7 +35,7 @@ std::string report_device(const std::string &folder, const std::string &device)
     if (!file || read(file.get(), &values, sizeof(values)) < 0)
         refuse_path(errno, path);
     for (size_t i = 0; i < values.size(); i++)
-        line += text(" %s %" PRIu64, counter_names[i], values[i]);
+        line += text(" %s %" PRIu64, zw_counter_name(i), values[i]);
     return line + '\n';
 }
 

@@ -1,85 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/sock.h"
 
-#include <arpa/inet.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
-#include <array>
 #include <climits>
 
 namespace zwarp::user {
-namespace {
-
-constexpr zw_gid ipv4_prefix{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
-constexpr size_t ipv4_offset = 12;
-
-} // namespace
 
 zw_gid gid_of(in_addr address)
 {
-    zw_gid gid = ipv4_prefix;
+    Address whole;
 
-    memcpy(gid.raw + ipv4_offset, &address, sizeof(address));
-    return gid;
+    whole.four = {AF_INET, 0, address, {}};
+    return gid_of(whole);
 }
 
-bool is_ipv4(const zw_gid &gid)
-{
-    return zw_gid_is_ipv4(&gid);
-}
-
-std::string name_of(const zw_gid &gid)
-{
-    std::array<char, INET6_ADDRSTRLEN> name{};
-
-    return is_ipv4(gid) ? inet_ntop(AF_INET, gid.raw + ipv4_offset, name.data(), name.size())
-                        : inet_ntop(AF_INET6, gid.raw, name.data(), name.size());
-}
-
-Address::Address(const sockaddr *address) : storage{}
+Address checked_address(const sockaddr *address)
 {
     require(address != nullptr, EINVAL);
-    require(address->sa_family == AF_INET || address->sa_family == AF_INET6, EAFNOSUPPORT);
-    memcpy(&storage, address, address->sa_family == AF_INET ? sizeof(four) : sizeof(six));
-    if (family() == AF_INET6 && is_ipv4(gid()))
-        *this = Address(gid(), port(), 0);
-}
-
-Address::Address(const zw_gid &gid, uint16_t port, int interface) : storage{}
-{
-    if (is_ipv4(gid)) {
-        four.sin_family = AF_INET;
-        memcpy(&four.sin_addr, gid.raw + ipv4_offset, sizeof(four.sin_addr));
-    } else {
-        six.sin6_family = AF_INET6;
-        memcpy(&six.sin6_addr, &gid, sizeof(gid));
-        if (IN6_IS_ADDR_LINKLOCAL(&six.sin6_addr))
-            six.sin6_scope_id = interface;
-    }
-    set_port(port);
-}
-
-zw_gid Address::gid() const
-{
-    return family() == AF_INET6 ? gid_from(&six.sin6_addr) : gid_of(four.sin_addr);
-}
-
-bool Address::is_wildcard() const
-{
-    return gid() == ipv4_prefix || gid() == zw_gid{};
-}
-
-bool Address::is_loopback() const
-{
-    return family() == AF_INET ? gid().raw[ipv4_offset] == IN_LOOPBACKNET
-                               : IN6_IS_ADDR_LOOPBACK(&six.sin6_addr);
-}
-
-std::string Address::name() const
-{
-    return text(family() == AF_INET ? "%s:%u" : "[%s]:%u", name_of(gid()).c_str(), port());
+    require(Address(address).is_known(), EAFNOSUPPORT);
+    return Address(address);
 }
 
 Socket::Socket(int family, int type) : Descriptor(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0))
@@ -98,11 +40,6 @@ Socket Socket::for_any_address(int type)
     } catch (const Refusal &) {
         return {AF_INET, type};
     }
-}
-
-void Socket::set(int level, int name, int value) const
-{
-    setsockopt(fd(), level, name, &value, sizeof(value));
 }
 
 void Socket::set_traffic_class(uint8_t traffic_class) const
@@ -124,32 +61,6 @@ int Socket::bind(const Address &address) const
     return ::bind(fd(), &address.any, address.size()) == 0 ? 0 : errno;
 }
 
-int Socket::bind_any(uint16_t port) const
-{
-    Address address = local();
-
-    address.set_port(port);
-    return bind(address);
-}
-
-Address Socket::local() const
-{
-    Address address;
-    socklen_t size = sizeof(address);
-
-    checked(getsockname(fd(), &address.any, &size));
-    return Address(&address.any);
-}
-
-int Socket::interface() const
-{
-    int index = 0;
-    socklen_t size = sizeof(index);
-
-    getsockopt(fd(), SOL_SOCKET, SO_BINDTOIFINDEX, &index, &size);
-    return index;
-}
-
 int Socket::unacknowledged() const
 {
     int bytes = 0;
@@ -159,12 +70,28 @@ int Socket::unacknowledged() const
 
 zw_tcp_status Socket::status() const
 {
-    tcp_info info{};
-    socklen_t size = sizeof(info);
+    const auto info = socket_option<tcp_info>(fd(), IPPROTO_TCP, TCP_INFO);
 
-    getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
     return {info.tcpi_last_ack_recv, info.tcpi_retransmits, info.tcpi_probes,
             info.tcpi_ca_state >= TCP_CA_Recovery, unacknowledged() != 0};
 }
+
+extern "C" {
+
+int zw_host_startup_send(void *sock, const u8 *from, u32 len)
+{
+    const ssize_t sent = send(static_cast<Socket *>(sock)->fd(), from, len, MSG_NOSIGNAL | MSG_EOR);
+
+    return sent < 0 ? -errno : sent == len ? 0 : -ENOMEM;
+}
+
+int zw_host_startup_recv(void *sock, u8 *to, u32 len)
+{
+    const ssize_t got = recv(static_cast<Socket *>(sock)->fd(), to, len, 0);
+
+    return got < 0 ? -errno : static_cast<int>(got);
+}
+
+} // extern "C"
 
 } // namespace zwarp::user

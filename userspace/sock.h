@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Addresses, and the calls on sockets that several parts make.
+// GIDs as addresses, and the calls on sockets that several parts make.
 #pragma once
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
+#include <bit>
 #include <optional>
-#include <string>
 #include <utility>
 
+#include "lib/address.h"
 #include "lib/core.h"
+#include "lib/fd.h"
 #include "userspace/sched/epoll.h"
 
 inline bool operator==(const zw_gid &one, const zw_gid &other)
@@ -28,31 +27,19 @@ inline zw_gid gid_from(const void *bytes)
     return gid;
 }
 
+inline zw_gid gid_of(const Address &address)
+{
+    return std::bit_cast<zw_gid>(address.host());
+}
+
+inline Address to_address(const zw_gid &gid, uint16_t port = 0, int interface = 0)
+{
+    return {std::bit_cast<in6_addr>(gid), port, interface};
+}
+
 zw_gid gid_of(in_addr address);
-bool is_ipv4(const zw_gid &gid);
-std::string name_of(const zw_gid &gid);
-
-union Address {
-    Address() : storage{} {}
-    // Refuses what is not IP. A mapped IPv4 address becomes a plain one.
-    explicit Address(const sockaddr *address);
-    Address(const zw_gid &gid, uint16_t port, int interface);
-
-    [[nodiscard]] int family() const { return any.sa_family; }
-    [[nodiscard]] socklen_t size() const { return family() == AF_INET ? sizeof(four) : sizeof(six); }
-    // Both families keep it in the same place.
-    [[nodiscard]] uint16_t port() const { return ntohs(four.sin_port); }
-    void set_port(uint16_t port) { four.sin_port = htons(port); }
-    [[nodiscard]] zw_gid gid() const;
-    [[nodiscard]] bool is_wildcard() const;
-    [[nodiscard]] bool is_loopback() const;
-    [[nodiscard]] std::string name() const;
-
-    sockaddr any;
-    sockaddr_in four;
-    sockaddr_in6 six;
-    sockaddr_storage storage;
-};
+// Refuses what a program passes unless it is an IP address.
+Address checked_address(const sockaddr *address);
 
 // Where a socket listens.
 struct BindAddress {
@@ -70,17 +57,17 @@ public:
     // One that serves both families, if the host has both.
     static Socket for_any_address(int type);
 
-    void set(int level, int name, int value) const;
+    void set(int level, int name, int value) const { set_socket_option(fd(), level, name, value); }
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
     void set_traffic_class(uint8_t traffic_class) const;
     // 0 binds it to none. Returns false, and says why, if the kernel refuses.
     bool bind_interface(int index) const; // NOLINT(modernize-use-nodiscard)
     // These two return 0 or an errno value.
     [[nodiscard]] int bind(const Address &address) const;
-    [[nodiscard]] int bind_any(uint16_t port) const;
-    [[nodiscard]] Address local() const;
+    [[nodiscard]] int bind_any(uint16_t port) const { return bind(local().with_port(port)); }
+    [[nodiscard]] Address local() const { return Address::local(fd()); }
     // The index of the one that it is bound to, or 0.
-    [[nodiscard]] int interface() const;
+    [[nodiscard]] int interface() const { return socket_option<int>(fd(), SOL_SOCKET, SO_BINDTOIFINDEX); }
     // Bytes that the peer's TCP has not acknowledged; INT_MAX if the socket has gone.
     [[nodiscard]] int unacknowledged() const;
     [[nodiscard]] zw_tcp_status status() const;

@@ -101,18 +101,21 @@ TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
     EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
 }
 
-TEST(Greeting, MayBeOfAnotherVersionButNothingElse)
+TEST(Greeting, MayBeOfALaterVersionButNothingElse)
 {
     const std::tuple<const char *, u8, const char *, bool> cases[] = {
         {"later and longer", 0x55,
          "7a777276 03000102 00000002 00000003 00000000 00000001 00000000 00000001 ffff", true},
-        {"without tokens", 0x55, "7a777276 01000000 00000002 00000003", true},
-        {"no offer", 0x50, "7a777276 01000000 00000002 00000003", false},
+        {"of this version", 0x55, "7a777276 02000000 00000002 00000003 00000000 00000001 00000000 00000001",
+         true},
+        {"no offer", 0x50, "7a777276 02000000 00000002 00000003 00000000 00000001 00000000 00000001", false},
         {"empty", 0x55, "", false},
-        {"short", 0x55, "7a777276 01000000 00000002 000000", false},
-        {"other magic", 0x55, "7a777277 01000000 00000002 00000003", false},
-        {"version 0", 0x55, "7a777276 00000000 00000002 00000003", false},
-        {"unknown service", 0x55, "7a777276 01020000 00000002 00000003", false},
+        {"short", 0x55, "7a777276 02000000 00000002 00000003 00000000 00000001 00000000 000000", false},
+        {"other magic", 0x55, "7a777277 02000000 00000002 00000003 00000000 00000001 00000000 00000001",
+         false},
+        {"version 1", 0x55, "7a777276 01000000 00000002 00000003 00000000 00000001 00000000 00000001", false},
+        {"unknown transport", 0x55, "7a777276 02020000 00000002 00000003 00000000 00000001 00000000 00000001",
+         false},
     };
 
     for (const auto &[what, flags, digits, good] : cases) {

@@ -15,7 +15,7 @@ UNIT_TESTS += $(CORE_TEST)
 $(CORE_TEST_CORE): $(CORE_TEST_DIR)/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -g -O1 -Wall -Wextra -Wno-missing-field-initializers -Werror -MMD -MP \
-		$(CORE_TEST_FLAGS) -Itests/core -c -o $@ $<
+		$(CORE_TEST_FLAGS) -Ilib/platform -c -o $@ $<
 
 # The helpers touch every byte. The cases would take longer to optimise than to run.
 $(CORE_TEST_HELPERS): CORE_TEST_LEVEL := -O1
@@ -23,7 +23,7 @@ $(CORE_TEST_CASES): CORE_TEST_LEVEL := -O0
 
 $(CORE_TEST_HELPERS) $(CORE_TEST_CASES): $(CORE_TEST_DIR)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) $(CORE_TEST_FLAGS) $(CORE_TEST_LEVEL) -g1 -I. -Itests/core -c -o $@ $<
+	$(CXX) $(CXXFLAGS) $(CORE_TEST_FLAGS) $(CORE_TEST_LEVEL) -g1 -I. -Ilib/platform -c -o $@ $<
 
 $(CORE_TEST): $(CORE_TEST_OBJECTS)
 	$(CXX) $(CORE_TEST_FLAGS) -o $@ $^ -lgtest_main -lgtest -pthread
@@ -36,7 +36,7 @@ CORE_COVERAGE_CORE := $(patsubst core/%.c,$(CORE_COVERAGE_DIR)/%.o,$(wildcard co
 
 $(CORE_COVERAGE_CORE): $(CORE_COVERAGE_DIR)/%.o: core/%.c
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O0 --coverage -MMD -MP -Itests/core -c -o $@ $<
+	$(CC) -std=gnu11 -O0 --coverage -MMD -MP -Ilib/platform -c -o $@ $<
 
 $(CORE_COVERAGE_DIR)/core_test: $(CORE_COVERAGE_CORE) $(CORE_TEST_HELPERS) $(CORE_TEST_CASES)
 	$(CXX) $(CORE_TEST_FLAGS) --coverage -o $@ $^ -lgtest_main -lgtest -pthread

@@ -13,11 +13,11 @@ FUZZ_SHARED := $(filter-out %_fuzzer.o,$(FUZZ_OWN)) $(CORE_TEST_HELPERS) $(CORE_
 
 $(FUZZ_CORE): $(FUZZ_DIR)/objects/%.o: %.c
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -std=gnu11 -g -O1 -MMD -MP $(CORE_TEST_FLAGS) -fsanitize=fuzzer-no-link -Itests/core -c -o $@ $<
+	$(FUZZ_CC) -std=gnu11 -g -O1 -MMD -MP $(CORE_TEST_FLAGS) -fsanitize=fuzzer-no-link -Ilib/platform -c -o $@ $<
 
 $(FUZZ_OWN): $(FUZZ_DIR)/objects/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(FUZZ_CXX) $(CXXFLAGS) $(CORE_TEST_FLAGS) -O0 -g1 -I. -Itests/core -c -o $@ $<
+	$(FUZZ_CXX) $(CXXFLAGS) $(CORE_TEST_FLAGS) -O0 -g1 -I. -Ilib/platform -c -o $@ $<
 
 $(FUZZERS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/objects/tests/fuzz/%.o $(FUZZ_CORE) $(FUZZ_SHARED)
 	$(FUZZ_CXX) $(CORE_TEST_FLAGS) -fsanitize=fuzzer -o $@ $^ -lgtest -pthread

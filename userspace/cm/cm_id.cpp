@@ -143,10 +143,10 @@ void CmId::set_addresses()
 {
     rdma_ib_addr &gids = route.addr.addr.ibaddr;
 
-    route.addr.src_storage = local_.storage;
-    route.addr.dst_storage = remote_.storage;
-    std::ranges::copy(local_.gid().raw, gids.sgid.raw);
-    std::ranges::copy(remote_.gid().raw, gids.dgid.raw);
+    route.addr.src_sin6 = local_.six;
+    route.addr.dst_sin6 = remote_.six;
+    std::ranges::copy(gid_of(local_).raw, gids.sgid.raw);
+    std::ranges::copy(gid_of(remote_).raw, gids.dgid.raw);
     gids.pkey = UINT16_MAX;
 }
 
@@ -201,14 +201,14 @@ void CmId::bind(const Address &address)
 
 void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
 {
-    Address target(destination);
+    Address target = checked_address(destination);
     Address from = stage_ == Stage::bound ? local_ : Address();
 
     require(stage_ == Stage::idle || stage_ == Stage::bound, EINVAL);
     if (stage_ == Stage::idle && source != nullptr && source->sa_family != AF_UNSPEC)
-        from = Address(source);
+        from = checked_address(source);
     if (target.is_wildcard())
-        target = Address(loopback_of(target.family()).gid(), target.port(), 0);
+        target = loopback_of(target.family()).with_port(target.port());
     require(from.is_wildcard() || from.family() == target.family(), EINVAL);
     if (target.family() == AF_INET6 && target.six.sin6_scope_id == 0)
         target.six.sin6_scope_id = from.six.sin6_scope_id;
@@ -221,7 +221,7 @@ void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
         from.set_port(port);
         if (Device::owning(from) == nullptr) {
             notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV",
-                        name_of(from.gid()).c_str(), name_of(target.gid()).c_str()));
+                        from.host_name().c_str(), target.host_name().c_str()));
             return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, ENODEV));
         }
         socket_ = {};
@@ -313,8 +313,7 @@ Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) co
 
     require(chosen != nullptr && &chosen->device == verbs->device, EINVAL,
             "a connection needs a QP of the same device");
-    if (chosen->manager != nullptr || chosen->core.setup.transport != ZW_IWARP ||
-        chosen->core.state != ZW_IDLE || (chosen->state != IBV_QPS_INIT && chosen->state != IBV_QPS_RTR))
+    if (chosen->manager != nullptr || !zw_qp_is_connectable(&chosen->core))
         refuse(EINVAL, text("QP %u is connected, not RC, or not in INIT or RTR", chosen->number()));
     chosen->adopt(Settings::read());
     mpa_params = chosen->mpa_params;
@@ -336,12 +335,11 @@ void CmId::connect(const rdma_conn_param *offer)
     most.responder_resources = most.initiator_depth = ZW_MAX_READS;
 
     Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, mpa_params);
-    Route way{.local = local_, .remote = remote_, .traffic_class = traffic_class_, .for_rdma_cm = true};
 
-    chosen.device.steer(way);
     // The port is not let go until the call has it.
     socket_.set_reuse(true);
-    chosen.dial = std::make_unique<Dial>(chosen, way, mpa_params);
+    chosen.dial =
+        std::make_unique<Dial>(chosen, Route{local_, remote_, traffic_class_}, ZW_CONNECT_CM, mpa_params);
     socket_ = {};
     chosen.manager = this;
     carrier_ = &chosen;
@@ -349,7 +347,7 @@ void CmId::connect(const rdma_conn_param *offer)
     chosen.run();
 }
 
-void CmId::answered(int error, const Dial &dial)
+void CmId::answered(int error, const zw_connect &dial)
 {
     const bool replied = dial.result == ZW_STARTUP_DONE || dial.result == ZW_STARTUP_REJECTED;
     rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_ERROR;

@@ -82,7 +82,7 @@ private:
     };
 
     void run() override;
-    void answered(int error, const Dial &dial) override;
+    void answered(int error, const zw_connect &dial) override;
     void closed() override;
 
     void require_stage(Stage stage) const { require(stage_ == stage, EINVAL); }

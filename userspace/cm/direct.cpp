@@ -5,24 +5,11 @@
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
-namespace {
-
-const char *explain(int error)
-{
-    if (error == ECONNREFUSED || error == ECONNRESET)
-        return "that QP is gone, or is not connected to this one";
-    if (error == EAGAIN)
-        return "it could not call back: check its firewall, its route and its owner's policy";
-    return error == EPROTO ? "something other than zwarp listens there"
-                           : "check the route, the firewall and ZWARP_PORTS";
-}
-
-} // namespace
 
 Rendezvous::Rendezvous(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class)
     : qp_(qp), pairing_{{}, path.local, path.remote}, traffic_class_(traffic_class)
 {
-    zw_pairing_begin(&pairing_, qp.transport_by_hand(), qp.number(), peer_number, random_bits());
+    zw_pairing_begin(&pairing_, qp.core.type, qp.number(), peer_number, random_bits());
     expect_call();
     call();
 }
@@ -34,7 +21,8 @@ bool Rendezvous::is_looped() const
 
 Address Rendezvous::peer_address() const
 {
-    return {pairing_.remote, zw_port_of(qp_.port->range, pairing_.greeting.to), qp_.device.netdev.index};
+    return to_address(pairing_.remote, zw_port_of(qp_.port->range, pairing_.greeting.to),
+                      qp_.device.netdev.index);
 }
 
 void Rendezvous::expect_call()
@@ -59,80 +47,51 @@ void Rendezvous::again(bool was_used)
 
 void Rendezvous::call()
 {
-    Route route{.local = {pairing_.local, 0, qp_.device.netdev.index},
-                .remote = peer_address(),
-                .traffic_class = traffic_class_,
-                .looped = is_looped()};
+    const Route route{to_address(pairing_.local, 0, qp_.device.netdev.index), peer_address(), traffic_class_};
     std::array<u8, ZW_GREETING_SIZE> buffer{};
     zw_mpa_params mpa_params = qp_.mpa_params;
 
     zw_direct_params(&mpa_params, &pairing_.greeting, buffer.data());
     error_ = error_of([&] {
-        qp_.device.steer(route);
-        qp_.dial = std::make_unique<Dial>(qp_, route, mpa_params);
+        qp_.dial =
+            std::make_unique<Dial>(qp_, route, is_looped() ? ZW_CONNECT_LOOP : ZW_CONNECT_DIRECT, mpa_params);
     });
 }
 
-zw_attempt Rendezvous::advance_call()
+void Rendezvous::report_failure() const
 {
-    if (!qp_.dial)
-        return ZW_ATTEMPT_NONE;
+    const char *hint = zw_direct_hint(-error_);
 
-    int error = qp_.dial->advance();
-
-    if (error == EINPROGRESS)
-        return qp_.dial->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
-
-    const std::unique_ptr<Dial> dial = std::move(qp_.dial);
-
-    if (error == 0 && dial->result == ZW_STARTUP_REJECTED)
-        error = zw_is_deferral(&dial->peer) ? EAGAIN : ECONNREFUSED;
-    else if (error == 0 && !dial->route.looped &&
-             (dial->result != ZW_STARTUP_DONE || dial->peer.extension == 0))
-        error = EPROTO;
-    error_ = error != 0 ? error : error_of([&] { qp_.attach(std::move(dial->socket), dial->negotiated()); });
-    return error_ == 0 ? ZW_ATTEMPT_NONE : error_ == EAGAIN ? ZW_ATTEMPT_DEFERRED : ZW_ATTEMPT_FAILED;
-}
-
-// A request waits. Returns true if it has been given up.
-bool Rendezvous::insist(zw_attempt latest)
-{
-    const bool has_left = search_.peer_gone;
-    const zw_retry_step step =
-        zw_retry_next(&search_, &qp_.core, latest, qp_.patience(), Clock::now().time_since_epoch() / 1ns);
-
-    if (step == ZW_RETRY_GIVEN_UP) {
-        qp_.dial.reset();
-        // Programs often end with requests to a peer that has finished.
-        if (!has_left && qp_.core.setup.transport == ZW_RC)
-            notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), pairing_.greeting.to,
-                        peer_address().name().c_str(), explain(error_)));
-        return true;
-    }
-    if (step == ZW_RETRY_CONNECT)
-        call();
-    if (const u64 due = zw_retry_due(&search_, &qp_.core, qp_.dial != nullptr); due != ZW_NEVER)
-        qp_.wake_by(Time(std::chrono::nanoseconds(due)));
-    return false;
+    notice(text("QP %u: no answer from QP %u at %s: %s", qp_.number(), pairing_.greeting.to,
+                peer_address().name().c_str(),
+                hint != nullptr ? hint : "check the route, the firewall and ZWARP_PORTS"));
 }
 
 bool Rendezvous::advance()
 {
     zw_qp &core = qp_.core;
+    const bool was_gone = search_.peer_gone;
+    const int error = qp_.dial ? qp_.dial->advance() : 0;
 
+    if (qp_.dial && error != EINPROGRESS) {
+        qp_.dial.reset();
+        error_ = error;
+    }
     if (core.state != ZW_IDLE)
         return false;
 
-    const zw_attempt latest = advance_call();
+    const zw_retry_step step = zw_direct_step(&search_, &core, qp_.dial.get(), -error, core_now());
 
-    if (qp_.link)
-        return false;
-
-    const bool gave_up = qp_.state >= IBV_QPS_RTS && zw_sq_head(&core) != nullptr && insist(latest);
-
+    if (step == ZW_RETRY_CONNECT)
+        call();
+    if (step == ZW_RETRY_GIVEN_UP)
+        qp_.dial.reset();
+    // Programs often end with requests to a peer that has finished.
+    if (step == ZW_RETRY_GIVEN_UP && !was_gone && core.type == ZW_RC)
+        report_failure();
+    qp_.wake_by(zw_retry_due(&search_, &core, qp_.dial != nullptr));
     zw_sq_retire(&core);
-    // Requests that were dropped or local may have filled the queue.
-    return gave_up || (qp_.state == IBV_QPS_RTS && zw_qp_wants_request(&core) && qp_.has_unseen_requests());
+    return step == ZW_RETRY_GIVEN_UP || zw_send_ring_has_more(&qp_.sends.core, &core);
 }
 
 zw_answer Rendezvous::judge(const zw_greeting &greeting, const Caller &caller)
@@ -140,7 +99,7 @@ zw_answer Rendezvous::judge(const zw_greeting &greeting, const Caller &caller)
     if (!expecting_ || qp_.link || qp_.core.state != ZW_IDLE)
         return ZW_REJECT;
 
-    const zw_gid from = caller.remote.gid(), to = caller.socket.local().gid();
+    const zw_gid from = gid_of(caller.remote), to = gid_of(caller.socket.local());
 
     return zw_pairing_answer(&pairing_, &greeting, &from, &to, qp_.dial && qp_.dial->requested);
 }

@@ -35,8 +35,7 @@ private:
     void defer(Caller &caller) const;
     void expect_call();
     void call();
-    zw_attempt advance_call();
-    bool insist(zw_attempt latest);
+    void report_failure() const;
 
     Qp &qp_;
     zw_pairing pairing_;

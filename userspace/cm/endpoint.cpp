@@ -229,9 +229,9 @@ int rdma_getaddrinfo(const char *node, const char *transport, const rdma_addrinf
                               : datagrams              ? RDMA_PS_UDP
                                                        : RDMA_PS_TCP;
         if (hints.ai_src_len != 0)
-            set_source(*info, Address(hints.ai_src_addr));
+            set_source(*info, checked_address(hints.ai_src_addr));
         if (hints.ai_dst_len != 0)
-            set_destination(*info, Address(hints.ai_dst_addr));
+            set_destination(*info, checked_address(hints.ai_dst_addr));
         if (node != nullptr || transport != nullptr)
             failure = look_up(node, transport, hints, *info);
         if (failure == 0)

@@ -3,7 +3,8 @@
 // even the handshake keeps to that. All calls need the lock.
 #pragma once
 
-#include "userspace/cm/startup.h"
+#include "userspace/cm/passive.h"
+#include "userspace/cm/port_mapper.h"
 #include "userspace/sched/process.h"
 
 namespace zwarp::user {

@@ -4,12 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "userspace/random.h"
-
 namespace zwarp::user {
 namespace {
-
-using Message = std::array<u8, ZW_MAPPER_ROOM>;
 
 // Never destroyed.
 std::vector<std::weak_ptr<PortMapper>> &mappers()
@@ -17,11 +13,6 @@ std::vector<std::weak_ptr<PortMapper>> &mappers()
     static auto &all = *new std::vector<std::weak_ptr<PortMapper>>;
 
     return all;
-}
-
-bool send_to(const Socket &socket, const Address &to, const u8 *message, size_t size)
-{
-    return sendto(socket.fd(), message, size, 0, &to.any, to.size()) >= 0;
 }
 
 } // namespace
@@ -67,71 +58,13 @@ std::shared_ptr<PortMapper> PortMapper::at(BindAddress where)
 
 void PortMapper::run()
 {
-    Message message{};
+    std::array<u8, ZW_MAPPER_ROOM> message{};
     Address from;
     socklen_t size = sizeof(from);
     const ssize_t length = recvfrom(socket_.fd(), message.data(), message.size(), 0, &from.any, &size);
 
     if (length >= 0 && zw_mapper_answer(message.data(), length))
-        send_to(socket_, from, message.data(), ZW_MAPPER_REPLY_SIZE);
-}
-
-PortQuery::PortQuery(Task &owner, const Address &local, const Address &remote, int interface)
-    : owner_(owner), local_(local), mapper_(remote), interface_(interface)
-{
-    const zw_gid from = local.gid();
-    const zw_gid to = remote.gid();
-
-    zw_query_init(&core_, random_bits(), &from, local.port(), &to, remote.port());
-    local_.set_port(0);
-    mapper_.set_port(ZW_MAPPER_PORT);
-}
-
-// It is not connected, since iwpmd may reply from another of its host's addresses.
-void PortQuery::open()
-{
-    socket_ = Socket(mapper_.family(), SOCK_DGRAM);
-    socket_.bind_interface(interface_);
-    // So that we hear if no mapper is there.
-    socket_.set(IPPROTO_IP, IP_RECVERR, 1);
-    socket_.set(IPPROTO_IPV6, IPV6_RECVERR, 1);
-    if (const int error = socket_.bind(local_))
-        refuse(error);
-    socket_.watch(owner_, EPOLLIN);
-}
-
-void PortQuery::ask()
-{
-    if ((!socket_.is_open() && error_of([this] { open(); }) != 0) ||
-        !send_to(socket_, mapper_, core_.request, sizeof(core_.request)))
-        core_.over = true;
-}
-
-std::optional<uint16_t> PortQuery::take_answer()
-{
-    Message message{};
-    const ssize_t length = recv(socket_.fd(), message.data(), message.size(), 0);
-    uint16_t port = 0;
-
-    if (length < 0 && errno != EAGAIN)
-        core_.over = true;
-    if (length < 0 || !zw_query_take(&core_, message.data(), length, &port))
-        return std::nullopt;
-    send_to(socket_, mapper_, message.data(), ZW_MAPPER_REPLY_SIZE);
-    return port;
-}
-
-std::optional<uint16_t> PortQuery::advance(bool call_failed)
-{
-    const std::optional<uint16_t> port = socket_.is_open() ? take_answer() : std::nullopt;
-
-    if (zw_query_step(&core_, elapsed(), call_failed))
-        ask();
-    if (core_.over)
-        socket_ = {};
-    else
-        owner_.wake_by(since_ + core_.due * 1ms);
-    return port;
+        sendto(socket_.fd(), message.data(), ZW_MAPPER_REPLY_SIZE, 0, &from.any, from.size());
 }
 
 } // namespace zwarp::user

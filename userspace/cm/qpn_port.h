@@ -2,7 +2,7 @@
 // A QP's number names a port, which is bound for as long as the QP exists. All calls need the lock.
 #pragma once
 
-#include "userspace/cm/startup.h"
+#include "userspace/cm/passive.h"
 #include "userspace/device/device.h"
 
 namespace zwarp::user {

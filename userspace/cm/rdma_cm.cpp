@@ -135,7 +135,7 @@ int rdma_set_option(rdma_cm_id *id, int level, int name, void *value, size_t siz
 
 int rdma_bind_addr(rdma_cm_id *id, sockaddr *address)
 {
-    return locked_call([&] { CmId::from(id).bind(Address(address)); });
+    return locked_call([&] { CmId::from(id).bind(checked_address(address)); });
 }
 
 int rdma_resolve_addr(rdma_cm_id *id, sockaddr *source, sockaddr *destination, int /*timeout_ms*/)

@@ -19,7 +19,7 @@ std::vector<Interface> usual_interfaces(std::vector<Interface> all)
 {
     std::erase_if(all, [](const Interface &each) { return !each.active || each.addresses.empty(); });
     std::ranges::stable_sort(all, {}, [](const Interface &each) {
-        return std::pair(each.loopback, !is_ipv4(each.addresses.front()));
+        return std::pair(each.loopback, !zw_gid_is_ipv4(&each.addresses.front()));
     });
     if (all.empty())
         notice("no network interface is up and has an address, so there is no device");
@@ -241,7 +241,7 @@ Device *Device::known_to_own(const Address &local)
 
         if (local.is_loopback())
             return device.netdev.loopback;
-        return device.netdev.has_address(local.gid()) &&
+        return device.netdev.has_address(gid_of(local)) &&
                (!scoped || static_cast<int>(local.six.sin6_scope_id) == device.netdev.index);
     };
     auto &devices = Registry::get().devices;
@@ -269,7 +269,7 @@ zw_gid Device::gid(size_t index) const
 
 const Interface *Device::sibling_with(const zw_gid &address) const
 {
-    const Address peer(address, 0, netdev.index);
+    const Address peer = to_address(address, 0, netdev.index);
     const auto &all = Registry::get().interfaces;
     const auto found = std::ranges::find_if(all, [&](const Interface &each) {
         return peer.is_loopback() ? each.loopback : each.vrf == netdev.vrf && each.has_address(address);
@@ -277,7 +277,7 @@ const Interface *Device::sibling_with(const zw_gid &address) const
 
     // Another interface's link-local address is on another link.
     if (found == all.end() || found->index == netdev.index || netdev.has_address(address) ||
-        (peer.family() == AF_INET6 && peer.six.sin6_scope_id != 0))
+        peer.is_link_local())
         return nullptr;
     return &*found;
 }
@@ -286,7 +286,7 @@ const Interface *Device::sibling_with(const zw_gid &address) const
 // cannot answer them. So a call to one is made from the very address that it is for.
 void Device::steer(Route &route) const
 {
-    const Interface *sibling = sibling_with(route.remote.gid());
+    const Interface *sibling = sibling_with(gid_of(route.remote));
 
     if (const int error = route_error(route.local, route.remote, netdev.vrf))
         refuse(error);
@@ -295,7 +295,7 @@ void Device::steer(Route &route) const
         return;
     route.interface = sibling->index;
     if (!route.local.is_loopback() || !route.remote.is_loopback())
-        route.local = Address(route.remote.gid(), route.local.port(), sibling->index);
+        route.local = Address(route.remote.host(), route.local.port(), sibling->index);
 }
 
 Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
@@ -311,9 +311,11 @@ Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
     if (path.local == zw_gid{})
         refuse(EINVAL, text("GID %u is no IP address: give %s one, or pass another GID index", index,
                             netdev.name.c_str()));
-    if (path.remote.raw[0] == 0xff ? !may_be_multicast : is_ipv4(path.local) != is_ipv4(path.remote))
-        refuse(EINVAL, text("%s cannot be reached from GID %u, %s", name_of(path.remote).c_str(), index,
-                            name_of(path.local).c_str()));
+    if (path.remote.raw[0] == 0xff ? !may_be_multicast
+                                   : zw_gid_is_ipv4(&path.local) != zw_gid_is_ipv4(&path.remote))
+        refuse(EINVAL,
+               text("%s cannot be reached from GID %u, %s", to_address(path.remote).host_name().c_str(),
+                    index, to_address(path.local).host_name().c_str()));
     return path;
 }
 

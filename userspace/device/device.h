@@ -18,7 +18,6 @@ namespace zwarp::user {
 
 struct Context;
 struct Region;
-struct Route;
 struct Window;
 
 struct Quota {
@@ -48,6 +47,12 @@ struct Keyed {
 
 struct Path {
     zw_gid local, remote;
+};
+
+struct Route {
+    Address local, remote;
+    uint8_t traffic_class = 0;
+    int interface = 0; // to leave by
 };
 
 struct Device : ibv_device {

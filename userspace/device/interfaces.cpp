@@ -69,7 +69,7 @@ void ask(uint16_t type, uint16_t flags, const Body &question, Handler handle)
     }
 }
 
-Interface describe(const ifinfomsg &link, Bytes attributes)
+Interface interface_of(const ifinfomsg &link, Bytes attributes)
 {
     const bool in_vrf =
         text_of(attribute(attribute(attributes, IFLA_LINKINFO), IFLA_INFO_SLAVE_KIND)) == "vrf";
@@ -131,7 +131,7 @@ std::vector<Interface> scan_once()
     std::vector<Interface> all;
 
     ask<ifinfomsg>(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}, [&](const ifinfomsg &link, Bytes attributes) {
-        all.push_back(describe(link, attributes));
+        all.push_back(interface_of(link, attributes));
     });
     // The families come in the order of their numbers.
     ask<ifaddrmsg>(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}, [&](const ifaddrmsg &entry, Bytes attributes) {

@@ -61,7 +61,7 @@ void Task::clear_timer()
 
 void Task::wake_by(Time when)
 {
-    if (spare_timer_.empty() && timer_->first <= when)
+    if (when == Time::max() || (spare_timer_.empty() && timer_->first <= when))
         return;
     clear_timer();
     spare_timer_.key() = when;

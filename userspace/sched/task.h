@@ -17,6 +17,12 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 
+// The same clock, as the core counts it.
+inline uint64_t core_now()
+{
+    return Clock::now().time_since_epoch() / 1ns;
+}
+
 // All but ring() need the lock, and so do making and destroying one.
 class Task {
 public:
@@ -33,7 +39,9 @@ public:
     [[nodiscard]] virtual bool owes_report() const { return false; }
 
     void wake();
+    // Neither sets a timer for Time::max() or ZW_NEVER.
     void wake_by(Time when);
+    void wake_by(uint64_t when) { wake_by(Time(1ns * std::min<uint64_t>(when, INT64_MAX))); }
     // Never waits.
     void ring();
 

@@ -67,15 +67,13 @@ Link::Link(Socket connected, zw_transport transport, unsigned peer_timeout) : so
     socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
 }
 
-Time Link::watch_silence(const zw_qp &core, uint32_t patience)
+Time Link::watch_silence(const zw_qp &core)
 {
-    if (!zw_keepalive_is_active(&silence, &core))
-        return Time::max();
     if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= silence.next_check) {
         const zw_peer_watch before = silence;
         const zw_tcp_status status = socket.status();
 
-        if (zw_keepalive_check(&silence, &core, &status, patience, now) && output.error == 0)
+        if (zw_keepalive_check(&silence, &core, &status, zw_qp_timeout(&core), now) && output.error == 0)
             output.error = ETIMEDOUT;
         if (silence.user_timeout != before.user_timeout)
             socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence.user_timeout));
@@ -92,13 +90,13 @@ Time Link::watch_silence(const zw_qp &core, uint32_t patience)
 // TCP announces no acknowledgement, so we look again after a part of the time that we have waited.
 Time Link::confirm(zw_qp &core)
 {
-    const uint64_t before = core.tx.confirmed;
+    const uint64_t before = zw_tx_confirmed(&core);
     const Time now = Clock::now();
 
     zw_qp_confirm(&core, output.acknowledged(socket));
     if (!zw_qp_awaits_tcp(&core))
         return unconfirmed_since_ = Time::max();
-    if (core.tx.confirmed != before || unconfirmed_since_ > now)
+    if (zw_tx_confirmed(&core) != before || unconfirmed_since_ > now)
         unconfirmed_since_ = now;
     return now + std::clamp<Clock::duration>((now - unconfirmed_since_) / 8, 5us, 100ms);
 }

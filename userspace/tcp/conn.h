@@ -12,21 +12,13 @@ struct Link {
 
     // These two return when to call again; Time::max() if only after more has been sent.
     // The first sets the output's error once the peer has been silent for too long.
-    Time watch_silence(const zw_qp &core, uint32_t patience);
+    Time watch_silence(const zw_qp &core);
     // For a plain peer: confirms what TCP has had acknowledged.
     Time confirm(zw_qp &core);
-
-    // When the Send with this number began to wait.
-    struct Wait {
-        bool begun = false;
-        uint32_t msn = 0;
-        Time since;
-    };
 
     Socket socket;
     Input input;
     Output output;
-    Wait stall, refusal;
     zw_peer_watch silence{};
 
 private:

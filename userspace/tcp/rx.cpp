@@ -25,21 +25,6 @@ constinit struct {
     [[nodiscard]] const u8 *at(uint32_t offset) const { return buffered + (offset - placed); }
 } on_offer;
 
-bool is_checked_first(const zw_qp &core)
-{
-    return core.negotiated.crc || core.negotiated.markers_in;
-}
-
-uint32_t directly_placeable(const zw_qp &core)
-{
-    const zw_rx &rx = core.rx;
-
-    if (is_checked_first(core) || !rx.in_frame || rx.dropped || rx.halted || rx.left <= ZW_LAST_BYTES ||
-        (rx.target.mr != nullptr && zw_host_mr_has_ended(rx.target.mr)))
-        return 0;
-    return rx.left - ZW_LAST_BYTES;
-}
-
 // Reads to the sink and then to the buffer. Returns nothing if the sink is scattered or protected.
 std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint32_t length, iovec buffer)
 {
@@ -98,7 +83,8 @@ size_t Input::worth_reading(const zw_qp &core) const
 size_t Input::read_once(const Socket &socket, zw_qp &core)
 {
     const size_t held = end_ - start_;
-    uint32_t direct = held == 0 ? directly_placeable(core) : 0;
+    zw_cursor sink{};
+    uint32_t direct = held == 0 ? zw_rx_unchecked(&core, &sink) : 0;
     size_t wanted = worth_reading(core);
     std::optional<ssize_t> result;
 
@@ -110,7 +96,7 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
         end_ = held;
     }
     if (direct != 0)
-        result = read_directly(socket, core.rx.sink, direct, {buffer_->data() + end_, wanted});
+        result = read_directly(socket, sink, direct, {buffer_->data() + end_, wanted});
     // The buffer is empty if there is anything to place directly, so it has room for that.
     if (!result) {
         wanted += std::exchange(direct, 0);
@@ -140,9 +126,9 @@ void Input::offer(zw_qp &core, uint32_t placed)
     on_offer = {placed, buffer_->data() + start_};
     start_ += zw_rx_run(&core, placed + (end_ - start_)) - placed;
     // The last frame of a large message may be short, and the next message is probably like it.
-    if (core.rx.header.length >= large_frame)
+    if (zw_rx_header(&core)->length >= large_frame)
         in_bulk_ = true;
-    else if (!core.rx.in_frame || core.rx.left < large_frame)
+    else if (zw_rx_left(&core) < large_frame)
         in_bulk_ = false;
 }
 

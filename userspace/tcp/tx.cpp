@@ -143,10 +143,9 @@ private:
 
 constinit Batch batch;
 
-// The source may change once it has been summed, and only a lent frame is then repeated.
 bool must_copy(const zw_qp &core, uint32_t length)
 {
-    return length < least_piece || (core.negotiated.crc && !core.tx.message.zc);
+    return length < least_piece || !zw_tx_may_change(&core);
 }
 
 } // namespace

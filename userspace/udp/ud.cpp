@@ -67,16 +67,16 @@ int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
     const int interface = qp.device.netdev.index;
     const zw_gid source = qp.device.gid(to.source_index);
     const zw_gid target =
-        to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, is_ipv4(source)) : to.gid;
-    Address address(target, zw_port_of(qp.port->range, to.qp_number), interface);
-    Steering steering({source, 0, interface}, to);
+        to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, zw_gid_is_ipv4(&source)) : to.gid;
+    Address address = to_address(target, zw_port_of(qp.port->range, to.qp_number), interface);
+    Steering steering(to_address(source, 0, interface), to);
     const msghdr message{&address, address.size(), &datagram, 1, steering.bytes.data(), steering.size, 0};
 
     if (source == zw_gid{})
         return EADDRNOTAVAIL;
-    if (is_ipv4(source) != is_ipv4(target))
+    if (zw_gid_is_ipv4(&source) != zw_gid_is_ipv4(&target))
         return EAFNOSUPPORT;
-    if (const int error = qp.port->recent_route_error({source, 0, interface}, address))
+    if (const int error = qp.port->recent_route_error(to_address(source, 0, interface), address))
         return error;
 
     const Socket &socket = qp.device.sibling_with(target) != nullptr ? qp.port->local : qp.port->socket;
@@ -94,7 +94,7 @@ bool send_one(Qp &qp, const zw_request &request)
         zw_sq_give_up(&qp.core, ZW_LOCAL_LENGTH_ERROR);
         return true;
     }
-    zw_datagram_encode(&request, qp.number(), qp.attr.qkey, bytes.data());
+    zw_datagram_encode(&request, qp.number(), qp.core.attr.qkey, bytes.data());
     if (request.inline_data != nullptr) {
         memcpy(payload, request.inline_data, request.length);
     } else {
@@ -114,8 +114,8 @@ bool send_one(Qp &qp, const zw_request &request)
         qp.device.counters.add(ZW_TX_COPIED_BYTES, request.length);
     } else {
         qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
-        notice(text("QP %u: cannot send to %s: %s", qp.number(), name_of(request.destination.gid).c_str(),
-                    strerror(error)));
+        notice(text("QP %u: cannot send to %s: %s", qp.number(),
+                    to_address(request.destination.gid).host_name().c_str(), strerror(error)));
     }
     return true;
 }
@@ -124,9 +124,9 @@ void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
 {
     zw_cursor sink{};
 
-    if (qp.state < IBV_QPS_RTR) {
+    if (qp.core.attr.qp_state < ZW_QPS_RTR) {
         qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
-    } else if (zw_datagram_open(&qp.core, qp.attr.qkey, &datagram, &sink)) {
+    } else if (zw_datagram_open(&qp.core, qp.core.attr.qkey, &datagram, &sink)) {
         for_each_piece(sink, datagram.length, [&](const Region &region, u64 address, u32 size) {
             region.write(address, payload, size);
             payload += size;
@@ -173,7 +173,7 @@ void read_datagrams(const Socket &socket, Device &device, Handler handle)
         const zw_gid to = info.destination();
         const bool valid = zw_datagram_decode(&datagram, bytes.data(), size, &to);
 
-        datagram.source = from.gid();
+        datagram.source = gid_of(from);
         if (!valid || !handle(datagram, bytes.data() + ZW_DATAGRAM_HEADER))
             device.counters.add(ZW_DATAGRAMS_DROPPED);
     }
@@ -186,9 +186,8 @@ public:
         : device_(device), gid_(gid), quota_(device.groups), socket_(Socket::for_any_address(SOCK_DGRAM))
     {
         const int interface = device.netdev.index;
-        const ip_mreqn four{Address(zw_multicast_address(&gid, true), 0, 0).four.sin_addr, {}, interface};
-        const ipv6_mreq six{Address(zw_multicast_address(&gid, false), 0, 0).six.sin6_addr,
-                            unsigned(interface)};
+        const ip_mreqn four{to_address(zw_multicast_address(&gid, true)).four.sin_addr, {}, interface};
+        const ipv6_mreq six{to_address(zw_multicast_address(&gid, false)).six.sin6_addr, unsigned(interface)};
 
         socket_.set_reuse(true);
         // Otherwise it would get every interface's and every group's traffic on this port.
@@ -203,8 +202,8 @@ public:
         if (setsockopt(socket_.fd(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &four, sizeof(four)) != 0 && !has_ipv6)
             error = errno;
         if (error != 0)
-            refuse(error,
-                   text("cannot join %s on UDP port %u: %s", name_of(gid).c_str(), port, strerror(error)));
+            refuse(error, text("cannot join %s on UDP port %u: %s", to_address(gid).host_name().c_str(), port,
+                               strerror(error)));
         watch_datagrams(socket_, *this);
     }
 
@@ -246,7 +245,7 @@ private:
 
 bool send_datagrams(Qp &qp)
 {
-    if (qp.state < IBV_QPS_RTS || qp.core.state != ZW_IDLE)
+    if (qp.core.attr.qp_state < ZW_QPS_RTS || qp.core.state != ZW_IDLE)
         return false;
     for (int left = datagram_budget; left != 0; left--) {
         const zw_request *request = zw_sq_head(&qp.core);

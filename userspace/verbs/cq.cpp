@@ -82,7 +82,7 @@ bool Cq::add(const zw_completion_entry &entry, bool solicited)
     if (!overrun_ && tail_ - memory_.head().load(std::memory_order_acquire) == memory_.entries()) {
         publish();
         overrun_ = true;
-        memory_.set_flags(ZW_RING_OVERRUN);
+        zw_ring_set_flags(&memory_.core, ZW_RING_OVERRUN);
         error_of([this] { notice(text("a CQ of %d entries overran", cqe)); });
         Context::from(context).events.push(
             {{.element = {.cq = ibv_cq_ex_to_cq(this)}, .event_type = IBV_EVENT_CQ_ERR}, &async_events});

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Making and destroying QPs, and carrying work between their rings and the core.
+// Making and destroying QPs.
 #include "userspace/verbs/qp.h"
 
 #include <sys/resource.h>
@@ -12,9 +12,6 @@
 
 namespace zwarp::user {
 namespace {
-
-static_assert(ZW_SEND_FENCE == ZW_WORK_FENCE && ZW_SEND_SIGNALED == ZW_WORK_SIGNALED &&
-              ZW_SEND_SOLICITED == ZW_WORK_SOLICITED);
 
 size_t send_stride(const ibv_qp_cap &cap)
 {
@@ -87,59 +84,10 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
     return EINVAL;
 }
 
-Receives &receives_of(Qp &qp)
-{
-    return qp.receives ? *qp.receives : Srq::from(qp.qp_base.srq).receives;
-}
-
-// The ring has let in no other opcode.
-std::pair<zw_op, u8> operation_of(u8 opcode)
-{
-    switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-        return {ZW_OP_WRITE, 0};
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        return {ZW_OP_WRITE, ZW_WORK_IMMEDIATE};
-    case IBV_WR_SEND_WITH_IMM:
-        return {ZW_OP_SEND, ZW_WORK_IMMEDIATE};
-    case IBV_WR_SEND_WITH_INV:
-        return {ZW_OP_SEND, ZW_WORK_INVALIDATE};
-    case IBV_WR_RDMA_READ:
-        return {ZW_OP_READ, 0};
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-        return {ZW_OP_COMPARE_SWAP, 0};
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        return {ZW_OP_FETCH_ADD, 0};
-    case IBV_WR_LOCAL_INV:
-        return {ZW_OP_INVALIDATE, 0};
-    case IBV_WR_BIND_MW:
-        return {ZW_OP_BIND, 0};
-    default:
-        return {ZW_OP_SEND, 0};
-    }
-}
-
-void read_operands(zw_request &request, const zw_send_entry &entry, bool datagram)
-{
-    const zw_address &address = entry.datagram.address;
-
-    request.remote_key = entry.rkey;
-    request.immediate = be32toh(entry.immediate);
-    request.remote_addr = entry.remote.addr;
-    if (datagram)
-        request.destination = {gid_from(address.gid), entry.datagram.qp_num, address.source_index,
-                               address.traffic_class, address.hop_limit};
-    else if (request.op == ZW_OP_BIND)
-        request.binding = {entry.bind.length, entry.bind.lkey, entry.bind.access, entry.bind.key};
-    else
-        request.atomic = {entry.remote.compare_add, entry.remote.swap};
-}
-
 } // namespace
 
 Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
-    : ibv_qp_ex{}, device(pd.device), cap(wanted.cap), signal_all(wanted.sq_sig_all != 0),
-      sends(cap.max_send_wr, send_stride(cap)),
+    : ibv_qp_ex{}, device(pd.device), cap(wanted.cap), sends(cap.max_send_wr, send_stride(cap)),
       port(
           Port::get(device, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports)),
       quota_(device.qps), pd_use_(pd.users), send_cq_use_(Cq::from(wanted.send_cq).users),
@@ -150,6 +98,9 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
     describe(qp_base, &pd, wanted);
     cap.max_send_wr = sends.entries();
     cap.max_inline_data = std::min<size_t>(send_stride(cap) - sizeof(zw_send_entry), ZW_MAX_INLINE);
+    sends.core.max_sge = cap.max_send_sge;
+    sends.core.max_inline = cap.max_inline_data;
+    sends.core.signal_all = wanted.sq_sig_all != 0;
     send_ring.attach(sends, {cap.max_send_sge, cap.max_inline_data, wanted.qp_type});
     if (wanted.srq != nullptr)
         srq_use_.emplace(Srq::from(wanted.srq).users);
@@ -158,12 +109,16 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
 
     core.qp = this;
     zw_qp_init(&core, pd.domain(), requests_.get(), sends.entries(), sges_.get(), cap.max_send_sge);
-    init_state();
+    core.setup.tcp_copies = true;
+    core.setup.srq_pd = wanted.srq != nullptr ? Pd::from(wanted.srq->pd).domain() : nullptr;
+    zw_qp_init_state(&core, wanted.qp_type == IBV_QPT_RC   ? ZW_RC
+                            : wanted.qp_type == IBV_QPT_UC ? ZW_UC
+                                                           : ZW_UD);
     publish();
     do
         qp_base.qp_num = port->random_qp_number();
     while (!all().emplace(number(), this).second);
-    completions.attach(number(), send_ring, Cq::from(wanted.send_cq).ring, receives_of(*this).producer,
+    completions.attach(number(), send_ring, Cq::from(wanted.send_cq).ring, receive_queue().producer,
                        Cq::from(wanted.recv_cq).ring);
 }
 
@@ -192,16 +147,11 @@ Qp *Qp::find(uint32_t number)
     return found != all().end() ? found->second : nullptr;
 }
 
-void Qp::raise(ibv_event_type type)
+void Qp::raise(zw_event event)
 {
-    if (!discarding)
+    if (event != ZW_NO_EVENT && !discarding)
         Context::from(qp_base.context)
-            .events.push({{.element = {.qp = &qp_base}, .event_type = type}, &async_events});
-}
-
-void Qp::drop_completions()
-{
-    completions.reset();
+            .events.push({{.element = {.qp = &qp_base}, .event_type = ibv_event_type(event)}, &async_events});
 }
 
 void install_qp_verbs(verbs_context &verbs)
@@ -213,83 +163,6 @@ void install_qp_verbs(verbs_context &verbs)
 }
 
 extern "C" {
-
-bool zw_host_send_fetch(zw_qp *core, u32 index, zw_request *req)
-{
-    const Qp &qp = Qp::from(core);
-
-    if (qp.sends.posted(index) == 0)
-        return false;
-
-    const auto &entry = qp.sends.at<zw_send_entry>(index);
-    const auto [op, flags] = operation_of(entry.opcode);
-    const bool is_inline = (entry.flags & ZW_SEND_INLINE) != 0;
-
-    req->id = entry.wr_id;
-    req->op = op;
-    req->flags = flags | (entry.flags & ~ZW_SEND_INLINE) | (qp.signal_all ? ZW_WORK_SIGNALED : 0);
-    req->status = ZW_SUCCESS;
-    req->inline_data = is_inline ? reinterpret_cast<const u8 *>(&entry + 1) : nullptr;
-    req->length = entry.inline_length;
-    req->num_sge = entry.num_sge;
-    read_sges(req->sges, &entry + 1, entry.num_sge);
-    read_operands(*req, entry, core->setup.transport == ZW_UD);
-    return true;
-}
-
-void zw_host_send_retire(zw_qp *core, u32 index)
-{
-    Qp::from(core).sends.head().store(index, std::memory_order_release);
-}
-
-u32 zw_host_recv_count(zw_qp *core)
-{
-    const Qp &qp = Qp::from(core);
-
-    return qp.receives ? qp.receives->count() : Srq::from(qp.qp_base.srq).available(qp);
-}
-
-bool zw_host_recv_take(zw_qp *core, zw_receive *recv)
-{
-    Qp &qp = Qp::from(core);
-
-    return qp.receives ? qp.receives->take(*recv) : Srq::from(qp.qp_base.srq).take(qp, *recv);
-}
-
-void zw_host_complete(zw_qp *core, const zw_completion *done)
-{
-    Qp &qp = Qp::from(core);
-    const bool received = done->op >= ZW_OP_RECEIVE;
-    Cq &cq = Cq::from(received ? qp.qp_base.recv_cq : qp.qp_base.send_cq);
-    const auto has = [done](unsigned flag) { return (done->flags & flag) != 0; };
-    zw_completion_entry entry{};
-
-    entry.wr_id = done->id;
-    entry.status = done->status;
-    entry.opcode = done->op;
-    entry.length = done->length;
-    entry.qp_num = qp.number();
-    entry.vendor_error = done->error;
-    entry.source_qp = done->source_qp;
-    entry.flags = (has(ZW_WORK_INVALIDATE) ? ZW_COMPLETION_INVALIDATED : 0) |
-                  (has(ZW_WORK_IMMEDIATE) ? ZW_COMPLETION_IMMEDIATE : 0) |
-                  (has(ZW_WORK_DATAGRAM) ? ZW_COMPLETION_GRH : 0);
-    entry.immediate = has(ZW_WORK_INVALIDATE) ? done->invalidated_key : htobe32(done->immediate);
-    entry.send_head = received ? 0 : core->sq.retired;
-    if (!qp.discarding && cq.add(entry, done->status != ZW_SUCCESS || has(ZW_WORK_SOLICITED))) {
-        if (done->status == ZW_SUCCESS)
-            (received ? qp.recv_cq_end : qp.send_cq_end) = cq.tail();
-        return;
-    }
-    qp.overrun |= !qp.discarding;
-    if (received)
-        receives_of(qp).ring.dropped()++;
-}
-
-void zw_host_count(zw_qp *core, zw_counter counter, u32 amount)
-{
-    Qp::from(core).device.counters.add(counter, amount);
-}
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
 {
@@ -308,7 +181,7 @@ int ibv_destroy_qp(ibv_qp *qp)
     if (const int error = locked_verb([&] {
             require(ours.groups == 0, EBUSY);
             ours.discard();
-            ours.drop_completions();
+            ours.completions.reset();
             Context::from(qp->context).withdraw_events(ours.async_events);
         }))
         return error;

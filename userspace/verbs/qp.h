@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/ring/qp_completions.h"
+#include "userspace/cm/active.h"
 #include "userspace/cm/direct.h"
 #include "userspace/sched/process.h"
 #include "userspace/tcp/conn.h"
@@ -17,7 +18,7 @@ struct Settings;
 class Manager {
 public:
     // The QP's call has ended, with 0 or an errno value. After a failure the two have parted.
-    virtual void answered(int error, const Dial &dial) = 0;
+    virtual void answered(int error, const zw_connect &active) = 0;
     // The QP has been flushed, and the two have parted.
     virtual void closed() = 0;
 
@@ -39,21 +40,18 @@ struct Qp final : ibv_qp_ex, Task {
     static Qp *find(uint32_t number);
 
     [[nodiscard]] uint32_t number() const { return qp_base.qp_num; }
-    [[nodiscard]] bool has_unseen_requests() const { return sends.posted(core.sq.fetched) != 0; }
+    [[nodiscard]] uint32_t unseen_requests() const { return zw_send_ring_count(&sends.core, &core); }
+    [[nodiscard]] Cq &cq(bool recv) const { return Cq::from(recv ? qp_base.recv_cq : qp_base.send_cq); }
+    Receives &receive_queue() { return receives ? *receives : Srq::from(qp_base.srq).receives; }
     void ring_doorbell() { ring(); }
-    void raise(ibv_event_type type);
-    void drop_completions();
+    void raise(zw_event event);
 
     // qp_state.cpp
-    void init_state();
-    void modify(const ibv_qp_attr &change, int mask);
+    void modify(const ibv_qp_attr &wanted, int mask);
     [[nodiscard]] ibv_qp_attr query() const;
     // Applies to the next connection.
     void adopt(const Settings &settings);
-    [[nodiscard]] zw_transport transport_by_hand() const;
-    // The milliseconds for which a silent peer is waited for; 0 if there is no limit.
-    [[nodiscard]] uint32_t patience() const;
-    void pace() const;
+    void limit_rate() const;
 
     // progress.cpp
     void run() override;
@@ -71,7 +69,6 @@ struct Qp final : ibv_qp_ex, Task {
 
     Device &device;
     ibv_qp_cap cap;
-    const bool signal_all;
     bool extended = false; // it has the ibv_wr_* calls
     OwnedRing sends;
     SendRing send_ring;
@@ -80,8 +77,7 @@ struct Qp final : ibv_qp_ex, Task {
     QpCompletions completions;
     std::shared_ptr<Port> port;
 
-    ibv_qp_state state = IBV_QPS_INIT;
-    ibv_qp_attr attr{}; // as the program set them
+    ibv_ah_attr ah_attr{};
     zw_mpa_params mpa_params{};
     Manager *manager = nullptr;
     std::unique_ptr<Dial> dial;
@@ -90,7 +86,6 @@ struct Qp final : ibv_qp_ex, Task {
 
     int groups = 0;
     uint32_t async_events = 0;
-    uint32_t send_cq_end = 0, recv_cq_end = 0; // the CQs' tails after its last successes
     bool has_windows = false;
     bool overrun = false;    // a completion was lost
     bool discarding = false; // completions and events are not wanted
@@ -100,24 +95,17 @@ struct Qp final : ibv_qp_ex, Task {
     } core{};
 
 private:
-    void move_iwarp(ibv_qp_state to, int mask);
-    void move_by_hand(ibv_qp_state to, const ibv_qp_attr &change, int mask);
-    [[nodiscard]] ibv_qp_state visible_state() const;
-    [[noreturn]] void refuse_move(ibv_qp_state to, int mask) const;
-
     bool pass();
     bool pass_unlinked();
     void finish_connecting();
     bool pump();
     void receive();
     void lose_link();
-    bool has_waited(Link::Wait &wait, uint32_t msn, Clock::duration time);
-    void limit_waits();
     void detach();
     void enter_error();
-    bool awaits_poll();
-    void raise_owed();
+    void publish_completions() const;
     void publish();
+    void report(const char *what) const;
 
     Use quota_, pd_use_, send_cq_use_, recv_cq_use_;
     std::optional<Use> srq_use_;
@@ -126,9 +114,7 @@ private:
 
     unsigned generation_ = process::generation();
     unsigned peer_timeout_ = 0;
-    bool owes_established_ = false, owes_drained_ = false; // asynchronous events
     bool must_read_ = false;
-    Time flushed_at_;
 
     // Doorbells in quick succession
     struct {

@@ -35,56 +35,27 @@ public:
 
         memory_ = zeroed<std::byte>(sizeof(zw_ring_header) + entries * stride);
         Ring::operator=({memory_.get(), entries, uint32_t(stride)});
+        core.header = reinterpret_cast<zw_ring_header *>(memory_.get());
+        core.entries = entries;
+        core.stride = stride;
     }
 
-    // How many entries the producer has put from this index on.
-    [[nodiscard]] uint32_t posted(uint32_t index) const { return tail().load() - index; }
-
-    // Returns whether the doorbell has just been asked for. A post may have missed that.
-    bool set_flags(uint32_t wanted) const
-    {
-        if (flags().load(std::memory_order_relaxed) == wanted)
-            return false;
-        flags().store(wanted);
-        return (wanted & ZW_RING_DOORBELL) != 0;
-    }
+    zw_ring core{}; // the engine's end
 
 private:
     decltype(zeroed<std::byte>(0)) memory_;
 };
-
-inline void read_sges(zw_bound_sge *spans, const void *list, uint32_t count)
-{
-    for (const zw_sge &sge : std::span(static_cast<const zw_sge *>(list), count))
-        *spans++ = {.addr = sge.addr, .length = sge.length, .key = sge.lkey, .mr = nullptr};
-}
 
 // A QP's or an SRQ's receives.
 struct Receives {
     Receives(uint32_t least_entries, uint32_t max_sge)
         : format{max_sge}, ring(least_entries, format.entry_size())
     {
+        ring.core.max_sge = max_sge;
         producer.attach(ring, format);
     }
 
-    [[nodiscard]] uint32_t count() const { return ring.posted(ring.head().load(std::memory_order_relaxed)); }
-
-    bool take(zw_receive &receive) const
-    {
-        const uint32_t head = ring.head().load(std::memory_order_relaxed);
-
-        if (ring.posted(head) == 0)
-            return false;
-
-        const auto &entry = ring.at<zw_recv_entry>(head);
-
-        receive.id = entry.wr_id;
-        receive.status = ZW_SUCCESS;
-        receive.num_sge = entry.num_sge;
-        read_sges(receive.sges, &entry + 1, entry.num_sge);
-        ring.head().store(head + 1, std::memory_order_release);
-        return true;
-    }
+    [[nodiscard]] uint32_t count() const { return zw_recv_ring_count(&ring.core); }
 
     RecvFormat format;
     OwnedRing ring;

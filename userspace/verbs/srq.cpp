@@ -34,7 +34,7 @@ uint32_t Srq::available(const Qp &qp) const
 
 bool Srq::take(Qp &qp, zw_receive &receive)
 {
-    if (available(qp) == 0 || !receives.take(receive))
+    if (available(qp) == 0 || !zw_recv_ring_take(&receives.ring.core, &receive))
         return false;
     zw_srq_leave(&waiters_, &qp.srq_waiter);
     if (receives.count() < limit) {
@@ -49,10 +49,10 @@ void Srq::attend(Qp &qp)
 {
     if (!zw_srq_concerns(&qp.srq_waiter, &qp.core))
         return;
-    zw_srq_update(&waiters_, &qp.srq_waiter, &qp.core, Clock::now().time_since_epoch() / 1ns);
+    zw_srq_update(&waiters_, &qp.srq_waiter, &qp.core, core_now());
     run();
     if (qp.srq_waiter.deadline != 0)
-        qp.wake_by(Time(std::chrono::nanoseconds(qp.srq_waiter.deadline)));
+        qp.wake_by(qp.srq_waiter.deadline);
 }
 
 void Srq::forget(Qp &qp)
@@ -66,7 +66,7 @@ void Srq::run()
     do {
         while (zw_srq_waiter *next = zw_srq_reserve(&waiters_, receives.count()))
             static_cast<SrqWaiter *>(next)->qp->wake();
-    } while (receives.ring.set_flags(waiters_.first != nullptr ? ZW_RING_DOORBELL : 0));
+    } while (zw_ring_set_flags(&receives.ring.core, waiters_.first != nullptr ? ZW_RING_DOORBELL : 0));
 }
 
 void install_srq_verbs(verbs_context &verbs)

@@ -5,10 +5,6 @@
 #include "userspace/mem/mr.h"
 #include "userspace/verbs/rings.h"
 
-extern "C" {
-#include "core/srq.h"
-}
-
 namespace zwarp::user {
 
 struct Qp;

@@ -6,10 +6,13 @@
 #include <span>
 #include <vector>
 
+#include <zw_platform.h>
+
 extern "C" {
 #include "core/crc32c.h"
-#include "core/qp.h"
+#include "core/qp_state.h"
 #include "core/ud.h"
+#include "core/waits.h"
 }
 
 namespace zwarp::model {

@@ -123,6 +123,11 @@ void zw_host_complete(zw_qp *qp, const zw_completion *done)
         end.on_completion(*done);
 }
 
+bool zw_host_cq_holds(zw_qp *qp, bool recv, u32 end)
+{
+    return end > host(qp).polled.at(recv);
+}
+
 zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 {
     Region *mr = host(qp).find_region(key);

@@ -111,6 +111,7 @@ struct Endpoint : zw_qp {
     std::function<void()> on_lookup;
 
     Completions requests_done, receives_done;
+    std::array<u32, 2> polled{}; // the heads of the send and receive CQs
     std::array<u64, ZW_COUNTERS> counters{};
     Wire wire;
     Bytes input; // arrived, and not yet taken by the core

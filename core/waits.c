@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "internal.h"
+#include "policy.h"
+#include "waits.h"
+
+#define RNR_RETRY_FOR_EVER	7
+
+/* In microseconds. The codes stand for 10, 20, 30, 40, 60, 80, 120 and so on; 0 follows 31. */
+static u32 rnr_time(u32 code)
+{
+	code = code ? code : 32;
+	return code == 1 ? 10 : (code % 2 ? 15U : 10U) << (code / 2);
+}
+
+static u64 wait_start(struct zw_wait *wait, u32 msn, u64 now)
+{
+	if (!wait->begun || wait->msn != msn)
+		*wait = (struct zw_wait) { now, msn, true };
+	return wait->since;
+}
+
+/* The first needs a plain peer and the second a zwarp one, so there is never both. */
+u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now)
+{
+	u32 retries = qp->attr.rnr_retry;
+	u64 deadline = ZW_NEVER;
+
+	if (zw_rx_stalled(qp)) {
+		deadline = wait_start(&qp->wait, qp->rq.msn, now) + ZW_STALL_TIME * ZW_MSEC;
+		if (now >= deadline)
+			zw_qp_fail_frame(qp, ZW_ERR_NO_BUFFER, NULL);
+	} else if (qp->ext.waiting && qp->setup.transport == ZW_RC &&
+		   retries != RNR_RETRY_FOR_EVER) {
+		deadline = wait_start(&qp->wait, qp->sq.send_msn, now) +
+			   1000ULL * retries * rnr_time(qp->ext.peer_rnr_timer);
+		if (now >= deadline)
+			zw_sq_give_up(qp, ZW_RECEIVER_NOT_READY);
+	}
+	return now < deadline ? deadline : ZW_NEVER;
+}
+
+u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now)
+{
+	u64 waited = now - qp->owed.flushed_at;
+
+	if (!qp->lost || waited >= ZW_POLL_TIME * ZW_MSEC ||
+	    !(zw_host_cq_holds(qp, false, qp->owed.cq_end[0]) ||
+	      zw_host_cq_holds(qp, true, qp->owed.cq_end[1])))
+		return 0;
+	return now + ZW_MSEC + waited / 4;
+}
