@@ -42,15 +42,11 @@ struct zwk_qp {
 	/* These change under both locks. */
 	const struct zwk_transport *transport;
 	struct zwk_conn *conn;
-	enum ib_qp_state state;
-	struct ib_qp_attr attr;		/* as the program set them */
 
 	/* While it is locked */
 	struct zwk_wq wq;
 	struct zwk_direct direct;
-	unsigned long flushed_at;
 	bool has_mws;
-	bool owes_established, owes_drained;	/* asynchronous events */
 	struct zw_qp core;
 	struct zwk_history history;
 };
@@ -71,13 +67,6 @@ static inline const char *zwk_qp_via(const struct zwk_qp *qp)
 	if (qp->core.setup.transport == ZW_UD)
 		return "udp";
 	return qp->core.setup.transport == ZW_IWARP ? "rdma_cm" : "by_hand";
-}
-
-/* The milliseconds for which a silent peer is waited for; 0 if there is no limit. */
-static inline u32 zwk_qp_timeout(const struct zwk_qp *qp)
-{
-	return zw_direct_timeout(qp->core.setup.transport, qp->attr.timeout,
-				 qp->attr.retry_cnt);
 }
 
 #endif

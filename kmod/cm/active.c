@@ -1,96 +1,122 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <linux/random.h>
+
 #include "kmod/cm/active.h"
 #include "kmod/net/route.h"
 #include "kmod/sched/wake.h"
 #include "kmod/tcp/conn.h"
 
-static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
-		       void *key)
+static struct zwk_active *active_of(struct zw_connect *connect)
 {
-	zwk_wake(container_of(watch, struct zwk_active, watch)->qp);
+	return container_of(connect, struct zwk_active, core);
+}
+
+static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags, void *key)
+{
+	zwk_wake(watch->private);
 	return 0;
 }
 
-static struct socket *take_socket(struct zwk_active *active)
+static void watch_socket(struct socket *sock, wait_queue_entry_t *watch, struct zwk_qp *qp)
 {
-	struct socket *sock = active->sock;
-
-	remove_wait_queue(sk_sleep(sock->sk), &active->watch);
-	active->sock = NULL;
-	return sock;
+	init_waitqueue_func_entry(watch, socket_woke);
+	watch->private = qp;
+	add_wait_queue(sk_sleep(sock->sk), watch);
 }
 
-/* A direct connection does its own retrying, and needs no older revision. */
-static bool is_for_rdma_cm(const struct zwk_active *active)
+static void close_watched(struct socket *sock, wait_queue_entry_t *watch)
 {
-	return active->qp->core.setup.transport == ZW_IWARP;
-}
-
-static u32 time_waited(const struct zwk_active *active)
-{
-	return jiffies_to_msecs(jiffies - active->since);
-}
-
-/* Returns false if it is not to be tried again. */
-static bool retry_later(struct zwk_active *active)
-{
-	u32 pause = zw_reconnect_pause(time_waited(active));
-
-	if (!is_for_rdma_cm(active) || !pause)
-		return false;
-	active->paused = true;
-	active->retry_at = jiffies + msecs_to_jiffies(pause);
-	zwk_wake_by(active->qp, active->retry_at);
-	return true;
+	if (!sock)
+		return;
+	remove_wait_queue(sk_sleep(sock->sk), watch);
+	zwk_sock_close(sock);
 }
 
 /* A connect must not fail because rdma_cm has chosen, say, the port of a TCP listener. */
-static bool gives_up_port(struct zwk_route *route, int err)
+static bool gives_up_port(struct zwk_route *route, int err, bool last)
 {
-	if ((err != -EADDRINUSE && err != -EADDRNOTAVAIL) ||
+	if ((err != -EADDRINUSE && (err != -EADDRNOTAVAIL || !last)) ||
 	    !zwk_port_is_ephemeral(route->net, zwk_sock_port(&route->local)))
 		return false;
+
 	pr_notice_ratelimited("%pISpc is taken, so %pISpc is called from another port\n",
 			      &route->local, &route->remote);
 	zwk_sock_set_port(&route->local, 0);
 	return true;
 }
 
-/* Replaces the socket, if there is one, which until then holds the port. */
-static int open_socket(struct zwk_active *active)
+int zw_host_connect(struct zw_connect *connect, u16 port, bool last)
 {
 	struct sockaddr nobody = { .sa_family = AF_UNSPEC };
+	struct zwk_active *active = active_of(connect);
+	struct zwk_qp *qp = active->qp;
 	struct socket *sock;
 
-	/* The next connection may have the same two ends. */
-	if (active->sock)
-		kernel_connect(active->sock, (void *)&nobody, sizeof(nobody), 0);
-	sock = zwk_sock_connect(&active->route, &active->qp->owner);
-	/* So may one that is still closing. */
-	if (sock == ERR_PTR(-EADDRNOTAVAIL) && retry_later(active)) {
-		zwk_history_connecting(active->qp, &active->route, sock);
-		return 0;
-	}
-	if (gives_up_port(&active->route, PTR_ERR_OR_ZERO(sock)))
-		sock = zwk_sock_connect(&active->route, &active->qp->owner);
-	zwk_history_connecting(active->qp, &active->route, sock);
+	/* An earlier socket holds the port until the next has it, with the same two ends. */
+	if (connect->sock)
+		kernel_connect(connect->sock, (void *)&nobody, sizeof(nobody), 0);
+	zwk_sock_set_port(&active->route.remote, port);
+	sock = zwk_sock_connect(&active->route, &qp->owner);
+	if (gives_up_port(&active->route, PTR_ERR_OR_ZERO(sock), last))
+		sock = zwk_sock_connect(&active->route, &qp->owner);
+	zwk_history_connecting(qp, &active->route, sock);
 	if (IS_ERR(sock))
 		return PTR_ERR(sock);
-	if (active->sock)
-		zwk_sock_close(take_socket(active));
-	active->sock = sock;
-	active->requested = false;
-	active->paused = false;
-	zw_startup_init(&active->peer, true);
-	add_wait_queue(sk_sleep(sock->sk), &active->watch);
-	zwk_wake(active->qp);
+
+	close_watched(connect->sock, &active->watch);
+	connect->sock = sock;
+	watch_socket(sock, &active->watch, qp);
+	zwk_wake(qp);
 	return 0;
 }
 
-int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
+/* It is not connected, since iwpmd may reply from another of its host's addresses. */
+static int open_udp(struct zwk_active *active)
+{
+	const struct zwk_route *route = &active->route;
+	struct zwk_bind_address own = { route->net, route->local, route->ifindex };
+	struct socket *sock;
+
+	zwk_sock_set_port(&own.address, 0);
+	sock = zwk_sock_udp(&own, &active->qp->owner);
+	if (IS_ERR(sock))
+		return PTR_ERR(sock);
+	active->udp = sock;
+	watch_socket(sock, &active->udp_watch, active->qp);
+	/* So that we hear if no mapper is there. */
+	zwk_sock_option(sock, SOL_IP, IP_RECVERR, 1);
+	if (route->remote.ss_family == AF_INET6)
+		zwk_sock_option(sock, SOL_IPV6, IPV6_RECVERR, 1);
+	return zwk_sock_bind(sock, own.address);
+}
+
+int zw_host_mapper_send(struct zw_connect *connect, const u8 *from, u32 len)
+{
+	struct zwk_active *active = active_of(connect);
+	struct sockaddr_storage to = active->route.remote;
+	int err = active->udp ? 0 : open_udp(active);
+
+	zwk_sock_set_port(&to, ZW_MAPPER_PORT);
+	return err ?: min(zwk_sock_send(active->udp, from, len, &to), 0);
+}
+
+int zw_host_mapper_recv(struct zw_connect *connect, u8 *to, u32 len)
+{
+	struct zwk_active *active = active_of(connect);
+	int got = zwk_sock_recv(active->udp, to, len, NULL);
+
+	/* There may be another behind it. */
+	if (got >= 0)
+		zwk_wake(active->qp);
+	return got;
+}
+
+int zwk_active_start(struct zwk_qp *qp, enum zw_connect_kind kind, const struct zwk_route *route,
 		     const struct zw_mpa_params *params)
 {
 	struct zwk_active *active = kzalloc(sizeof(*active), GFP_KERNEL_ACCOUNT);
+	struct in6_addr local, remote = zwk_sock_gid(&route->remote);
+	u16 port = zwk_sock_port(&route->remote);
 	int err;
 
 	if (!active) {
@@ -100,17 +126,12 @@ int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
 	active->qp = qp;
 	active->route = *route;
 	zwk_route_steer(&active->route);
-	active->since = jiffies;
-	active->outcome = ZWK_PENDING;
-	if (is_for_rdma_cm(active))
-		zwk_query_init(&active->query, qp, &active->route);
-	active->params = *params;
-	active->params.private_data = active->private_data;
-	if (params->private_length)
-		memcpy(active->private_data, params->private_data,
-		       params->private_length);
-	init_waitqueue_func_entry(&active->watch, socket_woke);
-	err = open_socket(active);
+	local = zwk_sock_gid(&active->route.local);
+	if (kind == ZW_CONNECT_CM)
+		zw_query_init(&active->core.query, get_random_u64(), (struct zw_gid *)&local,
+			      zwk_sock_port(&route->local), (struct zw_gid *)&remote, port);
+
+	err = zw_connect_start(&active->core, &qp->core, kind, params, port, ktime_get_ns());
 	if (err)
 		kfree(active);
 	else
@@ -118,119 +139,45 @@ int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
 	return err;
 }
 
-static int send_request(struct zwk_active *active)
-{
-	struct sock *sk = active->sock->sk;
-	u8 frame[ZW_STARTUP_MAX];
-
-	switch (inet_sk_state_load(sk)) {
-	case TCP_SYN_SENT:
-	case TCP_SYN_RECV:
-		return ZWK_PENDING;
-	case TCP_CLOSE:
-		return sock_error(sk) ?: -ECONNRESET;
-	}
-	active->requested = true;
-	if (active->route.looped)
-		return 0;
-	return zwk_sock_send_startup(active->sock, frame,
-				     zw_startup_request(&active->params, frame));
-}
-
-static int end_pause(struct zwk_active *active)
-{
-	if (time_after_eq(jiffies, active->retry_at))
-		return open_socket(active) ?: ZWK_PENDING;
-	zwk_wake_by(active->qp, active->retry_at);
-	return ZWK_PENDING;
-}
-
-static int exchange(struct zwk_active *active)
-{
-	int ret;
-
-	if (active->paused)
-		return end_pause(active);
-	ret = active->requested ? 0 : send_request(active);
-	if (ret == -ECONNREFUSED && retry_later(active))
-		return ZWK_PENDING;
-	if (ret)
-		return ret;
-	active->result = active->route.looped ? ZW_STARTUP_DONE :
-		       zwk_sock_read_startup(active->sock, &active->peer);
-	if (active->result == ZW_STARTUP_MORE)
-		return ZWK_PENDING;
-	if (active->result == -ECONNRESET && is_for_rdma_cm(active) &&
-	    zw_fall_back(&active->peer, &active->params))
-		return open_socket(active) ?: ZWK_PENDING;
-	return min(active->result, 0);
-}
-
-/* An adapter's listener is on another port, and a TCP service may have the one named. */
-static int exchange_or_redirect(struct zwk_active *active)
-{
-	bool ended;
-	u32 now;
-
-	if (active->outcome == ZWK_PENDING)
-		active->outcome = exchange(active);
-	if (!active->outcome && active->result != ZW_STARTUP_MALFORMED)
-		return 0;
-	ended = active->outcome != ZWK_PENDING;
-	now = time_waited(active);
-	if (zwk_query_advance(&active->query, &active->route, now, ended || active->paused)) {
-		active->params.revision = 2;
-		active->outcome = open_socket(active) ?: ZWK_PENDING;
-	}
-	return zw_query_is_awaited(&active->query.core, now) ? ZWK_PENDING : active->outcome;
-}
-
-int zwk_active_wait(struct zwk_active *active)
-{
-	unsigned long deadline = active->since + ZWK_STARTUP_TIME;
-
-	if (active->qp->core.state != ZW_IDLE)
-		return -ECONNABORTED;
-	if (time_after_eq(jiffies, deadline))
-		return -ETIMEDOUT;
-	zwk_wake_by(active->qp, deadline);
-	return ZWK_PENDING;
-}
-
 int zwk_active_advance(struct zwk_active *active)
 {
-	int ret;
+	struct zw_connect *core = &active->core;
+	u64 now = ktime_get_ns();
+	int err;
 
 	lockdep_assert_held(&active->qp->sched.lock);
-	if (active->qp->core.state != ZW_IDLE)
-		return -ECONNABORTED;
-	ret = is_for_rdma_cm(active) ? exchange_or_redirect(active) : exchange(active);
-	return ret == ZWK_PENDING ? zwk_active_wait(active) : ret;
+	err = active->posted ? zw_connect_wait(core, now) : zw_connect_advance(core, now);
+	if (err == -EINPROGRESS)
+		zwk_wake_at(active->qp, core->due);
+	if (core->query.over) {
+		close_watched(active->udp, &active->udp_watch);
+		active->udp = NULL;
+	}
+	return err;
 }
 
 int zwk_active_establish(struct zwk_active *active)
 {
-	struct zwk_conn *conn = zwk_conn_create(active->sock);
+	struct zwk_conn *conn = zwk_conn_create(active->core.sock);
 	struct zw_negotiated negotiated;
 
 	if (IS_ERR(conn))
 		return PTR_ERR(conn);
-	take_socket(active);
-	if (active->route.looped)
-		zw_startup_loop(&active->params, &negotiated);
-	else
-		zw_startup_conclude(&active->peer, &active->params, &negotiated);
+	remove_wait_queue(sk_sleep(conn->sk), &active->watch);
+	active->core.sock = NULL;
+	zw_connect_conclude(&active->core, &negotiated);
 	zwk_sched_attach(active->qp, conn, &negotiated);
 	return 0;
 }
 
 void zwk_active_end(struct zwk_qp *qp)
 {
-	if (!qp->active)
+	struct zwk_active *active = qp->active;
+
+	if (!active)
 		return;
-	zwk_query_end(&qp->active->query);
-	if (qp->active->sock)
-		zwk_sock_close(take_socket(qp->active));
-	kfree(qp->active);
+	close_watched(active->udp, &active->udp_watch);
+	close_watched(active->core.sock, &active->watch);
+	kfree(active);
 	qp->active = NULL;
 }

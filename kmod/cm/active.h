@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The active side of MPA start-up. All of it needs the QP locked. */
+/* The sockets of the active side of MPA start-up. All of it needs the QP locked. */
 #ifndef ZWK_CM_ACTIVE_H
 #define ZWK_CM_ACTIVE_H
 
-#include "kmod/cm/port_mapper.h"
-#include "kmod/qp.h"
+#include "core/mpa_connect.h"
 #include "kmod/net/sock.h"
+#include "kmod/qp.h"
 
-#define ZWK_STARTUP_TIME	msecs_to_jiffies(ZW_STARTUP_TIME)
-#define ZWK_PENDING	1
-
-/* What is on its way to iw_cm's worker; see connect.c. */
+/* What is on its way to iw_cm's worker; see iwcm.c. */
 enum zwk_posted {
 	ZWK_POSTED_NOTHING,
 	ZWK_POSTED_SUCCESS,
@@ -18,30 +15,19 @@ enum zwk_posted {
 };
 
 struct zwk_active {
+	struct zw_connect core;
 	struct zwk_qp *qp;
 	struct zwk_route route;
-	struct socket *sock;
-	wait_queue_entry_t watch;
-	unsigned long since;
-	unsigned long retry_at;	/* when, if paused */
-	bool paused;
-	bool requested;
-	int result;		/* of reading the reply */
-	int outcome;		/* of the exchange, while the query is awaited */
-	struct zwk_query query;
+	struct socket *udp;		/* while it asks the peer's port mapper */
+	wait_queue_entry_t watch, udp_watch;
 	enum zwk_posted posted;
-	struct zw_mpa_params params;
-	struct zw_startup peer;
-	u8 private_data[ZW_PRIVATE_MAX];
 };
 
 /* Sets qp->active. */
-int zwk_active_start(struct zwk_qp *qp, const struct zwk_route *route,
+int zwk_active_start(struct zwk_qp *qp, enum zw_connect_kind kind, const struct zwk_route *route,
 		     const struct zw_mpa_params *params);
-/* Returns ZWK_PENDING, 0 once there is a reply of any kind, or an errno. */
+/* Returns as zw_connect_advance() does. Once an event is posted, it only keeps the time. */
 int zwk_active_advance(struct zwk_active *active);
-/* Only keeps the time: returns ZWK_PENDING or an errno. */
-int zwk_active_wait(struct zwk_active *active);
 /* Gives the QP its connection. */
 int zwk_active_establish(struct zwk_active *active);
 void zwk_active_end(struct zwk_qp *qp);

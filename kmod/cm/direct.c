@@ -12,13 +12,13 @@
 
 static bool is_looped(struct zwk_qp *qp)
 {
-	return qp->attr.dest_qp_num == qp->ib->qp_num &&
+	return qp->direct.pairing.greeting.to == qp->ib->qp_num &&
 	       zwk_gids_include(qp->device, &qp->direct.remote);
 }
 
 static u16 peer_port(const struct zwk_qp *qp)
 {
-	return zw_port_of(qp->port->range, qp->attr.dest_qp_num);
+	return zw_port_of(qp->port->range, qp->direct.pairing.greeting.to);
 }
 
 static void stop_listening(struct zwk_qp *qp)
@@ -44,42 +44,48 @@ static int start_listening(struct zwk_qp *qp)
 			  qp->port->number, ERR_PTR(err));
 }
 
-static int attempt(struct zwk_qp *qp)
+int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
+{
+	struct zwk_direct *direct = &qp->direct;
+	struct zw_pairing *pairing = &direct->pairing;
+	int err;
+
+	err = zwk_resolve_path(qp->device, &attr->ah_attr, false, &direct->local, &direct->remote);
+	if (err)
+		return err;
+	memcpy(&pairing->local, &direct->local, sizeof(pairing->local));
+	memcpy(&pairing->remote, &direct->remote, sizeof(pairing->remote));
+	zw_pairing_begin(pairing, qp->core.type, qp->ib->qp_num, attr->dest_qp_num,
+			 get_random_u64());
+	err = start_listening(qp);
+	if (err)
+		return err;
+	direct->av = attr->ah_attr;
+	direct->av.grh.sgid_attr = NULL;
+	return 0;
+}
+
+void zwk_direct_connect(struct zwk_qp *qp)
 {
 	struct zwk_direct *direct = &qp->direct;
 	struct net_device *netdev = qp->device->netdev;
 	struct zwk_route route = {
 		.net = qp->device->net,
 		.ifindex = netdev->ifindex,
-		.traffic_class = qp->attr.ah_attr.grh.traffic_class,
+		.traffic_class = qp->direct.av.grh.traffic_class,
 		.looped = is_looped(qp),
 	};
 	u8 buffer[ZW_GREETING_SIZE];
 	struct zw_mpa_params params = {};
-	int err;
 
 	zwk_sock_address(&route.local, &direct->local, 0, netdev->ifindex);
 	zwk_sock_address(&route.remote, &direct->remote, peer_port(qp), netdev->ifindex);
 	zwk_params(&params);
 	zw_direct_params(&params, &direct->pairing.greeting, buffer);
-	err = zwk_active_start(qp, &route, &params);
-	if (err)
-		zwk_history_attempt_failed(qp, err);
-	return err;
-}
-
-int zwk_direct_begin(struct zwk_qp *qp)
-{
-	struct zw_pairing *pairing = &qp->direct.pairing;
-	int err = start_listening(qp);
-
-	memcpy(&pairing->local, &qp->direct.local, sizeof(pairing->local));
-	memcpy(&pairing->remote, &qp->direct.remote, sizeof(pairing->remote));
-	zw_pairing_begin(pairing, qp->core.setup.transport, qp->ib->qp_num,
-			 qp->attr.dest_qp_num, get_random_u64());
-	if (!err)
-		qp->direct.error = attempt(qp);
-	return err;
+	direct->error = zwk_active_start(qp, route.looped ? ZW_CONNECT_LOOP : ZW_CONNECT_DIRECT,
+					 &route, &params);
+	if (direct->error)
+		zwk_history_attempt_failed(qp, direct->error);
 }
 
 static void conn_lost(struct zwk_qp *qp, bool was_used)
@@ -89,24 +95,20 @@ static void conn_lost(struct zwk_qp *qp, bool was_used)
 		start_listening(qp);
 }
 
-/* Returns ZWK_PENDING, 0 if the QP has its connection, or an errno. */
+/* Returns -EINPROGRESS, 0 if the QP has its connection, or an errno. */
 static int finish_attempt(struct zwk_qp *qp)
 {
-	struct zwk_active *active = qp->active;
-	int ret = zwk_active_advance(active);
+	int err = zwk_active_advance(qp->active);
 
-	if (ret == ZWK_PENDING)
-		return ret;
-	if (!ret && active->result == ZW_STARTUP_REJECTED)
-		ret = zw_is_deferral(&active->peer) ? -EAGAIN : -ENXIO;
-	else if (!ret && !active->route.looped &&
-		 (active->result != ZW_STARTUP_DONE || !active->peer.extension))
-		ret = -EPROTO;
-	ret = ret ?: zwk_active_establish(active);
-	if (ret)
-		zwk_history_attempt_failed(qp, ret);
+	if (err == -EINPROGRESS)
+		return err;
+	err = err ?: zwk_active_establish(qp->active);
+	if (err) {
+		qp->direct.error = err;
+		zwk_history_attempt_failed(qp, err);
+	}
 	zwk_active_end(qp);
-	return ret;
+	return err;
 }
 
 static void give_up(struct zwk_qp *qp, bool first)
@@ -123,60 +125,31 @@ static void give_up(struct zwk_qp *qp, bool first)
 		return;
 	ibdev_notice_ratelimited(qp->ib->device,
 				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
-				 qp->ib->qp_num, qp->attr.dest_qp_num,
+				 qp->ib->qp_num, qp->direct.pairing.greeting.to,
 				 &direct->remote, peer_port(qp),
 				 zwk_reason_of_attempt(direct->error));
 }
 
-/* A request waits. Returns true if it has been given up. */
-static bool retry_or_give_up(struct zwk_qp *qp, enum zw_attempt latest)
-{
-	struct zw_retry *retry = &qp->direct.retry;
-	u64 now = ktime_get_ns(), due;
-	bool was_gone = retry->peer_gone;
-
-	switch (zw_retry_next(retry, &qp->core, latest, zwk_qp_timeout(qp), now)) {
-	case ZW_RETRY_GIVEN_UP:
-		give_up(qp, !was_gone);
-		return true;
-	case ZW_RETRY_CONNECT:
-		qp->direct.error = attempt(qp);
-		break;
-	case ZW_RETRY_WAIT:
-		break;
-	}
-	due = zw_retry_due(retry, &qp->core, qp->active);
-	if (due != ZW_NEVER)
-		zwk_wake_by(qp, jiffies + nsecs_to_jiffies(due - now) + 1);
-	return false;
-}
-
-/* @ret is that of finish_attempt(), or 0 if there was none. */
-static enum zw_attempt state_of_attempt(const struct zwk_qp *qp, int ret)
-{
-	if (qp->active)
-		return qp->active->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
-	if (ret == -EAGAIN)
-		return ZW_ATTEMPT_DEFERRED;
-	return ret ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
-}
-
 static bool advance(struct zwk_qp *qp)
 {
-	int ret = qp->active ? finish_attempt(qp) : 0;
-	bool more = false;
+	struct zw_retry *retry = &qp->direct.retry;
+	int err = qp->active ? finish_attempt(qp) : 0;
+	bool was_gone = retry->peer_gone;
+	enum zw_retry_step step;
 
 	lockdep_assert_held(&qp->sched.lock);
 	if (qp->conn || qp->core.state != ZW_IDLE)
 		return false;
-	if (ret < 0)
-		qp->direct.error = ret;
-	if (qp->state >= IB_QPS_RTS && zw_sq_head(&qp->core))
-		more = retry_or_give_up(qp, state_of_attempt(qp, ret));
+
+	step = zw_direct_step(retry, &qp->core, qp->active ? &qp->active->core : NULL, err,
+			      ktime_get_ns());
+	if (step == ZW_RETRY_GIVEN_UP)
+		give_up(qp, !was_gone);
+	else if (step == ZW_RETRY_CONNECT)
+		zwk_direct_connect(qp);
+	zwk_wake_at(qp, zw_retry_due(retry, &qp->core, qp->active));
 	zw_sq_retire(&qp->core);
-	/* Requests that were dropped or local may have filled the queue. */
-	return more || (qp->state == IB_QPS_RTS && zw_qp_wants_request(&qp->core) &&
-			zwk_ring_posted(&qp->wq.send, qp->core.sq.fetched));
+	return step == ZW_RETRY_GIVEN_UP || zw_send_ring_has_more(&qp->wq.send.core, &qp->core);
 }
 
 static void closed(struct zwk_qp *qp)
@@ -208,7 +181,7 @@ static enum zw_answer decide(struct zwk_qp *qp, const struct zw_greeting *greeti
 	from = zwk_sock_gid(&remote);
 	to = zwk_sock_gid(&local);
 	return zw_pairing_answer(&qp->direct.pairing, greeting, (const void *)&from,
-				 (const void *)&to, qp->active && qp->active->requested);
+				 (const void *)&to, qp->active && qp->active->core.requested);
 }
 
 static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
@@ -216,7 +189,7 @@ static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
 	struct zw_mpa_params params = {};
 	int err;
 
-	zwk_sock_set_class(passive->work.sock, qp->attr.ah_attr.grh.traffic_class);
+	zwk_sock_set_class(passive->work.sock, qp->direct.av.grh.traffic_class);
 	zwk_params(&params);
 	zw_direct_params(&params, NULL, NULL);
 	err = zwk_passive_accept(passive, qp, &params);
@@ -242,7 +215,7 @@ static enum zw_answer answer_for_qp(struct zwk_passive *passive,
 		if (answer == ZW_ACCEPT)
 			accept_peer(qp, passive);
 		else
-			qp->direct.error = attempt(qp);
+			zwk_direct_connect(qp);
 		zwk_wake(qp);
 	}
 	zwk_qp_unlock(qp);

@@ -2,7 +2,7 @@
 #ifndef ZWK_CM_DIRECT_H
 #define ZWK_CM_DIRECT_H
 
-#include <linux/in6.h>
+#include <rdma/ib_verbs.h>
 
 #include "core/direct.h"
 
@@ -11,6 +11,7 @@ struct zwk_qp;
 
 /* How a QP that is connected by hand gets its connection. It needs the QP locked. */
 struct zwk_direct {
+	struct rdma_ah_attr av;
 	struct in6_addr local, remote;
 	struct zw_pairing pairing;
 	struct zw_retry retry;
@@ -18,8 +19,9 @@ struct zwk_direct {
 	bool listening;			/* counted by its port */
 };
 
-/* At RTR. */
-int zwk_direct_begin(struct zwk_qp *qp);
+/* At RTR: before the core has the new attributes, and then after. */
+int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr);
+void zwk_direct_connect(struct zwk_qp *qp);
 /* Accepts or rejects the request, and frees it. */
 void zwk_direct_answer(struct zwk_passive *passive);
 

@@ -17,11 +17,12 @@
  * Either event may be dropped, so neither owns anything. The QP keeps qp->active until the
  * worker has come for it, or the QP is closed.
  */
+#include "core/qp_state.h"
+#include "core/waits.h"
 #include "kmod/base/params.h"
 #include "kmod/cm/active.h"
 #include "kmod/cm/iwcm.h"
 #include "kmod/cm/passive.h"
-#include "kmod/queue/cq.h"
 #include "kmod/sched/progress.h"
 #include "kmod/sched/wake.h"
 
@@ -73,8 +74,7 @@ static int check_param(const struct iw_cm_id *id, struct zwk_qp *qp,
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a connection has at most %d Reads and %d private bytes",
 				  ZW_MAX_READS, ZW_PRIVATE_MAX);
-	if (qp->cm_id || qp->core.setup.transport != ZW_IWARP ||
-	    (qp->state != IB_QPS_INIT && qp->state != IB_QPS_RTR))
+	if (qp->cm_id || !zw_qp_is_connectable(&qp->core))
 		return zwk_refuse(ibdev, -EINVAL,
 				  "QP %u is connected, not RC, or not in INIT or RTR",
 				  param->qpn);
@@ -170,7 +170,7 @@ static void post(struct iw_cm_id *id, enum iw_cm_event_type type, int status, vo
 
 static void fail(struct zwk_qp *qp, int err)
 {
-	zwk_history_unconnected(qp, qp->active->result == ZW_STARTUP_REJECTED ?
+	zwk_history_unconnected(qp, qp->active->core.result == ZW_STARTUP_REJECTED ?
 			       ZWK_REJECTED : ZWK_STARTUP_FAILED, err);
 	qp->active->posted = ZWK_POSTED_FAILURE;
 	post(qp->cm_id, IW_CM_EVENT_CLOSE, err, NULL);
@@ -186,9 +186,10 @@ static void take_reply(struct zwk_qp *qp, int err)
 {
 	struct zwk_active *active = qp->active;
 
-	err = err ?: zwk_cm_check_startup(&active->peer, active->result, &active->route.remote);
-	if (!err && active->result == ZW_STARTUP_REJECTED)
-		err = -ECONNREFUSED;
+	/* The core has judged it, and this logs why. */
+	if (!active->posted && active->core.result != ZW_STARTUP_MORE)
+		zwk_cm_check_startup(&active->core.peer, active->core.result,
+				     &active->route.remote);
 	if (err)
 		return fail(qp, err);
 	active->posted = ZWK_POSTED_SUCCESS;
@@ -200,9 +201,9 @@ static void advance_connect(struct zwk_qp *qp)
 	struct zwk_active *active = qp->active;
 
 	if (active->posted != ZWK_POSTED_FAILURE) {
-		int ret = active->posted ? zwk_active_wait(active) : zwk_active_advance(active);
+		int ret = zwk_active_advance(active);
 
-		if (ret != ZWK_PENDING)
+		if (ret != -EINPROGRESS)
 			take_reply(qp, ret);
 	}
 	if (qp->core.state != ZW_IDLE)
@@ -227,7 +228,7 @@ static void copy_reply(struct reply *reply, const struct zwk_active *active)
 {
 	struct iw_cm_event *event = &reply->event;
 
-	zwk_cm_describe(event, &active->peer);
+	zwk_cm_describe(event, &active->core.peer);
 	if (event->private_data)
 		event->private_data = memcpy(reply->private_data, event->private_data,
 					     event->private_data_len);
@@ -249,7 +250,7 @@ static int report_failure(struct iw_cm_id *id, struct iw_cm_event *event)
 	struct zwk_qp *qp = lock_qp_of(id);
 
 	if (qp) {
-		if (qp->active->result == ZW_STARTUP_REJECTED)
+		if (qp->active->core.result == ZW_STARTUP_REJECTED)
 			copy_reply(&reply, qp->active);
 		give_up(qp);
 		unlock_and_put(qp);
@@ -348,7 +349,7 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	qp = lock_named_qp(id, param, &params);
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
-	err = zwk_active_start(qp, &route, &params);
+	err = zwk_active_start(qp, ZW_CONNECT_CM, &route, &params);
 	/* The kernel rejects no connect of its own, and may be in iw_cm's worker. */
 	watched = !err && !zwk_qp_is_ulp(qp);
 	if (err) {
@@ -356,7 +357,7 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	} else {
 		/* This host's iwpmd has asked already. */
 		if (zwk_sock_port(&route.remote) != zwk_sock_port(&id->remote_addr))
-			zwk_query_end(&qp->active->query);
+			qp->active->core.query.over = true;
 		reply_early(qp, id, watched ? &taken : NULL);
 		/* On a local path, the request can leave at once. */
 		zwk_sched_run(qp);
@@ -368,31 +369,20 @@ int zwk_connect(struct iw_cm_id *id, struct iw_cm_conn_param *param)
 	return err;
 }
 
-static bool awaits_poll(struct zwk_qp *qp)
-{
-	u32 pause = zw_disconnect_pause(&qp->core, jiffies_to_msecs(jiffies - qp->flushed_at));
-
-	/* A ULP drains its QP before it destroys it. */
-	if (!pause || zwk_qp_is_ulp(qp) ||
-	    !(zwk_cq_holds(zwk_cq(qp->ib->send_cq), qp->wq.send_cq_end) ||
-	      zwk_cq_holds(zwk_cq(qp->ib->recv_cq), qp->wq.recv_cq_end)))
-		return false;
-	zwk_wake_by(qp, jiffies + msecs_to_jiffies(pause));
-	return true;
-}
-
 /* Tells iw_cm that the connection has ended, if there was one. */
 static void closed(struct zwk_qp *qp)
 {
 	struct iw_cm_event event = { .event = IW_CM_EVENT_CLOSE };
+	u64 due;
 
 	if (!qp->cm_id)
 		return;
 	/* It had not begun, and so fails. */
 	if (qp->active)
 		return advance_connect(qp);
-	if (awaits_poll(qp))
-		return;
+	due = zw_qp_disconnect_due(&qp->core, ktime_get_ns());
+	if (due)
+		return zwk_wake_at(qp, due);
 	/* iw_cm set memory aside for this, so it cannot fail. */
 	qp->cm_id->event_handler(qp->cm_id, &event);
 	release_id(qp);

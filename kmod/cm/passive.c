@@ -8,8 +8,8 @@
 #include <net/ipv6.h>
 
 #include "kmod/base/params.h"
-#include "kmod/cm/active.h"
 #include "kmod/cm/passive.h"
+#include "kmod/net/sock.h"
 #include "kmod/tcp/conn.h"
 
 #define TURN_TIME	msecs_to_jiffies(ZW_TURN_TIME)
@@ -85,7 +85,7 @@ static long announce_later(struct zwk_passive *passive)
 	return passive->pause;
 }
 
-/* Sets *@queued, or returns as a work does. */
+/* Sets *@queued, or returns as zwk_sock_work_ops.run does. */
 static long take_event(struct zwk_passive *passive, long left, bool *queued)
 {
 	int event = xchg(&passive->work.event, NO_EVENT);
@@ -94,7 +94,16 @@ static long take_event(struct zwk_passive *passive, long left, bool *queued)
 	return event == BACKLOG_FULL ? announce_later(passive) : left;
 }
 
-/* Returns as a work does. */
+static void read_request(struct zwk_passive *passive)
+{
+	enum zw_startup_result result = ZW_STARTUP_MORE;
+	int err = zw_startup_read(passive->work.sock, &passive->peer, &result);
+
+	if (err != -EINPROGRESS)
+		WRITE_ONCE(passive->result, err ?: (int)result);
+}
+
+/* Returns as zwk_sock_work_ops.run does. */
 static long advance(struct zwk_passive *passive, long left)
 {
 	struct zwk_listener *listener = passive->listener;
@@ -102,8 +111,7 @@ static long advance(struct zwk_passive *passive, long left)
 	int err;
 
 	if (passive->result == ZW_STARTUP_MORE)
-		passive->result = zwk_sock_read_startup(passive->work.sock,
-							&passive->peer);
+		read_request(passive);
 	if (passive->result == ZW_STARTUP_MORE)
 		return READ_ONCE(passive->evicted) ? ZWK_WORK_DONE : left;
 	if (passive->result < 0 || !listener->announce)
@@ -122,7 +130,7 @@ static long advance(struct zwk_passive *passive, long left)
 static long passive_run(struct zwk_sock_work *work)
 {
 	struct zwk_passive *passive = passive_of(work);
-	long left = passive->since + ZWK_STARTUP_TIME - jiffies;
+	long left = passive->since + msecs_to_jiffies(ZW_STARTUP_TIME) - jiffies;
 	long next = left > 0 ? left : ZWK_WORK_DONE;
 	bool queued = false;
 
@@ -175,7 +183,6 @@ struct zwk_passive *zwk_passive_claim(unsigned long id)
 int zwk_passive_accept(struct zwk_passive *passive, struct zwk_qp *qp,
 		       const struct zw_mpa_params *params)
 {
-	u8 frame[ZW_STARTUP_MAX];
 	struct zw_negotiated negotiated;
 	struct zwk_conn *conn;
 	int err;
@@ -185,9 +192,7 @@ int zwk_passive_accept(struct zwk_passive *passive, struct zwk_qp *qp,
 	if (IS_ERR(conn))
 		return PTR_ERR(conn);
 	err = zwk_sock_adopt(conn->sock, &qp->owner) ?:
-	      zwk_sock_send_startup(conn->sock, frame,
-				    zw_startup_accept(&passive->peer, params,
-						      &negotiated, frame));
+	      zw_passive_accept(conn->sock, &passive->peer, params, &negotiated);
 	if (err) {
 		/* It keeps its socket, for the rejection. */
 		zwk_conn_cancel(conn);
@@ -204,14 +209,11 @@ static int reject(struct zwk_passive *passive, const void *private_data, u8 leng
 		.private_data = private_data,
 		.private_length = length,
 	};
-	u8 frame[ZW_STARTUP_MAX];
 
 	if (passive->result != ZW_STARTUP_DONE)
 		return 0;
 	zwk_params(&params);
-	return zwk_sock_send_startup(passive->work.sock, frame,
-				     zw_startup_reject(&passive->peer, &params,
-						       frame));
+	return zw_passive_reject(passive->work.sock, &passive->peer, &params);
 }
 
 int zwk_passive_end(struct zwk_passive *passive, const void *private_data,

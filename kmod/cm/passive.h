@@ -39,7 +39,7 @@ struct zwk_passive {
 	bool announced;
 	bool waiting;			/* for its turn; under the listener's lock */
 	bool evicted;
-	int result;
+	int result;			/* an enum zw_startup_result, or an errno */
 	struct zw_startup peer;
 };
 

@@ -3,19 +3,7 @@
 #include "kmod/device/stats.h"
 #include "kmod/qp.h"
 
-static const struct rdma_stat_desc names[ZWK_COUNTERS] = {
-	[ZW_TX_ZEROCOPY_BYTES].name = "tx_zerocopy_bytes",
-	[ZW_TX_COPIED_BYTES].name = "tx_copied_bytes",
-	[ZW_RX_PLACED_BYTES].name = "rx_placed_bytes",
-	[ZW_RX_STAGED_BYTES].name = "rx_staged_bytes",
-	[ZW_CRC_ERRORS].name = "crc_errors",
-	[ZW_TERMINATES_SENT].name = "terminates_sent",
-	[ZW_TERMINATES_RECEIVED].name = "terminates_received",
-	[ZW_LATE_RECEIVES].name = "late_receives",
-	[ZW_DATAGRAMS_DROPPED].name = "datagrams_dropped",
-	[ZW_RX_EARLY_PLACED_BYTES].name = "rx_early_placed_bytes",
-	[ZW_PEER_TIMEOUTS].name = "peer_timeouts",
-	[ZW_RX_CHANGED_FRAMES].name = "rx_changed_frames",
+static struct rdma_stat_desc names[ZWK_COUNTERS] = {
 	[ZWK_CONNECTIONS].name = "connections",
 	[ZWK_CONNECT_FAILURES].name = "connect_failures",
 	[ZWK_PEER_RESETS].name = "peer_resets",
@@ -34,6 +22,8 @@ void zw_host_count(struct zw_qp *core, enum zw_counter counter, u32 amount)
 
 struct rdma_hw_stats *zwk_alloc_stats(struct ib_device *ibdev, u32 port)
 {
+	for (int counter = 0; counter < ZW_COUNTERS; counter++)
+		names[counter].name = zw_counter_name(counter);
 	/* No lifespan: a reading is cheap, and should never be stale. */
 	return rdma_alloc_hw_stats_struct(names, ZWK_COUNTERS, 0);
 }

@@ -7,18 +7,7 @@
 
 const char *zwk_reason_of_attempt(int err)
 {
-	switch (err) {
-	case -ENXIO:
-	case -ECONNREFUSED:
-	case -ECONNRESET:
-		return "that QP is gone, or is not connected to this one";
-	case -EAGAIN:
-		return "it could not call back: check its firewall, its route and its owner's policy";
-	case -EPROTO:
-		return "something other than zwarp listens there";
-	default:
-		return "check the route, the firewall and the ports parameter";
-	}
+	return zw_direct_hint(err) ?: "check the route, the firewall and the ports parameter";
 }
 
 static __printf(2, 3) const char *say(char *buffer, const char *format, ...)
@@ -26,7 +15,7 @@ static __printf(2, 3) const char *say(char *buffer, const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	vsnprintf(buffer, ZWK_REASON_TEXT, format, args);
+	vsnprintf(buffer, ZW_TEXT_SIZE, format, args);
 	va_end(args);
 	return buffer;
 }
@@ -75,10 +64,7 @@ static const char *words(char *buffer, enum zwk_reason kind, int detail)
 		return "a region was deregistered while in use";
 	case ZWK_TERMINATE_SENT:
 	case ZWK_TERMINATE_RECEIVED:
-		return say(buffer, "%s Terminate %u/%u/%#04x: %s",
-			   kind == ZWK_TERMINATE_SENT ? "sent" : "received",
-			   zwk_terminate_layer(detail), zwk_terminate_type(detail),
-			   zwk_terminate_code(detail), zw_error_name(detail));
+		return zw_terminate_text(buffer, detail, kind == ZWK_TERMINATE_RECEIVED);
 	case ZWK_REQUEST_FAILED:
 		return say(buffer, "a request failed: %s", ib_wc_status_msg(detail));
 	case ZWK_RECEIVE_FAILED:
@@ -100,7 +86,7 @@ const char *zwk_reason_text(char *buffer, enum zwk_reason kind, int detail)
 	const char *text = words(buffer, kind, detail);
 
 	if (text != buffer)
-		strscpy(buffer, text, ZWK_REASON_TEXT);
+		strscpy(buffer, text, ZW_TEXT_SIZE);
 	return buffer;
 }
 
@@ -179,7 +165,7 @@ static void end(struct zwk_qp *qp, enum zwk_reason kind)
 
 void zwk_history_unconnected(struct zwk_qp *qp, enum zwk_reason kind, int err)
 {
-	char peer[ZWK_ENDPOINT_TEXT], buffer[ZWK_REASON_TEXT];
+	char peer[ZWK_ENDPOINT_TEXT], buffer[ZW_TEXT_SIZE];
 
 	/* Otherwise it was closed meanwhile, for a reason of its own. */
 	if (qp->core.state == ZW_IDLE) {

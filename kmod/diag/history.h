@@ -9,14 +9,13 @@
 #include <linux/in6.h>
 
 #include "core/mpa_startup.h"
+#include "core/names.h"
 #include "kmod/diag/history.h"
 
 struct sock;
 struct socket;
 struct zwk_qp;
 struct zwk_route;
-
-#define ZWK_REASON_TEXT	128
 
 enum zwk_reason {
 	ZWK_NO_REASON,
@@ -43,12 +42,7 @@ enum zwk_reason {
 	ZWK_UNSENT,
 };
 
-/* The parts of an enum zw_error, as RFC 5040 names them. */
-#define zwk_terminate_layer(error)	(((error) >> 12) & 0xf)
-#define zwk_terminate_type(error)	(((error) >> 8) & 0xf)
-#define zwk_terminate_code(error)	((error) & 0xff)
-
-/* Writes at most ZWK_REASON_TEXT bytes, and returns @buffer. */
+/* Writes at most ZW_TEXT_SIZE bytes, and returns @buffer. */
 const char *zwk_reason_text(char *buffer, enum zwk_reason kind, int detail);
 /* For ZWK_UNANSWERED: what the failure of a direct connection suggests. */
 const char *zwk_reason_of_attempt(int err);
@@ -107,7 +101,7 @@ void zwk_history_error(struct zwk_qp *qp, enum zwk_reason kind, int detail);
 #define zwk_history_notice(failed, kind, detail) do {				\
 	struct zwk_qp *qp_ = failed;						\
 	enum zwk_reason kind_ = kind;					\
-	char text_[ZWK_REASON_TEXT];						\
+	char text_[ZW_TEXT_SIZE];						\
 	int detail_ = detail;							\
 										\
 	zwk_history_error(qp_, kind_, detail_);					\

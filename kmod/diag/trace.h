@@ -105,7 +105,7 @@ TRACE_EVENT(zwarp_closed,
 	    TP_PROTO(const struct zwk_qp *qp, enum zwk_reason kind, int detail),
 	    TP_ARGS(qp, kind, detail),
 	    TP_STRUCT__entry(__field(u32, qpn)
-			     __array(char, cause, ZWK_REASON_TEXT)),
+			     __array(char, cause, ZW_TEXT_SIZE)),
 	    TP_fast_assign(__entry->qpn = qp->ib->qp_num;
 			   zwk_reason_text(__entry->cause, kind, detail);),
 	    TP_printk("qpn=%u cause=%s", __entry->qpn, __entry->cause));
@@ -118,15 +118,15 @@ TRACE_EVENT(zwarp_terminate,
 			     __field(u8, layer)
 			     __field(u8, type)
 			     __field(u8, code)
-			     __array(char, cause, ZWK_REASON_TEXT)),
+			     __array(char, cause, ZW_TEXT_SIZE)),
 	    TP_fast_assign(u32 error = qp->core.error;
 
 			   __entry->qpn = qp->ib->qp_num;
 			   __entry->sent = !qp->core.peer_terminated;
-			   __entry->layer = zwk_terminate_layer(error);
-			   __entry->type = zwk_terminate_type(error);
-			   __entry->code = zwk_terminate_code(error);
-			   strscpy(__entry->cause, zw_error_name(error), ZWK_REASON_TEXT);),
+			   __entry->layer = error >> 12 & 0xf;
+			   __entry->type = error >> 8 & 0xf;
+			   __entry->code = error & 0xff;
+			   strscpy(__entry->cause, zw_error_name(error), ZW_TEXT_SIZE);),
 	    TP_printk("qpn=%u sent=%u layer=%u type=%u code=0x%02x cause=%s", __entry->qpn,
 		      __entry->sent, __entry->layer, __entry->type, __entry->code,
 		      __entry->cause));

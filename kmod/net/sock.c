@@ -4,6 +4,7 @@
 #include <net/tcp.h>
 #include <rdma/ib_addr.h>
 
+#include "core/host.h"
 #include "kmod/base/compat.h"
 #include "kmod/net/netns.h"
 #include "kmod/net/route.h"
@@ -320,13 +321,36 @@ int zwk_sock_adopt(struct socket *sock, const struct zwk_owner *owner)
 	return zwk_route_check(sock->sk, &from, &remote);
 }
 
-/* The first bytes on a socket always fit, unless memory has run out. */
-int zwk_sock_send_startup(struct socket *sock, u8 *frame, u32 len)
+int zwk_sock_send(struct socket *sock, const u8 *from, u32 len, struct sockaddr_storage *to)
 {
-	struct msghdr msg = { .msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR };
-	struct kvec vec = { frame, len };
-	int sent = kernel_sendmsg(sock, &msg, &vec, 1, len);
+	struct msghdr msg = {
+		.msg_name = to,
+		.msg_namelen = to ? address_size(to) : 0,
+		.msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR,
+	};
 
+	return kernel_sendmsg(sock, &msg, &(struct kvec){ (void *)from, len }, 1, len);
+}
+
+int zwk_sock_recv(struct socket *sock, u8 *to, u32 len, struct sockaddr_storage *from)
+{
+	struct msghdr msg = { .msg_name = from };
+
+	return kernel_recvmsg(sock, &msg, &(struct kvec){ to, len }, 1, len, MSG_DONTWAIT);
+}
+
+int zw_host_startup_send(void *socket, const u8 *from, u32 len)
+{
+	struct socket *sock = socket;
+	int sent, state = inet_sk_state_load(sock->sk);
+
+	if (state == TCP_SYN_SENT || (state == TCP_SYN_RECV && !tcp_passive_fastopen(sock->sk)))
+		return -EAGAIN;
+	if (state == TCP_CLOSE)
+		return sock_error(sock->sk) ?: -ECONNRESET;
+
+	/* The first bytes on a socket always fit, unless memory has run out. */
+	sent = zwk_sock_send(sock, from, len, NULL);
 	if (sent == len)
 		return 0;
 	/* Another frame would pass for the rest of this one. */
@@ -335,22 +359,7 @@ int zwk_sock_send_startup(struct socket *sock, u8 *frame, u32 len)
 	return sent < 0 && sent != -EAGAIN ? sent : -ENOMEM;
 }
 
-int zwk_sock_read_startup(struct socket *sock, struct zw_startup *peer)
+int zw_host_startup_recv(void *sock, u8 *to, u32 len)
 {
-	int result = ZW_STARTUP_MORE;
-
-	while (result == ZW_STARTUP_MORE) {
-		struct kvec vec = { peer->frame + peer->received,
-				    zw_startup_wanted(peer) };
-		struct msghdr msg = {};
-		int got = kernel_recvmsg(sock, &msg, &vec, 1, vec.iov_len,
-					 MSG_DONTWAIT);
-
-		if (got == -EAGAIN)
-			break;
-		if (got <= 0)
-			return got ?: -ECONNRESET;
-		result = zw_startup_received(peer, got);
-	}
-	return result;
+	return zwk_sock_recv(sock, to, len, NULL);
 }

@@ -7,7 +7,6 @@
 #include <linux/net.h>
 #include <linux/socket.h>
 
-#include "core/mpa_startup.h"
 #include "kmod/net/owner.h"
 
 /* Room for "[address]:port". */
@@ -63,9 +62,8 @@ void zwk_sock_close(struct socket *sock);
 /* IPv4 addresses come in their own form, also from an IPv6 socket. */
 int zwk_sock_names(struct socket *sock, struct sockaddr_storage *local,
 		   struct sockaddr_storage *remote);
-
-int zwk_sock_send_startup(struct socket *sock, u8 *frame, u32 len);
-/* Returns an enum zw_startup_result, or an errno if the connection has ended. */
-int zwk_sock_read_startup(struct socket *sock, struct zw_startup *peer);
+/* These return a length or an errno. The address is for UDP, and may be NULL. */
+int zwk_sock_send(struct socket *sock, const u8 *from, u32 len, struct sockaddr_storage *to);
+int zwk_sock_recv(struct socket *sock, u8 *to, u32 len, struct sockaddr_storage *from);
 
 #endif

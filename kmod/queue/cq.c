@@ -39,7 +39,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	spin_lock_init(&cq->lock);
 	INIT_LIST_HEAD(&cq->spilled);
 	cq->timestamps = attr->flags;
-	ibcq->cqe = cq->ring.entries;
+	ibcq->cqe = cq->ring.core.entries;
 	err = zwk_respond(udata, &resp, sizeof(resp));
 	if (err)
 		goto destroy_ring;
@@ -55,19 +55,19 @@ uncharge:
 /* Leaves in @ring the one that is not in use. */
 static int move_to(struct zwk_cq *cq, struct zwk_ring *ring, u32 wanted)
 {
-	u32 index, head = READ_ONCE(cq->ring.header->head);
+	u32 index, head = READ_ONCE(cq->ring.core.header->head);
 
 	lockdep_assert_held(&cq->lock);
-	if (cq->tail - head > min(wanted, cq->ring.entries) || cq->ring.flags)
+	if (cq->tail - head > min(wanted, cq->ring.core.entries) || cq->ring.core.flags)
 		return -EINVAL;
 	for (index = head; index != cq->tail; index++)
-		memcpy(zwk_ring_entry(ring, index), zwk_ring_entry(&cq->ring, index),
-		       ring->stride);
-	ring->header->head = head;
-	ring->header->tail = cq->tail;
-	ring->header->arm = READ_ONCE(cq->ring.header->arm);
+		memcpy(zw_ring_entry(&ring->core, index), zw_ring_entry(&cq->ring.core, index),
+		       ring->core.stride);
+	ring->core.header->head = head;
+	ring->core.header->tail = cq->tail;
+	ring->core.header->arm = READ_ONCE(cq->ring.core.header->arm);
 	swap(cq->ring, *ring);
-	cq->ib.cqe = cq->ring.entries;
+	cq->ib.cqe = cq->ring.core.entries;
 	return 0;
 }
 
@@ -117,9 +117,9 @@ static void overrun(struct zwk_cq *cq)
 	};
 
 	lockdep_assert_held(&cq->lock);
-	zwk_ring_set_flags(&cq->ring, ZW_RING_OVERRUN);
+	zw_ring_set_flags(&cq->ring.core, ZW_RING_OVERRUN);
 	ibdev_notice_ratelimited(cq->ib.device, "a CQ of %u entries overran\n",
-				 cq->ring.entries);
+				 cq->ring.core.entries);
 	if (cq->ib.event_handler)
 		cq->ib.event_handler(&event, cq->ib.cq_context);
 }
@@ -128,7 +128,7 @@ static void overrun(struct zwk_cq *cq)
 static void raise_if_armed(struct zwk_cq *cq, bool solicited)
 {
 	u32 wanted = ZW_ARM_ANY | (solicited ? ZW_ARM_SOLICITED : 0);
-	u32 *arm = &cq->ring.header->arm;
+	u32 *arm = &cq->ring.core.header->arm;
 
 	lockdep_assert_held(&cq->lock);
 	/* Pairs with the consumer's barrier between arming and polling. */
@@ -154,14 +154,14 @@ static bool put_entry(struct zwk_cq *cq, struct zw_completion_entry *entry)
 	struct zwk_ring *ring = &cq->ring;
 
 	/* Pairs with the consumer's release of the slots that it has read. */
-	if (cq->tail - smp_load_acquire(&ring->header->head) >= ring->entries ||
+	if (cq->tail - smp_load_acquire(&ring->core.header->head) >= ring->core.entries ||
 	    !list_empty(&cq->spilled))
 		return !zwk_ring_is_mapped(ring) && zwk_cq_spill(cq, entry);
 	if (cq->timestamps)
 		entry->timestamp = ktime_get_ns();
-	memcpy(zwk_ring_entry(ring, cq->tail), entry, sizeof(*entry));
+	memcpy(zw_ring_entry(&ring->core, cq->tail), entry, sizeof(*entry));
 	/* Publishes the entry, and the data that it announces. */
-	smp_store_release(&ring->header->tail, cq->tail + 1);
+	smp_store_release(&ring->core.header->tail, cq->tail + 1);
 	WRITE_ONCE(cq->tail, cq->tail + 1);
 	return true;
 }
@@ -172,9 +172,9 @@ bool zwk_cq_add(struct zwk_cq *cq, struct zw_completion_entry *entry,
 	bool added;
 
 	spin_lock_bh(&cq->lock);
-	if (!cq->ring.flags && !put_entry(cq, entry))
+	if (!cq->ring.core.flags && !put_entry(cq, entry))
 		overrun(cq);
-	added = !cq->ring.flags;
+	added = !cq->ring.core.flags;
 	raise_if_armed(cq, solicited || !added);
 	spin_unlock_bh(&cq->lock);
 	return added;
@@ -185,7 +185,7 @@ bool zwk_cq_holds(struct zwk_cq *cq, u32 end)
 	bool holds;
 
 	spin_lock_bh(&cq->lock);
-	holds = zw_is_unpolled(end, READ_ONCE(cq->ring.header->head), cq->ring.entries);
+	holds = zw_is_unpolled(end, READ_ONCE(cq->ring.core.header->head), cq->ring.core.entries);
 	spin_unlock_bh(&cq->lock);
 	return holds;
 }

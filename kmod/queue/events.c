@@ -2,15 +2,17 @@
 #include "kmod/qp.h"
 #include "kmod/queue/events.h"
 
-void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type)
+static_assert((int)ZW_EVENT_LAST_WQE_REACHED == IB_EVENT_QP_LAST_WQE_REACHED);
+
+void zwk_qp_raise(struct zwk_qp *qp, enum zw_event type)
 {
 	struct ib_event event = {
 		.device = qp->ib->device,
 		.element.qp = qp->ib,
-		.event = type,
+		.event = (enum ib_event_type)type,
 	};
 
-	if (!qp->wq.discarding && qp->ib->event_handler)
+	if (type && !qp->wq.discarding && qp->ib->event_handler)
 		qp->ib->event_handler(&event, qp->ib->qp_context);
 }
 
@@ -21,18 +23,6 @@ void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type)
  */
 void zwk_qp_cut_off(struct zwk_qp *qp)
 {
-	zwk_qp_raise(qp, IB_EVENT_QP_FATAL);
+	zwk_qp_raise(qp, ZW_EVENT_QP_FATAL);
 	qp->wq.owes_failure = zwk_qp_is_ulp(qp);
-}
-
-void zwk_qp_raise_owed(struct zwk_qp *qp)
-{
-	if (qp->owes_established && qp->core.rx.heard) {
-		qp->owes_established = false;
-		zwk_qp_raise(qp, IB_EVENT_COMM_EST);
-	}
-	if (qp->owes_drained && zw_sq_is_drained(&qp->core)) {
-		qp->owes_drained = false;
-		zwk_qp_raise(qp, IB_EVENT_SQ_DRAINED);
-	}
 }

@@ -3,13 +3,13 @@
 #ifndef ZWK_QUEUE_EVENTS_H
 #define ZWK_QUEUE_EVENTS_H
 
-#include <rdma/ib_verbs.h>
+#include "core/qp_state.h"
 
 struct zwk_qp;
 
-void zwk_qp_raise(struct zwk_qp *qp, enum ib_event_type type);
+/* Does nothing for ZW_NO_EVENT. */
+void zwk_qp_raise(struct zwk_qp *qp, enum zw_event type);
 /* The QP fails through no fault of a request's. */
 void zwk_qp_cut_off(struct zwk_qp *qp);
-void zwk_qp_raise_owed(struct zwk_qp *qp);
 
 #endif

@@ -24,7 +24,7 @@ struct zwk_block {
 
 static size_t size_of(const struct zwk_ring *ring)
 {
-	return sizeof(*ring->header) + (size_t)ring->entries * ring->stride;
+	return sizeof(*ring->core.header) + (size_t)ring->core.entries * ring->core.stride;
 }
 
 static struct zwk_block *add_block(struct zwk_ucontext *context, unsigned long pages)
@@ -84,16 +84,16 @@ static int create_mapped(struct zwk_ring *ring, struct zwk_ucontext *context,
 		return -ENOMEM;
 
 	ring->block = block;
-	ring->header = block->memory + (first << PAGE_SHIFT);
+	ring->core.header = block->memory + (first << PAGE_SHIFT);
 	/* An earlier ring may have been here. */
-	memset(ring->header, 0, sizeof(*ring->header));
+	memset(ring->core.header, 0, sizeof(*ring->core.header));
 	*info = (struct zw_ring_info) {
 		.block = block->number,
 		.mmap_offset = rdma_user_mmap_get_offset(&block->entry),
 		.mmap_length = block->pages << PAGE_SHIFT,
 		.start = first << PAGE_SHIFT,
-		.entries = ring->entries,
-		.stride = ring->stride,
+		.entries = ring->core.entries,
+		.stride = ring->core.stride,
 	};
 	return 0;
 }
@@ -105,7 +105,7 @@ static void destroy_mapped(struct zwk_ring *ring)
 	unsigned long pages = PFN_UP(size_of(ring));
 
 	mutex_lock(&context->lock);
-	bitmap_clear(block->used, ((void *)ring->header - block->memory) >> PAGE_SHIFT, pages);
+	bitmap_clear(block->used, ((void *)ring->core.header - block->memory) >> PAGE_SHIFT, pages);
 	block->free_pages += pages;
 	if (block->free_pages == block->pages) {
 		list_del(&block->node);
@@ -119,14 +119,26 @@ int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
 		    u32 stride, struct zw_ring_info *info)
 {
 	*ring = (struct zwk_ring) {
-		.entries = roundup_pow_of_two(max(entries, 1U)),
-		.stride = stride,
+		.core.entries = roundup_pow_of_two(max(entries, 1U)),
+		.core.stride = stride,
+		.core.ulp = !udata,
 	};
 	spin_lock_init(&ring->lock);
 	if (udata)
 		return create_mapped(ring, zwk_ucontext_of(udata), info);
-	ring->header = kvzalloc(size_of(ring), GFP_KERNEL);
-	return ring->header ? 0 : -ENOMEM;
+	ring->core.header = kvzalloc(size_of(ring), GFP_KERNEL);
+	return ring->core.header ? 0 : -ENOMEM;
+}
+
+int zwk_ring_create_recv(struct zwk_ring *ring, struct ib_udata *udata, u32 *max_wr,
+			 u32 max_sge, struct zw_ring_info *info)
+{
+	u32 stride = sizeof(struct zw_recv_entry) + max_sge * sizeof(struct zw_sge);
+	int err = zwk_ring_create(ring, udata, *max_wr, stride, info);
+
+	ring->core.max_sge = max_sge;
+	*max_wr = ring->core.entries;
+	return err;
 }
 
 void zwk_ring_destroy(struct zwk_ring *ring)
@@ -134,12 +146,12 @@ void zwk_ring_destroy(struct zwk_ring *ring)
 	if (zwk_ring_is_mapped(ring))
 		destroy_mapped(ring);
 	else
-		kvfree(ring->header);
+		kvfree(ring->core.header);
 }
 
 void zwk_ring_quiesce(struct zwk_ring *ring)
 {
-	if (!ring->header)
+	if (!ring->core.header)
 		return;
 	spin_lock_irq(&ring->lock);
 	spin_unlock_irq(&ring->lock);

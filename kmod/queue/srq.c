@@ -38,8 +38,8 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 	if (err)
 		goto uncharge;
 	resp.number = srq->number;
-	err = zwk_rq_create(&srq->rq, udata, &init->attr.max_wr,
-			    init->attr.max_sge, &resp.ring) ?:
+	err = zwk_ring_create_recv(&srq->rq, udata, &init->attr.max_wr,
+				   init->attr.max_sge, &resp.ring) ?:
 	      zwk_respond(udata, &resp, sizeof(resp));
 	if (err)
 		goto release;
@@ -47,7 +47,7 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 	return 0;
 
 release:
-	zwk_ring_destroy(&srq->rq.ring);
+	zwk_ring_destroy(&srq->rq);
 	xa_erase(&srqs, srq->number);
 uncharge:
 	atomic_dec(&device->srqs);
@@ -66,7 +66,7 @@ int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 	if (mask & ~IB_SRQ_LIMIT)
 		return zwk_refuse(ibsrq->device, -EOPNOTSUPP,
 				  "only an SRQ's limit can be changed");
-	if (attr->srq_limit > srq->rq.ring.entries)
+	if (attr->srq_limit > srq->rq.core.entries)
 		return zwk_refuse(ibsrq->device, -EINVAL,
 				  "an SRQ's limit cannot exceed its size");
 	spin_lock_irqsave(&srq->lock, flags);
@@ -79,8 +79,8 @@ int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr)
 {
 	struct zwk_srq *srq = zwk_srq(ibsrq);
 
-	attr->max_wr = srq->rq.ring.entries;
-	attr->max_sge = srq->rq.max_sge;
+	attr->max_wr = srq->rq.core.entries;
+	attr->max_sge = srq->rq.core.max_sge;
 	attr->srq_limit = READ_ONCE(srq->limit);
 	return 0;
 }
@@ -90,8 +90,8 @@ int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
 	struct zwk_srq *srq = zwk_srq(ibsrq);
 
 	xa_erase(&srqs, srq->number);
-	zwk_ring_quiesce(&srq->rq.ring);
-	zwk_ring_destroy(&srq->rq.ring);
+	zwk_ring_quiesce(&srq->rq);
+	zwk_ring_destroy(&srq->rq);
 	atomic_dec(&zwk_device(ibsrq->device)->srqs);
 	return 0;
 }
@@ -100,7 +100,7 @@ static u32 available(const struct zwk_srq *srq, const struct zwk_qp *qp)
 {
 	lockdep_assert_held(&srq->lock);
 	return zw_srq_available(&srq->waiters, &qp->wq.srq_waiter,
-				zwk_rq_count(&srq->rq));
+				zw_recv_ring_count(&srq->rq.core));
 }
 
 u32 zwk_srq_count(struct zwk_srq *srq, struct zwk_qp *qp)
@@ -125,10 +125,10 @@ bool zwk_srq_take(struct zwk_srq *srq, struct zwk_qp *qp, struct zw_receive *rec
 	bool taken, low;
 
 	spin_lock_irqsave(&srq->lock, flags);
-	taken = available(srq, qp) && zwk_rq_take(&srq->rq, recv);
+	taken = available(srq, qp) && zw_recv_ring_take(&srq->rq.core, recv);
 	if (taken)
 		zw_srq_leave(&srq->waiters, &qp->wq.srq_waiter);
-	low = taken && zwk_rq_count(&srq->rq) < srq->limit;
+	low = taken && zw_recv_ring_count(&srq->rq.core) < srq->limit;
 	if (low)
 		srq->limit = 0;
 	spin_unlock_irqrestore(&srq->lock, flags);
@@ -143,7 +143,7 @@ void zwk_srq_drop(struct zwk_srq *srq)
 	unsigned long flags;
 
 	spin_lock_irqsave(&srq->lock, flags);
-	zwk_rq_drop(&srq->rq);
+	zw_recv_ring_drop(&srq->rq.core);
 	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
@@ -154,9 +154,9 @@ static void serve_waiters(struct zwk_srq *srq)
 
 	lockdep_assert_held(&srq->lock);
 	do {
-		while ((next = zw_srq_reserve(all, zwk_rq_count(&srq->rq))))
+		while ((next = zw_srq_reserve(all, zw_recv_ring_count(&srq->rq.core))))
 			zwk_wake(container_of(next, struct zwk_qp, wq.srq_waiter));
-	} while (zwk_ring_set_flags(&srq->rq.ring, all->first ? ZW_RING_DOORBELL : 0));
+	} while (zw_ring_set_flags(&srq->rq.core, all->first ? ZW_RING_DOORBELL : 0));
 }
 
 void zwk_srq_update(struct zwk_srq *srq, struct zwk_qp *qp)
@@ -173,7 +173,7 @@ void zwk_srq_update(struct zwk_srq *srq, struct zwk_qp *qp)
 	serve_waiters(srq);
 	spin_unlock_irqrestore(&srq->lock, flags);
 	if (waiter->deadline)
-		zwk_wake_by(qp, jiffies + nsecs_to_jiffies(waiter->deadline - now) + 1);
+		zwk_wake_at(qp, waiter->deadline);
 }
 
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp)

@@ -3,7 +3,7 @@
 #define ZWK_QUEUE_SRQ_H
 
 #include "core/srq.h"
-#include "kmod/queue/rq.h"
+#include "kmod/queue/ring.h"
 
 struct zwk_busy_poll;
 struct zwk_qp;
@@ -14,7 +14,7 @@ struct zwk_srq {
 	u32 number;
 
 	spinlock_t lock;		/* guards the rest */
-	struct zwk_rq rq;
+	struct zwk_ring rq;
 	struct zw_srq_waiters waiters;
 	u32 limit;
 };

@@ -6,7 +6,6 @@
  * completion is lost. So what does not fit spills into a list, behind the ring. Such a CQ
  * does not overrun, so a ULP's work queues need not wait for it to be polled.
  */
-#include "core/work.h"
 #include "kmod/queue/ulp_poll.h"
 
 static_assert((int)ZW_OP_INVALIDATE == IB_WC_LOCAL_INV);
@@ -75,14 +74,14 @@ int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
 	u32 head;
 
 	spin_lock_irqsave(&ring->lock, flags);
-	head = ring->header->head;
-	while (found < count && zwk_ring_posted(ring, head)) {
-		const struct zw_completion_entry *entry = zwk_ring_entry(ring, head++);
+	head = ring->core.header->head;
+	while (found < count && zw_ring_posted(&ring->core, head)) {
+		const struct zw_completion_entry *entry = zw_ring_entry(&ring->core, head++);
 
 		if (entry->kernel_qp)
 			describe(&wc[found++], entry);
 	}
-	zwk_ring_consumed(ring, head);
+	zw_ring_consumed(&ring->core, head);
 	while (found < count && !list_empty(&cq->spilled)) {
 		struct spilled *spilled = list_first_entry(&cq->spilled, struct spilled, node);
 
@@ -95,7 +94,7 @@ int zwk_poll_cq(struct ib_cq *ibcq, int count, struct ib_wc *wc)
 
 int zwk_cq_arm(struct zwk_cq *cq, enum ib_cq_notify_flags flags)
 {
-	struct zw_ring_header *header = cq->ring.header;
+	struct zw_ring_header *header = cq->ring.core.header;
 	u32 wanted = flags & IB_CQ_NEXT_COMP ? ZW_ARM_ANY : ZW_ARM_SOLICITED;
 
 	/* Fully ordered; pairs with the barrier after a completion is added. */
@@ -113,9 +112,9 @@ void zwk_cq_forget(struct zwk_cq *cq, const struct ib_qp *ibqp)
 	u32 index, count;
 
 	spin_lock_irqsave(&ring->lock, flags);
-	index = ring->header->head;
-	for (count = zwk_ring_posted(ring, index); count--; index++) {
-		struct zw_completion_entry *entry = zwk_ring_entry(ring, index);
+	index = ring->core.header->head;
+	for (count = zw_ring_posted(&ring->core, index); count--; index++) {
+		struct zw_completion_entry *entry = zw_ring_entry(&ring->core, index);
 
 		if (entry->kernel_qp == (uintptr_t)ibqp)
 			entry->kernel_qp = 0;

@@ -14,28 +14,28 @@ static_assert(IB_SEND_SOLICITED == ZW_SEND_SOLICITED);
 
 static int find_room(const struct zwk_ring *ring, void **entry)
 {
-	const struct zw_ring_header *header = ring->header;
+	const struct zw_ring_header *header = ring->core.header;
 
 	if (READ_ONCE(header->flags) & ZW_RING_CLOSED)
 		return -EINVAL;
-	/* Pairs with zwk_ring_consumed(). */
-	if (header->tail - smp_load_acquire(&header->head) == ring->entries)
+	/* Pairs with zw_ring_consumed(). */
+	if (header->tail - smp_load_acquire(&header->head) == ring->core.entries)
 		return -ENOMEM;
-	*entry = zwk_ring_entry(ring, header->tail);
+	*entry = zw_ring_entry(&ring->core, header->tail);
 	return 0;
 }
 
 static void publish(struct zwk_ring *ring)
 {
-	/* Pairs with zwk_ring_posted(). */
-	smp_store_release(&ring->header->tail, ring->header->tail + 1);
+	/* Pairs with zw_ring_posted(). */
+	smp_store_release(&ring->core.header->tail, ring->core.header->tail + 1);
 }
 
 static bool wants_doorbell(const struct zwk_ring *ring)
 {
-	/* Pairs with zwk_ring_set_flags(). */
+	/* Pairs with zw_ring_set_flags(). */
 	smp_mb();
-	return READ_ONCE(ring->header->flags) & ZW_RING_DOORBELL;
+	return READ_ONCE(ring->core.header->flags) & ZW_RING_DOORBELL;
 }
 
 static void copy_sges(struct zw_sge *to, const struct ib_sge *from, int count)
@@ -161,14 +161,14 @@ int zwk_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 	return err;
 }
 
-static int put_receives(struct zwk_rq *queue, const struct ib_recv_wr *wr,
+static int put_receives(struct zwk_ring *queue, const struct ib_recv_wr *wr,
 			const struct ib_recv_wr **bad)
 {
 	while (wr) {
 		const struct ib_recv_wr *next = wr->next;
 		struct zw_recv_entry *entry;
-		int err = (u32)wr->num_sge > queue->max_sge ? -EINVAL :
-			  find_room(&queue->ring, (void **)&entry);
+		int err = (u32)wr->num_sge > queue->core.max_sge ? -EINVAL :
+			  find_room(queue, (void **)&entry);
 
 		if (err) {
 			*bad = wr;
@@ -176,7 +176,7 @@ static int put_receives(struct zwk_rq *queue, const struct ib_recv_wr *wr,
 		}
 		*entry = (struct zw_recv_entry) { wr->wr_id, wr->num_sge };
 		copy_sges((struct zw_sge *)(entry + 1), wr->sg_list, wr->num_sge);
-		publish(&queue->ring);
+		publish(queue);
 		wr = next;
 	}
 	return 0;
@@ -193,11 +193,11 @@ int zwk_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 		*bad = wr;
 		return -EINVAL;
 	}
-	spin_lock_irqsave(&qp->wq.recv.ring.lock, flags);
+	spin_lock_irqsave(&qp->wq.recv.lock, flags);
 	err = put_receives(&qp->wq.recv, wr, bad);
-	if (wants_doorbell(&qp->wq.recv.ring))
+	if (wants_doorbell(&qp->wq.recv))
 		zwk_wake(qp);
-	spin_unlock_irqrestore(&qp->wq.recv.ring.lock, flags);
+	spin_unlock_irqrestore(&qp->wq.recv.lock, flags);
 	return err;
 }
 
@@ -205,7 +205,7 @@ int zwk_post_srq_recv(struct ib_srq *ibsrq, const struct ib_recv_wr *wr,
 		      const struct ib_recv_wr **bad)
 {
 	struct zwk_srq *srq = zwk_srq(ibsrq);
-	struct zwk_ring *ring = &srq->rq.ring;
+	struct zwk_ring *ring = &srq->rq;
 	unsigned long flags;
 	int err;
 

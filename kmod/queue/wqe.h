@@ -4,7 +4,7 @@
 #define ZWK_QUEUE_WQE_H
 
 #include "core/srq.h"
-#include "kmod/queue/rq.h"
+#include "kmod/queue/ring.h"
 
 struct zwk_qp;
 
@@ -14,12 +14,10 @@ struct zwk_wq {
 	struct zw_request *requests;
 	struct zw_bound_sge *sges;
 	struct zwk_srq *srq;
-	bool signal_all;
 
 	struct zwk_ring send;
-	struct zwk_rq recv;		/* unless it has an SRQ */
+	struct zwk_ring recv;		/* unless it has an SRQ */
 	struct zw_srq_waiter srq_waiter;
-	u32 send_cq_end, recv_cq_end;	/* the CQs' tails after its last successes */
 	bool owes_failure;		/* see zwk_qp_cut_off() */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */

@@ -62,12 +62,12 @@ bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now)
 	else if (state->streak < STREAK)
 		state->streak++;
 	/* A doorbell may also be for a receive that a Send is waiting for. */
-	if (state->streak < STREAK || core->state != ZW_RUNNING || core->rq.rnr ||
-	    !(qp->wq.send.flags & ZW_RING_DOORBELL) || !may_try(&state->burst))
+	if (state->streak < STREAK || core->state != ZW_RUNNING || zw_qp_wants_receive(core) ||
+	    !(qp->wq.send.core.flags & ZW_RING_DOORBELL) || !may_try(&state->burst))
 		return false;
 	state->batching = true;
 	state->timed_out = false;
-	state->first_batched = core->sq.fetched;
+	state->first_batched = zw_sq_fetched(core);
 	zwk_wq_publish(qp, true);
 	zwk_poll_entry_hold(&qp->sched.poll, state->delay);
 	return true;
@@ -108,7 +108,7 @@ void zwk_coalesce_timed_out(struct zwk_qp *qp)
 static void end_batch(struct zwk_qp *qp)
 {
 	struct zwk_coalesce *state = &qp->sched.coalesce;
-	u32 count = zwk_ring_posted(&qp->wq.send, state->first_batched);
+	u32 count = zw_ring_posted(&qp->wq.send.core, state->first_batched);
 
 	state->batching = false;
 	note_result(&state->burst, count >= (state->timed_out ? WORTH : BATCH_MIN));
@@ -121,18 +121,18 @@ void zwk_coalesce_before_sending(struct zwk_qp *qp)
 
 	if (state->batching)
 		end_batch(qp);
-	if (core->ext.withheld) {
-		core->ext.withheld = false;
-		note_result(&state->answer, zwk_ring_posted(&qp->wq.send, core->sq.fetched));
+	if (zw_ext_is_withheld(core)) {
+		zw_ext_withhold(core, false);
+		note_result(&state->answer, zw_send_ring_count(&qp->wq.send.core, core));
 	} else if (zw_ext_may_withhold(core)) {
-		core->ext.withheld = state->rang && may_try(&state->answer);
+		zw_ext_withhold(core, state->rang && may_try(&state->answer));
 		state->rang = false;
 	}
 }
 
 void zwk_coalesce_after_sending(struct zwk_qp *qp)
 {
-	if (qp->core.ext.withheld)
+	if (zw_ext_is_withheld(&qp->core))
 		zwk_poll_entry_hold(&qp->sched.poll, qp->sched.coalesce.delay);
 }
 

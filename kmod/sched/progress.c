@@ -2,14 +2,13 @@
 /* One round of progress on a QP: input, output and completions, within a budget. */
 #include <linux/sched/mm.h>
 
+#include "core/waits.h"
 #include "kmod/base/compat.h"
 #include "kmod/queue/events.h"
 #include "kmod/sched/progress.h"
 #include "kmod/sched/wake.h"
 #include "kmod/tcp/conn.h"
 #include "kmod/tcp/keepalive.h"
-
-#define STALL_TIME	msecs_to_jiffies(ZW_STALL_TIME)
 
 struct budget {
 	u32 input, output;	/* bytes in one round */
@@ -18,32 +17,6 @@ struct budget {
 
 static const struct budget callback_budget = { SZ_128K, SZ_16K, GFP_ATOMIC };
 static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
-
-/* Whether the Send with this number has waited @time since it first did. */
-static bool has_waited(struct zwk_qp *qp, struct zwk_wait *wait, u32 msn,
-		       unsigned long time)
-{
-	if (!wait->begun || wait->msn != msn)
-		*wait = (struct zwk_wait) { jiffies + time, msn, true };
-	if (time_after_eq(jiffies, wait->deadline))
-		return true;
-	zwk_wake_by(qp, wait->deadline);
-	return false;
-}
-
-static void limit_rnr(struct zwk_qp *qp)
-{
-	struct zw_qp *core = &qp->core;
-	u32 retries = qp->attr.rnr_retry;
-	unsigned long time;
-
-	if (!zw_rnr_is_limited(core, retries))
-		return;
-	/* The current tick may be nearly over. */
-	time = retries ? usecs_to_jiffies(retries * zw_ext_retry_time(core)) + 1 : 0;
-	if (has_waited(qp, &qp->conn->rnr, core->sq.send_msn, time))
-		zw_sq_give_up(core, ZW_RECEIVER_NOT_READY);
-}
 
 /* This and its like return whether there is more to do at once. */
 static bool receive(struct zwk_qp *qp, u32 budget)
@@ -55,7 +28,7 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 	if (broken)
 		zw_rx_reset(core);
 	/* A plain peer's requests complete only once we have acknowledged them. */
-	if (!core->ext.on)
+	if (!zw_qp_is_extended(core))
 		inet_csk_exit_pingpong_mode(sk);
 	switch (zwk_rx_run(qp, budget)) {
 	case ZWK_RX_MORE:
@@ -71,12 +44,8 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		zwk_rx_early(qp);
 	if (broken)
 		zwk_keepalive_check_error(qp);
-	if (zw_rx_stalled(core) && !broken) {
-		if (has_waited(qp, &qp->conn->stall, core->rq.msn, STALL_TIME))
-			zw_rx_give_up(core);
-	} else if (sk->sk_shutdown & RCV_SHUTDOWN) {
+	if ((sk->sk_shutdown & RCV_SHUTDOWN) && (broken || !zw_rx_stalled(core)))
 		zw_qp_lose(core);
-	}
 	return false;
 }
 
@@ -101,6 +70,14 @@ static bool transmit(struct zwk_qp *qp, u32 budget)
 	return false;
 }
 
+static void raise_owed(struct zwk_qp *qp)
+{
+	enum zw_event event = zw_qp_take_event(&qp->core);
+
+	if (event)
+		zwk_qp_raise(qp, event);
+}
+
 static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *budget)
 {
 	struct zwk_conn *conn = qp->conn;
@@ -108,26 +85,25 @@ static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *
 
 	conn->sk->sk_allocation = budget->gfp |
 				  (conn->sk->sk_allocation & __GFP_MEMALLOC);
-	if (!qp->core.ext.on)
+	if (!zw_qp_is_extended(&qp->core))
 		zwk_conn_confirm(conn);
 	more = receive(qp, budget->input);
-	if (!qp->core.ext.on)
+	if (!zw_qp_is_extended(&qp->core))
 		zwk_conn_watch_segments(conn);
-	if (qp->core.ext.waiting)
-		limit_rnr(qp);
+	if (zw_qp_is_waiting(&qp->core))
+		zwk_wake_at(qp, zw_qp_limit_waits(&qp->core, ktime_get_ns()));
 	zwk_coalesce_before_sending(qp);
 	/* An ack leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
-	if (qp->direct.listening && qp->core.tx.opened)
+	if (qp->direct.listening && zw_tx_is_open(&qp->core))
 		qp->transport->opened(qp);
 	zw_sq_retire(&qp->core);
 	zwk_coalesce_after_sending(qp);
 	if (qp->wq.overrun)
 		zw_qp_fail(&qp->core, ZW_ERR_LOCAL);
 	zwk_keepalive_watch(qp);
-	if (qp->owes_established || qp->owes_drained)
-		zwk_qp_raise_owed(qp);
+	raise_owed(qp);
 	return zwk_wq_publish(qp, zwk_tx_pending(&conn->tx)) || more;
 }
 
@@ -137,7 +113,7 @@ bool zwk_progress_in_callback(struct zwk_qp *qp)
 	bool paused = qp->core.setup.paused, more;
 
 	/* Whoever posts now will ring, and would only wait for us to do the work. */
-	qp->core.setup.paused |= qp->wq.send.flags & ZW_RING_DOORBELL;
+	qp->core.setup.paused |= qp->wq.send.core.flags & ZW_RING_DOORBELL;
 	more = progress(qp, &callback_budget);
 	qp->core.setup.paused = paused;
 	set_active_memcg(memcg);
@@ -146,17 +122,10 @@ bool zwk_progress_in_callback(struct zwk_qp *qp)
 
 static void enter_error(struct zwk_qp *qp)
 {
-	bool first = qp->core.state != ZW_CLOSED;
-
-	if (first)
-		qp->flushed_at = jiffies;
-	qp->state = IB_QPS_ERR;
-	qp->owes_drained = false;
-	zw_qp_flush(&qp->core);
+	zw_qp_enter_error(&qp->core, ktime_get_ns());
 	qp->wq.owes_failure = false;
 	zwk_history_stopped(qp);
-	if (first && qp->wq.srq)
-		zwk_qp_raise(qp, IB_EVENT_QP_LAST_WQE_REACHED);
+	raise_owed(qp);
 	if (qp->transport->closed)
 		qp->transport->closed(qp);
 }
@@ -185,7 +154,7 @@ bool zwk_progress(struct zwk_qp *qp)
 	if (qp->wq.overrun)
 		zw_qp_close(core);
 	if (core->state == ZW_IDLE) {
-		zwk_qp_raise_owed(qp);
+		raise_owed(qp);
 	} else {
 		enter_error(qp);
 		more = false;

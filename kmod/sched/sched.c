@@ -22,11 +22,6 @@
 #include "kmod/sched/wake.h"
 #include "kmod/tcp/conn.h"
 
-/* Bits of zwk_qp.woken */
-#define ZWK_WOKEN		0
-#define ZWK_ABORT		1
-#define ZWK_POLL_TIMEOUT		2
-#define ZWK_DISCARD	3
 /* Rounds of progress that one caller makes before it gives way. */
 #define ROUNDS		16
 #define LONGEST_REST	USEC_PER_MSEC
@@ -102,7 +97,7 @@ void zwk_qp_unlock(struct zwk_qp *qp)
 static bool is_worth_a_worker(const struct zwk_qp *qp)
 {
 	const struct tcp_sock *tcp = tcp_sk(qp->conn->sk);
-	const struct zw_header *last = &qp->core.rx.header;
+	const struct zw_header *last = zw_rx_header(&qp->core);
 	u32 waiting = tcp->rcv_nxt - tcp->copied_seq;
 
 	return (waiting >= BULK || (waiting >= BULK_FRAMES * (last->length + ZW_HEADER_MAX) &&
@@ -149,7 +144,7 @@ static void abort_qp(struct zwk_qp *qp)
 	zwk_sched_close(qp, ZWK_ABRUPT);
 }
 
-static bool take_event(struct zwk_qp *qp, int bit)
+static bool take_event(struct zwk_qp *qp, enum zwk_event bit)
 {
 	return test_bit(bit, &qp->sched.events) && test_and_clear_bit(bit, &qp->sched.events);
 }
@@ -199,7 +194,7 @@ static void run_for_caller(struct zwk_qp *qp, int rounds)
 
 static void answer_doorbell(struct zwk_qp *qp)
 {
-	u64 position = qp->core.tx.position, start;
+	u64 position = zw_tx_position(&qp->core), start;
 
 	if (!qp->conn || !zwk_poll_entry_is_polled(&qp->sched.poll))
 		return run_for_caller(qp, ROUNDS);
@@ -208,7 +203,7 @@ static void answer_doorbell(struct zwk_qp *qp)
 		return;
 	run_for_caller(qp, ROUNDS);
 	if (qp->conn)
-		zwk_coalesce_rang(qp, start, qp->core.tx.position - position);
+		zwk_coalesce_rang(qp, start, zw_tx_position(&qp->core) - position);
 }
 
 void zwk_sched_doorbell(struct zwk_qp *qp)
@@ -248,8 +243,7 @@ void zwk_sched_close(struct zwk_qp *qp, enum zwk_urgency urgency)
 void zwk_sched_stop_by(struct zwk_qp *qp, unsigned long deadline)
 {
 	for (;;) {
-		zwk_sched_close(qp, time_before(jiffies, deadline) ? ZWK_ABRUPT :
-								      ZWK_NOW);
+		zwk_sched_close(qp, time_before(jiffies, deadline) ? ZWK_ABRUPT : ZWK_NOW);
 		zwk_sched_run(qp);
 		if (!qp->conn)
 			return;
@@ -285,7 +279,7 @@ void zwk_sched_stop(struct zwk_qp *qp)
 	bool exits = (current->flags & PF_EXITING) && !zwk_qp_is_ulp(qp);
 
 	zwk_sched_stop_by(qp, exits && zw_qp_zc_in_flight(&qp->core) ? exit_deadline(qp) :
-								   jiffies + ZWK_STOP_TIME);
+			  jiffies + ZWK_STOP_TIME);
 }
 
 void zwk_sched_revoke(struct zwk_qp *qp, const struct zw_mr *region)

@@ -31,6 +31,12 @@ void zwk_wake_by(struct zwk_qp *qp, unsigned long when)
 	timer_reduce(&qp->sched.timer, when);
 }
 
+void zwk_wake_at(struct zwk_qp *qp, u64 due)
+{
+	if (due != ZW_NEVER)
+		zwk_wake_by(qp, jiffies + nsecs_to_jiffies(due - min(due, ktime_get_ns())) + 1);
+}
+
 void zwk_wake_pending(struct zwk_qp *qp)
 {
 	/* Pairs with zwk_wake(). */

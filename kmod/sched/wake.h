@@ -6,6 +6,8 @@
 #ifndef ZWK_SCHED_WAKE_H
 #define ZWK_SCHED_WAKE_H
 
+#include <linux/types.h>
+
 struct zwk_qp;
 
 enum zwk_event {
@@ -17,8 +19,9 @@ enum zwk_event {
 
 void zwk_wake(struct zwk_qp *qp);
 void zwk_wake_for(struct zwk_qp *qp, enum zwk_event event);
-/* No later than @when, in jiffies. */
+/* No later than @when, in jiffies; or than the core's @due, which may be ZW_NEVER. */
 void zwk_wake_by(struct zwk_qp *qp, unsigned long when);
+void zwk_wake_at(struct zwk_qp *qp, u64 due);
 /* After unlocking the mutex: acts on a wake-up that came while it was held. */
 void zwk_wake_pending(struct zwk_qp *qp);
 

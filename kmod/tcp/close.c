@@ -70,16 +70,6 @@ static void linger(struct zwk_conn *conn)
 		zwk_conn_free(conn);
 }
 
-static void raise_error(struct zwk_qp *qp)
-{
-	const struct zw_qp *core = &qp->core;
-	enum zw_alarm alarm = zw_terminate_alarm(core);
-
-	if (alarm != ZW_NO_ALARM)
-		zwk_qp_raise(qp, alarm == ZW_ALARM_ACCESS ? IB_EVENT_QP_ACCESS_ERR :
-							    IB_EVENT_QP_FATAL);
-}
-
 static void begin(struct zwk_qp *qp)
 {
 	struct zwk_conn *conn = qp->conn;
@@ -87,8 +77,7 @@ static void begin(struct zwk_qp *qp)
 	conn->phase = ZWK_CONN_CLOSING;
 	conn->deadline = jiffies + (zwk_qp_is_ulp(qp) ? ULP_TIME : PEER_TIME);
 	zwk_history_closed(qp, conn->sk);
-	if (qp->core.error)
-		raise_error(qp);
+	zwk_qp_raise(qp, zw_qp_terminate_event(&qp->core));
 	zwk_tx_fill_last(qp);
 	conn->ack_deadline = jiffies;
 	if (zw_qp_ack_is_at_risk(&qp->core))

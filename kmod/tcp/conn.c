@@ -2,6 +2,7 @@
 /* Joins a connected socket to a QP, and parts them again. */
 #include <net/tcp.h>
 
+#include "core/qp_state.h"
 #include "kmod/base/compat.h"
 #include "kmod/base/pools.h"
 #include "kmod/net/sock.h"
@@ -76,7 +77,7 @@ void zwk_conn_watch_segments(struct zwk_conn *conn)
 void zwk_conn_confirm(struct zwk_conn *conn)
 {
 	struct zw_qp *core = &conn->qp->core;
-	u64 position = core->tx.position;
+	u64 position = zw_tx_position(core);
 
 	/* Our own reset has moved TCP's numbers. */
 	if (conn->phase == ZWK_CONN_RESET)
@@ -87,17 +88,10 @@ void zwk_conn_confirm(struct zwk_conn *conn)
 	zw_qp_confirm(core, min(position, zwk_zc_reap(conn)));
 }
 
-static unsigned long zwk_qp_rate(const struct zwk_qp *qp)
-{
-	int mbits = ib_rate_to_mbps(qp->attr.ah_attr.static_rate);
-	u64 kbits = min_not_zero(mbits > 0 ? mbits * 1000U : 0, qp->attr.rate_limit);
-
-	return kbits ? kbits * 1000 / BITS_PER_BYTE : ~0UL;
-}
-
 void zwk_conn_tune(struct zwk_conn *conn)
 {
-	unsigned long rate = zwk_qp_rate(conn->qp);
+	int mbps = ib_rate_to_mbps(conn->qp->direct.av.static_rate);
+	unsigned long rate = zw_qp_rate(&conn->qp->core, mbps);
 	struct sock *sk = conn->sk;
 
 	/* What SO_MAX_PACING_RATE does, with the lock in hand. */
@@ -117,8 +111,6 @@ void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 	lock_sock(sk);
 	conn->qp = qp;
 	qp->conn = conn;
-	if (qp->core.setup.transport == ZW_IWARP)
-		qp->state = IB_QPS_RTS;
 	zw_qp_start(&qp->core, negotiated);
 	zwk_history_established(qp);
 	zwk_wq_publish(qp, false);

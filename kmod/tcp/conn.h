@@ -21,13 +21,6 @@ enum zwk_phase {
 	ZWK_CONN_RESET,
 };
 
-/* A Send's wait for a receive. */
-struct zwk_wait {
-	unsigned long deadline;
-	u32 msn;
-	bool begun;
-};
-
 struct zwk_conn {
 	struct socket *sock;
 	struct sock *sk;
@@ -40,7 +33,6 @@ struct zwk_conn {
 	enum zwk_urgency urgency;
 	unsigned long deadline;		/* of the phase */
 	unsigned long ack_deadline;	/* of an abrupt close */
-	struct zwk_wait stall, rnr;
 	struct zw_peer_watch keepalive;
 	u32 confirmed_seq;		/* TCP's snd_una, when last looked at */
 	bool unreachable;			/* the network is gone: do not linger */

@@ -66,7 +66,7 @@ static noinline void check_keepalive(struct zwk_qp *qp, u64 now)
 	/* After an ICMP error, TCP sets its timer by this, and not by the user time-out. */
 	if (conn->keepalive.user_timeout && tcp.retransmits && icsk->icsk_backoff > BACKOFF_MAX)
 		icsk->icsk_backoff = BACKOFF_MAX;
-	if (zw_keepalive_check(&conn->keepalive, &qp->core, &tcp, zwk_qp_timeout(qp), now))
+	if (zw_keepalive_check(&conn->keepalive, &qp->core, &tcp, zw_qp_timeout(&qp->core), now))
 		give_up_peer(qp, READ_ONCE(conn->sk->sk_err_soft) ?: ETIMEDOUT);
 	else
 		apply_keepalive(conn);

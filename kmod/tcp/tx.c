@@ -244,7 +244,7 @@ bool zw_host_tx_can_zc(struct zw_qp *core)
 	struct dst_entry *route;
 	bool gathers;
 
-	if (!core->ext.on && time_before(jiffies, conn->zc_list.copy_until))
+	if (!zw_qp_is_extended(core) && time_before(jiffies, conn->zc_list.copy_until))
 		return false;
 	/* TCP itself always claims scatter-gather, and has the stack copy later. */
 	rcu_read_lock();
@@ -261,7 +261,7 @@ bool zw_host_tx_begin(struct zw_qp *core, const u8 *header, u32 len, bool zeroco
 
 	if (tx->size.bytes >= tx->limit.bytes)
 		return false;
-	if (zerocopy && !core->ext.on && !zwk_zc_open(conn))
+	if (zerocopy && !zw_qp_is_extended(core) && !zwk_zc_open(conn))
 		return false;
 	tx->before = tx->size;
 	tx->zerocopy = zerocopy;

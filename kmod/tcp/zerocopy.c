@@ -70,7 +70,7 @@ bool zwk_zc_open(struct zwk_conn *conn)
 	refcount_set(&zc->ubuf.refcnt, 1);
 	spin_lock_init(&zc->lock);
 	zc->qp = conn->qp;
-	zc->start = conn->qp->core.tx.position;
+	zc->start = zw_tx_position(&conn->qp->core);
 	list_add_tail(&zc->node, &conn->zc_list.list);
 	conn->zc_list.open = zc;
 	return true;

@@ -24,9 +24,9 @@ void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 	struct zw_cursor sink;
 
 	zwk_qp_lock(qp);
-	if (qp->state < IB_QPS_RTR) {
+	if (qp->core.attr.qp_state < ZW_QPS_RTR) {
 		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
-	} else if (zw_datagram_open(&qp->core, qp->attr.qkey, datagram, &sink)) {
+	} else if (zw_datagram_open(&qp->core, qp->core.attr.qkey, datagram, &sink)) {
 		zwk_vector_init(&vector, header);
 		zwk_vector_add(&vector, sink, datagram->length);
 		if (kernel_recvmsg(rx->sock, &msg, vector.pieces, vector.count,

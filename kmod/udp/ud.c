@@ -155,7 +155,7 @@ static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
 		zw_sq_give_up(&qp->core, ZW_LOCAL_LENGTH_ERROR);
 		return true;
 	}
-	zw_datagram_encode(req, qp->ib->qp_num, qp->attr.qkey, header);
+	zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
 	zwk_vector_init(&vector, header);
 	if (req->inline_data)
 		add_piece(&vector, req->inline_data, req->length);
@@ -184,7 +184,7 @@ static bool ud_send(struct zwk_qp *qp)
 {
 	int budget;
 
-	if (qp->state < IB_QPS_RTS || qp->core.state != ZW_IDLE)
+	if (qp->core.attr.qp_state < ZW_QPS_RTS || qp->core.state != ZW_IDLE)
 		return false;
 	for (budget = BUDGET; budget; budget--) {
 		const struct zw_request *req = zw_sq_head(&qp->core);

@@ -102,13 +102,13 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	qp->device = device;
 	qp->wq.srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->wq.cap = attr->cap;
-	qp->wq.signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
 	err = zwk_owner_init(&qp->owner, !udata) ?: zwk_wq_create(qp, udata) ?:
 	      reserve_number(qp, attr->qp_type);
 	if (err)
 		goto free;
 
 	attr->cap = qp->wq.cap;
+	qp->wq.send.core.signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
 	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
 	zwk_poll_entry_init(&qp->sched.poll, udata ? zwk_ucontext_of(udata)->busy_poll : NULL);
 	publish(qp, attr->qp_type);
@@ -148,7 +148,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	if (qp->wq.srq)
 		zwk_srq_forget(qp->wq.srq, qp);
 	zwk_ring_quiesce(&qp->wq.send);
-	zwk_ring_quiesce(&qp->wq.recv.ring);
+	zwk_ring_quiesce(&qp->wq.recv);
 	/* Only the timers and the work item can still wake it. */
 	zwk_sched_destroy(qp);
 	zwk_poll_entry_destroy(&qp->sched.poll);

@@ -96,7 +96,7 @@ static bool may_see(const struct zwk_qp *qp)
 static int put_table(struct sk_buff *msg, const struct zwk_qp *qp)
 {
 	struct nlattr *table = nla_nest_start_noflag(msg, RDMA_NLDEV_ATTR_DRIVER);
-	char error[ZWK_REASON_TEXT];
+	char error[ZW_TEXT_SIZE];
 
 	if (!table)
 		return -EMSGSIZE;

@@ -31,6 +31,7 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 _DEFINITION = re.compile(
     r"^(?:#define (\w+)\(|(?!#)\S[^\n;=(]*?\b(\w+)(?:\([^;{]*\)\n| = )\{)", re.MULTILINE)
 _USE = re.compile(r"(?<![\w.])(?<!->)(?<!struct )(?<!enum )\w+")
+_CORE_MEMBER = re.compile(r"\bcore(?:\.|->)(?:sq|rq|tx|rx|ext|owed|wait|responder)\b")
 
 Sources = Mapping[str, str]
 
@@ -80,6 +81,13 @@ def _bad_calls(sources: Sources) -> Iterator[str]:
                 yield f"{path}: may not use {name} of {homes[name]}"
 
 
+def _core_members(sources: Sources) -> Iterator[str]:
+    for path, text in sources.items():
+        if not path.startswith("core/"):
+            for member in _CORE_MEMBER.findall(text):
+                yield f"{path}: {member} is the core's own; use a function of core/qp.h"
+
+
 def read_sources() -> dict[str, str]:
     return {str(path.relative_to(host.REPO)): path.read_text()
             for top in _MAY_INCLUDE for path in sorted((host.REPO / top).rglob("*"))
@@ -87,7 +95,7 @@ def read_sources() -> dict[str, str]:
 
 
 def findings(sources: Sources) -> list[str]:
-    return [*_bad_includes(sources), *_bad_calls(sources)]
+    return [*_bad_includes(sources), *_bad_calls(sources), *_core_members(sources)]
 
 
 def layers() -> None:

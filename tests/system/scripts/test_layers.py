@@ -23,6 +23,7 @@ def findings_with(path, line):
     ("kmod/qp.h", "\tzwk_sched_run(qp);", "zwk_sched_run"),
     ("kmod/queue/cq.c", '#include "kmod/tcp/conn.h"', "kmod/tcp/conn.h"),
     ("kmod/queue/cq.c", '#include "../tcp/conn.h"', "kmod/tcp/conn.h"),
+    ("kmod/tcp/tx.c", "\tqp->core.tx.position = 0;", "core.tx"),
     ("core/qp.c", '#include "kmod/qp.h"', "kmod/qp.h"),
     ("userspace/crc.cpp", '#include "provider/qp.h"', "provider/qp.h"),
     ("sockets/settings.h", '#include "core/qp.h"', "core/qp.h"),
