@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The steps of start-up. Times are in milliseconds from the first.
+#include "tests/core/host/active.h"
+#include "tests/core/support.h"
+
+namespace zwarp::model {
+namespace {
+
+constexpr u64 origin = 777 * ZW_MSEC;
+constexpr u16 named_port = 4420;
+
+struct Connect : testing::Test {
+    Connect() { params.revision = 2; }
+
+    int start(zw_connect_kind kind, bool may_ask = false)
+    {
+        const zw_gid gid{{0xfd}};
+
+        active = {};
+        active.connect_errors = errors;
+        zw_query_init(&active.query, 1, &gid, 50000, &gid, named_port);
+        active.query.over = !may_ask;
+        return zw_connect_start(&active, &end, kind, &params, named_port, origin);
+    }
+
+    int advance(u64 time = 0) { return zw_connect_advance(&active, origin + time * ZW_MSEC); }
+    u64 due() const { return (active.due - origin) / ZW_MSEC; }
+    u8 revision_sent() const { return active.socket.sent.at(17); }
+
+    // Takes the passive side's steps, and returns what the active side makes of them.
+    int answer(bool accept, const Bytes &private_data = {}, bool strict = false)
+    {
+        zw_startup_result result = ZW_STARTUP_MORE;
+        zw_mpa_params theirs{};
+        zw_negotiated negotiated;
+        zw_startup peer;
+        Socket passive;
+
+        EXPECT_EQ(advance(), -EINPROGRESS);
+        theirs.private_data = private_data.data();
+        theirs.private_length = private_data.size();
+        theirs.strict = strict;
+        passive.input = active.socket.sent;
+        zw_startup_init(&peer, false);
+        EXPECT_EQ(zw_startup_read(&passive, &peer, &result), 0);
+        heard.assign(peer.private_data, peer.private_data + peer.private_length);
+        EXPECT_EQ(accept ? zw_passive_accept(&passive, &peer, &theirs, &negotiated)
+                         : zw_passive_reject(&passive, &peer, &theirs),
+                  0);
+        active.socket.input = passive.sent;
+        return advance();
+    }
+
+    void map_to(u16 port)
+    {
+        Bytes reply = active.mapper_sent.at(0);
+
+        ASSERT_TRUE(zw_mapper_answer(reply.data(), reply.size()));
+        reply.resize(ZW_MAPPER_REPLY_SIZE);
+        zw_put16(&reply[4], port);
+        active.mapper_input.push_back(reply);
+    }
+
+    Endpoint end{0xa000};
+    zw_mpa_params params{};
+    std::deque<int> errors;
+    Active active;
+    Bytes heard;
+};
+
+TEST_F(Connect, TheRequestLeavesOnceTcpHasConnectedWithItsOwnCopyOfThePrivateData)
+{
+    Bytes private_data{1, 2, 3};
+    zw_negotiated negotiated;
+
+    params.private_data = private_data.data();
+    params.private_length = private_data.size();
+    ASSERT_EQ(start(ZW_CONNECT_CM, true), 0);
+    private_data = Bytes(3);
+    active.socket.send_error = -EAGAIN;
+    EXPECT_EQ(advance(), -EINPROGRESS);
+    EXPECT_FALSE(active.requested);
+    active.socket.send_error = 0;
+    EXPECT_EQ(answer(true), 0);
+    zw_connect_conclude(&active, &negotiated);
+    EXPECT_EQ(heard, (Bytes{1, 2, 3}));
+    EXPECT_TRUE(negotiated.initiator && negotiated.extension && active.mapper_sent.empty());
+}
+
+TEST_F(Connect, AReplyIsJudgedByTheKindOfConnection)
+{
+    Bytes deferral(ZW_DEFERRAL_SIZE);
+    const auto outcome = [this](zw_connect_kind kind, bool accept, const Bytes &data, bool strict = false) {
+        start(kind);
+        return answer(accept, data, strict);
+    };
+
+    zw_deferral_encode(deferral.data());
+    EXPECT_EQ(outcome(ZW_CONNECT_CM, true, {}, true), 0);
+    EXPECT_EQ(outcome(ZW_CONNECT_CM, true, Bytes(300)), 0);
+    EXPECT_EQ(outcome(ZW_CONNECT_CM, true, Bytes(256, 1)), -EMSGSIZE);
+    EXPECT_EQ(outcome(ZW_CONNECT_CM, false, Bytes(256, 1)), -ECONNREFUSED);
+    EXPECT_EQ(outcome(ZW_CONNECT_DIRECT, true, {}), 0);
+    EXPECT_EQ(outcome(ZW_CONNECT_DIRECT, true, {}, true), -EPROTO);
+    EXPECT_EQ(outcome(ZW_CONNECT_DIRECT, false, {}), -ENXIO);
+    EXPECT_EQ(outcome(ZW_CONNECT_DIRECT, false, deferral), -EAGAIN);
+    start(ZW_CONNECT_CM);
+    active.socket.input = {'H', 'T', 'T', 'P'};
+    EXPECT_EQ(advance(), -EPROTO);
+}
+
+TEST_F(Connect, ALoopHasNoFrames)
+{
+    zw_negotiated negotiated;
+
+    start(ZW_CONNECT_LOOP);
+    EXPECT_EQ(advance(), 0);
+    zw_connect_conclude(&active, &negotiated);
+    EXPECT_TRUE(negotiated.looped && active.socket.sent.empty());
+}
+
+TEST_F(Connect, RdmaCmsRefusedConnectIsRepeatedEverMoreSlowlyForASecond)
+{
+    std::vector<u64> times{0};
+
+    start(ZW_CONNECT_CM);
+    for (;;) {
+        active.socket.send_error = -ECONNREFUSED;
+        if (const int error = advance(times.back()); error != -EINPROGRESS) {
+            EXPECT_EQ(error, -ECONNREFUSED);
+            break;
+        }
+        EXPECT_EQ(advance(due() - 1), -EINPROGRESS);
+        ASSERT_TRUE(zw_connect_is_paused(&active) && active.ports.size() == times.size());
+        times.push_back((active.due - origin + ZW_MSEC - 1) / ZW_MSEC);
+        advance(times.back());
+    }
+    EXPECT_EQ(times, (std::vector<u64>{0, 20, 50, 95, 163, 265, 418, 647, 991, 1507}));
+
+    start(ZW_CONNECT_DIRECT);
+    active.socket.send_error = -ECONNREFUSED;
+    EXPECT_EQ(advance(), -ECONNREFUSED);
+}
+
+TEST_F(Connect, EndsThatAreStillInUseAreTriedAgainAndTheHostHearsOfTheLastTry)
+{
+    errors = {-EADDRNOTAVAIL, -EADDRNOTAVAIL};
+    EXPECT_EQ(start(ZW_CONNECT_CM), 0);
+    EXPECT_FALSE(active.was_last);
+    EXPECT_EQ(advance(1001), -EADDRNOTAVAIL);
+    EXPECT_TRUE(active.was_last);
+    EXPECT_EQ(start(ZW_CONNECT_DIRECT), -EADDRNOTAVAIL);
+}
+
+TEST_F(Connect, OnlyRdmaCmsSilentCloseLeadsToRevision1AndOnlyOnce)
+{
+    const auto hang_up = [this](const Bytes &said = {}) {
+        active.socket.input = said;
+        active.socket.after_input = 0;
+        return advance();
+    };
+
+    start(ZW_CONNECT_CM);
+    EXPECT_EQ(hang_up(), -EINPROGRESS);
+    EXPECT_EQ(hang_up(), -ECONNRESET);
+    EXPECT_EQ(revision_sent(), 1);
+    start(ZW_CONNECT_CM);
+    EXPECT_EQ(hang_up({'M'}), -ECONNRESET);
+    start(ZW_CONNECT_DIRECT);
+    EXPECT_EQ(hang_up(), -ECONNRESET);
+}
+
+TEST_F(Connect, ItEndsAfterThirtySecondsOrWithItsQp)
+{
+    start(ZW_CONNECT_DIRECT);
+    EXPECT_EQ(advance(29999), -EINPROGRESS);
+    EXPECT_EQ(due(), 30000U);
+    EXPECT_EQ(advance(30000), -ETIMEDOUT);
+    start(ZW_CONNECT_CM);
+    zw_qp_close(&end);
+    EXPECT_EQ(advance(), -ECONNABORTED);
+    EXPECT_TRUE(active.socket.sent.empty());
+}
+
+TEST_F(Connect, APortMapperIsAskedAfterAFailureAndItsPortGetsRevision2)
+{
+    start(ZW_CONNECT_CM, true);
+    active.socket.after_input = 0;
+    advance();
+    active.socket.input = {'H', 'T', 'T', 'P'};
+    EXPECT_EQ(advance(), -EINPROGRESS);
+    EXPECT_EQ(std::tuple(revision_sent(), active.mapper_sent.size(), due()), std::tuple(1, 1U, 20U));
+    map_to(40000);
+    EXPECT_EQ(advance(), -EINPROGRESS);
+    EXPECT_EQ(answer(true), 0);
+    EXPECT_EQ(std::tuple(revision_sent(), active.ports.back(), active.mapper_sent.size()),
+              std::tuple(2, 40000, 2U));
+    EXPECT_TRUE(active.query.over);
+}
+
+TEST_F(Connect, AFailureStandsIfTheMapperIsAbsentSilentOrNamesTheSamePort)
+{
+    const auto fail = [this] {
+        start(ZW_CONNECT_CM, true);
+        active.socket.send_error = -EHOSTUNREACH;
+        EXPECT_EQ(advance(), -EINPROGRESS);
+    };
+
+    fail();
+    active.mapper_error = -ECONNREFUSED;
+    EXPECT_EQ(advance(), -EHOSTUNREACH);
+    fail();
+    EXPECT_EQ(advance(999), -EINPROGRESS);
+    EXPECT_EQ(advance(1000), -EHOSTUNREACH);
+    fail();
+    map_to(named_port);
+    EXPECT_EQ(advance(), -EHOSTUNREACH);
+}
+
+TEST_F(Connect, ThePassiveSideNeverWaitsToReply)
+{
+    zw_startup peer{};
+    Socket socket;
+
+    socket.send_error = -EAGAIN;
+    EXPECT_EQ(zw_passive_reject(&socket, &peer, &params), -ENOMEM);
+    socket.send_error = -EPIPE;
+    EXPECT_EQ(zw_passive_reject(&socket, &peer, &params), -ECONNRESET);
+}
+
+TEST_F(Connect, ADirectConnectionIsRetriedOnlyWhileARequestWaitsAtRts)
+{
+    zw_retry retry{};
+    const auto step = [&](const zw_connect *attempt, int error, u64 time) {
+        const zw_retry_step next = zw_direct_step(&retry, &end, attempt, error, time * ZW_MSEC);
+        const u64 when = zw_retry_due(&retry, &end, attempt != nullptr);
+
+        return std::pair(next, when == ZW_NEVER ? -1 : int(when / ZW_MSEC));
+    };
+
+    end.setup.transport = ZW_RC;
+    end.attr.timeout = 14;
+    end.attr.qp_state = ZW_QPS_RTS;
+    EXPECT_EQ(step(nullptr, 0, 0), std::pair(ZW_RETRY_WAIT, -1));
+    end.post({});
+    end.attr.qp_state = ZW_QPS_RTR;
+    EXPECT_EQ(step(nullptr, 0, 0), std::pair(ZW_RETRY_WAIT, -1));
+    end.attr.qp_state = ZW_QPS_RTS;
+    EXPECT_EQ(step(nullptr, -ENXIO, 0), std::pair(ZW_RETRY_CONNECT, 5));
+    EXPECT_EQ(step(&active, -EINPROGRESS, 10), std::pair(ZW_RETRY_WAIT, 10000));
+    EXPECT_EQ(step(nullptr, -EAGAIN, 20), std::pair(ZW_RETRY_WAIT, 520));
+    active.requested = true;
+    EXPECT_EQ(step(&active, -EINPROGRESS, 20000), std::pair(ZW_RETRY_WAIT, 20500));
+    EXPECT_EQ(step(nullptr, -ENXIO, 30000), std::pair(ZW_RETRY_GIVEN_UP, -1));
+}
+
+} // namespace
+} // namespace zwarp::model

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// How long a Send waits for a receive, and a disconnect for a poll.
+#include "tests/core/support.h"
+
+extern "C" {
+#include "core/policy.h"
+#include "core/wqe.h"
+}
+
+namespace zwarp::model {
+namespace {
+
+constexpr u64 start = 777 * ZW_MSEC;
+
+void send_to_nobody(Connection &link)
+{
+    link.a.post_send({});
+    link.settle();
+}
+
+TEST(Waits, APlainPeersSendWaitsFiveSecondsEach)
+{
+    constexpr u64 limit = 5000 * ZW_MSEC;
+    Connection link(plain);
+
+    EXPECT_FALSE(zw_qp_is_waiting(&link.b));
+    send_to_nobody(link);
+    ASSERT_TRUE(zw_qp_is_waiting(&link.b));
+    EXPECT_EQ(zw_qp_limit_waits(&link.b, start), start + limit);
+    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + limit - 1), start + limit);
+
+    link.b.post_receive({});
+    send_to_nobody(link);
+    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + limit), start + 2 * limit);
+    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + 2 * limit), ZW_NEVER);
+    EXPECT_EQ(std::tuple(link.b.state, link.b.error), std::tuple(ZW_CLOSING, ZW_ERR_NO_BUFFER));
+}
+
+TEST(Waits, OnlyRcByHandGivesUpAfterAnRnrNakAndNotWithSevenRetries)
+{
+    for (const auto &[mode, retries, time] : {std::tuple(reliable, 3, u64{3} * 640000),
+                                              {reliable, 0, 0},
+                                              {reliable, 7, ZW_NEVER},
+                                              {extended, 3, ZW_NEVER}}) {
+        Connection link(mode);
+
+        link.a.attr.rnr_retry = retries;
+        link.b.setup.rnr_timer = 12;
+        send_to_nobody(link);
+        ASSERT_TRUE(zw_qp_is_waiting(&link.a));
+        EXPECT_EQ(zw_qp_limit_waits(&link.a, 0), time != 0 ? time : ZW_NEVER);
+        EXPECT_EQ(zw_sq_failure(&link.a), time != 0 ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
+        EXPECT_EQ(zw_qp_limit_waits(&link.a, time), ZW_NEVER);
+        EXPECT_EQ(zw_sq_failure(&link.a), time == ZW_NEVER ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
+    }
+}
+
+TEST(Waits, AnEntryIsUnpolledUntilTheHeadPassesIt)
+{
+    EXPECT_FALSE(zw_is_unpolled(0, 0, 8));
+    EXPECT_TRUE(zw_is_unpolled(8, 0, 8));
+    EXPECT_TRUE(zw_is_unpolled(0, UINT32_MAX, 8));
+    EXPECT_FALSE(zw_is_unpolled(5, 5, 8));
+    EXPECT_FALSE(zw_is_unpolled(5, 100, 8));
+}
+
+TEST(Waits, OnlyAPeersDisconnectWaitsForSuccessesToBePolledAndOnlyBriefly)
+{
+    for (const u8 op : {ZW_OP_SEND, ZW_OP_RECEIVE}) {
+        Connection link;
+        Endpoint &end = link.a;
+        zw_completion done{};
+
+        done.op = op;
+        zw_completion_added(&end, &done, 1);
+        done.status = ZW_FLUSHED;
+        zw_completion_added(&end, &done, 2);
+        zw_qp_lose(&end);
+        zw_qp_enter_error(&end, start);
+        zw_qp_enter_error(&end, 2 * start);
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start), start + ZW_MSEC);
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start + 248 * ZW_MSEC), start + (248 + 63) * ZW_MSEC);
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start + 250 * ZW_MSEC), 0U);
+        end.polled.at(op == ZW_OP_RECEIVE) = 1;
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start), 0U);
+        end.polled = {};
+        zw_qp_close(&end);
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start), 0U);
+    }
+}
+
+} // namespace
+} // namespace zwarp::model
