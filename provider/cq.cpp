@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/cq.h"
-
+// Completion queues.
 #include <memory>
 
 #include "lib/ring/extended_cq.h"
-#include "lib/verbs/features.h"
 #include "lib/verbs/object.h"
 #include "provider/command.h"
 #include "provider/context.h"
-#include "provider/mapping.h"
+#include "provider/verbs.h"
 
 namespace zwarp {
 namespace {
@@ -30,10 +28,8 @@ int busy_poll(const ibv_context *context, int nothing, Poll poll)
 struct Cq : ExtendedCq, Object {
     Cq()
     {
-        static const auto start_on_ring = start_poll;
-
         start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
-            return busy_poll(cq->context, ENOENT, [=] { return start_on_ring(cq, how); });
+            return busy_poll(cq->context, ENOENT, [=] { return static_cast<Cq *>(cq)->start(how); });
         };
     }
 

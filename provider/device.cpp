@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/device.h"
-
+// The attributes of a device and of its port.
 #include <cerrno>
 #include <cstdio>
 
-#include "lib/verbs/features.h"
 #include "provider/command.h"
+#include "provider/verbs.h"
 
 namespace zwarp {
 namespace {

@@ -106,7 +106,7 @@ void free_context(void *context)
     std::free(context);
 }
 
-void *open_context(ibv_device *device, int command_fd, void * /*vendor_data*/)
+void *open_device(ibv_device *device, int command_fd, void * /*vendor_data*/)
 {
     void *context = binding.new_context(device, command_fd, binding.public_offset + binding.context_size,
                                         nullptr, ZW_DRIVER_ID);
@@ -122,7 +122,7 @@ void *open_context(ibv_device *device, int command_fd, void * /*vendor_data*/)
     return context;
 }
 
-void close_context(ibv_context *context)
+void close_device(ibv_context *context)
 {
     binding.verbs.close_context(context);
     free_context(reinterpret_cast<std::byte *>(context) - binding.public_offset);
@@ -165,7 +165,7 @@ constexpr LibraryDriver driver{
     .matches = matches.data(),
     .unused_static_list = nullptr,
     .unused_match_callback = nullptr,
-    .open = open_context,
+    .open = open_device,
     .unused_import_callback = nullptr,
     .new_device = new_device,
     .free_device = free_device,
@@ -298,7 +298,7 @@ bool place_copied_verbs(const Table &markers, const verbs_context &more)
            copied("ibv_create_qp", ops._compat_create_qp, verbs.create_qp) &&
            copied("ibv_create_qp_ex", more.create_qp_ex, verbs.create_qp_ex) &&
            copied("ibv_modify_qp", ops._compat_modify_qp, verbs.modify_qp) &&
-           copied("ibv_modify_qp_rate_limit", more.modify_qp_rate_limit, verbs.modify_qp_rate_limit) &&
+           copied("ibv_modify_qp_rate_limit", more.modify_qp_rate_limit, verbs.limit_qp_rate) &&
            copied("ibv_query_qp", ops._compat_query_qp, verbs.query_qp) &&
            copied("ibv_post_send", ops.post_send, verbs.post_send) &&
            copied("ibv_post_recv", ops.post_recv, verbs.post_recv) &&
@@ -348,7 +348,7 @@ bool place_hidden_verbs(void *library, ibv_context *context)
     return (slot == max_slots || place(in_order, slot, verbs.query_qp_data_in_order)) &&
            called("ibv_query_device", verbs.query_device, &device) &&
            called("ibv_query_port", verbs.query_port, uint8_t{1}, &port) &&
-           called("ibv_close_device", close_context);
+           called("ibv_close_device", close_device);
 }
 
 // Finds the bit that ibv_qp_to_qp_ex tests. It has to lie behind the calls that we

@@ -2,11 +2,10 @@
 // All that the provider knows about the private interface of libibverbs.
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <array>
 #include <cstddef>
-#include <cstdint>
+
+#include "provider/verbs.h"
 
 namespace zwarp {
 
@@ -25,48 +24,22 @@ struct LibraryQp : ibv_qp_ex {
 // Makes ibv_qp_to_qp_ex accept this QP. The provider must have been registered.
 void mark_extended(LibraryQp &qp);
 
-// The verbs that we implement. The library answers the rest with EOPNOTSUPP.
+// The library answers the rest with EOPNOTSUPP.
+// clang-format off
+#define FOR_EACH_VERB(X) \
+    X(open_context) X(close_context) X(query_device) X(query_port) X(query_rt_values) X(alloc_pd) \
+    X(alloc_parent_domain) X(dealloc_pd) X(reg_mr) X(rereg_mr) X(dereg_mr) X(alloc_mw) X(bind_mw) \
+    X(dealloc_mw) X(create_ah) X(destroy_ah) X(create_cq) X(create_cq_ex) X(poll_cq) X(req_notify_cq) \
+    X(resize_cq) X(destroy_cq) X(create_srq) X(create_srq_ex) X(modify_srq) X(query_srq) \
+    X(post_srq_recv) X(destroy_srq) X(create_qp) X(create_qp_ex) X(modify_qp) X(limit_qp_rate) \
+    X(query_qp) X(query_qp_data_in_order) X(post_send) X(post_recv) X(attach_mcast) X(detach_mcast) \
+    X(destroy_qp)
+// clang-format on
+
 struct Verbs {
-    // These two look after our part of a context. The first returns 0 or an errno value.
-    int (*open_context)(ibv_context *);
-    void (*close_context)(ibv_context *);
-    int (*query_device)(ibv_context *, const ibv_query_device_ex_input *, ibv_device_attr_ex *, size_t);
-    int (*query_port)(ibv_context *, uint8_t, ibv_port_attr *);
-    int (*query_rt_values)(ibv_context *, ibv_values_ex *);
-    ibv_pd *(*alloc_pd)(ibv_context *);
-    ibv_pd *(*alloc_parent_domain)(ibv_context *, ibv_parent_domain_init_attr *);
-    int (*dealloc_pd)(ibv_pd *);
-    ibv_mr *(*reg_mr)(ibv_pd *, void *, size_t, uint64_t, int);
-    int (*rereg_mr)(ibv_mr *, int, ibv_pd *, void *, size_t, int);
-    int (*dereg_mr)(ibv_mr *);
-    ibv_mw *(*alloc_mw)(ibv_pd *, ibv_mw_type);
-    int (*bind_mw)(ibv_qp *, ibv_mw *, ibv_mw_bind *);
-    int (*dealloc_mw)(ibv_mw *);
-    ibv_ah *(*create_ah)(ibv_pd *, ibv_ah_attr *);
-    int (*destroy_ah)(ibv_ah *);
-    ibv_cq *(*create_cq)(ibv_context *, int, ibv_comp_channel *, int);
-    ibv_cq_ex *(*create_cq_ex)(ibv_context *, ibv_cq_init_attr_ex *);
-    int (*poll_cq)(ibv_cq *, int, ibv_wc *);
-    int (*req_notify_cq)(ibv_cq *, int);
-    int (*resize_cq)(ibv_cq *, int);
-    int (*destroy_cq)(ibv_cq *);
-    ibv_srq *(*create_srq)(ibv_pd *, ibv_srq_init_attr *);
-    ibv_srq *(*create_srq_ex)(ibv_context *, ibv_srq_init_attr_ex *);
-    int (*modify_srq)(ibv_srq *, ibv_srq_attr *, int);
-    int (*query_srq)(ibv_srq *, ibv_srq_attr *);
-    int (*post_srq_recv)(ibv_srq *, ibv_recv_wr *, ibv_recv_wr **);
-    int (*destroy_srq)(ibv_srq *);
-    ibv_qp *(*create_qp)(ibv_pd *, ibv_qp_init_attr *);
-    ibv_qp *(*create_qp_ex)(ibv_context *, ibv_qp_init_attr_ex *);
-    int (*modify_qp)(ibv_qp *, ibv_qp_attr *, int);
-    int (*modify_qp_rate_limit)(ibv_qp *, ibv_qp_rate_limit_attr *);
-    int (*query_qp)(ibv_qp *, ibv_qp_attr *, int, ibv_qp_init_attr *);
-    int (*query_qp_data_in_order)(ibv_qp *, ibv_wr_opcode, uint32_t);
-    int (*post_send)(ibv_qp *, ibv_send_wr *, ibv_send_wr **);
-    int (*post_recv)(ibv_qp *, ibv_recv_wr *, ibv_recv_wr **);
-    int (*attach_mcast)(ibv_qp *, const ibv_gid *, uint16_t);
-    int (*detach_mcast)(ibv_qp *, const ibv_gid *, uint16_t);
-    int (*destroy_qp)(ibv_qp *);
+#define SLOT(verb) decltype(&zwarp::verb) verb;
+    FOR_EACH_VERB(SLOT)
+#undef SLOT
 };
 
 // Registers the provider with the libibverbs behind a dlopen handle, once in a

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/srq.h"
-
+// Shared receive queues.
 #include <memory>
 
-#include "lib/verbs/features.h"
 #include "lib/verbs/object.h"
 #include "provider/command.h"
 #include "provider/context.h"
-#include "provider/mapping.h"
+#include "provider/verbs.h"
 
 namespace zwarp {
 namespace {

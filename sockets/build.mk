@@ -3,7 +3,9 @@
 # The command looks for it there, from its own folder.
 SOCKETS_NAME := libzwarp-sockets.so
 SOCKETS_LIBRARY := $(BUILD)/lib/$(SOCKETS_NAME)
-SOCKETS_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard sockets/*.cpp))
+# From the top: each includes only those after it.
+SOCKETS_FOLDERS := calls stream rdma base
+SOCKETS_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard sockets/*.cpp $(SOCKETS_FOLDERS:%=sockets/%/*.cpp)))
 
 .PHONY: sockets install-sockets
 

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <climits>
+#include <filesystem>
 
+#include "lib/files.h"
 #include "lib/settings.h"
-#include "tools/library.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp::tools {
@@ -37,12 +37,9 @@ bool can_open_kernel_device()
 
 std::string prefix()
 {
-    std::array<char, PATH_MAX> target{};
-    const std::string program =
-        readlink("/proc/self/exe", target.data(), target.size() - 1) > 0 ? target.data() : "";
-    const std::string folder = program.substr(0, program.rfind('/'));
+    std::error_code unused;
 
-    return folder.substr(0, folder.rfind('/'));
+    return folder_of(folder_of(std::filesystem::read_symlink("/proc/self/exe", unused)));
 }
 
 bool is_under_user_engine()
@@ -56,7 +53,7 @@ bool has_kernel_device()
     std::array<int, 2> ends{};
     char found = 0;
 
-    if (access("/sys/module/zwarp", F_OK) != 0)
+    if (!exists("/sys/module/zwarp"))
         return false;
     checked(pipe(ends.data()));
 

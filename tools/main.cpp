@@ -8,11 +8,13 @@
 #include "lib/settings.h"
 #include "lib/text.h"
 #include "tools/doctor/doctor.h"
-#include "tools/output.h"
+#include "tools/doctor/report.h"
 #include "tools/run.h"
 
 namespace zwarp::tools {
 namespace {
+
+using doctor::show;
 
 constexpr const char *version = "zwarp 0.1\n";
 constexpr const char *help = R"(usage: zwarp run [--engine user|kernel] [--sockets] [--] PROGRAM [ARGUMENT...]

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
+#include <span>
+#include <utility>
 
 namespace zwarp {
 namespace {
@@ -27,6 +30,51 @@ void read_entry(zw_completion_entry &copy, const zw_completion_entry &entry)
 }
 
 } // namespace
+
+void QueueTable::add(Queue &queue)
+{
+    if (++count_ > 2 * size_)
+        grow();
+    link(queue);
+}
+
+void QueueTable::remove(const Queue &queue)
+{
+    Queue **place = &bucket(queue.qp_num);
+
+    while (*place != &queue)
+        place = &(*place)->next;
+    *place = queue.next;
+    count_--;
+}
+
+void QueueTable::link(Queue &queue)
+{
+    queue.next = std::exchange(bucket(queue.qp_num), &queue);
+}
+
+// Without memory, the chains only get longer.
+void QueueTable::grow()
+{
+    const std::span old(buckets_, size_);
+    auto *larger = static_cast<Queue **>(std::calloc(4 * old.size(), sizeof(void *)));
+
+    if (larger == nullptr)
+        return;
+    buckets_ = larger;
+    size_ *= 4;
+    for (Queue *queue : old) {
+        while (queue != nullptr)
+            link(*std::exchange(queue, queue->next));
+    }
+    release(old.data());
+}
+
+void QueueTable::release(Queue **buckets) const
+{
+    if (buckets != &first_bucket_)
+        std::free(static_cast<void *>(buckets));
+}
 
 void CompletionRing::add(QueueTable::Queue &queue)
 {

@@ -1,17 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The consuming end of a completion ring.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <mutex>
 
-#include "lib/ring/queue_table.h"
 #include "lib/ring/ring.h"
 #include "lib/ring/spin_lock.h"
+#include "uapi/zwarp_abi.h"
 
 namespace zwarp {
 
-// The consuming end of a completion ring, for any number of threads.
+inline bool is_receive(const zw_completion_entry &entry)
+{
+    return (entry.opcode & IBV_WC_RECV) != 0;
+}
+
+// The work queues that complete into a CQ, so that polling can free their slots.
+// A hash table of entries that their QPs own, so adding one cannot fail. It has no lock.
+class QueueTable {
+public:
+    struct Queue {
+        uint32_t qp_num = 0;
+        bool receives = false;
+        std::atomic<uint32_t> *polled = nullptr; // its WorkRing's
+        Queue *next = nullptr;
+    };
+
+    QueueTable() = default;
+    QueueTable(const QueueTable &) = delete;
+    QueueTable &operator=(const QueueTable &) = delete;
+    ~QueueTable() { release(buckets_); }
+
+    void add(Queue &queue);
+    void remove(const Queue &queue);
+
+    // A request frees the unsignalled ones before it too. An SRQ's receives come through many CQs.
+    void free_slots(const zw_completion_entry &entry) const
+    {
+        const bool receives = is_receive(entry);
+        const Queue *queue = bucket(entry.qp_num);
+
+        while (queue != nullptr && (queue->qp_num != entry.qp_num || queue->receives != receives))
+            queue = queue->next;
+        if (queue == nullptr) [[unlikely]]
+            return;
+        if (receives)
+            queue->polled->fetch_add(1, std::memory_order_release);
+        else
+            queue->polled->store(entry.send_head, std::memory_order_release);
+    }
+
+private:
+    // The numbers of QPs that share a port may agree in their low bits.
+    [[nodiscard]] Queue *&bucket(uint32_t qp_num) const
+    {
+        constexpr uint32_t golden_ratio = 0x9e3779b9;
+
+        return buckets_[uint64_t{uint32_t{qp_num * golden_ratio}} * size_ >> 32U];
+    }
+
+    void link(Queue &queue);
+    void grow();
+    void release(Queue **buckets) const;
+
+    Queue *first_bucket_ = nullptr;
+    Queue **buckets_ = &first_bucket_;
+    uint32_t size_ = 1;
+    uint32_t count_ = 0;
+};
+
+// For any number of threads.
 class CompletionRing {
 public:
     void attach(const Ring &ring) { ring_ = ring; }

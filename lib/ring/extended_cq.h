@@ -16,10 +16,12 @@ public:
 
     CompletionRing ring;
 
+protected:
+    int start(const ibv_poll_cq_attr *attr);
+
 private:
     static ExtendedCq &from(ibv_cq_ex *cq) { return *static_cast<ExtendedCq *>(cq); }
 
-    int start(const ibv_poll_cq_attr *attr);
     int advance();
 
     // Held from start to end of a batch. It is not the ring's lock, so that a

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #pragma once
 
-#include "lib/ring/send_ring.h"
+#include "lib/ring/work_ring.h"
 
 namespace zwarp {
 
@@ -80,9 +80,9 @@ private:
         qp.wr_atomic_fetch_add = [](ibv_qp_ex *qp, uint32_t rkey, uint64_t address, uint64_t addend) {
             add_atomic<IBV_WR_ATOMIC_FETCH_AND_ADD>(qp, rkey, address, addend, 0);
         };
-        qp.wr_bind_mw = [](ibv_qp_ex *qp, ibv_mw *window, uint32_t rkey, const ibv_mw_bind_info *range) {
+        qp.wr_bind_mw = [](ibv_qp_ex *qp, ibv_mw *mw, uint32_t rkey, const ibv_mw_bind_info *range) {
             add(qp, IBV_WR_BIND_MW, [=](ibv_send_wr &request) {
-                request.bind_mw = {.mw = window, .rkey = rkey, .bind_info = *range};
+                request.bind_mw = {.mw = mw, .rkey = rkey, .bind_info = *range};
             });
         };
         qp.wr_send_tso = [](ibv_qp_ex *qp, void *, uint16_t, uint16_t) { ring(qp).fail(EOPNOTSUPP); };

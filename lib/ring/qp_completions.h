@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/ring/completion_ring.h"
-#include "lib/ring/send_ring.h"
+#include "lib/ring/work_ring.h"
 
 namespace zwarp {
 

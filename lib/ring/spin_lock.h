@@ -32,13 +32,13 @@ public:
 private:
     [[gnu::cold, gnu::noinline]] void contend()
     {
-        constexpr unsigned patience = 256;
+        constexpr unsigned most_spins = 256;
 
         arrived_.fetch_add(1, std::memory_order_relaxed);
         do {
             // A holder that takes this long has probably lost its CPU, maybe to us.
             for (unsigned spins = 0; held_.load(std::memory_order_relaxed); spins++) {
-                if (spins >= patience)
+                if (spins >= most_spins)
                     sched_yield();
             }
         } while (held_.exchange(true, std::memory_order_acquire));

@@ -6,14 +6,61 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdint>
 #include <cstring>
 #include <span>
 
-#include "lib/ring/address_handle.h"
-#include "lib/ring/operations.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp {
+
+// Which operations a QP can post, as sets with one bit for each ibv_wr_opcode.
+// ibv_create_qp_ex takes such a set.
+static_assert(IBV_QP_EX_WITH_RDMA_WRITE == 1U << IBV_WR_RDMA_WRITE &&
+              IBV_QP_EX_WITH_SEND_WITH_INV == 1U << IBV_WR_SEND_WITH_INV);
+
+constexpr uint32_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+constexpr uint32_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+constexpr uint32_t local_operations = IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+constexpr uint32_t inline_operations = sends | writes | IBV_QP_EX_WITH_SEND_WITH_INV;
+constexpr uint32_t all_operations = inline_operations | local_operations | IBV_QP_EX_WITH_RDMA_READ |
+                                    IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+
+constexpr bool includes(uint32_t operations, uint32_t opcode)
+{
+    return opcode < 32 && (operations >> opcode & 1U) != 0;
+}
+
+// As InfiniBand allows. Empty for a type that zwarp lacks.
+constexpr uint32_t operations_of(ibv_qp_type type)
+{
+    switch (type) {
+    case IBV_QPT_RC:
+        return all_operations;
+    case IBV_QPT_UC:
+        return sends | writes | local_operations;
+    case IBV_QPT_UD:
+        return sends;
+    default:
+        return 0;
+    }
+}
+
+// What an ibv_ah in a work request points at. Each datagram's entry gets a copy of the address.
+struct AddressHandle : ibv_ah {
+    zw_address address;
+};
+
+inline zw_address address_of(const ibv_global_route &route)
+{
+    zw_address address{};
+
+    std::memcpy(address.gid, route.dgid.raw, sizeof(address.gid));
+    address.source_index = route.sgid_index;
+    address.traffic_class = route.traffic_class;
+    address.hop_limit = route.hop_limit;
+    return address;
+}
 
 // Flags go into an entry as they are.
 static_assert(ZW_SEND_FENCE == IBV_SEND_FENCE && ZW_SEND_SIGNALED == IBV_SEND_SIGNALED &&
@@ -66,7 +113,7 @@ struct SendFormat {
 
     // Starts an entry, with no data and no destination yet. ibv_bind_mw binds windows
     // of type 1, and every other way of posting binds type 2.
-    int write_operation(Entry &entry, const Request &request, ibv_mw_type window_type = IBV_MW_TYPE_2) const
+    int write_operation(Entry &entry, const Request &request, ibv_mw_type mw_type = IBV_MW_TYPE_2) const
     {
         constexpr unsigned known_flags =
             ZW_SEND_FENCE | ZW_SEND_SIGNALED | ZW_SEND_SOLICITED | ZW_SEND_INLINE;
@@ -81,7 +128,7 @@ struct SendFormat {
         entry.opcode = static_cast<uint8_t>(request.opcode);
         entry.flags = static_cast<uint8_t>(request.send_flags & ~ZW_SEND_INLINE);
         if (request.opcode == IBV_WR_BIND_MW) [[unlikely]]
-            return write_bind(entry, request, window_type);
+            return write_bind(entry, request, mw_type);
         write_operands(entry, request);
         return 0;
     }
@@ -165,17 +212,17 @@ private:
         }
     }
 
-    static int write_bind(Entry &entry, const Request &request, ibv_mw_type window_type)
+    static int write_bind(Entry &entry, const Request &request, ibv_mw_type mw_type)
     {
-        const ibv_mw *window = request.bind_mw.mw;
+        const ibv_mw *mw = request.bind_mw.mw;
         const ibv_mw_bind_info &range = request.bind_mw.bind_info;
         const unsigned access = range.mw_access_flags & ~static_cast<unsigned>(IBV_ACCESS_OPTIONAL_RANGE);
 
-        if (window == nullptr || window->type != window_type || access > UINT8_MAX ||
+        if (mw == nullptr || mw->type != mw_type || access > UINT8_MAX ||
             (range.mr == nullptr && range.length != 0))
             return EINVAL;
 
-        entry.rkey = window->rkey;
+        entry.rkey = mw->rkey;
         entry.bind.addr = range.addr;
         entry.bind.length = range.length;
         entry.bind.lkey = range.mr != nullptr ? range.mr->lkey : 0;

@@ -10,7 +10,7 @@
 
 #include "lib/ring/clock.h"
 #include "lib/ring/extended_cq.h"
-#include "lib/ring/operations.h"
+#include "lib/ring/work_format.h"
 
 namespace zwarp {
 

@@ -7,8 +7,8 @@
 
 #include <array>
 
-#include "provider/cq.h"
-#include "provider/qp.h"
+#include "provider/context.h"
+#include "provider/verbs.h"
 #include "tests/provider/fake_kernel.h"
 
 namespace zwarp {

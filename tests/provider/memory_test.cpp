@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "provider/memory.h"
+#include "provider/verbs.h"
 
-#include "provider/posting.h"
 #include "tests/provider/fake_device.h"
 
 namespace zwarp {

@@ -29,49 +29,9 @@ Result spy(Arguments... /*unused*/)
 }
 
 #define ID(verb) offsetof(Verbs, verb)
-#define SPY(verb) .verb = spy<ID(verb)>
+#define SPY(verb) .verb = spy<ID(verb)>,
 
-constexpr Verbs spies{
-    SPY(open_context),
-    SPY(close_context),
-    SPY(query_device),
-    SPY(query_port),
-    SPY(query_rt_values),
-    SPY(alloc_pd),
-    SPY(alloc_parent_domain),
-    SPY(dealloc_pd),
-    SPY(reg_mr),
-    SPY(rereg_mr),
-    SPY(dereg_mr),
-    SPY(alloc_mw),
-    SPY(bind_mw),
-    SPY(dealloc_mw),
-    SPY(create_ah),
-    SPY(destroy_ah),
-    SPY(create_cq),
-    SPY(create_cq_ex),
-    SPY(poll_cq),
-    SPY(req_notify_cq),
-    SPY(resize_cq),
-    SPY(destroy_cq),
-    SPY(create_srq),
-    SPY(create_srq_ex),
-    SPY(modify_srq),
-    SPY(query_srq),
-    SPY(post_srq_recv),
-    SPY(destroy_srq),
-    SPY(create_qp),
-    SPY(create_qp_ex),
-    SPY(modify_qp),
-    SPY(modify_qp_rate_limit),
-    SPY(query_qp),
-    SPY(query_qp_data_in_order),
-    SPY(post_send),
-    SPY(post_recv),
-    SPY(attach_mcast),
-    SPY(detach_mcast),
-    SPY(destroy_qp),
-};
+constexpr Verbs spies{FOR_EACH_VERB(SPY)};
 
 void expect_only(size_t verb, const char *call)
 {
@@ -220,7 +180,7 @@ TEST_F(Bound, QpVerbsReachTheirFunctions)
     EXPECT_REACHES(create_qp, ibv_create_qp_ex(context, &extended));
     extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     EXPECT_REACHES(create_qp_ex, ibv_create_qp_ex(context, &extended));
-    EXPECT_REACHES(modify_qp_rate_limit, ibv_modify_qp_rate_limit(&qp, nullptr));
+    EXPECT_REACHES(limit_qp_rate, ibv_modify_qp_rate_limit(&qp, nullptr));
     EXPECT_REACHES(modify_qp, ibv_modify_qp(&qp, &attr, 0));
     EXPECT_REACHES(query_qp, ibv_query_qp(&qp, &attr, 0, &init));
     EXPECT_REACHES(post_send, ibv_post_send(&qp, nullptr, nullptr));

@@ -1,15 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // QPs, and the objects that they post with: SRQs and address handles.
-#include "provider/qp.h"
 
 #include <future>
 
-#include "lib/verbs/features.h"
-#include "provider/datagram.h"
-#include "provider/memory.h"
-#include "provider/posting.h"
-#include "provider/qp_attributes.h"
-#include "provider/srq.h"
+#include "provider/verbs.h"
 #include "tests/provider/fake_device.h"
 
 namespace zwarp {
@@ -149,7 +143,7 @@ TEST_F(QpLife, ExtendedCreationRefusesWhatTheTypeCannotDo)
     qp = create_qp_ex(&context, &attr);
     ASSERT_NE(qp, nullptr);
     EXPECT_EQ(attr.cap.max_inline_data, 64U);
-    EXPECT_NE(Qp::from(qp).wr_start, nullptr);
+    EXPECT_NE(reinterpret_cast<ibv_qp_ex *>(qp)->wr_start, nullptr);
 }
 
 TEST_F(QpLife, ARateLimitIsRememberedUntilReset)
@@ -158,13 +152,13 @@ TEST_F(QpLife, ARateLimitIsRememberedUntilReset)
     ibv_qp_attr attr{};
     const auto reported = [&] { return query_qp(qp, &attr, 0, &init), attr.rate_limit; };
 
-    EXPECT_EQ(modify_qp_rate_limit<modify_qp>(qp, &limit), 0);
+    EXPECT_EQ(limit_qp_rate(qp, &limit), 0);
     EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().base.attr_mask, IBV_QP_RATE_LIMIT);
     EXPECT_EQ(kernel.request<ib_uverbs_ex_modify_qp>().rate_limit, 5000U);
 
     limit.rate_limit = 1;
     kernel.error = EINVAL;
-    EXPECT_EQ(modify_qp_rate_limit<modify_qp>(qp, &limit), EINVAL);
+    EXPECT_EQ(limit_qp_rate(qp, &limit), EINVAL);
     kernel.error = 0;
     EXPECT_EQ(reported(), 5000U);
 

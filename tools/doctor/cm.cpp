@@ -8,7 +8,7 @@
 
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/library.h"
+#include "tools/engines.h"
 
 namespace zwarp::tools::doctor {
 namespace {

@@ -13,7 +13,7 @@
 #include "lib/error.h"
 #include "lib/files.h"
 #include "tools/doctor/checks.h"
-#include "tools/doctor/stream.h"
+#include "tools/doctor/child.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -90,7 +90,7 @@ bool check_node(Report &report, const Node &node)
             {{error != 0 ? "mkdir -p -m 755 " + folder : "rm " + path},
              {text("mknod -m 666 %s c %u %u", path.c_str(), major(node.number), minor(node.number))}},
             "In a container, pass it in with --device instead.");
-    } else if (Fd(open(node.path.c_str(), O_RDWR | O_CLOEXEC)).get() >= 0) {
+    } else if (Fd(open(node.path.c_str(), O_RDWR | O_CLOEXEC))) {
         report.pass("node", "this user may open " + node.path);
         return true;
     } else if (const int reason = errno; reason == EACCES && access(node.path.c_str(), R_OK | W_OK) != 0) {

@@ -12,7 +12,7 @@
 #include <cstring>
 
 #include "lib/files.h"
-#include "tools/doctor/stream.h"
+#include "tools/doctor/child.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp::tools::doctor {

@@ -5,16 +5,14 @@
 
 #include "lib/error.h"
 #include "tools/doctor/child.h"
-#include "tools/doctor/meeting.h"
-#include "tools/doctor/stream.h"
-#include "tools/doctor/transfer.h"
+#include "tools/doctor/protocol.h"
 
 namespace zwarp::tools::doctor {
 namespace {
 
 constexpr double seconds_to_greet = 2;
 constexpr double seconds_to_ask = 4 * longest_timeout;
-constexpr double longest_visit = 600;
+constexpr double longest_session = 600;
 
 // No descriptor if the address cannot be had, and then errno says why.
 Fd bind_to(const Address &address, int type, bool for_multicast = false)
@@ -31,9 +29,9 @@ Fd bind_to(const Address &address, int type, bool for_multicast = false)
     return socket;
 }
 
-class Visit {
+class Session {
 public:
-    explicit Visit(Fd connection) : lines_(std::move(connection)) {}
+    explicit Session(Fd connection) : lines_(std::move(connection)) {}
 
     // Nothing if the caller is no doctor.
     std::optional<Finding> serve(EngineChoice choice)
@@ -42,9 +40,9 @@ public:
             return std::nullopt;
         end_ = End::here(choice, lines_.fd());
         lines_.write(end_.line());
-        for (const Deadline over(longest_visit); !over.has_passed();) {
-            const Deadline patience(std::min(seconds_to_ask, over.milliseconds_left() / 1000.0));
-            const Words words = split(lines_.read(patience).value_or(""));
+        for (const Deadline over(longest_session); !over.has_passed();) {
+            const Deadline deadline(std::min(seconds_to_ask, over.milliseconds_left() / 1000.0));
+            const Words words = split(lines_.read(deadline).value_or(""));
 
             if (words == Words{"end", "ok"})
                 return Finding{State::ok, "caller", end_.remote + " found no fault on its way here"};
@@ -73,7 +71,7 @@ private:
             open(words[1] == "tcp" ? SOCK_STREAM : SOCK_DGRAM, ports);
         else if (request == "heard")
             tell_what_was_heard();
-        else if (request == "transfer" && ports.size() == 1 && !lender_)
+        else if (request == "transfer" && ports.size() == 1 && !server_)
             start_transfer(ports[0]);
         else
             return false;
@@ -89,7 +87,7 @@ private:
         for (const uint16_t port : ports) {
             Fd socket = bind_to(local_.with_port(port), type, port == end_.ports.last);
 
-            if (socket.get() >= 0) {
+            if (socket) {
                 open_.push_back({port, std::move(socket)});
                 opened.push_back(port);
             }
@@ -105,7 +103,7 @@ private:
             Address from;
             socklen_t size = sizeof(from);
 
-            if (type_ == SOCK_STREAM ? Fd(accept(socket, &from.any, &size)).get() < 0
+            if (type_ == SOCK_STREAM ? !Fd(accept(socket, &from.any, &size))
                                      : recvfrom(socket, nullptr, 0, 0, &from.any, &size) < 0)
                 break;
             if (from.has_host(caller_.host()))
@@ -132,8 +130,8 @@ private:
         Words complaints{"failed"};
 
         open_.clear();
-        lender_.emplace([&] { lend_buffer(end_.user_level, local_.with_port(port), caller_); });
-        while (const auto line = lender_->read(deadline)) {
+        server_.emplace([&] { serve_buffer(end_.user_level, local_.with_port(port), caller_); });
+        while (const auto line = server_->read(deadline)) {
             if (*line == transfer_ready)
                 return lines_.write(*line);
             complaints.push_back(*line);
@@ -146,7 +144,7 @@ private:
     End end_;
     int type_ = SOCK_STREAM;
     std::vector<OpenPort> open_;
-    std::optional<Child> lender_;
+    std::optional<Child> server_;
 };
 
 std::vector<Fd> listen_at(const Options &options)
@@ -155,10 +153,10 @@ std::vector<Fd> listen_at(const Options &options)
 
     for (const Address &address : resolve(options.host, options.port)) {
         // A kernel may lack one of the families.
-        if (options.host.empty() && Fd(socket(address.family(), SOCK_STREAM, 0)).get() < 0)
+        if (options.host.empty() && !Fd(socket(address.family(), SOCK_STREAM, 0)))
             continue;
         sockets.push_back(bind_to(address, SOCK_STREAM));
-        if (sockets.back().get() < 0)
+        if (!sockets.back())
             refuse(errno, text("cannot listen at %s: %s", address.name().c_str(), strerror(errno)));
     }
     require(!sockets.empty(), EAFNOSUPPORT, "cannot make a TCP socket");
@@ -193,10 +191,10 @@ int answer_callers(const Options &options)
         for (const Fd &socket : sockets) {
             Fd connection(accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
 
-            if (connection.get() < 0)
+            if (!connection)
                 continue;
 
-            const auto finding = Visit(std::move(connection)).serve(options.engine);
+            const auto finding = Session(std::move(connection)).serve(options.engine);
             const int status = finding ? print(*finding, options.json) : 0;
 
             if (finding && options.once)

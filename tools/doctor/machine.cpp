@@ -5,8 +5,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
 #include "tools/doctor/doctor.h"
-#include "tools/doctor/port_mapper.h"
-#include "tools/library.h"
+#include "tools/engines.h"
 
 namespace zwarp::tools::doctor {
 namespace {

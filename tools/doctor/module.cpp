@@ -8,7 +8,7 @@
 #include "lib/text.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/program.h"
+#include "tools/run.h"
 #include "uapi/zwarp_abi.h"
 
 namespace zwarp::tools::doctor {

@@ -11,11 +11,9 @@
 #include <cstring>
 
 #include "lib/error.h"
+#include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/doctor/meeting.h"
-#include "tools/doctor/port_mapper.h"
-#include "tools/doctor/stream.h"
-#include "tools/doctor/transfer.h"
+#include "tools/doctor/protocol.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -24,18 +22,18 @@ constexpr size_t most_tried = 1024;
 constexpr double seconds_between_looks = 0.1;
 constexpr unsigned looks_between_datagrams = 5;
 // An answer may have to wait for a library to start on a slow machine.
-constexpr unsigned patience_for_work = 4;
+constexpr unsigned timeouts_for_work = 4;
 constexpr const char *other_firewalls =
     "That lasts until the firewall is reloaded. With ufw, firewalld or a firewall between the hosts, open "
     "the same there.";
 
-enum class Echo { none, reset, rejection, no_route };
+enum class Reply { none, reset, rejection, no_route };
 
 // An attempt to reach one port.
-class Knock {
+class Probe {
 public:
     // From any address, if `from` has none.
-    Knock(const Address &from, const Address &to, int type) : socket_(make_socket(to, type)), to_(to)
+    Probe(const Address &from, const Address &to, int type) : socket_(make_socket(to, type)), to_(to)
     {
         // ICMP tells a firewall's rejection from a closed port, and only this shows the message.
         if (to.family() == AF_INET)
@@ -57,17 +55,15 @@ public:
 
     void send_datagram() const { send(fd(), greeting, strlen(greeting), 0); }
 
-    Echo echo()
+    Reply reply()
     {
-        socklen_t size = sizeof(error_);
-
         if (error_ == 0)
-            getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error_, &size);
-        if (echo_ == Echo::none)
-            echo_ = icmp_echo();
-        if (echo_ == Echo::none && error_ != 0 && error_ != ETIMEDOUT)
-            echo_ = error_ == ECONNREFUSED ? Echo::reset : Echo::no_route;
-        return echo_;
+            error_ = socket_option<int>(fd(), SOL_SOCKET, SO_ERROR);
+        if (reply_ == Reply::none)
+            reply_ = icmp_reply();
+        if (reply_ == Reply::none && error_ != 0 && error_ != ETIMEDOUT)
+            reply_ = error_ == ECONNREFUSED ? Reply::reset : Reply::no_route;
+        return reply_;
     }
 
 private:
@@ -80,7 +76,7 @@ private:
                message.ee_code != ICMP6_DST_UNREACH_ADDR;
     }
 
-    Echo icmp_echo()
+    Reply icmp_reply()
     {
         alignas(cmsghdr) std::array<char, 256> control{};
         sock_extended_err message{};
@@ -89,16 +85,16 @@ private:
         header.msg_control = control.data();
         header.msg_controllen = control.size();
         if (recvmsg(fd(), &header, MSG_ERRQUEUE) < 0 || CMSG_FIRSTHDR(&header) == nullptr)
-            return Echo::none;
+            return Reply::none;
         std::memcpy(&message, CMSG_DATA(CMSG_FIRSTHDR(&header)), sizeof(message));
         error_ = static_cast<int>(message.ee_errno);
-        return is_rejection(message) ? Echo::rejection : Echo::no_route;
+        return is_rejection(message) ? Reply::rejection : Reply::no_route;
     }
 
     Fd socket_;
     Address to_;
     int error_ = 0;
-    Echo echo_ = Echo::none;
+    Reply reply_ = Reply::none;
 };
 
 bool holds(const Ports &sorted, uint16_t port)
@@ -143,9 +139,9 @@ Ports widened(const Survey &survey, zw_ports range)
 // The listener has stopped making sense.
 struct BrokenOff {};
 
-class Call {
+class PathCheck {
 public:
-    Call(Report &report, const Options &options, Fd connection)
+    PathCheck(Report &report, const Options &options, Fd connection)
         : report_(report), options_(options), lines_(std::move(connection))
     {
     }
@@ -174,7 +170,7 @@ private:
     std::string ask(const std::string &request)
     {
         lines_.write(request);
-        if (const auto line = lines_.read(Deadline(patience_for_work * options_.timeout)))
+        if (const auto line = lines_.read(Deadline(timeouts_for_work * options_.timeout)))
             return *line;
         throw BrokenOff();
     }
@@ -212,30 +208,30 @@ private:
     void try_ports(int type, const char *protocol, const Ports &batch, Survey &survey)
     {
         const Ports opened = ask_for_ports(line_of(text("open %s", protocol), batch), "opened");
-        std::vector<Knock> knocks;
+        std::vector<Probe> probes;
         Ports heard;
 
         for (const uint16_t port : batch) {
             if (holds(opened, port))
-                knocks.emplace_back(local_.with_port(0), remote_.with_port(port), type);
+                probes.emplace_back(local_.with_port(0), remote_.with_port(port), type);
         }
 
-        const auto is_unsettled = [&](Knock &knock) {
-            return !holds(heard, knock.port()) && knock.echo() == Echo::none;
+        const auto is_unsettled = [&](Probe &probe) {
+            return !holds(heard, probe.port()) && probe.reply() == Reply::none;
         };
         const Deadline deadline(options_.timeout);
 
-        for (unsigned look = 0; std::ranges::any_of(knocks, is_unsettled) && !deadline.has_passed(); look++) {
-            for (Knock &knock : knocks) {
-                if (type == SOCK_DGRAM && look % looks_between_datagrams == 0 && is_unsettled(knock))
-                    knock.send_datagram();
+        for (unsigned look = 0; std::ranges::any_of(probes, is_unsettled) && !deadline.has_passed(); look++) {
+            for (Probe &probe : probes) {
+                if (type == SOCK_DGRAM && look % looks_between_datagrams == 0 && is_unsettled(probe))
+                    probe.send_datagram();
             }
             Deadline(seconds_between_looks).wait(nullptr, 0);
             heard = ask_for_ports("heard", "heard");
         }
-        for (Knock &knock : knocks) {
-            (holds(heard, knock.port()) ? survey.open : survey.blocked).push_back(knock.port());
-            survey.refused = survey.refused || (!holds(heard, knock.port()) && knock.echo() != Echo::none);
+        for (Probe &probe : probes) {
+            (holds(heard, probe.port()) ? survey.open : survey.blocked).push_back(probe.port());
+            survey.refused = survey.refused || (!holds(heard, probe.port()) && probe.reply() != Reply::none);
         }
     }
 
@@ -295,7 +291,7 @@ private:
         const bool may_wait = !here_.user_level && port_mapper_runs();
         Outcome outcome =
             attempt([&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
-                    patience_for_work * options_.timeout + (may_wait ? port_mapper_seconds : 0));
+                    timeouts_for_work * options_.timeout + (may_wait ? port_mapper_seconds : 0));
         const unsigned milliseconds = take_connect_time(outcome.output);
 
         if (!here_.user_level)
@@ -331,19 +327,19 @@ private:
     End here_, there_;
 };
 
-// `from` is where the knock came from.
-Finding explain_silence(Knock &knock, const Address &from, const Address &to)
+// `from` is where the probe came from.
+Finding explain_failure(Probe &probe, const Address &from, const Address &to)
 {
     const std::string port = text("TCP port %u of %s", to.port(), to.host_name().c_str());
-    const Echo echo = knock.echo();
+    const Reply reply = probe.reply();
 
-    if (echo == Echo::no_route)
+    if (reply == Reply::no_route)
         return {State::fault,
                 "host-unreachable",
-                "cannot reach " + to.host_name() + ": " + strerror(knock.error()),
+                "cannot reach " + to.host_name() + ": " + strerror(probe.error()),
                 {},
                 "See that the host is up at that address, and that there is a route to it."};
-    if (echo == Echo::reset)
+    if (reply == Reply::reset)
         return {State::fault,
                 "listener-missing",
                 "nothing listens on " + port,
@@ -354,7 +350,7 @@ Finding explain_silence(Knock &knock, const Address &from, const Address &to)
     // The other host has not said which it has, and is likely to be like this one.
     const Step step = open_firewall(prefers_nft(), from.host_name(), "tcp", {to.port()});
 
-    if (echo == Echo::rejection)
+    if (reply == Reply::rejection)
         return {State::fault, "port-refused", "a firewall rejects " + port, {step}, other_firewalls};
     return {State::fault,
             "port-dropped",
@@ -370,16 +366,16 @@ void call(Report &report, const Options &options, const std::vector<Address> &ad
     std::vector<Finding> failures;
 
     for (const Address &address : addresses) {
-        Knock knock({}, address, SOCK_STREAM);
-        const Address from = Address::local(knock.fd());
-        pollfd settled{knock.fd(), POLLOUT, 0};
+        Probe probe({}, address, SOCK_STREAM);
+        const Address from = Address::local(probe.fd());
+        pollfd settled{probe.fd(), POLLOUT, 0};
 
-        if (knock.error() == 0 && Deadline(options.timeout).wait(&settled, 1) && knock.echo() == Echo::none &&
-            knock.error() == 0) {
+        if (probe.error() == 0 && Deadline(options.timeout).wait(&settled, 1) &&
+            probe.reply() == Reply::none && probe.error() == 0) {
             for (Finding &failure : failures)
                 report.add({State::warning, failure.id, failure.message, failure.fix, failure.note});
             try {
-                Call(report, options, knock.take_socket()).check();
+                PathCheck(report, options, probe.take_socket()).check();
             } catch (const BrokenOff &) {
                 report.fault("listener-foreign",
                              "what listens at " + address.name() + " does not answer as zwarp doctor does",
@@ -390,7 +386,7 @@ void call(Report &report, const Options &options, const std::vector<Address> &ad
             }
             return;
         }
-        failures.push_back(explain_silence(knock, from, address));
+        failures.push_back(explain_failure(probe, from, address));
         if (failures.size() == most_addresses)
             break;
     }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "tools/doctor/port_mapper.h"
-
+// Whether iwpmd delays the connects of rdma_cm.
 #include <sys/stat.h>
 
 #include "lib/error.h"
 #include "lib/files.h"
+#include "tools/doctor/checks.h"
 
 namespace zwarp::tools::doctor {
 namespace {

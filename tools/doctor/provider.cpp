@@ -2,15 +2,16 @@
 // Whether libibverbs finds the provider. The library's own file says where it looks, so this
 // follows the same steps and can name the one that fails. The library then has the last word.
 #include <infiniband/verbs.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
+#include "lib/env.h"
 #include "lib/files.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/child.h"
-#include "tools/library.h"
+#include "tools/engines.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -45,13 +46,10 @@ Words drivers_in(const std::string &folder)
 // Those in a folder of driver files, and in the environment.
 Words registered_drivers(const std::string &folder)
 {
-    const char *setting = std::getenv("RDMAV_DRIVERS");
-
-    setting = setting != nullptr ? setting : std::getenv("IBV_DRIVERS");
-
+    const Setting drivers(Setting("RDMAV_DRIVERS").is_set() ? "RDMAV_DRIVERS" : "IBV_DRIVERS");
     Words names = drivers_in(folder);
 
-    std::ranges::copy(split(setting != nullptr ? setting : "", ":;"), std::back_inserter(names));
+    std::ranges::copy(split(drivers.value(), ":;"), std::back_inserter(names));
     return names;
 }
 
@@ -280,24 +278,15 @@ Outcome locate(const std::string &name)
     });
 }
 
-bool is_same_file(const std::string &one, const std::string &other)
-{
-    struct stat first {
-    }, second{};
-
-    return stat(one.c_str(), &first) == 0 && stat(other.c_str(), &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 } // namespace
 
 bool check_providers(Report &report, const Installation &installation, const Words &devices)
 {
-    const char *environment = std::getenv("CONDA_PREFIX");
-    const std::string condas =
-        environment != nullptr ? std::string(environment) + "/lib/" + usual_library : "";
-    const bool has_condas = environment != nullptr && *environment != '\0' && exists(condas);
+    const std::string environment(Setting("CONDA_PREFIX").value());
+    const std::string condas = environment + "/lib/" + usual_library;
+    const bool has_condas = !environment.empty() && exists(condas);
     const Outcome usual = locate(usual_library);
+    std::error_code unused;
 
     if (usual.succeeded)
         ProviderCheck(report, installation, usual.output.back()).run(devices);
@@ -309,7 +298,7 @@ bool check_providers(Report &report, const Installation &installation, const Wor
 
     const bool works = report.has_passed("provider");
 
-    if (has_condas && !(usual.succeeded && is_same_file(condas, usual.output.back())))
+    if (has_condas && !(usual.succeeded && std::filesystem::equivalent(condas, usual.output.back(), unused)))
         ProviderCheck(report, installation, condas).run(devices);
     return works;
 }

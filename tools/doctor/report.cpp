@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/files.h"
-#include "tools/output.h"
+#include "lib/error.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -138,6 +137,13 @@ int Report::print(bool as_json) const
     }
     show(output);
     return has_fault() ? 1 : 0;
+}
+
+int show(const std::string &output)
+{
+    require(std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, EIO,
+            "cannot write to standard output");
+    return 0;
 }
 
 std::string quote(std::string_view word)

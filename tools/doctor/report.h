@@ -46,6 +46,9 @@ private:
     std::vector<Finding> findings_;
 };
 
+// Writes to standard output, and returns the exit status for success.
+int show(const std::string &output);
+
 // One word for a POSIX shell. It is printable UTF-8, apart from any newline, whatever the bytes.
 std::string quote(std::string_view word);
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "tools/doctor/transfer.h"
-
+// The RDMA transfer between two doctors.
 #include <endian.h>
 #include <rdma/rdma_cma.h>
 #include <sys/random.h>
@@ -12,8 +11,8 @@
 #include <cstring>
 #include <vector>
 
+#include "tools/doctor/protocol.h"
 #include "tools/engines.h"
-#include "tools/library.h"
 
 namespace zwarp::tools::doctor {
 namespace {
@@ -21,7 +20,7 @@ namespace {
 constexpr const char *connect_time = "milliseconds to connect: ";
 
 // The private data of the answer, big-endian.
-struct Loan {
+struct RemoteBuffer {
     uint64_t address;
     uint64_t key;
 };
@@ -62,12 +61,12 @@ public:
         }
         prepare(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
 
-        const Loan loan{htobe64(reinterpret_cast<uintptr_t>(buffer_.data())), htobe64(region_->rkey)};
+        const RemoteBuffer offer{htobe64(reinterpret_cast<uintptr_t>(buffer_.data())), htobe64(mr_->rkey)};
 
-        terms_.private_data = &loan;
-        terms_.private_data_len = sizeof(loan);
-        CALL(rdma_accept, id_, &terms_);
-        terms_.private_data = nullptr;
+        param_.private_data = &offer;
+        param_.private_data_len = sizeof(offer);
+        CALL(rdma_accept, id_, &param_);
+        param_.private_data = nullptr;
     }
 
     void connect(Address local, Address remote)
@@ -79,14 +78,14 @@ public:
         // iWARP places a Read's data as it does a Write's.
         prepare(IBV_ACCESS_REMOTE_WRITE);
         timed_connect();
-        require(id_->event != nullptr && id_->event->param.conn.private_data_len >= sizeof(loan_), EPROTO,
+        require(id_->event != nullptr && id_->event->param.conn.private_data_len >= sizeof(remote_), EPROTO,
                 "the other end offered no buffer");
-        std::memcpy(&loan_, id_->event->param.conn.private_data, sizeof(loan_));
+        std::memcpy(&remote_, id_->event->param.conn.private_data, sizeof(remote_));
     }
 
     void transfer(ibv_wr_opcode opcode)
     {
-        ibv_sge piece{reinterpret_cast<uintptr_t>(buffer_.data()), transfer_size, region_->lkey};
+        ibv_sge piece{reinterpret_cast<uintptr_t>(buffer_.data()), transfer_size, mr_->lkey};
         ibv_send_wr request{}, *refused = nullptr;
         ibv_wc completion{};
         int count = 0;
@@ -95,7 +94,7 @@ public:
         request.num_sge = 1;
         request.opcode = opcode;
         request.send_flags = IBV_SEND_SIGNALED;
-        request.wr.rdma = {be64toh(loan_.address), static_cast<uint32_t>(be64toh(loan_.key))};
+        request.wr.rdma = {be64toh(remote_.address), static_cast<uint32_t>(be64toh(remote_.key))};
         errno = ibv_post_send(id_->qp, &request, &refused);
         expect(errno == 0, "ibv_post_send");
         while ((count = ibv_poll_cq(id_->send_cq, 1, &completion)) == 0)
@@ -114,7 +113,7 @@ private:
         using namespace std::chrono;
         const auto start = steady_clock::now();
 
-        CALL(rdma_connect, id_, &terms_);
+        CALL(rdma_connect, id_, &param_);
         dprintf(STDOUT_FILENO, "%s%u\n", connect_time,
                 static_cast<unsigned>(duration_cast<milliseconds>(steady_clock::now() - start).count()));
     }
@@ -126,23 +125,23 @@ private:
         attr.cap = {1, 1, 1, 1, 0};
         attr.qp_type = IBV_QPT_RC;
         CALL(rdma_create_qp, id_, nullptr, &attr);
-        region_ = FUNCTION_IN(library_, ibv_reg_mr)(id_->qp->pd, buffer_.data(), buffer_.size(),
-                                                    IBV_ACCESS_LOCAL_WRITE | access);
-        expect(region_ != nullptr, "ibv_reg_mr");
-        terms_.responder_resources = terms_.initiator_depth = 1;
+        mr_ = FUNCTION_IN(library_, ibv_reg_mr)(id_->qp->pd, buffer_.data(), buffer_.size(),
+                                                IBV_ACCESS_LOCAL_WRITE | access);
+        expect(mr_ != nullptr, "ibv_reg_mr");
+        param_.responder_resources = param_.initiator_depth = 1;
     }
 
     Library library_;
     std::vector<char> buffer_ = std::vector<char>(transfer_size);
     rdma_cm_id *id_ = nullptr;
-    ibv_mr *region_ = nullptr;
-    rdma_conn_param terms_{};
-    Loan loan_{};
+    ibv_mr *mr_ = nullptr;
+    rdma_conn_param param_{};
+    RemoteBuffer remote_{};
 };
 
 } // namespace
 
-void lend_buffer(bool user_level, const Address &local, const Address &caller)
+void serve_buffer(bool user_level, const Address &local, const Address &caller)
 {
     Connection connection(user_level);
 

@@ -1,0 +1,407 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// epoll. The kernel's set holds a program's other descriptors, and a list beside it holds its
+// connections. An eventfd in the kernel's set stands for the list: it ends a wait there, and makes
+// the set itself readable. Its events are taken out of what the program gets.
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include <deque>
+#include <map>
+
+#include "sockets/calls/calls.h"
+#include "sockets/calls/wait.h"
+
+namespace zwarp::sockets {
+namespace {
+
+// No program has this address for its own.
+char list_marker;
+
+constexpr uint32_t modes = EPOLLET | EPOLLONESHOT | EPOLLWAKEUP | EPOLLEXCLUSIVE;
+
+ino_t inode_of(int fd)
+{
+    struct stat facts {};
+
+    return fstat(fd, &facts) == 0 ? facts.st_ino : 0;
+}
+
+// Leaves the list's event out, and tells of it in `had_marker` if there is one.
+int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigset_t *mask = nullptr,
+                bool *had_marker = nullptr)
+{
+    const auto is_marker = [](const epoll_event &event) { return event.data.ptr == &list_marker; };
+    const int count = outcome_of(ORIGINAL(epoll_pwait)(set, into.data(), static_cast<int>(into.size()),
+                                                       milliseconds_until(deadline), mask));
+
+    if (count <= 0)
+        return count;
+
+    const auto left =
+        static_cast<int>(std::remove_if(into.data(), into.data() + count, is_marker) - into.data());
+
+    if (had_marker != nullptr)
+        *had_marker = left != count;
+    return left;
+}
+
+class EpollSet final : public Followed {
+public:
+    static constexpr Kind own_kind = Kind::epoll_set;
+
+    // Throws a Refusal if the descriptor is no epoll set.
+    explicit EpollSet(int fd) : Followed(own_kind)
+    {
+        epoll_event event{EPOLLIN, {&list_marker}};
+
+        checked(ORIGINAL(epoll_ctl)(fd, EPOLL_CTL_ADD, signal_.get(), &event));
+    }
+
+    void control(int operation, int fd, Connection &connection, const epoll_event *event);
+    // Returns false unless the descriptor is parked.
+    bool control_parked(int operation, int fd, epoll_event *event);
+    int wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin);
+    [[nodiscard]] bool is_named_by(int fd) const override;
+    void in_child() override;
+    void closed(int fd) override;
+
+private:
+    struct Interest final : Watcher, std::enable_shared_from_this<Interest> {
+        Interest(EpollSet &set, int fd, Connection &connection)
+            : set(set), fd(fd), key(fd), connection(connection.weak_from_this())
+        {
+        }
+
+        void notice(uint32_t events) override;
+        void went_plain(int open_fd) override;
+        void closed(int closed_fd) override;
+        // This may release the lock.
+        [[nodiscard]] std::shared_ptr<Connection> use() const;
+
+        EpollSet &set;
+        const int fd;
+        // Below zero once `fd` is closed. As in the kernel, it then lasts while a copy is open.
+        int64_t key;
+        const std::weak_ptr<Connection> connection;
+        epoll_event wanted{};
+        bool is_listed = false;
+    };
+
+    // A connection that has become plain, but must not be in the kernel's set yet. Either its one
+    // shot is spent, and the kernel would arm it for errors; or the set is still the parent's.
+    struct Parked {
+        epoll_event wanted;
+        ino_t inode; // since its close is not seen
+    };
+
+    void hand_to_kernel(int fd, epoll_event wanted);
+    void adopt();
+    void signal(bool on);
+    int collect(std::span<epoll_event> into);
+
+    const Fd signal_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
+    bool is_signalled_ = false;
+    bool kernel_goes_first_ = false;
+    bool any_upgraded_ = false;
+    bool is_inherited_ = false;
+    std::map<int, Parked> parked_;
+    std::map<int64_t, std::shared_ptr<Interest>> interests_;
+    int64_t lowest_key_ = 0;
+    // Those that may be ready.
+    std::deque<std::weak_ptr<Interest>> list_;
+};
+
+void EpollSet::signal(bool on)
+{
+    eventfd_t unused = 0;
+
+    if (std::exchange(is_signalled_, on) != on)
+        on ? eventfd_write(signal_.get(), 1) : eventfd_read(signal_.get(), &unused);
+}
+
+void EpollSet::Interest::notice(uint32_t events)
+{
+    // An event of either name stands for both.
+    const uint32_t twins =
+        ((events & EPOLLIN) != 0 ? EPOLLRDNORM : 0U) | ((events & EPOLLOUT) != 0 ? EPOLLWRNORM : 0U);
+
+    if (((events | twins) & wanted.events) != 0 && !std::exchange(is_listed, true)) {
+        set.list_.push_back(weak_from_this());
+        set.signal(true);
+    }
+}
+
+void EpollSet::hand_to_kernel(int fd, epoll_event wanted)
+{
+    if (is_inherited_ || (wanted.events & ~modes) == 0)
+        parked_[fd] = {wanted, inode_of(fd)};
+    else if (!fds.empty() && ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_ADD, fd, &wanted) != 0)
+        ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_MOD, fd, &wanted);
+}
+
+void EpollSet::adopt()
+{
+    if (!std::exchange(is_inherited_, false))
+        return;
+    for (const auto &[fd, parked] : std::exchange(parked_, {})) {
+        if (parked.inode == inode_of(fd))
+            hand_to_kernel(fd, parked.wanted);
+    }
+}
+
+bool EpollSet::control_parked(int operation, int fd, epoll_event *event)
+{
+    adopt();
+
+    const auto found = parked_.find(fd);
+    const bool is_parked = found != parked_.end() && found->second.inode == inode_of(fd);
+
+    if (is_parked && operation != EPOLL_CTL_DEL) {
+        require(operation == EPOLL_CTL_MOD, operation == EPOLL_CTL_ADD ? EEXIST : EINVAL);
+        checked(ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_ADD, fd, event));
+    }
+    parked_.erase(fd);
+    return is_parked;
+}
+
+void EpollSet::Interest::went_plain(int open_fd)
+{
+    if (key >= 0) {
+        set.hand_to_kernel(fd, wanted);
+    } else if (const Fd copy(ORIGINAL(fcntl)(open_fd, F_DUPFD_CLOEXEC, fd)); copy) {
+        set.hand_to_kernel(copy.get(), wanted);
+        set.parked_.erase(copy.get());
+    }
+    set.interests_.erase(key);
+}
+
+void EpollSet::Interest::closed(int closed_fd)
+{
+    const auto file = connection.lock();
+
+    if (!file || file->is_closed()) {
+        set.interests_.erase(key);
+    } else if (closed_fd == key) {
+        set.interests_.erase(std::exchange(key, --set.lowest_key_));
+        set.interests_[key] = shared_from_this();
+    }
+}
+
+std::shared_ptr<Connection> EpollSet::Interest::use() const
+{
+    const auto file = connection.lock();
+
+    return file && !file->fds.empty() && Connection::use(file->fds.front()) == file ? file : nullptr;
+}
+
+void EpollSet::control(int operation, int fd, Connection &connection, const epoll_event *event)
+{
+    adopt();
+    require(operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD || operation == EPOLL_CTL_DEL, EINVAL);
+    require(operation == EPOLL_CTL_DEL || event != nullptr, EFAULT);
+    if (operation == EPOLL_CTL_ADD) {
+        require(!interests_.contains(fd), EEXIST);
+        connection.add_watcher(interests_[fd] = std::make_shared<Interest>(*this, fd, connection));
+    }
+    require(interests_.contains(fd), ENOENT);
+    if (operation == EPOLL_CTL_DEL) {
+        interests_.erase(fd);
+        return;
+    }
+
+    Interest &interest = *interests_[fd];
+
+    interest.wanted = {event->events | EPOLLERR | EPOLLHUP, event->data};
+    interest.notice(UINT32_MAX);
+}
+
+int EpollSet::collect(std::span<epoll_event> into)
+{
+    size_t count = 0;
+
+    for (size_t left = list_.size(); left != 0 && count < into.size() && !list_.empty(); left--) {
+        const std::weak_ptr<Interest> next = list_.front();
+
+        list_.pop_front();
+
+        const auto connection = next.expired() ? nullptr : next.lock()->use();
+        const auto interest = next.lock();
+
+        if (!interest)
+            continue;
+        interest->is_listed = false;
+
+        const uint32_t events = connection ? connection->poll() & interest->wanted.events & ~modes : 0;
+
+        any_upgraded_ |= connection && connection->is_upgraded();
+        if (events == 0)
+            continue;
+        into[count++] = {events, interest->wanted.data};
+        if ((interest->wanted.events & EPOLLONESHOT) != 0)
+            interest->wanted.events &= modes;
+        else if ((interest->wanted.events & EPOLLET) == 0)
+            interest->notice(events);
+    }
+    any_upgraded_ &= !interests_.empty();
+    return static_cast<int>(count);
+}
+
+int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin)
+{
+    adopt();
+    while (!fds.empty()) {
+        const int fd = fds.front();
+        // They take turns, so that neither can fill the program's array for ever.
+        const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
+        int count = kernel_first ? std::max(kernel_wait(fd, into, 0), 0) : 0;
+
+        fabric::progress();
+        count += collect(into.subspan(count));
+        if (count == 0) {
+            signal(!list_.empty());
+            Scheduler::wake_deferred();
+        }
+        if (!kernel_first && static_cast<size_t>(count) < into.size())
+            count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
+        if (count != 0 || has_passed(deadline))
+            return count;
+        if (spin.again(any_upgraded_, deadline))
+            continue;
+
+        const Asleep asleep;
+
+        if ((count = kernel_wait(fd, into, deadline,
+                                 mask != nullptr ? mask : &SignalsHeld::programs_mask())) != 0)
+            return count;
+    }
+    return -EBADF;
+}
+
+// All sets have one inode, but only this one has our eventfd.
+bool EpollSet::is_named_by(int fd) const
+{
+    epoll_event event{EPOLLIN, {&list_marker}};
+
+    return ORIGINAL(epoll_ctl)(fd, EPOLL_CTL_MOD, signal_.get(), &event) == 0;
+}
+
+// The child has to claim each connection, if it waits on this set at all.
+void EpollSet::in_child()
+{
+    is_signalled_ = is_inherited_ = true;
+    for (const auto &each : interests_)
+        each.second->notice(UINT32_MAX);
+}
+
+void EpollSet::closed(int /*fd*/)
+{
+    if (fds.empty())
+        interests_.clear();
+}
+
+int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigset_t *mask)
+{
+    if (capacity <= 0)
+        return as_libc(-EINVAL);
+
+    const std::span<epoll_event> into(events, capacity);
+
+    // Another thread may add the set's first connection meanwhile.
+    while (!table::has(fd)) {
+        bool had_marker = false;
+        const int count = kernel_wait(fd, into, deadline, mask, &had_marker);
+
+        if (count != 0 || !had_marker || has_passed(deadline))
+            return as_libc(count);
+    }
+
+    int outcome = reentered;
+
+    pthread_testcancel();
+    if (!Locked::by_this_thread()) {
+        Spin spin;
+        const Locked locked;
+        const auto set = table::find_as<EpollSet>(fd);
+
+        outcome = set ? set->wait(into, deadline, mask, spin) : -EINVAL;
+    }
+    // The number had been closed behind our back.
+    if (outcome == -EINVAL && !table::has(fd))
+        outcome = kernel_wait(fd, into, deadline, mask);
+    return as_libc(outcome);
+}
+
+// Returns false if the descriptor is no connection's.
+bool control_connection(int set_fd, int operation, int fd, const epoll_event *event)
+{
+    const Locked locked;
+    const auto connection = table::find_as<Connection>(fd);
+
+    if (!connection)
+        return false;
+    if (!table::has_room_for(set_fd)) {
+        connection->surrender("its epoll set has too high a number");
+        return false;
+    }
+    if (!table::find(set_fd))
+        table::add(set_fd, std::make_shared<EpollSet>(set_fd));
+
+    const auto set = table::find_as<EpollSet>(set_fd);
+
+    require(set != nullptr, EINVAL);
+    set->control(operation, fd, *connection, event);
+    // The set may be waited on only through another one, which cannot claim it.
+    Connection::use(fd);
+    return true;
+}
+
+// Returns false if the call is the kernel's business.
+bool control(int set_fd, int operation, int fd, epoll_event *event)
+{
+    if (table::has(fd)) {
+        require(!Locked::by_this_thread(), -reentered);
+        if (control_connection(set_fd, operation, fd, event))
+            return true;
+    }
+    if (!table::has(set_fd) || Locked::by_this_thread())
+        return false;
+
+    const Locked locked;
+    const auto set = table::find_as<EpollSet>(set_fd);
+
+    return set && set->control_parked(operation, fd, event);
+}
+
+} // namespace
+
+EXPORTED int epoll_ctl(int set, int operation, int fd, epoll_event *event) noexcept
+{
+    bool is_ours = false;
+
+    if (minus_one_unless([&] { is_ours = control(set, operation, fd, event); }) != 0)
+        return -1;
+    return is_ours ? 0 : ORIGINAL(epoll_ctl)(set, operation, fd, event);
+}
+
+EXPORTED int epoll_wait(int set, epoll_event *events, int capacity, int timeout)
+{
+    return wait_on(set, events, capacity, deadline_in(timeout), nullptr);
+}
+
+EXPORTED int epoll_pwait(int set, epoll_event *events, int capacity, int timeout, const sigset_t *mask)
+{
+    return wait_on(set, events, capacity, deadline_in(timeout), mask);
+}
+
+EXPORTED int epoll_pwait2(int set, epoll_event *events, int capacity, const timespec *timeout,
+                          const sigset_t *mask)
+{
+    if (!is_valid(timeout))
+        return as_libc(-EINVAL);
+    return wait_on(set, events, capacity, deadline_after(timeout), mask);
+}
+
+} // namespace zwarp::sockets
