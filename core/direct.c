@@ -108,7 +108,7 @@ enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 	if (greeting->transport != own->transport || greeting->from != own->to ||
 	    !zw_gid_equal(to, &pairing->local))
 		return ZW_REJECT;
-	/* Another interface of this host calls from the address that it wants. */
+	/* Another interface of this host connects from the address that it wants. */
 	if (!zw_gid_equal(from, &pairing->remote) && !zw_gid_equal(from, to))
 		return ZW_REJECT;
 	own->echo = greeting->token;

@@ -35,15 +35,15 @@ static inline u32 zw_port_capacity(struct zw_ports ports, u16 port)
 	return zw_numbers_at(ports, port) / 4;
 }
 
-/* A caller's private data. */
+/* The active side's private data. */
 struct zw_greeting {
 	enum zw_transport transport;
 	u32 from, to;
-	u64 token;	/* the caller's secret, which only its peer's port is told */
-	u64 echo;	/* what the caller takes for the called QP's; 0 if it has none */
+	u64 token;	/* the active side's secret, which only its peer's port is told */
+	u64 echo;	/* what it takes for the passive side's; 0 if it has none */
 };
 
-/* Completes @params for either end. A caller's greeting is put in @buffer. */
+/* Completes @params for either end. The active side's greeting is put in @buffer. */
 void zw_direct_params(struct zw_mpa_params *params,
 		      const struct zw_greeting *greeting, u8 *buffer);
 bool zw_greeting_decode(struct zw_greeting *greeting,
@@ -51,18 +51,18 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 
 /* A QP, and the peer that its program has named. */
 struct zw_pairing {
-	struct zw_greeting greeting;	/* of its own calls */
+	struct zw_greeting greeting;	/* of its own attempts */
 	struct zw_gid local, remote;
 };
 
 /*
  * Anyone at the peer's address can claim its number, but only the peer has its port. So a
- * call is accepted only if it echoes a token that this QP has sent to that port.
+ * request is accepted only if it echoes a token that this QP has sent to that port.
  */
 enum zw_answer {
 	ZW_REJECT,
-	ZW_DEFER,	/* reject it with a deferral: our own call will do */
-	ZW_CONNECT_BACK,	/* the same, and replace any call of ours with a new one */
+	ZW_DEFER,	/* reject it with a deferral: our own attempt will do */
+	ZW_CONNECT_BACK,	/* the same, and replace any attempt of ours with a new one */
 	ZW_ACCEPT,
 };
 
@@ -70,14 +70,14 @@ enum zw_answer {
 void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport,
 		      u32 number, u32 peer_number, u64 random);
 /*
- * For a QP that expects a call. With @crossed its own call has sent its request, and so
+ * For a QP that listens. With @crossed its own attempt has sent its request, and so
  * may have been accepted; both ends keep the same one.
  */
 enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 				 const struct zw_greeting *greeting,
 				 const struct zw_gid *from, const struct zw_gid *to,
 				 bool crossed);
-/* The private data of a rejection that promises a call. */
+/* The private data of a rejection that promises to connect back. */
 void zw_deferral_encode(u8 *buffer);
 bool zw_is_deferral(const struct zw_startup *reply);
 
@@ -90,16 +90,16 @@ static inline u32 zw_qp_timeout(const struct zw_qp *qp)
 }
 
 /*
- * At RTR each end listens, and then calls once: the later one finds the earlier. After
- * that an end calls only while a request waits, so a QP whose peer never comes costs
- * nothing. This times those calls, in the host's nanoseconds. It starts as zeros.
+ * At RTR each end listens, and then connects once: the later one finds the earlier. After
+ * that an end retries only while a request waits, so a QP whose peer never comes costs
+ * nothing. This times those attempts. It starts as zeros.
  */
 struct zw_retry {
 	u64 since;		/* when a request began to wait */
 	u64 deadline;
 	u64 next_attempt;
-	u32 pause;		/* after the next call */
-	bool heard;		/* the latest call was ZW_ATTEMPT_HEARD */
+	u32 pause;		/* after the next attempt */
+	bool heard;		/* the latest attempt was ZW_ATTEMPT_HEARD */
 	bool needed;		/* a request waits */
 	bool idle;		/* none could leave at the latest step */
 	bool peer_gone;		/* the peer has come and gone, or never came */
@@ -109,21 +109,21 @@ enum zw_attempt {
 	ZW_ATTEMPT_NONE,
 	ZW_ATTEMPT_PENDING,
 	ZW_ATTEMPT_HEARD,		/* by the peer's kernel; its process may be stopped */
-	ZW_ATTEMPT_DEFERRED,	/* just now; the peer is calling */
+	ZW_ATTEMPT_DEFERRED,	/* just now; the peer is connecting */
 	ZW_ATTEMPT_FAILED,		/* just now */
 };
 
 enum zw_retry_step {
 	ZW_RETRY_WAIT,
 	ZW_RETRY_CONNECT,
-	/* The host ends its call. UC's requests are dropped, and RC's first fails. */
+	/* The host ends its attempt. UC's requests are dropped, and RC's first fails. */
 	ZW_RETRY_GIVEN_UP,
 };
 
 /* For a QP with no stream, while zw_sq_head() has a request. */
 enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 				 enum zw_attempt attempt, u32 timeout, u64 now);
-/* When to insist again at the latest, after any call has been started; or ZW_NEVER. */
+/* When the next step is due, after any attempt has been started; or ZW_NEVER. */
 u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
 		 bool connecting);
 /*
@@ -132,7 +132,7 @@ u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
  */
 enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
 				  const struct zw_connect *connect, int err, u64 now);
-/* After zw_qp_restart(). Returns whether to expect a call again. */
+/* After zw_qp_restart(). Returns whether to listen again. */
 bool zw_retry_restart(struct zw_retry *retry, const struct zw_qp *qp, bool was_used);
 
 #endif

@@ -2,9 +2,9 @@
 /*
  * The messages between two zwarp ends; Documentation/wire.md specifies them.
  *
- * A report confirms frames as placed, which completes their requests and gives lent
- * pages back. A Send that finds no receive is refused, and all requests are dropped
- * until it comes again; so it is with a frame that is to be repeated. Reports and Read
+ * An ack confirms frames as placed, which completes their requests and gives zero-copy
+ * pages back. A Send that finds no receive gets an RNR NAK, and all requests are dropped
+ * until it comes again; so it is with a frame that is to be repeated. Acks and Read
  * Responses still pass, and the receiver buffers nothing.
  */
 #include "internal.h"
@@ -13,7 +13,7 @@
 #define HELLO_SIZE	4
 #define ACK		2
 #define ACK_SIZE	16
-#define REPEAT_SIZE	24	/* a report with REPORT_REPEAT */
+#define REPEAT_SIZE	24	/* an ack with ACK_REPEAT */
 
 #define ACK_RNR	0x01
 #define ACK_READY	0x02
@@ -104,24 +104,21 @@ bool zw_ext_discards(const struct zw_qp *qp)
 				       header->msn == qp->rq.msn && !header->offset);
 }
 
-/* The codes stand for 10, 20, 30, 40, 60, 80, 120 us and so on; 0 follows 31. */
-u32 zw_ext_retry_time(const struct zw_qp *qp)
+/* The wire has a position's low 32 bits. Returns false unless it is among those unconfirmed. */
+static bool get_position(const struct zw_tx *tx, const u8 *field, u64 *position)
 {
-	u32 code = qp->ext.peer_rnr_timer ? qp->ext.peer_rnr_timer : 32;
+	u32 behind = (u32)tx->position - zw_get32(field);
 
-	return code == 1 ? 10 : (code % 2 ? 15U : 10U) << (code / 2);
+	*position = tx->position - behind;
+	return behind <= tx->position - tx->confirmed;
 }
 
 static bool repeat_asked(struct zw_qp *qp, const u8 *body, u32 len)
 {
-	struct zw_tx *tx = &qp->tx;
-	u32 behind;
+	u64 position;
 
-	if (len < REPEAT_SIZE)
-		return false;
-	behind = (u32)tx->position - zw_get32(body + 16);
-	if (!behind || behind > tx->position - tx->confirmed ||
-	    !zw_repeat_answer(qp, tx->position - behind, zw_get32(body + 20)))
+	if (len < REPEAT_SIZE || !get_position(&qp->tx, body + 16, &position) ||
+	    position == qp->tx.position || !zw_repeat_answer(qp, position, zw_get32(body + 20)))
 		return false;
 	owe_ack(qp, ACK_REPEATING);
 	return true;
@@ -130,11 +127,11 @@ static bool repeat_asked(struct zw_qp *qp, const u8 *body, u32 len)
 static u32 ack_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	struct zw_tx *tx = &qp->tx;
-	u32 behind = (u32)tx->position - zw_get32(body + 4);
+	u64 position;
 
 	/* A lie would let the peer read pages after they have been reused. */
-	if (behind > tx->position - tx->confirmed ||
-	    behind < zw_host_tx_unacknowledged(qp))
+	if (!get_position(tx, body + 4, &position) ||
+	    tx->position - position < zw_host_tx_unacknowledged(qp))
 		return ZW_ERR_MALFORMED;
 	/* First, because the frames confirmed include those dropped. */
 	if (body[1] & ACK_RNR) {
@@ -149,7 +146,7 @@ static u32 ack_received(struct zw_qp *qp, const u8 *body, u32 len)
 		qp->ext.waiting = false;
 	if ((body[1] & ACK_REPEATING) && qp->ext.repeat.state == ZW_REPEAT_ASKED)
 		qp->ext.repeat.state = ZW_REPEAT_NEXT;
-	zw_qp_confirm(qp, tx->position - behind);
+	zw_qp_confirm(qp, position);
 	/*
 	 * Programs expect a request to complete before the answer that rides
 	 * with this. Later ones stay, since a Terminate may follow and blame one.

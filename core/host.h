@@ -24,9 +24,9 @@ struct zw_request;
 /* Work queues */
 
 /*
- * Copies request number @index into @req, whose spans have room for the QP's
+ * Copies request number @index into @req, whose SGEs have room for the QP's
  * limit, and returns false if it has not been posted. A request that makes no
- * sense is returned with a status and no spans. Inline data must stay where it
+ * sense is returned with a status and no SGEs. Inline data must stay where it
  * is until the request is retired.
  */
 bool zw_host_send_fetch(struct zw_qp *qp, u32 index, struct zw_request *req);
@@ -95,7 +95,7 @@ bool zw_host_place_last(struct zw_mr *mr, u64 addr, const u8 *from,
  * (unless that is NULL) from the copy.
  *
  * The payload of a frame begun with @zc is passed by reference instead. Until
- * the frame is confirmed, the host must be able to spoil its header and trailer
+ * the frame is confirmed, the host must be able to poison its header and trailer
  * in flight with zw_poison_header() and zw_poison_trailer().
  */
 
@@ -113,7 +113,7 @@ bool zw_host_tx_end(struct zw_qp *qp, const u8 *trailer, u32 len);
 u32 zw_host_crc32c(u32 crc, const void *data, size_t len);
 
 /*
- * The host itself counts lent and staged bytes: only it sees their fate. Users keep
+ * The host itself counts zero-copy and staged bytes: only it sees their fate. Users keep
  * files of counters in this order, so a new one goes last.
  */
 enum zw_counter {

@@ -121,19 +121,19 @@ static inline void zw_message_control(struct zw_message *message, u8 opcode,
 /* qp.c: as zw_qp_fail(), quoting the frame being received. */
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request);
 
-/* frame.c */
+/* mpa_tx.c */
 void zw_frame_new_batch(struct zw_qp *qp);
 bool zw_frame_can_zc(struct zw_qp *qp, u32 length);
 /* Adds the message's next frame to the batch, if there is room. */
 bool zw_frame_put(struct zw_qp *qp, struct zw_message *message);
 
-/* opening.c */
+/* mpa_rtr.c */
 bool zw_rtr_put(struct zw_qp *qp);
 /* Called for the first frame received; returns true if it is to be ignored. */
 bool zw_rtr_received(struct zw_qp *qp);
 
 /*
- * inbound.c. Opening a frame checks rx.header and sets rx.sink, or fails the
+ * rdmap_rx.c. Opening a frame checks rx.header and sets rx.sink, or fails the
  * QP, or stalls. Control messages have no sink and come whole.
  */
 bool zw_rdmap_is_control(const struct zw_header *header);
@@ -143,7 +143,7 @@ void zw_rdmap_open(struct zw_qp *qp);
 void zw_rdmap_control(struct zw_qp *qp, const u8 *body, u32 len);
 void zw_rdmap_placed(struct zw_qp *qp);
 
-/* request.c */
+/* rdmap_wr.c */
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req);
 void zw_request_validate(struct zw_qp *qp, struct zw_request *req);
 void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
@@ -151,7 +151,7 @@ void zw_request_describe(struct zw_qp *qp, struct zw_request *req,
 bool zw_request_produced(const struct zw_request *req,
 			 const struct zw_header *header);
 
-/* response.c */
+/* rdmap_requester.c */
 u32 zw_response_open(struct zw_qp *qp);
 u32 zw_response_placed(struct zw_qp *qp);
 u32 zw_response_atomic(struct zw_qp *qp, const u8 *body);
@@ -182,7 +182,7 @@ u32 zw_rq_send_placed(struct zw_qp *qp);
 bool zw_rq_revoke(struct zw_qp *qp, const struct zw_mr *mr);
 void zw_rq_flush(struct zw_qp *qp);
 
-/* responder.c */
+/* rdmap_responder.c */
 static inline bool zw_responder_is_idle(const struct zw_qp *qp)
 {
 	return qp->responder.queue_head == qp->responder.queue_tail;

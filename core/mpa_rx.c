@@ -6,7 +6,7 @@
  * right. With neither, payload is placed as it comes.
  *
  * On a local path the bytes on offer may be the sender's own pages, and can
- * change under us once it has given up on them. It spoils the frame's header and
+ * change under us once it has given up on them. It poisons the frame's header and
  * trailer first. So the header is read once, the trailer is read again after the
  * payload, and a message's last bytes are stored only if it was intact.
  */
@@ -55,7 +55,7 @@ static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size, bool valid
 	qp->rx.crc = zw_get_le32(field);
 	right = qp->rx.crc == ~crc;
 
-	/* Spoiling twice undoes it. */
+	/* Poisoning twice undoes it. */
 	zw_poison_trailer(field + sizeof(field));
 	if (zw_rx_is_zc(qp) && zw_get_le32(field) == ~crc) {
 		zw_qp_lose(qp);
@@ -72,7 +72,7 @@ static void count_frame(struct zw_qp *qp, u32 size)
 	if (!zw_rx_is_open(qp))
 		return;
 	qp->rx.position += size;
-	/* After a lent Write, it may be the immediate that asks for the report. */
+	/* After a zero-copy Write, it may be the immediate that asks for the ack. */
 	qp->ext.pages_owed |= zw_rx_is_zc(qp);
 	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_ACK_REQ)) {
 		qp->ext.ack_owed = true;
@@ -242,7 +242,7 @@ static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
 	zw_rdmap_placed(qp);
 }
 
-/* Nobody lends a frame with markers, so none is spoilt. */
+/* A frame with markers is always a copy, so none is poisoned. */
 static bool take_marked(struct zw_qp *qp, struct cursor *cursor)
 {
 	struct zw_marked frame = { .position = qp->rx.position, .at = cursor->at };
@@ -301,9 +301,4 @@ void zw_rx_reset(struct zw_qp *qp)
 	qp->rx.reset = true;
 	if (qp->rx.in_frame && zw_rx_is_zc(qp))
 		zw_qp_lose(qp);
-}
-
-void zw_rx_give_up(struct zw_qp *qp)
-{
-	zw_qp_fail_frame(qp, ZW_ERR_NO_BUFFER, NULL);
 }

@@ -17,7 +17,7 @@
 #define ZW_RTR_WRITE		0x2
 #define ZW_RTR_READ		0x4
 
-/* This end's wishes. */
+/* What this end asks for. */
 struct zw_mpa_params {
 	const void *private_data;
 	u16 private_length;	/* at most ZW_PRIVATE_MAX */

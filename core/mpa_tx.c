@@ -12,7 +12,7 @@
 
 /* Between zwarp ends: whole pages, so that frames do not split them. */
 #define LARGE_PAYLOAD	61440
-/* Smaller lent frames would be nearly all fragment overhead. */
+/* Smaller zero-copy frames would be nearly all fragment overhead. */
 #define ZC_PAYLOAD_MIN 4096
 /* Not worth a frame of its own to fill a segment with. */
 #define FILL_MIN	64

@@ -71,7 +71,7 @@ enum zw_access {
 	ZW_ACCESS_BAD_BOUNDS,
 };
 
-/* An empty span needs no region, whatever its key and address. */
+/* An empty SGE needs no region, whatever its key and address. */
 enum zw_access zw_sge_bind(struct zw_qp *qp, struct zw_bound_sge *sge, u32 access);
 void zw_sge_release(struct zw_bound_sge *sge);
 
@@ -83,14 +83,14 @@ bool zw_sges_use(const struct zw_bound_sge *sges, u32 count,
 		 const struct zw_mr *mr);
 bool zw_sges_have_ended(const struct zw_bound_sge *sges, u32 count);
 
-/* A position in a list of spans; @offset may lie beyond the first. */
+/* A position in a list of SGEs; @offset may lie beyond the first. */
 struct zw_cursor {
 	const struct zw_bound_sge *sge;
 	u32 offset;
 };
 
 /*
- * Steps over up to @len bytes that lie in one span, which cursor->sge then
+ * Steps over up to @len bytes that lie in one SGE, which cursor->sge then
  * names. The caller knows that @len more bytes exist, and that it is not 0.
  */
 static inline u32 zw_cursor_next(struct zw_cursor *cursor, u32 len, u64 *addr)

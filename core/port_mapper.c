@@ -13,7 +13,7 @@ enum type {
 	REJECT = 0x30,
 };
 
-/* Where each field is. Only a request has the caller's mapped port and address. */
+/* Where each field is. Only a request has the active side's mapped port and address. */
 enum field {
 	MAPPED_ACTIVE_PORT = 2,
 	LISTENER_PORT = 4,
@@ -88,7 +88,7 @@ bool zw_query_is_awaited(const struct zw_query *query, u32 now)
 	       now - query->start < ZW_QUERY_TIME;
 }
 
-/* A mapper may name another address too. We call only the host that the program named. */
+/* A mapper may name another address too. We keep to the host that the program named. */
 bool zw_query_take(struct zw_query *query, u8 *message, u32 length, u16 *port)
 {
 	bool accepted = has_type(message, length, ACCEPT);

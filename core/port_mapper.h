@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * The UDP protocol of iwpmd, the iWARP port mapper; see Documentation/wire.md. An adapter
- * listens on a TCP port that its host's mapper has picked, and asks before each call.
+ * listens on a TCP port that its host's mapper has picked, and asks before it connects.
  */
 #ifndef ZW_CORE_PORT_MAPPER_H
 #define ZW_CORE_PORT_MAPPER_H
@@ -13,7 +13,7 @@
 #define ZW_MAPPER_REPLY_SIZE	48
 /* Room for a datagram, so that one which is too long shows. */
 #define ZW_MAPPER_ROOM		(ZW_MAPPER_REQUEST_SIZE + 1)
-/* How long a call goes unanswered before a query, and a failed one waits for that. */
+/* How long an attempt goes unanswered before a query, and a failed one waits for that. */
 #define ZW_QUERY_TIME		1000
 
 /*
@@ -23,8 +23,8 @@
 bool zw_mapper_answer(u8 *message, u32 length);
 
 /*
- * Most peers have no mapper, so a call goes first to the port that was named, and the
- * query begins only if that goes badly. Times are in milliseconds from the call's start.
+ * Most peers have no mapper, so an attempt goes first to the port that was named, and the
+ * query begins only if that goes badly. Times are in milliseconds from its start.
  */
 struct zw_query {
 	u8 request[ZW_MAPPER_REQUEST_SIZE];
@@ -40,7 +40,7 @@ void zw_query_init(struct zw_query *query, u64 handle, const struct zw_gid *loca
 		   u16 local_port, const struct zw_gid *remote, u16 remote_port);
 /* Returns true if the request is to be sent now. */
 bool zw_query_step(struct zw_query *query, u32 now, bool connect_failed);
-/* Whether a call that has failed may yet be sent elsewhere. */
+/* Whether an attempt that has failed may yet be sent elsewhere. */
 bool zw_query_is_awaited(const struct zw_query *query, u32 now);
 /* Returns true if @message gives the port, and has been made its acknowledgement. */
 bool zw_query_take(struct zw_query *query, u8 *message, u32 length, u16 *port);

@@ -118,7 +118,7 @@ void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 	/* RFC 5040 has a local error quote nothing. */
 	bool quote = error != ZW_ERR_LOCAL;
 
-	/* It will not read its own report and Terminate. */
+	/* It will not read its own ack and Terminate. */
 	if (qp->negotiated.looped && zw_rx_is_open(qp)) {
 		if (!zw_ext_is_discarding(qp))
 			zw_qp_confirm(qp, qp->rx.position);

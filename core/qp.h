@@ -5,7 +5,7 @@
  * The host offers arriving bytes to zw_rx_run(), collects frames to send with
  * zw_tx_fill(), and calls zw_sq_retire() after either. Whatever ends the stream
  * leaves the state at ZW_CLOSING. The host then sends the last frames that
- * zw_tx_fill() gives, makes sure that no lent page can still be delivered, and
+ * zw_tx_fill() gives, makes sure that no zero-copy page can still be delivered, and
  * only then calls zw_qp_restart() or zw_qp_flush().
  */
 #ifndef ZW_CORE_QP_H
@@ -69,11 +69,11 @@ struct zw_setup {
 	u8 rnr_timer;		/* coded as in verbs */
 	/*
 	 * Its buffers hold others' data before and after use. So a message must fill
-	 * its buffer without gaps, and no Read Response is lent.
+	 * its buffer without gaps, and every Read Response is a copy.
 	 */
 	bool in_order_only;
 	bool paused;		/* start no further request */
-	/* TCP copies what is lent as the batch leaves, so nothing stays on loan. */
+	/* TCP copies zero-copy payload as the batch leaves, so no page stays in flight. */
 	bool tcp_copies;
 };
 
@@ -165,8 +165,8 @@ static inline bool zw_qp_awaits_tcp(const struct zw_qp *qp)
 }
 
 /*
- * Whether a reset could lose a report, and so fail a request that has been placed. After
- * a reset the peer reads nothing behind a lent frame.
+ * Whether a reset could lose an ack, and so fail a request that has been placed. After
+ * a reset the peer reads nothing behind a zero-copy frame.
  */
 static inline bool zw_qp_ack_is_at_risk(struct zw_qp *qp)
 {
@@ -197,30 +197,28 @@ static inline bool zw_qp_wants_receive(const struct zw_qp *qp)
 u32 zw_rx_run(struct zw_qp *qp, u32 len);
 
 /*
- * With terms.early: the host has @len bytes that lie behind a gap, @at bytes past
+ * With negotiated.early: the host has @len bytes that lie behind a gap, @at bytes past
  * those taken. They will be offered to zw_rx_run() in their turn all the same.
  */
 void zw_rx_early(struct zw_qp *qp, u32 at, u32 len);
 
 /*
- * The peer has reset the connection, and may have reused the pages that it lent. What
- * is still on offer is taken only up to the first lent frame.
+ * The peer has reset the connection, and may have reused its zero-copy pages. What
+ * is still on offer is taken only up to the first zero-copy frame.
  */
 void zw_rx_reset(struct zw_qp *qp);
 
-/* A plain peer's Send waits for a receive. The host decides for how long. */
+/* A plain peer's Send waits for a receive; see waits.h. */
 static inline bool zw_rx_stalled(const struct zw_qp *qp)
 {
 	return qp->rq.rnr && !qp->ext.on;
 }
 
-/* Ends the wait: because a receive has been posted, or with a Terminate. */
+/* A receive has been posted, and the host is about to offer that Send again. */
 static inline void zw_rx_resume(struct zw_qp *qp)
 {
 	qp->rq.rnr = false;
 }
-
-void zw_rx_give_up(struct zw_qp *qp);
 
 /* Bytes of whole frames taken so far. */
 static inline u64 zw_rx_position(const struct zw_qp *qp)
@@ -343,8 +341,5 @@ static inline u64 zw_ext_ack_end(const struct zw_qp *qp)
 {
 	return qp->ext.ack_end;
 }
-
-/* While ext.waiting: the microseconds that one retry stands for. */
-u32 zw_ext_retry_time(const struct zw_qp *qp);
 
 #endif

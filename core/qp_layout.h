@@ -61,7 +61,7 @@ enum zw_repeat_state {
 	ZW_REPEAT_NEXT,		/* the next frame of a request is the repeat */
 };
 
-/* A lent frame that came with a wrong sum; see repeat.c. */
+/* A zero-copy frame that came with a wrong sum; see repeat.c. */
 struct zw_repeat {
 	u8 header[ZW_HEADER_MAX];
 	u32 field;		/* its CRC field */
@@ -73,28 +73,28 @@ struct zw_repeat {
 struct zw_extension {
 	struct zw_repeat repeat;
 	u64 ack_end;		/* of the latest that a request was waiting for */
-	u64 copy_bytes;		/* of requests, before any is lent again */
-	u8 ack_flags;	/* for the next report */
+	u64 copy_bytes;		/* of requests, before zero-copy resumes */
+	u8 ack_flags;	/* for the next ack */
 	u8 peer_rnr_timer;
 	bool on;
 	bool ack_owed;
-	bool awaited;		/* a request waits for the next report */
-	bool behind_zc;	/* lent frames went ahead of that at report_end */
-	bool pages_owed;	/* the next report gives lent pages back */
+	bool awaited;		/* a request waits for the next ack */
+	bool behind_zc;	/* zero-copy frames went ahead of that at ack_end */
+	bool pages_owed;	/* the next ack gives zero-copy pages back */
 	bool withheld;		/* see zw_ext_may_withhold() */
-	bool waiting;		/* our Send was refused; no request may leave */
-	bool discarding;	/* we refused a Send, and drop requests */
+	bool waiting;		/* our Send got an RNR NAK; no request may leave */
+	bool discarding;	/* we sent an RNR NAK, and drop requests */
 };
 
 /* A message being cut into frames. */
 struct zw_message {
 	struct zw_header header;	/* that of its first frame */
 	const struct zw_bound_sge *sges;
-	const u8 *bytes;		/* if there are no spans */
+	const u8 *bytes;		/* if there are no SGEs */
 	u32 length;
 	u32 sent;
 	bool zc;
-	bool ack_req;			/* ask for a report at its end */
+	bool ack_req;			/* ask for an ack at its end */
 	u8 body[ZW_ATOMIC_REQUEST_SIZE];	/* for bytes to point at */
 };
 
@@ -114,7 +114,7 @@ struct zw_tx {
 	u32 room;		/* left in the current one */
 	u8 source;		/* of message */
 	u8 last_source;
-	bool opened;		/* see opening.c */
+	bool opened;		/* see mpa_rtr.c */
 	u8 terminate_size;	/* 0 unless one is waiting to leave */
 	u8 terminate[ZW_TERMINATE_MAX];
 };

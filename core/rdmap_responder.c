@@ -95,7 +95,7 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 	message->sges = &response->source;
 	message->length = response->source.length;
 	message->sent = 0;
-	/* With CRC, only what can be repeated is lent, and that is requests. */
+	/* With CRC, zero-copy needs repeats, which only requests have. */
 	message->zc = !qp->negotiated.crc && !qp->setup.in_order_only &&
 		responder->zc_tail - responder->zc_head < ZW_MAX_READS &&
 		zw_frame_can_zc(qp, message->length);

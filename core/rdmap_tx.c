@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Decides what leaves next. Reports go out between any two frames; requests and
+ * Decides what leaves next. Acks go out between any two frames; requests and
  * Read Responses take turns, a whole message at a time.
  */
 #include "internal.h"

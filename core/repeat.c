@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * A program may change the source of a request while it is sent. A lent frame is
+ * A program may change the source of a request while it is sent. A zero-copy frame is
  * summed before it leaves, and then comes with a wrong sum. The receiver places none
  * of it, and drops every request until the sender has gone back and sends a copy.
  *
@@ -24,7 +24,7 @@ bool zw_repeat_ask(struct zw_qp *qp, u32 field)
 		return false;
 	if (zw_ext_discards(qp))
 		return true;
-	/* No small message is lent, so that bit is the damage. */
+	/* No small message is zero-copy, so that bit is the damage. */
 	if ((header->control & ZW_DDP_LAST) && qp->rx.taken + header->length < ZW_ZC_MIN)
 		return false;
 	memcpy(repeat->header, qp->rx.raw, sizeof(repeat->header));

@@ -33,7 +33,7 @@ void zw_rq_complete(struct zw_qp *qp, struct zw_completion *done)
 	zw_host_complete(qp, done);
 }
 
-/* Programs expect a request to complete before its answer. A report sees to that itself. */
+/* Programs expect a request to complete before its answer. An ack sees to that itself. */
 static void deliver(struct zw_qp *qp, struct zw_completion *done)
 {
 	if (!qp->ext.on)

@@ -177,7 +177,7 @@ bool zw_sq_rewind(struct zw_qp *qp, u32 msn)
 		if (!zw_needs_receive(req) || req->msn != msn)
 			continue;
 		go_back(qp, index);
-		/* The Write before a refused immediate has been placed. */
+		/* The Write before an immediate with an RNR NAK has been placed. */
 		req->performed = written;
 		return true;
 	}
@@ -307,7 +307,7 @@ void zw_sq_blame(struct zw_qp *qp, u32 error, const struct zw_header *header)
 	}
 }
 
-/* Whether the request needs its spans only if it has to be sent again. */
+/* Whether the request needs its SGEs only if it has to be sent again. */
 static bool has_left(const struct zw_qp *qp, u32 index)
 {
 	const struct zw_request *req = zw_slot(&qp->sq, index);

@@ -2,7 +2,7 @@
 /*
  * QPs that found an SRQ empty get its receives in turn, one each.
  *
- * A refused Send takes a round trip to come again, and a nearer or busier peer would
+ * After an RNR NAK a Send takes a round trip to come again, and a nearer or busier peer would
  * win every race. So the QP whose turn it is has a receive reserved. Its peer may never
  * send, so the reservation lapses. The host guards all this with the SRQ's lock.
  */

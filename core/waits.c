@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "internal.h"
-#include "policy.h"
 #include "waits.h"
 
+/* How long a plain peer's Send waits for a receive. */
+#define STALL_TIME		(5000 * ZW_MSEC)
+/* How long the news of a peer's disconnect waits for the program to poll. */
+#define POLL_TIME		(250 * ZW_MSEC)
 #define RNR_RETRY_FOR_EVER	7
 
 /* In microseconds. The codes stand for 10, 20, 30, 40, 60, 80, 120 and so on; 0 follows 31. */
@@ -19,14 +22,14 @@ static u64 wait_start(struct zw_wait *wait, u32 msn, u64 now)
 	return wait->since;
 }
 
-/* The first needs a plain peer and the second a zwarp one, so there is never both. */
+/* A stall needs a plain peer and an RNR NAK a zwarp one, so they can share qp->wait. */
 u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now)
 {
 	u32 retries = qp->attr.rnr_retry;
 	u64 deadline = ZW_NEVER;
 
 	if (zw_rx_stalled(qp)) {
-		deadline = wait_start(&qp->wait, qp->rq.msn, now) + ZW_STALL_TIME * ZW_MSEC;
+		deadline = wait_start(&qp->wait, qp->rq.msn, now) + STALL_TIME;
 		if (now >= deadline)
 			zw_qp_fail_frame(qp, ZW_ERR_NO_BUFFER, NULL);
 	} else if (qp->ext.waiting && qp->setup.transport == ZW_RC &&
@@ -43,7 +46,7 @@ u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now)
 {
 	u64 waited = now - qp->owed.flushed_at;
 
-	if (!qp->lost || waited >= ZW_POLL_TIME * ZW_MSEC ||
+	if (!qp->lost || waited >= POLL_TIME ||
 	    !(zw_host_cq_holds(qp, false, qp->owed.cq_end[0]) ||
 	      zw_host_cq_holds(qp, true, qp->owed.cq_end[1])))
 		return 0;

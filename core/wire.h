@@ -21,8 +21,8 @@
 /* DDP's control byte */
 #define ZW_DDP_TAGGED		0x80
 #define ZW_DDP_LAST		0x40
-#define ZW_DDP_ACK_REQ		0x20	/* extension: answer with a report */
-#define ZW_DDP_ZC		0x10	/* extension: may change or be spoilt in flight */
+#define ZW_DDP_ACK_REQ		0x20	/* extension: answer with an ack */
+#define ZW_DDP_ZC		0x10	/* extension: may change or be poisoned in flight */
 #define ZW_DDP_IMMEDIATE	0x08	/* extension: a Send's stag is immediate data */
 #define ZW_DDP_VERSION_MASK	0x03
 #define ZW_DDP_VERSION		1
@@ -113,7 +113,7 @@ static inline u32 zw_frame_size(const u8 *frame)
 }
 
 /*
- * Spoiling a lent frame tells the receiver that its payload may have changed.
+ * Poisoning a zero-copy frame tells the receiver that its payload may have changed.
  * Only one byte of the header is touched, so that a header caught half-way
  * cannot point somewhere else.
  */

@@ -61,7 +61,7 @@ struct zw_request {
 	u64 id;
 	u64 remote_addr;
 	struct zw_bound_sge *sges;
-	const u8 *inline_data;	/* in place of spans, or NULL */
+	const u8 *inline_data;	/* in place of SGEs, or NULL */
 	u32 length;		/* the host sets it only with inline_data */
 	u32 remote_key;		/* or a window's, one to invalidate, or a Q_Key */
 	u32 immediate;

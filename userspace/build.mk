@@ -6,7 +6,7 @@ ENGINE_NAME := libzwarp-user.so
 ENGINE_ALIASES := libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1
 ENGINE_LIBRARY := $(BUILD)/$(ENGINE_FOLDER)/$(ENGINE_NAME)
 ENGINE_DIR := $(BUILD)/userspace
-ENGINE_SOURCES := $(wildcard userspace/*.cpp userspace/*/*.cpp)
+ENGINE_SOURCES := $(wildcard userspace/*/*.cpp)
 ENGINE_OBJECTS := $(ENGINE_SOURCES:%.cpp=$(ENGINE_DIR)/%.o)
 ENGINE_CORE := $(patsubst %.c,$(ENGINE_DIR)/%.o,$(wildcard core/*.c))
 ENGINE_FLAGS := -I. -Ilib/platform -fPIC -fno-semantic-interposition

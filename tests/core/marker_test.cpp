@@ -40,18 +40,18 @@ u16 terminate_code(Endpoint &end)
 }
 
 // A Send of zeros must leave as exactly these bytes, and they must arrive as that Send.
-void expect_send_of_zeros(Marked &link, u32 size, const Bytes &expected)
+void expect_send_of_zeros(Marked &conn, u32 size, const Bytes &expected)
 {
-    const Region &sink = link.b.add_region(size);
+    const Mr &sink = conn.b.add_mr(size);
 
-    link.a.post({.inline_data = Bytes(size)});
-    EXPECT_EQ(output(link.a), expected);
-    link.b.post_receive({sink.whole()});
-    link.b.receive(expected);
+    conn.a.post({.inline_data = Bytes(size)});
+    EXPECT_EQ(output(conn.a), expected);
+    conn.b.post_receive({sink.whole()});
+    conn.b.receive(expected);
     EXPECT_EQ(sink.bytes(), Bytes(size));
-    ASSERT_EQ(link.b.receives_done.size(), link.b.receives_taken);
-    ASSERT_FALSE(link.b.receives_done.empty());
-    EXPECT_EQ(link.b.receives_done.back().length, size);
+    ASSERT_EQ(conn.b.receives_done.size(), conn.b.receives_taken);
+    ASSERT_FALSE(conn.b.receives_done.empty());
+    EXPECT_EQ(conn.b.receives_done.back().length, size);
 }
 
 // The first Send of a stream, of which all but the ends and the MSN is zero.
@@ -67,43 +67,43 @@ Bytes first_send(size_t size, std::string_view start, std::string_view end)
 
 TEST(Markers, Rfc5044Figure5)
 {
-    Marked link;
+    Marked conn;
 
-    expect_send_of_zeros(link, 24,
+    expect_send_of_zeros(conn, 24,
                          hex("00000000 002a4143 00000000 00000000 00000001 00000000"
                              "00000000 00000000 00000000 00000000 00000000 00000000 52239983"));
 }
 
 TEST(Markers, Rfc5044Figure6)
 {
-    Marked link;
+    Marked conn;
 
-    expect_send_of_zeros(link, 464, first_send(492, "00000000 01e24143", "a01ee4fd"));
-    expect_send_of_zeros(link, 24,
+    expect_send_of_zeros(conn, 464, first_send(492, "00000000 01e24143", "a01ee4fd"));
+    expect_send_of_zeros(conn, 24,
                          hex("002a4143 00000000 00000000 00000002 00000000 00000014"
                              "00000000 00000000 00000000 00000000 00000000 00000000 84925898"));
 }
 
 TEST(Markers, OneBehindTheCrcBelongsToTheNextFrame)
 {
-    Marked link;
+    Marked conn;
 
-    expect_send_of_zeros(link, 484, first_send(512, "00000000 01f64143", "a09bb55b"));
-    expect_send_of_zeros(link, 4, mark(0, send_frame(2, Bytes(4)).encode()));
+    expect_send_of_zeros(conn, 484, first_send(512, "00000000 01f64143", "a09bb55b"));
+    expect_send_of_zeros(conn, 4, mark(0, send_frame(2, Bytes(4)).encode()));
 }
 
 TEST(Markers, OneJustBeforeTheCrcIsCoveredByIt)
 {
-    Marked link;
+    Marked conn;
 
-    expect_send_of_zeros(link, 488, first_send(520, "00000000 01fa4143", "000001fc 38cf64e8"));
+    expect_send_of_zeros(conn, 488, first_send(520, "00000000 01fa4143", "000001fc 38cf64e8"));
 }
 
 TEST(Markers, OneInThePayloadPointsAtTheLengthField)
 {
-    Marked link;
+    Marked conn;
 
-    expect_send_of_zeros(link, 492, first_send(524, "00000000 01fe4143", "000001fc 00000000 7e9e78ee"));
+    expect_send_of_zeros(conn, 492, first_send(524, "00000000 01fe4143", "000001fc 00000000 7e9e78ee"));
 }
 
 TEST(Markers, TheFirstComesBeforeTheFirstFrame)
@@ -129,21 +129,21 @@ TEST(Markers, AreSentAndTakenAtEveryPositionInAFrame)
     for (u32 start = 0; start < period; start += 4) {
         for (const u32 size : {0, 1, 2, 3, 8, 1021}) {
             SCOPED_TRACE(testing::Message() << size << " bytes at " << start);
-            Marked link(start);
-            const Region &source = link.a.add_region(size), &first = link.b.add_region(size),
-                         &second = link.b.add_region(size);
-            const Spans halves{source.sge(0, size / 2), source.sge(size / 2, size - size / 2)};
+            Marked conn(start);
+            const Mr &source = conn.a.add_mr(size), &first = conn.b.add_mr(size),
+                     &second = conn.b.add_mr(size);
+            const Sges halves{source.sge(0, size / 2), source.sge(size / 2, size - size / 2)};
 
-            link.a.mss = 8948;
-            link.a.post_write(halves, remote(first));
-            link.a.post_send(halves);
-            link.b.post_receive({second.sge(0, size / 3), second.sge(size / 3, size - size / 3)});
-            const Bytes stream = join({link.next(write_frame(remote(first), source.bytes())),
-                                       link.next(send_frame(1, source.bytes()))});
+            conn.a.mss = 8948;
+            conn.a.post_write(halves, remote(first));
+            conn.a.post_send(halves);
+            conn.b.post_receive({second.sge(0, size / 3), second.sge(size / 3, size - size / 3)});
+            const Bytes stream = join({conn.next(write_frame(remote(first), source.bytes())),
+                                       conn.next(send_frame(1, source.bytes()))});
 
-            ASSERT_EQ(output(link.a), stream);
-            link.b.receive(stream);
-            ASSERT_EQ(std::tuple(first.bytes(), second.bytes(), outcomes(link.b.receives_done)),
+            ASSERT_EQ(output(conn.a), stream);
+            conn.b.receive(stream);
+            ASSERT_EQ(std::tuple(first.bytes(), second.bytes(), outcomes(conn.b.receives_done)),
                       std::tuple(source.bytes(), source.bytes(), "1 ok"));
         }
     }
@@ -153,18 +153,18 @@ TEST(Markers, MayFallAnywhereInReadsAtomicsAndTheirAnswers)
 {
     for (u32 start = period - 160; start <= period; start += 4) {
         SCOPED_TRACE(start);
-        Connection link(
+        Connection conn(
             {.extended = false, .rfc7306 = true, .a_asks = Asks::markers, .b_asks = Asks::markers});
-        const Region &sink = link.a.add_region(40), &result = link.a.add_region(8);
-        const Region &source = link.b.add_region(40), &word = link.b.add_region(first_word + 8);
+        const Mr &sink = conn.a.add_mr(40), &result = conn.a.add_mr(8);
+        const Mr &source = conn.b.add_mr(40), &word = conn.b.add_mr(first_word + 8);
         const u64 old = word.word(first_word);
 
-        link.age(start);
-        link.a.post_read({sink.whole()}, remote(source));
-        link.a.post(fetch_add({result.whole()}, remote(word, first_word), 5));
-        link.settle();
+        conn.age(start);
+        conn.a.post_read({sink.whole()}, remote(source));
+        conn.a.post(fetch_add({result.whole()}, remote(word, first_word), 5));
+        conn.settle();
         ASSERT_EQ(
-            std::tuple(outcomes(link.a.requests_done), sink.bytes(), result.word(0), word.word(first_word)),
+            std::tuple(outcomes(conn.a.requests_done), sink.bytes(), result.word(0), word.word(first_word)),
             std::tuple("1 ok, 2 ok", source.bytes(), old, old + 5));
     }
 }
@@ -176,20 +176,20 @@ TEST(Markers, AFrameMayBeSplitAtAnyByte)
     // A marker leads the frame, or is in its header, or is before its CRC.
     for (const u32 start : {0, 504, 480}) {
         for (const bool crc : {true, false}) {
-            Marked link(start, crc);
-            Region &sink = link.b.add_region(data.size());
+            Marked conn(start, crc);
+            Mr &sink = conn.b.add_mr(data.size());
 
             for (size_t split = 1, size = 2; split < size; split++) {
-                link.wind(start);
+                conn.wind(start);
                 sink.scribble();
-                link.b.post_receive({sink.whole()});
-                const Bytes before = sink.bytes(), frame = link.next(send_frame(split, data));
+                conn.b.post_receive({sink.whole()});
+                const Bytes before = sink.bytes(), frame = conn.next(send_frame(split, data));
 
                 size = frame.size();
-                link.b.receive(View(frame).first(split));
+                conn.b.receive(View(frame).first(split));
                 ASSERT_TRUE(sink.bytes() == before) << split << " at " << start;
-                link.b.receive(View(frame).subspan(split));
-                ASSERT_TRUE(sink.bytes() == data && link.b.receives_done.size() == split)
+                conn.b.receive(View(frame).subspan(split));
+                ASSERT_TRUE(sink.bytes() == data && conn.b.receives_done.size() == split)
                     << split << " at " << start;
             }
         }
@@ -198,29 +198,29 @@ TEST(Markers, AFrameMayBeSplitAtAnyByte)
 
 TEST(Markers, EveryPositionSurvivesAStreamOfSingleBytes)
 {
-    Marked link;
-    const Region &sink = link.b.add_region(12 * period);
+    Marked conn;
+    const Mr &sink = conn.b.add_mr(12 * period);
     const Bytes data = noise(sink.length, 1);
 
     // Frames of 44 bytes have no other factor than 4 in common with the 508 between markers.
     for (u32 at = 0; at < data.size(); at += 24)
-        for (const u8 byte : link.next(write_frame(remote(sink, at), {&data[at], &data[at] + 24})))
-            link.b.receive({&byte, 1});
+        for (const u8 byte : conn.next(write_frame(remote(sink, at), {&data[at], &data[at] + 24})))
+            conn.b.receive({&byte, 1});
     EXPECT_EQ(sink.bytes(), data);
 }
 
 // A Write of 1200 bytes whose marker at this distance holds another value. Returns the Terminate, or 0.
-u16 outcome_of_marker(u64 start, size_t distance, u32 value, bool crc = true, bool resealed = true)
+u16 outcome_of_marker(u64 start, size_t distance, u32 value, bool crc = true, bool resummed = true)
 {
-    Marked link(start, crc);
-    const Region &sink = link.b.add_region(1200);
-    Bytes frame = link.next(write_frame(remote(sink), Bytes(1200, 7)));
+    Marked conn(start, crc);
+    const Mr &sink = conn.b.add_mr(1200);
+    Bytes frame = conn.next(write_frame(remote(sink), Bytes(1200, 7)));
 
     std::ranges::copy(big_endian(value, 4), &frame.at(distance));
-    if (resealed)
-        seal(frame);
-    link.b.receive(frame);
-    const u16 code = terminate_code(link.b);
+    if (resummed)
+        crc_field(frame);
+    conn.b.receive(frame);
+    const u16 code = terminate_code(conn.b);
 
     EXPECT_EQ(sink.bytes(), code ? sink.original() : Bytes(1200, 7));
     return code;
@@ -266,27 +266,27 @@ void expect_aligned(u64 start, const Bytes &batch, u32 segment)
     }
 }
 
-TEST(Markers, FramesFitTheSegmentAndAreNeverLent)
+TEST(Markers, FramesFitTheSegmentAndAreAlwaysCopied)
 {
     for (const bool with_extensions : {false, true}) {
         for (const u32 mss : {136, 512, 536, 1448, 1461, 8948, 65483}) {
             SCOPED_TRACE(mss);
-            Connection link({.extended = with_extensions, .b_asks = Asks::markers});
-            const Region &source = link.a.add_region(midway), &sink = link.b.add_region(midway);
+            Connection conn({.extended = with_extensions, .b_asks = Asks::markers});
+            const Mr &source = conn.a.add_mr(midway), &sink = conn.b.add_mr(midway);
 
-            link.a.mss = mss;
+            conn.a.mss = mss;
             for (const u32 size : {1U, 700U, 90U, u32{midway}, 0U, 333U})
-                link.a.post_write({source.sge(0, size)}, remote(sink));
+                conn.a.post_write({source.sge(0, size)}, remote(sink));
             for (bool more = true; more;) {
-                const u64 start = link.a.tx.position;
+                const u64 start = conn.a.tx.position;
 
-                more = link.a.transmit();
-                const Bytes batch = link.a.wire.take();
+                more = conn.a.transmit();
+                const Bytes batch = conn.a.wire.take();
 
                 expect_aligned(start, batch, std::min(mss, 64774U) / 4 * 4);
-                link.b.receive(batch);
+                conn.b.receive(batch);
             }
-            EXPECT_EQ(link.a.tx.last_zc, 0U);
+            EXPECT_EQ(conn.a.tx.last_zc, 0U);
             EXPECT_TRUE(sink.bytes() == source.bytes());
         }
     }
@@ -353,7 +353,7 @@ struct EarlyPlacement : testing::Test, Marked {
                          double(b.counters[ZW_RX_PLACED_BYTES]) / piece);
     }
 
-    Region &sink = b.add_region(80 * piece);
+    Mr &sink = b.add_mr(80 * piece);
     const Bytes data = noise(sink.length, 1);
     Bytes stream;
     std::vector<size_t> starts{0};
@@ -388,15 +388,15 @@ TEST_F(EarlyPlacement, OnlyWholeFramesArePlaced)
 TEST_F(EarlyPlacement, AFrameIsFoundByAMarkerAtAnyPosition)
 {
     for (u32 start = 0; start < period; start += 4) {
-        Marked link(start, true, Asks::early);
-        const Region &target = link.b.add_region(piece);
-        const Bytes gap = link.next(write_frame({}, {})),
-                    frame = link.next(write_frame(remote(target), part(0)));
+        Marked conn(start, true, Asks::early);
+        const Mr &target = conn.b.add_mr(piece);
+        const Bytes gap = conn.next(write_frame({}, {})),
+                    frame = conn.next(write_frame(remote(target), part(0)));
 
-        link.b.receive_early(gap.size(), frame);
+        conn.b.receive_early(gap.size(), frame);
         ASSERT_EQ(target.bytes(), part(0)) << start;
-        link.b.receive(join({gap, frame}));
-        ASSERT_EQ(link.b.counters[ZW_RX_PLACED_BYTES], piece) << start;
+        conn.b.receive(join({gap, frame}));
+        ASSERT_EQ(conn.b.counters[ZW_RX_PLACED_BYTES], piece) << start;
     }
 }
 
@@ -422,7 +422,7 @@ TEST_F(EarlyPlacement, ABadCrcPlacesNothingAndIsReportedInItsTurn)
 
 TEST_F(EarlyPlacement, AWriteWithoutTheRightWaitsForItsTerminate)
 {
-    const Region &closed = b.add_region(piece, ZW_LOCAL_WRITE);
+    const Mr &closed = b.add_mr(piece, ZW_LOCAL_WRITE);
 
     queue_writes(0, 1);
     queue(write_frame(remote(closed), part(1)));
@@ -435,10 +435,10 @@ TEST_F(EarlyPlacement, AWriteWithoutTheRightWaitsForItsTerminate)
 
 TEST_F(EarlyPlacement, NeverGoesThroughAWindow)
 {
-    const u32 key = b.add_window(true);
+    const u32 key = b.add_mw(true);
     Frame invalidation = send_frame(1, {});
 
-    ASSERT_TRUE(b.bind(bind_window(key, sink.whole())));
+    ASSERT_TRUE(b.bind(bind_mw(key, sink.whole())));
     invalidation.control = 0x4144;
     invalidation.stag = key;
     b.post_receive({});
@@ -452,7 +452,7 @@ TEST_F(EarlyPlacement, NeverGoesThroughAWindow)
 
 TEST_F(EarlyPlacement, FillsOnlyTheReceiveThatIsInUse)
 {
-    const Region &later = b.add_region(piece);
+    const Mr &later = b.add_mr(piece);
 
     b.post_receive({sink.sge(0, 1000), sink.sge(1000, 1000)});
     b.post_receive({later.whole()});
@@ -497,7 +497,7 @@ TEST_F(EarlyPlacement, LeavesResponsesWhileTwoReadsAreOutstanding)
 
 TEST_F(EarlyPlacement, CompletionsReadsAndAtomicsKeepTheirOrder)
 {
-    const Region &word = b.add_region(first_word + 8);
+    const Mr &word = b.add_mr(first_word + 8);
     std::string seen;
 
     b.on_completion = [&](const zw_completion &) { seen += picture(4) + " "; };

@@ -24,7 +24,7 @@ Bytes insert_markers(u64 position, View fpdu)
 
 } // namespace
 
-void seal(Bytes &fpdu)
+void crc_field(Bytes &fpdu)
 {
     const u32 crc = bitwise_crc32c(View(fpdu).first(fpdu.size() - 4));
 
@@ -35,7 +35,7 @@ Bytes mark(u64 position, View fpdu)
 {
     Bytes marked = insert_markers(position, fpdu);
 
-    seal(marked);
+    crc_field(marked);
     return marked;
 }
 
@@ -60,7 +60,7 @@ Bytes unmark(u64 position, View stream, bool check_crc)
         require(std::ranges::equal(insert_markers(position, frame), stream.first(used)),
                 "markers point at their frame's length field");
         require(!check_crc || bitwise_crc32c(stream.first(used)) == 0x48674bc7, "the CRC covers markers");
-        seal(frame);
+        crc_field(frame);
         append(frames, frame);
         position += used;
         stream = stream.subspan(used);

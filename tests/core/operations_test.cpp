@@ -33,7 +33,7 @@ TEST_F(Rfc7306, AWriteIsFollowedByItsImmediateOnTheSendQueue)
 
 TEST_F(Rfc7306, AtomicsShareTheReadQueueAndAreAnsweredOnTheirOwn)
 {
-    const Region &results = a.add_region(16);
+    const Mr &results = a.add_mr(16);
 
     a.post_read({}, {});
     output(a);
@@ -67,13 +67,13 @@ TEST_F(Rfc7306, AnAtomicResponseMustFitItsRequest)
 
     for (const auto &[what, op, code, frame] : cases) {
         SCOPED_TRACE(what);
-        Connection link(plain_with_rfc7306);
+        Connection conn(plain_with_rfc7306);
 
-        link.a.post({op, {link.a.add_region(8).whole()}, far});
-        output(link.a);
-        link.a.receive(frame.encode());
-        expect_terminate(link.a, code, frame.header());
-        expect_memory_unchanged(link.a);
+        conn.a.post({op, {conn.a.add_mr(8).whole()}, far});
+        output(conn.a);
+        conn.a.receive(frame.encode());
+        expect_terminate(conn.a, code, frame.header());
+        expect_memory_unchanged(conn.a);
     }
 }
 
@@ -89,25 +89,25 @@ TEST_F(PlainPeer, IsNotSentWhatItIsNotKnownToHave)
                                    {plain, ZW_OP_SEND},
                                    {plain_with_rfc7306, ZW_OP_SEND}}) {
         SCOPED_TRACE(int{op});
-        Connection link(mode);
-        const Request request{op, {link.a.add_region(8).whole()}, remote(link.b.add_region(16), first_word)};
+        Connection conn(mode);
+        const Request request{op, {conn.a.add_mr(8).whole()}, remote(conn.b.add_mr(16), first_word)};
 
-        link.a.post_write({}, {});
-        link.a.post(op == ZW_OP_WRITE || op == ZW_OP_SEND ? with_immediate(request, 7) : request);
-        link.a.post_write({}, {});
+        conn.a.post_write({}, {});
+        conn.a.post(op == ZW_OP_WRITE || op == ZW_OP_SEND ? with_immediate(request, 7) : request);
+        conn.a.post_write({}, {});
         // Only the first Write and the Terminate leave.
-        EXPECT_EQ(output_frames(link.a).size(), 1U);
-        link.a.acknowledge();
-        EXPECT_EQ(parse(expect_terminate(link.a, 0x0001), true).size(), 1U);
-        link.a.finish();
-        EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 local operation, 3 flushed");
-        EXPECT_EQ(link.a.requests_done.at(1).error, ZW_ERR_NOT_AGREED);
+        EXPECT_EQ(output_frames(conn.a).size(), 1U);
+        conn.a.acknowledge();
+        EXPECT_EQ(parse(expect_terminate(conn.a, 0x0001), true).size(), 1U);
+        conn.a.finish();
+        EXPECT_EQ(outcomes(conn.a.requests_done), "1 ok, 2 local operation, 3 flushed");
+        EXPECT_EQ(conn.a.requests_done.at(1).error, ZW_ERR_NOT_AGREED);
     }
 }
 
 TEST_F(PlainPeer, MaySendImmediatesWithOrWithoutAWrite)
 {
-    const Region &target = b.add_region(9), &sink = b.add_region(8);
+    const Mr &target = b.add_mr(9), &sink = b.add_mr(8);
     Frame alone = immediate_frame(2, hex("00000008 ffffffff"));
 
     alone.control = 0x4149;
@@ -148,7 +148,7 @@ TEST_F(PlainPeer, MayUseTheMasks)
         // Only the low four bits are the code.
         {0xfffffff2, {7, ones, 5, ones}, 5, 7},
     };
-    Region &target = b.add_region(16);
+    Mr &target = b.add_mr(16);
     u32 msn = 0;
 
     for (const auto &one : cases) {
@@ -162,7 +162,7 @@ TEST_F(PlainPeer, MayUseTheMasks)
 
 TEST_F(PlainPeer, GetsNoAtomicBeyondTheIrd)
 {
-    Region &target = b.add_region(16);
+    Mr &target = b.add_mr(16);
     const Frame fifth = atomic_frame(5, 0, remote(target, first_word), {1});
 
     for (u32 msn = 1; msn < 5; msn++)
@@ -194,14 +194,14 @@ TEST(MaskedAdd, CarriesWithinEachFieldAndNoFurther)
 }
 
 struct WriteImmediate : ModeTest {
-    Region &source = a.add_region(large);
-    Region &target = b.add_region(large);
+    Mr &source = a.add_mr(large);
+    Mr &target = b.add_mr(large);
 };
 IN_MODES(WriteImmediate, plain_with_rfc7306, extended, extended_without_crc, reliable);
 
 TEST_P(WriteImmediate, CompletesAReceiveWithItsOwnLengthOnceThePayloadIsThere)
 {
-    const Region &unused = b.add_region(8), &elsewhere = b.add_region(3);
+    const Mr &unused = b.add_mr(8), &elsewhere = b.add_mr(3);
 
     b.on_completion = [&](const zw_completion &done) {
         EXPECT_EQ(target.bytes(0, done.length), source.bytes(0, done.length));
@@ -222,7 +222,7 @@ TEST_P(WriteImmediate, CompletesAReceiveWithItsOwnLengthOnceThePayloadIsThere)
 
 TEST_P(WriteImmediate, WaitsForItsReceiveAndIsNotWrittenAgain)
 {
-    const Region &later = b.add_region(20);
+    const Mr &later = b.add_mr(20);
 
     a.post(with_immediate({ZW_OP_WRITE, {source.whole()}, remote(target)}, 1));
     a.post(with_immediate({ZW_OP_WRITE, {source.sge(0, 20)}, remote(later)}, 2));
@@ -259,8 +259,8 @@ TEST_P(WriteImmediate, IsNotDeliveredIfItsWriteFails)
 }
 
 struct Replay : ModeTest {
-    Region &source = a.add_region(large);
-    Region &sink = b.add_region(large);
+    Mr &source = a.add_mr(large);
+    Mr &sink = b.add_mr(large);
 };
 IN_MODES(Replay, extended, extended_without_crc, reliable);
 
@@ -325,13 +325,13 @@ TEST_P(Replay, NoAtomicIsCarriedOutTwice)
 
 TEST_P(Replay, LocalWorkIsDoneOnceAndCompletesInItsTurn)
 {
-    const u32 key = a.add_window(true);
+    const u32 key = a.add_mw(true);
 
     a.post_send({});
-    a.post(bind_window(key | 1, source.sge(0, 10)));
+    a.post(bind_mw(key | 1, source.sge(0, 10)));
     a.post_send({});
-    a.post(invalidate_window(key | 1));
-    a.post(bind_window(key | 2, source.sge(10, 10)));
+    a.post(invalidate_mw(key | 1));
+    a.post(bind_mw(key | 2, source.sge(10, 10)));
     for (const char *outcome : {"", "1 ok, 2 ok"}) {
         settle();
         EXPECT_EQ(outcomes(a.requests_done), outcome);
@@ -345,8 +345,8 @@ TEST_P(Replay, LocalWorkIsDoneOnceAndCompletesInItsTurn)
 }
 
 struct Atomic : ModeTest {
-    Region &results = a.add_region(100, ZW_LOCAL_WRITE);
-    Region &target = b.add_region(24);
+    Mr &results = a.add_mr(100, ZW_LOCAL_WRITE);
+    Mr &target = b.add_mr(24);
     const Remote word = remote(target, first_word);
 };
 IN_MODES(Atomic, plain_with_rfc7306, extended, reliable_without_crc);
@@ -374,7 +374,7 @@ TEST_P(Atomic, ReturnsTheOldValueAndChangesOneWord)
 
 TEST_P(Atomic, SeesEarlierWritesAndIsAnsweredInOrderWithReads)
 {
-    const Region &source = b.add_region(large), &copy = a.add_region(large);
+    const Mr &source = b.add_mr(large), &copy = a.add_mr(large);
     std::string order;
 
     results.set_word(0, 40);
@@ -430,46 +430,46 @@ TEST_P(Atomic, ThatIsNotAllowedIsBlamedAndChangesNothing)
         u16 code;
         const char *outcome;
     } cases[] = {
-        {first_word + 1, all_rights, 0x0207, "1 invalid request, 2 flushed"},
-        {first_word + 4, all_rights, 0x0207, "1 invalid request, 2 flushed"},
-        {first_word, all_rights & ~ZW_REMOTE_ATOMIC, 0x0102, "1 remote access, 2 flushed"},
+        {first_word + 1, all_access, 0x0207, "1 invalid request, 2 flushed"},
+        {first_word + 4, all_access, 0x0207, "1 invalid request, 2 flushed"},
+        {first_word, all_access & ~ZW_REMOTE_ATOMIC, 0x0102, "1 remote access, 2 flushed"},
         // Its last byte is outside.
-        {first_word + 8, all_rights, 0x0101, "1 remote access, 2 flushed"},
+        {first_word + 8, all_access, 0x0101, "1 remote access, 2 flushed"},
     };
 
     for (const auto &one : cases) {
-        Connection link(GetParam());
-        const Region &result = link.a.add_region(8), &mr = link.b.add_region(first_word + 15, one.access);
+        Connection conn(GetParam());
+        const Mr &result = conn.a.add_mr(8), &mr = conn.b.add_mr(first_word + 15, one.access);
 
-        link.a.post(fetch_add({result.whole()}, remote(mr, one.offset), 1));
-        link.a.post(fetch_add({result.whole()}, remote(link.b.add_region(16), first_word), 1));
-        const Bytes sent = output(link.a);
-        link.b.receive(sent);
-        link.a.receive(expect_terminate(link.b, one.code, parse(sent, false).at(0).header()));
-        link.settle();
-        EXPECT_EQ(outcomes(link.a.requests_done), one.outcome);
-        expect_memory_unchanged(link.a);
-        expect_memory_unchanged(link.b);
+        conn.a.post(fetch_add({result.whole()}, remote(mr, one.offset), 1));
+        conn.a.post(fetch_add({result.whole()}, remote(conn.b.add_mr(16), first_word), 1));
+        const Bytes sent = output(conn.a);
+        conn.b.receive(sent);
+        conn.a.receive(expect_terminate(conn.b, one.code, parse(sent, false).at(0).header()));
+        conn.settle();
+        EXPECT_EQ(outcomes(conn.a.requests_done), one.outcome);
+        expect_memory_unchanged(conn.a);
+        expect_memory_unchanged(conn.b);
     }
 }
 
 TEST_P(Atomic, NeedsEightWritableBytesForItsResult)
 {
     const std::tuple<u32, u32, const char *> cases[] = {
-        {0, all_rights, "1 local length"},
-        {7, all_rights, "1 local length"},
-        {9, all_rights, "1 local length"},
+        {0, all_access, "1 local length"},
+        {7, all_access, "1 local length"},
+        {9, all_access, "1 local length"},
         {8, ZW_REMOTE_ACCESS, "1 local protection"},
     };
 
     for (const auto &[size, access, outcome] : cases) {
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.a.post(fetch_add({link.a.add_region(size, access).whole()},
-                              remote(link.b.add_region(16), first_word), 1));
-        link.settle();
-        EXPECT_EQ(outcomes(link.a.requests_done), outcome);
-        expect_memory_unchanged(link.b);
+        conn.a.post(
+            fetch_add({conn.a.add_mr(size, access).whole()}, remote(conn.b.add_mr(16), first_word), 1));
+        conn.settle();
+        EXPECT_EQ(outcomes(conn.a.requests_done), outcome);
+        expect_memory_unchanged(conn.b);
     }
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// iwpmd's messages, and when a caller sends them.
+// iwpmd's messages, and when the active side sends them.
 #include "tests/core/support.h"
 
 extern "C" {
@@ -11,10 +11,10 @@ namespace {
 
 using Message = std::vector<u8>;
 
-constexpr zw_gid caller{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, 2}};
+constexpr zw_gid active{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, 2}};
 constexpr zw_gid listener{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, 1}};
 
-zw_query make_query(const zw_gid &from = caller, const zw_gid &to = listener)
+zw_query make_query(const zw_gid &from = active, const zw_gid &to = listener)
 {
     zw_query query;
 
@@ -70,7 +70,7 @@ TEST(PortMapper, OnlyARequestIsAnsweredAndWithItsOwnPort)
     EXPECT_EQ(message, reply_to(query, 0x14, 0x1144));
 }
 
-TEST(PortMapper, NobodyIsAskedUntilTheCallFailsOrIsSlow)
+TEST(PortMapper, NobodyIsAskedUntilConnectingFailsOrIsSlow)
 {
     zw_query slow = make_query();
     zw_query failed = make_query();

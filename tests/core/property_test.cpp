@@ -36,7 +36,8 @@ void for_seeds(u64 count, const std::function<void(u64 seed)> &property)
     recipe.clear();
 }
 
-// The lowest two bits choose extensions and CRC, the next two the number of Reads, and two more the service.
+// The lowest two bits choose extensions and CRC, the next two the number of Reads, and two more the
+// transport.
 Mode mode_of(u64 seed)
 {
     Mode mode{bool(seed & 1), bool(seed & 2), u16(1 << seed / 4 % 4)};
@@ -129,7 +130,7 @@ auto visible(const Endpoint &end)
 {
     Bytes memory;
 
-    for (const auto &[key, mr] : end.regions)
+    for (const auto &[key, mr] : end.mrs)
         append(memory, mr.bytes());
     return std::tuple(outcomes(end.requests_done), outcomes(end.receives_done), memory);
 }
@@ -197,12 +198,12 @@ TEST(Property, SourcesThatChangeInFlightDisturbNothing)
             scene.random_step();
             if (!scene.random.one_in(8))
                 continue;
-            for (auto &[key, mr] : end.regions)
+            for (auto &[key, mr] : end.mrs)
                 mr.invert();
 
             const Bytes taken = end.wire.take(scene.random.size(19));
 
-            for (auto &[key, mr] : end.regions)
+            for (auto &[key, mr] : end.mrs)
                 mr.invert();
             scene.peer_of(end).receive(taken);
         }
@@ -239,17 +240,17 @@ TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
         Random &random = scene.random;
         Endpoint &quitter = random.one_in(2) ? scene.a : scene.b;
 
-        // A plain peer without CRC cannot tell that a frame was spoilt.
-        quitter.can_lend = quitter.ext.on || quitter.negotiated.crc;
+        // A plain peer without CRC cannot tell that a frame was poisoned.
+        quitter.can_zc = quitter.ext.on || quitter.negotiated.crc;
         scene.check_completions();
         for (u32 steps = random.below(400); steps; steps--)
             scene.random_step();
-        for (auto &[key, mr] : quitter.regions)
+        for (auto &[key, mr] : quitter.mrs)
             if (mr.holders && random.one_in(3))
                 quitter.deregister(mr);
         quitter.finish();
         // The program reuses its buffers. Those that the peer writes are still to be checked.
-        for (auto &[key, mr] : quitter.regions)
+        for (auto &[key, mr] : quitter.mrs)
             if (mr.access == 0 || mr.access == ZW_REMOTE_READ)
                 mr.scribble();
         scene.settle();
@@ -302,35 +303,35 @@ TEST(Property, AnUnreliableMessageArrivesWholeAndInOrderOrNotAtAll)
 {
     for_seeds(20, [](u64 seed) {
         constexpr u32 count = 30;
-        Connection link(seed & 1 ? unreliable : unreliable_without_crc);
-        const Region &source = link.a.add_region(large + count), &sink = link.b.add_region(large);
+        Connection conn(seed & 1 ? unreliable : unreliable_without_crc);
+        const Mr &source = conn.a.add_mr(large + count), &sink = conn.b.add_mr(large);
         std::vector<u32> sizes;
         Random random(seed);
         u32 next = 0;
 
-        link.b.on_completion = [&](const zw_completion &done) {
+        conn.b.on_completion = [&](const zw_completion &done) {
             EXPECT_GE(done.immediate, next);
             EXPECT_EQ(sink.bytes(0, done.length), source.bytes(done.immediate, sizes.at(done.immediate)));
             next = done.immediate + 1;
         };
         for (u32 n = 0; n < count; n++) {
             sizes.push_back(random.one_in(2) ? random.below(large) : random.size(10));
-            link.a.post(with_immediate({u8(random.one_in(2) ? ZW_OP_SEND : ZW_OP_WRITE),
+            conn.a.post(with_immediate({u8(random.one_in(2) ? ZW_OP_SEND : ZW_OP_WRITE),
                                         {source.sge(n, sizes[n])},
                                         random.one_in(8) ? Remote{} : remote(sink)},
                                        n));
         }
-        while (!link.a.requests.empty() && link.b.state == ZW_RUNNING) {
-            if (random.one_in(4) && link.b.receives.empty())
-                link.b.post_receive({sink.whole()});
-            link.a.transmit();
-            link.deliver(link.a, random.below(midway));
-            link.a.receive(output(link.b));
+        while (!conn.a.requests.empty() && conn.b.state == ZW_RUNNING) {
+            if (random.one_in(4) && conn.b.receives.empty())
+                conn.b.post_receive({sink.whole()});
+            conn.a.transmit();
+            conn.deliver(conn.a, random.below(midway));
+            conn.a.receive(output(conn.b));
         }
-        link.settle();
-        EXPECT_EQ(link.b.state, ZW_RUNNING);
-        EXPECT_GE(link.b.receives_done.size() + link.b.counters[ZW_DATAGRAMS_DROPPED], count);
-        link.b.on_completion = nullptr;
+        conn.settle();
+        EXPECT_EQ(conn.b.state, ZW_RUNNING);
+        EXPECT_GE(conn.b.receives_done.size() + conn.b.counters[ZW_DATAGRAMS_DROPPED], count);
+        conn.b.on_completion = nullptr;
     });
 }
 
@@ -366,13 +367,13 @@ TEST(Property, WithCrcNothingIsPlacedFromACorruptFrameOrAfterIt)
         receive_in_pieces(victim, stream, hit.random, 15);
         cut.peer_of(twin).receive(View(clean).first(good));
         EXPECT_EQ(visible(victim), visible(cut.peer_of(twin)));
-        const bool looks_spoilt = victim.ext.on && stream[good + 2] == ZW_DDP_POISON;
+        const bool looks_poisoned = victim.ext.on && stream[good + 2] == ZW_DDP_POISON;
         EXPECT_EQ(std::tuple(victim.state, victim.error),
-                  std::tuple(ZW_CLOSING, looks_spoilt ? ZW_NO_ERROR : ZW_ERR_CRC));
+                  std::tuple(ZW_CLOSING, looks_poisoned ? ZW_NO_ERROR : ZW_ERR_CRC));
     });
 }
 
-// The host checks bounds, rights, guard bytes and references.
+// The host checks bounds, access, guard bytes and references.
 TEST(Property, WithoutCrcCorruptionStaysInsideWritableRegions)
 {
     for_seeds(1000, [](u64 seed) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Lent frames that arrive with a wrong sum, because their source has changed or they were damaged.
+// Zero-copy frames that arrive with a wrong sum, because their source has changed or they were damaged.
 #include "tests/core/support.h"
 
 namespace zwarp::model {
@@ -14,8 +14,8 @@ struct Repeat : ModeTest {
         return {b.counters[ZW_RX_CHANGED_FRAMES], b.counters[ZW_CRC_ERRORS]};
     }
 
-    Region &source = a.add_region(large);
-    Region &target = b.add_region(large);
+    Mr &source = a.add_mr(large);
+    Mr &target = b.add_mr(large);
 };
 IN_MODES(Repeat, extended, reliable, unreliable);
 
@@ -43,7 +43,7 @@ TEST_P(Repeat, AChangedSourceIsSentAgainFromTheFrameThatWasHit)
 
 TEST_P(Repeat, WhatFollowsWaitsAndHappensOnce)
 {
-    const Region &word = b.add_region(64), &result = a.add_region(8), &flag = a.add_region(8);
+    const Mr &word = b.add_mr(64), &result = a.add_mr(8), &flag = a.add_mr(8);
     const bool has_atomics = GetParam().transport != ZW_UC;
 
     b.post_receive({});
@@ -70,7 +70,7 @@ TEST_P(Repeat, WhatFollowsWaitsAndHappensOnce)
 
 TEST_P(Repeat, BothEndsMayAskAtOnce)
 {
-    Region &other_source = b.add_region(large), &other_target = a.add_region(large);
+    Mr &other_source = b.add_mr(large), &other_target = a.add_mr(large);
 
     a.post_write({source.whole()}, remote(target));
     b.post_write({other_source.whole()}, remote(other_target));
@@ -86,7 +86,7 @@ TEST_P(Repeat, BothEndsMayAskAtOnce)
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.requests_done), "1 ok; 1 ok");
 }
 
-TEST_P(Repeat, LendingResumesOnceTheSourceIsLeftAlone)
+TEST_P(Repeat, ZeroCopyResumesOnceTheSourceIsLeftAlone)
 {
     a.post_write({source.whole()}, remote(target));
     a.transmit_all();
@@ -160,20 +160,20 @@ TEST_P(Repeat, APeerThatCannotAskIsSentCopies)
 
 TEST(RefusedRepeat, ASendMayChangeWhileItWaitsForAReceive)
 {
-    Connection link(reliable);
-    Region &source = link.a.add_region(large), &target = link.b.add_region(large);
+    Connection conn(reliable);
+    Mr &source = conn.a.add_mr(large), &target = conn.b.add_mr(large);
 
-    link.a.post_send({source.whole()});
-    link.a.transmit_all();
-    link.deliver(link.a, midway);
+    conn.a.post_send({source.whole()});
+    conn.a.transmit_all();
+    conn.deliver(conn.a, midway);
     source.scribble();
-    link.settle();
-    link.b.post_receive({target.whole()});
-    link.a.receive(output(link.b));
-    link.a.transmit_all();
+    conn.settle();
+    conn.b.post_receive({target.whole()});
+    conn.a.receive(output(conn.b));
+    conn.a.transmit_all();
     source.scribble();
-    link.settle();
-    EXPECT_EQ(std::tuple(outcomes(link), target.bytes()), std::tuple("1 ok; 1 ok", source.bytes()));
+    conn.settle();
+    EXPECT_EQ(std::tuple(outcomes(conn), target.bytes()), std::tuple("1 ok; 1 ok", source.bytes()));
 }
 
 } // namespace

@@ -120,7 +120,7 @@ TEST_F(Startup, EachRequestGetsItsReply)
     }
 }
 
-TEST_F(Startup, EachReplyLeadsToItsTermsAndFirstFrame)
+TEST_F(Startup, EachReplyLeadsToItsOutcomeAndFirstFrame)
 {
     const Bytes write = write_frame(read_sink, {}).encode();
     const struct {
@@ -267,8 +267,8 @@ TEST_F(Startup, EachKindOfRtrFreesTheResponderAndShowsToNoProgram)
         Initiator first;
         Responder second;
         Endpoint &a = first.end, &b = second.end;
-        const Region &source = a.add_region(30), &sink = b.add_region(30);
-        const Region &shared = b.add_region(40), &copy = a.add_region(40), &note = a.add_region(5);
+        const Mr &source = a.add_mr(30), &sink = b.add_mr(30);
+        const Mr &shared = b.add_mr(40), &copy = a.add_mr(40), &note = a.add_mr(5);
 
         first.conclude(second.accept(request(std::string("50 02 0004") + words)));
         b.post({.inline_data = noise(5, 1)});
@@ -300,7 +300,7 @@ TEST_F(Startup, WithoutAHelloTheOfferWasAnAccident)
 {
     responder.accept(initiator.ask());
     responder.end.receive(write_frame({}, {}).encode());
-    responder.end.post_send({responder.end.add_region(2000).whole()});
+    responder.end.post_send({responder.end.add_mr(2000).whole()});
     EXPECT_EQ(output_frames(responder.end).size(), 2U);
 
     responder.end.receive(extension_frame(hex("01010000")).encode());

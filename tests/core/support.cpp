@@ -62,9 +62,9 @@ std::string outcomes(const Completions &completions)
     return text;
 }
 
-std::string outcomes(const Connection &link)
+std::string outcomes(const Connection &conn)
 {
-    return outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done);
+    return outcomes(conn.a.requests_done) + "; " + outcomes(conn.b.receives_done);
 }
 
 std::string arrivals(const Completions &completions)
@@ -106,7 +106,7 @@ Bytes expect_terminate(Endpoint &end, u16 code, const Bytes &header, const Bytes
 
 void expect_memory_unchanged(const Endpoint &end)
 {
-    for (const auto &[key, mr] : end.regions)
+    for (const auto &[key, mr] : end.mrs)
         EXPECT_TRUE(mr.unchanged()) << "region " << key;
 }
 
@@ -121,18 +121,18 @@ std::vector<Frame> output_frames(Endpoint &end)
     return parse(output(end), end.negotiated.crc);
 }
 
-Bytes gather(const Endpoint &end, const Spans &sges)
+Bytes gather(const Endpoint &end, const Sges &sges)
 {
     Bytes data;
 
     for (const zw_bound_sge &sge : sges) {
-        const Region &mr = end.regions.at(sge.key);
+        const Mr &mr = end.mrs.at(sge.key);
         append(data, mr.bytes(sge.addr - mr.base, sge.length));
     }
     return data;
 }
 
-Bytes scattered(const Region &mr, const Spans &sges, View data)
+Bytes scattered(const Mr &mr, const Sges &sges, View data)
 {
     Bytes image = mr.original();
 

@@ -21,7 +21,7 @@ constexpr Mode reliable_without_crc{.crc = false, .transport = ZW_RC};
 constexpr Mode unreliable{.transport = ZW_UC};
 constexpr Mode unreliable_without_crc{.crc = false, .transport = ZW_UC};
 
-// Long enough to be lent, and to need two frames between zwarp ends.
+// Long enough for zero-copy, and to need two frames between zwarp ends.
 constexpr u32 large = 100000;
 // Past the first frame of a large message, and in the middle of another, at any frame size.
 constexpr size_t midway = 70000;
@@ -43,7 +43,7 @@ struct ModeTest : testing::TestWithParam<Mode>, Connection {
 // Ids with their statuses, such as "1 ok, 2 flushed".
 std::string outcomes(const Completions &completions);
 // Those of a's requests, and after a semicolon those of b's receives.
-std::string outcomes(const Connection &link);
+std::string outcomes(const Connection &conn);
 // What receives say of their messages, such as "Write of 9 with 7 solicited, Send of 0".
 std::string arrivals(const Completions &completions);
 
@@ -55,9 +55,9 @@ void expect_memory_unchanged(const Endpoint &end);
 Bytes output(Endpoint &end);
 std::vector<Frame> output_frames(Endpoint &end);
 
-// What the spans hold, one after another.
-Bytes gather(const Endpoint &end, const Spans &sges);
-// The region's original bytes, with the data spread over the spans.
-Bytes scattered(const Region &mr, const Spans &sges, View data);
+// What the SGEs hold, one after another.
+Bytes gather(const Endpoint &end, const Sges &sges);
+// The region's original bytes, with the data spread over the SGEs.
+Bytes scattered(const Mr &mr, const Sges &sges, View data);
 
 } // namespace zwarp::model

@@ -8,8 +8,8 @@ namespace {
 struct Teardown : ModeTest {
     Teardown() { a.mss = b.mss = 8948; }
 
-    Region &near = a.add_region(large);
-    Region &far = b.add_region(large);
+    Mr &near = a.add_mr(large);
+    Mr &far = b.add_mr(large);
 };
 IN_EVERY_MODE(Teardown);
 
@@ -76,7 +76,7 @@ TEST_P(Teardown, ASinkRevokedInMidResponseGetsNoFurtherByte)
 
 TEST_P(Teardown, ASourceRevokedInMidResponseFailsTheRead)
 {
-    b.can_lend = false;
+    b.can_zc = false;
     a.post_read({near.whole()}, remote(far));
     b.receive(output(a));
     b.transmit(midway);
@@ -90,7 +90,7 @@ TEST_P(Teardown, ASourceRevokedInMidResponseFailsTheRead)
               std::tuple("1 remote access", ZW_ERR_SOURCE_STAG));
 }
 
-TEST_P(Teardown, ASourceRevokedWhileItsResponseIsOnLoanIsNotRead)
+TEST_P(Teardown, ASourceRevokedWhileItsResponseIsInFlightIsNotRead)
 {
     a.post_read({near.whole()}, remote(far));
     b.receive(output(a));
@@ -182,7 +182,7 @@ TEST_P(Teardown, AfterAResetNothingOfTheOldStreamRemains)
         EXPECT_EQ(std::tuple(end->state, end->error), std::tuple(ZW_IDLE, 0U));
     }
 
-    const Region &source = a.add_region(large), &copy = a.add_region(large);
+    const Mr &source = a.add_mr(large), &copy = a.add_mr(large);
     open({!GetParam().extended, !GetParam().crc});
     b.post_receive({far.whole()});
     a.post_send({source.whole()});
@@ -237,33 +237,33 @@ TEST_P(Teardown, ASourceMayGoOnceItsBytesHaveBeenCopied)
     EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 100)}, near.original()));
 }
 
-TEST_P(Teardown, ALentSourceMayGoOnlyOnceItIsConfirmed)
+TEST_P(Teardown, AZeroCopySourceMayGoOnlyOnceItIsConfirmed)
 {
     for (const bool confirmed : {false, true}) {
-        Connection link(GetParam());
-        Region &source = link.a.add_region(large);
+        Connection conn(GetParam());
+        Mr &source = conn.a.add_mr(large);
         const bool gone = confirmed || (GetParam().crc && !GetParam().extended); // or else copied
 
-        link.a.mss = 8948;
-        link.a.post_read({}, {});
-        link.a.post_write({source.whole()}, remote(link.b.add_region(large)));
-        link.b.receive(output(link.a));
-        link.b.transmit_all();
+        conn.a.mss = 8948;
+        conn.a.post_read({}, {});
+        conn.a.post_write({source.whole()}, remote(conn.b.add_mr(large)));
+        conn.b.receive(output(conn.a));
+        conn.b.transmit_all();
         if (confirmed) {
-            // A report is 40 bytes, and leaves before the Read Response.
-            link.deliver(link.b, GetParam().extended ? 40 : 0);
-            link.a.acknowledge();
+            // An ack is 40 bytes, and leaves before the Read Response.
+            conn.deliver(conn.b, GetParam().extended ? 40 : 0);
+            conn.a.acknowledge();
         }
-        EXPECT_EQ(link.a.deregister(source), !gone);
-        link.settle();
-        EXPECT_EQ(outcomes(link.a.requests_done), gone ? "1 ok, 2 ok" : "1 flushed, 2 local protection");
+        EXPECT_EQ(conn.a.deregister(source), !gone);
+        conn.settle();
+        EXPECT_EQ(outcomes(conn.a.requests_done), gone ? "1 ok, 2 ok" : "1 flushed, 2 local protection");
     }
 }
 
 // Requests that lose a region after they have left, and then have to leave again.
 struct Stripped : ModeTest {
-    Region &near = a.add_region(100), &other = a.add_region(100);
-    Region &far = b.add_region(200);
+    Mr &near = a.add_mr(100), &other = a.add_mr(100);
+    Mr &far = b.add_mr(200);
 };
 IN_MODES(Stripped, extended, reliable);
 
@@ -283,7 +283,7 @@ TEST_P(Stripped, AReplayFailsInItsTurnAndSendsNothing)
     EXPECT_TRUE(far.unchanged());
 }
 
-TEST_P(Stripped, ARefusedImmediateNeedsNoSource)
+TEST_P(Stripped, AnImmediateWithAnRnrNakNeedsNoSource)
 {
     a.post(with_immediate({ZW_OP_WRITE, {near.whole()}, remote(far)}, 7));
     a.transmit_all();
@@ -295,7 +295,7 @@ TEST_P(Stripped, ARefusedImmediateNeedsNoSource)
     EXPECT_EQ(far.bytes(0, 100), near.bytes());
 }
 
-TEST_P(Stripped, ARequestThatIsKnownToBeRefusedStillNeedsItsSource)
+TEST_P(Stripped, ARequestThatIsKnownToComeAgainStillNeedsItsSource)
 {
     a.post_send({near.whole()});
     settle();

@@ -9,20 +9,20 @@ namespace {
 
 struct AccessFault {
     const char *what;
-    void (*arrange)(Region &mr, Remote &where);
+    void (*arrange)(Mr &mr, Remote &where);
     u16 write_code, read_code;
 };
 
-// Each spoils an access of 100 bytes to a region of that size.
+// Each breaks an access of 100 bytes to a region of that size.
 const AccessFault access_faults[] = {
-    {"unknown key", [](Region &, Remote &where) { where.key = unknown_key; }, 0x1100, 0x0100},
-    {"deregistered", [](Region &mr, Remote &) { mr.registered = false; }, 0x1100, 0x0100},
-    {"one byte before", [](Region &, Remote &where) { where.addr--; }, 0x1101, 0x0101},
-    {"one byte beyond", [](Region &, Remote &where) { where.addr++; }, 0x1101, 0x0101},
-    {"4 GiB beyond", [](Region &, Remote &where) { where.addr += u64{1} << 32; }, 0x1101, 0x0101},
-    {"other domain", [](Region &mr, Remote &) { mr.pd = &mr; }, 0x1102, 0x0103},
-    {"no rights", [](Region &mr, Remote &) { mr.access = 0; }, 0x0102, 0x0102},
-    {"wrap", [](Region &, Remote &where) { where.addr = UINT64_MAX - 98; }, 0x1103, 0x0104},
+    {"unknown key", [](Mr &, Remote &where) { where.key = unknown_key; }, 0x1100, 0x0100},
+    {"deregistered", [](Mr &mr, Remote &) { mr.registered = false; }, 0x1100, 0x0100},
+    {"one byte before", [](Mr &, Remote &where) { where.addr--; }, 0x1101, 0x0101},
+    {"one byte beyond", [](Mr &, Remote &where) { where.addr++; }, 0x1101, 0x0101},
+    {"4 GiB beyond", [](Mr &, Remote &where) { where.addr += u64{1} << 32; }, 0x1101, 0x0101},
+    {"other PD", [](Mr &mr, Remote &) { mr.pd = &mr; }, 0x1102, 0x0103},
+    {"no access", [](Mr &mr, Remote &) { mr.access = 0; }, 0x0102, 0x0102},
+    {"wrap", [](Mr &, Remote &where) { where.addr = UINT64_MAX - 98; }, 0x1103, 0x0104},
 };
 
 struct Terminate : ModeTest {};
@@ -33,31 +33,31 @@ TEST_P(Terminate, ABadWriteOrReadIsQuotedAndBlamed)
     for (const AccessFault &fault : access_faults) {
         for (const bool read : {false, true}) {
             SCOPED_TRACE(std::string(fault.what) + (read ? ", Read" : ", Write"));
-            Connection link(GetParam());
-            Region &mr = link.b.add_region(100);
+            Connection conn(GetParam());
+            Mr &mr = conn.b.add_mr(100);
             Remote where = remote(mr);
 
             fault.arrange(mr, where);
             // The first Read keeps a small Write from completing before the Terminate comes.
-            link.a.post_read({}, {});
-            link.b.receive(output(link.a));
-            const Bytes response = output(link.b);
-            link.a.post({u8(read ? ZW_OP_READ : ZW_OP_WRITE), {link.a.add_region(100).whole()}, where, 0});
-            link.a.post_write({link.a.add_region(10).whole()}, remote(link.b.add_region(10)));
-            link.b.post_receive({});
-            const Bytes sent = output(link.a);
+            conn.a.post_read({}, {});
+            conn.b.receive(output(conn.a));
+            const Bytes response = output(conn.b);
+            conn.a.post({u8(read ? ZW_OP_READ : ZW_OP_WRITE), {conn.a.add_mr(100).whole()}, where, 0});
+            conn.a.post_write({conn.a.add_mr(10).whole()}, remote(conn.b.add_mr(10)));
+            conn.b.post_receive({});
+            const Bytes sent = output(conn.a);
             const Frame bad = parse(sent, false).at(0);
             const u16 code = read ? fault.read_code : fault.write_code;
 
-            link.b.receive(sent);
-            link.a.receive(
-                join({response, expect_terminate(link.b, code, bad.header(), read ? bad.payload : Bytes())}));
-            link.settle();
-            EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done),
+            conn.b.receive(sent);
+            conn.a.receive(
+                join({response, expect_terminate(conn.b, code, bad.header(), read ? bad.payload : Bytes())}));
+            conn.settle();
+            EXPECT_EQ(outcomes(conn.a.requests_done) + "; " + outcomes(conn.b.receives_done),
                       "1 ok, 2 remote access, 3 flushed; 1 flushed");
-            EXPECT_EQ(link.a.requests_done.at(1).error, 0x10000U | code);
-            expect_memory_unchanged(link.a);
-            expect_memory_unchanged(link.b);
+            EXPECT_EQ(conn.a.requests_done.at(1).error, 0x10000U | code);
+            expect_memory_unchanged(conn.a);
+            expect_memory_unchanged(conn.b);
         }
     }
 }
@@ -66,36 +66,36 @@ TEST_P(Terminate, OneRightDoesNotGiveAnother)
 {
     for (const auto &[op, right] :
          {std::pair<u8, u32>{ZW_OP_WRITE, ZW_REMOTE_WRITE}, {ZW_OP_READ, ZW_REMOTE_READ}}) {
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.a.post({op, {link.a.add_region(9).whole()}, remote(link.b.add_region(9, all_rights & ~right))});
-        link.settle();
-        EXPECT_EQ(link.a.error, ZW_ERR_ACCESS);
-        expect_memory_unchanged(link.a);
-        expect_memory_unchanged(link.b);
+        conn.a.post({op, {conn.a.add_mr(9).whole()}, remote(conn.b.add_mr(9, all_access & ~right))});
+        conn.settle();
+        EXPECT_EQ(conn.a.error, ZW_ERR_ACCESS);
+        expect_memory_unchanged(conn.a);
+        expect_memory_unchanged(conn.b);
     }
 }
 
-TEST_P(Terminate, ABadLocalSpanFailsItsRequestAfterTheEarlierOnes)
+TEST_P(Terminate, ABadLocalSgeFailsItsRequestAfterTheEarlierOnes)
 {
     for (const AccessFault &fault : access_faults) {
         SCOPED_TRACE(fault.what);
-        Connection link(GetParam());
-        const Region &good = link.a.add_region(100), &source = link.b.add_region(200);
-        Region &mr = link.a.add_region(100);
+        Connection conn(GetParam());
+        const Mr &good = conn.a.add_mr(100), &source = conn.b.add_mr(200);
+        Mr &mr = conn.a.add_mr(100);
         Remote where = remote(mr);
 
         fault.arrange(mr, where);
-        link.a.post_read({}, {});
-        link.a.post({ZW_OP_READ, {good.whole(), {where.addr, 100, where.key, nullptr}}, remote(source), 0});
-        link.a.post_write({good.whole()}, remote(source));
-        link.b.receive(output(link.a));
-        link.a.receive(output(link.b));
-        link.b.receive(expect_terminate(link.a, 0x0000));
-        link.settle();
-        EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 local protection, 3 flushed");
-        expect_memory_unchanged(link.a);
-        expect_memory_unchanged(link.b);
+        conn.a.post_read({}, {});
+        conn.a.post({ZW_OP_READ, {good.whole(), {where.addr, 100, where.key, nullptr}}, remote(source), 0});
+        conn.a.post_write({good.whole()}, remote(source));
+        conn.b.receive(output(conn.a));
+        conn.a.receive(output(conn.b));
+        conn.b.receive(expect_terminate(conn.a, 0x0000));
+        conn.settle();
+        EXPECT_EQ(outcomes(conn.a.requests_done), "1 ok, 2 local protection, 3 flushed");
+        expect_memory_unchanged(conn.a);
+        expect_memory_unchanged(conn.b);
     }
 }
 
@@ -111,12 +111,12 @@ TEST_P(Terminate, ASenselessRequestFailsLocally)
     };
 
     for (const auto &[request, reads, outcome] : cases) {
-        Connection link({GetParam().extended, GetParam().crc, reads});
+        Connection conn({GetParam().extended, GetParam().crc, reads});
 
-        link.a.post(request);
-        expect_terminate(link.a, 0x0000);
-        link.a.finish();
-        EXPECT_EQ(outcomes(link.a.requests_done), outcome);
+        conn.a.post(request);
+        expect_terminate(conn.a, 0x0000);
+        conn.a.finish();
+        EXPECT_EQ(outcomes(conn.a.requests_done), outcome);
     }
 }
 
@@ -128,32 +128,32 @@ TEST_P(Terminate, ASendThatItsReceiveCannotTakeFailsBoth)
         u16 code;
         const char *outcome;
     } cases[] = {
-        {99, all_rights, ZW_SUCCESS, 0x1205, "1 invalid request; 1 local length, 2 flushed"},
+        {99, all_access, ZW_SUCCESS, 0x1205, "1 invalid request; 1 local length, 2 flushed"},
         {100, ZW_REMOTE_READ, ZW_SUCCESS, 0x0000, "1 remote operation; 1 local protection, 2 flushed"},
         {0, 0, ZW_LOCAL_OPERATION_ERROR, 0x0000, "1 remote operation; 1 local operation, 2 flushed"},
     };
 
     for (const auto &one : cases) {
-        Connection link(GetParam());
-        const Region &sink = link.b.add_region(one.size, one.access);
+        Connection conn(GetParam());
+        const Mr &sink = conn.b.add_mr(one.size, one.access);
 
-        link.b.receives.push_back({one.status ? Spans() : Spans{sink.whole()}, one.status});
-        link.b.post_receive({link.b.add_region(100).whole()});
-        link.a.post_send({link.a.add_region(100).whole()});
-        const Bytes sent = output(link.a);
-        link.b.receive(sent);
-        link.a.receive(
-            expect_terminate(link.b, one.code, one.code ? parse(sent, false).at(0).header() : Bytes()));
-        link.settle();
+        conn.b.receives.push_back({one.status ? Sges() : Sges{sink.whole()}, one.status});
+        conn.b.post_receive({conn.b.add_mr(100).whole()});
+        conn.a.post_send({conn.a.add_mr(100).whole()});
+        const Bytes sent = output(conn.a);
+        conn.b.receive(sent);
+        conn.a.receive(
+            expect_terminate(conn.b, one.code, one.code ? parse(sent, false).at(0).header() : Bytes()));
+        conn.settle();
 
-        EXPECT_EQ(outcomes(link), one.outcome);
-        expect_memory_unchanged(link.b);
+        EXPECT_EQ(outcomes(conn), one.outcome);
+        expect_memory_unchanged(conn.b);
     }
 }
 
 TEST_P(Terminate, AKeyThatCannotBeInvalidatedFailsTheSend)
 {
-    const Region &shared = b.add_region(1);
+    const Mr &shared = b.add_mr(1);
 
     b.post_receive({});
     a.post({ZW_OP_SEND, {}, remote(shared), ZW_WORK_INVALIDATE});
@@ -206,31 +206,31 @@ TEST_P(Terminate, AMalformedFrameGetsItsCodeAndNothingAfterItCounts)
 
     for (const auto &[what, code, frame] : cases) {
         SCOPED_TRACE(what);
-        Connection link(GetParam());
-        const Region &sink = link.b.add_region(100);
+        Connection conn(GetParam());
+        const Mr &sink = conn.b.add_mr(100);
 
-        link.b.post_receive({sink.whole()});
-        link.b.receive(join({frame.encode(), write_frame(remote(sink), data).encode()}));
-        link.b.receive(send_frame(1, data).encode());
-        expect_terminate(link.b, code, frame.header());
-        EXPECT_EQ(outcomes(link.b.receives_done), "");
-        expect_memory_unchanged(link.b);
+        conn.b.post_receive({sink.whole()});
+        conn.b.receive(join({frame.encode(), write_frame(remote(sink), data).encode()}));
+        conn.b.receive(send_frame(1, data).encode());
+        expect_terminate(conn.b, code, frame.header());
+        EXPECT_EQ(outcomes(conn.b.receives_done), "");
+        expect_memory_unchanged(conn.b);
     }
 }
 
 TEST_P(Terminate, AFrameShorterThanItsHeaderIsMalformed)
 {
     for (size_t size = 0; size < 18; size++) {
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.b.receive(fpdu(View(send_frame(1, {}).header()).subspan(2, size)));
-        expect_terminate(link.b, 0x02ff);
+        conn.b.receive(fpdu(View(send_frame(1, {}).header()).subspan(2, size)));
+        expect_terminate(conn.b, 0x02ff);
     }
 }
 
 TEST_P(Terminate, OneReadMoreThanTheIrdFindsNoBuffer)
 {
-    const Region &source = b.add_region(10);
+    const Mr &source = b.add_mr(10);
     Frame frame;
 
     for (u32 msn = 1; msn <= GetParam().reads + 1U; msn++) {
@@ -252,15 +252,15 @@ TEST_P(Terminate, AResponseMustFitItsRead)
 
     for (const auto &[what, code, frame] : cases) {
         SCOPED_TRACE(what);
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.a.post_read({link.a.add_region(30).sge(10, 10)}, {});
-        output(link.a);
-        link.a.receive(frame.encode());
-        expect_terminate(link.a, code, frame.header());
-        link.a.finish();
-        EXPECT_EQ(outcomes(link.a.requests_done), "1 flushed");
-        expect_memory_unchanged(link.a);
+        conn.a.post_read({conn.a.add_mr(30).sge(10, 10)}, {});
+        output(conn.a);
+        conn.a.receive(frame.encode());
+        expect_terminate(conn.a, code, frame.header());
+        conn.a.finish();
+        EXPECT_EQ(outcomes(conn.a.requests_done), "1 flushed");
+        expect_memory_unchanged(conn.a);
     }
 }
 
@@ -281,22 +281,22 @@ TEST_P(Terminate, APeersCodeBecomesAStatusAndIsNotAnswered)
     };
 
     for (const auto &[payload, error, outcome] : cases) {
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.a.post_read({}, {});
-        link.a.post_read({}, {});
-        output(link.a);
-        link.a.receive(terminate_frame(payload).encode());
-        link.a.finish();
+        conn.a.post_read({}, {});
+        conn.a.post_read({}, {});
+        output(conn.a);
+        conn.a.receive(terminate_frame(payload).encode());
+        conn.a.finish();
         EXPECT_EQ(
-            std::tuple(outcomes(link.a.requests_done), link.a.error, link.a.peer_terminated, output(link.a)),
+            std::tuple(outcomes(conn.a.requests_done), conn.a.error, conn.a.peer_terminated, output(conn.a)),
             std::tuple(outcome, error, true, Bytes()));
     }
 }
 
 TEST_P(Terminate, AWriteThatWasPlacedIsNotBlamedForALongerOneToTheSameAddress)
 {
-    const Region &source = a.add_region(101), &target = b.add_region(100);
+    const Mr &source = a.add_mr(101), &target = b.add_mr(100);
 
     a.post_read({}, {});
     b.receive(output(a));
@@ -314,18 +314,18 @@ IN_MODES(Checked, plain, extended);
 TEST_P(Checked, AnyFlippedBitBehindTheLengthIsACrcErrorAndPlacesNothing)
 {
     for (size_t bit = 16; bit < 32 * 8; bit++) {
-        Connection link(GetParam());
-        Bytes bytes = write_frame(remote(link.b.add_region(300)), noise(9, 1)).encode();
+        Connection conn(GetParam());
+        Bytes bytes = write_frame(remote(conn.b.add_mr(300)), noise(9, 1)).encode();
 
         bytes.at(bit / 8) ^= 1 << bit % 8;
-        link.b.receive(bytes);
-        expect_terminate(link.b, 0x2002);
-        EXPECT_EQ(link.b.counters[ZW_CRC_ERRORS], 1U);
-        expect_memory_unchanged(link.b);
+        conn.b.receive(bytes);
+        expect_terminate(conn.b, 0x2002);
+        EXPECT_EQ(conn.b.counters[ZW_CRC_ERRORS], 1U);
+        expect_memory_unchanged(conn.b);
     }
 }
 
-TEST(Report, ThatMakesNoSenseEndsTheStream)
+TEST(Ack, ThatMakesNoSenseEndsTheStream)
 {
     // Only the hello's 28 bytes have been sent.
     for (const char *body :
@@ -334,64 +334,64 @@ TEST(Report, ThatMakesNoSenseEndsTheStream)
           "02040000 0000001c 00000001 00000001", "02040000 0000001c 00000001 00000001 00000000 00000000",
           "02040000 0000001c 00000001 00000001 0000001c 00000000"}) {
         SCOPED_TRACE(body);
-        Connection link;
+        Connection conn;
         const Frame frame = extension_frame(hex(body));
 
-        link.a.receive(frame.encode());
-        expect_terminate(link.a, 0x02ff, frame.header());
+        conn.a.receive(frame.encode());
+        expect_terminate(conn.a, 0x02ff, frame.header());
     }
 }
 
-TEST(Report, BeforeATerminateSaysWhichOfTwoEqualWritesWasPlaced)
+TEST(Ack, BeforeATerminateSaysWhichOfTwoEqualWritesWasPlaced)
 {
-    Connection link;
-    const Region &source = link.a.add_region(ZW_ZC_MIN);
-    Region &target = link.b.add_region(ZW_ZC_MIN);
+    Connection conn;
+    const Mr &source = conn.a.add_mr(ZW_ZC_MIN);
+    Mr &target = conn.b.add_mr(ZW_ZC_MIN);
 
-    link.a.post_write({source.whole()}, remote(target));
-    link.b.receive(output(link.a));
-    link.b.deregister(target);
-    link.a.post_write({source.whole()}, remote(target));
-    link.settle();
-    EXPECT_EQ(outcomes(link.a.requests_done), "1 ok, 2 remote access");
+    conn.a.post_write({source.whole()}, remote(target));
+    conn.b.receive(output(conn.a));
+    conn.b.deregister(target);
+    conn.a.post_write({source.whole()}, remote(target));
+    conn.settle();
+    EXPECT_EQ(outcomes(conn.a.requests_done), "1 ok, 2 remote access");
 }
 
-Frame report_of(u32 position)
+Frame ack_of(u32 position)
 {
     return extension_frame(join({hex("02000000"), big_endian(position, 4), hex("00000001 00000001")}));
 }
 
 // Otherwise the program would reuse pages that TCP has yet to send.
-TEST(Report, MayConfirmNoMoreThanTcpHasAcknowledged)
+TEST(Ack, MayConfirmNoMoreThanTcpHasAcknowledged)
 {
     const u32 hello = 28, first = 61460, second = large - 61440 + 20;
 
     for (const u32 excess : {1U, second}) {
-        Connection link;
-        const Frame lie = report_of(hello + first + excess);
+        Connection conn;
+        const Frame lie = ack_of(hello + first + excess);
 
-        link.a.post_write({link.a.add_region(large).whole()}, remote(link.b.add_region(large)));
-        link.a.transmit_all();
-        link.deliver(link.a, first);
-        link.a.receive(report_of(hello + first).encode());
-        EXPECT_EQ(link.a.state, ZW_RUNNING);
+        conn.a.post_write({conn.a.add_mr(large).whole()}, remote(conn.b.add_mr(large)));
+        conn.a.transmit_all();
+        conn.deliver(conn.a, first);
+        conn.a.receive(ack_of(hello + first).encode());
+        EXPECT_EQ(conn.a.state, ZW_RUNNING);
 
-        link.a.receive(lie.encode());
-        EXPECT_TRUE(zw_qp_zc_in_flight(&link.a));
-        expect_terminate(link.a, 0x02ff, lie.header());
-        link.a.finish();
-        EXPECT_EQ(outcomes(link.a.requests_done), "1 flushed");
+        conn.a.receive(lie.encode());
+        EXPECT_TRUE(zw_qp_zc_in_flight(&conn.a));
+        expect_terminate(conn.a, 0x02ff, lie.header());
+        conn.a.finish();
+        EXPECT_EQ(outcomes(conn.a.requests_done), "1 flushed");
     }
 }
 
-TEST(Report, CannotTakeAConfirmationBack)
+TEST(Ack, CannotTakeAConfirmationBack)
 {
-    Connection link;
+    Connection conn;
 
-    link.a.receive(join({report_of(28).encode(), report_of(28).encode()}));
-    EXPECT_EQ(link.a.state, ZW_RUNNING);
-    link.a.receive(report_of(27).encode());
-    expect_terminate(link.a, 0x02ff, report_of(27).header());
+    conn.a.receive(join({ack_of(28).encode(), ack_of(28).encode()}));
+    EXPECT_EQ(conn.a.state, ZW_RUNNING);
+    conn.a.receive(ack_of(27).encode());
+    expect_terminate(conn.a, 0x02ff, ack_of(27).header());
 }
 
 TEST(ErrorName, TellsFaultsApartButNotTheLayerThatFoundThem)

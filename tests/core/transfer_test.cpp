@@ -5,15 +5,15 @@
 namespace zwarp::model {
 namespace {
 
-// Around the pad, the last word, a segment, the least that is lent, and a large frame.
+// Around the pad, the last word, a segment, the least for zero-copy, and a large frame.
 constexpr u32 sizes[] = {0,    1,    2,    3,    4,     7,     8,     9,     255,   1423,  1424,
                          1425, 1428, 1429, 4096, 32767, 32768, 61439, 61440, 61441, 61448, 200001};
 
 struct Transfer : ModeTest {
-    // Sixteen spans over two regions, in falling order and with gaps. Some are empty or tiny.
-    static Spans fragments(const Region &even, const Region &odd, u32 unit)
+    // Sixteen SGEs over two regions, in falling order and with gaps. Some are empty or tiny.
+    static Sges fragments(const Mr &even, const Mr &odd, u32 unit)
     {
-        Spans sges;
+        Sges sges;
 
         for (u32 i = 0; i < ZW_MAX_SGE; i++)
             sges.push_back((i % 2 ? odd : even).sge((15 - i) * unit, i % 3 ? unit - 1 : i / 3));
@@ -25,7 +25,7 @@ IN_EVERY_MODE(Transfer);
 TEST_P(Transfer, ASendOfAnySizeFillsJustTheStartOfItsReceive)
 {
     for (const u32 size : sizes) {
-        const Region &source = a.add_region(size, 0), &sink = b.add_region(size + 5, ZW_LOCAL_WRITE);
+        const Mr &source = a.add_mr(size, 0), &sink = b.add_mr(size + 5, ZW_LOCAL_WRITE);
 
         b.post_receive({sink.whole()});
         a.post_send({source.whole()});
@@ -44,7 +44,7 @@ TEST_P(Transfer, AWriteOfAnySizeChangesJustItsTargetAndUsesNoReceive)
 
     b.post_receive({});
     for (const u32 size : sizes) {
-        const Region &source = b.add_region(size, 0), &target = a.add_region(size + 9, ZW_REMOTE_WRITE);
+        const Mr &source = b.add_mr(size, 0), &target = a.add_mr(size + 9, ZW_REMOTE_WRITE);
 
         b.post_write({source.whole()}, remote(target, 4));
         settle();
@@ -62,8 +62,7 @@ TEST_P(Transfer, AReadOfAnySizeChangesJustItsSink)
     size_t count = 0;
 
     for (const u32 size : sizes) {
-        const Region &sink = a.add_region(size + 9, ZW_LOCAL_WRITE),
-                     &source = b.add_region(size + 3, ZW_REMOTE_READ);
+        const Mr &sink = a.add_mr(size + 9, ZW_LOCAL_WRITE), &source = b.add_mr(size + 3, ZW_REMOTE_READ);
 
         a.post_read({sink.sge(4, size)}, remote(source, 3));
         settle();
@@ -77,13 +76,13 @@ TEST_P(Transfer, AReadOfAnySizeChangesJustItsSink)
 TEST_P(Transfer, EveryOperationGathersOrScatters)
 {
     for (const u32 unit : {6, 500, 9000}) {
-        const Spans from = fragments(a.add_region(16 * unit), a.add_region(16 * unit), unit);
+        const Sges from = fragments(a.add_mr(16 * unit), a.add_mr(16 * unit), unit);
         const Bytes data = gather(a, from);
-        const Region &target = b.add_region(data.size());
+        const Mr &target = b.add_mr(data.size());
         const u32 wider = unit + 1;
-        const Region &b0 = b.add_region(16 * wider), &b1 = b.add_region(16 * wider);
-        const Region &a0 = a.add_region(16 * unit), &a1 = a.add_region(16 * unit);
-        const Spans receive = fragments(b0, b1, wider), sink = fragments(a0, a1, unit);
+        const Mr &b0 = b.add_mr(16 * wider), &b1 = b.add_mr(16 * wider);
+        const Mr &a0 = a.add_mr(16 * unit), &a1 = a.add_mr(16 * unit);
+        const Sges receive = fragments(b0, b1, wider), sink = fragments(a0, a1, unit);
 
         b.post_receive(receive);
         a.post_send(from);
@@ -100,7 +99,7 @@ TEST_P(Transfer, EveryOperationGathersOrScatters)
 
 TEST_P(Transfer, InlineDataNeedsNoRegionAndMaySpanFrames)
 {
-    const Region &sink = b.add_region(256), &target = b.add_region(255);
+    const Mr &sink = b.add_mr(256), &target = b.add_mr(255);
 
     a.mss = 136;
     b.post_receive({sink.whole()});
@@ -113,7 +112,7 @@ TEST_P(Transfer, InlineDataNeedsNoRegionAndMaySpanFrames)
 
 TEST_P(Transfer, AnEmptyMessageHasItsKeysIgnored)
 {
-    const Spans nothing{{1, 0, unknown_key, nullptr}};
+    const Sges nothing{{1, 0, unknown_key, nullptr}};
 
     b.post_receive(nothing);
     a.post_write(nothing, {UINT64_MAX, unknown_key});
@@ -125,7 +124,7 @@ TEST_P(Transfer, AnEmptyMessageHasItsKeysIgnored)
 
 TEST_P(Transfer, ARegionMayEndAtTheTopOfTheAddressSpace)
 {
-    Region &target = b.add_region(10);
+    Mr &target = b.add_mr(10);
 
     target.base = UINT64_MAX - 9;
     a.post({.op = ZW_OP_WRITE, .remote = remote(target), .inline_data = noise(10, 1)});
@@ -135,7 +134,7 @@ TEST_P(Transfer, ARegionMayEndAtTheTopOfTheAddressSpace)
 
 TEST_P(Transfer, UnsignalledRequestsAreCarriedOutAndRetiredInSilence)
 {
-    const Region &source = a.add_region(100), &target = b.add_region(100);
+    const Mr &source = a.add_mr(100), &target = b.add_mr(100);
 
     for (u32 i = 0; i < 100; i++)
         a.post({ZW_OP_WRITE, {source.sge(i, 1)}, remote(target, i), u8(i == 49 ? ZW_WORK_SIGNALED : 0)});
@@ -147,9 +146,9 @@ TEST_P(Transfer, UnsignalledRequestsAreCarriedOutAndRetiredInSilence)
 
 TEST_P(Transfer, RequestsBehindAReadLeaveAtOnceButCompleteAfterIt)
 {
-    const Region &source = a.add_region(10), &target = b.add_region(10);
+    const Mr &source = a.add_mr(10), &target = b.add_mr(10);
 
-    a.post_read({a.add_region(10).whole()}, remote(b.add_region(10)));
+    a.post_read({a.add_mr(10).whole()}, remote(b.add_mr(10)));
     a.post_write({source.whole()}, remote(target));
     b.receive(output(a));
     EXPECT_EQ(target.bytes(), source.bytes());
@@ -160,7 +159,7 @@ TEST_P(Transfer, RequestsBehindAReadLeaveAtOnceButCompleteAfterIt)
 
 TEST_P(Transfer, AFencedRequestSendsWhatTheReadBeforeItFetched)
 {
-    const Region &buffer = a.add_region(large), &source = b.add_region(large), &target = b.add_region(large);
+    const Mr &buffer = a.add_mr(large), &source = b.add_mr(large), &target = b.add_mr(large);
 
     a.post_read({buffer.whole()}, remote(source));
     a.post({ZW_OP_WRITE, {buffer.whole()}, remote(target), ZW_WORK_FENCE});
@@ -173,7 +172,7 @@ TEST_P(Transfer, AFencedRequestSendsWhatTheReadBeforeItFetched)
 
 TEST_P(Transfer, NoMoreReadsAreOutstandingThanAgreed)
 {
-    const Region &sink = a.add_region(10), &source = b.add_region(10);
+    const Mr &sink = a.add_mr(10), &source = b.add_mr(10);
 
     for (u32 i = 0; i < 10; i++)
         a.post_read({sink.sge(i, 1)}, remote(source, i));
@@ -201,9 +200,9 @@ TEST_P(Transfer, RequestsAndResponsesTakeTurns)
 TEST_P(Transfer, ASendMaySolicitAndInvalidate)
 {
     for (const u8 flags : {ZW_WORK_SOLICITED, ZW_WORK_INVALIDATE, ZW_WORK_SOLICITED | ZW_WORK_INVALIDATE}) {
-        const Region &source = a.add_region(large), &sink = b.add_region(large);
+        const Mr &source = a.add_mr(large), &sink = b.add_mr(large);
         const bool invalidates = flags & ZW_WORK_INVALIDATE;
-        Region &victim = b.add_region(1);
+        Mr &victim = b.add_mr(1);
 
         victim.peer_may_invalidate = true;
         b.receives_done.clear();
@@ -219,7 +218,7 @@ TEST_P(Transfer, ASendMaySolicitAndInvalidate)
 
 TEST_P(Transfer, TheLastWordOfAWriteLandsWithItsLastByteOnTheWire)
 {
-    const Region &source = a.add_region(1000), &target = b.add_region(1000);
+    const Mr &source = a.add_mr(1000), &target = b.add_mr(1000);
     const Bytes before = target.bytes(992, 8);
 
     a.post_write({source.whole()}, remote(target));
@@ -233,7 +232,7 @@ TEST_P(Transfer, TheLastWordOfAWriteLandsWithItsLastByteOnTheWire)
 
 TEST_P(Transfer, AFrameThatFindsNoRoomLeavesWholeInALaterBatch)
 {
-    const Region &source = a.add_region(100), &target = b.add_region(100);
+    const Mr &source = a.add_mr(100), &target = b.add_mr(100);
 
     a.post_write({source.whole()}, remote(target));
     // Refused at its header, and then at its trailer.

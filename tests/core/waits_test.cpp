@@ -12,28 +12,28 @@ namespace {
 
 constexpr u64 start = 777 * ZW_MSEC;
 
-void send_to_nobody(Connection &link)
+void send_to_nobody(Connection &conn)
 {
-    link.a.post_send({});
-    link.settle();
+    conn.a.post_send({});
+    conn.settle();
 }
 
 TEST(Waits, APlainPeersSendWaitsFiveSecondsEach)
 {
     constexpr u64 limit = 5000 * ZW_MSEC;
-    Connection link(plain);
+    Connection conn(plain);
 
-    EXPECT_FALSE(zw_qp_is_waiting(&link.b));
-    send_to_nobody(link);
-    ASSERT_TRUE(zw_qp_is_waiting(&link.b));
-    EXPECT_EQ(zw_qp_limit_waits(&link.b, start), start + limit);
-    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + limit - 1), start + limit);
+    EXPECT_FALSE(zw_qp_is_waiting(&conn.b));
+    send_to_nobody(conn);
+    ASSERT_TRUE(zw_qp_is_waiting(&conn.b));
+    EXPECT_EQ(zw_qp_limit_waits(&conn.b, start), start + limit);
+    EXPECT_EQ(zw_qp_limit_waits(&conn.b, start + limit - 1), start + limit);
 
-    link.b.post_receive({});
-    send_to_nobody(link);
-    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + limit), start + 2 * limit);
-    EXPECT_EQ(zw_qp_limit_waits(&link.b, start + 2 * limit), ZW_NEVER);
-    EXPECT_EQ(std::tuple(link.b.state, link.b.error), std::tuple(ZW_CLOSING, ZW_ERR_NO_BUFFER));
+    conn.b.post_receive({});
+    send_to_nobody(conn);
+    EXPECT_EQ(zw_qp_limit_waits(&conn.b, start + limit), start + 2 * limit);
+    EXPECT_EQ(zw_qp_limit_waits(&conn.b, start + 2 * limit), ZW_NEVER);
+    EXPECT_EQ(std::tuple(conn.b.state, conn.b.error), std::tuple(ZW_CLOSING, ZW_ERR_NO_BUFFER));
 }
 
 TEST(Waits, OnlyRcByHandGivesUpAfterAnRnrNakAndNotWithSevenRetries)
@@ -42,16 +42,16 @@ TEST(Waits, OnlyRcByHandGivesUpAfterAnRnrNakAndNotWithSevenRetries)
                                               {reliable, 0, 0},
                                               {reliable, 7, ZW_NEVER},
                                               {extended, 3, ZW_NEVER}}) {
-        Connection link(mode);
+        Connection conn(mode);
 
-        link.a.attr.rnr_retry = retries;
-        link.b.setup.rnr_timer = 12;
-        send_to_nobody(link);
-        ASSERT_TRUE(zw_qp_is_waiting(&link.a));
-        EXPECT_EQ(zw_qp_limit_waits(&link.a, 0), time != 0 ? time : ZW_NEVER);
-        EXPECT_EQ(zw_sq_failure(&link.a), time != 0 ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
-        EXPECT_EQ(zw_qp_limit_waits(&link.a, time), ZW_NEVER);
-        EXPECT_EQ(zw_sq_failure(&link.a), time == ZW_NEVER ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
+        conn.a.attr.rnr_retry = retries;
+        conn.b.setup.rnr_timer = 12;
+        send_to_nobody(conn);
+        ASSERT_TRUE(zw_qp_is_waiting(&conn.a));
+        EXPECT_EQ(zw_qp_limit_waits(&conn.a, 0), time != 0 ? time : ZW_NEVER);
+        EXPECT_EQ(zw_sq_failure(&conn.a), time != 0 ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
+        EXPECT_EQ(zw_qp_limit_waits(&conn.a, time), ZW_NEVER);
+        EXPECT_EQ(zw_sq_failure(&conn.a), time == ZW_NEVER ? ZW_SUCCESS : ZW_RECEIVER_NOT_READY);
     }
 }
 
@@ -67,8 +67,8 @@ TEST(Waits, AnEntryIsUnpolledUntilTheHeadPassesIt)
 TEST(Waits, OnlyAPeersDisconnectWaitsForSuccessesToBePolledAndOnlyBriefly)
 {
     for (const u8 op : {ZW_OP_SEND, ZW_OP_RECEIVE}) {
-        Connection link;
-        Endpoint &end = link.a;
+        Connection conn;
+        Endpoint &end = conn.a;
         zw_completion done{};
 
         done.op = op;

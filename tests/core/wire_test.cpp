@@ -82,7 +82,7 @@ TEST_F(PlainWire, EachRequestLeavesAsTheRfcsSay)
         {{ZW_OP_SEND, {}, far, ZW_WORK_INVALIDATE}, "4144 a1a2a3a4 00000000 00000002 00000000"},
         {{ZW_OP_SEND, {}, far, ZW_WORK_SOLICITED}, "4145 00000000 00000000 00000003 00000000"},
         {{ZW_OP_SEND, {}, far, both}, "4146 a1a2a3a4 00000000 00000004 00000000"},
-        {{ZW_OP_READ, {a.add_region(0x123).whole()}, far},
+        {{ZW_OP_READ, {a.add_mr(0x123).whole()}, far},
          "4141 00000000 00000001 00000001 00000000 7a770001 0000000000000000 00000123 a1a2a3a4 "
          "0102030405060708"},
         // Some adapters refuse STag 0 even with no data.
@@ -100,7 +100,7 @@ TEST_F(PlainWire, EachRequestLeavesAsTheRfcsSay)
 
 TEST_F(PlainWire, AReadIsAnsweredToTheSinkThatItNames)
 {
-    const Region &source = b.add_region(100);
+    const Mr &source = b.add_mr(100);
     const Remote sink{0x1122334455667788, 0x99aabbcc};
 
     b.receive(read_frame(1, remote(source, 7), 50, sink).encode());
@@ -110,7 +110,7 @@ TEST_F(PlainWire, AReadIsAnsweredToTheSinkThatItNames)
 TEST_F(PlainWire, ReservedBitsAreIgnoredAndTheLargestFrameIsTaken)
 {
     const Bytes data = noise(64768 - 14, 1);
-    const Region &target = b.add_region(data.size());
+    const Mr &target = b.add_mr(data.size());
     Frame frame = write_frame(remote(target), data);
 
     frame.control |= 0x3c30;
@@ -121,12 +121,12 @@ TEST_F(PlainWire, ReservedBitsAreIgnoredAndTheLargestFrameIsTaken)
 
 TEST(Wire, TheCrcFieldMayHoldAnythingWhenCrcIsOff)
 {
-    Connection link(plain_without_crc);
-    const Region &target = link.b.add_region(9);
+    Connection conn(plain_without_crc);
+    const Mr &target = conn.b.add_mr(9);
     Bytes bytes = write_frame(remote(target), noise(9, 1)).encode();
 
     bytes.back() ^= 0x55;
-    link.b.receive(bytes);
+    conn.b.receive(bytes);
     EXPECT_EQ(target.bytes(), noise(9, 1));
 }
 
@@ -150,7 +150,7 @@ Bytes send_in_segments(Endpoint &end, size_t segment)
 
 TEST_F(PlainWire, NoFrameCrossesTheEndOfASegmentWhateverItsSize)
 {
-    const Region &source = a.add_region(large);
+    const Mr &source = a.add_mr(large);
 
     for (const u32 mss : {136, 536, 1448, 1461, 8948, 65483}) {
         SCOPED_TRACE(mss);
@@ -171,7 +171,7 @@ TEST_F(PlainWire, ALongMessageFillsItsSegmentsInOneBatch)
     // ULPDUs of 1442 bytes, as RFC 5044 4.5 has it; and of 130, the least that needs no pad.
     for (const auto &[mss, full] : {std::pair{1448U, 1442U - 18}, {40U, 130U - 18}}) {
         a.mss = mss;
-        a.post_send({a.add_region(3 * full + 1).whole()});
+        a.post_send({a.add_mr(3 * full + 1).whole()});
         EXPECT_FALSE(a.transmit());
 
         std::vector<std::tuple<u64, size_t, bool>> cuts;
@@ -183,34 +183,34 @@ TEST_F(PlainWire, ALongMessageFillsItsSegmentsInOneBatch)
     }
 }
 
-TEST(Wire, ALentFrameForAPlainPeerHasNoExtensionBits)
+TEST(Wire, AZeroCopyFrameForAPlainPeerHasNoExtensionBits)
 {
-    Connection link(plain_without_crc);
-    Endpoint &a = link.a;
+    Connection conn(plain_without_crc);
+    Endpoint &a = conn.a;
 
     a.mss = 8948;
-    a.post_send({a.add_region(large).whole()});
+    a.post_send({a.add_mr(large).whole()});
     for (const Frame &frame : output_frames(a))
         EXPECT_EQ(frame.control & 0x3c30, 0);
     EXPECT_TRUE(zw_qp_zc_in_flight(&a));
 }
 
-TEST(Wire, ZwarpEndsUseLargeFramesAndAskForOneReport)
+TEST(Wire, ZwarpEndsUseLargeFramesAndAskForOneAck)
 {
-    Connection link;
-    const Region &source = link.a.add_region(large), &target = link.b.add_region(large);
+    Connection conn;
+    const Mr &source = conn.a.add_mr(large), &target = conn.b.add_mr(large);
     Frame first = write_frame(remote(target), source.bytes(0, 61440));
     Frame second = write_frame(remote(target, 61440), source.bytes(61440, large - 61440));
 
     first.control = 0x9140;
     second.control = 0xf140;
-    link.a.post_write({source.whole()}, remote(target));
-    const Bytes sent = output(link.a);
+    conn.a.post_write({source.whole()}, remote(target));
+    const Bytes sent = output(conn.a);
     EXPECT_EQ(sent, join({first.encode(), second.encode()}));
 
     // 100,068 bytes with the hello, no Send has a receive, and Send 1 is next.
-    link.b.receive(sent);
-    EXPECT_EQ(output(link.b), extension_frame(hex("02000000 000186e4 00000001 00000001")).encode());
+    conn.b.receive(sent);
+    EXPECT_EQ(output(conn.b), extension_frame(hex("02000000 000186e4 00000001 00000001")).encode());
 }
 
 } // namespace

@@ -6,10 +6,10 @@ namespace {
 
 constexpr u32 gap = 3;
 
-// A new region, and spans in it of this total size, with gaps between them.
-Region &lay_out(Endpoint &end, Random &random, u32 size, u32 access, u32 count, Spans &sges)
+// A new region, and SGEs in it of this total size, with gaps between them.
+Mr &lay_out(Endpoint &end, Random &random, u32 size, u32 access, u32 count, Sges &sges)
 {
-    Region &mr = end.add_region(size + (count + 1) * gap, access);
+    Mr &mr = end.add_mr(size + (count + 1) * gap, access);
 
     for (u32 at = gap; count; count--) {
         const u32 piece = count == 1 ? size : random.below(size + 1);
@@ -39,8 +39,8 @@ bool has_rfc7306(const Endpoint &end)
 } // namespace
 
 Workload::Workload(Endpoint &from, Endpoint &to, Random &random, u32 count, u32 size_bits)
-    : from_(from), to_(to), word_(to.add_region(first_word + sizeof(u64), ZW_REMOTE_ATOMIC)),
-      word_value_(word_.word(first_word)), window_(from.add_window(true))
+    : from_(from), to_(to), word_(to.add_mr(first_word + sizeof(u64), ZW_REMOTE_ATOMIC)),
+      word_value_(word_.word(first_word)), window_(from.add_mw(true))
 {
     while (jobs_.size() < count) {
         jobs_.push_back(plan(random, size_bits));
@@ -79,11 +79,11 @@ Workload::Job Workload::plan(Random &random, u32 size_bits)
     return job;
 }
 
-Remote Workload::open_window(const zw_bound_sge &range, u8 access)
+Remote Workload::open_mw(const zw_bound_sge &range, u8 access)
 {
-    const u32 key = to_.add_window(true);
+    const u32 key = to_.add_mw(true);
 
-    EXPECT_TRUE(to_.bind(bind_window(key, range, access)));
+    EXPECT_TRUE(to_.bind(bind_mw(key, range, access)));
     return {access & ZW_ZERO_BASED ? 0 : range.addr, key};
 }
 
@@ -96,12 +96,12 @@ void Workload::plan_read(Job &job, Random &random, u32 size)
         job.request.remote = jobs_.back().request.remote;
         job.data = jobs_.back().data;
     } else {
-        const Region &source = to_.add_region(size, ZW_REMOTE_READ);
+        const Mr &source = to_.add_mr(size, ZW_REMOTE_READ);
         job.request.remote = remote(source);
         job.data = source.bytes();
     }
-    job.sink = &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
-    job.request.sges = job.sink_spans;
+    job.sink = &lay_out(from_, random, job.data.size(), ZW_LOCAL_WRITE, num_sge(random), job.sink_sges);
+    job.request.sges = job.sink_sges;
 }
 
 void Workload::plan_atomic(Job &job, Random &random)
@@ -111,22 +111,22 @@ void Workload::plan_atomic(Job &job, Random &random)
 
     job.data.resize(sizeof(u64));
     memcpy(job.data.data(), &word_value_, sizeof(u64));
-    job.sink = &lay_out(from_, random, sizeof(u64), ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
+    job.sink = &lay_out(from_, random, sizeof(u64), ZW_LOCAL_WRITE, num_sge(random), job.sink_sges);
     if (random.one_in(2)) {
-        job.request = fetch_add(job.sink_spans, word, operand);
+        job.request = fetch_add(job.sink_sges, word, operand);
         word_value_ += operand;
     } else if (random.one_in(4)) {
-        job.request = compare_swap(job.sink_spans, word, word_value_ ^ u64{1} << random.below(64), operand);
+        job.request = compare_swap(job.sink_sges, word, word_value_ ^ u64{1} << random.below(64), operand);
     } else {
-        job.request = compare_swap(job.sink_spans, word, word_value_, operand);
+        job.request = compare_swap(job.sink_sges, word, word_value_, operand);
         word_value_ = operand;
     }
 }
 
 void Workload::plan_local(Job &job)
 {
-    job.request = local_jobs_++ % 2 ? invalidate_window(window_)
-                                    : bind_window(window_, from_.add_region(1, ZW_BINDABLE).whole(), 0);
+    job.request = local_jobs_++ % 2 ? invalidate_mw(window_)
+                                    : bind_mw(window_, from_.add_mr(1, ZW_BINDABLE).whole(), 0);
 }
 
 void Workload::plan_payload(Job &job, Random &random, u32 size)
@@ -144,12 +144,12 @@ void Workload::plan_write(Job &job, Random &random)
     Request &request = job.request;
 
     request.op = ZW_OP_WRITE;
-    job.sink = &lay_out(to_, random, job.data.size(), ZW_REMOTE_WRITE, 1, job.sink_spans);
+    job.sink = &lay_out(to_, random, job.data.size(), ZW_REMOTE_WRITE, 1, job.sink_sges);
     request.remote = remote(*job.sink, gap);
     if (!job.data.empty() && random.one_in(4)) {
         job.sink->access = ZW_LOCAL_WRITE | ZW_BINDABLE;
-        request.remote = open_window(job.sink_spans[0], ZW_REMOTE_WRITE | ZW_REMOTE_READ |
-                                                            (random.one_in(2) ? ZW_ZERO_BASED : 0));
+        request.remote = open_mw(job.sink_sges[0],
+                                 ZW_REMOTE_WRITE | ZW_REMOTE_READ | (random.one_in(2) ? ZW_ZERO_BASED : 0));
     }
     if (has_rfc7306(from_) && random.one_in(2)) {
         request = with_immediate(request, random.next());
@@ -162,13 +162,13 @@ void Workload::plan_send(Job &job, Random &random)
     const u32 room = job.data.size() + random.below(3);
     Request &request = job.request;
 
-    job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, num_sge(random), job.sink_spans);
+    job.sink = &lay_out(to_, random, room, ZW_LOCAL_WRITE, num_sge(random), job.sink_sges);
     request.flags |= random.one_in(4) ? ZW_WORK_SOLICITED : 0;
     if (from_.ext.on && random.one_in(3)) {
         request = with_immediate(request, random.next());
     } else if (random.one_in(4)) {
         request.flags |= ZW_WORK_INVALIDATE;
-        request.remote = open_window(to_.add_region(1, ZW_BINDABLE).whole(), 0);
+        request.remote = open_mw(to_.add_mr(1, ZW_BINDABLE).whole(), 0);
     }
 }
 
@@ -186,7 +186,7 @@ bool Workload::post_receive()
         return false;
     const Job &job = jobs_[sends_[receives_posted_++]];
 
-    to_.post_receive(job.request.op == ZW_OP_SEND ? job.sink_spans : Spans());
+    to_.post_receive(job.request.op == ZW_OP_SEND ? job.sink_sges : Sges());
     return true;
 }
 
@@ -200,7 +200,7 @@ void Workload::expect_placed(const Job &job)
 {
     if (!job.sink)
         return;
-    EXPECT_EQ(job.sink->bytes(), scattered(*job.sink, job.sink_spans, job.data))
+    EXPECT_EQ(job.sink->bytes(), scattered(*job.sink, job.sink_sges, job.data))
         << "operation " << int{job.request.op} << " of " << job.data.size() << " bytes";
 }
 
@@ -244,7 +244,7 @@ void Workload::expect_finished() const
         expect_placed(job);
     EXPECT_EQ(word_.word(first_word), word_value_);
     EXPECT_EQ(from_.local_operations, local_jobs_);
-    for (const auto &[key, mr] : from_.regions)
+    for (const auto &[key, mr] : from_.mrs)
         require(mr.holders == 0, "an idle queue pair holds no region");
 }
 
@@ -256,7 +256,7 @@ bool Workload::plant_fault(Random &random)
     if (job.data.empty())
         return false;
     if (job.request.op == ZW_OP_SEND)
-        job.sink_spans = {job.sink->sge(0, random.below(job.data.size()))};
+        job.sink_sges = {job.sink->sge(0, random.below(job.data.size()))};
     else
         job.request.remote.key = unknown_key;
     return true;

@@ -5,7 +5,7 @@
 
 namespace zwarp::model {
 
-// Random requests from one end to the other, each with regions of its own that have the least rights
+// Random requests from one end to the other, each with regions of its own that have the least access
 // needed. It acts as a program may: it checks data at each completion, and then reuses the buffers.
 // It uses every operation that the running stream has.
 class Workload {
@@ -31,9 +31,9 @@ private:
     struct Job {
         Request request;
         Bytes data;
-        Region *source = nullptr;
-        Region *sink = nullptr; // none for local work
-        Spans sink_spans;
+        Mr *source = nullptr;
+        Mr *sink = nullptr; // none for local work
+        Sges sink_sges;
     };
 
     Job plan(Random &random, u32 size_bits);
@@ -43,13 +43,13 @@ private:
     void plan_payload(Job &job, Random &random, u32 size);
     void plan_write(Job &job, Random &random);
     void plan_send(Job &job, Random &random);
-    Remote open_window(const zw_bound_sge &range, u8 access);
+    Remote open_mw(const zw_bound_sge &range, u8 access);
     static void expect_placed(const Job &job);
 
     Endpoint &from_, &to_;
     std::vector<Job> jobs_;
     std::vector<size_t> sends_; // indices of the jobs that take a receive
-    Region &word_;              // the target of all atomics
+    Mr &word_;                  // the target of all atomics
     u64 word_value_;            // after those planned so far
     const u32 window_;          // bound and invalidated in turn, so that neither can be done twice
     u32 local_jobs_ = 0;

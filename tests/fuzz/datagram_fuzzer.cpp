@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What anyone can send to a rendezvous port: a caller's greeting, and datagrams for any receives.
+// What anyone can send to a QP's port: a greeting, and datagrams for any receives.
 #include <algorithm>
 
 #include "tests/core/frame.h"
@@ -20,7 +20,7 @@ void patch(Input &input, Bytes &bytes, size_t within)
     }
 }
 
-Bytes call(const zw_greeting &greeting)
+Bytes attempt(const zw_greeting &greeting)
 {
     Bytes buffer(ZW_GREETING_SIZE), frame(ZW_STARTUP_MAX);
     zw_mpa_params params{};
@@ -47,7 +47,7 @@ void greet(Input &input)
 {
     const zw_greeting sent{input.flag() ? ZW_RC : ZW_UC, u32(input.number(4)), u32(input.number(4)),
                            input.number(8), input.number(8)};
-    const Bytes clean = call(sent);
+    const Bytes clean = attempt(sent);
     Bytes frame = clean;
     zw_greeting greeting;
     zw_startup peer;
@@ -60,7 +60,7 @@ void greet(Input &input)
         return;
     }
     require(peer.private_length >= 16 &&
-                std::ranges::equal(View(call(greeting)).last(24).first(8), View(peer.private_data + 8, 8)),
+                std::ranges::equal(View(attempt(greeting)).last(24).first(8), View(peer.private_data + 8, 8)),
             "a greeting means what it says");
 
     const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
@@ -69,12 +69,12 @@ void greet(Input &input)
     zw_pairing_begin(&here, greeting.transport, greeting.to, greeting.from, input.number(8));
     require((zw_pairing_answer(&here, &greeting, &theirs, &ours, false) == ZW_ACCEPT) ==
                 (greeting.echo == here.greeting.token),
-            "a call needs the token");
+            "an attempt needs the token");
     require(zw_pairing_answer(&there, &here.greeting, &ours, &theirs, false) == ZW_ACCEPT,
-            "a call that is returned is accepted");
+            "an attempt that is returned is accepted");
     require(zw_pairing_answer(&here, &there.greeting, &theirs, &ours, true) !=
                 zw_pairing_answer(&there, &here.greeting, &ours, &theirs, true),
-            "just one of two crossing calls is kept");
+            "just one of two crossing attempts is kept");
     check_number(input, greeting.to);
 }
 
@@ -86,17 +86,17 @@ public:
     void deliver(View bytes);
 
 private:
-    std::vector<Spans> posted_;
+    std::vector<Sges> posted_;
 };
 
-// Each span has a region of its own, so that nothing overwrites what is to be checked.
+// Each SGE has a region of its own, so that nothing overwrites what is to be checked.
 void Receiver::post(Input &input)
 {
-    Spans &sges = posted_.emplace_back();
+    Sges &sges = posted_.emplace_back();
 
     for (u32 count = input.size(3); count; count--) {
         const u32 size = input.size(13);
-        zw_bound_sge &sge = sges.emplace_back(add_region(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
+        zw_bound_sge &sge = sges.emplace_back(add_mr(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
 
         if (input.rarely())
             sge.addr += int8_t(input.byte());
@@ -139,7 +139,7 @@ void Receiver::deliver(View bytes)
     Bytes stored;
 
     for (const zw_bound_sge &sge : posted_.at(done.id - 1))
-        append(stored, regions.at(sge.key).bytes());
+        append(stored, mrs.at(sge.key).bytes());
     require(done.status == ZW_SUCCESS && done.length == grh_size + payload.size() &&
                 stored.size() >= done.length &&
                 std::ranges::equal(View(stored).subspan(grh_size, payload.size()), payload),

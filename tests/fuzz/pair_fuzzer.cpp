@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Two cores with valid requests for each other. The input chooses the terms, and what happens when.
+// Two cores with valid requests for each other. The input chooses the parameters, and what happens when.
 #include "tests/core/workload.h"
 #include "tests/fuzz/input.h"
 
@@ -117,7 +117,7 @@ void Pair::run_to_the_end()
     forth_.expect_finished();
     back_.expect_finished();
 
-    // Only copies are counted, and whatever follows a refused Send is sent again.
+    // Only copies are counted, and whatever follows an RNR NAK is sent again.
     for (Endpoint *end : {&a, &b}) {
         const auto &theirs = peer_of(*end).counters;
 

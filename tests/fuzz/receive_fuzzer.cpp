@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// One end, on any terms, against a peer that may send anything.
+// One end, with any parameters, against a peer that may send anything.
 //
 // The input is a run of steps. A step that sends a frame starts from one that is right for the moment,
 // with live keys and numbers, and may damage it before or after its markers and CRC are added.
@@ -41,14 +41,14 @@ private:
     };
 
     void start();
-    Region &choose_region();
-    zw_bound_sge choose_span(u32 size_bits);
+    Mr &choose_mr();
+    zw_bound_sge choose_sge(u32 size_bits);
     Remote choose_remote(u32 size);
     Request choose_request();
 
     Frame choose_send();
     Frame choose_response();
-    Frame choose_report();
+    Frame choose_ack();
     Frame choose_frame();
     void damage(Bytes &bytes);
     void send(const Frame &frame);
@@ -61,7 +61,7 @@ private:
     Input &input_;
     Peer peer_;
     Bytes sent_;
-    std::array<u32, 2> window_keys_{};
+    std::array<u32, 2> mw_keys_{};
     std::map<u32, Bytes> frozen_; // by key: regions that must stay as they are
 };
 
@@ -70,25 +70,25 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
     setup.transport = input.one_of({ZW_IWARP, ZW_IWARP, ZW_RC, ZW_UC});
     setup.srq_pd = input.rarely() ? pd : nullptr;
     setup.denied = input.rarely() ? input.byte() & ZW_REMOTE_ACCESS : 0;
-    can_lend = input.rarely();
+    can_zc = input.rarely();
 
-    add_region(can_lend ? 2 * ZW_ZC_MIN : 4096);
-    add_region(2048).peer_may_invalidate = true;
-    add_region(600, ZW_LOCAL_WRITE | ZW_BINDABLE);
-    const Region &read_only = add_region(600, ZW_REMOTE_READ);
-    Region &foreign = add_region(64);
+    add_mr(can_zc ? 2 * ZW_ZC_MIN : 4096);
+    add_mr(2048).peer_may_invalidate = true;
+    add_mr(600, ZW_LOCAL_WRITE | ZW_BINDABLE);
+    const Mr &read_only = add_mr(600, ZW_REMOTE_READ);
+    Mr &foreign = add_mr(64);
 
     foreign.pd = &foreign;
     frozen_ = {{read_only.key, read_only.bytes()}, {foreign.key, foreign.bytes()}};
     for (const bool tied : {false, true}) {
-        window_keys_[tied] = add_window(tied);
-        bind(bind_window(window_keys_[tied], regions.at(first_key + 2).sge(first_word, 520)));
+        mw_keys_[tied] = add_mw(tied);
+        bind(bind_mw(mw_keys_[tied], mrs.at(first_key + 2).sge(first_word, 520)));
     }
     // Another queue pair ends a window in the middle of a Write through it.
     if (input.below(4) == 3) {
         on_placement = [this] {
-            if (rx.header.stag == window_keys_[1])
-                invalidate(window_keys_[1]);
+            if (rx.header.stag == mw_keys_[1])
+                invalidate(mw_keys_[1]);
         };
     }
     start();
@@ -121,14 +121,14 @@ void Victim::start()
         send(extension_frame({1, 1, 0, 0}));
 }
 
-Region &Victim::choose_region()
+Mr &Victim::choose_mr()
 {
-    return regions.at(first_key + (input_.rarely() ? input_.below(regions.size()) : input_.below(2)));
+    return mrs.at(first_key + (input_.rarely() ? input_.below(mrs.size()) : input_.below(2)));
 }
 
-zw_bound_sge Victim::choose_span(u32 size_bits)
+zw_bound_sge Victim::choose_sge(u32 size_bits)
 {
-    const Region &mr = choose_region();
+    const Mr &mr = choose_mr();
     const u32 size = std::min<u32>(input_.size(size_bits), mr.length);
 
     return mr.sge(input_.below(mr.length - size + 1) + input_.rarely(), size);
@@ -138,8 +138,8 @@ zw_bound_sge Victim::choose_span(u32 size_bits)
 Remote Victim::choose_remote(u32 size)
 {
     const u8 choice = input_.byte();
-    const Region *window = choice % 4 == 3 ? find_region(window_keys_[choice / 4 % 2]) : nullptr;
-    const Region &mr = window ? *window : choose_region();
+    const Mr *mw = choice % 4 == 3 ? find_mr(mw_keys_[choice / 4 % 2]) : nullptr;
+    const Mr &mr = mw ? *mw : choose_mr();
     const u64 addr = mr.base + input_.below(mr.length - std::min<u32>(size, mr.length) + 1);
 
     if (input_.rarely())
@@ -154,22 +154,22 @@ Request Victim::choose_request()
     Request request{.op = op, .remote = {0x5000, 0x51}};
 
     if (op == ZW_OP_BIND) {
-        const u32 key = window_keys_[input_.flag()];
-        const zw_bound_sge range = choose_span(11);
+        const u32 key = mw_keys_[input_.flag()];
+        const zw_bound_sge range = choose_sge(11);
 
-        return bind_window(key, range, input_.byte() & (ZW_REMOTE_ACCESS | ZW_ZERO_BASED));
+        return bind_mw(key, range, input_.byte() & (ZW_REMOTE_ACCESS | ZW_ZERO_BASED));
     }
     if (op == ZW_OP_INVALIDATE)
-        return invalidate_window(window_keys_[input_.flag()]);
+        return invalidate_mw(mw_keys_[input_.flag()]);
     request.flags = input_.byte() & (ZW_WORK_FENCE | ZW_WORK_SIGNALED | ZW_WORK_SOLICITED);
     if (op == ZW_OP_FETCH_ADD || op == ZW_OP_COMPARE_SWAP) {
-        request.sges = {choose_region().sge(0, sizeof(u64))};
+        request.sges = {choose_mr().sge(0, sizeof(u64))};
         return request;
     }
     if (op != ZW_OP_READ && input_.below(4) == 3)
         request.flags |= ZW_WORK_IMMEDIATE;
     for (u32 count = 1 + input_.below(2); count; count--)
-        request.sges.push_back(choose_span(can_lend ? 16 : 11));
+        request.sges.push_back(choose_sge(can_zc ? 16 : 11));
     return request;
 }
 
@@ -181,7 +181,7 @@ Frame Victim::choose_send()
     frame.control += opcode - ZW_SEND;
     frame.offset = peer_.send_offset;
     if (opcode == ZW_SEND_INV || opcode == ZW_SEND_SE_INV)
-        frame.stag = input_.one_of({window_keys_[1], first_key + 1, window_keys_[0], first_key});
+        frame.stag = input_.one_of({mw_keys_[1], first_key + 1, mw_keys_[0], first_key});
     if (input_.flag()) {
         frame.control &= ~last_flag;
         peer_.send_offset += frame.payload.size();
@@ -210,7 +210,7 @@ Frame Victim::choose_response()
     return frame;
 }
 
-Frame Victim::choose_report()
+Frame Victim::choose_ack()
 {
     const u8 flags = input_.byte(), timer = input_.byte();
     const u32 limit = sq.send_msn + input_.below(4), msn = sq.send_msn - input_.below(4);
@@ -235,7 +235,7 @@ Frame Victim::choose_frame()
     if (kind < 9 && (sq.reads || sq.rtr_read))
         return choose_response();
     if (kind < 11) {
-        const u32 size = input_.size(can_lend ? 16 : 11);
+        const u32 size = input_.size(can_zc ? 16 : 11);
         return read_frame(peer_.read_msn++, choose_remote(size), size);
     }
     if (kind == 11) {
@@ -247,7 +247,7 @@ Frame Victim::choose_frame()
     if (kind == 12)
         return immediate_frame(peer_.send_msn++, Bytes(ZW_IMMEDIATE_SIZE, 7));
     if (kind < 15 || !input_.rarely())
-        return negotiated.extension ? choose_report() : write_frame({}, {});
+        return negotiated.extension ? choose_ack() : write_frame({}, {});
 
     // It quotes the first frame that we sent, or whatever the input has.
     Bytes body = big_endian(input_.number(4), 4);
@@ -284,10 +284,10 @@ void Victim::send(const Frame &frame)
     if (fate >= 250 && fate < 255)
         damage(bytes);
     if (fate >= 250 && fate < 253)
-        seal(bytes);
+        crc_field(bytes);
     if (fate == 255) {
         bytes[2] |= ZW_DDP_ZC;
-        seal(bytes);
+        crc_field(bytes);
         zw_poison_trailer(bytes.data() + bytes.size());
     }
     append(peer_.in_flight, bytes);
@@ -325,25 +325,25 @@ void Victim::disturb()
 {
     switch (input_.below(8)) {
     case 0: {
-        Region &mr = regions.at(first_key + input_.below(2));
+        Mr &mr = mrs.at(first_key + input_.below(2));
 
         // The windows on a region go before it.
-        for (const u32 key : window_keys_)
-            if (Region *window = find_region(key); window && window->parent == &mr)
+        for (const u32 key : mw_keys_)
+            if (Mr *mw = find_mr(key); mw && mw->parent == &mr)
                 return;
         deregister(mr);
         frozen_.try_emplace(mr.key, mr.bytes());
         break;
     }
     case 1:
-        invalidate(window_keys_[1]);
+        invalidate(mw_keys_[1]);
         break;
     case 2:
-        bind(bind_window(window_keys_[1], choose_span(11)));
+        bind(bind_mw(mw_keys_[1], choose_sge(11)));
         break;
     case 3:
         if (zw_rx_stalled(this))
-            zw_rx_give_up(this);
+            give_up_stall();
         break;
     case 4:
         hang_up();
@@ -367,7 +367,7 @@ void Victim::step()
     } else if (choice < 19) {
         show_early();
     } else if (choice < 22) {
-        post_receive({choose_span(8), choice == 19 ? choose_span(11) : regions.at(first_key).whole()});
+        post_receive({choose_sge(8), choice == 19 ? choose_sge(11) : mrs.at(first_key).whole()});
     } else if (choice < 25) {
         post(choose_request());
         transmit_all();
@@ -386,17 +386,17 @@ void Victim::step()
     }
 }
 
-// The host checks bounds and rights as it goes, and guard bytes and references at its end.
+// The host checks bounds and access as it goes, and guard bytes and references at its end.
 void Victim::check_and_finish()
 {
     deliver(unlimited);
     transmit_all();
     finish();
     for (const auto &[key, bytes] : frozen_)
-        require(regions.at(key).bytes() == bytes, "memory without a right to write stays as it is");
+        require(mrs.at(key).bytes() == bytes, "memory without a right to write stays as it is");
 
-    // Lent bytes can change or be spoilt after they are summed.
-    if (!can_lend) {
+    // Zero-copy bytes can change or be poisoned after they are summed.
+    if (!can_zc) {
         append(sent_, wire.take());
         parse(negotiated.markers_out ? unmark(0, sent_, negotiated.crc) : sent_, false);
     }

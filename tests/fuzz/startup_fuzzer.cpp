@@ -10,7 +10,7 @@
 namespace zwarp::model {
 namespace {
 
-zw_mpa_params choose_wishes(Input &input)
+zw_mpa_params choose_params(Input &input)
 {
     static const Bytes private_data = noise(ZW_PRIVATE_MAX, 1);
     const u8 bits = input.byte();
@@ -87,21 +87,21 @@ zw_negotiated respond(const zw_startup &request, const zw_mpa_params &params, zw
     return negotiated;
 }
 
-void agree_with_ourselves(const zw_mpa_params &caller, const zw_mpa_params &callee)
+void agree_with_ourselves(const zw_mpa_params &active, const zw_mpa_params &passive)
 {
     Bytes frame(ZW_STARTUP_MAX);
     zw_startup request, reply;
     zw_negotiated a;
 
     zw_startup_init(&request, false);
-    understand(request, View(frame).first(zw_startup_request(&caller, frame.data())), caller,
+    understand(request, View(frame).first(zw_startup_request(&active, frame.data())), active,
                ZW_STARTUP_DONE);
-    const zw_negotiated b = respond(request, callee, reply);
+    const zw_negotiated b = respond(request, passive, reply);
 
-    zw_startup_conclude(&reply, &caller, &a);
+    zw_startup_conclude(&reply, &active, &a);
     require(std::tuple(a.error, a.crc, a.rtr, a.extension, a.markers_in, a.markers_out) ==
                 std::tuple(0U, b.crc, b.rtr, b.extension, b.markers_out, b.markers_in),
-            "both ends come to the same terms");
+            "both ends negotiate the same");
     require(!reply.enhanced || (a.ord <= b.ird && b.ord <= a.ird), "no ORD exceeds the other end's IRD");
 }
 
@@ -109,7 +109,7 @@ void open_stream(const zw_negotiated &negotiated, View first_frames)
 {
     Endpoint end(0xa000);
 
-    end.post_receive({end.add_region(64).whole()});
+    end.post_receive({end.add_mr(64).whole()});
     end.post_send({});
     zw_qp_start(&end, &negotiated);
     end.transmit_all();
@@ -126,13 +126,13 @@ void open_stream(const zw_negotiated &negotiated, View first_frames)
 void fuzz(Input &input)
 {
     const bool initiator = input.flag();
-    const zw_mpa_params params = choose_wishes(input);
+    const zw_mpa_params params = choose_params(input);
     Random random(input.byte());
     zw_startup whole, split, reply;
     zw_negotiated negotiated;
 
     if (input.rarely()) {
-        agree_with_ourselves(params, choose_wishes(input));
+        agree_with_ourselves(params, choose_params(input));
         return;
     }
     const Bytes stream = choose_stream(input, initiator);

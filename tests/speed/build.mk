@@ -12,7 +12,7 @@ $(HASTE): tests/speed/haste.cpp
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -fPIC -shared -o $@ $<
 
 $(CRC_SPEED): tests/speed/crc_speed.cpp \
-		$(filter $(ENGINE_DIR)/userspace/crc% $(ENGINE_DIR)/core/crc%,$(ENGINE_OBJECTS) $(ENGINE_CORE))
+		$(filter $(ENGINE_DIR)/userspace/base/crc% $(ENGINE_DIR)/core/crc%,$(ENGINE_OBJECTS) $(ENGINE_CORE))
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(ENGINE_FLAGS) $(LDFLAGS) -o $@ $^ -ldl
 

@@ -28,6 +28,6 @@ $(SANITIZED:%=%/$(ENGINE_NAME)): $(SANITIZED_DIR)/%/$(ENGINE_NAME): \
 CRC_TEST := $(BUILD)/tests/userspace/crc_test
 UNIT_TESTS += $(CRC_TEST)
 
-$(CRC_TEST): tests/userspace/crc_test.cpp $(ENGINE_DIR)/userspace/crc.o $(ENGINE_DIR)/core/crc32c.o
+$(CRC_TEST): tests/userspace/crc_test.cpp $(ENGINE_DIR)/userspace/base/crc.o $(ENGINE_DIR)/core/crc32c.o
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -O0 $(ENGINE_FLAGS) $(LDFLAGS) -o $@ $^ -lgtest_main -lgtest -pthread

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "userspace/crc.h"
+#include "userspace/base/crc.h"
 
 #include <gtest/gtest.h>
 

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cm/active.h"
 
-#include "userspace/random.h"
+#include "userspace/base/random.h"
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
 namespace {
 
-void open_socket(Dial &active, uint16_t port)
+void open_socket(Active &active, uint16_t port)
 {
     const Route &route = active.route;
     const bool looped = active.kind == ZW_CONNECT_LOOP;
@@ -35,7 +35,7 @@ void open_socket(Dial &active, uint16_t port)
 }
 
 // It is not connected, since iwpmd may reply from another of its host's addresses.
-void open_mapper_socket(Dial &active)
+void open_mapper_socket(Active &active)
 {
     Socket &socket = active.mapper = Socket(active.route.remote.family(), SOCK_DGRAM);
 
@@ -50,7 +50,7 @@ void open_mapper_socket(Dial &active)
 
 } // namespace
 
-Dial::Dial(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted)
+Active::Active(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted)
     : zw_connect{}, owner(owner), route(way)
 {
     const zw_gid from = gid_of(route.local), to = gid_of(route.remote);
@@ -63,7 +63,7 @@ Dial::Dial(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params
         refuse(-error);
 }
 
-int Dial::advance()
+int Active::advance()
 {
     const int error = -zw_connect_advance(this, core_now());
     zw_negotiated negotiated;
@@ -88,12 +88,12 @@ extern "C" {
 
 int zw_host_connect(zw_connect *connect, u16 port, bool /*last*/)
 {
-    return -error_of([&] { open_socket(static_cast<Dial &>(*connect), port); });
+    return -error_of([&] { open_socket(static_cast<Active &>(*connect), port); });
 }
 
 int zw_host_mapper_send(zw_connect *connect, const u8 *from, u32 len)
 {
-    Dial &active = static_cast<Dial &>(*connect);
+    Active &active = static_cast<Active &>(*connect);
     const Address to = active.route.remote.with_port(ZW_MAPPER_PORT);
 
     return -error_of([&] {
@@ -105,7 +105,7 @@ int zw_host_mapper_send(zw_connect *connect, const u8 *from, u32 len)
 
 int zw_host_mapper_recv(zw_connect *connect, u8 *to, u32 len)
 {
-    return zw_host_startup_recv(&static_cast<Dial *>(connect)->mapper, to, len);
+    return zw_host_startup_recv(&static_cast<Active *>(connect)->mapper, to, len);
 }
 
 } // extern "C"

@@ -9,11 +9,11 @@ namespace zwarp::user {
 
 struct Qp;
 
-struct Dial : zw_connect {
+struct Active : zw_connect {
     // The QP is woken whenever advance() should be called.
-    Dial(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted);
-    Dial(const Dial &) = delete;
-    Dial &operator=(const Dial &) = delete;
+    Active(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted);
+    Active(const Active &) = delete;
+    Active &operator=(const Active &) = delete;
 
     // Returns EINPROGRESS, another errno value, or 0 once the QP has its connection.
     int advance();

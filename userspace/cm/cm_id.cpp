@@ -16,16 +16,11 @@ Address source_for(Address destination)
     return probe.local();
 }
 
-Address loopback_of(int family)
+Address loopback_of(const Address &like)
 {
-    Address address;
+    const zw_gid four = gid_of(in_addr{htonl(INADDR_LOOPBACK)});
 
-    address.any.sa_family = family;
-    if (family == AF_INET)
-        address.four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    else
-        address.six.sin6_addr = in6addr_loopback;
-    return address;
+    return like.family() == AF_INET ? to_address(four, like.port()) : Address(in6addr_loopback, like.port());
 }
 
 // Says so if it does.
@@ -117,14 +112,14 @@ void CmId::silence()
 CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *peer)
 {
     CmEvent news{{.id = this, .listen_id = nullptr, .event = type, .status = -error, .param = {}}};
-    rdma_conn_param &negotiated = news.param.conn;
+    rdma_conn_param &param = news.param.conn;
 
     if (peer == nullptr)
         return news;
-    negotiated.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
-    negotiated.initiator_depth = peer->ird;
-    negotiated.responder_resources = peer->ord;
-    std::copy_n(peer->private_data, negotiated.private_data_len, news.private_data.begin());
+    param.private_data_len = std::min<unsigned>(peer->private_length, ZW_CM_PRIVATE_MAX);
+    param.initiator_depth = peer->ird;
+    param.responder_resources = peer->ord;
+    std::copy_n(peer->private_data, param.private_data_len, news.private_data.begin());
     return news;
 }
 
@@ -208,7 +203,7 @@ void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
     if (stage_ == Stage::idle && source != nullptr && source->sa_family != AF_UNSPEC)
         from = checked_address(source);
     if (target.is_wildcard())
-        target = loopback_of(target.family()).with_port(target.port());
+        target = loopback_of(target);
     require(from.is_wildcard() || from.family() == target.family(), EINVAL);
     if (target.family() == AF_INET6 && target.six.sin6_scope_id == 0)
         target.six.sin6_scope_id = from.six.sin6_scope_id;
@@ -263,39 +258,39 @@ void CmId::listen()
         cm_context_of(*device);
     socket_.set_reuse(true);
     listener_.emplace(local_, one_family_, traffic_class_,
-                      [this](auto caller) { take_request(std::move(caller)); });
+                      [this](auto passive) { take_request(std::move(passive)); });
     stage_ = Stage::listening;
 }
 
-void CmId::take_request(std::unique_ptr<Caller> caller)
+void CmId::take_request(std::unique_ptr<Passive> passive)
 {
-    const Address called = caller->socket.local();
-    Device *device = Device::known_to_own(called);
+    const Address local = passive->socket.local();
+    Device *device = Device::known_to_own(local);
 
     if (device == nullptr || device->cm_context == nullptr)
-        return notice(caller->remote.name() + " called " + called.name() + ", where no device listens");
-    if (const int arrival = caller->socket.interface(); arrival != 0 && arrival != device->netdev.index &&
-                                                        arrival != device->netdev.vrf &&
-                                                        !called.is_loopback())
-        return notice(caller->remote.name() + " called " + called.name() +
+        return notice(passive->remote.name() + " called " + local.name() + ", where no device listens");
+    if (const int arrival = passive->socket.interface(); arrival != 0 && arrival != device->netdev.index &&
+                                                         arrival != device->netdev.vrf &&
+                                                         !local.is_loopback())
+        return notice(passive->remote.name() + " called " + local.name() +
                       " by another interface than that address's");
-    if (const int error = route_error(called, caller->remote, device->netdev.vrf))
-        return notice("cannot answer " + caller->remote.name() + ": " + strerror(error));
-    if (overflows(caller->peer, caller->remote))
+    if (const int error = route_error(local, passive->remote, device->netdev.vrf))
+        return notice("cannot answer " + passive->remote.name() + ": " + strerror(error));
+    if (overflows(passive->peer, passive->remote))
         return;
 
     auto request = std::make_unique<CmId>(synchronous_ ? nullptr : channel, context);
 
     request->settle_on(*device);
-    request->local_ = called;
-    request->remote_ = caller->remote;
+    request->local_ = local;
+    request->remote_ = passive->remote;
     request->set_addresses();
     request->stage_ = Stage::requested;
-    request->wake_by(caller->since + startup_time);
+    request->wake_by(passive->since + startup_time);
 
-    CmEvent news = request->event_of(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &caller->peer);
+    CmEvent news = request->event_of(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &passive->peer);
 
-    request->caller_ = std::move(caller);
+    request->passive_ = std::move(passive);
     news.listen_id = this;
     if (CmChannel::from(channel).events.push(news))
         (void)request.release();
@@ -304,7 +299,7 @@ void CmId::take_request(std::unique_ptr<Caller> caller)
 // The program has taken too long over a request.
 void CmId::run()
 {
-    caller_.reset();
+    passive_.reset();
 }
 
 Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const
@@ -336,10 +331,10 @@ void CmId::connect(const rdma_conn_param *offer)
 
     Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, mpa_params);
 
-    // The port is not let go until the call has it.
+    // The port is not let go until the new socket has it.
     socket_.set_reuse(true);
-    chosen.dial =
-        std::make_unique<Dial>(chosen, Route{local_, remote_, traffic_class_}, ZW_CONNECT_CM, mpa_params);
+    chosen.active =
+        std::make_unique<Active>(chosen, Route{local_, remote_, traffic_class_}, ZW_CONNECT_CM, mpa_params);
     socket_ = {};
     chosen.manager = this;
     carrier_ = &chosen;
@@ -347,9 +342,9 @@ void CmId::connect(const rdma_conn_param *offer)
     chosen.run();
 }
 
-void CmId::answered(int error, const zw_connect &dial)
+void CmId::answered(int error, const zw_connect &active)
 {
-    const bool replied = dial.result == ZW_STARTUP_DONE || dial.result == ZW_STARTUP_REJECTED;
+    const bool replied = active.result == ZW_STARTUP_DONE || active.result == ZW_STARTUP_REJECTED;
     rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_ERROR;
 
     if (error == 0)
@@ -365,10 +360,10 @@ void CmId::answered(int error, const zw_connect &dial)
     if (error == EADDRNOTAVAIL || error == EADDRINUSE)
         notice("cannot call " + remote_.name() + " from " + local_.name() + ", which is taken or gone");
     if (replied)
-        overflows(dial.peer, remote_);
+        overflows(active.peer, remote_);
     if (error == EPROTO)
         notice(remote_.name() + " does not speak MPA revision 1 or 2");
-    report(event_of(type, error, replied ? &dial.peer : nullptr));
+    report(event_of(type, error, replied ? &active.peer : nullptr));
 }
 
 void CmId::accept(const rdma_conn_param *offer)
@@ -377,19 +372,19 @@ void CmId::accept(const rdma_conn_param *offer)
     zw_mpa_params mpa_params{};
 
     require_stage(Stage::requested);
-    require(caller_ != nullptr, ETIMEDOUT, "a connection was accepted too late");
-    matching.responder_resources = caller_->peer.ord;
-    matching.initiator_depth = caller_->peer.ird;
+    require(passive_ != nullptr, ETIMEDOUT, "a connection was accepted too late");
+    matching.responder_resources = passive_->peer.ord;
+    matching.initiator_depth = passive_->peer.ird;
 
     Qp &chosen = prepare_qp(offer != nullptr ? *offer : matching, mpa_params);
-    const std::unique_ptr<Caller> caller = std::move(caller_);
+    const std::unique_ptr<Passive> passive = std::move(passive_);
 
     stage_ = Stage::ended;
 
-    const zw_negotiated negotiated = caller->accept(mpa_params);
+    const zw_negotiated negotiated = passive->accept(mpa_params);
     CmEvent news = event_of(RDMA_CM_EVENT_ESTABLISHED);
 
-    chosen.attach(std::move(caller->socket), negotiated);
+    chosen.attach(std::move(passive->socket), negotiated);
     chosen.manager = this;
     carrier_ = &chosen;
     stage_ = Stage::connected;
@@ -407,8 +402,8 @@ void CmId::reject(const void *private_data, uint8_t length)
     require_stage(Stage::requested);
     mpa_params.private_data = private_data;
     mpa_params.private_length = private_data != nullptr ? length : 0;
-    if (const auto caller = std::move(caller_))
-        caller->reject(mpa_params);
+    if (const auto passive = std::move(passive_))
+        passive->reject(mpa_params);
     stage_ = Stage::ended;
 }
 

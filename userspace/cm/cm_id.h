@@ -82,13 +82,13 @@ private:
     };
 
     void run() override;
-    void answered(int error, const zw_connect &dial) override;
+    void answered(int error, const zw_connect &active) override;
     void closed() override;
 
     void require_stage(Stage stage) const { require(stage_ == stage, EINVAL); }
     void settle_on(Device &device);
     void set_addresses();
-    void take_request(std::unique_ptr<Caller> caller);
+    void take_request(std::unique_ptr<Passive> passive);
     Qp &prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const;
     CmEvent event_of(rdma_cm_event_type type, int error = 0, const zw_startup *peer = nullptr);
     void report(const CmEvent &news);
@@ -98,8 +98,8 @@ private:
     bool synchronous_ = false;
     Address local_, remote_;
     Socket socket_; // holds the port
-    std::optional<Listener> listener_;
-    std::unique_ptr<Caller> caller_;
+    std::optional<CmListener> listener_;
+    std::unique_ptr<Passive> passive_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet
 

@@ -10,39 +10,39 @@ namespace zwarp::user {
 
 struct Qp;
 
-class Rendezvous {
+class Direct {
 public:
-    // Listens, and calls once.
-    Rendezvous(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class);
-    ~Rendezvous() { settle(); }
-    Rendezvous(const Rendezvous &) = delete;
-    Rendezvous &operator=(const Rendezvous &) = delete;
+    // Listens, and connects once.
+    Direct(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class);
+    ~Direct() { stop_listening(); }
+    Direct(const Direct &) = delete;
+    Direct &operator=(const Direct &) = delete;
 
-    // For a QP with no link. Returns whether there is more to do at once.
+    // For a QP with no connection. Returns whether there is more to do at once.
     bool advance();
-    // No call is awaited any more.
-    void settle();
-    // The link has gone, and the QP carries on.
-    void again(bool was_used);
+    // The connection is proven, or the QP wants none any more.
+    void stop_listening();
+    // The connection has gone, and the QP carries on.
+    void conn_lost(bool was_used);
 
-    static void answer(const Port &port, Caller &caller);
+    static void answer(const Port &port, Passive &passive);
 
 private:
     [[nodiscard]] bool is_looped() const;
     [[nodiscard]] Address peer_address() const;
-    zw_answer judge(const zw_greeting &greeting, const Caller &caller);
-    void accept(Caller &caller);
-    void defer(Caller &caller) const;
-    void expect_call();
-    void call();
+    zw_answer judge(const zw_greeting &greeting, const Passive &passive);
+    void accept(Passive &passive);
+    void defer(Passive &passive) const;
+    void start_listening();
+    void connect();
     void report_failure() const;
 
     Qp &qp_;
     zw_pairing pairing_;
     uint8_t traffic_class_;
-    bool expecting_ = false;
-    int error_ = 0; // of the latest call
-    zw_retry search_{};
+    bool listening_ = false;
+    int error_ = 0; // of the latest attempt
+    zw_retry retry_{};
 };
 
 } // namespace zwarp::user

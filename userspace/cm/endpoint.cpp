@@ -98,7 +98,7 @@ void set_destination(AddressInfo &info, const Address &address)
 }
 
 // Returns as getaddrinfo() does.
-int look_up(const char *node, const char *transport, const rdma_addrinfo &hints, AddressInfo &info)
+int look_up(const char *node, const char *service, const rdma_addrinfo &hints, AddressInfo &info)
 {
     const bool passive = (hints.ai_flags & RAI_PASSIVE) != 0;
     addrinfo wanted{};
@@ -109,7 +109,7 @@ int look_up(const char *node, const char *transport, const rdma_addrinfo &hints,
     wanted.ai_family =
         hints.ai_family == AF_INET || hints.ai_family == AF_INET6 ? hints.ai_family : AF_UNSPEC;
     wanted.ai_socktype = SOCK_STREAM;
-    if (const int error = getaddrinfo(node, transport, &wanted, &found))
+    if (const int error = getaddrinfo(node, service, &wanted, &found))
         return error;
 
     const std::unique_ptr<addrinfo, void (*)(addrinfo *)> owner(found, freeaddrinfo);
@@ -212,7 +212,7 @@ void rdma_destroy_srq(rdma_cm_id *id)
         ibv_destroy_srq(std::exchange(id->srq, nullptr));
 }
 
-int rdma_getaddrinfo(const char *node, const char *transport, const rdma_addrinfo *given,
+int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo *given,
                      rdma_addrinfo **result)
 {
     const rdma_addrinfo hints = given != nullptr ? *given : rdma_addrinfo{};
@@ -221,7 +221,7 @@ int rdma_getaddrinfo(const char *node, const char *transport, const rdma_addrinf
         auto info = std::make_unique<AddressInfo>();
         const bool datagrams = hints.ai_qp_type == IBV_QPT_UD || hints.ai_port_space == RDMA_PS_UDP;
 
-        require(node != nullptr || transport != nullptr || given != nullptr, EINVAL);
+        require(node != nullptr || service != nullptr || given != nullptr, EINVAL);
         info->ai_flags = hints.ai_flags;
         info->ai_family = hints.ai_family;
         info->ai_qp_type = hints.ai_qp_type != 0 ? hints.ai_qp_type : datagrams ? IBV_QPT_UD : IBV_QPT_RC;
@@ -232,8 +232,8 @@ int rdma_getaddrinfo(const char *node, const char *transport, const rdma_addrinf
             set_source(*info, checked_address(hints.ai_src_addr));
         if (hints.ai_dst_len != 0)
             set_destination(*info, checked_address(hints.ai_dst_addr));
-        if (node != nullptr || transport != nullptr)
-            failure = look_up(node, transport, hints, *info);
+        if (node != nullptr || service != nullptr)
+            failure = look_up(node, service, hints, *info);
         if (failure == 0)
             *result = info.release();
     });

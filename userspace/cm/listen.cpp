@@ -23,13 +23,13 @@ std::set<int> interfaces_for(const Address &address)
 
 } // namespace
 
-Listener::OnInterface::OnInterface(Socket bound, const BindAddress &where, const Acceptor::Handler &handler)
-    : socket(std::move(bound)), mapper(PortMapper::at(where)), acceptor(socket, handler)
+CmListener::OnInterface::OnInterface(Socket bound, const BindAddress &where, const Listener::Handler &handler)
+    : socket(std::move(bound)), mapper(PortMapper::at(where)), listener(socket, handler)
 {
 }
 
-Listener::Listener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
-                   Acceptor::Handler handler)
+CmListener::CmListener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
+                       Listener::Handler handler)
     : address_(address), one_family_(one_family), traffic_class_(traffic_class), handler_(std::move(handler))
 {
     for (const int interface : interfaces_for(address))
@@ -37,12 +37,12 @@ Listener::Listener(const Address &address, std::optional<bool> one_family, uint8
     Device::watchers().insert(this);
 }
 
-Listener::~Listener()
+CmListener::~CmListener()
 {
     Device::watchers().erase(this);
 }
 
-void Listener::open(int interface)
+void CmListener::open(int interface)
 {
     if (serves_all_ || sockets_.contains(interface))
         return;
@@ -61,7 +61,7 @@ void Listener::open(int interface)
     serves_all_ = !keeps_to_it;
 }
 
-void Listener::run()
+void CmListener::run()
 {
     // A forked child must not listen in its parent's name.
     if (serves_all_ || generation_ != process::generation())

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Takes rdma_cm's calls to one address, with a socket on each interface that serves it, so that
+// Takes rdma_cm's requests to one address, with a socket on each interface that serves it, so that
 // even the handshake keeps to that. All calls need the lock.
 #pragma once
 
@@ -9,24 +9,24 @@
 
 namespace zwarp::user {
 
-class Listener final : public Task {
+class CmListener final : public Task {
 public:
-    Listener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
-             Acceptor::Handler handler);
-    ~Listener() override;
-    Listener(const Listener &) = delete;
-    Listener &operator=(const Listener &) = delete;
+    CmListener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
+               Listener::Handler handler);
+    ~CmListener() override;
+    CmListener(const CmListener &) = delete;
+    CmListener &operator=(const CmListener &) = delete;
 
     // Follows the interfaces, which may be made again with another index.
     void run() override;
 
 private:
     struct OnInterface {
-        OnInterface(Socket bound, const BindAddress &where, const Acceptor::Handler &handler);
+        OnInterface(Socket bound, const BindAddress &where, const Listener::Handler &handler);
 
         Socket socket;
         std::shared_ptr<PortMapper> mapper;
-        Acceptor acceptor;
+        Listener listener;
     };
 
     void open(int interface);
@@ -34,7 +34,7 @@ private:
     Address address_;
     std::optional<bool> one_family_;
     uint8_t traffic_class_;
-    Acceptor::Handler handler_;
+    Listener::Handler handler_;
     unsigned generation_ = process::generation();
     std::map<int, OnInterface> sockets_; // by the index of their interface
     bool serves_all_ = false;            // the kernel would not bind its socket to an interface

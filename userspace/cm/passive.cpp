@@ -14,18 +14,18 @@ constexpr auto turn_time = ZW_TURN_TIME * 1ms;
 
 } // namespace
 
-Caller::Caller(Socket accepted, const Address &from) : socket(std::move(accepted)), remote(from)
+Passive::Passive(Socket accepted, const Address &from) : socket(std::move(accepted)), remote(from)
 {
     zw_startup_init(&peer, false);
 }
 
-Caller::~Caller()
+Passive::~Passive()
 {
     if (socket.is_open() && result == ZW_STARTUP_DONE)
         reject({});
 }
 
-zw_negotiated Caller::accept(const zw_mpa_params &mpa_params)
+zw_negotiated Passive::accept(const zw_mpa_params &mpa_params)
 {
     zw_negotiated negotiated{};
 
@@ -36,25 +36,25 @@ zw_negotiated Caller::accept(const zw_mpa_params &mpa_params)
     return negotiated;
 }
 
-void Caller::reject(const zw_mpa_params &mpa_params)
+void Passive::reject(const zw_mpa_params &mpa_params)
 {
     zw_passive_reject(&socket, &peer, &mpa_params);
     socket = {};
 }
 
-Acceptor::Acceptor(const Socket &socket, Handler handler) : socket_(socket), handler_(std::move(handler))
+Listener::Listener(const Socket &socket, Handler handler) : socket_(socket), handler_(std::move(handler))
 {
     checked(listen(socket.fd(), ZW_MAX_PENDING));
     socket.watch(*this, EPOLLIN);
 }
 
-Acceptor::~Acceptor()
+Listener::~Listener()
 {
     socket_.unwatch();
 }
 
-// So that slow callers cannot keep others out.
-bool Acceptor::make_room(Time now)
+// So that slow peers cannot keep others out.
+bool Listener::make_room(Time now)
 {
     const auto slow =
         std::ranges::find(line_, ZW_STARTUP_MORE, [](const auto &each) { return each->result; });
@@ -65,13 +65,13 @@ bool Acceptor::make_room(Time now)
     return true;
 }
 
-void Acceptor::admit(Time now)
+void Listener::admit(Time now)
 {
     constexpr int at_once = 64;
-    const bool called = socket_.take_events() != 0;
+    const bool readable = socket_.take_events() != 0;
 
     socket_.watch(*this, EPOLLIN);
-    for (int count = 0; called && count < at_once; count++) {
+    for (int count = 0; readable && count < at_once; count++) {
         Address from;
         socklen_t size = sizeof(from);
 
@@ -85,12 +85,12 @@ void Acceptor::admit(Time now)
         if (room && fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
             return;
         if (!room || error_of([&] {
-                         auto caller = std::make_unique<Caller>(Socket(fd), Address(&from.any));
+                         auto passive = std::make_unique<Passive>(Socket(fd), Address(&from.any));
 
-                         caller->socket.watch(*this, EPOLLIN);
-                         line_.push_back(std::move(caller));
+                         passive->socket.watch(*this, EPOLLIN);
+                         line_.push_back(std::move(passive));
                      }) != 0) {
-            // The socket would stay readable, and keep the engine spinning.
+            // The socket would stay readable, and keep the progress thread spinning.
             socket_.unwatch();
             return wake_by(now + turn_time);
         }
@@ -99,7 +99,7 @@ void Acceptor::admit(Time now)
 
 // One host's requests are passed on in the order of its connections, because programs pair
 // their QPs up by it. A slow one holds up only that host's, and only briefly.
-void Acceptor::run()
+void Listener::run()
 {
     const Time now = Clock::now();
     std::vector<zw_gid> held_up;
@@ -108,26 +108,26 @@ void Acceptor::run()
         admit(now);
     for (auto next = line_.begin(); next != line_.end();) {
         const auto place = next++;
-        Caller &caller = **place;
-        const zw_gid host = gid_of(caller.remote);
-        const bool has_news = caller.socket.take_events() != 0 || caller.since >= now;
-        const int error = has_news ? -zw_startup_read(&caller.socket, &caller.peer, &caller.result) : 0;
+        Passive &passive = **place;
+        const zw_gid host = gid_of(passive.remote);
+        const bool has_news = passive.socket.take_events() != 0 || passive.since >= now;
+        const int error = has_news ? -zw_startup_read(&passive.socket, &passive.peer, &passive.result) : 0;
 
-        if (caller.result == ZW_STARTUP_MALFORMED)
-            notice(caller.remote.name() + " does not speak MPA revision 1 or 2");
-        if ((error != 0 && error != EINPROGRESS) || caller.result > ZW_STARTUP_DONE ||
-            now >= caller.since + startup_time) {
+        if (passive.result == ZW_STARTUP_MALFORMED)
+            notice(passive.remote.name() + " does not speak MPA revision 1 or 2");
+        if ((error != 0 && error != EINPROGRESS) || passive.result > ZW_STARTUP_DONE ||
+            now >= passive.since + startup_time) {
             line_.erase(place);
-        } else if (caller.result == ZW_STARTUP_MORE) {
-            const bool has_turn = now < caller.since + turn_time;
+        } else if (passive.result == ZW_STARTUP_MORE) {
+            const bool has_turn = now < passive.since + turn_time;
 
             if (has_turn)
                 held_up.push_back(host);
-            wake_by(caller.since + (has_turn ? turn_time : startup_time));
+            wake_by(passive.since + (has_turn ? turn_time : startup_time));
         } else {
-            caller.socket.unwatch();
+            passive.socket.unwatch();
             if (std::find(held_up.begin(), held_up.end(), host) == held_up.end()) {
-                std::unique_ptr<Caller> ready = std::move(*place);
+                std::unique_ptr<Passive> ready = std::move(*place);
 
                 line_.erase(place);
                 handler_(std::move(ready));

@@ -5,18 +5,18 @@
 #include <functional>
 #include <memory>
 
-#include "userspace/sock.h"
+#include "userspace/net/sock.h"
 
 namespace zwarp::user {
 
 constexpr auto startup_time = ZW_STARTUP_TIME * 1ms;
 
 // A connection that has come in. Unless it is answered, it is rejected when it goes.
-struct Caller {
-    Caller(Socket accepted, const Address &from);
-    ~Caller();
-    Caller(const Caller &) = delete;
-    Caller &operator=(const Caller &) = delete;
+struct Passive {
+    Passive(Socket accepted, const Address &from);
+    ~Passive();
+    Passive(const Passive &) = delete;
+    Passive &operator=(const Passive &) = delete;
 
     zw_negotiated accept(const zw_mpa_params &mpa_params);
     void reject(const zw_mpa_params &mpa_params);
@@ -29,15 +29,15 @@ struct Caller {
 };
 
 // Reads the requests that come to a listening socket.
-class Acceptor final : public Task {
+class Listener final : public Task {
 public:
-    using Handler = std::function<void(std::unique_ptr<Caller>)>;
+    using Handler = std::function<void(std::unique_ptr<Passive>)>;
 
-    // Makes the socket listen. The handler must not destroy the acceptor.
-    Acceptor(const Socket &socket, Handler handler);
-    ~Acceptor() override;
-    Acceptor(const Acceptor &) = delete;
-    Acceptor &operator=(const Acceptor &) = delete;
+    // Makes the socket listen. The handler must not destroy the listener.
+    Listener(const Socket &socket, Handler handler);
+    ~Listener() override;
+    Listener(const Listener &) = delete;
+    Listener &operator=(const Listener &) = delete;
 
     void run() override;
 
@@ -47,7 +47,7 @@ private:
 
     const Socket &socket_;
     Handler handler_;
-    std::list<std::unique_ptr<Caller>> line_; // oldest first
+    std::list<std::unique_ptr<Passive>> line_; // oldest first
 };
 
 } // namespace zwarp::user

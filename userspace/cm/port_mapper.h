@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "userspace/sock.h"
+#include "userspace/net/sock.h"
 
 namespace zwarp::user {
 

@@ -3,7 +3,7 @@
 
 #include <sys/epoll.h>
 
-#include "userspace/random.h"
+#include "userspace/base/random.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 
@@ -102,25 +102,25 @@ int Port::recent_route_error(const Address &from, const Address &to)
     return entry->second;
 }
 
-void Port::expect()
+void Port::listen()
 {
-    if (!acceptor_) {
+    if (!listener_) {
         // Listening beside its own earlier connections takes this.
         socket.set_reuse(true);
         if (const int error = error_of([this] {
-                acceptor_.emplace(socket, [this](auto caller) { Rendezvous::answer(*this, *caller); });
+                listener_.emplace(socket, [this](auto passive) { Direct::answer(*this, *passive); });
             })) {
             socket.set_reuse(false);
             refuse(error, text("cannot listen on TCP port %u: %s", number_, strerror(error)));
         }
     }
-    expecting_++;
+    listening_++;
 }
 
-// Later, since the acceptor may be the caller.
-void Port::expect_less()
+// Later, since the listener may be the caller.
+void Port::unlisten()
 {
-    if (--expecting_ == 0)
+    if (--listening_ == 0)
         wake();
 }
 
@@ -128,8 +128,8 @@ void Port::run()
 {
     if (type_ == SOCK_DGRAM) {
         receive_unicast(*this);
-    } else if (acceptor_ && expecting_ == 0) {
-        acceptor_.reset();
+    } else if (listener_ && listening_ == 0) {
+        listener_.reset();
         socket.set_reuse(false);
         // The socket stays bound.
         shutdown(socket.fd(), SHUT_RD);

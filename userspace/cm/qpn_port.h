@@ -19,8 +19,8 @@ public:
 
     [[nodiscard]] uint32_t random_qp_number() const;
     // A TCP port listens only while one of its QPs waits for its peer.
-    void expect();
-    void expect_less();
+    void listen();
+    void unlisten();
     void run() override;
     // For UDP: route_error(), remembered for a moment.
     int recent_route_error(const Address &from, const Address &to);
@@ -36,8 +36,8 @@ private:
     int type_;
     int interface_, vrf_; // the device's, when this was bound
     uint16_t number_ = 0;
-    int expecting_ = 0;
-    std::optional<Acceptor> acceptor_;
+    int listening_ = 0;
+    std::optional<Listener> listener_;
     std::map<std::pair<in_addr_t, in_addr_t>, int> route_errors_;
     Time routes_expire_;
 };

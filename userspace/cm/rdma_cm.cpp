@@ -148,7 +148,7 @@ int rdma_resolve_route(rdma_cm_id *id, int /*timeout_ms*/)
     return conclude(id, locked_call([&] { CmId::from(id).resolve_route(); }));
 }
 
-// A burst of calls is lost if the backlog is small, so it is not taken as a limit.
+// A burst of requests is lost if the backlog is small, so it is not taken as a limit.
 int rdma_listen(rdma_cm_id *id, int /*backlog*/)
 {
     return locked_call([&] { CmId::from(id).listen(); });

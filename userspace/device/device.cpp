@@ -283,7 +283,7 @@ const Interface *Device::sibling_with(const zw_gid &address) const
 }
 
 // A socket that is bound to an interface reaches none of the host's others, and such a listener
-// cannot answer them. So a call to one is made from the very address that it is for.
+// cannot answer them. So a connection to one is made from the very address that it is for.
 void Device::steer(Route &route) const
 {
     const Interface *sibling = sibling_with(gid_of(route.remote));

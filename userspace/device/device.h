@@ -12,13 +12,13 @@
 #include <vector>
 
 #include "lib/counters.h"
-#include "userspace/device/interfaces.h"
+#include "userspace/net/interfaces.h"
 
 namespace zwarp::user {
 
 struct Context;
-struct Region;
-struct Window;
+struct Mr;
+struct Mw;
 
 struct Quota {
     const char *what;
@@ -41,8 +41,8 @@ private:
 
 // What the upper 24 bits of a key name. A region whose memory has gone keeps its place.
 struct Keyed {
-    Region *region = nullptr;
-    Window *window = nullptr;
+    Mr *mr = nullptr;
+    Mw *mw = nullptr;
 };
 
 struct Path {
@@ -90,7 +90,7 @@ struct Device : ibv_device {
     std::list<Context *> contexts;
     std::unordered_map<uint32_t, Keyed> keys;
     Quota pds{"PDs", ZW_MAX_PD}, cqs{"CQs", ZW_MAX_CQ}, qps{"QPs", ZW_MAX_QP}, srqs{"SRQs", ZW_MAX_SRQ};
-    Quota mrs{"MRs", ZW_MAX_MR}, windows{"memory windows", ZW_MAX_MW}, ahs{"address handles", ZW_MAX_AH};
+    Quota mrs{"MRs", ZW_MAX_MR}, mws{"memory windows", ZW_MAX_MW}, ahs{"address handles", ZW_MAX_AH};
     Quota groups{"multicast groups", ZW_MAX_GROUPS};
 
     // What rdma_cm's ids share.

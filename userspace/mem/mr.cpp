@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 
 #include "lib/verbs/features.h"
+#include "userspace/base/random.h"
 #include "userspace/mem/unmap_hooks.h"
-#include "userspace/random.h"
 #include "userspace/verbs/qp.h"
 
 #undef ibv_reg_mr
@@ -18,7 +18,7 @@ static_assert(ZW_LOCAL_WRITE == IBV_ACCESS_LOCAL_WRITE && ZW_REMOTE_WRITE == IBV
               ZW_REMOTE_READ == IBV_ACCESS_REMOTE_READ && ZW_REMOTE_ATOMIC == IBV_ACCESS_REMOTE_ATOMIC &&
               ZW_BINDABLE == IBV_ACCESS_MW_BIND && ZW_ZERO_BASED == IBV_ACCESS_ZERO_BASED);
 
-constexpr unsigned region_rights = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
+constexpr unsigned mr_access = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
 struct Extent {
     uintptr_t start;
@@ -49,11 +49,11 @@ bool is_usable(const Extent &extent)
 void check_extent(const Extent &extent)
 {
     constexpr unsigned hints = unsigned{IBV_ACCESS_HUGETLB} | IBV_ACCESS_OPTIONAL_RANGE;
-    constexpr unsigned defined = region_rights | hints | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND;
+    constexpr unsigned defined = mr_access | hints | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND;
     const auto [start, length, iova, access] = extent;
 
     require((access & ~defined) == 0, EINVAL, "unknown access flags");
-    if ((access & ~(region_rights | hints)) != 0)
+    if ((access & ~(mr_access | hints)) != 0)
         refuse(EOPNOTSUPP, text("access flags %#x are not supported", access));
     require((access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)) == 0 || (access & ZW_LOCAL_WRITE) != 0, EINVAL,
             "a region that peers may change needs IBV_ACCESS_LOCAL_WRITE");
@@ -66,57 +66,54 @@ void check_extent(const Extent &extent)
 }
 
 // Afterwards no QP touches the region's memory. One that was in the middle of that is aborted.
-void revoke(Region &region)
+void revoke(Mr &mr)
 {
     // A request that was posted in time may not have been looked at yet.
     Task::run_all();
-    region.ended = true;
+    mr.ended = true;
     for (const auto &[number, qp] : Qp::all()) {
-        if (region.references == 1)
+        if (mr.references == 1)
             break;
-        qp->let_go_of(region);
+        qp->let_go_of(mr);
     }
 }
 
-class Mr : public ibv_mr {
+class VerbsMr : public ibv_mr {
 public:
-    Mr(Pd &owner, const Extent &extent) : ibv_mr{}, device_(owner.device), quota_(owner.device.mrs)
+    VerbsMr(Pd &owner, const Extent &extent) : ibv_mr{}, device_(owner.device), quota_(owner.device.mrs)
     {
         context = owner.context;
         assign(owner, extent, false);
     }
 
-    ~Mr() { release(true); }
-    Mr(const Mr &) = delete;
-    Mr &operator=(const Mr &) = delete;
+    ~VerbsMr() { release(true); }
+    VerbsMr(const VerbsMr &) = delete;
+    VerbsMr &operator=(const VerbsMr &) = delete;
 
-    void require_no_windows() const
-    {
-        require(region_->windows == 0, EBUSY, "a region still has windows bound to it");
-    }
+    void require_no_mws() const { require(mr_->mws == 0, EBUSY, "a region still has windows bound to it"); }
 
     // Changes nothing if it fails.
     void assign(Pd &owner, const Extent &wanted, bool keep_key)
     {
-        auto fresh = std::make_unique<Region>();
+        auto fresh = std::make_unique<Mr>();
 
-        fresh->pd = owner.domain();
+        fresh->pd = owner.identity();
         fresh->base = wanted.iova;
         fresh->length = wanted.length;
-        fresh->access = wanted.access & region_rights;
+        fresh->access = wanted.access & mr_access;
         fresh->start = wanted.start;
         fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length));
         fresh->key = keep_key ? lkey : add_key(device_, {});
-        if (region_ != nullptr)
+        if (mr_ != nullptr)
             release(!keep_key);
-        region_ = fresh.release();
-        device_.keys.at(region_->key >> ZW_KEY_SHIFT).region = region_;
+        mr_ = fresh.release();
+        device_.keys.at(mr_->key >> ZW_KEY_SHIFT).mr = mr_;
         pd_use_.emplace(owner.users);
         extent = wanted;
         pd = &owner;
         addr = reinterpret_cast<void *>(wanted.start);
         length = wanted.length;
-        lkey = rkey = region_->key;
+        lkey = rkey = mr_->key;
     }
 
     Extent extent{};
@@ -124,16 +121,16 @@ public:
 private:
     void release(bool with_key)
     {
-        revoke(*region_);
+        revoke(*mr_);
         if (with_key)
-            device_.keys.erase(region_->key >> ZW_KEY_SHIFT);
-        zw_host_mr_put(region_);
+            device_.keys.erase(mr_->key >> ZW_KEY_SHIFT);
+        zw_host_mr_put(mr_);
     }
 
     Device &device_;
     Use quota_;
     std::optional<Use> pd_use_;
-    Region *region_ = nullptr;
+    Mr *mr_ = nullptr;
 };
 
 // Its allocators are for the memory of queues, and are never called.
@@ -178,7 +175,7 @@ uint32_t add_key(Device &device, Keyed what)
     }
 }
 
-void install_memory_verbs(verbs_context &verbs)
+void install_mr_verbs(verbs_context &verbs)
 {
     verbs.alloc_parent_domain = alloc_parent_domain;
 }
@@ -193,29 +190,29 @@ zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
     if (found == keys.end())
         return nullptr;
 
-    const auto [registered, window] = found->second;
-    Region *region = window != nullptr ? window->binding : registered;
+    const auto [registered, mw] = found->second;
+    Mr *mr = mw != nullptr ? mw->binding : registered;
 
-    if (region == nullptr || region->key != key || region->has_ended() || region->pages().is_inherited())
+    if (mr == nullptr || mr->key != key || mr->has_ended() || mr->pages().is_inherited())
         return nullptr;
-    region->references++;
-    return region;
+    mr->references++;
+    return mr;
 }
 
-void zw_host_mr_put(zw_mr *region)
+void zw_host_mr_put(zw_mr *mr)
 {
-    while (region != nullptr && --Region::from(region).references == 0)
-        delete &Region::from(std::exchange(region, region->parent));
+    while (mr != nullptr && --Mr::from(mr).references == 0)
+        delete &Mr::from(std::exchange(mr, mr->parent));
 }
 
-bool zw_host_mr_has_ended(zw_mr *region)
+bool zw_host_mr_has_ended(zw_mr *mr)
 {
-    return Region::from(region).has_ended();
+    return Mr::from(mr).has_ended();
 }
 
-bool zw_host_place_last(zw_mr *region, u64 addr, const u8 *from, u32 len)
+bool zw_host_place_last(zw_mr *mr, u64 addr, const u8 *from, u32 len)
 {
-    const Region &target = Region::from(region);
+    const Mr &target = Mr::from(mr);
 
     if (target.has_ended())
         return false;
@@ -241,9 +238,9 @@ bool zw_host_place_last(zw_mr *region, u64 addr, const u8 *from, u32 len)
     return true;
 }
 
-bool zw_host_atomic(zw_mr *region, const zw_atomic *atomic, u64 *old)
+bool zw_host_atomic(zw_mr *mr, const zw_atomic *atomic, u64 *old)
 {
-    const Region &target = Region::from(region);
+    const Mr &target = Mr::from(mr);
     const uintptr_t address = target.registered(atomic->offset);
 
     // A zero-based window may start anywhere.
@@ -293,7 +290,7 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *address, size_t length, uint64_t iova
 
         const Locked locked;
 
-        return new Mr(Pd::from(pd), extent);
+        return new VerbsMr(Pd::from(pd), extent);
     });
 }
 
@@ -311,7 +308,7 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
 {
     const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
     const bool sets_access = (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0;
-    Mr &ours = *static_cast<Mr *>(mr);
+    VerbsMr &ours = *static_cast<VerbsMr *>(mr);
     Extent extent = ours.extent;
 
     if ((changes & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || (moves && (length == 0 || address == nullptr)) ||
@@ -333,7 +330,7 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
 
         const Locked locked;
 
-        ours.require_no_windows();
+        ours.require_no_mws();
         // A key that a peer has been given must not come to name other memory.
         ours.assign(Pd::from(pd), extent, changes == IBV_REREG_MR_CHANGE_ACCESS);
     });
@@ -344,8 +341,8 @@ int ibv_rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t leng
 int ibv_dereg_mr(ibv_mr *mr)
 {
     return locked_verb([&] {
-        static_cast<Mr *>(mr)->require_no_windows();
-        delete static_cast<Mr *>(mr);
+        static_cast<VerbsMr *>(mr)->require_no_mws();
+        delete static_cast<VerbsMr *>(mr);
     });
 }
 

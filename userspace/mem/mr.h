@@ -14,7 +14,7 @@ struct Pd : ibv_pd {
 
     static Pd &from(ibv_pd *pd) { return *static_cast<Pd *>(pd); }
     // A parent domain is a second name for the PD that it wraps.
-    [[nodiscard]] const void *domain() const { return wrapped_ != nullptr ? wrapped_->domain() : this; }
+    [[nodiscard]] const void *identity() const { return wrapped_ != nullptr ? wrapped_->identity() : this; }
 
     Device &device;
     int users = 0;
@@ -25,8 +25,8 @@ private:
 };
 
 // A registration or a window's binding. It goes with its last reference.
-struct Region : zw_mr {
-    static Region &from(zw_mr *region) { return *static_cast<Region *>(region); }
+struct Mr : zw_mr {
+    static Mr &from(zw_mr *mr) { return *static_cast<Mr *>(mr); }
 
     [[nodiscard]] bool has_ended() const { return ended || (parent != nullptr && from(parent).ended); }
     // What its pages call one of its addresses.
@@ -44,19 +44,19 @@ struct Region : zw_mr {
     uintptr_t start = 0;              // where its base lay in this process when it was registered
     uint32_t key = 0;
     int references = 1;
-    int windows = 0;
+    int mws = 0;
     bool ended = false;
 };
 
-struct Window : ibv_mw {
-    Window(Pd &owner, ibv_mw_type kind);
-    ~Window();
-    Window(const Window &) = delete;
-    Window &operator=(const Window &) = delete;
+struct Mw : ibv_mw {
+    Mw(Pd &owner, ibv_mw_type kind);
+    ~Mw();
+    Mw(const Mw &) = delete;
+    Mw &operator=(const Mw &) = delete;
 
     void unbind();
 
-    Region *binding = nullptr;
+    Mr *binding = nullptr;
 
 private:
     Use quota_, pd_use_;
@@ -67,7 +67,7 @@ private:
 uint32_t add_key(Device &device, Keyed what);
 
 // Ends the windows of type 2 that were bound through this QP.
-void untie_windows(Device &device, const zw_qp &qp);
+void untie_mws(Device &device, const zw_qp &qp);
 
 // Calls the visitor with the region, address and length of each piece of the next bytes at a cursor.
 template <typename Visitor>
@@ -77,7 +77,7 @@ void for_each_piece(zw_cursor cursor, uint32_t length, Visitor visit)
         u64 address = 0;
         const uint32_t piece = zw_cursor_next(&cursor, length, &address);
 
-        visit(Region::from(cursor.sge->mr), address, piece);
+        visit(Mr::from(cursor.sge->mr), address, piece);
         length -= piece;
     }
 }

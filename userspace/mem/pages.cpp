@@ -313,7 +313,7 @@ Pages::Pages(Range range)
             table = new (Pooled<Table>().allocate(1)) Table;
         table_ = table;
         runs_ = new (Pooled<Runs>().allocate(1)) Runs;
-        // Registration has shown that the pages allow whatever the region's rights need.
+        // Registration has shown that the pages allow whatever the region's access flags need.
         runs_->emplace(range.start, Run{range, PROT_READ | PROT_WRITE, false});
         table.load()->add({runs_, runs_->begin()});
         return;

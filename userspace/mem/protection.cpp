@@ -32,7 +32,7 @@ bool through_proc(long call, uintptr_t address, const void *bytes, size_t length
 }
 
 // For a shared mapping, or where /proc is missing. Meanwhile the program's own accesses do not fault.
-bool with_more_rights(Range pages, int protection, int more, void *to, const void *from, size_t length)
+bool with_more_access(Range pages, int protection, int more, void *to, const void *from, size_t length)
 {
     if (has_failed(bare_syscall(SYS_mprotect, pages.start, pages.size(), protection | more)))
         return false;
@@ -51,7 +51,7 @@ bool force_read(uintptr_t from, void *to, size_t length, int protection)
     if (through_proc(SYS_pread64, from, to, length))
         return true;
     if ((protection & PROT_READ) == 0)
-        return with_more_rights(pages, protection, PROT_READ, to, source, length);
+        return with_more_access(pages, protection, PROT_READ, to, source, length);
     if (has_failed(bare_syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC)))
         return false;
     memcpy(to, source, length);
@@ -61,7 +61,7 @@ bool force_read(uintptr_t from, void *to, size_t length, int protection)
 bool force_write(uintptr_t to, const void *from, size_t length, int protection)
 {
     return through_proc(SYS_pwrite64, to, from, length) ||
-           with_more_rights(Range::pages_of(to, length), protection, PROT_READ | PROT_WRITE,
+           with_more_access(Range::pages_of(to, length), protection, PROT_READ | PROT_WRITE,
                             reinterpret_cast<void *>(to), from, length);
 }
 

@@ -95,7 +95,7 @@ void Descriptor::watch(Task &task, uint32_t events) const
     if (slot.task == nullptr || slot.wanted != events) {
         const bool is_in_set = slot.task != nullptr && fd_ != aside_fd;
 
-        engine::start();
+        sched::start();
         checked(epoll_ctl(epoll_set, is_in_set ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd_, &event));
         if (fd_ == aside_fd)
             aside_fd = -1;

@@ -47,7 +47,7 @@ void lock::release()
 {
     const int cancel_state = holders_cancel_state;
 
-    engine::pass_on_work();
+    sched::pass_on_work();
     mutex.unlock();
     holding = false;
     pthread_setcancelstate(cancel_state, nullptr);

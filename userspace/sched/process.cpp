@@ -34,22 +34,22 @@ void start_afresh()
     forks++;
     owner = getpid();
     descriptors::close_all();
-    engine::forget_thread();
+    sched::forget_thread();
     lock::forget_waiters();
     after_fork();
 }
 
-bool owes_report()
+bool owes_ack()
 {
     const Locked locked;
 
     Task::run_all();
-    return Task::any_owes_report();
+    return Task::any_owes_ack();
 }
 
-// The program may have seen a message whose report is still behind its own data, and the kernel
+// The program may have seen a message whose ack is still behind its own data, and the kernel
 // resets a closed socket as soon as the peer sends to it.
-[[gnu::destructor]] void report_at_exit()
+[[gnu::destructor]] void ack_at_exit()
 {
     const Time deadline = Clock::now() + ZW_ACK_TIME * 1ms;
 
@@ -57,7 +57,7 @@ bool owes_report()
     if (owner != getpid() || lock::is_mine())
         return;
     error_of([&] {
-        while (owes_report() && Clock::now() < deadline)
+        while (owes_ack() && Clock::now() < deadline)
             usleep(200);
     });
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Runs a QP's core. A pass reads, then sends, and only then shows the program its completions:
-// whatever the program does next, the peer has been sent the confirmations that it is owed.
+// Runs a QP's core. Each run reads, then sends, and only then shows the program its completions:
+// whatever the program does next, the peer has been sent the acks that it is owed.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
 #include <netinet/tcp.h>
@@ -16,22 +16,22 @@ namespace {
 constexpr int batches_in_a_pass = 4;
 constexpr unsigned burst_length = 2;
 constexpr auto burst_gap = 5us;
-constexpr unsigned worth_gathering = 8;
-constexpr auto gathering_gap = 200us;
+constexpr unsigned worth_batching = 8;
+constexpr auto batching_gap = 200us;
 
 } // namespace
 
 // A system call for each of a run of small requests would cost more than all the rest. So the
-// third and later ones wait for the program's next poll, or for the engine's thread. While that
-// gathers many at a time, the first two wait as well.
+// third and later ones wait for the program's next poll, or for the progress thread. While that
+// batches many at a time, the first two wait as well.
 void Qp::answer_bell()
 {
     const Time now = Clock::now();
-    const bool follows_closely = burst_.polls == engine::polls() && now - burst_.last < burst_gap;
+    const bool follows_closely = burst_.polls == sched::polls() && now - burst_.last < burst_gap;
 
     burst_.count = follows_closely ? burst_.count + 1 : 0;
-    burst_.polls = engine::polls();
-    if (link && (burst_.count >= burst_length || now - burst_.gathered < gathering_gap) &&
+    burst_.polls = sched::polls();
+    if (conn && (burst_.count >= burst_length || now - burst_.batched < batching_gap) &&
         (sends.core.flags & ZW_RING_DOORBELL) != 0) {
         zw_ring_set_flags(&sends.core, 0);
         burst_.put_off = true;
@@ -44,7 +44,7 @@ void Qp::answer_bell()
 void Qp::run()
 {
     if (std::exchange(burst_.put_off, false))
-        burst_.gathered = unseen_requests() >= worth_gathering ? Clock::now() : Time{};
+        burst_.batched = unseen_requests() >= worth_batching ? Clock::now() : Time{};
 
     // Whatever happens, no completion stays hidden.
     const struct Publisher {
@@ -52,7 +52,7 @@ void Qp::run()
         const Qp &qp;
     } publisher{*this};
 
-    if (pass())
+    if (progress())
         wake();
     publish();
 }
@@ -63,25 +63,25 @@ void Qp::run_on_fresh_input()
     run();
 }
 
-bool Qp::pass()
+bool Qp::progress()
 {
-    // A forked child must not call the peer in its parent's name.
+    // A forked child must not connect in its parent's name.
     if (generation_ != process::generation())
         zw_qp_close(&core);
 
-    bool more = !link && pass_unlinked();
+    bool more = !conn && progress_unconnected();
 
-    if (link) {
-        more = pump();
+    if (conn) {
+        more = progress_conn();
         if (core.state == ZW_RUNNING)
             return more;
 
         const bool was_used = zw_qp_was_used(&core);
 
         detach();
-        more = rendezvous && zw_qp_restart(&core);
+        more = direct && zw_qp_restart(&core);
         if (more)
-            rendezvous->again(was_used);
+            direct->conn_lost(was_used);
     }
     if (overrun)
         zw_qp_close(&core);
@@ -94,25 +94,25 @@ bool Qp::pass()
     return unseen_requests() != 0;
 }
 
-bool Qp::pass_unlinked()
+bool Qp::progress_unconnected()
 {
     if (core.setup.transport == ZW_UD)
         return send_datagrams(*this);
-    if (rendezvous)
-        return rendezvous->advance();
-    if (dial)
+    if (direct)
+        return direct->advance();
+    if (active)
         finish_connecting();
     return false;
 }
 
 void Qp::finish_connecting()
 {
-    const int error = dial->advance();
+    const int error = active->advance();
 
     if (error == EINPROGRESS)
         return;
 
-    const std::unique_ptr<Dial> done = std::move(dial);
+    const std::unique_ptr<Active> done = std::move(active);
 
     if (manager != nullptr)
         (error == 0 ? manager : std::exchange(manager, nullptr))->answered(error, *done);
@@ -120,24 +120,24 @@ void Qp::finish_connecting()
 
 void Qp::attach(Socket socket, const zw_negotiated &negotiated)
 {
-    auto fresh = std::make_unique<Link>(std::move(socket), core.setup.transport, peer_timeout_);
+    auto fresh = std::make_unique<Conn>(std::move(socket), core.setup.transport, peer_timeout_);
 
     fresh->socket.watch(*this, EPOLLIN);
-    link = std::move(fresh);
+    conn = std::move(fresh);
     zw_qp_start(&core, &negotiated);
     limit_rate();
     publish();
 }
 
-void Qp::lose_link()
+void Qp::lose_conn()
 {
     // Only one call is told the error. TCP reports a time-out as the last ICMP error, if any.
-    const int error = link->input.error != 0 ? link->input.error : link->output.error;
+    const int error = conn->input.error != 0 ? conn->input.error : conn->output.error;
 
     if (core.state != ZW_RUNNING)
         return;
     if (error == EFAULT || error == ENOMEM) {
-        if (link->output.error != 0)
+        if (conn->output.error != 0)
             zw_sq_unsent(&core);
         zw_qp_fail(&core, ZW_ERR_LOCAL);
         report(error == EFAULT ? "registered memory has gone" : "out of memory");
@@ -154,49 +154,49 @@ void Qp::lose_link()
 
 void Qp::receive()
 {
-    const uint32_t events = link->socket.take_events();
-    const bool broken = (events & (EPOLLHUP | EPOLLERR)) != 0 || link->output.error != 0;
+    const uint32_t events = conn->socket.take_events();
+    const bool broken = (events & (EPOLLHUP | EPOLLERR)) != 0 || conn->output.error != 0;
     const u64 position = zw_rx_position(&core);
 
     if (zw_rx_stalled(&core))
-        link->input.resume(core);
+        conn->input.resume(core);
     if (std::exchange(must_read_, false) || broken || (events & EPOLLIN) != 0)
-        link->input.receive(link->socket, core);
-    if (link->input.ended || link->output.error == ETIMEDOUT || (broken && zw_rx_stalled(&core)))
-        lose_link();
+        conn->input.receive(conn->socket, core);
+    if (conn->input.ended || conn->output.error == ETIMEDOUT || (broken && zw_rx_stalled(&core)))
+        lose_conn();
     if (zw_rx_position(&core) == position)
         return;
     // What follows is an answer, and somebody is waiting for it.
     burst_.last = {};
     // A plain peer's requests complete only once we have acknowledged them.
     if (!zw_qp_is_extended(&core))
-        link->socket.set(IPPROTO_TCP, TCP_QUICKACK, 1);
+        conn->socket.set(IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
-bool Qp::pump()
+bool Qp::progress_conn()
 {
-    Output &output = link->output;
+    Output &output = conn->output;
     bool more = true;
 
     receive();
     for (int left = batches_in_a_pass; left != 0 && more; left--)
-        more = core.state == ZW_RUNNING && output.transmit(link->socket, core);
+        more = core.state == ZW_RUNNING && output.transmit(conn->socket, core);
     // After the peer's reset, its Terminate may still be waiting to be read.
     if (output.error == EFAULT || output.error == ENOMEM)
-        lose_link();
-    if (rendezvous && zw_tx_is_open(&core))
-        rendezvous->settle();
+        lose_conn();
+    if (direct && zw_tx_is_open(&core))
+        direct->stop_listening();
     if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
-        wake_by(link->confirm(core));
+        wake_by(conn->confirm(core));
     if (zw_qp_is_waiting(&core))
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);
-    if (zw_keepalive_is_active(&link->silence, &core))
-        wake_by(link->watch_silence(core));
+    if (zw_keepalive_is_active(&conn->peer_watch, &core))
+        wake_by(conn->check_peer(core));
     if (overrun)
         zw_qp_fail(&core, ZW_ERR_LOCAL);
     raise(zw_qp_take_event(&core));
-    link->socket.watch(*this, (zw_rx_stalled(&core) ? 0U : EPOLLIN) | (output.unsent() != 0 ? EPOLLOUT : 0U));
+    conn->socket.watch(*this, (zw_rx_stalled(&core) ? 0U : EPOLLIN) | (output.unsent() != 0 ? EPOLLOUT : 0U));
     return more || output.error != 0;
 }
 
@@ -204,8 +204,8 @@ void Qp::detach()
 {
     std::array<char, ZW_TEXT_SIZE> words;
 
-    link->output.finish(link->socket, core);
-    linger(*std::exchange(link, nullptr), zw_ext_ack_end(&core));
+    conn->output.finish(conn->socket, core);
+    linger(*std::exchange(conn, nullptr), zw_ext_ack_end(&core));
     raise(zw_qp_terminate_event(&core));
     if (core.error != ZW_NO_ERROR)
         report(zw_terminate_text(words.data(), core.error, core.peer_terminated));
@@ -215,9 +215,9 @@ void Qp::enter_error()
 {
     const u64 now = core_now();
 
-    dial.reset();
-    if (rendezvous)
-        rendezvous->settle();
+    active.reset();
+    if (direct)
+        direct->stop_listening();
     zw_qp_enter_error(&core, now);
     // Whoever hears of the end finds the flushed requests, and can post none to the old state.
     publish();
@@ -239,7 +239,7 @@ void Qp::publish_completions() const
 
 void Qp::publish()
 {
-    const bool congested = link && link->output.unsent() != 0;
+    const bool congested = conn && conn->output.unsent() != 0;
 
     if (zw_rings_publish(&core, &sends.core, receives ? &receives->ring.core : nullptr, congested, false))
         wake();
@@ -268,27 +268,27 @@ void Qp::discard()
 
 void Qp::cut_off()
 {
-    if (core.setup.transport != ZW_IWARP || (!link && !dial))
+    if (core.setup.transport != ZW_IWARP || (!conn && !active))
         return;
     raise(ZW_EVENT_QP_FATAL);
     // So that it does not linger.
-    if (link)
-        link->output.error = ENETDOWN;
+    if (conn)
+        conn->output.error = ENETDOWN;
     zw_qp_close(&core);
     wake();
     report("the network interface went down");
 }
 
-// While the socket is full, the report has not even been made.
-bool Qp::owes_report() const
+// While the socket is full, the ack has not even been made.
+bool Qp::owes_ack() const
 {
-    return link &&
-           (zw_ext_ack_is_awaited(&core) || link->output.acknowledged(link->socket) < zw_ext_ack_end(&core));
+    return conn &&
+           (zw_ext_ack_is_awaited(&core) || conn->output.acknowledged(conn->socket) < zw_ext_ack_end(&core));
 }
 
-void Qp::let_go_of(const Region &region)
+void Qp::let_go_of(const Mr &mr)
 {
-    if (!zw_qp_revoke(&core, &region))
+    if (!zw_qp_revoke(&core, &mr))
         return;
     // Even if this fails, the QP is closing and touches no memory.
     if (error_of([this] { run(); }) != 0)

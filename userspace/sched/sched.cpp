@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The engine's thread sleeps in epoll. Waking it for each packet would only slow a program that
+// The progress thread sleeps in epoll. Waking it for each packet would only slow a program that
 // polls, so after a run of polls it stands by: it leaves the sockets alone, and looks once a tick
 // whether the polling goes on. A program that lets it down, as one does that goes on to spin on
 // its memory, is not trusted again for a while.
@@ -14,8 +14,8 @@
 #include <utility>
 
 #include "lib/thread.h"
+#include "userspace/queue/events.h"
 #include "userspace/sched/epoll.h"
-#include "userspace/verbs/events.h"
 
 namespace zwarp::user {
 namespace {
@@ -28,115 +28,62 @@ constexpr Clock::duration most_distrust = 1s;
 // A poller reads a socket that has had all the recent input directly, and asks epoll only this often.
 constexpr unsigned direct_polls = 16;
 
-class Engine {
-public:
-    void start();
-    void forget_thread();
-    void poll();
-    void pass_on_work();
-    void count_armed(int change);
-    void rouse() { rouse(Rest::watching); }
+enum class Rest { awake, watching, standing_by };
 
-    uint64_t polls = 0;
-
-private:
-    enum class Rest { awake, watching, standing_by };
-
-    void rouse(Rest from);
-    void clear_alarm() const;
-    [[nodiscard]] bool is_polled(Time now) const;
-    [[nodiscard]] bool may_stand_by(Time now) const;
-    void stand_by();
-    void watch(Time now);
+// Only the atomic members are used without the lock.
+constinit struct Thread {
     [[noreturn]] void serve();
 
-    std::atomic<Rest> rest_{Rest::awake};
-    std::atomic<Time> last_poll_{};
+    std::atomic<Rest> rest{Rest::awake};
+    std::atomic<Time> last_poll{};
 
-    bool started_ = false;
-    int alarm_ = -1; // an eventfd that ends the thread's rest
-    Time resting_until_;
+    bool started = false;
+    int alarm = -1; // an eventfd that ends the thread's rest
+    Time resting_until;
 
-    int armed_ = 0;
-    unsigned streak_ = 0; // of polls
-    Time distrusted_until_;
-    Clock::duration distrust_ = least_distrust;
-};
+    int armed = 0;
+    uint64_t polls = 0;
+    unsigned streak = 0; // of polls
+    Time distrusted_until;
+    Clock::duration distrust = least_distrust;
+} progress;
 
-constinit Engine the_engine;
-
-void Engine::rouse(Rest from)
+void end_rest(Rest from)
 {
-    if (rest_.load() == from && rest_.compare_exchange_strong(from, Rest::awake))
-        signal_eventfd(alarm_);
+    if (progress.rest.load() == from && progress.rest.compare_exchange_strong(from, Rest::awake))
+        signal_eventfd(progress.alarm);
 }
 
-void Engine::clear_alarm() const
+void clear_alarm()
 {
     eventfd_t ignored = 0;
 
-    eventfd_read(alarm_, &ignored);
+    eventfd_read(progress.alarm, &ignored);
 }
 
-void Engine::pass_on_work()
+bool is_polled(Time now)
 {
-    if (rest_ == Rest::watching && (Task::any_is_ready() || Task::first_due() < resting_until_))
-        rouse(Rest::watching);
+    return now - progress.last_poll.load(std::memory_order_relaxed) < longest_poll_gap;
 }
 
-void Engine::count_armed(int change)
+bool may_stand_by(Time now)
 {
-    armed_ += change;
-    if (armed_ != 0)
-        rouse(Rest::standing_by);
-}
-
-bool Engine::is_polled(Time now) const
-{
-    return now - last_poll_.load(std::memory_order_relaxed) < longest_poll_gap;
-}
-
-bool Engine::may_stand_by(Time now) const
-{
-    return streak_ >= polls_to_stand_by && armed_ == 0 && now >= distrusted_until_ && is_polled(now);
-}
-
-void Engine::poll()
-{
-    if (!lock::try_take()) {
-        // The holder may be waiting for this CPU.
-        sched_yield();
-        return;
-    }
-
-    const Time now = Clock::now();
-
-    streak_ = is_polled(now) ? std::min(streak_ + 1, polls_to_stand_by) : 0;
-    polls++;
-    if (rest_ == Rest::standing_by)
-        descriptors::set_busiest_aside();
-    if (started_ &&
-        (polls % direct_polls == 0 || streak_ < polls_to_stand_by || !descriptors::wake_busiest()))
-        Readiness(0).wake_tasks();
-    Task::run_all(now);
-    last_poll_.store(Clock::now(), std::memory_order_relaxed);
-    if (may_stand_by(now))
-        rouse(Rest::watching);
-    lock::release();
+    return progress.streak >= polls_to_stand_by && progress.armed == 0 && now >= progress.distrusted_until &&
+           is_polled(now);
 }
 
 // Returns once the polling has stopped or a CQ has been armed.
-void Engine::stand_by()
+void stand_by()
 {
     const Time since = Clock::now();
-    pollfd alarm{.fd = alarm_, .events = POLLIN, .revents = 0};
+    pollfd alarm{.fd = progress.alarm, .events = POLLIN, .revents = 0};
 
-    rest_ = Rest::standing_by;
+    progress.rest = Rest::standing_by;
     lock::release();
     for (;;) {
         if (::poll(&alarm, 1, standby_tick / 1ms) > 0)
             clear_alarm();
-        if (rest_ != Rest::standing_by)
+        if (progress.rest != Rest::standing_by)
             return lock::take();
         // A lock that is held means a long piece of the work is under way.
         if (!is_polled(Clock::now()) && lock::try_take())
@@ -145,39 +92,41 @@ void Engine::stand_by()
 
     const Time now = Clock::now();
 
-    distrust_ = now - since > least_distrust ? least_distrust : std::min(2 * distrust_, most_distrust);
-    distrusted_until_ = now + distrust_;
-    rest_ = Rest::awake;
+    progress.distrust =
+        now - since > least_distrust ? least_distrust : std::min(2 * progress.distrust, most_distrust);
+    progress.distrusted_until = now + progress.distrust;
+    progress.rest = Rest::awake;
 }
 
 // Returns once there may be work.
-void Engine::watch(Time now)
+void watch(Time now)
 {
     int milliseconds = -1;
 
-    resting_until_ = std::min(Task::first_due(), descriptors::put_back() ? Time::max() : now + standby_tick);
-    if (resting_until_ != Time::max())
+    progress.resting_until =
+        std::min(Task::first_due(), descriptors::put_back() ? Time::max() : now + standby_tick);
+    if (progress.resting_until != Time::max())
         milliseconds = static_cast<int>(
-            std::max(std::chrono::ceil<std::chrono::milliseconds>(resting_until_ - now), 0ms) / 1ms);
+            std::max(std::chrono::ceil<std::chrono::milliseconds>(progress.resting_until - now), 0ms) / 1ms);
     if (!Task::any_is_ready())
-        rest_ = Rest::watching;
+        progress.rest = Rest::watching;
     if (Task::any_is_ready() || Task::any_is_rung())
         milliseconds = 0;
     lock::release();
-    // The mutex is not fair, and a busy engine would shut the program out.
+    // The mutex is not fair, and a busy progress thread would shut the program out.
     while (milliseconds == 0 && lock::is_wanted())
         sched_yield();
 
     const Readiness found(milliseconds);
 
-    rest_ = Rest::awake;
-    if (found.includes(alarm_))
+    progress.rest = Rest::awake;
+    if (found.includes(progress.alarm))
         clear_alarm();
     lock::take();
     found.wake_tasks();
 }
 
-void Engine::serve()
+void Thread::serve()
 {
     lock::take();
     for (;;) {
@@ -189,60 +138,73 @@ void Engine::serve()
     }
 }
 
-void Engine::start()
-{
-    if (started_)
-        return;
-    if (alarm_ < 0)
-        alarm_ = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    descriptors::open_set(alarm_);
-    start_thread<&Engine::serve>("zwarp", *this);
-    started_ = true;
-}
-
-void Engine::forget_thread()
-{
-    if (alarm_ >= 0)
-        close(std::exchange(alarm_, -1));
-    started_ = false;
-    rest_ = Rest::awake;
-}
-
 } // namespace
 
-void engine::poll()
+void sched::rouse()
 {
-    the_engine.poll();
+    end_rest(Rest::watching);
 }
 
-void engine::rouse()
+uint64_t sched::polls()
 {
-    the_engine.rouse();
+    return progress.polls;
 }
 
-void engine::start()
+void sched::pass_on_work()
 {
-    the_engine.start();
+    if (progress.rest == Rest::watching &&
+        (Task::any_is_ready() || Task::first_due() < progress.resting_until))
+        end_rest(Rest::watching);
 }
 
-void engine::pass_on_work()
+void sched::count_armed(int change)
 {
-    the_engine.pass_on_work();
+    progress.armed += change;
+    if (progress.armed != 0)
+        end_rest(Rest::standing_by);
 }
 
-uint64_t engine::polls()
+void sched::poll()
 {
-    return the_engine.polls;
+    if (!lock::try_take()) {
+        // The holder may be waiting for this CPU.
+        sched_yield();
+        return;
+    }
+
+    const Time now = Clock::now();
+
+    progress.streak = is_polled(now) ? std::min(progress.streak + 1, polls_to_stand_by) : 0;
+    progress.polls++;
+    if (progress.rest == Rest::standing_by)
+        descriptors::set_busiest_aside();
+    if (progress.started && (progress.polls % direct_polls == 0 || progress.streak < polls_to_stand_by ||
+                             !descriptors::wake_busiest()))
+        Readiness(0).wake_tasks();
+    Task::run_all(now);
+    progress.last_poll.store(Clock::now(), std::memory_order_relaxed);
+    if (may_stand_by(now))
+        end_rest(Rest::watching);
+    lock::release();
 }
 
-void engine::count_armed(int change)
+void sched::start()
 {
-    the_engine.count_armed(change);
+    if (progress.started)
+        return;
+    if (progress.alarm < 0)
+        progress.alarm = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    descriptors::open_set(progress.alarm);
+    start_thread<&Thread::serve>("zwarp", progress);
+    progress.started = true;
 }
 
-void engine::forget_thread()
+void sched::forget_thread()
 {
-    the_engine.forget_thread();
+    if (progress.alarm >= 0)
+        close(std::exchange(progress.alarm, -1));
+    progress.started = false;
+    progress.rest = Rest::awake;
 }
 
 } // namespace zwarp::user

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Who looks at the sockets: a program that polls, or else the engine's thread.
+// Who looks at the sockets: a program that polls, or else the progress thread.
 #pragma once
 
 #include <cstdint>
 
-namespace zwarp::user::engine {
+namespace zwarp::user::sched {
 
 // For a program that has found its CQ empty: does the engine's work, unless another thread is at it.
 void poll();
@@ -22,4 +22,4 @@ void count_armed(int change);
 // In a forked child.
 void forget_thread();
 
-} // namespace zwarp::user::engine
+} // namespace zwarp::user::sched

@@ -79,7 +79,7 @@ void Task::ring()
         while (!last_rung.compare_exchange_weak(next_rung_, this)) {
         }
         // The thread announces its rest and then looks for bells, so one of us sees the other.
-        engine::rouse();
+        sched::rouse();
     }
 }
 
@@ -126,10 +126,10 @@ bool Task::any_is_rung()
     return last_rung.load() != nullptr;
 }
 
-bool Task::any_owes_report()
+bool Task::any_owes_ack()
 {
-    return std::ranges::any_of(schedule().idle, &Task::owes_report) ||
-           std::ranges::any_of(schedule().ready, &Task::owes_report);
+    return std::ranges::any_of(schedule().idle, &Task::owes_ack) ||
+           std::ranges::any_of(schedule().ready, &Task::owes_ack);
 }
 
 Time Task::first_due()

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Work is cut into tasks, which run in whichever thread holds the lock: a poster, a poller or
-// the engine's own.
+// the progress thread.
 #pragma once
 
 #include <atomic>
@@ -35,8 +35,8 @@ public:
     virtual void run() = 0;
     // What ring() does if it gets the lock.
     virtual void answer_bell() { run(); }
-    // Whether an exit could lose a report that a peer's request waits for.
-    [[nodiscard]] virtual bool owes_report() const { return false; }
+    // Whether an exit could lose an ack that a peer's request waits for.
+    [[nodiscard]] virtual bool owes_ack() const { return false; }
 
     void wake();
     // Neither sets a timer for Time::max() or ZW_NEVER.
@@ -49,7 +49,7 @@ public:
     static void run_all(Time now = Clock::now());
     static bool any_is_ready();
     static bool any_is_rung();
-    static bool any_owes_report();
+    static bool any_owes_ack();
     static Time first_due();
 
 private:

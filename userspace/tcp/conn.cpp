@@ -15,8 +15,8 @@ constexpr int usual_rto_max = 120000;
 // Closing a socket that still receives would reset it, and lose what the peer has not had yet.
 class Lingerer final : public Task {
 public:
-    Lingerer(Link &link, uint64_t report_end)
-        : socket_(std::move(link.socket)), output_(std::move(link.output)), report_end_(report_end)
+    Lingerer(Conn &conn, uint64_t ack_end)
+        : socket_(std::move(conn.socket)), output_(std::move(conn.output)), ack_end_(ack_end)
     {
         wake_by(deadline_);
     }
@@ -27,7 +27,7 @@ public:
             delete this;
     }
 
-    [[nodiscard]] bool owes_report() const override { return output_.acknowledged(socket_) < report_end_; }
+    [[nodiscard]] bool owes_ack() const override { return output_.acknowledged(socket_) < ack_end_; }
 
 private:
     // Returns whether to go on.
@@ -50,45 +50,45 @@ private:
 
     Socket socket_;
     Output output_;
-    uint64_t report_end_;
+    uint64_t ack_end_;
     Time deadline_ = Clock::now() + ZW_LINGER_TIME * 1ms;
     bool shut_ = false;
 };
 
 } // namespace
 
-Link::Link(Socket connected, zw_transport transport, unsigned peer_timeout) : socket(std::move(connected))
+Conn::Conn(Socket connected, zw_transport transport, unsigned peer_timeout) : socket(std::move(connected))
 {
-    const zw_keepalive keepalive = zw_keepalive_init(&silence, transport, peer_timeout);
+    const zw_keepalive keepalive = zw_keepalive_init(&peer_watch, transport, peer_timeout);
 
     socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle));
     socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval));
     socket.set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(keepalive.count));
-    socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
+    socket.set(SOL_SOCKET, SO_KEEPALIVE, peer_watch.keepalive ? 1 : 0);
 }
 
-Time Link::watch_silence(const zw_qp &core)
+Time Conn::check_peer(const zw_qp &core)
 {
-    if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= silence.next_check) {
-        const zw_peer_watch before = silence;
+    if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= peer_watch.next_check) {
+        const zw_peer_watch before = peer_watch;
         const zw_tcp_status status = socket.status();
 
-        if (zw_keepalive_check(&silence, &core, &status, zw_qp_timeout(&core), now) && output.error == 0)
+        if (zw_keepalive_check(&peer_watch, &core, &status, zw_qp_timeout(&core), now) && output.error == 0)
             output.error = ETIMEDOUT;
-        if (silence.user_timeout != before.user_timeout)
-            socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence.user_timeout));
+        if (peer_watch.user_timeout != before.user_timeout)
+            socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(peer_watch.user_timeout));
         // After an ICMP error, the user time-out does not limit TCP's pause.
-        if ((silence.user_timeout != 0) != (before.user_timeout != 0))
+        if ((peer_watch.user_timeout != 0) != (before.user_timeout != 0))
             socket.set(IPPROTO_TCP, rto_max_ms,
-                       silence.user_timeout != 0 ? ZW_RETRANSMIT_TIME : usual_rto_max);
-        if (silence.keepalive != before.keepalive)
-            socket.set(SOL_SOCKET, SO_KEEPALIVE, silence.keepalive ? 1 : 0);
+                       peer_watch.user_timeout != 0 ? ZW_RETRANSMIT_TIME : usual_rto_max);
+        if (peer_watch.keepalive != before.keepalive)
+            socket.set(SOL_SOCKET, SO_KEEPALIVE, peer_watch.keepalive ? 1 : 0);
     }
-    return zw_keepalive_is_active(&silence, &core) ? Time(silence.next_check * 1ms) : Time::max();
+    return zw_keepalive_is_active(&peer_watch, &core) ? Time(peer_watch.next_check * 1ms) : Time::max();
 }
 
 // TCP announces no acknowledgement, so we look again after a part of the time that we have waited.
-Time Link::confirm(zw_qp &core)
+Time Conn::confirm(zw_qp &core)
 {
     const uint64_t before = zw_tx_confirmed(&core);
     const Time now = Clock::now();
@@ -101,17 +101,15 @@ Time Link::confirm(zw_qp &core)
     return now + std::clamp<Clock::duration>((now - unconfirmed_since_) / 8, 5us, 100ms);
 }
 
-void linger(Link &link, uint64_t report_end)
+void linger(Conn &conn, uint64_t ack_end)
 {
     // What a peer that has been given up has not had must not reach it later.
-    if (link.output.error != 0) {
-        const ::linger reset{1, 0};
-
-        setsockopt(link.socket.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    if (conn.output.error != 0) {
+        set_socket_option(conn.socket.fd(), SOL_SOCKET, SO_LINGER, ::linger{1, 0});
         return;
     }
-    link.socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(link.silence.peer_timeout));
-    error_of([&] { (new Lingerer(link, report_end))->run(); });
+    conn.socket.set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(conn.peer_watch.peer_timeout));
+    error_of([&] { (new Lingerer(conn, ack_end))->run(); });
 }
 
 } // namespace zwarp::user

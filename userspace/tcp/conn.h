@@ -7,25 +7,25 @@
 
 namespace zwarp::user {
 
-struct Link {
-    Link(Socket connected, zw_transport transport, unsigned peer_timeout);
+struct Conn {
+    Conn(Socket connected, zw_transport transport, unsigned peer_timeout);
 
     // These two return when to call again; Time::max() if only after more has been sent.
     // The first sets the output's error once the peer has been silent for too long.
-    Time watch_silence(const zw_qp &core);
+    Time check_peer(const zw_qp &core);
     // For a plain peer: confirms what TCP has had acknowledged.
     Time confirm(zw_qp &core);
 
     Socket socket;
     Input input;
     Output output;
-    zw_peer_watch silence{};
+    zw_peer_watch peer_watch{};
 
 private:
     Time unconfirmed_since_ = Time::max();
 };
 
-// Delivers the last report or Terminate, after its QP has gone its way.
-void linger(Link &link, uint64_t report_end);
+// Delivers the last ack or Terminate, after its QP has gone its way.
+void linger(Conn &conn, uint64_t ack_end);
 
 } // namespace zwarp::user

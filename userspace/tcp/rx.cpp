@@ -33,8 +33,8 @@ std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint3
     bool reachable = true;
     const Access access;
 
-    for_each_piece(sink, length, [&](const Region &region, u64 address, u32 size) {
-        u8 *place = region.pages().find(access, region.registered(address), size, PROT_WRITE);
+    for_each_piece(sink, length, [&](const Mr &mr, u64 address, u32 size) {
+        u8 *place = mr.pages().find(access, mr.registered(address), size, PROT_WRITE);
 
         reachable &= place != nullptr;
         pieces[message.msg_iovlen++] = {place, size};
@@ -115,7 +115,7 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
 
     // An answer brings the acknowledgement of its request, which has to complete first.
     if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
-        Qp::from(&core).link->confirm(core);
+        Qp::from(&core).conn->confirm(core);
     end_ += got - placed;
     offer(core, placed);
     return static_cast<size_t>(got) == direct + wanted ? got : 0;
@@ -164,14 +164,14 @@ u32 zw_host_rx_crc(zw_qp * /*qp*/, u32 at, u32 len, u32 crc)
     return zw_host_crc32c(crc, on_offer.at(at), len);
 }
 
-bool zw_host_rx_place(zw_qp *qp, u32 at, zw_mr *region, u64 addr, u32 len)
+bool zw_host_rx_place(zw_qp *qp, u32 at, zw_mr *mr, u64 addr, u32 len)
 {
     const uint32_t in_place = at < on_offer.placed ? std::min(on_offer.placed - at, len) : 0;
 
-    if (Region::from(region).has_ended())
+    if (Mr::from(mr).has_ended())
         return false;
     if (in_place != len) {
-        Region::from(region).write(addr + in_place, on_offer.at(at + in_place), len - in_place);
+        Mr::from(mr).write(addr + in_place, on_offer.at(at + in_place), len - in_place);
         zw_host_count(qp, ZW_RX_STAGED_BYTES, len - in_place);
     }
     return true;

@@ -5,7 +5,7 @@
 #include <array>
 #include <memory>
 
-#include "userspace/sock.h"
+#include "userspace/net/sock.h"
 
 namespace zwarp::user {
 

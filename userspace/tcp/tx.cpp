@@ -45,10 +45,10 @@ public:
     }
 
     // Returns false if the bytes are scattered or protected, and so have to be copied.
-    bool refer(const Region &region, u64 address, size_t length, u32 *crc)
+    bool refer(const Mr &mr, u64 address, size_t length, u32 *crc)
     {
         const Access access;
-        const Source source{&region.pages(), region.registered(address)};
+        const Source source{&mr.pages(), mr.registered(address)};
         u8 *bytes = source.pages->find(access, source.address, length, PROT_READ);
 
         if (bytes == nullptr)
@@ -125,10 +125,9 @@ private:
 
     [[nodiscard]] size_t socket_room() const
     {
-        std::array<uint32_t, SK_MEMINFO_VARS> memory{};
-        socklen_t size = sizeof(memory);
+        const auto memory =
+            socket_option<std::array<uint32_t, SK_MEMINFO_VARS>>(socket_->fd(), SOL_SOCKET, SO_MEMINFO);
 
-        getsockopt(socket_->fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
         return memory[SK_MEMINFO_SNDBUF] -
                std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
     }
@@ -142,11 +141,6 @@ private:
 };
 
 constinit Batch batch;
-
-bool must_copy(const zw_qp &core, uint32_t length)
-{
-    return length < least_piece || !zw_tx_may_change(&core);
-}
 
 } // namespace
 
@@ -204,7 +198,7 @@ bool Output::transmit(const Socket &socket, zw_qp &core)
 
 void Output::finish(const Socket &socket, zw_qp &core)
 {
-    // The second is for a Terminate that does not fit in the segment of the report before it.
+    // The second is for a Terminate that does not fit in the segment of the ack before it.
     for (int batches = 0; batches < 2; batches++) {
         batch.fill(socket, core);
         send_batch();
@@ -215,17 +209,13 @@ extern "C" {
 
 u32 zw_host_tx_mss(zw_qp *qp)
 {
-    int mss = 0;
-    socklen_t size = sizeof(mss);
-
-    getsockopt(Qp::from(qp).link->socket.fd(), IPPROTO_TCP, TCP_MAXSEG, &mss, &size);
-    return mss;
+    return socket_option<int>(Qp::from(qp).conn->socket.fd(), IPPROTO_TCP, TCP_MAXSEG);
 }
 
-// TCP's share would cost a system call, and matters only to a host that lends.
+// TCP's share would cost a system call, and matters only to a host that sends without a copy.
 u32 zw_host_tx_unacknowledged(zw_qp *qp)
 {
-    return Qp::from(qp).link->output.unsent();
+    return Qp::from(qp).conn->output.unsent();
 }
 
 // Without CRC, any payload stays in place until TCP copies it.
@@ -234,7 +224,7 @@ bool zw_host_tx_can_zc(zw_qp *qp)
     return qp->negotiated.crc;
 }
 
-bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*lend*/)
+bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*zc*/)
 {
     if (!batch.has_room_for_frame())
         return false;
@@ -250,14 +240,14 @@ void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
         *crc = zw_host_crc32c(*crc, copy, len);
 }
 
-void zw_host_tx_mr(zw_qp *qp, zw_mr *region, u64 addr, u32 len, u32 *crc)
+void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
-    if (!must_copy(*qp, len) && batch.refer(Region::from(region), addr, len, crc))
+    if (len >= least_piece && zw_tx_may_change(qp) && batch.refer(Mr::from(mr), addr, len, crc))
         return;
 
     u8 *copy = batch.append(len);
 
-    Region::from(region).read(addr, copy, len);
+    Mr::from(mr).read(addr, copy, len);
     if (crc != nullptr)
         *crc = zw_host_crc32c(*crc, copy, len);
 }

@@ -1,17 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/udp/ud.h"
 
-#include <sys/epoll.h>
-
-#include <map>
-
-#include "lib/settings.h"
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
 namespace {
-
-constexpr int datagram_budget = 64;
 
 struct Ah : AddressHandle {
     Ah(Pd &owner, const ibv_ah_attr &attr) : AddressHandle{}, quota(owner.device.ahs), pd_use(owner.users)
@@ -98,8 +91,8 @@ bool send_one(Qp &qp, const zw_request &request)
     if (request.inline_data != nullptr) {
         memcpy(payload, request.inline_data, request.length);
     } else {
-        for_each_piece({request.sges, 0}, request.length, [&](const Region &region, u64 address, u32 size) {
-            region.read(address, payload, size);
+        for_each_piece({request.sges, 0}, request.length, [&](const Mr &mr, u64 address, u32 size) {
+            mr.read(address, payload, size);
             payload += size;
         });
     }
@@ -120,127 +113,6 @@ bool send_one(Qp &qp, const zw_request &request)
     return true;
 }
 
-void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
-{
-    zw_cursor sink{};
-
-    if (qp.core.attr.qp_state < ZW_QPS_RTR) {
-        qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
-    } else if (zw_datagram_open(&qp.core, qp.core.attr.qkey, &datagram, &sink)) {
-        for_each_piece(sink, datagram.length, [&](const Region &region, u64 address, u32 size) {
-            region.write(address, payload, size);
-            payload += size;
-        });
-        qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
-        zw_datagram_placed(&qp.core, &datagram);
-    }
-    qp.run();
-}
-
-// A control message of the type IP_PKTINFO or IPV6_PKTINFO.
-struct PacketInfo {
-    [[nodiscard]] zw_gid destination() const
-    {
-        return level == IPPROTO_IP ? gid_of(four.ipi_addr) : gid_from(&six.ipi6_addr);
-    }
-
-    size_t length;
-    int level, type;
-    union {
-        in6_pktinfo six;
-        in_pktinfo four;
-    };
-};
-
-// Only its header says whom a datagram is for, and a copy costs less than a second system call.
-// The handler returns whether it was wanted.
-template <typename Handler>
-void read_datagrams(const Socket &socket, Device &device, Handler handle)
-{
-    std::array<u8, ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX> bytes;
-
-    for (int left = datagram_budget; left != 0; left--) {
-        Address from;
-        PacketInfo info{};
-        iovec buffer{bytes.data(), bytes.size()};
-        msghdr message{&from, sizeof(from), &buffer, 1, &info, sizeof(info), 0};
-        zw_datagram datagram{};
-        const ssize_t size = recvmsg(socket.fd(), &message, MSG_TRUNC);
-
-        if (size < 0)
-            return;
-
-        const zw_gid to = info.destination();
-        const bool valid = zw_datagram_decode(&datagram, bytes.data(), size, &to);
-
-        datagram.source = gid_of(from);
-        if (!valid || !handle(datagram, bytes.data() + ZW_DATAGRAM_HEADER))
-            device.counters.add(ZW_DATAGRAMS_DROPPED);
-    }
-}
-
-// A multicast group, with a socket that has joined its IP group in both families.
-class Group final : public Task {
-public:
-    Group(Device &device, const zw_gid &gid, uint16_t port)
-        : device_(device), gid_(gid), quota_(device.groups), socket_(Socket::for_any_address(SOCK_DGRAM))
-    {
-        const int interface = device.netdev.index;
-        const ip_mreqn four{to_address(zw_multicast_address(&gid, true)).four.sin_addr, {}, interface};
-        const ipv6_mreq six{to_address(zw_multicast_address(&gid, false)).six.sin6_addr, unsigned(interface)};
-
-        socket_.set_reuse(true);
-        // Otherwise it would get every interface's and every group's traffic on this port.
-        socket_.bind_interface(interface);
-        socket_.set(IPPROTO_IP, IP_MULTICAST_ALL, 0);
-        socket_.set(IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
-
-        int error = socket_.bind_any(port);
-        const bool has_ipv6 =
-            setsockopt(socket_.fd(), IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP, &six, sizeof(six)) == 0;
-
-        if (setsockopt(socket_.fd(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &four, sizeof(four)) != 0 && !has_ipv6)
-            error = errno;
-        if (error != 0)
-            refuse(error, text("cannot join %s on UDP port %u: %s", to_address(gid).host_name().c_str(), port,
-                               strerror(error)));
-        watch_datagrams(socket_, *this);
-    }
-
-    static std::list<Group> &all()
-    {
-        static auto &groups = *new std::list<Group>;
-
-        return groups;
-    }
-
-    static auto find(const Qp &qp, const ibv_gid *gid)
-    {
-        return std::ranges::find_if(all(), [&](const Group &each) {
-            return &each.device_ == &qp.device && each.gid_ == gid_from(gid) && each.socket_.is_open();
-        });
-    }
-
-    void run() override
-    {
-        read_datagrams(socket_, device_, [this](const zw_datagram &datagram, const u8 *payload) {
-            if (datagram.to.qp_number != ZW_MULTICAST_QP || datagram.to.gid != gid_)
-                return false;
-            for (const auto &[qp, lid] : members)
-                deliver(*qp, datagram, payload);
-            return true;
-        });
-    }
-
-    std::map<Qp *, uint16_t> members; // with the LID that each gave
-
-private:
-    Device &device_;
-    zw_gid gid_;
-    Use quota_;
-    Socket socket_;
-};
-
 } // namespace
 
 bool send_datagrams(Qp &qp)
@@ -259,31 +131,6 @@ bool send_datagrams(Qp &qp)
             return false;
     }
     return true;
-}
-
-void watch_datagrams(const Socket &socket, Task &task)
-{
-    constexpr int buffer_size = 2 << 20;
-
-    if (socket.local().family() == AF_INET6)
-        socket.set(IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
-    else
-        socket.set(IPPROTO_IP, IP_PKTINFO, 1);
-    socket.set(SOL_SOCKET, SO_RCVBUF, buffer_size);
-    socket.set(SOL_SOCKET, SO_SNDBUF, buffer_size);
-    socket.watch(task, EPOLLIN);
-}
-
-void receive_unicast(const Port &port)
-{
-    read_datagrams(port.socket, port.device, [&port](const zw_datagram &datagram, const u8 *payload) {
-        Qp *qp = Qp::find(datagram.to.qp_number);
-
-        if (qp == nullptr || qp->port.get() != &port || !qp->device.has_gid(datagram.to.gid))
-            return false;
-        deliver(*qp, datagram, payload);
-        return true;
-    });
 }
 
 extern "C" {
@@ -327,37 +174,6 @@ ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *completion, ibv_grh *grh, uint
 
     return ibv_init_ah_from_wc(pd->context, port, completion, grh, &attr) == 0 ? ibv_create_ah(pd, &attr)
                                                                                : nullptr;
-}
-
-int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
-{
-    return locked_verb([&] {
-        Qp &ours = Qp::from(qp);
-        auto group = Group::find(ours, gid);
-
-        require(qp->qp_type == IBV_QPT_UD && gid->raw[0] == 0xff, EINVAL);
-        if (group == Group::all().end())
-            group = Group::all().emplace(group, ours.device, gid_from(gid), ours.port->range.last);
-        if (group->members.contains(&ours))
-            return require(group->members[&ours] == lid, EBUSY);
-        if (group->members.size() == ZW_MAX_MEMBERS)
-            refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
-        group->members.emplace(&ours, lid);
-        ours.groups++;
-    });
-}
-
-int ibv_detach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
-{
-    return locked_verb([&] {
-        Qp &ours = Qp::from(qp);
-        const auto group = Group::find(ours, gid);
-
-        require(group != Group::all().end() && group->members.erase(&ours) == 1, EINVAL);
-        ours.groups--;
-        if (group->members.empty())
-            Group::all().erase(group);
-    });
 }
 
 } // extern "C"

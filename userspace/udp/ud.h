@@ -8,10 +8,18 @@ namespace zwarp::user {
 
 struct Qp;
 
+// In one run.
+constexpr int datagram_budget = 64;
+
 // Returns whether there is more to do at once.
 bool send_datagrams(Qp &qp);
 
+// Returns whether the datagram was wanted.
+using DatagramHandler = std::function<bool(const zw_datagram &datagram, const u8 *payload)>;
+
 void watch_datagrams(const Socket &socket, Task &task);
+void read_datagrams(const Socket &socket, Device &device, const DatagramHandler &handle);
 void receive_unicast(const Port &port);
+void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload);
 
 } // namespace zwarp::user

@@ -21,7 +21,7 @@ size_t send_stride(const ibv_qp_cap &cap)
     return (size + cache_line - 1) / cache_line * cache_line;
 }
 
-// A connection takes a descriptor, or two while calls cross, and programs expect it to take none.
+// A connection takes a descriptor, or two while attempts cross, and programs expect it to take none.
 void allow_descriptors_for(size_t qps)
 {
     rlimit files{};
@@ -94,7 +94,7 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
       recv_cq_use_(Cq::from(wanted.recv_cq).users), requests_(zeroed<zw_request>(sends.entries())),
       sges_(zeroed<zw_bound_sge>(size_t{sends.entries()} * cap.max_send_sge))
 {
-    engine::start();
+    sched::start();
     describe(qp_base, &pd, wanted);
     cap.max_send_wr = sends.entries();
     cap.max_inline_data = std::min<size_t>(send_stride(cap) - sizeof(zw_send_entry), ZW_MAX_INLINE);
@@ -108,9 +108,9 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
         cap.max_recv_wr = receives.emplace(cap.max_recv_wr, cap.max_recv_sge).ring.entries();
 
     core.qp = this;
-    zw_qp_init(&core, pd.domain(), requests_.get(), sends.entries(), sges_.get(), cap.max_send_sge);
+    zw_qp_init(&core, pd.identity(), requests_.get(), sends.entries(), sges_.get(), cap.max_send_sge);
     core.setup.tcp_copies = true;
-    core.setup.srq_pd = wanted.srq != nullptr ? Pd::from(wanted.srq->pd).domain() : nullptr;
+    core.setup.srq_pd = wanted.srq != nullptr ? Pd::from(wanted.srq->pd).identity() : nullptr;
     zw_qp_init_state(&core, wanted.qp_type == IBV_QPT_RC   ? ZW_RC
                             : wanted.qp_type == IBV_QPT_UC ? ZW_UC
                                                            : ZW_UD);
@@ -127,8 +127,8 @@ Qp::~Qp()
 {
     all().erase(number());
     completions.detach();
-    if (has_windows)
-        untie_windows(device, core);
+    if (has_mws)
+        untie_mws(device, core);
     if (qp_base.srq != nullptr)
         Srq::from(qp_base.srq).forget(*this);
 }

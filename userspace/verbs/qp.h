@@ -5,10 +5,10 @@
 #include "lib/ring/qp_completions.h"
 #include "userspace/cm/active.h"
 #include "userspace/cm/direct.h"
+#include "userspace/queue/cq.h"
+#include "userspace/queue/srq.h"
 #include "userspace/sched/process.h"
 #include "userspace/tcp/conn.h"
-#include "userspace/verbs/cq.h"
-#include "userspace/verbs/srq.h"
 
 namespace zwarp::user {
 
@@ -17,7 +17,7 @@ struct Settings;
 // The rdma_cm id whose connection a QP carries.
 class Manager {
 public:
-    // The QP's call has ended, with 0 or an errno value. After a failure the two have parted.
+    // The QP's start-up has ended, with 0 or an errno value. After a failure the two have parted.
     virtual void answered(int error, const zw_connect &active) = 0;
     // The QP has been flushed, and the two have parted.
     virtual void closed() = 0;
@@ -56,7 +56,7 @@ struct Qp final : ibv_qp_ex, Task {
     // progress.cpp
     void run() override;
     void answer_bell() override;
-    [[nodiscard]] bool owes_report() const override;
+    [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
     void attach(Socket socket, const zw_negotiated &negotiated);
@@ -65,7 +65,7 @@ struct Qp final : ibv_qp_ex, Task {
     void discard();
     // Its interface has gone down.
     void cut_off();
-    void let_go_of(const Region &region);
+    void let_go_of(const Mr &mr);
 
     Device &device;
     ibv_qp_cap cap;
@@ -80,13 +80,13 @@ struct Qp final : ibv_qp_ex, Task {
     ibv_ah_attr ah_attr{};
     zw_mpa_params mpa_params{};
     Manager *manager = nullptr;
-    std::unique_ptr<Dial> dial;
-    std::optional<Rendezvous> rendezvous;
-    std::unique_ptr<Link> link;
+    std::unique_ptr<Active> active;
+    std::optional<Direct> direct;
+    std::unique_ptr<Conn> conn;
 
     int groups = 0;
     uint32_t async_events = 0;
-    bool has_windows = false;
+    bool has_mws = false;
     bool overrun = false;    // a completion was lost
     bool discarding = false; // completions and events are not wanted
 
@@ -95,12 +95,12 @@ struct Qp final : ibv_qp_ex, Task {
     } core{};
 
 private:
-    bool pass();
-    bool pass_unlinked();
+    bool progress();
+    bool progress_unconnected();
     void finish_connecting();
-    bool pump();
+    bool progress_conn();
     void receive();
-    void lose_link();
+    void lose_conn();
     void detach();
     void enter_error();
     void publish_completions() const;
@@ -122,7 +122,7 @@ private:
         uint64_t polls = 0;
         Time last;
         bool put_off = false;
-        Time gathered; // when putting off last paid
+        Time batched; // when putting off last paid
     } burst_;
 };
 

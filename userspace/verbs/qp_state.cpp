@@ -19,8 +19,8 @@ void Qp::limit_rate() const
     const unsigned long rate =
         zw_qp_rate(&core, ibv_rate_to_mbps(static_cast<ibv_rate>(ah_attr.static_rate)));
 
-    if (link)
-        setsockopt(link->socket.fd(), SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof(rate));
+    if (conn)
+        set_socket_option(conn->socket.fd(), SOL_SOCKET, SO_MAX_PACING_RATE, rate);
 }
 
 void Qp::modify(const ibv_qp_attr &wanted, int mask)
@@ -38,14 +38,14 @@ void Qp::modify(const ibv_qp_attr &wanted, int mask)
     if (move == ZW_MOVE_RESET) {
         discard();
         completions.reset();
-        rendezvous.reset();
+        direct.reset();
         ah_attr = {};
         discarding = overrun = false;
     } else if (move == ZW_MOVE_CONNECT) {
         const Path path = device.resolve(wanted.ah_attr, false);
 
         adopt(Settings::read());
-        rendezvous.emplace(*this, path, wanted.dest_qp_num, wanted.ah_attr.grh.traffic_class);
+        direct.emplace(*this, path, wanted.dest_qp_num, wanted.ah_attr.grh.traffic_class);
         ah_attr = wanted.ah_attr;
     } else if (move != ZW_MOVE_PLAIN) {
         zw_qp_close(&core);

@@ -36,7 +36,7 @@ ibv_device_attr describe_device(const Device &device)
     attr.page_size_cap = getpagesize();
     attr.max_pd = device.pds.limit;
     attr.max_mr = device.mrs.limit;
-    attr.max_mw = device.windows.limit;
+    attr.max_mw = device.mws.limit;
     attr.max_cq = device.cqs.limit;
     attr.max_qp = device.qps.limit;
     attr.max_srq = device.srqs.limit;
@@ -126,7 +126,7 @@ Context::Context(Device &device) : verbs_context{}, device(device)
     query_device_ex = user::query_device_ex;
     query_rt_values = zwarp::query_rt_values;
     for (const auto install :
-         {install_memory_verbs, install_window_verbs, install_cq_verbs, install_srq_verbs, install_qp_verbs})
+         {install_mr_verbs, install_mw_verbs, install_cq_verbs, install_srq_verbs, install_qp_verbs})
         install(*this);
     // From now on, changes to the interface are events.
     Device::refresh();

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "userspace/device/device.h"
-#include "userspace/verbs/events.h"
+#include "userspace/queue/events.h"
 
 namespace zwarp::user {
 
@@ -34,8 +34,8 @@ struct Context : verbs_context {
 Context &open_context(Device &device);
 
 // Each of these fills in the verbs that programs reach through a context.
-void install_memory_verbs(verbs_context &verbs);
-void install_window_verbs(verbs_context &verbs);
+void install_mr_verbs(verbs_context &verbs);
+void install_mw_verbs(verbs_context &verbs);
 void install_cq_verbs(verbs_context &verbs);
 void install_srq_verbs(verbs_context &verbs);
 void install_qp_verbs(verbs_context &verbs);

@@ -6,7 +6,7 @@
 namespace zwarp::model {
 namespace {
 
-zw_mpa_params wishes_of(const Mode &mode, Asks asks)
+zw_mpa_params params_of(const Mode &mode, Asks asks)
 {
     zw_mpa_params params{};
 
@@ -46,7 +46,7 @@ Connection::Connection(const Mode &mode)
 
 void Connection::open(const Mode &mode)
 {
-    const zw_mpa_params a_wishes = wishes_of(mode, mode.a_asks), b_wishes = wishes_of(mode, mode.b_asks);
+    const zw_mpa_params a_params = params_of(mode, mode.a_asks), b_params = params_of(mode, mode.b_asks);
     u8 frame[ZW_STARTUP_MAX];
     zw_startup peer;
     zw_negotiated negotiated;
@@ -58,14 +58,14 @@ void Connection::open(const Mode &mode)
     }
 
     zw_startup_init(&peer, false);
-    u32 size = zw_startup_request(&a_wishes, frame);
+    u32 size = zw_startup_request(&a_params, frame);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own request is understood");
-    size = zw_startup_accept(&peer, &b_wishes, &negotiated, frame);
+    size = zw_startup_accept(&peer, &b_params, &negotiated, frame);
     zw_qp_start(&b, &negotiated);
 
     zw_startup_init(&peer, true);
     require(feed(peer, {frame, size}) == ZW_STARTUP_DONE, "our own reply is understood");
-    zw_startup_conclude(&peer, &a_wishes, &negotiated);
+    zw_startup_conclude(&peer, &a_params, &negotiated);
     zw_qp_start(&a, &negotiated);
 
     settle();
@@ -112,7 +112,7 @@ void Connection::settle()
 
 Loop::Loop(bool crc, u16 reads) : Endpoint(0xc000)
 {
-    const zw_mpa_params params = wishes_of({.crc = crc, .reads = reads}, Asks::nothing);
+    const zw_mpa_params params = params_of({.crc = crc, .reads = reads}, Asks::nothing);
     zw_negotiated agreed;
 
     setup.transport = ZW_RC;

@@ -20,14 +20,14 @@ View offered(zw_qp *qp, u32 at, u32 len)
     return {host(qp).input.data() + at, len};
 }
 
-bool has_ended(const Region &mr)
+bool has_ended(const Mr &mr)
 {
     return mr.revocable && !mr.registered;
 }
 
 bool store(zw_mr *target, u64 addr, View bytes)
 {
-    auto *mr = static_cast<Region *>(target);
+    auto *mr = static_cast<Mr *>(target);
 
     require(mr->access & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE), "a read-only region is not written");
     if (has_ended(*mr))
@@ -36,14 +36,14 @@ bool store(zw_mr *target, u64 addr, View bytes)
     return true;
 }
 
-void add_payload(zw_qp *qp, View bytes, bool lendable, u32 *crc)
+void add_payload(zw_qp *qp, View bytes, bool may_refer, u32 *crc)
 {
     if (crc)
         *crc = zw_host_crc32c(*crc, bytes.data(), bytes.size());
-    host(qp).wire.add_payload(bytes, lendable);
+    host(qp).wire.add_payload(bytes, may_refer);
 }
 
-u8 copy_spans(const Spans &sges, zw_bound_sge *to)
+u8 copy_sges(const Sges &sges, zw_bound_sge *to)
 {
     std::ranges::copy(sges, to);
     return sges.size();
@@ -73,7 +73,7 @@ bool zw_host_send_fetch(zw_qp *qp, u32 index, zw_request *req)
         req->binding = request.binding;
     else
         req->atomic = {request.compare_add, request.swap};
-    req->num_sge = copy_spans(request.sges, req->sges);
+    req->num_sge = copy_sges(request.sges, req->sges);
     req->inline_data = nullptr;
     if (!request.inline_data.empty()) {
         req->inline_data = request.inline_data.data();
@@ -107,7 +107,7 @@ bool zw_host_recv_take(zw_qp *qp, zw_receive *recv)
         return false;
     recv->id = ++end.receives_taken;
     recv->status = end.receives.front().status;
-    recv->num_sge = copy_spans(end.receives.front().sges, recv->sges);
+    recv->num_sge = copy_sges(end.receives.front().sges, recv->sges);
     end.receives.pop_front();
     return true;
 }
@@ -130,7 +130,7 @@ bool zw_host_cq_holds(zw_qp *qp, bool recv, u32 end)
 
 zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 {
-    Region *mr = host(qp).find_region(key);
+    Mr *mr = host(qp).find_mr(key);
 
     if (mr)
         mr->hold(1);
@@ -141,7 +141,7 @@ zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 
 void zw_host_mr_put(zw_mr *mr)
 {
-    static_cast<Region *>(mr)->hold(-1);
+    static_cast<Mr *>(mr)->hold(-1);
 }
 
 bool zw_host_invalidate(zw_qp *qp, u32 key, bool by_peer)
@@ -158,7 +158,7 @@ bool zw_host_bind(zw_qp *qp, const zw_request *req)
 
 bool zw_host_atomic(zw_mr *target, const zw_atomic *atomic, u64 *old)
 {
-    auto *mr = static_cast<Region *>(target);
+    auto *mr = static_cast<Mr *>(target);
 
     require(mr->access & ZW_REMOTE_ATOMIC, "an atomic has the right");
     require(atomic->offset % sizeof(u64) == 0, "an atomic is aligned");
@@ -174,7 +174,7 @@ bool zw_host_atomic(zw_mr *target, const zw_atomic *atomic, u64 *old)
 
 bool zw_host_mr_has_ended(zw_mr *mr)
 {
-    return has_ended(*static_cast<Region *>(mr));
+    return has_ended(*static_cast<Mr *>(mr));
 }
 
 void zw_host_rx_read(zw_qp *qp, u32 at, void *to, u32 len)
@@ -213,7 +213,7 @@ u32 zw_host_tx_unacknowledged(zw_qp *qp)
 
 bool zw_host_tx_can_zc(zw_qp *qp)
 {
-    return host(qp).can_lend;
+    return host(qp).can_zc;
 }
 
 bool zw_host_tx_begin(zw_qp *qp, const u8 *header, u32 len, bool zc)
@@ -231,7 +231,7 @@ void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
     if (zw_host_mr_has_ended(mr))
         host(qp).wire.open_batch(0);
     else
-        add_payload(qp, static_cast<Region *>(mr)->touch(addr, len), true, crc);
+        add_payload(qp, static_cast<Mr *>(mr)->touch(addr, len), true, crc);
 }
 
 bool zw_host_tx_end(zw_qp *qp, const u8 *trailer, u32 len)

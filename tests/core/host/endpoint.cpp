@@ -10,30 +10,30 @@ Request with_immediate(Request request, u32 immediate)
     return request;
 }
 
-Request fetch_add(const Spans &result, Remote word, u64 addend)
+Request fetch_add(const Sges &result, Remote word, u64 addend)
 {
     return {.op = ZW_OP_FETCH_ADD, .sges = result, .remote = word, .compare_add = addend};
 }
 
-Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap)
+Request compare_swap(const Sges &result, Remote word, u64 compare, u64 swap)
 {
     return {.op = ZW_OP_COMPARE_SWAP, .sges = result, .remote = word, .compare_add = compare, .swap = swap};
 }
 
-Request bind_window(u32 key, const zw_bound_sge &range, u8 access)
+Request bind_mw(u32 key, const zw_bound_sge &range, u8 access)
 {
     return {
         .op = ZW_OP_BIND, .remote = {range.addr, key}, .binding = {range.length, range.key, access, u8(key)}};
 }
 
-Request invalidate_window(u32 key)
+Request invalidate_mw(u32 key)
 {
     return {.op = ZW_OP_INVALIDATE, .remote = {0, key}};
 }
 
-Endpoint::Endpoint(u32 first_key) : next_key_(first_key), slots_(depth), slot_spans_(depth * ZW_MAX_SGE)
+Endpoint::Endpoint(u32 first_key) : next_key_(first_key), slots_(depth), slot_sges_(depth * ZW_MAX_SGE)
 {
-    zw_qp_init(this, this, slots_.data(), depth, slot_spans_.data(), ZW_MAX_SGE);
+    zw_qp_init(this, this, slots_.data(), depth, slot_sges_.data(), ZW_MAX_SGE);
 }
 
 Endpoint::~Endpoint()
@@ -42,25 +42,24 @@ Endpoint::~Endpoint()
     finish();
 }
 
-Region &Endpoint::add_region(u32 length, u32 access)
+Mr &Endpoint::add_mr(u32 length, u32 access)
 {
     const u32 key = next_key_++;
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | (0x1008 - first_word);
 
-    return regions.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr}, key)
-        .first->second;
+    return mrs.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr}, key).first->second;
 }
 
-Region &Endpoint::add_fast_region(u32 length)
+Mr &Endpoint::add_fast_mr(u32 length)
 {
-    Region &mr = add_region(length);
+    Mr &mr = add_mr(length);
 
     mr.revocable = mr.peer_may_invalidate = true;
     return mr;
 }
 
-bool Endpoint::deregister(Region &mr)
+bool Endpoint::deregister(Mr &mr)
 {
     mr.registered = false;
     const bool held = zw_qp_revoke(this, &mr);
@@ -73,55 +72,55 @@ bool Endpoint::deregister(Region &mr)
     return held;
 }
 
-u32 Endpoint::add_window(bool tied)
+u32 Endpoint::add_mw(bool tied)
 {
-    windows_.emplace(next_key_, Window{tied});
+    mws_.emplace(next_key_, Mw{tied});
     return next_key_++ << 8;
 }
 
-Window *Endpoint::find_window(u32 key)
+Mw *Endpoint::find_mw(u32 key)
 {
-    const auto found = owner_->windows_.find(key >> 8);
-    return found != owner_->windows_.end() ? &found->second : nullptr;
+    const auto found = owner_->mws_.find(key >> 8);
+    return found != owner_->mws_.end() ? &found->second : nullptr;
 }
 
-Region *Endpoint::find_region(u32 key)
+Mr *Endpoint::find_mr(u32 key)
 {
-    const auto found = owner_->regions.find(key);
-    const Window *window = find_window(key);
-    Region *mr = window ? window->binding : nullptr;
+    const auto found = owner_->mrs.find(key);
+    const Mw *mw = find_mw(key);
+    Mr *mr = mw ? mw->binding : nullptr;
 
-    if (found != owner_->regions.end())
+    if (found != owner_->mrs.end())
         mr = &found->second;
     return mr && mr->key == key && mr->registered ? mr : nullptr;
 }
 
 bool Endpoint::bind(const Request &request)
 {
-    Window *window = find_window(request.remote.key);
-    Region *parent = find_region(request.binding.lkey);
+    Mw *mw = find_mw(request.remote.key);
+    Mr *parent = find_mr(request.binding.lkey);
     zw_mr attributes;
 
-    if (!window || !parent || (window->tied && window->binding) ||
-        !zw_mw_describe(&attributes, this, parent, request.remote.addr, &request.binding, window->tied))
+    if (!mw || !parent || (mw->tied && mw->binding) ||
+        !zw_mw_describe(&attributes, this, parent, request.remote.addr, &request.binding, mw->tied))
         return false;
-    if (window->binding)
-        window->binding->registered = false;
-    window->binding = &owner_->bindings_.emplace_back(
+    if (mw->binding)
+        mw->binding->registered = false;
+    mw->binding = &owner_->bindings_.emplace_back(
         attributes, (request.remote.key & ~0xffU) | request.binding.key, request.remote.addr);
-    window->binding->peer_may_invalidate = window->tied;
+    mw->binding->peer_may_invalidate = mw->tied;
     return true;
 }
 
 bool Endpoint::invalidate(u32 key, bool by_peer)
 {
-    Region *mr = find_region(key);
+    Mr *mr = find_mr(key);
 
     if (!mr || !mr->peer_may_invalidate || (by_peer && mr->only && mr->only != this))
         return false;
     mr->registered = false;
     if (mr->parent)
-        find_window(key)->binding = nullptr;
+        find_mw(key)->binding = nullptr;
     return true;
 }
 
@@ -201,7 +200,7 @@ void Endpoint::hang_up()
     zw_qp_lose(this);
     transmit_all();
     if (zw_qp_zc_in_flight(this))
-        wire.spoil();
+        wire.poison();
     if (zw_qp_restart(this)) {
         if (!sq.stranded)
             return;
@@ -213,7 +212,7 @@ void Endpoint::hang_up()
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
     require(requests.empty() && (receives.empty() || setup.srq_pd), "a flush empties the queues");
-    for (const auto &[key, mr] : regions)
+    for (const auto &[key, mr] : mrs)
         require(mr.holders == 0 || shared_, "a flush puts every region");
 }
 

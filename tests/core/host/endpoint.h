@@ -6,7 +6,7 @@
 #include <list>
 #include <map>
 
-#include "tests/core/host/region.h"
+#include "tests/core/host/mr.h"
 #include "tests/core/host/wire.h"
 
 namespace zwarp::model {
@@ -17,7 +17,7 @@ struct Remote {
     u32 key = 0;
 };
 
-inline Remote remote(const Region &mr, u64 offset = 0)
+inline Remote remote(const Mr &mr, u64 offset = 0)
 {
     return {mr.base + offset, mr.key};
 }
@@ -25,10 +25,10 @@ inline Remote remote(const Region &mr, u64 offset = 0)
 // The fields that tests most often give come first.
 struct Request { // NOLINT(clang-analyzer-optin.performance.Padding)
     u8 op = ZW_OP_SEND;
-    Spans sges{};
+    Sges sges{};
     Remote remote{};
     u8 flags = ZW_WORK_SIGNALED;
-    Bytes inline_data{}; // in place of spans, unless empty
+    Bytes inline_data{}; // in place of SGEs, unless empty
     u8 status = ZW_SUCCESS;
     u32 immediate = 0;
     u64 compare_add = 0, swap = 0;
@@ -37,14 +37,14 @@ struct Request { // NOLINT(clang-analyzer-optin.performance.Padding)
 };
 
 Request with_immediate(Request request, u32 immediate);
-Request fetch_add(const Spans &result, Remote word, u64 addend);
-Request compare_swap(const Spans &result, Remote word, u64 compare, u64 swap);
+Request fetch_add(const Sges &result, Remote word, u64 addend);
+Request compare_swap(const Sges &result, Remote word, u64 compare, u64 swap);
 // The window's new key is to be the one given.
-Request bind_window(u32 key, const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS);
-Request invalidate_window(u32 key);
+Request bind_mw(u32 key, const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS);
+Request invalidate_mw(u32 key);
 
 struct Receive {
-    Spans sges{};
+    Sges sges{};
     u8 status = ZW_SUCCESS;
 };
 
@@ -66,44 +66,46 @@ struct Endpoint : zw_qp {
     ~Endpoint();
 
     // What a program does. Nothing moves until the core is run.
-    Region &add_region(u32 length, u32 access = all_rights);
-    // As a kernel consumer registers it: for local use too, and either end may invalidate it.
-    Region &add_fast_region(u32 length);
+    Mr &add_mr(u32 length, u32 access = all_access);
+    // As a ULP registers it: for local use too, and either end may invalidate it.
+    Mr &add_fast_mr(u32 length);
     // Returns whether that ended the stream.
-    bool deregister(Region &mr);
+    bool deregister(Mr &mr);
     // Returns its key, whose low byte each bind may change.
-    u32 add_window(bool tied);
+    u32 add_mw(bool tied);
     // These two act at once, as when their request is posted to another queue pair.
     bool bind(const Request &request);
     bool invalidate(u32 key, bool by_peer = false);
-    // From now on uses the domain, regions and windows of the other, which must live longer.
-    // With setup.shared_domain, also its receives.
+    // From now on uses the PD, regions and windows of the other, which must live longer.
+    // With setup.srq_pd, also its receives.
     void share(Endpoint &other);
     void post(Request request) { requests.push_back(std::move(request)); }
-    void post_send(const Spans &sges) { post({ZW_OP_SEND, sges}); }
-    void post_write(const Spans &sges, Remote to) { post({ZW_OP_WRITE, sges, to}); }
-    void post_read(const Spans &sges, Remote from) { post({ZW_OP_READ, sges, from}); }
-    void post_receive(const Spans &sges) { receives.push_back({sges}); }
+    void post_send(const Sges &sges) { post({ZW_OP_SEND, sges}); }
+    void post_write(const Sges &sges, Remote to) { post({ZW_OP_WRITE, sges, to}); }
+    void post_read(const Sges &sges, Remote from) { post({ZW_OP_READ, sges, from}); }
+    void post_receive(const Sges &sges) { receives.push_back({sges}); }
 
     // What an engine does.
     void receive(View bytes = {});
     // Shows the core bytes that lie this far behind those that have arrived, and forgets them again.
     void receive_early(size_t gap, View bytes);
+    // Lets the time of a plain peer's waiting Send run out.
+    void give_up_stall() { zw_qp_limit_waits(this, zw_qp_limit_waits(this, 0)); }
     // Puts one batch on the wire, and returns whether there is more.
     bool transmit(size_t room = unlimited);
     void transmit_all();
     // Towards a plain peer, confirms what has left the wire, as TCP would.
     void acknowledge();
-    // The stream has ended. Sends the last frames, spoils what is on loan, and restarts or flushes.
+    // The stream has ended. Sends the last frames, poisons what is in flight, and restarts or flushes.
     void hang_up();
     // The same by this end's own wish, so it always flushes.
     void finish();
 
-    Region *find_region(u32 key);
+    Mr *find_mr(u32 key);
     Endpoint &receives_owner() { return setup.srq_pd ? *owner_ : *this; }
 
     u32 mss = 1448;
-    bool can_lend = true;
+    bool can_zc = true;
     std::function<void(const zw_completion &)> on_completion;
     // Called after payload is placed, to act in the middle of zw_rx_run().
     std::function<void()> on_placement;
@@ -118,7 +120,7 @@ struct Endpoint : zw_qp {
 
     size_t readable_from = 0; // of input, during receive_early()
 
-    std::map<u32, Region> regions;
+    std::map<u32, Mr> mrs;
     std::deque<Request> requests; // those not yet retired
     std::deque<Receive> receives;
     u32 first_request = 0; // the core's index of requests.front()
@@ -126,15 +128,15 @@ struct Endpoint : zw_qp {
     u32 local_operations = 0; // how often the core has asked for a request's bind or invalidation
 
 private:
-    Window *find_window(u32 key);
+    Mw *find_mw(u32 key);
 
     Endpoint *owner_ = this;
     bool shared_ = false;
-    std::map<u32, Window> windows_; // by key without its low byte
-    std::list<Region> bindings_;    // ended ones too
+    std::map<u32, Mw> mws_;  // by key without its low byte
+    std::list<Mr> bindings_; // ended ones too
     u32 next_key_;
     std::vector<zw_request> slots_;
-    Spans slot_spans_;
+    Sges slot_sges_;
 };
 
 } // namespace zwarp::model

@@ -16,15 +16,15 @@ bool Wire::begin_frame(View header, bool zc)
     require(frame_.empty(), "a frame ends before the next begins");
     if (header.size() > room_)
         return false;
-    lending_ = zc;
-    frame_.push_back({.copy{header.begin(), header.end()}, .kind = zc ? Kind::lent_header : Kind::other});
+    zc_ = zc;
+    frame_.push_back({.copy{header.begin(), header.end()}, .kind = zc ? Kind::zc_header : Kind::other});
     return true;
 }
 
-void Wire::add_payload(View bytes, bool lendable)
+void Wire::add_payload(View bytes, bool may_refer)
 {
     require(!frame_.empty(), "payload belongs to a frame");
-    if (lending_ && lendable)
+    if (zc_ && may_refer)
         frame_.push_back({.zc = bytes});
     else
         frame_.push_back({.copy{bytes.begin(), bytes.end()}});
@@ -35,8 +35,7 @@ bool Wire::end_frame(View trailer, u64 position)
     std::vector<Piece> frame = std::exchange(frame_, {});
     size_t size = 0;
 
-    frame.push_back(
-        {.copy{trailer.begin(), trailer.end()}, .kind = lending_ ? Kind::lent_trailer : Kind::other});
+    frame.push_back({.copy{trailer.begin(), trailer.end()}, .kind = zc_ ? Kind::zc_trailer : Kind::other});
     for (const Piece &piece : frame)
         size += piece.bytes().size();
     if (size > room_)
@@ -84,12 +83,12 @@ Bytes Wire::peek(size_t skip, size_t most) const
     return seen;
 }
 
-void Wire::spoil()
+void Wire::poison()
 {
     for (Piece &piece : pieces_) {
-        if (piece.kind == Kind::lent_header)
+        if (piece.kind == Kind::zc_header)
             zw_poison_header(piece.copy.data());
-        if (piece.kind == Kind::lent_trailer)
+        if (piece.kind == Kind::zc_trailer)
             zw_poison_trailer(piece.copy.data() + piece.copy.size());
         piece.kind = Kind::other;
     }

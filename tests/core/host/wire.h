@@ -7,13 +7,13 @@
 
 namespace zwarp::model {
 
-// One direction of a stream. It refers to lent payload, and reads it only when that is taken.
+// One direction of a stream. It refers to zero-copy payload, and reads it only when that is taken.
 class Wire {
 public:
     // Starts a batch. A frame that would make it larger than room is refused, at one end or the other.
     void open_batch(size_t room);
     bool begin_frame(View header, bool zc);
-    void add_payload(View bytes, bool lendable);
+    void add_payload(View bytes, bool may_refer);
     // The frame starts at this position of the stream.
     bool end_frame(View trailer, u64 position);
 
@@ -26,11 +26,11 @@ public:
     // The position behind the last frame that was taken whole.
     u64 last_taken() const { return last_taken_; }
 
-    // Reaches the framing of lent frames, as far as it has not been taken.
-    void spoil();
+    // Reaches the framing of zero-copy frames, as far as it has not been taken.
+    void poison();
 
 private:
-    enum class Kind { other, lent_header, lent_trailer };
+    enum class Kind { other, zc_header, zc_trailer };
 
     struct Piece {
         Bytes copy{};
@@ -47,7 +47,7 @@ private:
 
     std::vector<Piece> frame_;
     size_t room_ = 0;
-    bool lending_ = false;
+    bool zc_ = false;
 };
 
 } // namespace zwarp::model

@@ -25,7 +25,7 @@ def findings_with(path, line):
     ("kmod/queue/cq.c", '#include "../tcp/conn.h"', "kmod/tcp/conn.h"),
     ("kmod/tcp/tx.c", "\tqp->core.tx.position = 0;", "core.tx"),
     ("core/qp.c", '#include "kmod/qp.h"', "kmod/qp.h"),
-    ("userspace/crc.cpp", '#include "provider/qp.h"', "provider/qp.h"),
+    ("userspace/base/crc.cpp", '#include "provider/qp.h"', "provider/qp.h"),
     ("sockets/settings.h", '#include "core/qp.h"', "core/qp.h"),
 ])
 def test_pointing_up_is_found(path, line, name):

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "userspace/sock.h"
+#include "userspace/net/sock.h"
 
 #include <linux/sockios.h>
 #include <netinet/tcp.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "userspace/verbs/events.h"
+#include "userspace/queue/events.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Asks rtnetlink, since getifaddrs() knows neither VRFs nor temporary addresses, and a library
 // would be loaded into every process under `zwarp run`.
-#include "userspace/device/interfaces.h"
+#include "userspace/net/interfaces.h"
 
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
@@ -163,7 +163,7 @@ std::vector<Interface> scan_interfaces()
     }
 }
 
-int route_error(Address from, const Address &to, int vrf)
+int route_error(const Address &from, const Address &to, int vrf)
 {
     if (to.family() != AF_INET)
         return 0;
@@ -172,8 +172,7 @@ int route_error(Address from, const Address &to, int vrf)
 
         if (vrf != 0)
             probe.bind_interface(vrf);
-        from.set_port(0);
-        if (const int error = probe.bind(from))
+        if (const int error = probe.bind(from.with_port(0)))
             refuse(error);
         checked(connect(probe.fd(), &to.any, to.size()));
     });

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "userspace/verbs/cq.h"
+#include "userspace/queue/cq.h"
 
 #include "lib/core.h"
 #include "lib/ring/clock.h"
@@ -44,7 +44,7 @@ int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 
     if (const int count = ring.poll(capacity, completions))
         return count;
-    engine::poll();
+    sched::poll();
     return ring.poll(capacity, completions);
 }
 
@@ -60,7 +60,7 @@ Cq::Cq(Context &owner, const ibv_cq_init_attr_ex &attr)
     start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
         if (const int error = start_on_ring(cq, how); error != ENOENT)
             return error;
-        engine::poll();
+        sched::poll();
         return start_on_ring(cq, how);
     };
     context = &owner.context;
@@ -124,7 +124,7 @@ void Cq::notify()
 void Cq::disarm()
 {
     if (std::exchange(armed_, 0) != 0)
-        engine::count_armed(-1);
+        sched::count_armed(-1);
 }
 
 void Cq::arm(bool solicited_only)
@@ -132,7 +132,7 @@ void Cq::arm(bool solicited_only)
     if (channel == nullptr)
         return;
     if (armed_ == 0)
-        engine::count_armed(1);
+        sched::count_armed(1);
     armed_ |= solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY;
     // Programs that poll once for each event would leave the rest of a batch for ever.
     if (!solicited_only && tail_ - memory_.head().load() > 1)

@@ -5,24 +5,24 @@
 namespace zwarp::model {
 namespace {
 
-struct Lending : ModeTest {
-    Lending() { a.mss = b.mss = 8948; }
+struct ZeroCopy : ModeTest {
+    ZeroCopy() { a.mss = b.mss = 8948; }
 
-    Region &source = a.add_region(large);
-    Region &target = b.add_region(large);
+    Mr &source = a.add_mr(large);
+    Mr &target = b.add_mr(large);
     // A plain peer would not survive a change of the source.
-    const bool lends = GetParam().extended || !GetParam().crc;
+    const bool is_zc = GetParam().extended || !GetParam().crc;
 };
-IN_EVERY_MODE(Lending);
+IN_EVERY_MODE(ZeroCopy);
 
-TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
+TEST_P(ZeroCopy, AZeroCopyRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
 {
     a.post_write({source.whole()}, remote(target));
     a.post_write({}, {});
     b.receive(output(a));
     EXPECT_EQ(target.bytes(), source.bytes());
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_zc_in_flight(&a), source.holders),
-              std::tuple("", lends, 1));
+              std::tuple("", is_zc, 1));
 
     if (GetParam().extended)
         a.receive(output(b));
@@ -30,10 +30,10 @@ TEST_P(Lending, ALentRequestAndThoseBehindItCompleteOnlyOnceConfirmed)
         a.acknowledge();
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), zw_qp_zc_in_flight(&a), source.holders),
               std::tuple("1 ok, 2 ok", false, 0));
-    EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], lends ? 0U : large);
+    EXPECT_EQ(a.counters[ZW_TX_COPIED_BYTES], is_zc ? 0U : large);
 }
 
-TEST_P(Lending, NothingIsOnLoanIfTcpCopies)
+TEST_P(ZeroCopy, NothingIsInFlightIfTcpCopies)
 {
     a.setup.tcp_copies = true;
     a.post_write({source.whole()}, remote(target));
@@ -45,7 +45,7 @@ TEST_P(Lending, NothingIsOnLoanIfTcpCopies)
     EXPECT_EQ(std::tuple(outcomes(a.requests_done), target.bytes()), std::tuple("1 ok", source.bytes()));
 }
 
-TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
+TEST_P(ZeroCopy, AConfirmationCoversOnlyWhatHasArrivedWhole)
 {
     a.post_write({source.whole()}, remote(target));
     a.post({ZW_OP_WRITE, {source.whole()}, remote(target), 0});
@@ -57,7 +57,7 @@ TEST_P(Lending, AConfirmationCoversOnlyWhatHasArrivedWhole)
     EXPECT_EQ(std::tuple(a.requests_retired, source.holders), std::tuple(2U, 0));
 }
 
-TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
+TEST_P(ZeroCopy, ASourceMayBeOverwrittenAtItsCompletion)
 {
     const struct {
         u32 size, mss;
@@ -74,17 +74,17 @@ TEST_P(Lending, ASourceMayBeOverwrittenAtItsCompletion)
         const Bytes data = source.bytes(0, one.size);
 
         a.mss = one.mss;
-        a.can_lend = one.host_can;
+        a.can_zc = one.host_can;
         a.on_completion = [&](const zw_completion &) { source.scribble(); };
         a.post_write({source.sge(0, one.size)}, remote(target));
         a.transmit_all();
-        EXPECT_EQ(zw_qp_zc_in_flight(&a), one.zc && lends) << one.size << " bytes, MSS " << one.mss;
+        EXPECT_EQ(zw_qp_zc_in_flight(&a), one.zc && is_zc) << one.size << " bytes, MSS " << one.mss;
         settle();
         EXPECT_EQ(target.bytes(0, one.size), data);
     }
 }
 
-TEST_P(Lending, AReadResponseIsLentOnlyWithoutCrc)
+TEST_P(ZeroCopy, AReadResponseIsZeroCopyOnlyWithoutCrc)
 {
     const bool zc = !GetParam().crc;
 
@@ -99,11 +99,11 @@ TEST_P(Lending, AReadResponseIsLentOnlyWithoutCrc)
     EXPECT_EQ(std::tuple(outcomes(b.requests_done), source.holders), std::tuple("1 ok", 0));
 }
 
-TEST(Loans, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
+TEST(InFlight, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
 {
-    Connection link(plain_without_crc);
-    Endpoint &end = link.b;
-    const Region &source = end.add_region(ZW_ZC_MIN);
+    Connection conn(plain_without_crc);
+    Endpoint &end = conn.b;
+    const Mr &source = end.add_mr(ZW_ZC_MIN);
 
     end.mss = 65483;
     for (u32 msn = 1; msn <= ZW_MAX_READS + 2; msn++) {
@@ -117,12 +117,12 @@ TEST(Loans, ResponsesAreCopiedWhileTooManyAreUnconfirmed)
 }
 
 struct Withholding : ModeTest {
-    Region &source = a.add_region(large);
-    Region &target = b.add_region(large);
+    Mr &source = a.add_mr(large);
+    Mr &target = b.add_mr(large);
 };
 IN_MODES(Withholding, reliable, reliable_without_crc);
 
-TEST_P(Withholding, AReportWaitsForTheAnswerAndCompletesTheRequestBeforeIt)
+TEST_P(Withholding, AnAckWaitsForTheAnswerAndCompletesTheRequestBeforeIt)
 {
     std::string order;
 
@@ -141,7 +141,7 @@ TEST_P(Withholding, AReportWaitsForTheAnswerAndCompletesTheRequestBeforeIt)
     EXPECT_EQ(std::tuple(order, b.ext.withheld), std::tuple("request receive ", false));
 }
 
-TEST_P(Withholding, AReportThatGivesPagesBackNeverWaits)
+TEST_P(Withholding, AnAckThatGivesPagesBackNeverWaits)
 {
     const Request write{ZW_OP_WRITE, {source.whole()}, remote(target)};
 
@@ -157,8 +157,8 @@ TEST_P(Withholding, AReportThatGivesPagesBackNeverWaits)
     }
 }
 
-// Closing would reset the connection to get the pages back, and lose the report.
-TEST_P(Withholding, NorDoesOneFromAnEndWithPagesOnLoan)
+// Closing would reset the connection to get the pages back, and lose the ack.
+TEST_P(Withholding, NorDoesOneFromAnEndWithPagesInFlight)
 {
     a.post_write({source.whole()}, remote(target));
     a.transmit_all();
@@ -167,56 +167,57 @@ TEST_P(Withholding, NorDoesOneFromAnEndWithPagesOnLoan)
     EXPECT_EQ(std::tuple(a.ext.ack_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
 }
 
-// A plain peer is lent to only without CRC, and cannot tell. There the host waits for its queues to drain.
-struct Spoiling : ModeTest {};
-IN_MODES(Spoiling, extended, extended_without_crc);
+// A plain peer gets zero-copy frames only without CRC, and cannot tell. There the host waits for its queues
+// to drain.
+struct Poisoning : ModeTest {};
+IN_MODES(Poisoning, extended, extended_without_crc);
 
-TEST_P(Spoiling, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
+TEST_P(Poisoning, AFlushedRequestPlacesNoLastByteAndCompletesNothing)
 {
     // Before and after the control byte, in each frame's payload, and near the very end.
     for (const size_t arrived : {0U, 2U, 3U, 20U, 5000U, 61470U, 70000U, large + 20}) {
         for (const u8 op : {ZW_OP_SEND, ZW_OP_WRITE}) {
             SCOPED_TRACE(arrived);
-            Connection link(GetParam());
-            Region &source = link.a.add_region(large), &sink = link.b.add_region(large);
+            Connection conn(GetParam());
+            Mr &source = conn.a.add_mr(large), &sink = conn.b.add_mr(large);
             const Bytes last = sink.bytes(large - 8, 8);
 
-            link.a.mss = 65483;
-            link.b.post_receive({sink.whole()});
-            link.a.post({op, {source.whole()}, remote(sink)});
-            link.a.transmit_all();
-            link.deliver(link.a, arrived);
-            link.a.finish();
+            conn.a.mss = 65483;
+            conn.b.post_receive({sink.whole()});
+            conn.a.post({op, {source.whole()}, remote(sink)});
+            conn.a.transmit_all();
+            conn.deliver(conn.a, arrived);
+            conn.a.finish();
             source.scribble();
-            link.deliver(link.a);
+            conn.deliver(conn.a);
 
-            link.settle();
+            conn.settle();
             EXPECT_EQ(sink.bytes(large - 8, 8), last);
-            EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.b.receives_done),
+            EXPECT_EQ(outcomes(conn.a.requests_done) + "; " + outcomes(conn.b.receives_done),
                       "1 flushed; 1 flushed");
         }
     }
 }
 
-TEST_P(Spoiling, AfterAResetOnlyWhatWasNotLentIsTaken)
+TEST_P(Poisoning, AfterAResetOnlyWhatWasCopiedIsTaken)
 {
-    const Region &small = a.add_region(100), &early = b.add_region(100), &late = b.add_region(large);
+    const Mr &small = a.add_mr(100), &early = b.add_mr(100), &late = b.add_mr(large);
 
     b.post_write({}, {});
     a.receive(output(b));
     a.post_write({small.whole()}, remote(early));
-    a.post_write({a.add_region(large).whole()}, remote(late));
+    a.post_write({a.add_mr(large).whole()}, remote(late));
     zw_rx_reset(&b);
     b.receive(output(a));
     EXPECT_EQ(std::tuple(outcomes(b.requests_done), early.bytes(), late.unchanged(), b.state),
               std::tuple("1 ok", small.bytes(), true, ZW_CLOSING));
 }
 
-TEST_P(Spoiling, ASpoiltHeaderClosesWithoutATerminate)
+TEST_P(Poisoning, APoisonedHeaderClosesWithoutATerminate)
 {
-    const Region &target = b.add_region(large);
+    const Mr &target = b.add_mr(large);
 
-    a.post_write({a.add_region(large).whole()}, remote(target));
+    a.post_write({a.add_mr(large).whole()}, remote(target));
     a.transmit_all();
     a.finish();
     deliver(a);
@@ -224,14 +225,14 @@ TEST_P(Spoiling, ASpoiltHeaderClosesWithoutATerminate)
 }
 
 // On a local path the receiver reads the sender's own pages, so this can happen after the CRC is checked.
-TEST_P(Spoiling, AFrameSpoiltWhileItIsPlacedIsNotDelivered)
+TEST_P(Poisoning, AFramePoisonedWhileItIsPlacedIsNotDelivered)
 {
-    const Region &sink = b.add_region(ZW_ZC_MIN);
+    const Mr &sink = b.add_mr(ZW_ZC_MIN);
     const Bytes last = sink.bytes(ZW_ZC_MIN - 8, 8);
 
     b.post_receive({sink.whole()});
     b.on_placement = [&] { zw_poison_trailer(b.input.data() + b.input.size()); };
-    a.post_send({a.add_region(ZW_ZC_MIN).whole()});
+    a.post_send({a.add_mr(ZW_ZC_MIN).whole()});
     settle();
     EXPECT_EQ(sink.bytes(ZW_ZC_MIN - 8, 8), last);
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 flushed; 1 flushed");

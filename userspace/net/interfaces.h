@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "userspace/sock.h"
+#include "userspace/net/sock.h"
 
 namespace zwarp::user {
 
@@ -28,7 +28,7 @@ struct Interface {
 std::vector<Interface> scan_interfaces();
 // Where an IPv4 route is missing or prohibited, a bound socket takes its peer to be on the link.
 // This returns the errno value that an unbound socket would get, or 0.
-int route_error(Address from, const Address &to, int vrf);
+int route_error(const Address &from, const Address &to, int vrf);
 // Policy routing can send packets over the wire even to an address of this host.
 bool stays_within_host(const Address &from, const Address &to, int vrf);
 

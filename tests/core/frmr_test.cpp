@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Regions that are used locally and can be invalidated, as kernel consumers have them.
+// Regions that are used locally and can be invalidated, as ULPs have them.
 #include "tests/core/support.h"
 
 namespace zwarp::model {
 namespace {
 
-struct FastRegions : ModeTest {
-    void read_and_invalidate(const Spans &sink)
+struct FastMrs : ModeTest {
+    void read_and_invalidate(const Sges &sink)
     {
         a.post({ZW_OP_READ, sink, remote(far), ZW_WORK_SIGNALED | ZW_WORK_INVALIDATE});
     }
 
-    Region &near = a.add_fast_region(large);
-    Region &far = b.add_fast_region(large);
+    Mr &near = a.add_fast_mr(large);
+    Mr &far = b.add_fast_mr(large);
 };
-IN_EVERY_MODE(FastRegions);
+IN_EVERY_MODE(FastMrs);
 
-TEST_P(FastRegions, AReadInvalidatesItsSinkAfterTheLastByteAndBeforeItCompletes)
+TEST_P(FastMrs, AReadInvalidatesItsSinkAfterTheLastByteAndBeforeItCompletes)
 {
     read_and_invalidate({near.whole()});
     a.transmit_all();
@@ -32,16 +32,16 @@ TEST_P(FastRegions, AReadInvalidatesItsSinkAfterTheLastByteAndBeforeItCompletes)
     EXPECT_TRUE(far.registered);
 }
 
-TEST_P(FastRegions, AReadFailsIfItsSinkCannotBeInvalidated)
+TEST_P(FastMrs, AReadFailsIfItsSinkCannotBeInvalidated)
 {
-    read_and_invalidate({a.add_region(10).whole()});
+    read_and_invalidate({a.add_mr(10).whole()});
     settle();
     ASSERT_EQ(a.requests_done.size(), 1U);
     EXPECT_EQ(a.requests_done[0].status, ZW_MW_BIND_ERROR);
     EXPECT_EQ(a.error, ZW_ERR_LOCAL);
 }
 
-TEST_P(FastRegions, AnEmptyReadHasNoSinkToInvalidate)
+TEST_P(FastMrs, AnEmptyReadHasNoSinkToInvalidate)
 {
     read_and_invalidate({});
     settle();
@@ -50,11 +50,11 @@ TEST_P(FastRegions, AnEmptyReadHasNoSinkToInvalidate)
     EXPECT_TRUE(near.registered);
 }
 
-TEST_P(FastRegions, ARequestFailsIfItsSourceIsInvalidatedUnderIt)
+TEST_P(FastMrs, ARequestFailsIfItsSourceIsInvalidatedUnderIt)
 {
     const Bytes untouched = far.bytes(midway, large - midway);
 
-    a.can_lend = false;
+    a.can_zc = false;
     a.post_write({near.whole()}, remote(far));
     ASSERT_TRUE(a.transmit(midway));
     ASSERT_TRUE(a.invalidate(near.key));
@@ -64,7 +64,7 @@ TEST_P(FastRegions, ARequestFailsIfItsSourceIsInvalidatedUnderIt)
     EXPECT_EQ(far.bytes(midway, large - midway), untouched);
 }
 
-TEST_P(FastRegions, AResponseIsNotPlacedOnceItsSinkIsInvalidated)
+TEST_P(FastMrs, AResponseIsNotPlacedOnceItsSinkIsInvalidated)
 {
     a.post_read({near.whole()}, remote(far));
     a.transmit_all();
@@ -75,10 +75,10 @@ TEST_P(FastRegions, AResponseIsNotPlacedOnceItsSinkIsInvalidated)
     EXPECT_TRUE(near.unchanged());
 }
 
-TEST_P(FastRegions, AWaryEndTakesWholeMessagesAndLendsNoResponse)
+TEST_P(FastMrs, AnInOrderEndTakesWholeMessagesAndCopiesEveryResponse)
 {
     a.setup.in_order_only = b.setup.in_order_only = true;
-    const Region &sink = b.add_region(large);
+    const Mr &sink = b.add_mr(large);
 
     for (int round = 0; round < 2; round++) {
         b.post_receive({sink.whole()});
@@ -93,7 +93,7 @@ TEST_P(FastRegions, AWaryEndTakesWholeMessagesAndLendsNoResponse)
     EXPECT_EQ(b.counters[ZW_TX_COPIED_BYTES], 2 * large);
 }
 
-TEST_P(FastRegions, AWaryEndRefusesASendWithAGap)
+TEST_P(FastMrs, AnInOrderEndRefusesASendWithAGap)
 {
     Frame frame = send_frame(1, Bytes(10));
 
@@ -105,7 +105,7 @@ TEST_P(FastRegions, AWaryEndRefusesASendWithAGap)
     EXPECT_TRUE(far.unchanged());
 }
 
-TEST_P(FastRegions, AWaryEndRefusesAResponseThatRepeatsOneHalf)
+TEST_P(FastMrs, AnInOrderEndRefusesAResponseThatRepeatsOneHalf)
 {
     Frame half = response_frame(read_sink, Bytes(10));
     const Bytes last = half.encode();

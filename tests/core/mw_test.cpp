@@ -5,7 +5,7 @@
 namespace zwarp::model {
 namespace {
 
-TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
+TEST(MwRules, AllowOnlyPartOfABindableRegionOfTheSamePd)
 {
     constexpr u32 writable = ZW_BINDABLE | ZW_LOCAL_WRITE;
     const struct {
@@ -22,56 +22,56 @@ TEST(WindowRules, AllowOnlyPartOfABindableRegionOfTheSameDomain)
         {"one byte beyond", 1001, 100, writable, ZW_REMOTE_READ, false, false},
         {"4 GiB too long", 1000, (u64{1} << 32) + 1, writable, ZW_REMOTE_READ, false, false},
         {"wrap", 1050, UINT64_MAX - 9, writable, ZW_REMOTE_READ, false, false},
-        {"not bindable", 1000, 100, all_rights & ~ZW_BINDABLE, ZW_REMOTE_READ, false, false},
+        {"not bindable", 1000, 100, all_access & ~ZW_BINDABLE, ZW_REMOTE_READ, false, false},
         {"reading what is read-only", 1000, 100, ZW_BINDABLE, ZW_REMOTE_READ, true, true},
         {"writing it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_WRITE, false, false},
         {"atomics on it", 1000, 100, ZW_BINDABLE, ZW_REMOTE_ATOMIC, false, false},
         {"zero-based", 1010, 10, writable, ZW_ZERO_BASED, false, true},
     };
     const Endpoint end(0x100);
-    zw_mr window;
+    zw_mr mw;
 
     for (const auto &one : cases) {
         SCOPED_TRACE(one.what);
         zw_mr parent{end.pd, 1000, 100, one.region_rights, false, nullptr, nullptr};
         const zw_binding binding{one.length, 0, one.access, 0};
 
-        EXPECT_EQ(zw_mw_describe(&window, &end, &parent, one.addr, &binding, false), one.untied);
-        EXPECT_EQ(zw_mw_describe(&window, &end, &parent, one.addr, &binding, true), one.tied);
+        EXPECT_EQ(zw_mw_describe(&mw, &end, &parent, one.addr, &binding, false), one.untied);
+        EXPECT_EQ(zw_mw_describe(&mw, &end, &parent, one.addr, &binding, true), one.tied);
         parent.pd = &parent;
-        EXPECT_FALSE(zw_mw_describe(&window, &end, &parent, one.addr, &binding, true));
+        EXPECT_FALSE(zw_mw_describe(&mw, &end, &parent, one.addr, &binding, true));
     }
 }
 
-TEST(WindowRules, GiveAWindowNoLocalRightsAndNoWindowsOfItsOwn)
+TEST(MwRules, GiveAWindowNoLocalAccessAndNoWindowsOfItsOwn)
 {
     const Endpoint end(0x100);
-    const zw_binding binding{10, 0, all_rights, 0};
-    zw_mr parent{end.pd, 1000, 100, all_rights, false, nullptr, nullptr}, window, second;
+    const zw_binding binding{10, 0, all_access, 0};
+    zw_mr parent{end.pd, 1000, 100, all_access, false, nullptr, nullptr}, mw, second;
 
-    ASSERT_TRUE(zw_mw_describe(&window, &end, &parent, 1010, &binding, false));
-    EXPECT_EQ(window.access, u32{ZW_REMOTE_ACCESS});
-    EXPECT_FALSE(zw_mw_describe(&second, &end, &window, 1010, &binding, false));
+    ASSERT_TRUE(zw_mw_describe(&mw, &end, &parent, 1010, &binding, false));
+    EXPECT_EQ(mw.access, u32{ZW_REMOTE_ACCESS});
+    EXPECT_FALSE(zw_mw_describe(&second, &end, &mw, 1010, &binding, false));
 }
 
 // The windows are b's, on a region that a cannot reach otherwise.
-struct Windows : ModeTest {
-    Remote open_window(const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS)
+struct Mws : ModeTest {
+    Remote open_mw(const zw_bound_sge &range, u8 access = ZW_REMOTE_ACCESS)
     {
-        b.post(bind_window(key, range, access));
+        b.post(bind_mw(key, range, access));
         settle();
         return {access & ZW_ZERO_BASED ? 0 : range.addr, key};
     }
 
-    Region &near = a.add_region(large);
-    Region &far = b.add_region(large, ZW_LOCAL_WRITE | ZW_BINDABLE);
-    const u32 key = b.add_window(true) | 0x5a;
+    Mr &near = a.add_mr(large);
+    Mr &far = b.add_mr(large, ZW_LOCAL_WRITE | ZW_BINDABLE);
+    const u32 key = b.add_mw(true) | 0x5a;
 };
-IN_MODES(Windows, reliable, reliable_without_crc);
+IN_MODES(Mws, reliable, reliable_without_crc);
 
-TEST_P(Windows, AZeroBasedOneServesWritesReadsAndAtomics)
+TEST_P(Mws, AZeroBasedOneServesWritesReadsAndAtomics)
 {
-    open_window(far.sge(first_word, 24), ZW_REMOTE_ACCESS | ZW_ZERO_BASED);
+    open_mw(far.sge(first_word, 24), ZW_REMOTE_ACCESS | ZW_ZERO_BASED);
     near.set_word(0, 40);
     a.post_write({near.sge(0, 8)}, {16, key});
     a.post(fetch_add({near.sge(8, 8)}, {16, key}, 2));
@@ -83,7 +83,7 @@ TEST_P(Windows, AZeroBasedOneServesWritesReadsAndAtomics)
     EXPECT_EQ(near.bytes(16, 24), far.bytes(first_word, 24));
 }
 
-TEST_P(Windows, ItsOwnBoundsRightsAndKeyCountAndNotItsRegions)
+TEST_P(Mws, ItsOwnBoundsAccessAndKeyCountAndNotItsRegions)
 {
     const struct {
         u32 offset;
@@ -96,37 +96,37 @@ TEST_P(Windows, ItsOwnBoundsRightsAndKeyCountAndNotItsRegions)
     };
 
     for (const auto &one : cases) {
-        Connection link(GetParam());
-        const Region &source = link.a.add_region(10), &mr = link.b.add_region(30);
-        const u32 window = link.b.add_window(false);
+        Connection conn(GetParam());
+        const Mr &source = conn.a.add_mr(10), &mr = conn.b.add_mr(30);
+        const u32 mw = conn.b.add_mw(false);
 
-        ASSERT_TRUE(link.b.bind(bind_window(window | 1, mr.sge(10, 10), one.access)));
-        link.a.post_write({source.whole()}, {mr.base + one.offset, window | one.key});
-        link.settle();
-        EXPECT_EQ(link.b.error, one.error);
+        ASSERT_TRUE(conn.b.bind(bind_mw(mw | 1, mr.sge(10, 10), one.access)));
+        conn.a.post_write({source.whole()}, {mr.base + one.offset, mw | one.key});
+        conn.settle();
+        EXPECT_EQ(conn.b.error, one.error);
         EXPECT_EQ(mr.bytes(), scattered(mr, {mr.sge(10, one.error ? 0 : 10)}, source.bytes()));
     }
 }
 
-TEST_P(Windows, ATiedOneIsClosedToThePeersOfOtherQueuePairs)
+TEST_P(Mws, ATiedOneIsClosedToThePeersOfOtherQueuePairs)
 {
     for (const bool tied : {false, true}) {
         Connection other(GetParam());
-        const Region &copy = other.a.add_region(10);
-        const u32 window = b.add_window(tied);
+        const Mr &copy = other.a.add_mr(10);
+        const u32 mw = b.add_mw(tied);
 
         other.b.share(b);
-        ASSERT_TRUE(b.bind(bind_window(window, far.whole())));
-        other.a.post_read({copy.whole()}, {far.base, window});
+        ASSERT_TRUE(b.bind(bind_mw(mw, far.whole())));
+        other.a.post_read({copy.whole()}, {far.base, mw});
         other.settle();
         EXPECT_EQ(other.b.error, tied ? ZW_ERR_SOURCE_PD : ZW_NO_ERROR);
         EXPECT_EQ(copy.bytes(), tied ? copy.original() : far.bytes(0, 10));
     }
 }
 
-TEST_P(Windows, ItsKeyIsNoLocalKey)
+TEST_P(Mws, ItsKeyIsNoLocalKey)
 {
-    const Remote where = open_window(far.whole());
+    const Remote where = open_mw(far.whole());
 
     b.post_write({{where.addr, 10, where.key, nullptr}}, remote(near));
     settle();
@@ -134,39 +134,39 @@ TEST_P(Windows, ItsKeyIsNoLocalKey)
     EXPECT_TRUE(near.unchanged());
 }
 
-TEST_P(Windows, ABadBindFailsInItsTurnAndStopsWhatFollows)
+TEST_P(Mws, ABadBindFailsInItsTurnAndStopsWhatFollows)
 {
     b.post_write({far.sge(0, 10)}, remote(near));
-    b.post(bind_window(key, far.sge(1, large)));
-    b.post(bind_window(key, far.whole()));
+    b.post(bind_mw(key, far.sge(1, large)));
+    b.post(bind_mw(key, far.whole()));
     settle();
     EXPECT_EQ(outcomes(b.requests_done), "1 ok, 2 window, 3 flushed");
-    EXPECT_EQ(b.find_region(key), nullptr);
+    EXPECT_EQ(b.find_mr(key), nullptr);
 }
 
-TEST_P(Windows, ABadInvalidationFailsLikewise)
+TEST_P(Mws, ABadInvalidationFailsLikewise)
 {
-    b.post(invalidate_window(far.key));
+    b.post(invalidate_mw(far.key));
     settle();
     EXPECT_EQ(outcomes(b.requests_done), "1 window");
 }
 
-TEST_P(Windows, AFencedInvalidationWaitsForEarlierReads)
+TEST_P(Mws, AFencedInvalidationWaitsForEarlierReads)
 {
-    Request fenced = invalidate_window(open_window(far.whole()).key);
+    Request fenced = invalidate_mw(open_mw(far.whole()).key);
 
     fenced.flags |= ZW_WORK_FENCE;
     b.post_read({}, {});
     b.post(fenced);
     b.transmit_all();
-    EXPECT_NE(b.find_region(key), nullptr);
+    EXPECT_NE(b.find_mr(key), nullptr);
     settle();
-    EXPECT_EQ(b.find_region(key), nullptr);
+    EXPECT_EQ(b.find_mr(key), nullptr);
 }
 
-TEST_P(Windows, ASendWithInvalidateDividesTheWritesAroundIt)
+TEST_P(Mws, ASendWithInvalidateDividesTheWritesAroundIt)
 {
-    const Remote where = open_window(far.whole());
+    const Remote where = open_mw(far.whole());
 
     b.post_receive({});
     a.post_write({near.sge(0, 10)}, where);
@@ -178,9 +178,9 @@ TEST_P(Windows, ASendWithInvalidateDividesTheWritesAroundIt)
     EXPECT_EQ(far.bytes(), scattered(far, {far.sge(0, 10)}, near.bytes()));
 }
 
-TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
+TEST_P(Mws, OneThatEndsInMidWriteGetsNoFurtherByte)
 {
-    a.post_write({near.whole()}, open_window(far.whole()));
+    a.post_write({near.whole()}, open_mw(far.whole()));
     a.transmit_all();
     deliver(a, midway);
     ASSERT_TRUE(b.invalidate(key));
@@ -192,9 +192,9 @@ TEST_P(Windows, OneThatEndsInMidWriteGetsNoFurtherByte)
     EXPECT_EQ(b.error, ZW_ERR_SINK_STAG);
 }
 
-TEST_P(Windows, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
+TEST_P(Mws, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
 {
-    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 100)}, open_window(far.whole())}, 7));
+    a.post(with_immediate({ZW_OP_WRITE, {near.sge(0, 100)}, open_mw(far.whole())}, 7));
     b.post_receive({});
     b.on_placement = [&] { b.invalidate(key); };
     settle();
@@ -202,18 +202,18 @@ TEST_P(Windows, OneThatEndsJustBeforeTheLastWordGetsNeitherThatNorTheImmediate)
     EXPECT_EQ(outcomes(*this), "1 remote access; 1 flushed");
 }
 
-TEST_P(Windows, OneThatEndsJustBeforeAnAtomicIsNotChanged)
+TEST_P(Mws, OneThatEndsJustBeforeAnAtomicIsNotChanged)
 {
-    a.post(fetch_add({near.sge(0, 8)}, open_window(far.sge(first_word, 8)), 1));
+    a.post(fetch_add({near.sge(0, 8)}, open_mw(far.sge(first_word, 8)), 1));
     b.on_lookup = [&] { b.invalidate(key); };
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 remote access");
     EXPECT_TRUE(far.unchanged() && near.unchanged());
 }
 
-TEST_P(Windows, OneThatEndsBeforeItsReadIsAnsweredGivesNothingAway)
+TEST_P(Mws, OneThatEndsBeforeItsReadIsAnsweredGivesNothingAway)
 {
-    a.post_read({near.whole()}, open_window(far.whole()));
+    a.post_read({near.whole()}, open_mw(far.whole()));
     b.receive(output(a));
     ASSERT_TRUE(b.invalidate(key));
     settle();
@@ -221,9 +221,9 @@ TEST_P(Windows, OneThatEndsBeforeItsReadIsAnsweredGivesNothingAway)
     EXPECT_TRUE(near.unchanged());
 }
 
-TEST_P(Windows, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
+TEST_P(Mws, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
 {
-    a.post_read({near.whole()}, open_window(far.whole()));
+    a.post_read({near.whole()}, open_mw(far.whole()));
     b.receive(output(a));
     ASSERT_TRUE(b.invalidate(key));
     EXPECT_TRUE(b.deregister(far));
@@ -232,9 +232,9 @@ TEST_P(Windows, RevokingTheRegionReachesAResponseThroughAnEndedWindow)
     EXPECT_TRUE(near.unchanged());
 }
 
-TEST_P(Windows, RevokingTheRegionReachesAWriteThroughAnEndedWindow)
+TEST_P(Mws, RevokingTheRegionReachesAWriteThroughAnEndedWindow)
 {
-    a.post_write({near.whole()}, open_window(far.whole()));
+    a.post_write({near.whole()}, open_mw(far.whole()));
     a.transmit_all();
     deliver(a, midway);
     ASSERT_TRUE(b.invalidate(key));

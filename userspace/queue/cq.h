@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/ring/extended_cq.h"
-#include "userspace/verbs/rings.h"
+#include "userspace/queue/ring.h"
 #include "userspace/verbs/ucontext.h"
 
 namespace zwarp::user {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What InfiniBand's connected services promise beyond iWARP, and shared receives.
+// What InfiniBand's connected transports promise beyond iWARP, and shared receives.
 #include "tests/core/support.h"
 
 namespace zwarp::model {
 namespace {
 
-struct Service : ModeTest {
+struct Transport : ModeTest {
     // b's program destroys its queue pair, and a learns of it by the end of the stream.
     void lose_peer()
     {
@@ -20,11 +20,11 @@ struct Service : ModeTest {
         open(GetParam());
     }
 
-    Region &near = a.add_region(large);
-    Region &far = b.add_region(large);
+    Mr &near = a.add_mr(large);
+    Mr &far = b.add_mr(large);
 };
 
-struct Reliable : Service {};
+struct Reliable : Transport {};
 IN_MODES(Reliable, reliable, reliable_without_crc);
 
 TEST_P(Reliable, ARequestSucceedsOnlyOnceItIsPlaced)
@@ -59,42 +59,42 @@ TEST_P(Reliable, AFaultComesBackOnItsRequestAndEarlierReadsAreStillAnswered)
     // Keys and addresses are the same in every connection.
     const Remote outside = remote(far, large - 3);
     const std::tuple<Request, u32, const char *> cases[] = {
-        {{ZW_OP_WRITE, {near.sge(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
-        {{ZW_OP_READ, {near.sge(0, 4)}, outside}, all_rights, "remote access, 5 flushed; 1 flushed"},
-        {fetch_add({near.sge(0, 8)}, remote(far), 1), all_rights, "invalid request, 5 flushed; 1 flushed"},
-        {{ZW_OP_SEND, {near.sge(0, 11)}}, all_rights, "invalid request, 5 flushed; 1 local length"},
+        {{ZW_OP_WRITE, {near.sge(0, 4)}, outside}, all_access, "remote access, 5 flushed; 1 flushed"},
+        {{ZW_OP_READ, {near.sge(0, 4)}, outside}, all_access, "remote access, 5 flushed; 1 flushed"},
+        {fetch_add({near.sge(0, 8)}, remote(far), 1), all_access, "invalid request, 5 flushed; 1 flushed"},
+        {{ZW_OP_SEND, {near.sge(0, 11)}}, all_access, "invalid request, 5 flushed; 1 local length"},
         {{ZW_OP_SEND, {near.sge(0, 10)}}, 0, "remote operation, 5 flushed; 1 local protection"},
         {with_immediate({ZW_OP_WRITE}, 7), 0, "remote operation, 5 flushed; 1 local protection"},
         {{ZW_OP_SEND, {}, remote(far), ZW_WORK_INVALIDATE},
-         all_rights,
+         all_access,
          "remote access, 5 flushed; 1 flushed"},
     };
 
-    for (const auto &[faulty, receive_rights, outcome] : cases) {
-        Connection link(GetParam());
-        const Region &source = link.a.add_region(large), &copy = link.a.add_region(large + 8);
-        const Region &read = link.b.add_region(large), &written = link.b.add_region(20);
-        Region &counter = link.b.add_region(16);
+    for (const auto &[faulty, receive_access, outcome] : cases) {
+        Connection conn(GetParam());
+        const Mr &source = conn.a.add_mr(large), &copy = conn.a.add_mr(large + 8);
+        const Mr &read = conn.b.add_mr(large), &written = conn.b.add_mr(20);
+        Mr &counter = conn.b.add_mr(16);
 
         counter.set_word(first_word, 40);
-        link.b.post_receive({link.b.add_region(10, receive_rights).whole()});
-        link.a.post_read({copy.sge(0, large)}, remote(read));
-        link.a.post(fetch_add({copy.sge(large, 8)}, remote(counter, first_word), 2));
-        link.a.post_write({source.sge(0, 10)}, remote(written));
-        link.a.post(faulty);
-        link.a.post_write({source.sge(10, 10)}, remote(written, 10));
-        link.settle();
-        EXPECT_EQ(outcomes(link), std::string("1 ok, 2 ok, 3 ok, 4 ") + outcome);
+        conn.b.post_receive({conn.b.add_mr(10, receive_access).whole()});
+        conn.a.post_read({copy.sge(0, large)}, remote(read));
+        conn.a.post(fetch_add({copy.sge(large, 8)}, remote(counter, first_word), 2));
+        conn.a.post_write({source.sge(0, 10)}, remote(written));
+        conn.a.post(faulty);
+        conn.a.post_write({source.sge(10, 10)}, remote(written, 10));
+        conn.settle();
+        EXPECT_EQ(outcomes(conn), std::string("1 ok, 2 ok, 3 ok, 4 ") + outcome);
         EXPECT_EQ(copy.bytes(0, large), read.original());
         EXPECT_EQ(copy.word(large), 40U);
         EXPECT_EQ(written.bytes(), scattered(written, {written.sge(0, 10)}, source.bytes()));
-        EXPECT_TRUE(link.a.state == ZW_CLOSED && link.b.state == ZW_CLOSED);
+        EXPECT_TRUE(conn.a.state == ZW_CLOSED && conn.b.state == ZW_CLOSED);
     }
 }
 
 TEST_P(Reliable, AFaultedEndStartsNoRequestWhileItAnswers)
 {
-    const Region &target = a.add_region(10);
+    const Mr &target = a.add_mr(10);
 
     a.post_read({near.whole()}, remote(far));
     a.post_write({target.whole()}, {});
@@ -123,12 +123,12 @@ TEST_P(Reliable, TheQueuePairMayDenyWhatTheRegionAllows)
 
     for (const auto &[op, right] : needs) {
         for (const u32 denied : {right, ZW_REMOTE_ACCESS & ~right}) {
-            Connection link(GetParam());
+            Connection conn(GetParam());
 
-            link.b.setup.denied = denied;
-            link.a.post({op, {link.a.add_region(8).whole()}, remote(link.b.add_region(16), first_word)});
-            link.settle();
-            EXPECT_EQ(outcomes(link.a.requests_done), denied == right ? "1 remote access" : "1 ok");
+            conn.b.setup.denied = denied;
+            conn.a.post({op, {conn.a.add_mr(8).whole()}, remote(conn.b.add_mr(16), first_word)});
+            conn.settle();
+            EXPECT_EQ(outcomes(conn.a.requests_done), denied == right ? "1 remote access" : "1 ok");
         }
     }
 }
@@ -145,7 +145,7 @@ TEST_P(Reliable, ALocalFaultIsNoConcernOfThePeers)
     EXPECT_TRUE(a.counters[ZW_TERMINATES_SENT] == 0 && b.state == ZW_IDLE && b.receives.size() == 1);
 }
 
-TEST_P(Reliable, GivingUpOnARefusedSendLeavesTheReceiverAlone)
+TEST_P(Reliable, GivingUpAfterAnRnrNakLeavesTheReceiverAlone)
 {
     a.post_read({near.whole()}, remote(far));
     a.post_send({});
@@ -165,20 +165,20 @@ TEST_P(Reliable, AnOutstandingRequestGetsNoAnswerFromALostPeer)
 {
     for (const u8 op : {ZW_OP_WRITE, ZW_OP_SEND, ZW_OP_READ}) {
         for (const size_t room : {midway, unlimited}) {
-            Connection link(GetParam());
+            Connection conn(GetParam());
 
-            link.a.post_receive({});
-            link.a.post_write({}, {});
-            link.a.transmit_all();
-            link.deliver(link.a);
-            link.a.post({op, {link.a.add_region(large).whole()}, remote(link.b.add_region(large)), 0});
-            link.a.post_write({}, {});
-            link.a.transmit(room);
-            // Its last report confirms the first Write.
-            link.b.finish();
-            link.deliver(link.b);
-            link.a.hang_up();
-            EXPECT_EQ(outcomes(link.a.requests_done) + "; " + outcomes(link.a.receives_done),
+            conn.a.post_receive({});
+            conn.a.post_write({}, {});
+            conn.a.transmit_all();
+            conn.deliver(conn.a);
+            conn.a.post({op, {conn.a.add_mr(large).whole()}, remote(conn.b.add_mr(large)), 0});
+            conn.a.post_write({}, {});
+            conn.a.transmit(room);
+            // Its last ack confirms the first Write.
+            conn.b.finish();
+            conn.deliver(conn.b);
+            conn.a.hang_up();
+            EXPECT_EQ(outcomes(conn.a.requests_done) + "; " + outcomes(conn.a.receives_done),
                       "1 ok, 2 no answer, 3 flushed; 1 flushed");
         }
     }
@@ -208,14 +208,14 @@ TEST_P(Reliable, AStrandedRequestWaitsForTheHostAndNeverGoesToTheNextPeer)
 
 TEST_P(Reliable, WithoutAStreamLocalWorkIsDoneAndTheHostMayGiveUp)
 {
-    const u32 key = a.add_window(true);
+    const u32 key = a.add_mw(true);
 
     lose_peer();
-    a.post(bind_window(key, near.whole()));
+    a.post(bind_mw(key, near.whole()));
     a.post_read({near.whole()}, remote(far));
     a.post_write({}, {});
     const zw_request *head = zw_sq_head(&a);
-    ASSERT_TRUE(head && head->id == 2 && a.find_region(key));
+    ASSERT_TRUE(head && head->id == 2 && a.find_mr(key));
     zw_sq_retire(&a);
     EXPECT_EQ(outcomes(a.requests_done), "1 ok");
 
@@ -225,7 +225,7 @@ TEST_P(Reliable, WithoutAStreamLocalWorkIsDoneAndTheHostMayGiveUp)
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 no answer, 3 flushed");
 }
 
-TEST_P(Reliable, ARefusedSendAndThoseBehindItGoToTheNextPeer)
+TEST_P(Reliable, ASendWithAnRnrNakAndThoseBehindItGoToTheNextPeer)
 {
     a.post_send({near.sge(0, 10)});
     a.post(with_immediate({ZW_OP_WRITE, {near.sge(10, 10)}, remote(far, 10)}, 7));
@@ -258,12 +258,12 @@ TEST_P(Reliable, APausedQueueFinishesWhatItHasBegunAndStartsNoMore)
     EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 ok");
 }
 
-struct Restart : Service {};
+struct Restart : Transport {};
 IN_MODES(Restart, reliable, reliable_without_crc, unreliable);
 
 TEST_P(Restart, KeepsTheReceivesEvenOneThatWasBeingFilled)
 {
-    const Region &second = a.add_region(10);
+    const Mr &second = a.add_mr(10);
 
     a.post_receive({near.whole()});
     a.post_receive({second.whole()});
@@ -283,7 +283,7 @@ TEST_P(Restart, KeepsTheReceivesEvenOneThatWasBeingFilled)
     EXPECT_EQ(join({near.bytes(), second.bytes()}), join({far.bytes(), far.bytes(0, 10)}));
 }
 
-TEST_P(Restart, FollowsAFrameThatWasSpoiltOnItsWay)
+TEST_P(Restart, FollowsAFrameThatWasPoisonedOnItsWay)
 {
     a.post_receive({near.whole()});
     b.post_send({far.whole()});
@@ -333,8 +333,7 @@ TEST_P(Restart, KnowsWhetherTheStreamWasUsed)
 TEST(Looped, AQueuePairServesItselfEvenWithALateReceive)
 {
     Loop end;
-    const Region &source = end.add_region(large), &sink = end.add_region(large),
-                 &copy = end.add_region(large);
+    const Mr &source = end.add_mr(large), &sink = end.add_mr(large), &copy = end.add_mr(large);
 
     end.settle();
     EXPECT_EQ(end.tx.position, 0U);
@@ -352,7 +351,7 @@ TEST(Looped, AQueuePairServesItselfEvenWithALateReceive)
 TEST(Looped, AFaultComesBackOnItsRequest)
 {
     Loop end;
-    const Region &source = end.add_region(10), &target = end.add_region(10);
+    const Mr &source = end.add_mr(10), &target = end.add_mr(10);
 
     end.post_write({source.whole()}, remote(target));
     end.post_write({source.whole()}, remote(target, 1));
@@ -362,7 +361,7 @@ TEST(Looped, AFaultComesBackOnItsRequest)
     EXPECT_EQ(outcomes(end.requests_done), "1 ok, 2 remote access, 3 flushed");
 }
 
-struct Unreliable : Service {};
+struct Unreliable : Transport {};
 IN_MODES(Unreliable, unreliable, unreliable_without_crc);
 
 TEST_P(Unreliable, ASendWithoutAReceiveIsDroppedAndTheNextArrives)
@@ -407,9 +406,9 @@ TEST_P(Unreliable, ABadWriteIsDroppedWithItsImmediate)
 
 TEST_P(Unreliable, AWriteWhoseWindowEndsIsDroppedLikeAnyWithABadKey)
 {
-    const u32 key = b.add_window(true);
+    const u32 key = b.add_mw(true);
 
-    ASSERT_TRUE(b.bind(bind_window(key, far.whole())));
+    ASSERT_TRUE(b.bind(bind_mw(key, far.whole())));
     b.post_receive({});
     a.post(with_immediate({ZW_OP_WRITE, {near.whole()}, {far.base, key}}, 1));
     a.post(with_immediate({ZW_OP_WRITE}, 2));
@@ -466,21 +465,21 @@ TEST_P(Unreliable, ReadsAndAtomicsAreNeitherSentNorServed)
                                           {ZW_OP_FETCH_ADD, atomic_frame(1, 0, word, {1})}};
 
     for (const auto &[op, frame] : cases) {
-        Connection link(GetParam());
+        Connection conn(GetParam());
 
-        link.b.add_region(large);
-        link.b.receive(frame.encode());
-        expect_terminate(link.b, 0x0206, frame.header());
-        link.a.post({op, {link.a.add_region(8).whole()}, word});
-        link.a.transmit_all();
-        link.a.hang_up();
-        EXPECT_EQ(outcomes(link.a.requests_done), "1 local operation");
-        expect_memory_unchanged(link.b);
+        conn.b.add_mr(large);
+        conn.b.receive(frame.encode());
+        expect_terminate(conn.b, 0x0206, frame.header());
+        conn.a.post({op, {conn.a.add_mr(8).whole()}, word});
+        conn.a.transmit_all();
+        conn.a.hang_up();
+        EXPECT_EQ(outcomes(conn.a.requests_done), "1 local operation");
+        expect_memory_unchanged(conn.b);
     }
 }
 
 // b and other.b take their receives from one queue.
-struct SharedReceives : Service {
+struct SharedReceives : Transport {
     SharedReceives()
     {
         other.b.share(b);
@@ -488,13 +487,13 @@ struct SharedReceives : Service {
     }
 
     Connection other{GetParam()};
-    Region &other_near = other.a.add_region(2 * large);
+    Mr &other_near = other.a.add_mr(2 * large);
 };
 IN_MODES(SharedReceives, plain, extended, reliable_without_crc);
 
 TEST_P(SharedReceives, ASendKeepsTheReceiveThatItsFirstFrameTook)
 {
-    const Region &second = b.add_region(large);
+    const Mr &second = b.add_mr(large);
 
     b.post_receive({far.whole()});
     b.post_receive({second.whole()});
@@ -545,7 +544,7 @@ TEST_P(SharedReceives, AFlushTakesOnlyTheOneThatWasBeingFilled)
     EXPECT_EQ(far.bytes(0, 10), other_near.bytes(large, 10));
 }
 
-TEST_P(SharedReceives, TheirBuffersBelongToTheQueuesDomainAndNothingElseDoes)
+TEST_P(SharedReceives, TheirBuffersBelongToTheQueuesPdAndNothingElseDoes)
 {
     other.b.pd = &other;
     b.post_receive({far.sge(0, 10)});

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "userspace/verbs/srq.h"
+#include "userspace/queue/srq.h"
 
 #include "lib/verbs/features.h"
 #include "lib/verbs/object.h"

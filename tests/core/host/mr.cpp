@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "tests/core/host/region.h"
+#include "tests/core/host/mr.h"
 
 #include <algorithm>
 
@@ -29,31 +29,31 @@ Bytes noise(size_t size, u64 seed)
     return bytes;
 }
 
-Region::Region(const zw_mr &attributes, u32 key)
+Mr::Mr(const zw_mr &attributes, u32 key)
     : zw_mr(attributes), key(key), storage_(length + 2 * guard_size, guard_byte)
 {
     std::ranges::copy(original(), storage_.begin() + guard_size);
 }
 
-Region::Region(const zw_mr &window, u32 key, u64 parent_addr)
-    : zw_mr(window), key(key), storage_(2 * guard_size, guard_byte), parent_addr_(parent_addr)
+Mr::Mr(const zw_mr &mw, u32 key, u64 parent_addr)
+    : zw_mr(mw), key(key), storage_(2 * guard_size, guard_byte), parent_addr_(parent_addr)
 {
 }
 
-Region::~Region()
+Mr::~Mr()
 {
     require(holders == 0, "every region is put in the end");
     require(is_guard(View(storage_).first(guard_size)) && is_guard(View(storage_).last(guard_size)),
             "guard bytes stay as they are");
 }
 
-Bytes Region::bytes(u32 offset, u32 size) const
+Bytes Mr::bytes(u32 offset, u32 size) const
 {
     const u8 *start = storage_.data() + guard_size + offset;
     return {start, start + size};
 }
 
-u64 Region::word(u32 offset) const
+u64 Mr::word(u32 offset) const
 {
     u64 value;
 
@@ -61,45 +61,45 @@ u64 Region::word(u32 offset) const
     return value;
 }
 
-void Region::set_word(u32 offset, u64 value)
+void Mr::set_word(u32 offset, u64 value)
 {
     memcpy(&storage_[guard_size + offset], &value, sizeof(value));
 }
 
-Bytes Region::original() const
+Bytes Mr::original() const
 {
     return noise(length, key);
 }
 
-void Region::scribble()
+void Mr::scribble()
 {
     for (u8 &byte : std::span(storage_).subspan(guard_size, length))
         byte++;
 }
 
-void Region::invert()
+void Mr::invert()
 {
     for (size_t at = guard_size; at < guard_size + length; at += 1000)
         storage_[at] ^= 0xff;
 }
 
-std::span<u8> Region::touch(u64 addr, u32 size)
+std::span<u8> Mr::touch(u64 addr, u32 size)
 {
     const u64 offset = addr - base;
 
     require(holders > 0, "a region is held while it is used");
     require(offset <= length && size <= length - offset, "an access stays inside its region");
     if (parent)
-        return static_cast<Region *>(parent)->touch(parent_addr_ + offset, size);
+        return static_cast<Mr *>(parent)->touch(parent_addr_ + offset, size);
     return {storage_.data() + guard_size + offset, size};
 }
 
-void Region::hold(int change)
+void Mr::hold(int change)
 {
     holders += change;
     require(holders >= 0, "only a held region is put");
     if (parent)
-        static_cast<Region *>(parent)->hold(change);
+        static_cast<Mr *>(parent)->hold(change);
 }
 
 } // namespace zwarp::model

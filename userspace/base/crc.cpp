@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // CRC32c by the CPU's instructions where it has them. The library is loaded into other
 // people's programs and containers, so it brings no other library along for this.
-#include "userspace/crc.h"
+#include "userspace/base/crc.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

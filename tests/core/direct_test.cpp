@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Reaching a queue pair by GID and number: ports, the rendezvous, and datagrams.
+// Reaching a queue pair by GID and number: ports, direct connections, and datagrams.
 #include "tests/core/support.h"
 
 namespace zwarp::model {
@@ -50,9 +50,9 @@ TEST(Ports, ShareOutEveryOrdinaryNumber)
     }
 }
 
-// A start-up request as the called end gets it, after these flags.
-struct Call {
-    Call(u8 flags, const Bytes &greeting)
+// A start-up request as the passive side gets it, after these flags.
+struct Arrival {
+    Arrival(u8 flags, const Bytes &greeting)
         : frame(join({hex("4d504120 49442052 65712046 72616d65"),
                       {flags, 2},
                       big_endian(4 + greeting.size(), 2),
@@ -67,23 +67,23 @@ struct Call {
     zw_startup peer{};
 };
 
-TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
+TEST(Greeting, NamesTheTransportAndBothEndsWhateverTheSettings)
 {
     for (const u8 type : {0, 1}) {
         const zw_greeting sent{type ? ZW_UC : ZW_RC, 0x123456, 0xabcdef, 0x0102030405060708, 9};
         const bool crc = type;
-        const Call call(crc ? 0x55 : 0x15,
-                        join({hex("7a777276 02"),
-                              {type},
-                              hex("0000 00123456 00abcdef 01020304 05060708 00000000 00000009")}));
+        const Arrival attempt(crc ? 0x55 : 0x15,
+                              join({hex("7a777276 02"),
+                                    {type},
+                                    hex("0000 00123456 00abcdef 01020304 05060708 00000000 00000009")}));
         zw_mpa_params params{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
         Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
         zw_greeting heard{};
 
         zw_direct_params(&params, &sent, buffer.data());
         frame.resize(zw_startup_request(&params, frame.data()));
-        EXPECT_EQ(frame, call.frame);
-        ASSERT_TRUE(zw_greeting_decode(&heard, &call.peer));
+        EXPECT_EQ(frame, attempt.frame);
+        ASSERT_TRUE(zw_greeting_decode(&heard, &attempt.peer));
         EXPECT_TRUE(heard.transport == sent.transport && heard.from == sent.from && heard.to == sent.to);
         EXPECT_TRUE(heard.token == sent.token && heard.echo == sent.echo);
     }
@@ -91,13 +91,13 @@ TEST(Greeting, NamesTheServiceAndBothEndsWhateverTheSettings)
 
 TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 {
-    const Call call(0x55, hex("7a777276 01000000 00000002 00000003"));
+    const Arrival attempt(0x55, hex("7a777276 01000000 00000002 00000003"));
     zw_mpa_params params{"stale", 5, 1, 1, 1, true, false, false, true, false};
     Bytes reply(ZW_STARTUP_MAX);
     zw_negotiated negotiated;
 
     zw_direct_params(&params, nullptr, nullptr);
-    reply.resize(zw_startup_accept(&call.peer, &params, &negotiated, reply.data()));
+    reply.resize(zw_startup_accept(&attempt.peer, &params, &negotiated, reply.data()));
     EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
 }
 
@@ -119,10 +119,10 @@ TEST(Greeting, MayBeOfALaterVersionButNothingElse)
     };
 
     for (const auto &[what, flags, digits, good] : cases) {
-        const Call call(flags, hex(digits));
+        const Arrival attempt(flags, hex(digits));
         zw_greeting greeting;
 
-        EXPECT_EQ(zw_greeting_decode(&greeting, &call.peer), good) << what;
+        EXPECT_EQ(zw_greeting_decode(&greeting, &attempt.peer), good) << what;
     }
 }
 
@@ -133,62 +133,62 @@ struct Party : zw_pairing {
         zw_pairing_begin(this, ZW_RC, number, peer_number, u64{number} << 8 | local.raw[0]);
     }
 
-    zw_answer answer(const zw_greeting &call, bool crossed = false)
+    zw_answer answer(const zw_greeting &attempt, bool crossed = false)
     {
-        return zw_pairing_answer(this, &call, &remote, &local, crossed);
+        return zw_pairing_answer(this, &attempt, &remote, &local, crossed);
     }
 };
 
-struct Rendezvous : testing::Test {
+struct Direct : testing::Test {
     const zw_gid low = gid_of(low_gid), high = gid_of(high_gid);
     Party one{2, low, 3, high}, other{3, high, 2, low};
 };
 
-TEST_F(Rendezvous, TheFirstCallIsReturnedAndThatOneIsAccepted)
+TEST_F(Direct, TheFirstAttemptIsReturnedAndThatOneIsAccepted)
 {
     EXPECT_EQ(one.answer(other.greeting), ZW_CONNECT_BACK);
     EXPECT_EQ(other.answer(one.greeting, true), ZW_ACCEPT);
-    // And from then on either may call.
+    // And from then on either may connect.
     EXPECT_EQ(one.answer(other.greeting), ZW_ACCEPT);
 }
 
-TEST_F(Rendezvous, WhoeverHasNotBeenToldTheTokenIsNeverAccepted)
+TEST_F(Direct, WhoeverHasNotBeenToldTheTokenIsNeverAccepted)
 {
     for (const u64 guess : {u64{0}, u64{77}, one.greeting.token ^ 2})
         EXPECT_EQ(one.answer({ZW_RC, 3, 2, 77, guess}), ZW_CONNECT_BACK);
-    // The call that this causes brings the two together all the same.
+    // The attempt that this causes brings the two together all the same.
     EXPECT_EQ(other.answer(one.greeting), ZW_CONNECT_BACK);
     EXPECT_EQ(one.answer(other.greeting, true), ZW_ACCEPT);
 }
 
-TEST_F(Rendezvous, ACallThatCanSucceedIsNotReplaced)
+TEST_F(Direct, AnAttemptThatCanSucceedIsNotReplaced)
 {
     EXPECT_EQ(one.answer(other.greeting, true), ZW_CONNECT_BACK);
     EXPECT_EQ(one.answer(other.greeting, true), ZW_DEFER);
 }
 
-TEST_F(Rendezvous, OfTwoCrossingCallsTheHigherNumberPrevailsAndThenTheHigherGid)
+TEST_F(Direct, OfTwoCrossingAttemptsTheHigherNumberPrevailsAndThenTheHigherGid)
 {
     const std::pair<u32, const zw_gid *> rising[] = {{2, &low}, {2, &high}, {3, &low}, {0xfffffe, &low}};
 
     for (const auto &ours : rising) {
         for (const auto &theirs : rising) {
             Party here(ours.first, *ours.second, theirs.first, *theirs.second);
-            const zw_greeting call{ZW_RC, theirs.first, ours.first, 77, here.greeting.token};
+            const zw_greeting attempt{ZW_RC, theirs.first, ours.first, 77, here.greeting.token};
 
-            EXPECT_EQ(here.answer(call), ZW_ACCEPT);
-            EXPECT_EQ(here.answer(call, true), &ours <= &theirs ? ZW_ACCEPT : ZW_DEFER);
+            EXPECT_EQ(here.answer(attempt), ZW_ACCEPT);
+            EXPECT_EQ(here.answer(attempt, true), &ours <= &theirs ? ZW_ACCEPT : ZW_DEFER);
         }
     }
 }
 
-TEST_F(Rendezvous, OnlyTheNamedPeerIsAnswered)
+TEST_F(Direct, OnlyTheNamedPeerIsAnswered)
 {
     const zw_gid third{{9}};
     const auto answer = [&](zw_transport transport, u32 number, const zw_gid &from, const zw_gid &to) {
-        const zw_greeting call{transport, number, 2, 77, one.greeting.token};
+        const zw_greeting attempt{transport, number, 2, 77, one.greeting.token};
 
-        return zw_pairing_answer(&one, &call, &from, &to, false);
+        return zw_pairing_answer(&one, &attempt, &from, &to, false);
     };
 
     EXPECT_EQ(answer(ZW_UC, 3, high, low), ZW_REJECT);
@@ -200,7 +200,7 @@ TEST_F(Rendezvous, OnlyTheNamedPeerIsAnswered)
     EXPECT_EQ(answer(ZW_RC, 3, low, low), ZW_ACCEPT);
 }
 
-TEST_F(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
+TEST_F(Direct, TheTimeOutIsInfinibandsButAtLeastTenSeconds)
 {
     const std::tuple<u8, u8, u32> cases[] = {
         {0, 0, 0},      {0, 7, 0},      {1, 0, 10000},  {14, 7, 10000},    {18, 7, 10000},
@@ -214,31 +214,31 @@ TEST_F(Rendezvous, PatienceIsInfinibandsButAtLeastTenSeconds)
 }
 
 // A host whose peer does not answer. Its times are in milliseconds.
-struct Search : testing::Test {
+struct Retry : testing::Test {
     static constexpr u64 millisecond = 1000000;
     using Times = std::vector<u64>;
 
-    Search() { end.setup.transport = ZW_RC; }
+    Retry() { end.setup.transport = ZW_RC; }
 
-    zw_retry_step insist(zw_attempt call, u32 patience)
+    zw_retry_step next(zw_attempt attempt, u32 request_timeout)
     {
         EXPECT_NE(zw_sq_head(&end), nullptr);
-        return zw_retry_next(&search, &end, call, patience, now);
+        return zw_retry_next(&retry, &end, attempt, request_timeout, now);
     }
 
-    // Every call fails at once. Returns when each was made, and last when it was given up.
-    Times until_given_up(u32 patience)
+    // Every attempt fails at once. Returns when each was made, and last when it was given up.
+    Times until_given_up(u32 request_timeout)
     {
         const u64 start = now;
-        zw_attempt call = ZW_ATTEMPT_NONE;
+        zw_attempt attempt = ZW_ATTEMPT_NONE;
         Times times;
 
         end.post({});
         for (zw_retry_step step = ZW_RETRY_WAIT; step != ZW_RETRY_GIVEN_UP;) {
-            step = insist(call, patience);
-            call = step == ZW_RETRY_CONNECT ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
+            step = next(attempt, request_timeout);
+            attempt = step == ZW_RETRY_CONNECT ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
             if (step == ZW_RETRY_WAIT)
-                now = zw_retry_due(&search, &end, false);
+                now = zw_retry_due(&retry, &end, false);
             else
                 times.push_back((now - start) / millisecond);
         }
@@ -247,60 +247,60 @@ struct Search : testing::Test {
     }
 
     Endpoint end{0xa000};
-    zw_retry search{};
+    zw_retry retry{};
     u64 now = 777 * millisecond;
 };
 
-TEST_F(Search, CallsComeEverMoreSlowlyUntilPatienceEnds)
+TEST_F(Retry, AttemptsComeEverMoreSlowlyUntilTheTimeOut)
 {
     EXPECT_EQ(until_given_up(2000), (Times{0, 5, 15, 35, 75, 155, 315, 635, 1135, 1635, 2000}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 
-TEST_F(Search, ADeferredCallIsNoFailureAndIsNotRepeatedAtOnce)
+TEST_F(Retry, ADeferredAttemptIsNoFailureAndIsNotRepeatedAtOnce)
 {
     end.setup.transport = ZW_UC;
-    search.peer_gone = true;
+    retry.peer_gone = true;
     end.post({});
-    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
     now += 100 * millisecond;
-    EXPECT_EQ(insist(ZW_ATTEMPT_DEFERRED, 2000), ZW_RETRY_WAIT);
-    EXPECT_EQ(zw_retry_due(&search, &end, false), now + 500 * millisecond);
+    EXPECT_EQ(next(ZW_ATTEMPT_DEFERRED, 2000), ZW_RETRY_WAIT);
+    EXPECT_EQ(zw_retry_due(&retry, &end, false), now + 500 * millisecond);
 }
 
-TEST_F(Search, ACallInProgressIsAwaitedAndWithoutATimeOutForEver)
+TEST_F(Retry, AnAttemptInProgressIsAwaitedAndWithoutATimeOutForEver)
 {
     end.post({});
-    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 0), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 0), ZW_RETRY_CONNECT);
     now += 100000 * millisecond;
-    EXPECT_EQ(insist(ZW_ATTEMPT_PENDING, 0), ZW_RETRY_WAIT);
-    EXPECT_EQ(zw_retry_due(&search, &end, true), ZW_NEVER);
-    EXPECT_EQ(insist(ZW_ATTEMPT_FAILED, 0), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(ZW_ATTEMPT_PENDING, 0), ZW_RETRY_WAIT);
+    EXPECT_EQ(zw_retry_due(&retry, &end, true), ZW_NEVER);
+    EXPECT_EQ(next(ZW_ATTEMPT_FAILED, 0), ZW_RETRY_CONNECT);
 }
 
-TEST_F(Search, PatienceCountsFromWhenThePeersKernelLastHeldACall)
+TEST_F(Retry, TheTimeOutCountsFromWhenThePeersKernelLastHeldARequest)
 {
     end.post({});
-    EXPECT_EQ(insist(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
     for (int checks = 0; checks < 100; checks++) {
-        EXPECT_EQ(insist(ZW_ATTEMPT_HEARD, 2000), ZW_RETRY_WAIT);
-        now = zw_retry_due(&search, &end, true);
+        EXPECT_EQ(next(ZW_ATTEMPT_HEARD, 2000), ZW_RETRY_WAIT);
+        now = zw_retry_due(&retry, &end, true);
     }
-    EXPECT_EQ(insist(ZW_ATTEMPT_FAILED, 2000), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(ZW_ATTEMPT_FAILED, 2000), ZW_RETRY_CONNECT);
     now += 2000 * millisecond;
-    EXPECT_EQ(insist(ZW_ATTEMPT_PENDING, 2000), ZW_RETRY_GIVEN_UP);
+    EXPECT_EQ(next(ZW_ATTEMPT_PENDING, 2000), ZW_RETRY_GIVEN_UP);
 }
 
-TEST_F(Search, APeerThatHasBeenAndGoneIsNotCalled)
+TEST_F(Retry, APeerThatHasBeenAndGoneIsNotConnectedTo)
 {
-    EXPECT_TRUE(zw_retry_restart(&search, &end, false));
-    EXPECT_FALSE(zw_retry_restart(&search, &end, true));
-    EXPECT_FALSE(zw_retry_restart(&search, &end, false));
+    EXPECT_TRUE(zw_retry_restart(&retry, &end, false));
+    EXPECT_FALSE(zw_retry_restart(&retry, &end, true));
+    EXPECT_FALSE(zw_retry_restart(&retry, &end, false));
     EXPECT_EQ(until_given_up(0), (Times{250}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 
-TEST_F(Search, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
+TEST_F(Retry, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
 {
     end.setup.transport = ZW_UC;
     end.post({});
@@ -353,8 +353,8 @@ struct Datagrams : testing::Test {
 
     const zw_gid destination = gid_of(high_gid);
     Endpoint sender{0xa000}, receiver{0xb000};
-    Region &source = sender.add_region(ZW_DATAGRAM_MAX);
-    Region &sink = receiver.add_region(2 * ZW_DATAGRAM_MAX);
+    Mr &source = sender.add_mr(ZW_DATAGRAM_MAX);
+    Mr &sink = receiver.add_mr(2 * ZW_DATAGRAM_MAX);
 };
 
 TEST_F(Datagrams, TheHeaderHasTheAddressAndTheKey)
@@ -373,8 +373,8 @@ TEST_F(Datagrams, TheHeaderHasTheAddressAndTheKey)
 TEST_F(Datagrams, AReceiveGetsAGrhAndThenThePayload)
 {
     for (const u32 size : {0, 1, ZW_DATAGRAM_MAX}) {
-        const Region &mr = receiver.add_region(size + 100);
-        const Spans sges{mr.sge(size + 60, 7), mr.sge(0, 0), mr.sge(1, size + 33)};
+        const Mr &mr = receiver.add_mr(size + 100);
+        const Sges sges{mr.sge(size + 60, 7), mr.sge(0, 0), mr.sge(1, size + 33)};
         const Request request{ZW_OP_SEND, {source.sge(0, size)}, {}, u8(size ? 0 : ZW_WORK_SOLICITED)};
         const Bytes grh =
             join({hex("6b800000"), big_endian(size, 2), hex("1b40"), hex(low_gid), hex(high_gid)});
@@ -454,7 +454,7 @@ TEST_F(Datagrams, OneThatIsTooLongFailsItsReceiveAndNothingElse)
 
 TEST_F(Datagrams, ABadReceiveEndsTheQueuePair)
 {
-    receiver.post_receive({receiver.add_region(100, ZW_REMOTE_ACCESS).whole()});
+    receiver.post_receive({receiver.add_mr(100, ZW_REMOTE_ACCESS).whole()});
     receiver.post_receive({sink.whole()});
     deliver(send({}));
     receiver.hang_up();

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "userspace/mem/mr.h"
-#include "userspace/verbs/rings.h"
+#include "userspace/queue/ring.h"
 
 namespace zwarp::user {
 

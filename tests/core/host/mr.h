@@ -5,24 +5,24 @@
 
 namespace zwarp::model {
 
-constexpr u32 all_rights = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
+constexpr u32 all_access = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
 // The offset of the first aligned word in any region of an Endpoint.
 constexpr u32 first_word = 5;
 
-using Spans = std::vector<zw_bound_sge>;
+using Sges = std::vector<zw_bound_sge>;
 
 Bytes noise(size_t size, u64 seed);
 
 // Registered memory between guard bytes. It starts out as noise of its own, so any region serves as a
 // source or as a sink. Its end checks the guards and the reference count.
-class Region : public zw_mr {
+class Mr : public zw_mr {
 public:
-    Region(const zw_mr &attributes, u32 key);
+    Mr(const zw_mr &attributes, u32 key);
     // A window's binding. It has no bytes of its own, but stands for its parent's from that address on.
-    Region(const zw_mr &window, u32 key, u64 parent_addr);
-    Region(const Region &) = delete;
-    ~Region();
+    Mr(const zw_mr &mw, u32 key, u64 parent_addr);
+    Mr(const Mr &) = delete;
+    ~Mr();
 
     zw_bound_sge sge(u32 offset, u32 size) const { return {base + offset, size, key, nullptr}; }
     zw_bound_sge whole() const { return sge(0, length); }
@@ -53,9 +53,9 @@ private:
     u64 parent_addr_ = 0;
 };
 
-struct Window {
+struct Mw {
     bool tied; // of type 2
-    Region *binding = nullptr;
+    Mr *binding = nullptr;
 };
 
 } // namespace zwarp::model

@@ -12,21 +12,21 @@ TEST_P(LateReceive, NothingOvertakesTheSendAndAllIsCarriedOutOnce)
 {
     for (const u32 size : {0U, 100U, large}) {
         SCOPED_TRACE(size);
-        Connection link(GetParam());
-        Endpoint &sender = link.a, &receiver = link.b;
-        const Region &source = sender.add_region(size), &copy = sender.add_region(size);
-        const Region &sink = receiver.add_region(size), &target = receiver.add_region(size);
+        Connection conn(GetParam());
+        Endpoint &sender = conn.a, &receiver = conn.b;
+        const Mr &source = sender.add_mr(size), &copy = sender.add_mr(size);
+        const Mr &sink = receiver.add_mr(size), &target = receiver.add_mr(size);
 
         sender.post_send({source.whole()});
         sender.post_write({source.whole()}, remote(target));
         sender.post_read({copy.whole()}, remote(sink));
-        link.settle();
-        link.settle();
+        conn.settle();
+        conn.settle();
         EXPECT_TRUE(target.unchanged() && copy.unchanged() && zw_qp_wants_receive(&receiver));
         EXPECT_EQ(zw_rx_stalled(&receiver), !GetParam().extended);
 
         receiver.post_receive({sink.whole()});
-        link.settle();
+        conn.settle();
         EXPECT_EQ(join({sink.bytes(), target.bytes(), copy.bytes()}),
                   join({source.bytes(), source.bytes(), source.bytes()}));
         EXPECT_EQ(std::tuple(outcomes(sender.requests_done), outcomes(receiver.receives_done),
@@ -37,7 +37,7 @@ TEST_P(LateReceive, NothingOvertakesTheSendAndAllIsCarriedOutOnce)
 
 TEST_P(LateReceive, EachReceiveLetsOneSendThrough)
 {
-    const Region &source = a.add_region(40), &sink = b.add_region(40);
+    const Mr &source = a.add_mr(40), &sink = b.add_mr(40);
 
     for (u32 i = 0; i < 40; i++)
         a.post({.inline_data = source.bytes(i, 1)});
@@ -56,12 +56,12 @@ IN_MODES(Stall, plain, plain_without_crc);
 TEST_P(Stall, GivingUpBlamesTheSend)
 {
     a.mss = 8948;
-    a.post_send({a.add_region(large).whole()});
+    a.post_send({a.add_mr(large).whole()});
     const Bytes sent = output(a);
     b.receive(sent);
     EXPECT_EQ(b.input, sent);
 
-    zw_rx_give_up(&b);
+    b.give_up_stall();
     const Bytes answer = output(b);
     EXPECT_EQ(parse(answer, false).at(0).payload, join({hex("1202c000"), parse(sent, false).at(0).header()}));
     a.receive(answer);
@@ -69,13 +69,13 @@ TEST_P(Stall, GivingUpBlamesTheSend)
     EXPECT_EQ(outcomes(a.requests_done), "1 not ready");
 }
 
-struct Refusal : ModeTest {
-    Region &source = a.add_region(large);
-    Region &sink = b.add_region(large);
+struct RnrNak : ModeTest {
+    Mr &source = a.add_mr(large);
+    Mr &sink = b.add_mr(large);
 };
-IN_MODES(Refusal, extended, extended_without_crc);
+IN_MODES(RnrNak, extended, extended_without_crc);
 
-TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
+TEST_P(RnrNak, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
 {
     a.post_send({source.sge(0, 10)});
     b.receive(output(a));
@@ -92,9 +92,9 @@ TEST_P(Refusal, TheSenderKeepsQuietUntilToldAndTheReceiverKeepsNothing)
     EXPECT_EQ(output_frames(b).at(0).payload, hex("02020000 00000040 00000001 00000001"));
 }
 
-TEST_P(Refusal, ResponsesAndReportsGetPastAWaitingSend)
+TEST_P(RnrNak, ResponsesAndAcksGetPastAWaitingSend)
 {
-    const Region &early = a.add_region(large), &copy = b.add_region(large), &target = a.add_region(large);
+    const Mr &early = a.add_mr(large), &copy = b.add_mr(large), &target = a.add_mr(large);
 
     a.post_read({early.whole()}, remote(sink));
     a.post_send({source.whole()});
@@ -107,7 +107,7 @@ TEST_P(Refusal, ResponsesAndReportsGetPastAWaitingSend)
               join({sink.bytes(), source.bytes(), sink.bytes()}));
 }
 
-TEST_P(Refusal, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
+TEST_P(RnrNak, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
 {
     a.post_send({source.whole()});
     EXPECT_TRUE(a.transmit(70000));
@@ -119,7 +119,7 @@ TEST_P(Refusal, AHalfSentMessageStartsAgainEvenIfTheReceiveComesAtOnce)
     EXPECT_EQ(outcomes(a.requests_done) + "; " + outcomes(b.receives_done), "1 ok; 1 ok");
 }
 
-TEST_P(Refusal, ASendWhoseNumberHasWrappedIsFoundAgain)
+TEST_P(RnrNak, ASendWhoseNumberHasWrappedIsFoundAgain)
 {
     age(UINT32_MAX);
     b.post_receive({sink.sge(0, 1)});
@@ -137,26 +137,26 @@ TEST_P(Refusal, ASendWhoseNumberHasWrappedIsFoundAgain)
     EXPECT_EQ(sink.bytes(0, 2), source.bytes(0, 2));
 }
 
-TEST_P(Refusal, AWaitingSendIsFlushedAndNeverSucceeds)
+TEST_P(RnrNak, AWaitingSendIsFlushedAndNeverSucceeds)
 {
     a.post_send({source.sge(0, 10)});
     a.post_write({}, {});
     b.receive(output(a));
-    // The refusal leaves in the closing report, which also confirms both frames.
+    // The RNR NAK leaves in the closing ack, which also confirms both frames.
     b.finish();
     settle();
     EXPECT_EQ(outcomes(a.requests_done), "1 flushed, 2 flushed");
 }
 
 // The first attempt is only dropped, but its CRC is checked before that.
-TEST_P(Refusal, ACopiedReplayDoesNotCompleteWhileTheFirstAttemptIsOnLoan)
+TEST_P(RnrNak, ACopiedReplayDoesNotCompleteWhileTheFirstAttemptIsInFlight)
 {
     a.on_completion = [&](const zw_completion &) { source.scribble(); };
     a.post_send({source.whole()});
     a.transmit_all();
     deliver(a, 70000);
     b.post_receive({sink.whole()});
-    a.can_lend = false;
+    a.can_zc = false;
     a.receive(output(b));
     a.transmit_all();
     EXPECT_EQ(outcomes(a.requests_done), "");
@@ -174,14 +174,15 @@ TEST(RetryTime, IsTheReceiversAndFollowsTheTableOfVerbs)
 
     // Only five bits count.
     for (u32 code = 0; code <= UINT8_MAX; code++) {
-        Connection link(reliable);
+        Connection conn(reliable);
 
-        link.a.setup.rnr_timer = 12;
-        link.b.setup.rnr_timer = code;
-        link.a.post_send({});
-        link.settle();
-        ASSERT_TRUE(link.a.ext.waiting);
-        EXPECT_EQ(zw_ext_retry_time(&link.a), microseconds[code % 32]) << code;
+        conn.a.attr.rnr_retry = 1;
+        conn.a.setup.rnr_timer = 12;
+        conn.b.setup.rnr_timer = code;
+        conn.a.post_send({});
+        conn.settle();
+        ASSERT_TRUE(conn.a.ext.waiting);
+        EXPECT_EQ(zw_qp_limit_waits(&conn.a, 0), u64{1000} * microseconds[code % 32]) << code;
     }
 }
 

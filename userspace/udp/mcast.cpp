@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <map>
+
+#include "userspace/udp/ud.h"
+#include "userspace/verbs/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+// A multicast group, with a socket that has joined its IP group in both families.
+class Group final : public Task {
+public:
+    Group(Device &device, const zw_gid &gid, uint16_t port)
+        : device_(device), gid_(gid), quota_(device.groups), socket_(Socket::for_any_address(SOCK_DGRAM))
+    {
+        const int interface = device.netdev.index;
+        const ip_mreqn four{to_address(zw_multicast_address(&gid, true)).four.sin_addr, {}, interface};
+        const ipv6_mreq six{to_address(zw_multicast_address(&gid, false)).six.sin6_addr, unsigned(interface)};
+
+        socket_.set_reuse(true);
+        // Otherwise it would get every interface's and every group's traffic on this port.
+        socket_.bind_interface(interface);
+        socket_.set(IPPROTO_IP, IP_MULTICAST_ALL, 0);
+        socket_.set(IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
+
+        int error = socket_.bind_any(port);
+        const bool has_ipv6 =
+            setsockopt(socket_.fd(), IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP, &six, sizeof(six)) == 0;
+
+        if (setsockopt(socket_.fd(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &four, sizeof(four)) != 0 && !has_ipv6)
+            error = errno;
+        if (error != 0)
+            refuse(error, text("cannot join %s on UDP port %u: %s", to_address(gid).host_name().c_str(), port,
+                               strerror(error)));
+        watch_datagrams(socket_, *this);
+    }
+
+    static std::list<Group> &all()
+    {
+        static auto &groups = *new std::list<Group>;
+
+        return groups;
+    }
+
+    static auto find(const Qp &qp, const ibv_gid *gid)
+    {
+        return std::ranges::find_if(all(), [&](const Group &each) {
+            return &each.device_ == &qp.device && each.gid_ == gid_from(gid) && each.socket_.is_open();
+        });
+    }
+
+    void run() override
+    {
+        read_datagrams(socket_, device_, [this](const zw_datagram &datagram, const u8 *payload) {
+            if (datagram.to.qp_number != ZW_MULTICAST_QP || datagram.to.gid != gid_)
+                return false;
+            for (const auto &[qp, lid] : members)
+                deliver(*qp, datagram, payload);
+            return true;
+        });
+    }
+
+    std::map<Qp *, uint16_t> members; // with the LID that each gave
+
+private:
+    Device &device_;
+    zw_gid gid_;
+    Use quota_;
+    Socket socket_;
+};
+
+} // namespace
+
+extern "C" {
+
+int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
+{
+    return locked_verb([&] {
+        Qp &ours = Qp::from(qp);
+        auto group = Group::find(ours, gid);
+
+        require(qp->qp_type == IBV_QPT_UD && gid->raw[0] == 0xff, EINVAL);
+        if (group == Group::all().end())
+            group = Group::all().emplace(group, ours.device, gid_from(gid), ours.port->range.last);
+        if (group->members.contains(&ours))
+            return require(group->members[&ours] == lid, EBUSY);
+        if (group->members.size() == ZW_MAX_MEMBERS)
+            refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
+        group->members.emplace(&ours, lid);
+        ours.groups++;
+    });
+}
+
+int ibv_detach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
+{
+    return locked_verb([&] {
+        Qp &ours = Qp::from(qp);
+        const auto group = Group::find(ours, gid);
+
+        require(group != Group::all().end() && group->members.erase(&ours) == 1, EINVAL);
+        ours.groups--;
+        if (group->members.empty())
+            Group::all().erase(group);
+    });
+}
+
+} // extern "C"
+
+} // namespace zwarp::user

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/udp/ud.h"
+#include "userspace/verbs/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+// A control message of the type IP_PKTINFO or IPV6_PKTINFO.
+struct PacketInfo {
+    [[nodiscard]] zw_gid destination() const
+    {
+        return level == IPPROTO_IP ? gid_of(four.ipi_addr) : gid_from(&six.ipi6_addr);
+    }
+
+    size_t length;
+    int level, type;
+    union {
+        in6_pktinfo six;
+        in_pktinfo four;
+    };
+};
+
+} // namespace
+
+// Only its header says whom a datagram is for, and a copy costs less than a second system call.
+void read_datagrams(const Socket &socket, Device &device, const DatagramHandler &handle)
+{
+    std::array<u8, ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX> bytes;
+
+    for (int left = datagram_budget; left != 0; left--) {
+        Address from;
+        PacketInfo info{};
+        iovec buffer{bytes.data(), bytes.size()};
+        msghdr message{&from, sizeof(from), &buffer, 1, &info, sizeof(info), 0};
+        zw_datagram datagram{};
+        const ssize_t size = recvmsg(socket.fd(), &message, MSG_TRUNC);
+
+        if (size < 0)
+            return;
+
+        const zw_gid to = info.destination();
+        const bool valid = zw_datagram_decode(&datagram, bytes.data(), size, &to);
+
+        datagram.source = gid_of(from);
+        if (!valid || !handle(datagram, bytes.data() + ZW_DATAGRAM_HEADER))
+            device.counters.add(ZW_DATAGRAMS_DROPPED);
+    }
+}
+
+void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
+{
+    zw_cursor sink{};
+
+    if (qp.core.attr.qp_state < ZW_QPS_RTR) {
+        qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
+    } else if (zw_datagram_open(&qp.core, qp.core.attr.qkey, &datagram, &sink)) {
+        for_each_piece(sink, datagram.length, [&](const Mr &mr, u64 address, u32 size) {
+            mr.write(address, payload, size);
+            payload += size;
+        });
+        qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
+        zw_datagram_placed(&qp.core, &datagram);
+    }
+    qp.run();
+}
+
+void watch_datagrams(const Socket &socket, Task &task)
+{
+    constexpr int buffer_size = 2 << 20;
+
+    if (socket.local().family() == AF_INET6)
+        socket.set(IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+    else
+        socket.set(IPPROTO_IP, IP_PKTINFO, 1);
+    socket.set(SOL_SOCKET, SO_RCVBUF, buffer_size);
+    socket.set(SOL_SOCKET, SO_SNDBUF, buffer_size);
+    socket.watch(task, EPOLLIN);
+}
+
+void receive_unicast(const Port &port)
+{
+    read_datagrams(port.socket, port.device, [&port](const zw_datagram &datagram, const u8 *payload) {
+        Qp *qp = Qp::find(datagram.to.qp_number);
+
+        if (qp == nullptr || qp->port.get() != &port || !qp->device.has_gid(datagram.to.gid))
+            return false;
+        deliver(*qp, datagram, payload);
+        return true;
+    });
+}
+
+} // namespace zwarp::user
