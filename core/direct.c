@@ -128,15 +128,15 @@ bool zw_is_deferral(const struct zw_startup *reply)
 	       zw_get32(reply->private_data) == MAGIC;
 }
 
-u32 zw_direct_timeout(enum zw_transport transport, u8 timeout, u8 retries)
+u32 zw_qp_timeout(const struct zw_qp *qp)
 {
 	/* InfiniBand's 4.096 us times 2^timeout for each try, and no less. */
-	u64 ms = ((4096ULL << timeout) * (retries + 1U) + 999999) / 1000000;
+	u64 ms = ((4096ULL << qp->attr.timeout) * (qp->attr.retry_cnt + 1) + 999999) / 1000000;
 
 	/* UC has no time-out of its own. */
-	if (transport == ZW_UC)
+	if (qp->setup.transport == ZW_UC)
 		return TIMEOUT_MIN;
-	if (!timeout)
+	if (!qp->attr.timeout)
 		return 0;
 	if (ms < TIMEOUT_MIN)
 		return TIMEOUT_MIN;
@@ -160,9 +160,15 @@ static enum zw_retry_step give_up(struct zw_retry *retry, struct zw_qp *qp)
 	return ZW_RETRY_GIVEN_UP;
 }
 
-enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
-				 enum zw_attempt attempt, u32 timeout, u64 now)
+enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
+				  const struct zw_connect *connect, int err, u64 now)
 {
+	bool deferred = err == -EAGAIN, failed = err && !connect && !deferred;
+	u32 timeout = zw_qp_timeout(qp);
+
+	retry->idle = qp->attr.qp_state < ZW_QPS_RTS || !zw_sq_head(qp);
+	if (retry->idle)
+		return ZW_RETRY_WAIT;
 	if (!retry->needed) {
 		retry->needed = true;
 		retry->since = now;
@@ -170,13 +176,13 @@ enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 		retry->pause = PAUSE_MIN;
 		/* By now the peer's port may be anybody's. */
 		qp->sq.stranded |= retry->peer_gone && qp->setup.transport != ZW_UC;
-	} else if (attempt == ZW_ATTEMPT_FAILED && retry->peer_gone && !qp->sq.stranded) {
+	} else if (failed && retry->peer_gone && !qp->sq.stranded) {
 		return give_up(retry, qp);
 	}
-	if (attempt == ZW_ATTEMPT_DEFERRED)
+	if (deferred)
 		retry->next_attempt = now + PAUSE_MAX;
 
-	retry->heard = attempt == ZW_ATTEMPT_HEARD && !qp->sq.stranded;
+	retry->heard = connect && connect->requested && !qp->sq.stranded;
 	if (retry->heard)
 		retry->since = now;
 	if (qp->sq.stranded)
@@ -185,27 +191,11 @@ enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
 				      ZW_NEVER;
 	if (now >= retry->deadline)
 		return give_up(retry, qp);
-	if (qp->sq.stranded || attempt == ZW_ATTEMPT_PENDING || retry->heard ||
-	    now < retry->next_attempt)
+	if (qp->sq.stranded || connect || now < retry->next_attempt)
 		return ZW_RETRY_WAIT;
 	retry->next_attempt = now + retry->pause;
 	retry->pause = zw_min(2 * retry->pause, PAUSE_MAX);
 	return ZW_RETRY_CONNECT;
-}
-
-enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
-				  const struct zw_connect *connect, int err, u64 now)
-{
-	enum zw_attempt attempt = ZW_ATTEMPT_NONE;
-
-	retry->idle = qp->attr.qp_state < ZW_QPS_RTS || !zw_sq_head(qp);
-	if (retry->idle)
-		return ZW_RETRY_WAIT;
-	if (connect)
-		attempt = connect->requested ? ZW_ATTEMPT_HEARD : ZW_ATTEMPT_PENDING;
-	else if (err)
-		attempt = err == -EAGAIN ? ZW_ATTEMPT_DEFERRED : ZW_ATTEMPT_FAILED;
-	return zw_retry_next(retry, qp, attempt, zw_qp_timeout(qp), now);
 }
 
 u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,

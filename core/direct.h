@@ -82,12 +82,7 @@ void zw_deferral_encode(u8 *buffer);
 bool zw_is_deferral(const struct zw_startup *reply);
 
 /* The milliseconds that a request waits for an absent peer; 0 is for ever. */
-u32 zw_direct_timeout(enum zw_transport transport, u8 timeout, u8 retries);
-
-static inline u32 zw_qp_timeout(const struct zw_qp *qp)
-{
-	return zw_direct_timeout(qp->setup.transport, qp->attr.timeout, qp->attr.retry_cnt);
-}
+u32 zw_qp_timeout(const struct zw_qp *qp);
 
 /*
  * At RTR each end listens, and then connects once: the later one finds the earlier. After
@@ -99,18 +94,10 @@ struct zw_retry {
 	u64 deadline;
 	u64 next_attempt;
 	u32 pause;		/* after the next attempt */
-	bool heard;		/* the latest attempt was ZW_ATTEMPT_HEARD */
+	bool heard;		/* the peer's kernel has our request; its process may be stopped */
 	bool needed;		/* a request waits */
 	bool idle;		/* none could leave at the latest step */
 	bool peer_gone;		/* the peer has come and gone, or never came */
-};
-
-enum zw_attempt {
-	ZW_ATTEMPT_NONE,
-	ZW_ATTEMPT_PENDING,
-	ZW_ATTEMPT_HEARD,		/* by the peer's kernel; its process may be stopped */
-	ZW_ATTEMPT_DEFERRED,	/* just now; the peer is connecting */
-	ZW_ATTEMPT_FAILED,		/* just now */
 };
 
 enum zw_retry_step {
@@ -120,18 +107,15 @@ enum zw_retry_step {
 	ZW_RETRY_GIVEN_UP,
 };
 
-/* For a QP with no stream, while zw_sq_head() has a request. */
-enum zw_retry_step zw_retry_next(struct zw_retry *retry, struct zw_qp *qp,
-				 enum zw_attempt attempt, u32 timeout, u64 now);
-/* When the next step is due, after any attempt has been started; or ZW_NEVER. */
-u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
-		 bool connecting);
 /*
  * For an idle QP with no stream. @connect is its attempt, if one is under way, and @err what
  * zw_connect_advance() has just returned, or 0.
  */
 enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
 				  const struct zw_connect *connect, int err, u64 now);
+/* When the next step is due, after any attempt has been started; or ZW_NEVER. */
+u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
+		 bool connecting);
 /* After zw_qp_restart(). Returns whether to listen again. */
 bool zw_retry_restart(struct zw_retry *retry, const struct zw_qp *qp, bool was_used);
 

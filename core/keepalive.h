@@ -9,6 +9,8 @@
 
 #include "qp.h"
 
+/* The default for how long a peer may be silent, in seconds. */
+#define ZW_PEER_TIMEOUT		30
 /* TCP's longest pause between retransmissions, while there is a user_timeout. */
 #define ZW_RETRANSMIT_TIME	5000
 

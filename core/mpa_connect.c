@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "direct.h"
 #include "mpa_connect.h"
-#include "policy.h"
+#include "waits.h"
 
 /* Programs tell their peer to connect and only then listen; perftest is one. */
 #define RECONNECT_TIME	(1000 * ZW_MSEC)

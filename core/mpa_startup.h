@@ -71,6 +71,20 @@ void zw_startup_init(struct zw_startup *peer, bool initiator);
 u32 zw_startup_wanted(const struct zw_startup *peer);
 enum zw_startup_result zw_startup_received(struct zw_startup *peer, u32 len);
 
+/* The private bytes that rdma_cm can pass on. */
+#define ZW_CM_PRIVATE_MAX	255
+
+/* Whether a request or an acceptance would lose more than padding in rdma_cm. */
+static inline bool zw_private_data_overflows(const struct zw_startup *peer)
+{
+	u32 at;
+
+	for (at = ZW_CM_PRIVATE_MAX; at < peer->private_length; at++)
+		if (peer->private_data[at])
+			return true;
+	return false;
+}
+
 /* These write at most ZW_STARTUP_MAX bytes, and return how many. */
 u32 zw_startup_request(const struct zw_mpa_params *params, u8 *to);
 u32 zw_startup_accept(const struct zw_startup *peer,

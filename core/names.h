@@ -19,7 +19,8 @@ static inline const char *zw_counter_name(u32 counter)
 
 #define ZW_TEXT_SIZE	128
 
-/* Describes an enum zw_error in at most ZW_TEXT_SIZE bytes, and returns @buffer. */
+/* These describe an enum zw_error. The second writes at most ZW_TEXT_SIZE bytes. */
+const char *zw_error_name(u32 error);
 const char *zw_terminate_text(char *buffer, u32 error, bool received);
 /* What the negative errno of a direct connection suggests; NULL if only the path or ports. */
 const char *zw_direct_hint(int err);

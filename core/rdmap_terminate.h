@@ -59,6 +59,5 @@ u32 zw_source_error(enum zw_access verdict);
 bool zw_error_is_access(u32 error);
 /* The enum zw_status of the request that the peer answered with @error. */
 u8 zw_error_status(u32 error);
-const char *zw_error_name(u32 error);
 
 #endif

@@ -1,9 +1,37 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* How long a Send waits for a receive, and the news of a disconnect for a poll. */
+/* How long things are waited for, which programs must find the same on every host. */
 #ifndef ZW_CORE_WAITS_H
 #define ZW_CORE_WAITS_H
 
 #include "qp.h"
+
+/* These are in milliseconds. */
+
+/* How long start-up may take, the other program's decision included. */
+#define ZW_STARTUP_TIME		30000
+/* Connections that have yet to send their request; as many more wait in TCP. */
+#define ZW_MAX_PENDING		1024
+/* How long such a one may hold up later ones from its host, or keep its place. */
+#define ZW_TURN_TIME		250
+/* How long an abrupt close, or an exit, waits for the last ack to get through. */
+#define ZW_ACK_TIME		750
+/* How long a closed stream is kept for the peer to read the rest. */
+#define ZW_LINGER_TIME		30000
+
+/*
+ * How long after its port went down a device cuts rdma_cm's connections off. TCP rides out
+ * a short loss of carrier, if the interface is still @up.
+ */
+static inline u32 zw_outage_time(bool up)
+{
+	return up ? 2000 : 0;
+}
+
+/* Whether a CQ with this @head still holds the entry that once made its tail @end. */
+static inline bool zw_is_unpolled(u32 end, u32 head, u32 entries)
+{
+	return end - head - 1 < entries;
+}
 
 /* Whether the host is to call zw_qp_limit_waits(), which spares it reading the clock. */
 static inline bool zw_qp_is_waiting(const struct zw_qp *qp)

@@ -11,7 +11,7 @@
 #ifndef ZWK_QP_H
 #define ZWK_QP_H
 
-#include "core/policy.h"
+#include "core/waits.h"
 #include "kmod/cm/direct.h"
 #include "kmod/cm/proxy.h"
 #include "kmod/device/device.h"

@@ -9,7 +9,6 @@ extern "C" {
 #include "core/crc32c.h"
 #include "core/gid.h"
 #include "core/keepalive.h"
-#include "core/policy.h"
 #include "core/qp_state.h"
 #include "core/srq.h"
 #include "core/ud.h"

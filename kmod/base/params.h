@@ -2,7 +2,7 @@
 #ifndef ZWK_BASE_PARAMS_H
 #define ZWK_BASE_PARAMS_H
 
-#include "core/policy.h"
+#include "core/keepalive.h"
 #include "core/direct.h"
 
 /* Fills in what the module's parameters decide for a new connection. */

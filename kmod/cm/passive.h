@@ -5,7 +5,7 @@
 
 #include <linux/in6.h>
 
-#include "core/policy.h"
+#include "core/waits.h"
 #include "kmod/net/sock_work.h"
 
 struct zwk_passive;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "core/policy.h"
+#include "core/waits.h"
 #include "kmod/device/device.h"
 #include "kmod/queue/cq.h"
 #include "kmod/queue/ulp_poll.h"

@@ -2,7 +2,7 @@
 /* Ends many QPs at once: when their port goes down, or their device goes. */
 #include <linux/module.h>
 
-#include "core/policy.h"
+#include "core/waits.h"
 #include "kmod/base/pools.h"
 #include "kmod/device/device.h"
 #include "kmod/queue/qp_table.h"

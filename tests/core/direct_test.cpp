@@ -208,8 +208,14 @@ TEST_F(Direct, TheTimeOutIsInfinibandsButAtLeastTenSeconds)
     };
 
     for (const auto &[timeout, retries, milliseconds] : cases) {
-        EXPECT_EQ(zw_direct_timeout(ZW_RC, timeout, retries), milliseconds) << int{timeout};
-        EXPECT_EQ(zw_direct_timeout(ZW_UC, timeout, retries), 10000U);
+        zw_qp qp{};
+
+        qp.attr.timeout = timeout;
+        qp.attr.retry_cnt = retries;
+        qp.setup.transport = ZW_RC;
+        EXPECT_EQ(zw_qp_timeout(&qp), milliseconds) << int{timeout};
+        qp.setup.transport = ZW_UC;
+        EXPECT_EQ(zw_qp_timeout(&qp), 10000U);
     }
 }
 
@@ -218,25 +224,37 @@ struct Retry : testing::Test {
     static constexpr u64 millisecond = 1000000;
     using Times = std::vector<u64>;
 
-    Retry() { end.setup.transport = ZW_RC; }
+    enum Attempt { none, pending, heard, deferred, failed };
 
-    zw_retry_step next(zw_attempt attempt, u32 request_timeout)
+    // The time-out is ten seconds.
+    Retry()
     {
-        EXPECT_NE(zw_sq_head(&end), nullptr);
-        return zw_retry_next(&retry, &end, attempt, request_timeout, now);
+        end.setup.transport = ZW_RC;
+        end.attr.qp_state = ZW_QPS_RTS;
+        end.attr.timeout = 14;
+    }
+
+    zw_retry_step next(Attempt attempt)
+    {
+        constexpr int errors[] = {0, -EINPROGRESS, -EINPROGRESS, -EAGAIN, -ENXIO};
+        zw_connect connect{};
+
+        connect.requested = attempt == heard;
+        return zw_direct_step(&retry, &end, errors[attempt] == -EINPROGRESS ? &connect : nullptr,
+                              errors[attempt], now);
     }
 
     // Every attempt fails at once. Returns when each was made, and last when it was given up.
-    Times until_given_up(u32 request_timeout)
+    Times until_given_up()
     {
         const u64 start = now;
-        zw_attempt attempt = ZW_ATTEMPT_NONE;
+        Attempt attempt = none;
         Times times;
 
         end.post({});
         for (zw_retry_step step = ZW_RETRY_WAIT; step != ZW_RETRY_GIVEN_UP;) {
-            step = next(attempt, request_timeout);
-            attempt = step == ZW_RETRY_CONNECT ? ZW_ATTEMPT_FAILED : ZW_ATTEMPT_NONE;
+            step = next(attempt);
+            attempt = step == ZW_RETRY_CONNECT ? failed : none;
             if (step == ZW_RETRY_WAIT)
                 now = zw_retry_due(&retry, &end, false);
             else
@@ -251,9 +269,29 @@ struct Retry : testing::Test {
     u64 now = 777 * millisecond;
 };
 
+TEST_F(Retry, NothingIsDueUnlessARequestWaitsAtRts)
+{
+    const auto outcome = [this] {
+        const zw_retry_step step = next(failed);
+
+        return std::pair(step, zw_retry_due(&retry, &end, false));
+    };
+
+    EXPECT_EQ(outcome(), std::pair(ZW_RETRY_WAIT, u64{ZW_NEVER}));
+    end.post({});
+    end.attr.qp_state = ZW_QPS_RTR;
+    EXPECT_EQ(outcome(), std::pair(ZW_RETRY_WAIT, u64{ZW_NEVER}));
+    end.attr.qp_state = ZW_QPS_RTS;
+    EXPECT_EQ(outcome(), std::pair(ZW_RETRY_CONNECT, now + 5 * millisecond));
+}
+
 TEST_F(Retry, AttemptsComeEverMoreSlowlyUntilTheTimeOut)
 {
-    EXPECT_EQ(until_given_up(2000), (Times{0, 5, 15, 35, 75, 155, 315, 635, 1135, 1635, 2000}));
+    Times times{0, 5, 15, 35, 75, 155, 315, 635};
+
+    while (times.back() < 10000)
+        times.push_back(std::min<u64>(times.back() + 500, 10000));
+    EXPECT_EQ(until_given_up(), times);
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 
@@ -262,33 +300,34 @@ TEST_F(Retry, ADeferredAttemptIsNoFailureAndIsNotRepeatedAtOnce)
     end.setup.transport = ZW_UC;
     retry.peer_gone = true;
     end.post({});
-    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(none), ZW_RETRY_CONNECT);
     now += 100 * millisecond;
-    EXPECT_EQ(next(ZW_ATTEMPT_DEFERRED, 2000), ZW_RETRY_WAIT);
+    EXPECT_EQ(next(deferred), ZW_RETRY_WAIT);
     EXPECT_EQ(zw_retry_due(&retry, &end, false), now + 500 * millisecond);
 }
 
 TEST_F(Retry, AnAttemptInProgressIsAwaitedAndWithoutATimeOutForEver)
 {
+    end.attr.timeout = 0;
     end.post({});
-    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 0), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(none), ZW_RETRY_CONNECT);
     now += 100000 * millisecond;
-    EXPECT_EQ(next(ZW_ATTEMPT_PENDING, 0), ZW_RETRY_WAIT);
+    EXPECT_EQ(next(pending), ZW_RETRY_WAIT);
     EXPECT_EQ(zw_retry_due(&retry, &end, true), ZW_NEVER);
-    EXPECT_EQ(next(ZW_ATTEMPT_FAILED, 0), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(failed), ZW_RETRY_CONNECT);
 }
 
 TEST_F(Retry, TheTimeOutCountsFromWhenThePeersKernelLastHeldARequest)
 {
     end.post({});
-    EXPECT_EQ(next(ZW_ATTEMPT_NONE, 2000), ZW_RETRY_CONNECT);
+    EXPECT_EQ(next(none), ZW_RETRY_CONNECT);
     for (int checks = 0; checks < 100; checks++) {
-        EXPECT_EQ(next(ZW_ATTEMPT_HEARD, 2000), ZW_RETRY_WAIT);
+        EXPECT_EQ(next(heard), ZW_RETRY_WAIT);
         now = zw_retry_due(&retry, &end, true);
     }
-    EXPECT_EQ(next(ZW_ATTEMPT_FAILED, 2000), ZW_RETRY_CONNECT);
-    now += 2000 * millisecond;
-    EXPECT_EQ(next(ZW_ATTEMPT_PENDING, 2000), ZW_RETRY_GIVEN_UP);
+    EXPECT_EQ(next(failed), ZW_RETRY_CONNECT);
+    now += 10000 * millisecond;
+    EXPECT_EQ(next(pending), ZW_RETRY_GIVEN_UP);
 }
 
 TEST_F(Retry, APeerThatHasBeenAndGoneIsNotConnectedTo)
@@ -296,7 +335,8 @@ TEST_F(Retry, APeerThatHasBeenAndGoneIsNotConnectedTo)
     EXPECT_TRUE(zw_retry_restart(&retry, &end, false));
     EXPECT_FALSE(zw_retry_restart(&retry, &end, true));
     EXPECT_FALSE(zw_retry_restart(&retry, &end, false));
-    EXPECT_EQ(until_given_up(0), (Times{250}));
+    end.attr.timeout = 0;
+    EXPECT_EQ(until_given_up(), (Times{250}));
     EXPECT_EQ(zw_sq_failure(&end), ZW_NO_ANSWER);
 }
 
@@ -304,8 +344,8 @@ TEST_F(Retry, UnreliableRequestsAreDroppedAndAfterTheFirstTimeAtOnce)
 {
     end.setup.transport = ZW_UC;
     end.post({});
-    EXPECT_EQ(until_given_up(20), (Times{0, 5, 15, 20}));
-    EXPECT_EQ(until_given_up(20), (Times{0, 0}));
+    EXPECT_EQ(until_given_up().back(), 10000U);
+    EXPECT_EQ(until_given_up(), (Times{0, 0}));
     EXPECT_EQ(outcomes(end.requests_done), "1 ok, 2 ok, 3 ok");
     EXPECT_EQ(end.counters[ZW_DATAGRAMS_DROPPED], 3U);
 }

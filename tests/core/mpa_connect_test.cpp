@@ -228,31 +228,5 @@ TEST_F(Connect, ThePassiveSideNeverWaitsToReply)
     EXPECT_EQ(zw_passive_reject(&socket, &peer, &params), -ECONNRESET);
 }
 
-TEST_F(Connect, ADirectConnectionIsRetriedOnlyWhileARequestWaitsAtRts)
-{
-    zw_retry retry{};
-    const auto step = [&](const zw_connect *attempt, int error, u64 time) {
-        const zw_retry_step next = zw_direct_step(&retry, &end, attempt, error, time * ZW_MSEC);
-        const u64 when = zw_retry_due(&retry, &end, attempt != nullptr);
-
-        return std::pair(next, when == ZW_NEVER ? -1 : int(when / ZW_MSEC));
-    };
-
-    end.setup.transport = ZW_RC;
-    end.attr.timeout = 14;
-    end.attr.qp_state = ZW_QPS_RTS;
-    EXPECT_EQ(step(nullptr, 0, 0), std::pair(ZW_RETRY_WAIT, -1));
-    end.post({});
-    end.attr.qp_state = ZW_QPS_RTR;
-    EXPECT_EQ(step(nullptr, 0, 0), std::pair(ZW_RETRY_WAIT, -1));
-    end.attr.qp_state = ZW_QPS_RTS;
-    EXPECT_EQ(step(nullptr, -ENXIO, 0), std::pair(ZW_RETRY_CONNECT, 5));
-    EXPECT_EQ(step(&active, -EINPROGRESS, 10), std::pair(ZW_RETRY_WAIT, 10000));
-    EXPECT_EQ(step(nullptr, -EAGAIN, 20), std::pair(ZW_RETRY_WAIT, 520));
-    active.requested = true;
-    EXPECT_EQ(step(&active, -EINPROGRESS, 20000), std::pair(ZW_RETRY_WAIT, 20500));
-    EXPECT_EQ(step(nullptr, -ENXIO, 30000), std::pair(ZW_RETRY_GIVEN_UP, -1));
-}
-
 } // namespace
 } // namespace zwarp::model

@@ -3,7 +3,6 @@
 #include "tests/core/support.h"
 
 extern "C" {
-#include "core/policy.h"
 #include "core/wqe.h"
 }
 

@@ -23,8 +23,7 @@ void open_socket(Active &active, uint16_t port)
     socket.set_traffic_class(route.traffic_class);
     // A port that connect() chooses can serve several destinations.
     socket.set(IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, looped ? 0 : 1);
-    if (const int error = socket.bind(route.local))
-        refuse(error);
+    socket.bind(route.local);
 
     // TCP's simultaneous open makes a socket its own peer.
     const Address remote = looped ? socket.local() : route.remote.with_port(port);
@@ -43,8 +42,7 @@ void open_mapper_socket(Active &active)
     // So that we hear if no mapper is there.
     socket.set(IPPROTO_IP, IP_RECVERR, 1);
     socket.set(IPPROTO_IPV6, IPV6_RECVERR, 1);
-    if (const int error = socket.bind(active.route.local.with_port(0)))
-        refuse(error);
+    socket.bind(active.route.local.with_port(0));
     socket.watch(active.owner, EPOLLIN);
 }
 

@@ -175,15 +175,13 @@ void CmId::bind(const Address &address)
     const bool names_device = !address.is_wildcard() && !address.is_loopback();
     Device *device = names_device ? Device::owning(address) : nullptr;
 
-    if (one_family_)
-        socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family_ ? 1 : 0);
+    socket.set_one_family(one_family_);
     // In a VRF, only then is the address this host's.
     if (device != nullptr)
         socket.bind_interface(device->netdev.index);
     // rdma_cm's ports have no TIME_WAIT to wait for, but are nobody else's while bound.
     socket.set_reuse(address.port() != 0);
-    if (const int error = socket.bind(address))
-        refuse(error);
+    socket.bind(address);
     socket.set_reuse(reuse_);
     require(device != nullptr || !names_device, ENODEV);
     if (device != nullptr)

@@ -41,8 +41,6 @@ public:
     // Without a channel it is synchronous: each call waits for its own event.
     CmId(rdma_event_channel *events, void *user_context);
     ~CmId() override;
-    CmId(const CmId &) = delete;
-    CmId &operator=(const CmId &) = delete;
 
     static CmId &from(rdma_cm_id *id) { return *static_cast<CmId *>(id); }
 

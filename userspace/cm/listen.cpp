@@ -52,10 +52,8 @@ void CmListener::open(int interface)
 
     socket.set_reuse(true);
     socket.set_traffic_class(traffic_class_);
-    if (one_family_)
-        socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family_ ? 1 : 0);
-    if (const int error = socket.bind(address_))
-        refuse(error);
+    socket.set_one_family(one_family_);
+    socket.bind(address_);
     sockets_.try_emplace(interface, std::move(socket), BindAddress{address_, interface, one_family_},
                          handler_);
     serves_all_ = !keeps_to_it;

@@ -14,8 +14,6 @@ public:
     CmListener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
                Listener::Handler handler);
     ~CmListener() override;
-    CmListener(const CmListener &) = delete;
-    CmListener &operator=(const CmListener &) = delete;
 
     // Follows the interfaces, which may be made again with another index.
     void run() override;

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cm/passive.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
 #include <utility>
 #include <vector>

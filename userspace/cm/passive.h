@@ -15,8 +15,6 @@ constexpr auto startup_time = ZW_STARTUP_TIME * 1ms;
 struct Passive {
     Passive(Socket accepted, const Address &from);
     ~Passive();
-    Passive(const Passive &) = delete;
-    Passive &operator=(const Passive &) = delete;
 
     zw_negotiated accept(const zw_mpa_params &mpa_params);
     void reject(const zw_mpa_params &mpa_params);
@@ -36,8 +34,6 @@ public:
     // Makes the socket listen. The handler must not destroy the listener.
     Listener(const Socket &socket, Handler handler);
     ~Listener() override;
-    Listener(const Listener &) = delete;
-    Listener &operator=(const Listener &) = delete;
 
     void run() override;
 

@@ -7,13 +7,7 @@
 namespace zwarp::user {
 namespace {
 
-// Never destroyed.
-std::vector<std::weak_ptr<PortMapper>> &mappers()
-{
-    static auto &all = *new std::vector<std::weak_ptr<PortMapper>>;
-
-    return all;
-}
+constexpr auto &mappers = forever<std::vector<std::weak_ptr<PortMapper>>>;
 
 } // namespace
 
@@ -42,9 +36,8 @@ std::shared_ptr<PortMapper> PortMapper::at(BindAddress where)
     // Each process gives the same answer, so any of this user's may get the request.
     socket.set(SOL_SOCKET, SO_REUSEPORT, 1);
     socket.bind_interface(interface);
-    if (one_family)
-        socket.set(IPPROTO_IPV6, IPV6_V6ONLY, *one_family ? 1 : 0);
-    if (const int error = socket.bind(address)) {
+    socket.set_one_family(one_family);
+    if (const int error = socket.try_bind(address)) {
         if (error != EADDRINUSE)
             notice("cannot answer port mappers on UDP " + address.name() + ": " + strerror(error));
         return nullptr;

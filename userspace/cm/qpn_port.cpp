@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/cm/qpn_port.h"
 
-#include <sys/epoll.h>
-
 #include "userspace/base/random.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
@@ -10,12 +8,7 @@
 namespace zwarp::user {
 namespace {
 
-std::list<std::weak_ptr<Port>> &open_ports()
-{
-    static auto &all = *new std::list<std::weak_ptr<Port>>;
-
-    return all;
-}
+constexpr auto &open_ports = forever<std::list<std::weak_ptr<Port>>>;
 
 } // namespace
 

@@ -11,8 +11,6 @@ class Port final : public Task {
 public:
     Port(Device &device, int type, zw_ports range);
     ~Port() override;
-    Port(const Port &) = delete;
-    Port &operator=(const Port &) = delete;
 
     // One of this type, SOCK_STREAM or SOCK_DGRAM, that has room for another QP.
     static std::shared_ptr<Port> get(Device &device, int type, zw_ports range);

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/device/device.h"
 
-#include <linux/rtnetlink.h>
-#include <sys/epoll.h>
-
 #include <algorithm>
+#include <linux/rtnetlink.h>
 
 #include "lib/settings.h"
 #include "lib/verbs/transport.h"
@@ -66,13 +64,6 @@ __be64 guid_of(const Interface &interface)
 
 class Registry : public Task {
 public:
-    static Registry &get()
-    {
-        static Registry &registry = *new Registry;
-
-        return registry;
-    }
-
     Device &device_for(const Interface &interface)
     {
         static const ibv_node_type node_type = choose_node_type(std::getenv("ZWARP_TRANSPORT"));
@@ -106,7 +97,7 @@ public:
             now.name = device.netdev.name;
             follow(device, std::move(now));
         }
-        for (Task *watcher : watchers)
+        for (Task *watcher : Device::watchers())
             watcher->wake();
     }
 
@@ -138,8 +129,7 @@ public:
     }
 
     std::vector<Interface> interfaces;
-    std::list<Device> devices;
-    std::set<Task *> watchers;
+    std::list<Device> &devices = Device::known();
 
 private:
     void follow(Device &device, Interface now)
@@ -187,6 +177,8 @@ private:
     bool stale_ = true;
 };
 
+constexpr auto &registry = forever<Registry>;
+
 } // namespace
 
 Use::Use(Quota &quota) : count_(quota.used)
@@ -199,29 +191,19 @@ Use::Use(Quota &quota) : count_(quota.used)
 std::vector<Device *> Device::list()
 {
     const Settings settings = Settings::read();
-    const std::vector<Interface> &all = Registry::get().interfaces;
+    const std::vector<Interface> &all = registry().interfaces;
     std::vector<Device *> chosen;
 
-    Registry::get().update();
+    registry().update();
     for (const Interface &interface :
          settings.netdevs.empty() ? usual_interfaces(all) : named_interfaces(all, settings.netdevs))
-        chosen.push_back(&Registry::get().device_for(interface));
+        chosen.push_back(&registry().device_for(interface));
     return chosen;
-}
-
-std::list<Device> &Device::known()
-{
-    return Registry::get().devices;
-}
-
-std::set<Task *> &Device::watchers()
-{
-    return Registry::get().watchers;
 }
 
 void Device::refresh()
 {
-    Registry::get().refresh();
+    registry().refresh();
 }
 
 Device *Device::owning(const Address &local)
@@ -244,7 +226,7 @@ Device *Device::known_to_own(const Address &local)
         return device.netdev.has_address(gid_of(local)) &&
                (!scoped || static_cast<int>(local.six.sin6_scope_id) == device.netdev.index);
     };
-    auto &devices = Registry::get().devices;
+    auto &devices = known();
 
     refresh();
     if (const auto found = std::ranges::find_if(devices, has_it); found != devices.end())
@@ -270,7 +252,7 @@ zw_gid Device::gid(size_t index) const
 const Interface *Device::sibling_with(const zw_gid &address) const
 {
     const Address peer = to_address(address, 0, netdev.index);
-    const auto &all = Registry::get().interfaces;
+    const auto &all = registry().interfaces;
     const auto found = std::ranges::find_if(all, [&](const Interface &each) {
         return peer.is_loopback() ? each.loopback : each.vrf == netdev.vrf && each.has_address(address);
     });

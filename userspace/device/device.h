@@ -59,9 +59,9 @@ struct Device : ibv_device {
     // Those that the settings ask for now.
     static std::vector<Device *> list();
     // All that have been listed so far.
-    static std::list<Device> &known();
+    static std::list<Device> &known() { return forever<std::list<Device>>(); }
     // The tasks that are woken when an interface may have changed.
-    static std::set<Task *> &watchers();
+    static std::set<Task *> &watchers() { return forever<std::set<Task *>>(); }
     // Takes in any changes to the interfaces.
     static void refresh();
     // The one that serves this address of ours, or null.

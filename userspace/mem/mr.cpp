@@ -87,8 +87,6 @@ public:
     }
 
     ~VerbsMr() { release(true); }
-    VerbsMr(const VerbsMr &) = delete;
-    VerbsMr &operator=(const VerbsMr &) = delete;
 
     void require_no_mws() const { require(mr_->mws == 0, EBUSY, "a region still has windows bound to it"); }
 

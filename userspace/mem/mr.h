@@ -51,8 +51,6 @@ struct Mr : zw_mr {
 struct Mw : ibv_mw {
     Mw(Pd &owner, ibv_mw_type kind);
     ~Mw();
-    Mw(const Mw &) = delete;
-    Mw &operator=(const Mw &) = delete;
 
     void unbind();
 

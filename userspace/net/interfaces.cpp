@@ -172,8 +172,7 @@ int route_error(const Address &from, const Address &to, int vrf)
 
         if (vrf != 0)
             probe.bind_interface(vrf);
-        if (const int error = probe.bind(from.with_port(0)))
-            refuse(error);
+        probe.bind(from.with_port(0));
         checked(connect(probe.fd(), &to.any, to.size()));
     });
 }

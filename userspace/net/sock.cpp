@@ -42,6 +42,12 @@ Socket Socket::for_any_address(int type)
     }
 }
 
+void Socket::set_one_family(std::optional<bool> wanted) const
+{
+    if (wanted)
+        set(IPPROTO_IPV6, IPV6_V6ONLY, *wanted ? 1 : 0);
+}
+
 void Socket::set_traffic_class(uint8_t traffic_class) const
 {
     set(IPPROTO_IP, IP_TOS, traffic_class);
@@ -56,7 +62,7 @@ bool Socket::bind_interface(int index) const
     return false;
 }
 
-int Socket::bind(const Address &address) const
+int Socket::try_bind(const Address &address) const
 {
     return ::bind(fd(), &address.any, address.size()) == 0 ? 0 : errno;
 }

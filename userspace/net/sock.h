@@ -59,12 +59,14 @@ public:
 
     void set(int level, int name, int value) const { set_socket_option(fd(), level, name, value); }
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
+    void set_one_family(std::optional<bool> wanted) const;
     void set_traffic_class(uint8_t traffic_class) const;
     // 0 binds it to none. Returns false, and says why, if the kernel refuses.
     bool bind_interface(int index) const; // NOLINT(modernize-use-nodiscard)
+    void bind(const Address &address) const { checked(::bind(fd(), &address.any, address.size())); }
     // These two return 0 or an errno value.
-    [[nodiscard]] int bind(const Address &address) const;
-    [[nodiscard]] int bind_any(uint16_t port) const { return bind(local().with_port(port)); }
+    [[nodiscard]] int try_bind(const Address &address) const;
+    [[nodiscard]] int bind_any(uint16_t port) const { return try_bind(local().with_port(port)); }
     [[nodiscard]] Address local() const { return Address::local(fd()); }
     // The index of the one that it is bound to, or 0.
     [[nodiscard]] int interface() const { return socket_option<int>(fd(), SOL_SOCKET, SO_BINDTOIFINDEX); }

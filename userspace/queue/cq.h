@@ -13,8 +13,6 @@ class Cq : public ExtendedCq {
 public:
     Cq(Context &owner, const ibv_cq_init_attr_ex &attr);
     ~Cq();
-    Cq(const Cq &) = delete;
-    Cq &operator=(const Cq &) = delete;
 
     // An ibv_cq is the front of an ibv_cq_ex.
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }

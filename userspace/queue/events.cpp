@@ -10,12 +10,7 @@
 namespace zwarp::user {
 namespace {
 
-std::set<int> &event_descriptors()
-{
-    static auto &all = *new std::set<int>;
-
-    return all;
-}
+constexpr auto &event_descriptors = forever<std::set<int>>;
 
 int open_eventfd(int flags)
 {
@@ -44,16 +39,12 @@ void renew_all()
 
 EventCount::EventCount() : fd_(checked(open_eventfd(0)))
 {
-    if (error_of([this] { event_descriptors().insert(fd_); }) != 0) {
-        close(fd_);
-        refuse(ENOMEM);
-    }
+    event_descriptors().insert(fd());
 }
 
 EventCount::~EventCount()
 {
-    event_descriptors().erase(fd_);
-    close(fd_);
+    event_descriptors().erase(fd());
 }
 
 // If this fails, a reader has the count already, or will get it and find no event.
@@ -62,14 +53,14 @@ void EventCount::subtract() const
     uint64_t one = 0;
     const iovec into{&one, sizeof(one)};
 
-    (void)!preadv2(fd_, &into, 1, -1, RWF_NOWAIT);
+    (void)!preadv2(fd(), &into, 1, -1, RWF_NOWAIT);
 }
 
 bool EventCount::await() const
 {
     uint64_t one = 0;
 
-    return read(fd_, &one, sizeof(one)) == sizeof(one);
+    return read(fd(), &one, sizeof(one)) == sizeof(one);
 }
 
 } // namespace zwarp::user

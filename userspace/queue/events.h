@@ -10,6 +10,7 @@
 #include <list>
 #include <optional>
 
+#include "lib/fd.h"
 #include "userspace/sched/lock.h"
 
 namespace zwarp::user {
@@ -27,17 +28,15 @@ class EventCount {
 public:
     EventCount();
     ~EventCount();
-    EventCount(const EventCount &) = delete;
-    EventCount &operator=(const EventCount &) = delete;
 
-    [[nodiscard]] int fd() const { return fd_; }
-    void add() const { signal_eventfd(fd_); }
+    [[nodiscard]] int fd() const { return fd_.get(); }
+    void add() const { signal_eventfd(fd()); }
     void subtract() const;
     // As read() does: it heeds O_NONBLOCK, signals and cancellation. Not under the lock.
     [[nodiscard]] bool await() const;
 
 private:
-    int fd_;
+    Fd fd_;
 };
 
 // All but take() need the engine's lock.

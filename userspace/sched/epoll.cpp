@@ -27,13 +27,8 @@ int busiest_fd = -1;
 unsigned busiest_events; // in a row
 int aside_fd = -1;       // watched, but not in the set
 
-// By descriptor. Never destroyed.
-std::vector<Slot> &slots()
-{
-    static auto &all = *new std::vector<Slot>;
-
-    return all;
-}
+// By descriptor.
+constexpr auto &slots = forever<std::vector<Slot>>;
 
 void wake_task(int fd, uint32_t events)
 {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "lib/error.h"
+#include "userspace/base/forever.h"
 
 namespace zwarp::user {
 

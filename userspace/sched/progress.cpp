@@ -3,12 +3,10 @@
 // whatever the program does next, the peer has been sent the acks that it is owed.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
-#include <netinet/tcp.h>
-#include <sys/epoll.h>
-
 #include "userspace/sched/sched.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
+#include <netinet/tcp.h>
 
 namespace zwarp::user {
 namespace {

@@ -2,7 +2,6 @@
 #include "userspace/sched/task.h"
 
 #include <algorithm>
-
 #include <array>
 #include <utility>
 
@@ -22,8 +21,7 @@ struct Task::Schedule {
     Timers timers;
 };
 
-// Never destroyed, since programs call verbs from their own destructors. And not on the heap,
-// since a poll has no way to fail.
+// As forever(), but not on the heap, since a poll has no way to fail.
 Task::Schedule &Task::schedule()
 {
     alignas(Schedule) static std::array<std::byte, sizeof(Schedule)> room;

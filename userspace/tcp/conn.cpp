@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/tcp/conn.h"
 
-#include <netinet/tcp.h>
-#include <sys/epoll.h>
-
 #include <algorithm>
+#include <netinet/tcp.h>
 
 namespace zwarp::user {
 namespace {

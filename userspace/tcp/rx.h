@@ -13,8 +13,6 @@ class Input {
 public:
     Input() = default;
     ~Input();
-    Input(const Input &) = delete;
-    Input &operator=(const Input &) = delete;
 
     // Reads until the socket is empty or a budget is spent.
     void receive(const Socket &socket, zw_qp &core);

@@ -35,12 +35,7 @@ public:
         watch_datagrams(socket_, *this);
     }
 
-    static std::list<Group> &all()
-    {
-        static auto &groups = *new std::list<Group>;
-
-        return groups;
-    }
+    static std::list<Group> &all() { return forever<std::list<Group>>(); }
 
     static auto find(const Qp &qp, const ibv_gid *gid)
     {

@@ -133,13 +133,6 @@ Qp::~Qp()
         Srq::from(qp_base.srq).forget(*this);
 }
 
-std::unordered_map<uint32_t, Qp *> &Qp::all()
-{
-    static auto &qps = *new std::unordered_map<uint32_t, Qp *>;
-
-    return qps;
-}
-
 Qp *Qp::find(uint32_t number)
 {
     const auto found = all().find(number);

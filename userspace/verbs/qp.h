@@ -30,13 +30,11 @@ struct Qp final : ibv_qp_ex, Task {
     // qp.cpp
     Qp(Pd &pd, const ibv_qp_init_attr &wanted);
     ~Qp() override;
-    Qp(const Qp &) = delete;
-    Qp &operator=(const Qp &) = delete;
 
     // An ibv_qp is the first member of an ibv_qp_ex.
     static Qp &from(ibv_qp *qp) { return *static_cast<Qp *>(reinterpret_cast<ibv_qp_ex *>(qp)); }
     static Qp &from(zw_qp *core) { return *static_cast<Core *>(core)->qp; }
-    static std::unordered_map<uint32_t, Qp *> &all();
+    static std::unordered_map<uint32_t, Qp *> &all() { return forever<std::unordered_map<uint32_t, Qp *>>(); }
     static Qp *find(uint32_t number);
 
     [[nodiscard]] uint32_t number() const { return qp_base.qp_num; }

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "lib/error.h"
+#include "lib/fd.h"
 
 namespace zwarp::user {
 namespace {
@@ -152,10 +153,9 @@ int ibv_read_sysfs_file(const char *folder, const char *name, char *into, size_t
     int length = -1;
 
     minus_one_unless([&] {
-        const int file = checked(open((std::string(folder) + '/' + name).c_str(), O_RDONLY | O_CLOEXEC));
-        ssize_t got = read(file, into, size);
+        const Fd file(checked(open((std::string(folder) + '/' + name).c_str(), O_RDONLY | O_CLOEXEC)));
+        ssize_t got = read(file.get(), into, size);
 
-        close(file);
         if (got > 0 && into[got - 1] == '\n')
             got--;
         require(got >= 0 && static_cast<size_t>(got) < size, EOVERFLOW);

@@ -15,8 +15,6 @@ struct AsyncEvent {
 struct Context : verbs_context {
     explicit Context(Device &device);
     ~Context();
-    Context(const Context &) = delete;
-    Context &operator=(const Context &) = delete;
 
     static Context &from(ibv_context *context) { return *static_cast<Context *>(verbs_get_ctx(context)); }
 
