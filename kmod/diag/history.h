@@ -10,7 +10,6 @@
 
 #include "core/mpa_startup.h"
 #include "core/names.h"
-#include "kmod/diag/history.h"
 
 struct sock;
 struct socket;
