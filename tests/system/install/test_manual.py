@@ -237,7 +237,7 @@ def test_parameters_are_described_with_their_defaults():
 
 def test_settings_and_options_are_described():
     text = render(MANUAL / "man/zwarp.1")
-    read = re.findall(r'"(ZWARP_\w+)"', source("provider", "userspace", "sockets", "tools"))
+    read = re.findall(r'"(ZWARP_\w+)"', source("lib", "provider", "userspace", "sockets", "tools"))
     build.make("user")
     usage = host.output([host.REPO / sandbox.COMMAND, "--help"]).partition("\n\n")[0]
 
@@ -258,7 +258,7 @@ def test_the_extension_is_described():
 
 
 def test_quoted_messages_are_in_the_source():
-    ours = source("core", "kmod", "provider", "userspace", "sockets", "tools")
+    ours = source("core", "kmod", "lib", "provider", "userspace", "sockets", "tools")
     # Other programs' messages come first.
     tables = (MANUAL / "troubleshooting.md").read_text().partition("\n## From the module")[2]
     messages = [message for cell in re.findall(r"(?m)^\| (`.*?) \|", tables)
