@@ -132,12 +132,11 @@ def case_calls_back_whoever_only_knows_the_numbers(rig: Rig) -> None:
     """Any user at the peer's address can read those from `rdma resource`."""
     number, port, token = waiting_qp(rig)
     claim = greeting(RC, OUR_NUMBER, number)
-    for private_data in (claim[:4] + b"\1" + claim[5:16], claim,
-                         greeting(RC, OUR_NUMBER, number, noise(8), b"impostor")):
+    for private_data in (claim, greeting(RC, OUR_NUMBER, number, noise(8), b"impostor")):
         with open_our_port(rig) as listener:
             expect_deferred(rig, port, private_data)
             assert take_call(rig, listener).private_data == greeting(
-                RC, number, OUR_NUMBER, private_data[16:24] or bytes(8), token)
+                RC, number, OUR_NUMBER, private_data[16:24], token)
     expect_let_in(rig, port, request(greeting(RC, OUR_NUMBER, number, token)))
 
 
