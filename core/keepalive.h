@@ -56,7 +56,7 @@ static inline bool zw_keepalive_is_active(const struct zw_peer_watch *watch,
 	       (watch->busy || watch->position != qp->tx.position);
 }
 
-/* Returns whether the peer is given up. @timeout is zw_direct_timeout(). */
+/* Returns whether the peer is given up. @timeout is zw_qp_timeout(). */
 bool zw_keepalive_check(struct zw_peer_watch *watch, const struct zw_qp *qp,
 			const struct zw_tcp_status *tcp, u32 timeout, u64 now);
 

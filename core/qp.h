@@ -61,7 +61,7 @@ struct zw_qp_attr {
 	u32 rate_limit;
 };
 
-/* The host's to set. It outlasts streams, and zw_qp_reset() leaves it alone. */
+/* Set by the host and by qp_state.h. It outlasts streams, and zw_qp_reset() leaves it alone. */
 struct zw_setup {
 	enum zw_transport transport;
 	const void *srq_pd;	/* the SRQ's, if receives are shared */

@@ -177,7 +177,7 @@ bool zw_sq_rewind(struct zw_qp *qp, u32 msn)
 		if (!zw_needs_receive(req) || req->msn != msn)
 			continue;
 		go_back(qp, index);
-		/* The Write before an immediate with an RNR NAK has been placed. */
+		/* If its immediate got the RNR NAK, the Write has been placed. */
 		req->performed = written;
 		return true;
 	}

@@ -27,12 +27,6 @@ static inline u32 zw_outage_time(bool up)
 	return up ? 2000 : 0;
 }
 
-/* Whether a CQ with this @head still holds the entry that once made its tail @end. */
-static inline bool zw_is_unpolled(u32 end, u32 head, u32 entries)
-{
-	return end - head - 1 < entries;
-}
-
 /* Whether the host is to call zw_qp_limit_waits(), which spares it reading the clock. */
 static inline bool zw_qp_is_waiting(const struct zw_qp *qp)
 {

@@ -108,6 +108,18 @@ static inline bool zw_completion_is_solicited(const struct zw_completion *done)
 void zw_completion_encode(const struct zw_qp *qp, const struct zw_completion *done,
 			  u32 qp_num, struct zw_completion_entry *entry);
 
+/*
+ * Whether a CQ may still hold the entry that once made its tail @end. Dropping another QP's
+ * entries moves it on, though not past moved_end.
+ */
+static inline bool zw_cq_ring_holds(const struct zw_ring *ring, u32 end)
+{
+	u32 head = zw_load_acquire(ring->header->head);
+
+	return end - head - 1 < ring->entries ||
+	       zw_read_once(ring->header->moved_end) - head - 1 < ring->entries;
+}
+
 /* It has been added to its CQ, whose tail it made @tail; see zw_qp_disconnect_due(). */
 static inline void zw_completion_added(struct zw_qp *qp, const struct zw_completion *done,
 				       u32 tail)

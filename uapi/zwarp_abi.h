@@ -103,7 +103,8 @@ struct zw_ring_header {
 	__u32 tail;
 	__u32 reserved0[15];
 	__u32 head;
-	__u32 reserved1[15];
+	__u32 moved_end;	/* of a CQ: its tail when the process last moved entries */
+	__u32 reserved1[14];
 	__u32 flags;		/* written by the module */
 	__u32 dropped;		/* receives that were taken, and will have no completion */
 	__u32 reserved2[14];

@@ -12,7 +12,7 @@
 struct zwk_sock_work;
 
 struct zwk_sock_work_ops {
-	/* Returns the jiffies until it should run anyway, or ZWK_TASK_*. */
+	/* Returns the jiffies until it should run anyway, or ZWK_WORK_*. */
 	long (*run)(struct zwk_sock_work *work);
 	/* Releases the socket, and whatever the work is part of. */
 	void (*free)(struct zwk_sock_work *work);

@@ -65,6 +65,7 @@ static int move_to(struct zwk_cq *cq, struct zwk_ring *ring, u32 wanted)
 		       ring->core.stride);
 	ring->core.header->head = head;
 	ring->core.header->tail = cq->tail;
+	ring->core.header->moved_end = READ_ONCE(cq->ring.core.header->moved_end);
 	ring->core.header->arm = READ_ONCE(cq->ring.core.header->arm);
 	swap(cq->ring, *ring);
 	cq->ib.cqe = cq->ring.core.entries;
@@ -185,7 +186,7 @@ bool zwk_cq_holds(struct zwk_cq *cq, u32 end)
 	bool holds;
 
 	spin_lock_bh(&cq->lock);
-	holds = zw_is_unpolled(end, READ_ONCE(cq->ring.core.header->head), cq->ring.core.entries);
+	holds = zw_cq_ring_holds(&cq->ring.core, end);
 	spin_unlock_bh(&cq->lock);
 	return holds;
 }

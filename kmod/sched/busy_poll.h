@@ -14,7 +14,7 @@ struct zwk_busy_poll {
 	struct kref refs;
 	struct zw_busy_poll *shared;	/* a page */
 	u64 exit_deadline;		/* see exit_deadline() */
-	atomic_t pollers;		/* threads that are doing an entry */
+	atomic_t pollers;		/* threads that are running a QP */
 	spinlock_t lock;		/* guards the list, and the flags in the page */
 	struct list_head entries;
 };

@@ -24,7 +24,7 @@ struct zwk_coalesce {
 	bool rang;		/* since an ack was last owed */
 };
 
-/* All need the QP locked and connected, and act only on a process's QP. */
+/* All need the QP locked, and act only on a process's QP. */
 
 /* At a doorbell: returns true if the requests are left for a busy poll instead. */
 bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now);

@@ -285,7 +285,7 @@ void zwk_sched_stop(struct zwk_qp *qp)
 void zwk_sched_revoke(struct zwk_qp *qp, const struct zw_mr *region)
 {
 	zwk_qp_lock(qp);
-	/* The confirmation that frees the region may be waiting to be read. */
+	/* The ack that frees the region may be waiting to be read. */
 	zwk_sched_run(qp);
 	if (zw_qp_revoke(&qp->core, region)) {
 		zwk_history_notice(qp, ZWK_DEREGISTERED, 0);
@@ -337,7 +337,7 @@ void zwk_sched_init(struct zwk_qp *qp)
 	zwk_wq_publish(qp, false);
 }
 
-/* With no connection, made or under way, the work item does not set the timer again. */
+/* Stopping has taken its connection and its iw_cm id, so no run sets the timer again. */
 void zwk_sched_destroy(struct zwk_qp *qp)
 {
 	zwk_poll_entry_disable(&qp->sched.poll);

@@ -7,11 +7,12 @@
 struct zwk_conn;
 struct zwk_qp;
 
-/* The first needs the socket unlocked, and the last one closed by TCP. */
+/* With the socket unlocked. */
 void zwk_keepalive_init(struct zwk_conn *conn, enum zw_transport transport);
 void zwk_keepalive_watch(struct zwk_qp *qp);
 /* Leaves the timing to TCP, for a connection that is about to lose its QP. */
 void zwk_keepalive_hand_over(struct zwk_conn *conn);
+/* Once TCP has closed the socket. */
 void zwk_keepalive_check_error(struct zwk_qp *qp);
 
 #endif

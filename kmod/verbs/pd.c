@@ -57,7 +57,7 @@ static void stop_if_dead(struct zwk_pd *pd)
 	if (!pd->abandoned) {
 		list_for_each_entry(user, &pd->qps, node) {
 			zwk_qp_lock(user->qp);
-			/* A confirmation may be waiting to be read. */
+			/* An ack may be waiting to be read. */
 			zwk_sched_run(user->qp);
 			zwk_sched_stop(user->qp);
 			zwk_qp_unlock(user->qp);

@@ -160,6 +160,8 @@ uint32_t CompletionRing::discard(uint32_t qp_num)
         else if (is_receive(entry))
             receives++;
     }
+    if (first_kept != head)
+        ring_.moved_end().store(tail, std::memory_order_relaxed);
     ring_.head().store(first_kept, std::memory_order_release);
     return receives;
 }

@@ -32,6 +32,7 @@ public:
 
     [[nodiscard]] auto tail() const { return std::atomic_ref(header_->tail); }
     [[nodiscard]] auto head() const { return std::atomic_ref(header_->head); }
+    [[nodiscard]] auto moved_end() const { return std::atomic_ref(header_->moved_end); }
     [[nodiscard]] auto flags() const { return std::atomic_ref(header_->flags); }
     [[nodiscard]] auto dropped() const { return std::atomic_ref(header_->dropped); }
     [[nodiscard]] auto arm() const { return std::atomic_ref(header_->arm); }

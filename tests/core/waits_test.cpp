@@ -56,11 +56,24 @@ TEST(Waits, OnlyRcByHandGivesUpAfterAnRnrNakAndNotWithSevenRetries)
 
 TEST(Waits, AnEntryIsUnpolledUntilTheHeadPassesIt)
 {
-    EXPECT_FALSE(zw_is_unpolled(0, 0, 8));
-    EXPECT_TRUE(zw_is_unpolled(8, 0, 8));
-    EXPECT_TRUE(zw_is_unpolled(0, UINT32_MAX, 8));
-    EXPECT_FALSE(zw_is_unpolled(5, 5, 8));
-    EXPECT_FALSE(zw_is_unpolled(5, 100, 8));
+    const auto holds = [](u32 end, u32 head, u32 moved_end) {
+        zw_ring_header header{};
+        zw_ring ring{};
+
+        header.head = head;
+        header.moved_end = moved_end;
+        ring.header = &header;
+        ring.entries = 8;
+        return zw_cq_ring_holds(&ring, end);
+    };
+
+    EXPECT_FALSE(holds(0, 0, 0));
+    EXPECT_TRUE(holds(8, 0, 0));
+    EXPECT_TRUE(holds(0, UINT32_MAX, UINT32_MAX));
+    EXPECT_FALSE(holds(5, 5, 0));
+    EXPECT_FALSE(holds(5, 100, 0));
+    EXPECT_TRUE(holds(5, 5, 6));
+    EXPECT_FALSE(holds(5, 6, 6));
 }
 
 TEST(Waits, OnlyAPeersDisconnectWaitsForSuccessesToBePolledAndOnlyBriefly)
@@ -78,7 +91,7 @@ TEST(Waits, OnlyAPeersDisconnectWaitsForSuccessesToBePolledAndOnlyBriefly)
         zw_qp_enter_error(&end, start);
         zw_qp_enter_error(&end, 2 * start);
         EXPECT_EQ(zw_qp_disconnect_due(&end, start), start + ZW_MSEC);
-        EXPECT_EQ(zw_qp_disconnect_due(&end, start + 248 * ZW_MSEC), start + (248 + 63) * ZW_MSEC);
+        EXPECT_EQ(zw_qp_disconnect_due(&end, start + 248 * ZW_MSEC), start + 250 * ZW_MSEC);
         EXPECT_EQ(zw_qp_disconnect_due(&end, start + 250 * ZW_MSEC), 0U);
         end.polled.at(op == ZW_OP_RECEIVE) = 1;
         EXPECT_EQ(zw_qp_disconnect_due(&end, start), 0U);

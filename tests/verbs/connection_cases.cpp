@@ -139,9 +139,28 @@ void responder_disconnects(const Rig &rig)
     run_disconnect(link.passive, link.active);
 }
 
+// The entries before it move, and so no longer are where the device put them.
+void drop_a_completion_from(const Endpoint &end)
+{
+    ibv_qp_init_attr init{};
+    ibv_qp_attr attr{};
+    ibv_recv_wr receive{}, *bad = nullptr;
+
+    init.send_cq = init.recv_cq = end.recv_cq();
+    init.cap = {1, 1, 1, 1, 0};
+    init.qp_type = IBV_QPT_RC;
+    attr.qp_state = IBV_QPS_ERR;
+
+    const Qp qp(ibv_create_qp(end.pd(), &init));
+
+    require(qp && ibv_post_recv(qp.get(), &receive, &bad) == 0 &&
+                ibv_modify_qp(qp.get(), &attr, IBV_QP_STATE) == 0,
+            "cannot flush a second QP");
+}
+
 // A program that is held up between a poll and a look at its events finds its completion first.
 // This one never polls, and so hears of the disconnect only when the time for that is over.
-void disconnect_awaits_poll(const Rig &rig, bool leaver_sends)
+void disconnect_awaits_poll(const Rig &rig, bool leaver_sends, bool shares_cq = false)
 {
     const Link link(rig, {.by_hand = false});
     const Endpoint &leaver = link.active;
@@ -153,6 +172,8 @@ void disconnect_awaits_poll(const Rig &rig, bool leaver_sends)
         transfer.complete();
     else
         leaver.expect_receive(1, 100);
+    if (shares_cq)
+        drop_a_completion_from(other);
 
     const auto start = std::chrono::steady_clock::now();
 
@@ -414,6 +435,7 @@ Cases connection_cases()
         {"disconnect/by-initiator", initiator_disconnects},
         {"disconnect/by-responder", responder_disconnects},
         {"unpolled/receive", [](const Rig &rig) { disconnect_awaits_poll(rig, true); }},
+        {"unpolled/shared-cq", [](const Rig &rig) { disconnect_awaits_poll(rig, true, true); }},
         {"unpolled/send", [](const Rig &rig) { disconnect_awaits_poll(rig, false); }},
         {"churn/hundred-connections", hundred_connections},
     };

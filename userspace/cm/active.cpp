@@ -51,9 +51,10 @@ void open_mapper_socket(Active &active)
 Active::Active(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted)
     : zw_connect{}, owner(owner), route(way)
 {
+    owner.device.steer(route);
+
     const zw_gid from = gid_of(route.local), to = gid_of(route.remote);
 
-    owner.device.steer(route);
     sock = &socket;
     if (how == ZW_CONNECT_CM)
         zw_query_init(&query, random_bits(), &from, route.local.port(), &to, route.remote.port());

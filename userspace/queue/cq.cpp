@@ -112,7 +112,7 @@ void Cq::publish()
 
 bool Cq::holds(uint32_t end) const
 {
-    return zw_is_unpolled(end, memory_.head().load(), memory_.entries());
+    return zw_cq_ring_holds(&memory_.core, end);
 }
 
 void Cq::notify()
@@ -151,6 +151,7 @@ void Cq::resize(uint32_t entries)
             fresh.at<zw_completion_entry>(index) = view.at<zw_completion_entry>(index);
         fresh.head() = head;
         fresh.tail() = tail_;
+        fresh.moved_end() = view.moved_end().load();
         view = fresh;
         return 0;
     });
