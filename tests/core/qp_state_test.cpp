@@ -139,8 +139,7 @@ TEST_F(QpState, ValuesAreCheckedOnlyIfTheyAreInTheMask)
         {IBV_QP_STATE, [](Attr &attr) { attr.qp_state = IBV_QPS_UNKNOWN; }},
         {IBV_QP_PORT, [](Attr &attr) { attr.port_num = 2; }},
         {IBV_QP_PKEY_INDEX, [](Attr &attr) { attr.pkey_index = 1; }},
-        {IBV_QP_PATH_MTU, [](Attr &attr) { attr.path_mtu = ibv_mtu(0); }},
-        {IBV_QP_PATH_MTU, [](Attr &attr) { attr.path_mtu = ibv_mtu(6); }},
+        {IBV_QP_PATH_MTU, [](Attr &attr) { attr.path_mtu = {}; }},
         {IBV_QP_TIMEOUT, [](Attr &attr) { attr.timeout = 32; }},
         {IBV_QP_MIN_RNR_TIMER, [](Attr &attr) { attr.min_rnr_timer = 32; }},
         {IBV_QP_RETRY_CNT, [](Attr &attr) { attr.retry_cnt = 8; }},
@@ -153,8 +152,9 @@ TEST_F(QpState, ValuesAreCheckedOnlyIfTheyAreInTheMask)
         EXPECT_GE(check(mask), 0) << mask;
         exceed(wanted);
         EXPECT_EQ(check(mask), -EINVAL) << mask;
-        wanted.path_mtu = IBV_MTU_4096;
     }
+    change.path_mtu = IBV_MTU_4096 + 1;
+    EXPECT_EQ(zw_qp_check_modify(&a, 9, false, &change, IBV_QP_PATH_MTU, why), -EINVAL);
     EXPECT_EQ(check(IBV_QP_ALT_PATH), -EOPNOTSUPP);
     EXPECT_EQ(check(IBV_QP_CAP), -EOPNOTSUPP);
     create(ZW_UD);
