@@ -15,6 +15,8 @@ namespace {
 [[gnu::tls_model("initial-exec")]] thread_local bool is_in_handler, has_called;
 // The last mask that was seen outside a handler. The first thread starts with an empty one.
 [[gnu::tls_model("initial-exec")]] thread_local sigset_t usual_mask;
+// The address of the innermost InHandler, or 0.
+[[gnu::tls_model("initial-exec")]] thread_local volatile uintptr_t handler_frame;
 
 bool has_handler(int number, struct sigaction &action)
 {
@@ -22,7 +24,7 @@ bool has_handler(int number, struct sigaction &action)
            action.sa_handler != SIG_IGN;
 }
 
-// A handler runs with its signal blocked.
+// Most handlers run with their signal blocked.
 bool suggests_handler(const sigset_t &mask)
 {
     if (!std::exchange(has_called, true) && gettid() != getpid())
@@ -40,7 +42,27 @@ bool suggests_handler(const sigset_t &mask)
     return false;
 }
 
+// The stack comes first, or a handler's mask would be taken for the usual one.
+bool is_called_by_handler(const sigset_t &mask)
+{
+    if (reinterpret_cast<uintptr_t>(&mask) < handler_frame || suggests_handler(mask))
+        return true;
+    // A call from higher up the stack shows that longjmp() has left it.
+    handler_frame = 0;
+    return false;
+}
+
 } // namespace
+
+InHandler::InHandler() : outer_(handler_frame)
+{
+    handler_frame = reinterpret_cast<uintptr_t>(this);
+}
+
+InHandler::~InHandler()
+{
+    handler_frame = outer_;
+}
 
 void hold_signals(sigset_t *before)
 {
@@ -57,7 +79,7 @@ SignalsHeld::SignalsHeld()
 {
     hold_signals(&mask_);
     outer_ = std::exchange(innermost, &mask_);
-    was_in_handler_ = std::exchange(is_in_handler, suggests_handler(mask_));
+    was_in_handler_ = std::exchange(is_in_handler, is_called_by_handler(mask_));
 }
 
 bool SignalsHeld::may_be_in_handler()

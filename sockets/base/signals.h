@@ -29,6 +29,16 @@ private:
     bool was_in_handler_;
 };
 
+// On the stack of a handler that the signal mask does not show.
+class InHandler : NonCopyable {
+public:
+    InHandler();
+    ~InHandler();
+
+private:
+    const uintptr_t outer_;
+};
+
 // Handlers run meanwhile, so the thread must not have the lock.
 class SignalsAllowed : NonCopyable {
 public:

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Runs under `zwarp run --sockets`: handlers ADDRESS. A timer's handler reads, writes and closes
-// upgraded connections, while the program is in the layer or in malloc().
+// upgraded connections, while the program is in the layer or in malloc(). It is installed in each of
+// several ways, some of which leave no trace in the signal mask.
 #include <arpa/inet.h>
 #include <sys/select.h>
 #include <sys/time.h>
@@ -9,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <csetjmp>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -69,10 +71,27 @@ void pass_a_byte(const Pair &pair, char byte)
     check(read(pair.server, &got, 1) == 1 && got == byte, "read");
 }
 
+void handle(int /*signal*/);
+
+// The program must get back the handler and the flags that it gave.
+void install(int flags)
+{
+    constexpr int compared = SA_NODEFER | SA_RESETHAND | SA_RESTART | SA_SIGINFO;
+    struct sigaction action {};
+
+    action.sa_handler = handle;
+    action.sa_flags = flags | SA_RESTART;
+    check(sigaction(SIGALRM, &action, nullptr) == 0 && sigaction(SIGALRM, nullptr, &action) == 0 &&
+              action.sa_handler == handle && (action.sa_flags & compared) == (flags | SA_RESTART),
+          "sigaction");
+}
+
 void set_timer()
 {
+    constexpr std::array<int, 3> ways{0, SA_NODEFER, static_cast<int>(SA_RESETHAND)};
     const itimerval soon{{}, {0, 300}};
 
+    install(ways.at(handled % ways.size()));
     setitimer(ITIMER_REAL, &soon, nullptr);
 }
 
@@ -102,6 +121,27 @@ void allocate()
     }
 }
 
+const Pair *chosen;
+sigjmp_buf way_out;
+
+void use_chosen(int /*signal*/)
+{
+    is_in_handler = true;
+    pass_a_byte(*chosen, 'h');
+    is_in_handler = false;
+}
+
+void try_other_ways(const Pair &pair)
+{
+    chosen = &pair;
+    check(sysv_signal(SIGUSR1, use_chosen) == SIG_DFL && signal(SIGUSR1, SIG_IGN) == use_chosen, "signal");
+    check(sysv_signal(SIGUSR1, use_chosen) == SIG_IGN && raise(SIGUSR1) == 0, "sysv_signal");
+    check(sysv_signal(SIGUSR1, [](int) { siglongjmp(way_out, 1); }) == SIG_DFL, "sysv_signal");
+    if (sigsetjmp(way_out, 0) == 0)
+        check(raise(SIGUSR1) != 0, "the handler has returned");
+    pass_a_byte(pair, 'j');
+}
+
 } // namespace
 
 extern "C" void *malloc(size_t size) noexcept
@@ -121,7 +161,7 @@ int main(int count, char **words)
 
     for (Pair &pair : pairs)
         pair = make_pair(words[1]);
-    check(signal(SIGALRM, handle) != SIG_ERR, "signal");
+    try_other_ways(own);
     set_timer();
     while (handled < pairs.size() * signals_for_each) {
         pass_a_byte(own, 'x');

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The calls that install signal handlers. The layer knows most handlers by their signal mask. Those with
+// SA_NODEFER or SA_RESETHAND leave no such trace, so they are entered through a function that says so.
+#include <atomic>
+
+#include "sockets/calls/calls.h"
+
+namespace zwarp::sockets {
+namespace {
+
+// The kernel passes all three arguments with or without SA_SIGINFO.
+using Handler = void (*)(int, siginfo_t *, void *);
+
+constinit std::array<std::atomic<Handler>, NSIG> handlers{};
+
+void enter(int number, siginfo_t *info, void *context)
+{
+    const InHandler in_handler;
+
+    handlers[number].load()(number, info, context);
+}
+
+// For the program to see its own handler.
+void unwrap(struct sigaction &action, Handler wrapped)
+{
+    if (action.sa_sigaction == enter)
+        action.sa_sigaction = wrapped;
+}
+
+} // namespace
+
+EXPORTED int sigaction(int number, const struct sigaction *action, struct sigaction *before) noexcept
+{
+    if (number <= 0 || number >= NSIG)
+        return as_libc(-EINVAL);
+
+    Handler wrapped = handlers[number];
+    struct sigaction ours {};
+
+    if (action != nullptr && (action->sa_flags & (SA_NODEFER | SA_RESETHAND)) != 0 &&
+        action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && action->sa_sigaction != enter) {
+        ours = *action;
+        wrapped = handlers[number].exchange(std::exchange(ours.sa_sigaction, enter));
+        action = &ours;
+    }
+
+    const int result = ORIGINAL(sigaction)(number, action, before);
+
+    if (result == 0 && before != nullptr)
+        unwrap(*before, wrapped);
+    return result;
+}
+
+EXPORTED sighandler_t signal(int number, sighandler_t handler) noexcept
+{
+    struct sigaction before {};
+
+    before.sa_handler = ORIGINAL(signal)(number, handler);
+    if (before.sa_handler != SIG_ERR)
+        unwrap(before, handlers[number]);
+    return before.sa_handler;
+}
+
+// This is signal() in a program that is compiled as strict ISO C.
+EXPORTED sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept
+{
+    struct sigaction action {};
+
+    action.sa_handler = handler;
+    action.sa_flags = static_cast<int>(SA_NODEFER | SA_RESETHAND);
+    if ((handler == SIG_ERR ? as_libc(-EINVAL) : sigaction(number, &action, &action)) != 0)
+        return SIG_ERR;
+    return action.sa_handler;
+}
+
+EXPORTED [[gnu::alias("__sysv_signal")]] sighandler_t sysv_signal(int number, sighandler_t handler) noexcept;
+
+} // namespace zwarp::sockets
