@@ -164,6 +164,22 @@ bool with_connection(int fd, Action action)
     return is_used;
 }
 
+// The call gets or sets a socket option, and must not meet those of a keep-alive probe.
+template <typename Call>
+int with_option(int fd, int level, int name, Call call)
+{
+    std::optional<int> outcome;
+
+    if (KeepaliveProbe::uses(level, name)) {
+        if_followed(fd, [&] {
+            if (const auto connection = table::find_as<Connection>(fd))
+                connection->show_own_options();
+            outcome = outcome_of(call());
+        });
+    }
+    return outcome ? as_libc(*outcome) : call();
+}
+
 int control(int fd, int command, void *argument)
 {
     const auto original = [&] { return ORIGINAL(fcntl64)(fd, command, argument); };
@@ -342,7 +358,8 @@ EXPORTED int ioctl(int fd, unsigned long request, ...) noexcept
 
 EXPORTED int getsockopt(int fd, int level, int name, void *value, socklen_t *size) noexcept
 {
-    const int result = ORIGINAL(getsockopt)(fd, level, name, value, size);
+    const int result =
+        with_option(fd, level, name, [&] { return ORIGINAL(getsockopt)(fd, level, name, value, size); });
 
     if (result == 0 && level == SOL_SOCKET && name == SO_ERROR && *size == sizeof(int)) {
         with_connection(fd, [&](Connection &connection) {
@@ -369,7 +386,7 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
         (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))
         return on_tcp(fd, "the program sets an option that only TCP has", original);
 
-    const int result = original();
+    const int result = with_option(fd, level, name, original);
 
     if (result == 0 && level == IPPROTO_TCP && name == TCP_CORK) {
         with_connection(fd, [&](Connection &connection) {

@@ -326,6 +326,28 @@ void Channel::flush()
         fabric::arm();
 }
 
+void Channel::keep_alive()
+{
+    if (!is_carrying())
+        return end_probes();
+    if (has_passed(probes_due_)) {
+        end_probes();
+        is_probing_ = !is_probing_;
+        probes_due_ = now() + (is_probing_ ? KeepaliveProbe::duration : KeepaliveProbe::period);
+        if (is_probing_) {
+            tcp_probe_.start(tcp_.fd());
+            control_probe_.start(control_.get());
+        }
+    }
+    owner_.wake_by(probes_due_);
+}
+
+void Channel::end_probes()
+{
+    tcp_probe_.end(tcp_.fd());
+    control_probe_.end(control_.get());
+}
+
 void Channel::give_notice() const
 {
     const uint64_t flags = (resumed_at_ ? wire::resumed : 0) | (said_farewell_ ? wire::farewell : 0);
@@ -361,6 +383,7 @@ void Channel::leave(bool keep_ring)
 {
     if (std::exchange(said_farewell_, true))
         return;
+    end_probes();
     keeps_ring_ = keep_ring;
     give_notice();
     must_stop_ |= !has_peer_left();

@@ -13,6 +13,7 @@
 #include <deque>
 
 #include "sockets/rdma/transfers.h"
+#include "sockets/stream/keepalive.h"
 #include "sockets/stream/tcp.h"
 
 namespace zwarp::sockets {
@@ -25,6 +26,7 @@ public:
     // Connects or accepts. The peer's private data must show `expected`.
     Channel(Task &owner, Tcp &tcp, Fd control, std::unique_ptr<CmId> id, const wire::Secret &proof,
             const wire::Secret &expected);
+    ~Channel() { end_probes(); }
 
     static bool has_proof(const CmId &id, const wire::Secret &expected);
 
@@ -32,6 +34,9 @@ public:
     void listen();
     void take_notices();
     void flush();
+    // The two TCP connections are idle meanwhile, and are needed again at the end.
+    void keep_alive();
+    void end_probes();
     // Returns the events that have had an edge since the last call.
     uint32_t take_edges();
 
@@ -123,6 +128,9 @@ private:
     Fd control_;
     Reader reader_;
     wire::Notice notice_{};
+    KeepaliveProbe tcp_probe_, control_probe_;
+    Time probes_due_ = now() + KeepaliveProbe::period;
+    bool is_probing_ = false;
     Pages rings_;
     std::unique_ptr<Qp> qp_;
     uint32_t outgoing_key_ = 0;

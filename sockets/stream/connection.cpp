@@ -171,6 +171,7 @@ void Connection::tend_channel(uint32_t tcp_events)
         if (channel_->is_committed())
             follow_peer(tcp_events);
         flush();
+        channel_->keep_alive();
     } catch (const Refusal &refusal) {
         if (channel_->is_committed())
             return fail(reason(refusal));
@@ -417,6 +418,14 @@ bool Connection::go_back_to_tcp(const char *use)
     if (tcp_ && !holds_bytes())
         go_plain(State::plain);
     return !tcp_;
+}
+
+void Connection::show_own_options()
+{
+    if (channel_)
+        channel_->end_probes();
+    else if (!tcp_ && sharing_.state() == State::engaged)
+        surrender("another process uses it too");
 }
 
 void Connection::surrender(const char *use)

@@ -46,6 +46,8 @@ public:
     void surrender(const char *use);
     // The first step of that. Returns false if it holds bytes that only read() can give.
     bool go_back_to_tcp(const char *use);
+    // Until the lock is released, its socket has the keep-alive options that the program chose.
+    void show_own_options();
     void add_watcher(const std::shared_ptr<Watcher> &watcher);
 
     [[nodiscard]] bool is_closed() const { return closed_; }

@@ -47,6 +47,11 @@ def test_same_as_the_kernels_tcp(pair, port):
 
 
 @pytest.mark.long
+def test_idle_tcp_connections_are_kept_alive(pair, port):
+    run_cases(pair, port, "idle")
+
+
+@pytest.mark.long
 @pytest.mark.kernels()
 def test_many_more_random_sequences(pair, port):
     run_cases(pair, port, "seeds=61-1500", "process-seeds=9-200")
