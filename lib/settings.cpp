@@ -37,16 +37,16 @@ Settings Settings::read()
     return settings;
 }
 
-zw_mpa_params Settings::wishes() const
+zw_mpa_params Settings::mpa_params() const
 {
-    zw_mpa_params wishes{};
+    zw_mpa_params params{};
 
-    wishes.revision = 2;
-    wishes.crc = crc;
-    wishes.markers = markers;
-    wishes.strict = strict;
-    wishes.rfc7306 = rfc7306;
-    return wishes;
+    params.revision = 2;
+    params.crc = crc;
+    params.markers = markers;
+    params.strict = strict;
+    params.rfc7306 = rfc7306;
+    return params;
 }
 
 } // namespace zwarp::user

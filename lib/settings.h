@@ -17,7 +17,7 @@ struct Settings {
     // since the program may be changing its environment.
     static Settings read();
 
-    [[nodiscard]] zw_mpa_params wishes() const;
+    [[nodiscard]] zw_mpa_params mpa_params() const;
 
     std::vector<std::string> netdevs;
     std::string counters_folder;

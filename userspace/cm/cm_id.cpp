@@ -395,7 +395,7 @@ void CmId::accept(const rdma_conn_param *offer)
 
 void CmId::reject(const void *private_data, uint8_t length)
 {
-    zw_mpa_params mpa_params = Settings::read().wishes();
+    zw_mpa_params mpa_params = Settings::read().mpa_params();
 
     require_stage(Stage::requested);
     mpa_params.private_data = private_data;

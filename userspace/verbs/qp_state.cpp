@@ -10,7 +10,7 @@ static_assert(ZW_QP_DEST_QPN == +IBV_QP_DEST_QPN && ZW_QP_RATE_LIMIT == +IBV_QP_
 
 void Qp::adopt(const Settings &settings)
 {
-    mpa_params = settings.wishes();
+    mpa_params = settings.mpa_params();
     peer_timeout_ = settings.peer_timeout;
 }
 
