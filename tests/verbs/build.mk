@@ -11,6 +11,6 @@ $(VERBS_TEST): $(VERBS_TEST_OBJECTS)
 # The time goes to the driver and the C library, so optimising gains nothing.
 $(VERBS_TEST_OBJECTS): $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) -Og -c -o $@ $<
+	$(CXX) $(CXXFLAGS) -Og -g1 -c -o $@ $<
 
 -include $(VERBS_TEST_OBJECTS:.o=.d)

@@ -38,6 +38,8 @@ Cases process_cases();
 Cases delivery_cases();
 Cases liveness_cases();
 Cases unmapping_cases();
+Cases pinning_cases();
+Cases freeing_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);
