@@ -7,10 +7,17 @@ from pathlib import Path
 from . import host
 from .fetch.kernels import Kernel
 
+# In depend mode a miss costs no second run of the preprocessor.
+_CCACHE = [f"PATH=/usr/lib/ccache:{host.USER_PATH}", f"CCACHE_DIR={host.CACHE / 'ccache'}",
+           "CCACHE_MAXSIZE=1G", "CCACHE_DEPEND=1", "CCACHE_NOHASHDIR=1"]
+# One build serves the guests and the check for warnings. Line numbers are all that a trace needs.
+_KBUILD_FLAGS = "W=1 KCFLAGS=-g1 CONFIG_DEBUG_INFO_BTF_MODULES="
+
 
 def make(*arguments: host.Argument, lock: Path = host.BUILD) -> str:
     with host.locked(lock):
-        return host.output(["make", "-s", f"-j{host.CPUS}", *arguments], cwd=host.REPO, merged=True)
+        return host.output(["env", *_CCACHE, "make", "-s", f"-j{host.CPUS}", *arguments],
+                           cwd=host.REPO, merged=True)
 
 
 def make_checks(*arguments: host.Argument) -> str:
@@ -18,8 +25,9 @@ def make_checks(*arguments: host.Argument) -> str:
     return make(*arguments, lock=host.BUILD / "checks")
 
 
-def for_kernel(kernel: Kernel) -> list[str]:
-    settings = [f"KVER={kernel.release}", f"KDIR={kernel.headers}"]
+def for_kernel(kernel: Kernel, more_flags: str = "") -> list[str]:
+    settings = [f"KVER={kernel.release}", f"KDIR={kernel.headers}",
+                f"KBUILD_FLAGS={_KBUILD_FLAGS} {more_flags}"]
     if kernel.system:
         runner = kernel.system.command(["env", f"MAKEFLAGS=-j{host.CPUS}"],
                                        shared=[host.REPO, kernel.root])

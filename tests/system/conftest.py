@@ -27,11 +27,9 @@ devices in two namespaces, siw can listen only on a given address.
 
 Each test is generated for every kernel, unless marked `kernels("6.12")`, and for the network
 "namespaces", unless marked `networks("namespaces", "side_by_side", "two_guests")` or a part of
-that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. A
-test marked `long` runs only with --long, one marked `matrix` only with --matrix, and one marked
-`instrumented` only with --debug-kernel, which takes the place of 6.12. A test with the fixture
-`soak` has a short and a full form. One marked `ci_kernel("6.1")` counts as long on 6.12, but does
-run on 7.3 and on the debug kernel.
+that. "untouched" is side_by_side in a guest of the test's own, with no RDMA module loaded. The
+marks in pytest.ini say which of these instances a run takes. A test with the fixture `soak` has a
+short and a full form.
 
 In a guest, the `pair` of a test marked `delayed` has a wire that takes 2 ms each way.
 
@@ -39,10 +37,12 @@ A test marked `user_level("loopback", ...)` also runs on the user-level engine, 
 in each of the named networks (sandbox.py); `sanitized=verbs.SANITIZED` adds ASan and TSan.
 Its `kernel` is then a sandbox.Engine. Add `kernels()` for a test of that engine alone.
 
-Guests have slub_debug on, and serve many tests. After each, its programs are killed, its
-changes undone and the drivers unloaded; a kernel warning, a hang or a leak is then an error.
+Guests serve many tests. After each, its programs are killed, its devices deleted and its changes
+undone. The module stays loaded from one `pair` to the next within a file. A kernel warning, a hang
+or a leak is an error; a leak that shows only at rmmod is that of the last test before it.
 """
 
+import functools
 import itertools
 import warnings
 
@@ -58,6 +58,7 @@ pytest.register_assert_rewrite("support")
 from support.lab import Lab  # noqa: E402
 
 _LAB = pytest.StashKey[Lab]()
+_KEEP_MODULE = pytest.StashKey[bool]()
 _PORTS = itertools.count(20000, 10)
 
 
@@ -66,9 +67,16 @@ def kernel(request):
     """The kernel that this instance of the test is for: a kernels.Kernel."""
     if request.param in sandbox.ENGINES:
         return sandbox.ENGINES[request.param]
-    if request.config.getoption("debug_kernel"):
-        return debug_kernel.get()
-    return kernels.get(request.param)
+    return prepared(debug_kernel.DEBUG if request.config.getoption("debug_kernel")
+                    else request.param)
+
+
+@functools.cache
+def prepared(name):
+    """Return a kernel for which zwarp is built. A guest may miss what is built after its boot."""
+    kernel = kernels.get(name) if name in kernels.ALL else debug_kernel.get(name)
+    drivers.prepare("zwarp", kernel)
+    return kernel
 
 
 @pytest.fixture
@@ -78,7 +86,7 @@ def soak(request):
 
 
 @pytest.fixture
-def bare_pair(lab, kernel, network_name, test_programs):
+def bare_pair(request, lab, kernel, network_name, test_programs):
     """Two nodes, (server, client), with rdma_ucm loaded but no driver or device."""
     if isinstance(kernel, sandbox.Engine):
         with sandbox.Sandbox(kernel) as box:
@@ -87,17 +95,19 @@ def bare_pair(lab, kernel, network_name, test_programs):
             box.check_kernel()
         return
     yield lab.borrow(kernel, network_name)
-    lab.give_back()
+    lab.give_back(request.node.stash[_KEEP_MODULE])
 
 
 @pytest.fixture
-def pair(request, bare_pair):
-    """Two nodes with the devices zwarp0 and zwarp1, of a module loaded for this test."""
+def pair(request, lab, bare_pair):
+    """Two nodes with the new devices zwarp0 and zwarp1."""
+    if bare_pair.native:
+        return bare_pair
+    lab.load_module()
     for node in bare_pair:
-        if not isinstance(node.guest, sandbox.Sandbox):
-            drivers.attach(node, request.config.getoption("driver"))
-            if request.node.get_closest_marker("delayed"):
-                node.delay_packets()
+        drivers.attach(node, request.config.getoption("driver"))
+        if request.node.get_closest_marker("delayed"):
+            node.delay_packets()
     return bare_pair
 
 
@@ -121,12 +131,13 @@ def lab(request):
 
 @pytest.fixture(scope="session")
 def test_programs():
-    build.make("test-programs")
+    build.make("user", "test-programs")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kernel", choices=kernels.ALL, action="append",
+    parser.addoption("--kernel", choices=[*kernels.ALL, debug_kernel.LEAN], action="append",
                      help="test on this kernel only")
+    parser.addoption("--part", action="append", help="run only this part of scripts/test")
     parser.addoption("--long", action="store_true", help="include the tests marked long")
     parser.addoption("--matrix", action="store_true", help="include the tests marked matrix")
     parser.addoption("--soak", action="store_true", help="run the endurance tests in full")
@@ -136,7 +147,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[_LAB] = Lab()
+    config.stash[_LAB] = Lab(kmemleak=config.getoption("debug_kernel"))
     config.add_cleanup(config.stash[_LAB].close)
 
 
@@ -150,48 +161,70 @@ def pytest_generate_tests(metafunc):
         return pytest.param(*(part.values[0] for part in parts),
                             marks=[mark for part in parts for mark in part.marks])
 
+    names = list(marked("kernels", kernels.ALL))
+    if debug_kernel.SERIES in names:
+        names.append(debug_kernel.LEAN)
     if native := metafunc.definition.get_closest_marker("user_level"):
-        in_guests = itertools.product(marked("kernels", kernels.ALL),
-                                      marked("networks", ["namespaces"]))
+        in_guests = itertools.product(names, marked("networks", ["namespaces"]))
         engines = ["native", *native.kwargs.get("sanitized", [])]
         metafunc.parametrize("kernel, network_name", [
             joined(*each) for each in (*in_guests, *itertools.product(engines, native.args))],
             indirect=["kernel"])
         return
     if "kernel" in metafunc.fixturenames:
-        metafunc.parametrize("kernel", marked("kernels", kernels.ALL), indirect=True)
+        metafunc.parametrize("kernel", names, indirect=True)
     if "network_name" in metafunc.fixturenames:
         metafunc.parametrize("network_name", marked("networks", ["namespaces"]))
 
 
+def needs(item):
+    """Return the names of its kernel and its network."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return parameters.get("kernel", ""), parameters.get("network_name", "")
+
+
+def part_of(item):
+    kernel, _ = needs(item)
+    if kernel in ("", *sandbox.ENGINES):
+        return "native"
+    return "two-guests" if "two_guests" in item.callspec.id else kernel
+
+
+def is_wanted(item):
+    option, marked = item.config.getoption, item.get_closest_marker
+    kernel, _ = needs(item)
+    debug, lean = option("debug_kernel"), kernel == debug_kernel.LEAN
+    if debug:
+        chosen = [debug_kernel.SERIES]
+    else:
+        chosen = [*(option("kernel") or [*kernels.SERIES, debug_kernel.LEAN]), *sandbox.ENGINES]
+
+    if kernel not in ("", *chosen) or option("part") and part_of(item) not in option("part"):
+        return False
+    if marked("uninstrumented" if debug or lean else "instrumented"):
+        return False
+    if lean and (option("soak") or not marked("lean")):
+        return False
+    if kernel == "6.1" and marked("not_on_6_1"):
+        return False
+    if option("soak"):
+        return "soak" in item.fixturenames
+    if marked("matrix"):
+        return option("matrix")
+    if option("long") or marked("long"):
+        return option("long")
+    if debug or kernel not in kernels.SERIES:
+        return True
+    if kernel != kernels.DEFAULT and kernels.DEFAULT in chosen and not marked("every_kernel"):
+        return False
+    return not marked("long_in_guests")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    def needs(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return parameters.get("kernel", ""), parameters.get("network_name", "")
-
-    def wanted(item):
-        if needs(item)[0] not in ("", *series, *(() if debug else sandbox.ENGINES)):
-            return False
-        if item.get_closest_marker("uninstrumented" if debug else "instrumented"):
-            return False
-        if config.getoption("soak"):
-            return "soak" in item.fixturenames
-        if item.get_closest_marker("matrix"):
-            return config.getoption("matrix")
-        if item.get_closest_marker("long") and not config.getoption("long"):
-            return False
-        chosen = item.get_closest_marker("ci_kernel")
-        if chosen and needs(item)[0] not in (*chosen.args, kernels.NEWEST, *sandbox.ENGINES):
-            return debug or config.getoption("long")
-        return True
-
-    debug = config.getoption("debug_kernel")
-    series = [debug_kernel.SERIES] if debug else config.getoption("kernel") or kernels.SERIES
-
-    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     # Tests that can share a boot go together.
-    items[:] = sorted(filter(wanted, items), key=needs)
+    items[:] = sorted(filter(is_wanted, items), key=needs)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -206,6 +239,9 @@ def pytest_runtest_protocol(item, nextitem):
     """Run a test once more if QEMU, and not the guest's kernel, was what failed."""
     lab = item.config.stash[_LAB]
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    item.stash[_KEEP_MODULE] = bool(nextitem) and all(
+        (each.path, needs(each)) == (item.path, needs(item)) and "pair" in each.fixturenames
+        for each in (item, nextitem))
     lab.emulator_failed = False
     reports = runtestprotocol(item, log=False, nextitem=nextitem)
     if reports[0].failed:  # perhaps in a boot, whose console has not been read yet

@@ -3,7 +3,6 @@
 
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import build, host
@@ -13,10 +12,12 @@ _FOLDER = host.BUILD / "fuzz"
 _LONG_SECONDS = 20 * 60
 # A few seconds each.
 _BRIEF_RUNS = {"receive": 6000, "pair": 3000, "datagram": 6000, "startup": 40000}
+NAMES = tuple(_BRIEF_RUNS)
 _OPTIONS = ("-max_len=1024", "-len_control=0", "-timeout=60")
 
 
-def _run_one(name: str, long: bool) -> bool:
+def run(name: str, long: bool) -> None:
+    _build()
     program = host.BUILD / "tests/fuzz" / f"{name}_fuzzer"
     log = _FOLDER / f"{name}.log"
     if long:
@@ -28,8 +29,9 @@ def _run_one(name: str, long: bool) -> bool:
     with log.open("w") as output:
         status = subprocess.run([str(program), *_OPTIONS, f"-artifact_prefix={_FOLDER}/{name}-",
                                  *extent], stdout=output, stderr=output).returncode
-    print(f"{name}: {_failure(program, log) if status else _summary(log)}", flush=True)
-    return not status
+    if status:
+        raise HarnessError(f"{name}: {_failure(program, log)}")
+    print(f"{name}: {_summary(log)}", flush=True)
 
 
 def _summary(log: Path) -> str:
@@ -45,12 +47,8 @@ def _failure(program: Path, log: Path) -> str:
     return "\n".join(["failed", *lines[-80:], f"To repeat it, pass that file to {program}"])
 
 
-def run(long: bool) -> None:
+def _build() -> None:
     built = {Path(word).name for word in build.make_checks("fuzzers").splitlines()[-1].split()}
     if built != {f"{name}_fuzzer" for name in _BRIEF_RUNS}:
         raise HarnessError(f"tests/fuzz and {__file__} name different targets")
     _FOLDER.mkdir(exist_ok=True)
-    with ThreadPoolExecutor(host.CPUS) as pool:
-        passed = list(pool.map(lambda name: _run_one(name, long), _BRIEF_RUNS))
-    if not all(passed):
-        raise HarnessError(f"a fuzzer failed; the logs are in {_FOLDER}")

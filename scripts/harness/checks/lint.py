@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, Sequence
@@ -12,11 +13,12 @@ from typing import Callable, Sequence
 from .. import build, host
 from ..cli import HarnessError
 from ..fetch import kernel_source, kernels
+from . import passed
 from .layers import layers
 
 # Debian 12's default release also walks the system's headers, which takes half as long again.
 CLANG_TIDY = "clang-tidy-22"
-_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer")
+_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer", "tests/faulty")
 
 
 def _sources(*suffixes: str) -> list[Path]:
@@ -32,18 +34,26 @@ def _is_kernel_code(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in _KERNEL_FOLDERS)
 
 
-def _run_all(commands: Sequence[Sequence[host.Argument]]) -> None:
-    def findings(command: Sequence[host.Argument]) -> str:
+def _check_all(check: Callable[[Path], None], paths: Sequence[Path]) -> None:
+    def findings(path: Path) -> str:
         try:
-            host.output(command, cwd=host.REPO)
+            check(path)
         except HarnessError as error:
-            return str(error).partition("\n")[2] or str(error)
+            return str(error)
         return ""
 
     with ThreadPoolExecutor(host.CPUS) as pool:
-        report = "".join(pool.map(findings, commands))
+        report = "".join(pool.map(findings, paths))
     if report:
         raise HarnessError(report)
+
+
+def _run(command: Sequence[host.Argument]) -> None:
+    """Raise what the command says, without its long line of arguments."""
+    try:
+        host.output(command, cwd=host.REPO)
+    except HarnessError as error:
+        raise HarnessError(str(error).partition("\n")[2] or str(error)) from None
 
 
 def spdx() -> None:
@@ -55,41 +65,55 @@ def spdx() -> None:
 
 
 def flake8() -> None:
-    _run_all([[sys.executable, "-m", "flake8", *_sources(".py")]])
+    _run([sys.executable, "-m", "flake8", *_sources(".py")])
 
 
 def mypy() -> None:
     paths = [path for path in _sources(".py") if path.parts[0] != "tests"]
-    _run_all([[sys.executable, "-m", "mypy", *paths]])
+    _run([sys.executable, "-m", "mypy", *paths])
 
 
 def shellcheck() -> None:
     commands = [path for path in _sources("") if path.parts[0] in ("scripts", ".ci")]
-    _run_all([["shellcheck", "-x", *commands, *_sources(".sh")]])
+    _run(["shellcheck", "-x", *commands, *_sources(".sh")])
 
 
 def clang_format() -> None:
     paths = [path for path in _sources(".cpp", ".h", ".hpp") if not _is_kernel_code(path)]
-    _run_all([["clang-format", "--dry-run", "--Werror", *paths]])
+    _run(["clang-format", "--dry-run", "--Werror", *paths])
 
 
 def checkpatch() -> None:
     script = kernel_source.checkpatch(kernels.get(kernel_source.SERIES))
-    _run_all([["perl", script, "--no-tree", "--terse", "--show-types", "--file", path]
-              for path in _sources(".c", ".h") if _is_kernel_code(path)])
+
+    def check(path: Path) -> None:
+        def run() -> list[Path]:
+            _run(command)
+            return [path, *script.parent.iterdir()]
+
+        command: list[host.Argument] = ["perl", script, "--no-tree", "--terse", "--show-types",
+                                        "--file", path]
+        passed.once(command, run)
+
+    _check_all(check, [path for path in _sources(".c", ".h") if _is_kernel_code(path)])
 
 
 def sparse() -> None:
-    """Build the modules for each kernel with W=1 and sparse."""
-    folder = host.BUILD / "sparse"
-    for series in kernels.SERIES:
+    """Build the modules for each kernel with W=1 and sparse. The guests then load these."""
+    sources = [path for path in _sources(".c", ".h", "") if _is_kernel_code(path)]
+    sources += [Path("Makefile"), Path(__file__).relative_to(host.REPO)]
+
+    def run() -> list[Path]:
         # sparse's exit status would count its remarks on the kernel's own headers too.
-        log = build.make_checks("-B", "module", "consumer", *build.for_kernel(kernels.get(series)),
-                                f"BUILD={folder}", "KBUILD_FLAGS=W=1 C=2 KCFLAGS=-g0 "
-                                "CONFIG_DEBUG_INFO_BTF_MODULES=")
-        ours = re.findall(rf"(?m)^(?:{re.escape(str(folder))}/\w+/[^/]+/|WARNING: )(.*)", log)
+        log = build.make("-B", "module", "consumer", *settings)
+        ours = re.findall(rf"(?m)^(?:{re.escape(str(host.BUILD))}/\w+/[^/]+/|WARNING: )(.*)", log)
         if ours:
             raise HarnessError(f"On Linux {series}:\n" + "\n".join(dict.fromkeys(ours)))
+        return sources
+
+    for series in kernels.SERIES:
+        settings = build.for_kernel(kernels.get(series), "C=2")
+        passed.once((settings, sources), run, host.BUILD / "passed")
 
 
 def clang_tidy() -> None:
@@ -104,7 +128,20 @@ def clang_tidy() -> None:
     unbuilt = [str(path) for path in _sources(".cpp") if path not in flags]
     if unbuilt:
         raise HarnessError(f"no rule builds {', '.join(unbuilt)}")
-    _run_all([[CLANG_TIDY, "--quiet", path, "--", *flags[path]] for path in _sources(".cpp")])
+    version = host.output([CLANG_TIDY, "--version"])
+
+    def check(path: Path) -> None:
+        def run() -> list[Path]:
+            with tempfile.NamedTemporaryFile("r") as rule:
+                _run([*command, f"-Wp,-MD,{rule.name}"])
+                read = shlex.split(Path(rule.name).read_text().replace("\\\n", " "))[1:]
+            return [Path(name.removeprefix(f"{host.REPO}/")) for name in read]
+
+        command = [CLANG_TIDY, "--quiet", str(path), "--", *flags[path]]
+        passed.once((version, command, settings), run)
+
+    settings = [(path, passed.digest(path)) for path in _sources("") if path.name == ".clang-tidy"]
+    _check_all(check, _sources(".cpp"))
 
 
 # The quick ones first.

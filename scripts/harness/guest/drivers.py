@@ -14,6 +14,7 @@ from .sandbox import Sandbox
 # siw-gso is siw with its try_gso constant switched on, which gives its best speed.
 NAMES = ("zwarp", "siw", "siw-gso", "rxe")
 PREREQUISITE = "rdma_ucm"
+PARAMETERS = "/sys/module/zwarp/parameters"
 
 
 def prepare(driver: str, kernel: Kernel) -> None:
@@ -27,6 +28,12 @@ def prepare(driver: str, kernel: Kernel) -> None:
 
 def load(guest: Guest, driver: str, **parameters: object) -> None:
     """Load a driver until the guest is next restored. rxe takes no parameters."""
+    insert(guest, driver, **parameters)
+    guest.undo.callback(unload, guest, driver)
+
+
+def insert(guest: Guest, driver: str, **parameters: object) -> None:
+    """Load a driver for good."""
     settings = [f"{name}={value}" for name, value in parameters.items()]
     if driver == "rxe":
         guest.run(["modprobe", "--all", PREREQUISITE, "rdma_rxe"])
@@ -35,7 +42,6 @@ def load(guest: Guest, driver: str, **parameters: object) -> None:
             guest.run(["modprobe", PREREQUISITE])
             guest.installed[driver] = _install(guest, driver)
         guest.run(["insmod", guest.installed[driver], *settings])
-    guest.undo.callback(unload, guest, driver)
 
 
 def unload(guest: Guest, driver: str) -> None:
@@ -70,7 +76,7 @@ def set_parameters(guest: Guest, **parameters: int) -> None:
         if isinstance(guest, Sandbox):
             guest.set_parameter(name, int(value))
         else:
-            guest.write(f"/sys/module/zwarp/parameters/{name}", int(value))
+            guest.write(f"{PARAMETERS}/{name}", int(value))
 
 
 def _link_type(driver: str) -> str:

@@ -33,8 +33,13 @@ def holdings(guest: Guest) -> dict[str, int]:
             "pinned pages": memory["nr_foll_pin_acquired"] - memory["nr_foll_pin_released"]}
 
 
-def restore_and_check(guest: Guest, before: dict[str, int]) -> None:
-    """Restore the guest, which unloads its drivers, and raise if anything is left or amiss.
+def check_objects(guest: Guest) -> None:
+    """Raise if an RDMA object has outlived the programs."""
+    _await_nothing(guest, "after every program has ended", lambda: rdma_objects(guest))
+
+
+def check_holdings(guest: Guest, before: dict[str, int]) -> None:
+    """Raise if a socket or a pinned page has outlived the drivers.
 
     Objects left in a driver's slab caches show as a kernel warning when it is unloaded.
     """
@@ -42,9 +47,6 @@ def restore_and_check(guest: Guest, before: dict[str, int]) -> None:
         return ", ".join(f"{count - before[name]} {name}"
                          for name, count in holdings(guest).items() if count > before[name])
 
-    guest.stop_processes()
-    _await_nothing(guest, "after every program has ended", lambda: rdma_objects(guest))
-    guest.restore()
     _await_nothing(guest, "after the drivers were unloaded", growth)
 
 

@@ -84,7 +84,9 @@ def start(machine: Machine, initramfs: Path, log: Path, channel: socket.socket,
         "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
         *(["-accel", "kvm", "-cpu", "host"] if kvm else
           ["-accel", "tcg,thread=multi", "-cpu", _emulated_cpu()]),
-        "-smp", str(CPUS), "-m", str(machine.memory_mib),
+        # The lean kernel finds its CPUs in the MP table, which lists one for each socket.
+        "-smp", f"{CPUS},sockets={CPUS}" if machine.kernel.instrumented else str(CPUS),
+        "-m", str(machine.memory_mib),
         "-kernel", str(machine.kernel.image), "-initrd", str(initramfs),
         "-append", " ".join(command_line),
         "-device", "virtio-serial-pci",

@@ -12,7 +12,7 @@ from harness.bench import perftest
 from harness.fetch import kernels
 from harness.guest import drivers
 from harness.host import NOBODY
-from support import fresh, stock
+from support import fresh
 
 DEVICE_LIST = "/etc/zwarp-devices.conf"
 
@@ -25,7 +25,6 @@ def contents(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.networks("untouched")
 def test_unprivileged_user_runs_perftest_after_install(bare_pair, guest, kernel, port):
     build.make("all", *build.for_kernel(kernel))

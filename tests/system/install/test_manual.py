@@ -128,7 +128,6 @@ def test_commands_without_the_module(pair):
         follow(NO_MODULE, pair, start)
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.networks("side_by_side")
 def test_commands_in_a_guest(pair):
     """That network is the one that scripts/demo makes."""
@@ -136,7 +135,6 @@ def test_commands_in_a_guest(pair):
         follow(IN_A_GUEST, pair, Shell.spawn)
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.networks("two_guests")
 def test_commands_on_two_hosts(bare_pair, kernel, tmp_path):
     # depmod is slow in a guest, so modprobe gets its modules from a folder that is indexed here.
@@ -158,7 +156,6 @@ def test_commands_on_two_hosts(bare_pair, kernel, tmp_path):
         follow(TWO_HOSTS, bare_pair, lambda node, words: node.spawn(words, user=NOBODY, cwd="/"))
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("passed_in", [True, False], ids=["module", "user_level"])
 def test_containers(pair, port, passed_in):
     """Each end has its own network, processes and /dev, and no capability."""

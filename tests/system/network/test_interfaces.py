@@ -64,7 +64,6 @@ def connect_through_rdma_cm(pair, port):
                     source=getattr(client, family))
 
 
-@stock.mainly_newest_kernel
 @both_engines
 def test_second_interface_on_one_subnet(pair, rail, port):
     before = pair.client.link_bytes()
@@ -77,7 +76,6 @@ def test_second_interface_on_one_subnet(pair, rail, port):
     assert pair.client.link_bytes() - before < 12000
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("engine", ["kernel", "user"])
 def test_vrf(pair, rail, port, engine):
     """A machine's own kernel may have no VRFs, so the user-level engine runs in a guest too."""
@@ -109,7 +107,6 @@ def test_two_interfaces_of_one_host(pair, port):
     assert inside.server.link_bytes() < 4000
 
 
-@stock.mainly_newest_kernel
 @both_engines
 def test_nothing_comes_in_by_another_interface(pair, port):
     lay_cable(pair.server, "aside", "nowhere")
@@ -137,7 +134,6 @@ def gids(node):
             re.findall(r"GID\[ *(\d+)\]:\s+([0-9a-f:]+)", listing) if slot != "31"]
 
 
-@stock.mainly_newest_kernel
 @both_engines
 def test_gids(rail):
     node = rail.server
@@ -152,7 +148,6 @@ def test_gids(rail):
     node.guest.until("GID 1 for IPv6", lambda: gids(node) == [ipv4, ipv6, local])
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_new_address_is_an_event(pair):
     process = verbs.start_until_ready(pair, "gid-change")
@@ -162,7 +157,6 @@ def test_new_address_is_an_event(pair):
     verbs.finish(process)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.networks("side_by_side")
 def test_link_down_ends_the_connections_of_rdma_cm(pair):
@@ -172,7 +166,6 @@ def test_link_down_ends_the_connections_of_rdma_cm(pair):
         verbs.finish(process)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_calls_share_ephemeral_ports(pair):
     """The only one is taken, by a connection to somewhere else."""

@@ -89,15 +89,13 @@ def test_loopback_address_without_a_device_on_lo(pair, port, address, bound):
         stock.rping(Pair(node, node), port, address, bound, count=ROUNDS)
 
 
-@stock.mainly_newest_kernel
 def test_dummy(guest, rooms, port):
     guest.run(["modprobe", "dummy", "numdummies=0"])
     node = bring_up(Node(guest, rooms[0], "top", 0), "link add top type dummy")
     connect_both_ways(Pair(node, node), port)
 
 
-@stock.mainly_newest_kernel
-@pytest.mark.parametrize("kind", STACKS)
+@pytest.mark.parametrize("kind", stock.only_long_but(["bridge"], STACKS))
 def test_netdev_over_another(guest, rooms, port, kind):
     module, commands = STACKS[kind]
     guest.run(["modprobe", module])
@@ -110,7 +108,6 @@ def test_netdev_over_another(guest, rooms, port, kind):
     assert pair.client.link_bytes() >= 2 * ROUNDS * SIZE
 
 
-@stock.mainly_newest_kernel
 def test_tun(guest, rooms, port, kernel):
     guest.run(["modprobe", "tun"])
     guest.spawn([sys.executable, "-I", "-S", "-c", TUNNEL]).expect("^ready$")
@@ -123,7 +120,7 @@ def test_tun(guest, rooms, port, kernel):
     assert pair.client.link_bytes() >= 2 * ROUNDS * SIZE
 
 
-@stock.mainly_newest_kernel
+@pytest.mark.long
 def test_several_devices_at_once(guest, rooms, port):
     pairs = []
     for link in range(3):

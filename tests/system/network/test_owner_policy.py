@@ -67,8 +67,7 @@ def start_pingpong(pair, port, kind, user):
     client.spawn([*common, "-d", client.device, server.ipv4], user=user)
 
 
-@stock.mainly_newest_kernel
-@pytest.mark.parametrize("prohibit", [prohibit_by_rule, prohibit_by_firewall])
+@pytest.mark.parametrize("prohibit", [prohibit_by_rule, stock.long(prohibit_by_firewall)])
 def test_user_who_is_prohibited_sends_nothing_by_hand(open_pair, port, prohibit):
     server, client = open_pair
     prohibit(client, port)
@@ -83,7 +82,6 @@ def test_user_who_is_prohibited_sends_nothing_by_hand(open_pair, port, prohibit)
     assert server.counters()["rx_placed_bytes"] == 2 * 5 * 1024
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("role", ["server", "client"])
 def test_user_who_is_prohibited_gets_no_connection(open_pair, port, role):
@@ -106,7 +104,6 @@ def test_user_level_engine_sends_no_datagram_that_is_prohibited(pair, port):
     assert stock.placed(pair) == 0
 
 
-@stock.mainly_newest_kernel
 def test_other_namespaces_are_not_shown_a_qps_addresses(pair, port):
     server, client = pair
     holder = server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port])

@@ -8,7 +8,7 @@ import pytest
 from support import stock
 from support.stock import MPI_TRANSPORTS
 
-pytestmark = [pytest.mark.networks("two_guests"), stock.mainly_newest_kernel]
+pytestmark = pytest.mark.networks("two_guests")
 
 # Stands in for ssh: it shows the command, for the test to run in the other guest.
 REMOTE_SHELL = """#!/bin/sh
@@ -37,7 +37,8 @@ def test_four_ranks_on_one_host(pair):
             env={"HOME": "/run", "TMPDIR": "/run"}, timeout=300))
 
 
-@pytest.mark.parametrize("transport", stock.only_long_but(["ofi"], MPI_TRANSPORTS))
+@pytest.mark.long
+@pytest.mark.parametrize("transport", MPI_TRANSPORTS)
 def test_four_ranks(pair, transport):
     first, second = pair
     # Open MPI tells hosts apart by name.

@@ -11,15 +11,18 @@ pytestmark = stock.mainly_one_guest
 SEND = ["ib_send_bw", "ib_send_lat"]
 # The Write tools have no -e: their server gets no completion to wait for.
 WITH_EVENTS = ["ib_read_bw", "ib_send_bw", "ib_read_lat", "ib_send_lat"]
+USUAL = [("ib_write_bw", "rdma_cm"), ("ib_send_bw", "by_hand"), ("ib_read_lat", "by_hand")]
 
 both_ways = pytest.mark.parametrize("rdma_cm", [True, False], ids=["rdma_cm", "by_hand"])
 one_guest = pytest.mark.networks("namespaces")
 
 
-@stock.mainly_newest_kernel
 @stock.both_engines
-@both_ways
-@pytest.mark.parametrize("tool", BANDWIDTH + LATENCY + ATOMIC)
+@pytest.mark.parametrize("tool, rdma_cm", [
+    pytest.param(tool, rdma_cm, id=f"{tool}-{way}",
+                 marks=() if (tool, way) in USUAL else pytest.mark.long)
+    for tool in BANDWIDTH + LATENCY + ATOMIC
+    for rdma_cm, way in [(True, "rdma_cm"), (False, "by_hand")]])
 def test_default_size(pair, port, tool, rdma_cm):
     check_perftest(pair, port, tool, [], rdma_cm=rdma_cm)
 
@@ -42,8 +45,8 @@ def test_shared_receive_queue(pair, port, tool, rdma_cm):
     check_perftest(pair, port, tool, ["--use-srq"], rdma_cm=rdma_cm)
 
 
+@stock.long_in_guests
 @pytest.mark.user_level("namespaces")
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("transport", ["UC", "UD"])
 def test_unreliable_send(pair, port, transport):
     check_perftest(pair, port, "ib_send_lat", ["-c", transport], rdma_cm=False)
@@ -66,7 +69,7 @@ def test_all_sizes(pair, port, tool):
                    iterations=5)
 
 
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_read_bw"], BANDWIDTH))
 def test_both_directions(pair, port, tool):
@@ -81,7 +84,7 @@ def test_64_queue_pairs(pair, port, tool, rdma_cm):
     check_perftest(pair, port, tool, ["-q", 64], iterations=5, streams=64, rdma_cm=rdma_cm)
 
 
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("tool", only_long_but(["ib_send_lat"], WITH_EVENTS))
 def test_events(pair, port, tool):

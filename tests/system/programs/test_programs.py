@@ -7,10 +7,9 @@ import re
 import pytest
 
 from support import stock
-from support.stock import AS_INFINIBAND, long, mainly_newest_kernel, only_long_but, placing
+from support.stock import AS_INFINIBAND, long, only_long_but, placing
 
 
-@mainly_newest_kernel
 @stock.both_engines
 @stock.mainly_one_guest
 @pytest.mark.parametrize("kind, size", [
@@ -41,7 +40,6 @@ QPERF_FIGURES = {
 
 
 @pytest.mark.user_level("namespaces")
-@mainly_newest_kernel
 @pytest.mark.parametrize("names", [
     ["rc_bw", "rc_rdma_write_lat", "ver_rc_fetch_add"], long(list(QPERF_FIGURES))],
     ids=["some", "all"])
@@ -58,7 +56,6 @@ def test_qperf(pair, port, names):
 
 
 @stock.both_engines
-@mainly_newest_kernel
 @pytest.mark.parametrize("endpoint", ["msg", "rdm"])
 @pytest.mark.parametrize("size", [300000, long("all")])
 def test_libfabric(pair, port, endpoint, size):
@@ -73,7 +70,6 @@ def test_libfabric(pair, port, endpoint, size):
 
 
 @pytest.mark.user_level("namespaces")
-@mainly_newest_kernel
 @pytest.mark.parametrize("verb", only_long_but(["send"], ["send", "write", "read"]))
 def test_fio(pair, port, verb):
     size = 4 << 20
@@ -93,7 +89,6 @@ def test_fio(pair, port, verb):
 
 
 @stock.both_engines
-@mainly_newest_kernel
 def test_gloo(pair, port):
     meeting = pair.server.guest.shared / f"gloo-{port}"
     pair.server.run(["mkdir", meeting])
@@ -119,7 +114,6 @@ UCX_TESTS = {
 }
 
 
-@mainly_newest_kernel
 @pytest.mark.parametrize("name", only_long_but(["put_bw", "tag_bw"], UCX_TESTS))
 def test_ucx(pair, port, name):
     def command(node):

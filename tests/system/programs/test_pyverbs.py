@@ -54,7 +54,6 @@ def listed():
     return found
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("left_out", [SLOW_FAILURES, stock.long([])], ids=["quick", "all"])
 def test_general_tests(pair, left_out):
     pair.server.sysctl("vm.nr_hugepages", 8)

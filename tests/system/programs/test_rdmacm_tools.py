@@ -19,7 +19,6 @@ def test_rping(pair, port, family, wildcard):
     stock.rping(pair, port, getattr(pair.server, family), wildcard)
 
 
-@stock.mainly_newest_kernel
 @stock.both_engines
 def test_ucmatose(pair, port):
     common = ["ucmatose", "-c", 4, "-C", 50, "-S", 1000, "-p", port]
@@ -33,20 +32,17 @@ def test_ucmatose(pair, port):
     assert pair.client.link_bytes() - before >= 2 * 4 * 50 * 1000
 
 
-@stock.mainly_newest_kernel
 @stock.both_engines
 def test_rdma_server(pair, port):
     stock.rdma_server(pair, port)
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("size, count", [stock.long(64, 100), (300000, 5)])
 @both_transports
 def test_rstream(pair, port, size, count, env):
     stock.rstream(pair, port, size, count, env)
 
 
-@stock.mainly_newest_kernel
 def test_rcopy(pair, port):
     server, client = pair
     content = random.randbytes(1_000_003)

@@ -62,6 +62,7 @@ def verify(pair, path, soak, **options):
     expect_no_errors(pair)
 
 
+@pytest.mark.every_kernel
 def test_nvme(pair, serve, soak):
     verify(pair, serve.nvme(), soak)
 
@@ -91,7 +92,6 @@ def test_nvme_against_siw(pair, serve, soak, end):
     verify(pair, serve.nvme(), soak)
 
 
-@stock.mainly_newest_kernel
 def test_nfs(pair, serve, soak):
     verify(pair, serve.nfs(), soak, direct=False)
 
@@ -101,12 +101,10 @@ def test_nfs(pair, serve, soak):
     assert pair.client.listdir("/mnt") == [*names, "file"]
 
 
-@stock.mainly_newest_kernel
 def test_iser(pair, serve, soak):
     verify(pair, serve.iser(), soak)
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("cut, end", [(cuts.link_down, "client"),
                                       stock.long(cuts.link_down, "server"),
                                       stock.long(cuts.silence, "client")])
@@ -146,7 +144,6 @@ def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
     load.finish()
 
 
-@stock.mainly_newest_kernel
 def test_nvme_resets(pair, serve, soak):
     load = fio.Load(pair.client, serve.nvme())
     for _ in range(50 if soak else 2):
@@ -156,7 +153,6 @@ def test_nvme_resets(pair, serve, soak):
     load.finish()
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("end, newer", [
     ("client", "nvme"), stock.long("client", "zwarp"),
     stock.long("server", "nvme"), stock.long("server", "zwarp")])

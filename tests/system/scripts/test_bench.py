@@ -11,7 +11,6 @@ import pytest
 from harness import host
 from harness.bench import targets, workloads
 from harness.cli import HarnessError
-from harness.fetch import kernel_source
 from harness.guest import remote
 from support import stock
 
@@ -29,12 +28,9 @@ def expect_figures(rows, peers, *options, before=()):
     return done
 
 
-@pytest.mark.kernels(kernel_source.SERIES)
-@pytest.mark.parametrize("rows, peers", [
-    (["write-64k"], ["zwarp", "tcp"]),
-    pytest.param(list(workloads.BASIC), PEERS, marks=pytest.mark.long)], ids=["some", "all"])
-def test_every_peer_gives_a_figure(kernel, rows, peers):
-    expect_figures(rows, peers)
+@stock.long_in_a_guest
+def test_every_peer_gives_a_figure(kernel):
+    expect_figures(list(workloads.BASIC), PEERS)
 
 
 @pytest.mark.parametrize("rows, peers", [

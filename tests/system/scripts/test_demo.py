@@ -43,6 +43,7 @@ def test_shows_the_user_level_engine_natively():
     assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
 
 
+@pytest.mark.every_kernel
 @pytest.mark.kernels("6.1")
 def test_command_gets_its_arguments_streams_and_files(kernel, tmp_path):
     here, kept = tmp_path / "a folder", tmp_path / "kept, too"

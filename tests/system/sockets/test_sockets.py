@@ -9,7 +9,7 @@ from harness.guest import drivers
 from support import stock
 from support.layer import TIMEOUT, Layer
 
-pytestmark = [stock.mainly_newest_kernel, pytest.mark.networks("side_by_side"),
+pytestmark = [pytest.mark.networks("side_by_side"),
               pytest.mark.user_level("side_by_side")]
 
 

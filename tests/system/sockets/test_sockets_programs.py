@@ -11,7 +11,8 @@ from harness.fetch import packages
 from support import stock
 from support.layer import PAYLOAD, TIMEOUT, UPGRADED, Trial, copy_with_socat, feed
 
-pytestmark = pytest.mark.user_level("namespaces")
+# test_sockets.py makes all of the layer's calls on each kernel.
+pytestmark = [pytest.mark.user_level("namespaces"), pytest.mark.not_on_6_1]
 
 
 def with_each_peer(for_both=stock.long_in_guests, for_plain=stock.long_in_guests):
@@ -73,7 +74,7 @@ def test_socat(trial):
         copy_with_socat(trial, ends=2 * upgrades(trial))
 
 
-@with_each_peer(stock.mainly_newest_kernel)
+@with_each_peer(for_both=())
 def test_socat_that_forks(trial):
     socat = ["socat", "-b", 65536, "-t", TIMEOUT]
     trial.serve(*socat, f"TCP6-LISTEN:{trial.port},fork", "EXEC:cat")
@@ -101,7 +102,7 @@ def fetch(trial):
     assert trial.content("copy") == PAYLOAD
 
 
-@with_each_peer(stock.mainly_newest_kernel)
+@with_each_peer()
 def test_curl_and_nginx(trial, servers):
     # A sandbox has only one user, and may not change its groups. So it can have no workers.
     workers = "off" if trial.pair.native else "on"

@@ -5,7 +5,7 @@ import pytest
 
 from harness.guest import drivers
 from harness.guest.network import DELAY, Node, Pair
-from support import cuts, verbs
+from support import cuts, stock, verbs
 from support.verbs import await_cue, finish, start_until_ready
 
 # What the manual promises, in seconds.
@@ -48,8 +48,8 @@ def await_removal(pair):
     guest.until("removal", lambda: doomed.isdisjoint(guest.listdir(DEVICES)), LIMIT)
 
 
-@pytest.mark.parametrize("end", [pytest.param("active", marks=pytest.mark.ci_kernel("6.12")),
-                                 pytest.param("passive", marks=pytest.mark.long)])
+@pytest.mark.lean
+@pytest.mark.parametrize("end", ["active", stock.long("passive")])
 def test_deleting_the_device(pair, end):
     node = pair.client if end == "active" else pair.server
     drivers.set_parameters(node.guest, peer_timeout=0)
@@ -64,7 +64,7 @@ def test_deleting_the_device(pair, end):
     finish(process)
 
 
-@pytest.mark.ci_kernel("6.1")
+@pytest.mark.every_kernel
 def test_deleting_the_netdev(doomed):
     """Both ends of a veth pair go together."""
     process = start_until_ready(doomed, "removal/both")
@@ -74,7 +74,7 @@ def test_deleting_the_netdev(doomed):
     finish(process)
 
 
-@pytest.mark.ci_kernel("6.12")
+@pytest.mark.lean
 def test_deleting_the_namespace(doomed):
     """An rdma_cm id would keep its namespace alive, so the QPs are connected by hand."""
     process = start_until_ready(doomed, "removal/both", "--by-hand")
@@ -84,7 +84,6 @@ def test_deleting_the_namespace(doomed):
     finish(process)
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_link_down(doomed):
     """The client's link is set down, and so the server's loses its carrier."""
     client = doomed.client
@@ -97,7 +96,6 @@ def test_link_down(doomed):
     finish(process)
 
 
-@pytest.mark.ci_kernel("6.1")
 def test_dead_peer(pair, soak):
     guest = pair.server.guest
     assert int(guest.read("/sys/module/zwarp/parameters/peer_timeout")) == DEFAULT_PEER_TIMEOUT
@@ -111,7 +109,8 @@ def test_dead_peer(pair, soak):
     assert [node.counters()["peer_timeouts"] for node in pair] == [2, 2]
 
 
-@pytest.mark.ci_kernel("6.1")
+@pytest.mark.every_kernel
+@pytest.mark.lean
 def test_loading_and_unloading(bare_pair, soak):
     guest = bare_pair.server.guest
     for cycle in range(100 if soak else 3):

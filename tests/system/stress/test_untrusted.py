@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from harness.guest import drivers
-from support import traces, verbs
+from support import stock, traces, verbs
 
 CGROUPS = "/sys/fs/cgroup"
 
@@ -23,8 +23,8 @@ def bystander(pair, port):
     assert int(process.expect(r"(\d+) rounds")[1]) > 3
 
 
-@pytest.mark.parametrize("crc", [pytest.param(0, id="no_crc", marks=pytest.mark.ci_kernel("6.12")),
-                                 pytest.param(1, id="crc", marks=pytest.mark.long)])
+@pytest.mark.lean
+@pytest.mark.parametrize("crc", [0, stock.long(1)], ids=["no_crc", "crc"])
 def test_garbage_in_the_rings(pair, port, soak, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     with bystander(pair, port):
@@ -32,8 +32,7 @@ def test_garbage_in_the_rings(pair, port, soak, crc):
                         options=["--rounds", 240 if soak else 12])
 
 
-@pytest.mark.parametrize("crc", [pytest.param(0, id="no_crc", marks=pytest.mark.ci_kernel("6.1")),
-                                 pytest.param(1, id="crc", marks=pytest.mark.ci_kernel("6.12"))])
+@stock.either_crc(without=pytest.mark.lean)
 def test_teardown_races_traffic(pair, soak, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "races/", options=["--rounds", 60 if soak else 4])
@@ -51,7 +50,6 @@ def test_listing_races_teardown(pair):
     assert lister.status is None
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_memory_is_charged_to_the_cgroup(pair, port):
     guest = pair.server.guest
     guest.run(f"mountpoint -q {CGROUPS} || mount -t cgroup2 none {CGROUPS}")

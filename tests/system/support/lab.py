@@ -11,14 +11,20 @@ from harness.guest.guest import Guest
 from harness.guest.network import Pair
 
 
+def _parameters(guest: Guest) -> dict[str, str]:
+    return {name: guest.read(f"{drivers.PARAMETERS}/{name}")
+            for name in guest.listdir(drivers.PARAMETERS)}
+
+
 class Lab:
-    def __init__(self) -> None:
+    def __init__(self, kmemleak: bool) -> None:
+        self._kmemleak = kmemleak
         self.emulator_failed = False
         self._resources = ExitStack()
         self._running: Optional[tuple[Kernel, str]] = None
 
     def borrow(self, kernel: Kernel, name: str) -> Pair:
-        """Return the named network with no driver loaded, booting only if need be."""
+        """Return the named network with no RDMA device, booting only if need be."""
         if self._running != (kernel, name) or name == "untouched":
             self.retire()
             self._pair = self._boot(kernel, name)
@@ -28,14 +34,25 @@ class Lab:
             node.device = ""
         return self._pair
 
-    def give_back(self) -> None:
+    def load_module(self) -> None:
+        """Have zwarp in the guests, with its default parameters."""
+        for guest in self._pair.guests:
+            if not drivers.is_loaded(guest, "zwarp"):
+                drivers.insert(guest, "zwarp")
+                self._defaults = _parameters(guest)
+
+    def give_back(self, keep_module: bool) -> None:
         """Check the guests. Any that are not clean are never used again."""
         try:
             try:
                 for guest in self._pair.guests:
                     guest.stop_processes()
                 for guest in self._pair.guests:
-                    leaks.restore_and_check(guest, self._holdings[guest])
+                    leaks.check_objects(guest)
+                    guest.restore()
+                    if not (keep_module and self._reset_module(guest)):
+                        drivers.unload(guest, "zwarp")
+                        leaks.check_holdings(guest, self._holdings[guest])
             finally:
                 for guest in self._pair.guests:
                     guest.check_kernel()
@@ -43,13 +60,24 @@ class Lab:
             self.close()
             raise
 
+    def _reset_module(self, guest: Guest) -> bool:
+        """Take back what the test did to the module, and return whether that could be done."""
+        try:
+            for name, value in self._defaults.items() - _parameters(guest).items():
+                guest.write(f"{drivers.PARAMETERS}/{name}", value)
+        except OSError:  # the test has unloaded it, or loaded it with a read-only parameter
+            return False
+        guest.run(["rdma", "-b", "-"], input="".join(
+            f"link delete {name}\n" for name in guest.listdir("/sys/class/infiniband")).encode())
+        return True
+
     def consoles(self) -> list[str]:
         return [guest.console() for guest in self._pair.guests] if self._running else []
 
     def retire(self) -> None:
         """Close, after the check that is too slow to follow each test."""
         try:
-            if self._running and self._running[0].instrumented:
+            if self._running and self._kmemleak:
                 for guest in self._pair.guests:
                     leaks.scan_heap(guest)
         finally:
@@ -76,7 +104,7 @@ class Lab:
     def _guest(self, machine: qemu.Machine) -> Guest:
         guest = self._resources.enter_context(Guest(dataclasses.replace(machine, debug=True)))
         self._resources.callback(self._note_cause, guest)
-        if machine.kernel.instrumented:
+        if self._kmemleak:
             guest.write(leaks.KMEMLEAK, "scan=off")
         return guest
 

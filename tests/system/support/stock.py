@@ -49,12 +49,12 @@ def either_crc(without=()):
                                    ids=["no_crc", "crc"])
 
 
-# Without --long, these leave out the second kernel and the second network.
-mainly_newest_kernel = pytest.mark.ci_kernel("6.12")
-mainly_one_guest = pytest.mark.networks("namespaces", long("two_guests"))
+# Two guests differ from one in their cards, and not in what the program asks of the kernel.
+mainly_one_guest = pytest.mark.networks(
+    "namespaces", pytest.param("two_guests", marks=[pytest.mark.long, pytest.mark.not_on_6_1]))
 both_engines = pytest.mark.user_level("loopback", "namespaces")
 # Without --long, only the user-level engine runs it.
-long_in_guests = pytest.mark.ci_kernel()
+long_in_guests = pytest.mark.long_in_guests
 # As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
 siw_responds = pytest.mark.uninstrumented
 

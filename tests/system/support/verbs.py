@@ -2,6 +2,7 @@
 """Runs verbs-test (tests/verbs) on the nodes of a pair."""
 
 import contextlib
+import sys
 
 import pytest
 
@@ -20,6 +21,18 @@ SANITIZED = [pytest.param(name, marks=pytest.mark.long) for name in ("native_asa
 
 # The program is both ends, and the user-level engine serves one network namespace.
 both_engines = pytest.mark.user_level("side_by_side", sanitized=SANITIZED)
+
+# Prints the M bit of the first MPA request, and of the reply.
+_WATCH_START_UP = """
+import _socket as s, sys
+wire = s.socket(s.AF_PACKET, s.SOCK_RAW, s.htons(3))
+wire.bind((sys.argv[1], 3))
+print("ready")
+for key in (b"MPA ID Req Frame", b"MPA ID Rep Frame"):
+    while not (rest := wire.recv(2048).partition(key)[2]):
+        pass
+    print(bool(rest[0] & 0x80))
+"""
 
 
 def expect_all_passed(process):
@@ -102,3 +115,13 @@ def check_data(pair, crc, max_size=64 * MIB, also=(), family="ipv4", options=())
     for node in pair:
         counters = node.counters()
         assert counters["crc_errors"] == counters["terminates_sent"] == 0
+
+
+@contextlib.contextmanager
+def expect_markers(pair):
+    """Both ends of the first connection that is made meanwhile must ask for markers."""
+    server = pair.server
+    watcher = server.spawn([sys.executable, "-I", "-S", "-u", "-c", _WATCH_START_UP, server.netdev])
+    watcher.expect("^ready$")
+    yield
+    assert watcher.wait().stdout.split() == ["ready", "True", "True"]

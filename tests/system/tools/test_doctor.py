@@ -9,9 +9,7 @@ import pytest
 from harness import host
 from harness.fetch import conda
 from support.doctor import User, ids, parse, with_state
-from support.stock import long, mainly_newest_kernel
-
-pytestmark = mainly_newest_kernel
+from support.stock import long
 
 DRIVER_FILE = "/etc/libibverbs.d/zwarp.driver"
 LIBIBVERBS = Path("/usr/lib/x86_64-linux-gnu/libibverbs.so.1")
@@ -247,6 +245,7 @@ def make_environment(guest, user, *changes):
     user.settings.append("export CONDA_PREFIX=/run/env")
 
 
+@pytest.mark.long
 def test_environment_with_its_own_libibverbs(user, guest, cure):
     make_environment(guest, user)
     finding = cure("provider-not-registered", "/run/env/lib/", rping="/run/env/rping")

@@ -7,9 +7,7 @@ from harness import host
 from harness.guest import drivers, network
 from harness.guest.guest import Shell
 from support.doctor import User, ids, parse, with_state
-from support.stock import mainly_newest_kernel, start_iwpmd
-
-pytestmark = mainly_newest_kernel
+from support.stock import start_iwpmd
 
 KERNEL = ["--engine", "kernel"]
 LONG_NAME = "z" * 32
@@ -95,6 +93,7 @@ def recipe():
     return page.partition("### In exclusive mode")[2].split("```")[1].removeprefix("sh\n")
 
 
+@pytest.mark.long
 @pytest.mark.networks("side_by_side")
 def test_exclusive_mode(containers, guest, port):
     server, client = containers

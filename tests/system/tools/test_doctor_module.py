@@ -14,9 +14,9 @@ from harness.guest import drivers, network
 from harness.guest.process import CommandFailed
 from support import secure_boot
 from support.doctor import User, ids, unpacked
-from support.stock import long, mainly_newest_kernel
+from support.stock import long
 
-pytestmark = [mainly_newest_kernel, pytest.mark.uninstrumented]
+pytestmark = pytest.mark.uninstrumented
 
 CERTIFICATE = "/var/lib/dkms/mok.pub"
 

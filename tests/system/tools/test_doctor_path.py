@@ -6,7 +6,7 @@ import pytest
 from harness import host
 from support import verbs
 from support.doctor import Host, ids, parse, with_state
-from support.stock import long, mainly_newest_kernel
+from support.stock import long
 
 PORT = 18515
 QUICK = ["--timeout", 1]
@@ -40,7 +40,6 @@ def mended(pair, hosts, port):
 
 
 @natively
-@mainly_newest_kernel
 def test_open_path(pair, hosts):
     server, client = hosts
     engine = "the user-level engine" if client.is_native else "the module"
@@ -165,7 +164,6 @@ def test_ranges_differ(pair, hosts, mended):
 
 
 @pytest.mark.long
-@mainly_newest_kernel
 def test_module_against_the_user_level_engine(pair, hosts, port):
     server, client = hosts
     server.settings.append("export ZWARP_PORTS=5000-5010")
@@ -177,7 +175,6 @@ def test_module_against_the_user_level_engine(pair, hosts, port):
 
 
 @pytest.mark.long
-@mainly_newest_kernel
 @pytest.mark.parametrize("side", [0, 1])
 def test_no_device_on_the_path(pair, hosts, mended, side):
     node = pair[side]

@@ -8,12 +8,11 @@ import sys
 import pytest
 
 from harness.guest.network import Pair
-from support import stock, verbs
+from support import verbs
 
 GID_SLOTS = 32
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_connections_and_faults(pair, port):
@@ -81,6 +80,7 @@ def test_gid_table_follows_the_addresses(pair):
     await_gids(server, lambda table: table.get(0) == ipv6 and added not in table.values())
 
 
+@pytest.mark.every_kernel
 def test_a_qps_port_cannot_be_taken_before_it_listens(pair, port):
     server = pair.server
     server.write("/sys/module/zwarp/parameters/ports", f" {port + 1} - {port + 2}\r\n")

@@ -10,8 +10,9 @@ from support.verbs import MIB, check_data
 natively_if_long = pytest.mark.user_level(stock.long("side_by_side"), sanitized=verbs.SANITIZED)
 
 
+@pytest.mark.every_kernel
 @verbs.both_engines
-@stock.either_crc(without=stock.mainly_newest_kernel)
+@stock.either_crc()
 @pytest.mark.delayed
 def test_clean_link(pair, crc):
     check_data(pair, crc)
@@ -26,7 +27,6 @@ def test_loss_and_delay(pair, crc):
     assert pair.client.tcp_statistic("RetransSegs") > before
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @stock.either_crc()
 @pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
@@ -36,14 +36,12 @@ def test_smallest_receive_buffer(pair, crc, mibs):
     check_data(pair, crc, mibs * MIB)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_by_hand(pair):
@@ -64,7 +62,6 @@ def test_by_hand_under_loss(pair, family, crc):
                     "by-hand/reconnect", "by-hand/receiver-", options=["--by-hand"], family=family)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.delayed
 def test_plain_frames(pair):
@@ -72,9 +69,8 @@ def test_plain_frames(pair):
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])
 
 
-@stock.mainly_newest_kernel
 @natively_if_long
-@stock.either_crc()
+@stock.either_crc(without=stock.long_in_guests)
 def test_large_plain_frames_under_loss(pair, crc):
     """Requests complete when TCP lets go of them, which has to be after any retransmission."""
     verbs.use_large_plain_frames(pair)

@@ -8,7 +8,7 @@ import pytest
 from harness.guest import drivers
 from support import cuts, stock, verbs
 
-pytestmark = [pytest.mark.delayed, stock.mainly_newest_kernel]
+pytestmark = pytest.mark.delayed
 
 PEER_TIMEOUT = 2
 # Longer than a request waits for a silent peer, if its QP was connected by hand.

@@ -4,19 +4,17 @@
 import pytest
 
 from harness.guest import drivers
-from support import stock, verbs
+from support import verbs
 
 pytestmark = pytest.mark.delayed
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_bad_requests(pair):
     verbs.run_cases(pair, "faults/")
     assert 0 < pair.client.counters()["terminates_received"]
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_bad_writes_without_crc(pair):
     """Payload is then placed as it arrives, and not a whole frame at a time."""
@@ -25,7 +23,8 @@ def test_bad_writes_without_crc(pair):
 
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["server", "client"])
-@pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
+@pytest.mark.parametrize("plain", [False, pytest.param(True, marks=pytest.mark.every_kernel)],
+                         ids=["zwarp_peer", "plain_peer"])
 def test_kill_in_mid_transfer(pair, port, victim, plain):
     guest = pair.server.guest
     if plain:

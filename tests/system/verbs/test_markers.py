@@ -4,7 +4,7 @@
 import pytest
 
 from harness.guest import drivers
-from support import stock, verbs
+from support import verbs
 from support.stock import long
 from support.verbs import MIB, check_data
 
@@ -18,15 +18,16 @@ def total(pair, counter):
     return sum(node.counters()[counter] for node in pair)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 @pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"]), long(0, []),
                                           long(1, ["--by-hand"])],
                          ids=["crc", "by_hand", "no_crc", "crc_by_hand"])
 def test_data_with_markers(pair, crc, options):
     drivers.set_parameters(pair.server.guest, markers=1)
-    check_data(pair, crc, max_size=MIB, options=options)
-    assert total(pair, "tx_zerocopy_bytes") == 0, "a frame with markers was lent"
+    with verbs.expect_markers(pair):
+        check_data(pair, crc, max_size=MIB, options=options)
+    if not pair.native:  # that engine copies every frame
+        assert total(pair, "tx_zerocopy_bytes") == 0, "a frame with markers went without a copy"
 
 
 @pytest.mark.parametrize("crc, strict, rounds", [(1, 0, 3), long(0, 0, 30), long(1, 1, 30)])

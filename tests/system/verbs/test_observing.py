@@ -124,7 +124,6 @@ def trace(pair, guest):
     return Trace(guest)
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_options_follow_the_parameters(pair, guest, ends, port):
     server, client = pair
     small = {"frame_size": SEGMENT}
@@ -224,7 +223,6 @@ def test_a_fault_is_traced_and_remembered(pair, guest, ends, port, trace):
     assert trace.lines() == before
 
 
-@pytest.mark.ci_kernel("6.1")
 def test_failed_connections(pair, guest, ends, port):
     server, client = ends
 
@@ -310,7 +308,6 @@ def test_a_removed_device_closes_its_connections(pair, ends, port):
     shown(pair, {"connection": "closed_by_peer", "last_error": "none"})
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_dead_peer_and_reset(pair, guest, ends, port):
     drivers.set_parameters(guest, peer_timeout=2 * guest.kernel.slowdown)
     connect(ends, pair.server.ipv4, port)
@@ -334,7 +331,6 @@ def test_dead_peer_and_reset(pair, guest, ends, port):
     assert pair.client.counter("peer_resets") == 1
 
 
-@pytest.mark.ci_kernel("6.1")
 def test_by_hand(pair, guest, ends):
     """The client is the second to get to RTR, and the server answers it by calling back."""
     server, client = pair
@@ -399,7 +395,6 @@ def test_ipv6_and_an_outage(pair, guest, port):
     shown(pair, down, down)
 
 
-@pytest.mark.ci_kernel("6.12")
 def test_listing_races_with_connections(pair, guest, port, soak):
     program = crowd.Crowd(pair, port)
     lister = guest.spawn(f"while :; do {' '.join(DUMP)} || exit; done", user=NOBODY, cwd="/")
@@ -420,7 +415,6 @@ def test_listing_races_with_connections(pair, guest, port, soak):
 
 
 @traced
-@pytest.mark.ci_kernel("6.1")
 @pytest.mark.networks("side_by_side")
 def test_kernel_consumer(pair, guest, trace):
     server, client = pair

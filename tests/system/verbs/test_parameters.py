@@ -5,10 +5,8 @@ import re
 
 from harness import host
 from harness.guest import drivers
-from support.stock import mainly_newest_kernel
 
 
-@mainly_newest_kernel
 def test_defaults_of_the_module_can_be_typed(guest):
     def load(**parameters):
         drivers.load(guest, "zwarp", **parameters)

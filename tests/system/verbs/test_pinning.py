@@ -8,8 +8,6 @@ import pytest
 from harness.guest import drivers
 from support import stock, verbs
 
-pytestmark = stock.mainly_newest_kernel
-
 # With these, jemalloc gives freed pages back at once.
 EAGER_JEMALLOC = "dirty_decay_ms:0,muzzy_decay_ms:0,tcache:false"
 

@@ -3,6 +3,8 @@
 
 import sys
 
+import pytest
+
 from harness.guest import drivers
 from support import stock, verbs
 
@@ -18,7 +20,6 @@ def start_tcp_service(node, port):
     node.spawn([sys.executable, "-I", "-S", "-c", TCP_SERVICE, port]).expect("^ready$", 60)
 
 
-@stock.mainly_newest_kernel
 def test_a_clash_costs_one_listener_and_not_the_device(bare_pair, guest, port):
     server, client = bare_pair
     drivers.attach(client, "zwarp")
@@ -31,7 +32,6 @@ def test_a_clash_costs_one_listener_and_not_the_device(bare_pair, guest, port):
     stock.rping(bare_pair, port + 1, server.ipv4, count=1)
 
 
-@stock.mainly_newest_kernel
 @verbs.both_engines
 def test_a_program_hears_that_its_port_is_taken(pair, port):
     start_tcp_service(pair.server, port)
@@ -40,6 +40,7 @@ def test_a_program_hears_that_its_port_is_taken(pair, port):
         assert "Address already in use" in refused.stderr
 
 
+@pytest.mark.every_kernel
 @verbs.both_engines
 def test_busy_host(pair):
     # With so few ports, one in three that rdma_cm picks is a TCP connection's.

@@ -69,15 +69,15 @@ def test_abandoned_requests(pair, crc, options):
 
 
 @verbs.both_engines
-def test_nothing_is_placed_behind_a_gap(pair, port):
+def test_early_placement_only_asks_for_markers(pair, port):
+    """A socket shows nothing behind a gap, so what follows a loss is placed in order, and once."""
     pair.server.guest.set_parameter("early_placement", 1)
     verbs.lose_packets(pair)
-    verbs.run_stream(pair, port, 10)
+    with verbs.expect_markers(pair):
+        verbs.run_stream(pair, port, 10)
     for node in pair:
-        counters = node.counters()
         assert node.tcp_statistic("RetransSegs") > 0
-        assert (counters["rx_placed_bytes"], counters["rx_early_placed_bytes"]) == (
-            10 * verbs.ROUND_BYTES, 0)
+        assert node.counters()["rx_placed_bytes"] == 10 * verbs.ROUND_BYTES
 
 
 def test_large_payload_is_not_staged_without_crc(pair, port):

@@ -12,14 +12,14 @@ BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/",
                 "threads/")
 
 
-@stock.either_crc(without=stock.mainly_newest_kernel)
+@stock.either_crc()
 @pytest.mark.delayed
 def test_requests(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "requests/", "late/")
 
 
-@stock.mainly_newest_kernel
+@stock.long_in_guests
 def test_send_waits_for_its_receive_without_limit(pair):
     verbs.run_cases(pair, "very-late/")
 
@@ -29,7 +29,6 @@ def test_connections(pair):
     verbs.run_cases(pair, "connections/", "disconnect/", "churn/")
 
 
-@stock.mainly_newest_kernel
 def test_limits(pair):
     # The user-level engine locks no memory, and its tests are allowed none.
     locking = [] if pair.native else ["limits/locked-memory"]
@@ -37,12 +36,10 @@ def test_limits(pair):
                     "limits/full-queues", *locking)
 
 
-@stock.mainly_newest_kernel
 def test_operations_and_objects(pair):
     verbs.run_cases(pair, *BEYOND_IWARP)
 
 
-@stock.mainly_newest_kernel
 def test_operations_and_objects_by_hand(pair):
     """These are posted with ibv_wr_*, and go without CRC."""
     drivers.set_parameters(pair.server.guest, crc=0)

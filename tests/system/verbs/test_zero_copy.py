@@ -19,13 +19,13 @@ def pluggable(bare_pair):
     client.guest.undo.callback(client.ip, f"route del {server.ipv4}")
 
 
-@stock.mainly_newest_kernel
 def test_changed_source_arrives_until_completion(pair, pluggable):
     drivers.set_parameters(pair.server.guest, crc=0)
     verbs.run_cases(pair, "referenced/", "copied/", "read-response/referenced", "completion/",
                     "flush/", "abandon/")
 
 
+@pytest.mark.every_kernel
 def test_with_crc(pair, pluggable):
     """A source may change at any time, and that must not break the CRC."""
     verbs.run_cases(pair, "referenced/", "read-response/copied", "placed/", "completion/write",
@@ -34,7 +34,6 @@ def test_with_crc(pair, pluggable):
     assert (counters["rx_changed_frames"], counters["crc_errors"]) == (2, 0)
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.parametrize("prefixes", [
     pytest.param(["placed/", "referenced/write", "flush/send-error-state", "abandon/"], id="some"),
     pytest.param(["referenced/", "copied/", "read-response/referenced", "completion/", "flush/"],
@@ -44,6 +43,7 @@ def test_by_hand(pair, pluggable, prefixes):
     verbs.run_cases(pair, *prefixes, options=["--by-hand"])
 
 
+@pytest.mark.every_kernel
 def test_towards_a_plain_peer(pair, pluggable):
     """veth copies such packets as it delivers them, which is after the plug."""
     verbs.use_large_plain_frames(pair)
@@ -59,6 +59,7 @@ def test_a_driver_that_copies_fails(bare_pair, pluggable):
     assert "FAILED: byte 0 of 32768 is wrong" in outcome.stdout
 
 
+@pytest.mark.every_kernel
 @stock.either_crc()
 def test_counters_for_megabyte_writes(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
@@ -71,6 +72,7 @@ def test_counters_for_megabyte_writes(pair, crc):
     assert 0.99 * total <= received["rx_placed_bytes"] <= total
 
 
+@pytest.mark.every_kernel
 def test_local_plain_peer_counts_as_copied(pair):
     verbs.use_large_plain_frames(pair)
     drivers.set_parameters(pair.server.guest, crc=0)
@@ -79,7 +81,6 @@ def test_local_plain_peer_counts_as_copied(pair):
     assert sent["tx_copied_bytes"] >= 0.99 * 32 * MIB > 100 * sent["tx_zerocopy_bytes"]
 
 
-@stock.mainly_newest_kernel
 @pytest.mark.networks("two_guests")
 @pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
 def test_between_two_machines(pair, port, plain):

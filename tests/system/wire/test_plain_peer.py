@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from support import stock, verbs
+from support import verbs
 from support.plain_peer import run_peer
 from wire.peer import markers, rdmap
 
@@ -24,7 +24,6 @@ def test_peer_agrees_with_the_examples_in_rfc_5044(position, msn, start, crc):
     assert markers.read_ulpdu(io.BytesIO(frame).read, True, position) == ulpdu
 
 
-@stock.mainly_newest_kernel
 @both_engines
 @pytest.mark.parametrize("group", ["startup", "traffic", "faults"])
 def test_against_the_peer(pair, port, group):
@@ -37,7 +36,6 @@ def test_rfc7306_rendezvous_and_datagrams(pair, port):
         run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")
 
 
-@stock.mainly_newest_kernel
 @both_engines
 def test_negotiation_terminates_and_bounds(pair, port):
     with verbs.expect_in_log(pair.server.guest, "sent 512 private bytes"):

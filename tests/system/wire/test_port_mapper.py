@@ -28,10 +28,10 @@ def udp_datagrams(node, name):
     return int(values[names.index(name)])
 
 
-@stock.mainly_newest_kernel
 @both_engines
-@pytest.mark.parametrize("family, service", [("ipv4", "absent"), ("ipv6", "talkative"),
-                                             ("ipv4", "silent")])
+@pytest.mark.parametrize("family, service", [
+    ("ipv6", "talkative"), pytest.param("ipv4", "absent", marks=stock.long_in_guests),
+    pytest.param("ipv4", "silent", marks=stock.long_in_guests)])
 def test_a_mapped_listener_is_reached(pair, port, family, service):
     address = getattr(pair.server, family)
     mapper = pair.server.spawn([*STAND_IN, "serve", address, port, port + 1, service])
@@ -40,7 +40,6 @@ def test_a_mapped_listener_is_reached(pair, port, family, service):
     mapper.expect(f"^acknowledged {port + 1}$", 60)
 
 
-@stock.mainly_newest_kernel
 @both_engines
 def test_queries_are_answered_only_while_something_listens(pair, port):
     server, client = pair
