@@ -187,7 +187,8 @@ def part_of(item):
     kernel, _ = needs(item)
     if kernel in ("", *sandbox.ENGINES):
         return "native"
-    return "two-guests" if "two_guests" in item.callspec.id else kernel
+    alone = "two_guests" in item.callspec.id or item.get_closest_marker("alone")
+    return "alone" if alone else kernel
 
 
 def is_wanted(item):

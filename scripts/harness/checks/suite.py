@@ -23,7 +23,7 @@ _FUZZERS = {f"fuzz-{name}": name for name in fuzz.NAMES}
 _GROUPS = {"lint": list(lint.ALL), "unit": ["unit"], "fuzz": list(_FUZZERS),
            "coverage": ["coverage"],
            # They start in this order. The lean kernel may have to be built meanwhile.
-           "system": ["native", *reversed(kernels.SERIES), debug_kernel.LEAN, "two-guests"]}
+           "system": ["native", *reversed(kernels.SERIES), debug_kernel.LEAN, "alone"]}
 _NEEDS: dict[str, packages.Needs] = {
     "lint": {"flake8": "flake8", "mypy": "mypy", "shellcheck": "shellcheck", "perl": "perl",
              "sparse": "sparse", "clang-format": "clang-format", lint.CLANG_TIDY: lint.CLANG_TIDY,
@@ -143,8 +143,8 @@ def _yield_to_guests() -> None:
 def _run_all(options: argparse.Namespace, checks: Steps, system: Sequence[str]) -> list[Verdict]:
     """Run the parts of the system tests two at a time, and the checks in the time that they leave.
 
-    More than two guests at once cause false time-outs on two cores, so the part that needs two
-    runs alone.
+    More than two guests at once cause false time-outs on two cores, and starve a benchmark, so
+    the part with those tests runs last.
     """
     def run_part(part: str) -> None:
         if part == debug_kernel.LEAN:
@@ -161,7 +161,7 @@ def _run_all(options: argparse.Namespace, checks: Steps, system: Sequence[str]) 
     if options.one_pytest and system:
         named = [] if "system" in options.parts else system
         parts = {"system": lambda: _pytest(options, named)}
-    last = {name: parts.pop(name) for name in ["two-guests"] if name in parts}
+    last = {name: parts.pop(name) for name in ["alone"] if name in parts}
     # A long fuzzer goes by the clock, and so needs a CPU of its own.
     fuzzers = taken(*_FUZZERS) if options.long else {}
 

@@ -14,6 +14,9 @@ from harness.cli import HarnessError
 from harness.guest import remote
 from support import stock
 
+# Some of its programs run only on idle processors.
+pytestmark = pytest.mark.alone
+
 PEERS = ["zwarp", "zwarp-crc", "siw", "siw-gso", "rxe", "tcp"]
 BENCH = [host.REPO / "scripts/bench", "--rounds", "1", "--seconds", "1"]
 
