@@ -219,7 +219,7 @@ Trial in_call(Stage stage)
     };
 }
 
-// The first round is part of a connection's set-up, since it makes the stage and seal pages.
+// The first round is part of a connection's set-up, since it makes the stage and framing pages.
 bool talk_under(const SharedFault &fault, const Endpoint &one, const Endpoint &other, std::size_t size)
 {
     fault.enable(false);

@@ -20,13 +20,13 @@ public:
 
     explicit Call(const Rig &rig) : options_(rig.options), port_(options_.port + 1)
     {
-        const Visit visit(options_.passive);
+        const InNamespace inside(options_.passive);
         sockaddr_storage address = options_.passive.socket_address(port_);
 
         listener_ = create_id(channel_.get(), 0);
         succeed(rdma_bind_addr(listener_.get(), reinterpret_cast<sockaddr *>(&address)), "rdma_bind_addr");
 
-        const Visit other(options_.active);
+        const InNamespace other(options_.active);
 
         // Told of no namespace, it enters none when it connects, which would allocate.
         active =

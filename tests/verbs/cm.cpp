@@ -60,7 +60,7 @@ CmEvent expect_event(rdma_event_channel *channel, rdma_cm_event_type type)
 
 Listener::Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service, int backlog)
 {
-    const Visit visit(host);
+    const InNamespace inside(host);
     sockaddr_storage address = host.socket_address(port);
 
     id_ = create_id(channel_.get(), type_of_service);

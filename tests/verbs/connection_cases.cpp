@@ -252,7 +252,7 @@ class TcpConnections {
 public:
     TcpConnections(const Host &host, std::uint16_t port, int count)
     {
-        const Visit visit(host);
+        const InNamespace inside(host);
         const sockaddr_storage storage = host.socket_address(port);
         const auto *address = reinterpret_cast<const sockaddr *>(&storage);
         const auto open = [&] {
@@ -302,7 +302,7 @@ void beside_tcp_connections(const Rig &rig)
 struct Call {
     explicit Call(const Rig &rig, std::uint16_t source_port = 0)
     {
-        const Visit visit(rig.options.active);
+        const InNamespace inside(rig.options.active);
         sockaddr_storage from = rig.options.active.socket_address(source_port);
         sockaddr_storage to = rig.options.passive.socket_address(rig.options.port);
         int reuse = 1;

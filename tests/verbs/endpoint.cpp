@@ -54,7 +54,7 @@ void expect_cq_event(const Endpoint &end, ibv_cq *cq)
 Endpoint::Endpoint(const Host &self, const Host &peer, std::uint16_t port, const Shape &shape)
     : host_(self), shape_(shape), channel_(open_channel())
 {
-    const Visit visit(self);
+    const InNamespace inside(self);
     sockaddr_storage from = self.socket_address(0);
     sockaddr_storage to = peer.socket_address(port);
 
@@ -165,7 +165,7 @@ rdma_conn_param Endpoint::parameters(const std::string &private_data) const
 void Endpoint::connect(const std::string &private_data) const
 {
     // siw makes its socket in the caller's namespace.
-    const Visit visit(host_);
+    const InNamespace inside(host_);
     rdma_conn_param offer = parameters(private_data);
 
     succeed(rdma_connect(id_.get(), &offer), "rdma_connect");

@@ -37,7 +37,7 @@ sockaddr_storage Host::socket_address(std::uint16_t port) const
 
 std::string Host::interface() const
 {
-    const Visit visit(*this);
+    const InNamespace inside(*this);
     const sockaddr_storage wanted = socket_address(0);
     const std::size_t length = wanted.ss_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     ifaddrs *all = nullptr;
@@ -56,7 +56,7 @@ std::string Host::interface() const
 
 std::string Host::run(const std::string &command) const
 {
-    const Visit visit(*this);
+    const InNamespace inside(*this);
     // NOLINTNEXTLINE(bugprone-command-processor): the cases write these commands themselves
     FILE *pipe = created(popen(("exec " + command).c_str(), "re"), "popen");
     std::string output;
@@ -67,7 +67,7 @@ std::string Host::run(const std::string &command) const
     return output;
 }
 
-Visit::Visit(const Host &host)
+InNamespace::InNamespace(const Host &host)
 {
     if (host.netns.empty())
         return;
@@ -83,7 +83,7 @@ Visit::Visit(const Host &host)
     succeed(result, "setns");
 }
 
-Visit::~Visit()
+InNamespace::~InNamespace()
 {
     if (home_ < 0)
         return;

@@ -23,12 +23,12 @@ struct Host {
 };
 
 // Keeps the calling thread in a host's network namespace.
-class Visit {
+class InNamespace {
 public:
-    explicit Visit(const Host &host);
-    ~Visit();
-    Visit(const Visit &) = delete;
-    Visit &operator=(const Visit &) = delete;
+    explicit InNamespace(const Host &host);
+    ~InNamespace();
+    InNamespace(const InNamespace &) = delete;
+    InNamespace &operator=(const InNamespace &) = delete;
 
 private:
     int home_ = -1;

@@ -233,7 +233,7 @@ using Ep = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_ep>>;
 
 Ep make_ep(const Rig &rig, int flags)
 {
-    const Visit visit(flags == RAI_PASSIVE ? rig.options.passive : rig.options.active);
+    const InNamespace inside(flags == RAI_PASSIVE ? rig.options.passive : rig.options.active);
     rdma_addrinfo hints{};
     rdma_addrinfo *found = nullptr;
     ibv_qp_init_attr attr{};

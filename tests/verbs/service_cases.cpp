@@ -54,7 +54,7 @@ public:
 private:
     static int open_in(const Host &host)
     {
-        const Visit visit(host);
+        const InNamespace inside(host);
         const int number = socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, htobe16(ETH_P_ALL));
         sockaddr_ll link{};
 

@@ -31,9 +31,9 @@ def test_against_the_peer(pair, port, group):
 
 
 @both_engines
-def test_rfc7306_rendezvous_and_datagrams(pair, port):
+def test_rfc7306_direct_connections_and_datagrams(pair, port):
     with verbs.expect_in_log(pair.server.guest, "rfc7306 parameter"):
-        run_peer(pair, port, "rfc7306", "rendezvous", "datagrams")
+        run_peer(pair, port, "rfc7306", "direct", "datagrams")
 
 
 @both_engines

@@ -75,7 +75,7 @@ class Rig:
         opened.settimeout(PATIENCE)
         return opened
 
-    def dial(self, mss: int = 0) -> Connection:
+    def open_tcp(self, mss: int = 0) -> Connection:
         """Open TCP to the agent's listener."""
         tcp = self.open_socket()
         if mss:
@@ -97,7 +97,7 @@ class Rig:
     def handshake(self, request: mpa.Startup, private_data: bytes = b"",
                   mss: int = 0) -> tuple[Connection, mpa.Startup]:
         """Send a request that the agent accepts, and return the reply."""
-        peer = self.dial(mss)
+        peer = self.open_tcp(mss)
         peer.send_startup(mpa.REQUEST_KEY, request)
         assert self.agent.request() == request.private_data
         self.agent.call("accept", private_data)

@@ -39,7 +39,7 @@ def count_successes(rig: Rig, requests: int) -> int:
 def case_dripping_peer(rig: Rig) -> None:
     with bystander(rig) as check:
         # The listener serves a later caller from the same address meanwhile.
-        drip(rig.dial(), Startup().encode(REQUEST_KEY)[:-1], 1)
+        drip(rig.open_tcp(), Startup().encode(REQUEST_KEY)[:-1], 1)
         rig.set_parameter("markers", 1)
         peer = rig.initiate()
         data, receive = noise(600), rig.post_receive(600)

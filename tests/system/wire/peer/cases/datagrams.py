@@ -7,7 +7,7 @@ import struct
 from .. import mpa
 from ..agent import SOLICITED, UD, WC_GRH, WC_RECV, WC_WITH_IMM, WR_SEND, WR_SEND_WITH_IMM, Region
 from . import Rig, noise
-from .rendezvous import DEFAULT_PORTS, OUR_NUMBER, port_of
+from .direct import DEFAULT_PORTS, OUR_NUMBER, port_of
 
 QKEY = 0x12345678  # of the agent's QPs
 MULTICAST_QP = 0xFFFFFF

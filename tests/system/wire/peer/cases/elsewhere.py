@@ -5,7 +5,7 @@ from ..agent import RC, UD, WR_SEND
 from ..mpa import REJECT, REPLY_KEY, REQUEST_KEY
 from . import Rig, noise
 from .datagrams import GRH_SIZE, QKEY, header, open_udp
-from .rendezvous import OUR_NUMBER, listens, port_of, request
+from .direct import OUR_NUMBER, listens, port_of, request
 
 
 def case_datagram(rig: Rig) -> None:
@@ -29,7 +29,7 @@ def case_call_to_a_qp(rig: Rig) -> None:
 
 def case_call_to_a_listener(rig: Rig) -> None:
     try:
-        peer = rig.dial()
+        peer = rig.open_tcp()
     except ConnectionRefusedError:
         return
     peer.send_startup(REQUEST_KEY, request(b""))

@@ -23,10 +23,10 @@ def has_ended(peer: Connection, seconds: float = 0) -> bool:
 def case_time_outs(rig: Rig) -> None:
     """A caller is silent, another drips, a program does not answer, and nor does a responder."""
     start = time.monotonic()
-    unanswered = rig.dial()
+    unanswered = rig.open_tcp()
     unanswered.send_startup(REQUEST_KEY, Startup())
     rig.agent.request()
-    silent, dripping = rig.dial(), rig.dial()
+    silent, dripping = rig.open_tcp(), rig.dial()
     called, _ = rig.be_called()
     for byte in Startup(private_data=bytes(100)).encode(REQUEST_KEY)[:-1]:
         ended = [has_ended(peer) for peer in (unanswered, silent, called, dripping)]
@@ -46,7 +46,7 @@ def case_time_outs(rig: Rig) -> None:
 def case_the_oldest_make_way(rig: Rig) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * MOST, 2 * MOST))
     start, extra = time.monotonic(), 100
-    callers = [rig.dial() for _ in range(MOST + extra)]
+    callers = [rig.open_tcp() for _ in range(MOST + extra)]
     works(rig, rig.initiate())
     for peer in callers[:extra]:
         peer.expect_close()

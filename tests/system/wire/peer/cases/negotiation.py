@@ -130,7 +130,7 @@ def case_responder_answers_plain_with_plain(rig: Rig) -> None:
 
 def case_more_private_data_than_rdma_cm_carries(rig: Rig) -> None:
     startup = Startup(1, CRC, None, bytes(511) + b"!")
-    peer = rig.dial()
+    peer = rig.open_tcp()
     peer.send_startup(REQUEST_KEY, startup)
     assert peer.receive_startup(REPLY_KEY).flags & mpa.REJECT
 
@@ -145,7 +145,7 @@ def case_longest_private_data(rig: Rig) -> None:
     padded = noise(CM_PRIVATE).ljust(512, b"\0")
     for startup in (Startup(1, CRC, None, padded), Startup(2, CRC, Terms(), padded[:508])):
         passed_on = startup.private_data[:CM_PRIVATE]
-        peer = rig.dial()
+        peer = rig.open_tcp()
         peer.send_startup(REQUEST_KEY, startup)
         assert rig.agent.request() == passed_on
         rig.agent.call("accept", b"")
@@ -167,7 +167,7 @@ def case_longest_private_data(rig: Rig) -> None:
 
 
 def case_responder_rejects_enhanced_with_enhanced(rig: Rig) -> None:
-    peer, reason = rig.dial(), noise(CM_PRIVATE)
+    peer, reason = rig.open_tcp(), noise(CM_PRIVATE)
     peer.send_startup(REQUEST_KEY, Startup(2, CRC, WRITE_RTR))
     rig.agent.request()
     rig.agent.call("reject", reason)
@@ -178,7 +178,7 @@ def case_responder_rejects_enhanced_with_enhanced(rig: Rig) -> None:
 
 def case_bad_requests(rig: Rig) -> None:
     for rest in BAD_STARTUPS:
-        peer = rig.dial()
+        peer = rig.open_tcp()
         peer.tcp.sendall(REQUEST_KEY + rest)
         peer.expect_close()
     rig.handshake(Startup(private_data=b"the first to be announced"))
@@ -196,7 +196,7 @@ def case_bad_replies(rig: Rig) -> None:
 def case_close_at_each_byte_of_the_request(rig: Rig) -> None:
     request = Startup(2, CRC, WRITE_RTR, b"cut").encode(REQUEST_KEY)
     for size in range(len(request)):
-        closed, reset = rig.dial(), rig.dial()
+        closed, reset = rig.open_tcp(), rig.dial()
         for peer in (closed, reset):
             peer.tcp.sendall(request[:size])
         hang_up(reset, reset=True)
@@ -230,7 +230,7 @@ def case_close_at_each_byte_of_the_rtr(rig: Rig) -> None:
 
 
 def case_close_before_the_program_answers(rig: Rig) -> None:
-    peer = rig.dial()
+    peer = rig.open_tcp()
     peer.send_startup(REQUEST_KEY, Startup(2, CRC, WRITE_RTR))
     rig.agent.request()
     peer.tcp.shutdown(socket.SHUT_WR)

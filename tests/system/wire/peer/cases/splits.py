@@ -73,7 +73,7 @@ def case_with_neither(rig: Rig) -> None:
 
 def case_startup_frames_byte_by_byte(rig: Rig) -> None:
     startup = Startup(2, CRC, Terms(), b"slowly")
-    peer = rig.dial()
+    peer = rig.open_tcp()
     drip(peer, startup.encode(REQUEST_KEY), 1)
     assert rig.agent.request() == b"slowly"
     rig.reset()

@@ -117,7 +117,7 @@ def case_responder_ignores_other_reserved_bits(rig: Rig) -> None:
 
 
 def case_responder_rejects(rig: Rig) -> None:
-    peer = rig.dial()
+    peer = rig.open_tcp()
     peer.send_startup(REQUEST_KEY, Startup())
     rig.agent.request()
     rig.agent.call("reject", b"no room")
@@ -127,7 +127,7 @@ def case_responder_rejects(rig: Rig) -> None:
 
 
 def case_responder_drops_a_wrong_key(rig: Rig) -> None:
-    peer = rig.dial()
+    peer = rig.open_tcp()
     peer.send_startup(REPLY_KEY, Startup(private_data=b"unseen"))
     peer.expect_close()
     works(rig, rig.initiate())
