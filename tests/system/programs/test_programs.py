@@ -16,6 +16,8 @@ from support.stock import AS_INFINIBAND, long, only_long_but, placing
     ("rc", 70000), ("uc", 70000), ("ud", 1024), ("srq", 70000)])
 @pytest.mark.parametrize("gid, arguments", [(0, []), long(1, ["-e"])], ids=["ipv4", "ipv6_events"])
 def test_pingpong(pair, port, kind, size, gid, arguments):
+    if gid and pair.server.netdev == "lo":
+        gid = 2  # with no global IPv6 address, GID 1 repeats GID 0
     with placing(pair, 2 * size * 20):
         server, _ = stock.pingpong(pair, port, kind, size, *arguments, gid=gid)
     address = pair.client.ipv6 if gid else f"::ffff:{pair.client.ipv4}"
