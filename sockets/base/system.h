@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <concepts>
 #include <cstdint>
@@ -14,11 +15,13 @@
 #include "lib/error.h"
 #include "lib/fd.h"
 
-// The function that ours of the same name hides.
+// The function that ours of the same name hides. The static has no guard, which a handler could re-enter.
 #define ORIGINAL(name)                                                                                       \
     ([] {                                                                                                    \
-        static const auto original = reinterpret_cast<decltype(&::name)>(dlsym(RTLD_NEXT, #name));           \
-        return original;                                                                                     \
+        static constinit std::atomic<void *> original;                                                       \
+        if (original == nullptr)                                                                             \
+            original = dlsym(RTLD_NEXT, #name);                                                              \
+        return reinterpret_cast<decltype(&::name)>(original.load());                                         \
     }())
 
 namespace zwarp::sockets {

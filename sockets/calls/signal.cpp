@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The calls that install signal handlers. The layer knows most handlers by their signal mask. Those with
 // SA_NODEFER or SA_RESETHAND leave no such trace, so they are entered through a function that says so.
-#include <atomic>
-
 #include "sockets/calls/calls.h"
 
 namespace zwarp::sockets {
@@ -25,6 +23,26 @@ void unwrap(struct sigaction &action, Handler wrapped)
 {
     if (action.sa_sigaction == enter)
         action.sa_sigaction = wrapped;
+}
+
+sighandler_t unwrapped(int number, sighandler_t handler)
+{
+    struct sigaction action {};
+
+    action.sa_handler = handler;
+    if (handler != SIG_ERR)
+        unwrap(action, handlers[number]);
+    return action.sa_handler;
+}
+
+// Handlers may call these two, but not dlsym().
+[[gnu::constructor]] void find_originals()
+{
+    const int error = errno;
+
+    sigaction(SIGKILL, nullptr, nullptr);
+    signal(0, SIG_DFL);
+    errno = error;
 }
 
 } // namespace
@@ -53,12 +71,16 @@ EXPORTED int sigaction(int number, const struct sigaction *action, struct sigact
 
 EXPORTED sighandler_t signal(int number, sighandler_t handler) noexcept
 {
-    struct sigaction before {};
+    return unwrapped(number, ORIGINAL(signal)(number, handler));
+}
 
-    before.sa_handler = ORIGINAL(signal)(number, handler);
-    if (before.sa_handler != SIG_ERR)
-        unwrap(before, handlers[number]);
-    return before.sa_handler;
+EXPORTED [[gnu::alias("signal")]] sighandler_t bsd_signal(int number, sighandler_t handler) noexcept;
+EXPORTED [[gnu::alias("signal")]] sighandler_t ssignal(int number, sighandler_t handler) noexcept;
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+EXPORTED sighandler_t sigset(int number, sighandler_t handler) noexcept
+{
+    return unwrapped(number, ORIGINAL(sigset)(number, handler));
 }
 
 // This is signal() in a program that is compiled as strict ISO C.

@@ -27,6 +27,9 @@ int most_unanswered(const std::array<int, options.size()> &programs)
 {
     const auto [user_timeout, count, interval, is_on, idle] = programs;
 
+    // A sysctl can give values that could not be put back.
+    if (count > most_probes || std::max(idle, interval) > longest_interval)
+        return 0;
     if (is_on == 0)
         return most_probes - 1;
     if (user_timeout != 0)
@@ -49,7 +52,12 @@ void KeepaliveProbe::start(int fd)
     std::ranges::transform(options, programs.begin(), [fd](const Option &each) {
         return socket_option<int>(fd, each.level, each.name);
     });
-    if (socket_option<tcp_info>(fd, IPPROTO_TCP, TCP_INFO).tcpi_probes >= most_unanswered(programs))
+
+    const auto info = socket_option<tcp_info>(fd, IPPROTO_TCP, TCP_INFO);
+
+    // Data under way needs no probe, and does need the program's user time-out.
+    if (info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0 ||
+        info.tcpi_probes >= most_unanswered(programs))
         return;
     saved_ = programs;
     for (const Option &each : options)

@@ -135,6 +135,7 @@ void try_other_ways(const Pair &pair)
 {
     chosen = &pair;
     check(sysv_signal(SIGUSR1, use_chosen) == SIG_DFL && signal(SIGUSR1, SIG_IGN) == use_chosen, "signal");
+    check(sysv_signal(SIGUSR1, use_chosen) == SIG_IGN && ssignal(SIGUSR1, SIG_IGN) == use_chosen, "ssignal");
     check(sysv_signal(SIGUSR1, use_chosen) == SIG_IGN && raise(SIGUSR1) == 0, "sysv_signal");
     check(sysv_signal(SIGUSR1, [](int) { siglongjmp(way_out, 1); }) == SIG_DFL, "sysv_signal");
     if (sigsetjmp(way_out, 0) == 0)

@@ -5,11 +5,12 @@ import ctypes
 import os
 import socket
 import struct
+import time
 
 import rig
 from rig import data, expect, expect_to_end
 
-_SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
+_IP_MINTTL = 21
 _OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE)] + [
     (socket.IPPROTO_TCP, name) for name in
     (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT, socket.TCP_USER_TIMEOUT)]
@@ -50,16 +51,14 @@ def _control_of(client):
 
 def _cut_off(end):
     """The socket gets nothing more, as if a firewall dropped it."""
-    drop = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
-    end.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER,
-                   struct.pack("HP", 1, ctypes.addressof(drop)))
+    end.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 255)
 
 
 def _finish(client, server):
     assert rig.is_upgraded(client)
-    client.sendall(data(30000))
+    client.sendall(data(100000))
     client.close()
-    expect_to_end(server, data(30000))
+    expect_to_end(server, data(100000))
 
 
 def case_probes_pass_unseen_and_end_nothing():
@@ -85,7 +84,16 @@ def case_probes_pass_unseen_and_end_nothing():
     rig.until(is_probed, lambda: "no probes have passed")
     assert _info(own[0].fileno())[0] == 0
     for _, server in (strict, own):
-        server.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)
+        server.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 0)
     for client, server in (plain, watched, rarely, strict, own):
         assert _options(client) == chosen[client]
         _finish(client, server)
+
+
+def case_options_outlast_a_probe():
+    """Whatever the sysctls have made them."""
+    client, server = _pair()
+    before = _options(client)
+    time.sleep(17)
+    assert _options(client) == before
+    _finish(client, server)

@@ -48,7 +48,14 @@ def test_same_as_the_kernels_tcp(pair, port):
 
 @pytest.mark.long
 def test_idle_tcp_connections_are_kept_alive(pair, port):
-    run_cases(pair, port, "idle")
+    run_cases(pair, port, "idle.probes_pass_unseen_and_end_nothing")
+
+
+@pytest.mark.long
+@pytest.mark.kernels()
+def test_keepalive_time_that_setsockopt_would_refuse(pair, port):
+    pair.server.sysctl("net.ipv4.tcp_keepalive_time", 86400)
+    run_cases(pair, port, "idle.options_outlast_a_probe")
 
 
 @pytest.mark.long
