@@ -312,12 +312,15 @@ def case_a_process_ends_with_its_last_thread():
 
 def case_a_writer_that_is_stopped_while_it_hands_over_repeats_nothing():
     def write(end):
+        # The reader must have seen the upgrade before it is stopped.
+        expect(end, b"!")
         end.sendall(data(1000))
         os.kill(os.getpid(), signal.SIGSTOP)
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
         end.sendall(data(1000, 1000))
 
     def read(end):
+        end.sendall(b"!")
         os.read(outlet, 1)
         expect(end, data(1000))
         time.sleep(rig.MOMENT)

@@ -36,7 +36,8 @@ def test_a_clash_costs_one_listener_and_not_the_device(bare_pair, guest, port):
 def test_a_program_hears_that_its_port_is_taken(pair, port):
     start_tcp_service(pair.server, port)
     for address in ("0.0.0.0", pair.server.ipv4):
-        refused = pair.server.run(["rping", "-s", "-a", address, "-p", port], check=False)
+        # Not rping, which then frees its event channel under a thread that has yet to read it.
+        refused = pair.server.run(["ucmatose", "-b", address, "-p", port], check=False)
         assert "Address already in use" in refused.stderr
 
 
