@@ -26,7 +26,7 @@ def case_time_outs(rig: Rig) -> None:
     unanswered = rig.open_tcp()
     unanswered.send_startup(REQUEST_KEY, Startup())
     rig.agent.request()
-    silent, dripping = rig.open_tcp(), rig.dial()
+    silent, dripping = rig.open_tcp(), rig.open_tcp()
     called, _ = rig.be_called()
     for byte in Startup(private_data=bytes(100)).encode(REQUEST_KEY)[:-1]:
         ended = [has_ended(peer) for peer in (unanswered, silent, called, dripping)]

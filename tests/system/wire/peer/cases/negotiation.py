@@ -196,7 +196,7 @@ def case_bad_replies(rig: Rig) -> None:
 def case_close_at_each_byte_of_the_request(rig: Rig) -> None:
     request = Startup(2, CRC, WRITE_RTR, b"cut").encode(REQUEST_KEY)
     for size in range(len(request)):
-        closed, reset = rig.open_tcp(), rig.dial()
+        closed, reset = rig.open_tcp(), rig.open_tcp()
         for peer in (closed, reset):
             peer.tcp.sendall(request[:size])
         hang_up(reset, reset=True)
