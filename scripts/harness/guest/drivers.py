@@ -66,6 +66,9 @@ def attach(node: Node, driver: str) -> None:
     if node.device in node.guest.listdir("/sys/class/infiniband"):
         node.run(["rdma", "link", "delete", node.device])
     kind = _link_type(driver)
+    if kind == "siw":
+        # It cannot connect from a port that an earlier program has left in TIME-WAIT.
+        node.sysctl("net.ipv4.ip_local_port_range", "8000 18000")
     node.device = f"{kind}{node.index}"
     node.run(["rdma", "link", "add", node.device, "type", kind, "netdev", node.netdev])
 

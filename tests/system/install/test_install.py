@@ -26,6 +26,7 @@ def contents(root):
 
 
 @pytest.mark.networks("untouched")
+@pytest.mark.long_in_guests
 def test_unprivileged_user_runs_perftest_after_install(bare_pair, guest, kernel, port):
     build.make("all", *build.for_kernel(kernel))
     assert guest.read("/proc/modules").count("ib_core") == 0

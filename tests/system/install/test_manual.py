@@ -136,6 +136,7 @@ def test_commands_in_a_guest(pair):
 
 
 @pytest.mark.networks("two_guests")
+@pytest.mark.long_in_guests
 def test_commands_on_two_hosts(bare_pair, kernel, tmp_path):
     # depmod is slow in a guest, so modprobe gets its modules from a folder that is indexed here.
     build.stage(kernel, tmp_path)

@@ -77,6 +77,7 @@ def test_second_interface_on_one_subnet(pair, rail, port):
 
 
 @pytest.mark.parametrize("engine", ["kernel", "user"])
+@pytest.mark.long_in_guests
 def test_vrf(pair, rail, port, engine):
     """A machine's own kernel may have no VRFs, so the user-level engine runs in a guest too."""
     pair.server.guest.run(["modprobe", "vrf"])
@@ -135,6 +136,7 @@ def gids(node):
 
 
 @both_engines
+@pytest.mark.long_in_guests
 def test_gids(rail):
     node = rail.server
     ipv4, ipv6 = map(ipaddress.IPv6Address, (f"::ffff:{node.ipv4}", "fd01::1"))
@@ -167,6 +169,7 @@ def test_link_down_ends_the_connections_of_rdma_cm(pair):
 
 
 @verbs.both_engines
+@pytest.mark.long_in_guests
 def test_calls_share_ephemeral_ports(pair):
     """The only one is taken, by a connection to somewhere else."""
     for node in pair:

@@ -96,6 +96,7 @@ def test_dummy(guest, rooms, port):
 
 
 @pytest.mark.parametrize("kind", stock.only_long_but(["bridge"], STACKS))
+@pytest.mark.long_in_guests
 def test_netdev_over_another(guest, rooms, port, kind):
     module, commands = STACKS[kind]
     guest.run(["modprobe", module])
@@ -108,6 +109,7 @@ def test_netdev_over_another(guest, rooms, port, kind):
     assert pair.client.link_bytes() >= 2 * ROUNDS * SIZE
 
 
+@pytest.mark.long_in_guests
 def test_tun(guest, rooms, port, kernel):
     guest.run(["modprobe", "tun"])
     guest.spawn([sys.executable, "-I", "-S", "-c", TUNNEL]).expect("^ready$")

@@ -45,6 +45,7 @@ QPERF_FIGURES = {
 @pytest.mark.parametrize("names", [
     ["rc_bw", "rc_rdma_write_lat", "ver_rc_fetch_add"], long(list(QPERF_FIGURES))],
     ids=["some", "all"])
+@pytest.mark.long_in_guests
 def test_qperf(pair, port, names):
     pair.server.wait_for_listener(port, pair.server.spawn(["qperf", "-lp", port]))
     # It posts 1,024 atomics before it counts the first.
@@ -73,6 +74,7 @@ def test_libfabric(pair, port, endpoint, size):
 
 @pytest.mark.user_level("namespaces")
 @pytest.mark.parametrize("verb", only_long_but(["send"], ["send", "write", "read"]))
+@pytest.mark.long_in_guests
 def test_fio(pair, port, verb):
     size = 4 << 20
     common = ["fio", "--name=job", "--ioengine=rdma", f"--port={port}", "--bs=64k", "--iodepth=4",
@@ -91,6 +93,7 @@ def test_fio(pair, port, verb):
 
 
 @stock.both_engines
+@pytest.mark.long_in_guests
 def test_gloo(pair, port):
     meeting = pair.server.guest.shared / f"gloo-{port}"
     pair.server.run(["mkdir", meeting])

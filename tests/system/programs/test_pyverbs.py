@@ -55,6 +55,7 @@ def listed():
 
 
 @pytest.mark.parametrize("left_out", [SLOW_FAILURES, stock.long([])], ids=["quick", "all"])
+@pytest.mark.long_in_guests
 def test_general_tests(pair, left_out):
     pair.server.sysctl("vm.nr_hugepages", 8)
     runner, results = run_suite(pair.server, left_out)

@@ -87,6 +87,7 @@ def test_nvme_with_shared_receive_queues(pair, serve, guest, soak):
 @pytest.mark.parametrize("end", [
     pytest.param("client", id="siw_initiates"),
     pytest.param("server", id="siw_responds", marks=[pytest.mark.long, stock.siw_responds])])
+@pytest.mark.long_in_guests
 def test_nvme_against_siw(pair, serve, soak, end):
     drivers.attach(getattr(pair, end), "siw")
     verify(pair, serve.nvme(), soak)
@@ -101,6 +102,7 @@ def test_nfs(pair, serve, soak):
     assert pair.client.listdir("/mnt") == [*names, "file"]
 
 
+@pytest.mark.long_in_guests
 def test_iser(pair, serve, soak):
     verify(pair, serve.iser(), soak)
 
@@ -144,6 +146,7 @@ def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
     load.finish()
 
 
+@pytest.mark.long_in_guests
 def test_nvme_resets(pair, serve, soak):
     load = fio.Load(pair.client, serve.nvme())
     for _ in range(50 if soak else 2):

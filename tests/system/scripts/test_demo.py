@@ -45,6 +45,7 @@ def test_shows_the_user_level_engine_natively():
 
 @pytest.mark.every_kernel
 @pytest.mark.kernels("6.1")
+@pytest.mark.long_in_guests
 def test_command_gets_its_arguments_streams_and_files(kernel, tmp_path):
     here, kept = tmp_path / "a folder", tmp_path / "kept, too"
     here.mkdir()

@@ -96,6 +96,7 @@ def test_link_down(doomed):
     finish(process)
 
 
+@pytest.mark.long_in_guests
 def test_dead_peer(pair, soak):
     guest = pair.server.guest
     assert int(guest.read("/sys/module/zwarp/parameters/peer_timeout")) == DEFAULT_PEER_TIMEOUT

@@ -89,6 +89,7 @@ def test_rdma_ucm_not_loaded(user, pair, guest, port, cure, on_demand):
     assert "stack" in ids(user.is_well())
 
 
+@pytest.mark.long_in_guests
 def test_no_device(pair, cure):
     """The name of the interface is neither UTF-8 nor safe in a shell."""
     name = r"""$(printf 'a\351\001"$(x)\\'\'';')"""
@@ -113,6 +114,7 @@ def restore_link(node):
     long("address flush dev veth1 scope global", "link-no-address", "link-local"),
     long("address flush dev veth1", "link-no-address", "has no address"),
 ])
+@pytest.mark.long_in_guests
 def test_link(pair, guest, cure, command, id, words):
     guest.undo.callback(restore_link, pair.client)
     pair.client.ip(command)
@@ -143,6 +145,7 @@ def test_no_carrier(user, pair, guest, port):
     long(f"rm {RDMA_CM}", "node-missing"),
     long(f"rm {UVERBS}; mknod -m 666 {UVERBS} c 1 3", "node-missing"),
 ])
+@pytest.mark.long_in_guests
 def test_character_device(guest, cure, damage, id):
     keep(guest, RDMA_CM)
     guest.undo.callback(guest.run, ["rm", "-f", UVERBS])  # the kernel removes only its own

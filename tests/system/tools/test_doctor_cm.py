@@ -18,6 +18,7 @@ def root_on(node):
     return User(node, uid=None)
 
 
+@pytest.mark.long_in_guests
 def test_device_that_rdma_cm_has_dropped(pair, port):
     """rdma_cm cannot repeat a wildcard listen on a new device whose name is too long."""
     server, client = pair
@@ -42,6 +43,7 @@ def test_device_on_lo_is_sound(pair):
 
 
 @pytest.mark.networks("side_by_side")
+@pytest.mark.long_in_guests
 def test_rxe_on_the_same_interface(pair, guest, port):
     user = root_on(pair.client)
     drivers.load(guest, "rxe")
@@ -115,6 +117,7 @@ def iwpmd(pair, guest):
     return start_iwpmd(guest)
 
 
+@pytest.mark.long_in_guests
 def test_port_mapper_is_named(pair, iwpmd):
     user = root_on(pair.client)
     finding = user.complaint("port-mapper", *KERNEL, state="warning")

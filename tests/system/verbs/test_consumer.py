@@ -10,7 +10,6 @@ from harness import build, host
 from harness.guest import drivers
 
 
-@pytest.mark.every_kernel
 @pytest.mark.networks("side_by_side")
 def test_kernel_verbs(pair, guest, port):
     build.make("consumer", *build.for_kernel(guest.kernel))

@@ -38,12 +38,14 @@ def test_smallest_receive_buffer(pair, crc, mibs):
 
 @verbs.both_engines
 @pytest.mark.delayed
+@pytest.mark.long_in_guests
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
 
 @verbs.both_engines
 @pytest.mark.delayed
+@pytest.mark.long_in_guests
 def test_by_hand(pair):
     check_data(pair, crc=1, max_size=MIB, also=["requests/", "late/"], options=["--by-hand"])
     verbs.run_cases(pair, "data/gather-and-scatter", "data/pipeline", "late/in-both-directions",
@@ -64,6 +66,7 @@ def test_by_hand_under_loss(pair, family, crc):
 
 @verbs.both_engines
 @pytest.mark.delayed
+@pytest.mark.long_in_guests
 def test_plain_frames(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     check_data(pair, crc=1, max_size=4 * MIB, also=["requests/", "disconnect/"])
@@ -71,6 +74,7 @@ def test_plain_frames(pair):
 
 @natively_if_long
 @stock.either_crc(without=stock.long_in_guests)
+@pytest.mark.long_in_guests
 def test_large_plain_frames_under_loss(pair, crc):
     """Requests complete when TCP lets go of them, which has to be after any retransmission."""
     verbs.use_large_plain_frames(pair)

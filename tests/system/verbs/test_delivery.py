@@ -63,6 +63,7 @@ def test_source_that_changes(pair, plain):
 @verbs.both_engines
 @pytest.mark.networks("side_by_side")
 @pytest.mark.parametrize("seconds", [3 * PEER_TIMEOUT, stock.long(70)])
+@pytest.mark.long_in_guests
 def test_idle_qp_outlives_an_outage(pair, seconds):
     drivers.set_parameters(pair.server.guest, peer_timeout=PEER_TIMEOUT)
     process = verbs.start_until_ready(pair, "outage/idle")

@@ -34,6 +34,7 @@ def test_with_the_module(pair, port, role):
 
 @pytest.mark.kernels("6.12")
 @either_role
+@pytest.mark.long_in_guests
 def test_with_siw(pair, port, role):
     mixed, other = with_user_level(pair, role)
     drivers.attach(other, "siw")

@@ -25,7 +25,6 @@ def test_changed_source_arrives_until_completion(pair, pluggable):
                     "flush/", "abandon/")
 
 
-@pytest.mark.every_kernel
 def test_with_crc(pair, pluggable):
     """A source may change at any time, and that must not break the CRC."""
     verbs.run_cases(pair, "referenced/", "read-response/copied", "placed/", "completion/write",

@@ -37,6 +37,7 @@ def test_rfc7306_direct_connections_and_datagrams(pair, port):
 
 
 @both_engines
+@pytest.mark.long_in_guests
 def test_negotiation_terminates_and_bounds(pair, port):
     with verbs.expect_in_log(pair.server.guest, "sent 512 private bytes"):
         run_peer(pair, port, "negotiation", "terminates", "bounds")
