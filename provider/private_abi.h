@@ -37,7 +37,7 @@ void mark_extended(LibraryQp &qp);
 // clang-format on
 
 struct Verbs {
-#define SLOT(verb) decltype(&zwarp::verb) verb;
+#define SLOT(verb) decltype(&zwarp::verb) verb; // NOLINT(bugprone-macro-parentheses): it names a member
     FOR_EACH_VERB(SLOT)
 #undef SLOT
 };
