@@ -16,7 +16,7 @@ from .kernels import Kernel
 SERIES = kernel_source.SERIES
 DEBUG, LEAN = "debug", "lean"
 NEEDS: packages.Needs = {"flex": "flex", "bison": "bison", "bc": "bc", "libelf-dev": ""}
-_CPU_MINUTES = {DEBUG: 40, LEAN: 7}
+_CPU_MINUTES = {DEBUG: 40, LEAN: 10}
 
 
 def get(name: str) -> Kernel:
