@@ -46,8 +46,8 @@ const char *zw_error_name(u32 error)
 const char *zw_terminate_text(char *buffer, u32 error, bool received)
 {
 	snprintf(buffer, ZW_TEXT_SIZE, "%s Terminate %u/%u/0x%02x: %s",
-		 received ? "received" : "sent", error >> 12 & 0xf, error >> 8 & 0xf, error & 0xff,
-		 zw_error_name(error));
+		 received ? "received" : "sent", zw_error_layer(error), zw_error_type(error),
+		 (u8)error, zw_error_name(error));
 	return buffer;
 }
 

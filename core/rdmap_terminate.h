@@ -41,6 +41,16 @@ enum zw_error {
 	ZW_ERR_NO_RTR = 0x12007,
 };
 
+static inline u8 zw_error_layer(u32 error)
+{
+	return error >> 12 & 0xf;
+}
+
+static inline u8 zw_error_type(u32 error)
+{
+	return error >> 8 & 0xf;
+}
+
 #define ZW_TERMINATE_MAX (4 + ZW_HEADER_MAX + ZW_READ_REQUEST_SIZE)
 
 /*

@@ -123,9 +123,9 @@ TRACE_EVENT(zwarp_terminate,
 
 			   __entry->qpn = qp->ib->qp_num;
 			   __entry->sent = !qp->core.peer_terminated;
-			   __entry->layer = error >> 12 & 0xf;
-			   __entry->type = error >> 8 & 0xf;
-			   __entry->code = error & 0xff;
+			   __entry->layer = zw_error_layer(error);
+			   __entry->type = zw_error_type(error);
+			   __entry->code = (u8)error;
 			   strscpy(__entry->cause, zw_error_name(error), ZW_TEXT_SIZE);),
 	    TP_printk("qpn=%u sent=%u layer=%u type=%u code=0x%02x cause=%s", __entry->qpn,
 		      __entry->sent, __entry->layer, __entry->type, __entry->code,

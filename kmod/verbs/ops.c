@@ -121,6 +121,7 @@ static void dealloc_driver(struct ib_device *ibdev)
 {
 	struct zwk_device *device = zwk_device(ibdev);
 
+	zwk_await_rdma_cm();
 	cancel_delayed_work_sync(&device->outage);
 	WARN_ON(!xa_empty(&device->regions));
 	free_percpu(device->counters);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Ends many QPs at once: when their port goes down, or their device goes. */
 #include <linux/module.h>
+#include <rdma/rdma_cm.h>
 
 #include "core/waits.h"
 #include "kmod/base/pools.h"
@@ -34,6 +35,22 @@ void zwk_outage_review(struct zwk_device *device)
 		cancel_delayed_work(&device->outage);
 	else
 		mod_delayed_work(zwk_cm_wq, &device->outage, msecs_to_jiffies(time));
+}
+
+/*
+ * rdma_cm lets a removal go on just before an id drops its GID, and ib_core then frees the
+ * table under it. Both steps are under the lock that any bind takes, so one bind waits them out.
+ */
+void zwk_await_rdma_cm(void)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET };
+	struct rdma_cm_id *id = rdma_create_id(&init_net, NULL, NULL, RDMA_PS_IPOIB, IB_QPT_UD);
+
+	if (!IS_ERR(id)) {
+		rdma_bind_addr(id, (struct sockaddr *)&any);
+		rdma_destroy_id(id);
+	}
+	flush_workqueue(ib_wq);
 }
 
 static void renew_client(struct work_struct *item);

@@ -9,6 +9,8 @@ struct zwk_device;
 void zwk_outage_review(struct zwk_device *device);
 /* For zwk_device.outage. */
 void zwk_outage_work(struct work_struct *item);
+/* Call before a device is freed. */
+void zwk_await_rdma_cm(void);
 
 int zwk_removal_init(void);
 void zwk_removal_exit(void);

@@ -18,7 +18,7 @@ from .layers import layers
 
 # Debian 12's default release also walks the system's headers, which takes half as long again.
 CLANG_TIDY = "clang-tidy-22"
-_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer", "tests/faulty")
+_KERNEL_FOLDERS = ("kmod", "core", "uapi", "tests/consumer", "tests/faulty", "tests/stall")
 
 
 def _sources(*suffixes: str) -> list[Path]:

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """A device, a link, a peer or the module goes away, under load."""
 
+import shutil
+
 import pytest
 
+from harness import build, host
 from harness.guest import drivers
 from harness.guest.network import DELAY, Node, Pair
 from support import cuts, stock, verbs
@@ -62,6 +65,24 @@ def test_deleting_the_device(pair, end):
     verbs.run_cases(pair, "connections/responder-speaks-first", options=["--port", 7481])
     assert process.status is None, process
     finish(process)
+
+
+@pytest.mark.uninstrumented
+def test_gid_that_rdma_cm_drops_late(pair, guest, port, tmp_path):
+    """The kernel would otherwise warn of a leak, free the GID table, and then crash in it."""
+    folder = shutil.copytree(host.REPO / "tests/stall", tmp_path / "stall")
+    build.make("-C", guest.kernel.headers, f"M={folder}", "CONFIG_DEBUG_INFO_BTF_MODULES=",
+               "modules", lock=folder)
+    server = pair.server
+    server.wait_for_listener(port, server.spawn(["rping", "-s", "-a", server.ipv4, "-p", port]))
+    guest.run(["insmod", shutil.copy(folder / "stall.ko", guest.shared)])
+    guest.undo.callback(guest.run, ["rmmod", "stall"])
+
+    server.run(["rdma", "link", "delete", server.device])
+
+    guest.until("the late reference",
+                lambda: guest.read("/sys/module/stall/parameters/over") == "Y\n", LIMIT)
+    guest.check_kernel()
 
 
 @pytest.mark.every_kernel
