@@ -24,7 +24,7 @@ bool has_handler(int number, struct sigaction &action)
            action.sa_handler != SIG_IGN;
 }
 
-// Most handlers run with their signal blocked.
+// For a handler that was installed by a bare system call. Most run with their signal blocked.
 bool suggests_handler(const sigset_t &mask)
 {
     if (!std::exchange(has_called, true) && gettid() != getpid())

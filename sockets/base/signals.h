@@ -29,7 +29,7 @@ private:
     bool was_in_handler_;
 };
 
-// On the stack of a handler that the signal mask does not show.
+// On the stack of each handler.
 class InHandler : NonCopyable {
 public:
     InHandler();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The calls that install signal handlers. The layer knows most handlers by their signal mask. Those with
-// SA_NODEFER or SA_RESETHAND leave no such trace, so they are entered through a function that says so.
+// The calls that install signal handlers. A handler need leave no trace in the signal mask, so each is
+// entered through a function that tells the layer.
 #include "sockets/calls/calls.h"
 
 namespace zwarp::sockets {
@@ -25,13 +25,25 @@ void unwrap(struct sigaction &action, Handler wrapped)
         action.sa_sigaction = wrapped;
 }
 
-sighandler_t unwrapped(int number, sighandler_t handler)
+bool is_function(sighandler_t handler)
 {
+    return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD;
+}
+
+// The C library chooses the flags and the mask, and does not go through sigaction().
+sighandler_t install(sighandler_t (*original)(int, sighandler_t), int number, sighandler_t handler)
+{
+    if (number <= 0 || number >= NSIG)
+        return original(number, handler);
+
+    Handler wrapped = handlers[number];
     struct sigaction action {};
 
     action.sa_handler = handler;
-    if (handler != SIG_ERR)
-        unwrap(action, handlers[number]);
+    if (is_function(handler) && action.sa_sigaction != enter)
+        wrapped = handlers[number].exchange(std::exchange(action.sa_sigaction, enter));
+    action.sa_handler = original(number, action.sa_handler);
+    unwrap(action, wrapped);
     return action.sa_handler;
 }
 
@@ -55,8 +67,7 @@ EXPORTED int sigaction(int number, const struct sigaction *action, struct sigact
     Handler wrapped = handlers[number];
     struct sigaction ours {};
 
-    if (action != nullptr && (action->sa_flags & (SA_NODEFER | SA_RESETHAND)) != 0 &&
-        action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && action->sa_sigaction != enter) {
+    if (action != nullptr && is_function(action->sa_handler) && action->sa_sigaction != enter) {
         ours = *action;
         wrapped = handlers[number].exchange(std::exchange(ours.sa_sigaction, enter));
         action = &ours;
@@ -71,7 +82,7 @@ EXPORTED int sigaction(int number, const struct sigaction *action, struct sigact
 
 EXPORTED sighandler_t signal(int number, sighandler_t handler) noexcept
 {
-    return unwrapped(number, ORIGINAL(signal)(number, handler));
+    return install(ORIGINAL(signal), number, handler);
 }
 
 EXPORTED [[gnu::alias("signal")]] sighandler_t bsd_signal(int number, sighandler_t handler) noexcept;
@@ -80,7 +91,7 @@ EXPORTED [[gnu::alias("signal")]] sighandler_t ssignal(int number, sighandler_t 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 EXPORTED sighandler_t sigset(int number, sighandler_t handler) noexcept
 {
-    return unwrapped(number, ORIGINAL(sigset)(number, handler));
+    return install(ORIGINAL(sigset), number, handler);
 }
 
 // This is signal() in a program that is compiled as strict ISO C.

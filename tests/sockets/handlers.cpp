@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Runs under `zwarp run --sockets`: handlers ADDRESS. A timer's handler reads, writes and closes
 // upgraded connections, while the program is in the layer or in malloc(). It is installed in each of
-// several ways, some of which leave no trace in the signal mask.
+// several ways, some of which leave no trace in the signal mask, and may unblock its own signal.
 #include <arpa/inet.h>
 #include <sys/select.h>
 #include <sys/time.h>
@@ -18,6 +18,7 @@
 #include <zwarp/sockets.h>
 
 extern "C" void *__libc_malloc(size_t size);
+extern "C" void __libc_free(void *memory);
 
 namespace {
 
@@ -30,6 +31,8 @@ struct Pair {
 std::array<Pair, 8> pairs;
 std::atomic<size_t> handled;
 thread_local volatile bool is_in_handler;
+thread_local bool is_main;
+std::atomic<bool> is_timing;
 
 void check(bool holds, const char *what)
 {
@@ -71,7 +74,7 @@ void pass_a_byte(const Pair &pair, char byte)
     check(read(pair.server, &got, 1) == 1 && got == byte, "read");
 }
 
-void handle(int /*signal*/);
+void handle(int number);
 
 // The program must get back the handler and the flags that it gave.
 void install(int flags)
@@ -91,14 +94,19 @@ void set_timer()
     constexpr std::array<int, 3> ways{0, SA_NODEFER, static_cast<int>(SA_RESETHAND)};
     const itimerval soon{{}, {0, 300}};
 
-    install(ways.at(handled % ways.size()));
+    if (const size_t way = handled % (ways.size() + 2); way < ways.size())
+        install(ways.at(way));
+    else
+        check(signal(SIGALRM, handle) != SIG_ERR && signal(SIGALRM, handle) == handle, "signal");
     setitimer(ITIMER_REAL, &soon, nullptr);
 }
 
-void handle(int /*signal*/)
+void handle(int number)
 {
     const Pair &pair = pairs.at(handled / signals_for_each);
 
+    if (sigset_t own{}; handled / signals_for_each % 2 == 1 && sigaddset(&own, number) == 0)
+        sigprocmask(SIG_UNBLOCK, &own, nullptr);
     is_in_handler = true;
     pass_a_byte(pair, static_cast<char>(handled));
     if (char unused = 0; ++handled % signals_for_each == 0)
@@ -143,15 +151,30 @@ void try_other_ways(const Pair &pair)
     pass_a_byte(pair, 'j');
 }
 
+void forbid(bool is_done, const char *what)
+{
+    if (is_done) {
+        is_in_handler = is_timing = false;
+        check(false, what);
+    }
+}
+
 } // namespace
 
 extern "C" void *malloc(size_t size) noexcept
 {
-    if (is_in_handler) {
-        is_in_handler = false;
-        check(false, "malloc() in a handler");
-    }
+    forbid(is_in_handler, "malloc() in a handler");
     return __libc_malloc(size);
+}
+
+extern "C" void free(void *memory) noexcept
+{
+    if (memory == nullptr)
+        return;
+    forbid(is_in_handler, "free() in a handler");
+    // What lies below the break is of the first thread's arena, whose lock that thread may hold.
+    forbid(is_timing && !is_main && memory < sbrk(0), "free() of the interrupted thread's memory");
+    __libc_free(memory);
 }
 
 int main(int count, char **words)
@@ -163,6 +186,7 @@ int main(int count, char **words)
     for (Pair &pair : pairs)
         pair = make_pair(words[1]);
     try_other_ways(own);
+    is_main = is_timing = true;
     set_timer();
     while (handled < pairs.size() * signals_for_each) {
         pass_a_byte(own, 'x');

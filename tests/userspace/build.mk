@@ -8,10 +8,12 @@ SANITIZED := $(SANITIZED_DIR)/asan $(SANITIZED_DIR)/tsan
 SANITIZED_FLAGS = -O1 -g1 $(ENGINE_FLAGS) $(SANITIZE_$*)
 # The C library calls these as a thread ends, when a sanitizer has already forgotten that thread.
 UNSANITIZED := userspace/mem/pages.cpp userspace/mem/protection.cpp userspace/mem/unmap_hooks.cpp
+# The sanitizers have their own.
+OWN_OPERATOR_NEW := userspace/sched/memory.cpp
 
 $(SANITIZED:%=%/engine.o): $(SANITIZED_DIR)/%/engine.o: $(ENGINE_OBJECTS) $(LIB)
 	@mkdir -p $(@D)
-	printf '#include "%s"\n' $(filter-out $(UNSANITIZED),$(ENGINE_SOURCES) $(LIB_SOURCES)) | \
+	printf '#include "%s"\n' $(filter-out $(UNSANITIZED) $(OWN_OPERATOR_NEW),$(ENGINE_SOURCES) $(LIB_SOURCES)) | \
 		$(CXX) -std=c++20 -Wno-subobject-linkage $(SANITIZED_FLAGS) -x c++ -c -o $@ -
 
 $(SANITIZED:%=%/core.o): $(SANITIZED_DIR)/%/core.o: $(ENGINE_CORE)

@@ -48,10 +48,8 @@ public:
     // Returns false if there is no memory for it.
     bool push(const Event &event) noexcept
     {
-        if (spare_.empty() && error_of([&] { spare_.push_back(event); }) != 0)
+        if (error_of([&] { events_.push_back(event); }) != 0)
             return false;
-        spare_.front() = event;
-        events_.splice(events_.end(), spare_, spare_.begin());
         count_.add();
         return true;
     }
@@ -69,7 +67,7 @@ public:
                 found = !events_.empty();
                 if (found) {
                     taken(events_.front());
-                    spare_.splice(spare_.begin(), events_, events_.begin());
+                    events_.pop_front();
                 }
             });
 
@@ -111,9 +109,6 @@ private:
     std::atomic<int> readers_{0};
     EventCount count_;
     std::list<Event> events_;
-    // Freeing a node that another thread has allocated takes that thread's malloc() lock. A signal handler
-    // that has interrupted its holder may be waiting for us, in the sockets layer.
-    std::list<Event> spare_;
 };
 
 // The other half of await_acknowledgements().

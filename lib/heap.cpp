@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Any thread may give a block back, but only the lock's holder takes one, which makes the lists safe
+// without another lock.
+#include "lib/heap.h"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <new>
+
+namespace zwarp::heap {
+namespace {
+
+// In front of each allocation.
+struct alignas(std::max_align_t) Block {
+    size_t size; // with this header, or 0 if it is malloc's
+    Block *next;
+};
+
+// Larger blocks are mapped singly. A few are kept, since the engine takes one for each unfinished frame.
+constexpr size_t slab_size = 64 << 10, largest_kept = 256 << 10;
+constexpr int most_kept = 16;
+
+// For each power of two.
+constinit std::array<std::atomic<Block *>, std::bit_width(largest_kept)> free_lists{};
+constinit std::atomic<int> kept;
+
+std::atomic<Block *> &list_for(size_t size)
+{
+    return free_lists[std::countr_zero(size)];
+}
+
+void give_back(Block *block)
+{
+    std::atomic<Block *> &list = list_for(block->size);
+
+    if (block->size > slab_size)
+        kept++;
+    block->next = list.load();
+    while (!list.compare_exchange_weak(block->next, block)) {
+    }
+}
+
+char *map(size_t size)
+{
+    void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (pages == MAP_FAILED)
+        throw std::bad_alloc();
+    return static_cast<char *>(pages);
+}
+
+Block *take(size_t least)
+{
+    const size_t size = least > largest_kept ? least : std::bit_ceil(least);
+
+    if (size > largest_kept || (size > slab_size && list_for(size).load() == nullptr))
+        return new (map(size)) Block{size, nullptr};
+
+    std::atomic<Block *> &list = list_for(size);
+
+    if (list.load() == nullptr) {
+        char *slab = map(slab_size);
+
+        for (size_t offset = 0; offset < slab_size; offset += size)
+            give_back(new (slab + offset) Block{size, nullptr});
+    }
+
+    Block *block = list.load();
+
+    while (!list.compare_exchange_weak(block, block->next)) {
+    }
+    if (size > slab_size)
+        kept--;
+    return block;
+}
+
+Block *take_from_malloc(size_t size)
+{
+    void *room = malloc(size);
+
+    if (room == nullptr)
+        throw std::bad_alloc();
+    return new (room) Block{0, nullptr};
+}
+
+} // namespace
+
+void *allocate(size_t size, bool has_lock)
+{
+    return (has_lock ? take : take_from_malloc)(size + sizeof(Block)) + 1;
+}
+
+void release(void *memory) noexcept
+{
+    if (memory == nullptr)
+        return;
+
+    Block *block = static_cast<Block *>(memory) - 1;
+
+    if (block->size == 0)
+        free(block);
+    else if (block->size > largest_kept || (block->size > slab_size && kept >= most_kept))
+        munmap(block, block->size);
+    else
+        give_back(block);
+}
+
+} // namespace zwarp::heap

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Memory for a library's own operator new. A signal handler may wait for the sockets layer, and so for
+// the engine, while its thread is in malloc(). So what is allocated under their locks is not malloc's.
+#pragma once
+
+#include <cstddef>
+
+namespace zwarp::heap {
+
+// Only one thread of a library may have the lock at a time. Throws std::bad_alloc.
+void *allocate(size_t size, bool has_lock);
+// In any thread.
+void release(void *memory) noexcept;
+
+} // namespace zwarp::heap
