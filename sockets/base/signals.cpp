@@ -42,12 +42,23 @@ bool suggests_handler(const sigset_t &mask)
     return false;
 }
 
+// A call from higher up the stack, or from off the alternate one, shows that longjmp() has left it.
+bool is_below_handler(uintptr_t address)
+{
+    stack_t alternate{};
+
+    if (address >= handler_frame)
+        return false;
+    sigaltstack(nullptr, &alternate);
+    return (alternate.ss_flags & SS_ONSTACK) != 0 ||
+           handler_frame - reinterpret_cast<uintptr_t>(alternate.ss_sp) >= alternate.ss_size;
+}
+
 // The stack comes first, or a handler's mask would be taken for the usual one.
 bool is_called_by_handler(const sigset_t &mask)
 {
-    if (reinterpret_cast<uintptr_t>(&mask) < handler_frame || suggests_handler(mask))
+    if (is_below_handler(reinterpret_cast<uintptr_t>(&mask)) || suggests_handler(mask))
         return true;
-    // A call from higher up the stack shows that longjmp() has left it.
     handler_frame = 0;
     return false;
 }

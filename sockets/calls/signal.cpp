@@ -1,49 +1,70 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // The calls that install signal handlers. A handler need leave no trace in the signal mask, so each is
 // entered through a function that tells the layer.
+#include <algorithm>
+#include <utility>
+
 #include "sockets/calls/calls.h"
 
 namespace zwarp::sockets {
 namespace {
 
-// The kernel passes all three arguments with or without SA_SIGINFO.
+// One that takes only the number ignores the other arguments.
 using Handler = void (*)(int, siginfo_t *, void *);
 
-constinit std::array<std::atomic<Handler>, NSIG> handlers{};
+// A handler keeps its slot for good. The kernel's action then names it, so it cannot run with the flags
+// or the mask of another that it is replacing.
+constexpr size_t slots = 128;
+constinit std::array<std::atomic<Handler>, slots> handlers{};
 
+template <size_t slot>
 void enter(int number, siginfo_t *info, void *context)
 {
     const InHandler in_handler;
 
-    handlers[number].load()(number, info, context);
+    handlers[slot].load()(number, info, context);
 }
+
+constexpr auto entries = []<size_t... slot>(std::index_sequence<slot...>)
+{
+    return std::array<Handler, slots>{enter<slot>...};
+}
+(std::make_index_sequence<slots>());
 
 // For the program to see its own handler.
-void unwrap(struct sigaction &action, Handler wrapped)
+void unwrap(struct sigaction &action)
 {
-    if (action.sa_sigaction == enter)
-        action.sa_sigaction = wrapped;
+    if (const auto *entry = std::ranges::find(entries, action.sa_sigaction); entry != entries.end())
+        action.sa_sigaction = handlers[entry - entries.begin()];
 }
 
-bool is_function(sighandler_t handler)
+// With no slot left, a handler is known only by the signal mask.
+void wrap(struct sigaction &action)
 {
-    return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD;
+    for (const sighandler_t disposition : {SIG_DFL, SIG_IGN, SIG_ERR, SIG_HOLD})
+        if (action.sa_handler == disposition)
+            return;
+    unwrap(action);
+    for (size_t slot = 0; slot < slots; slot++) {
+        Handler owner = nullptr;
+
+        if (handlers[slot].compare_exchange_strong(owner, action.sa_sigaction) ||
+            owner == action.sa_sigaction) {
+            action.sa_sigaction = entries[slot];
+            return;
+        }
+    }
 }
 
 // The C library chooses the flags and the mask, and does not go through sigaction().
 sighandler_t install(sighandler_t (*original)(int, sighandler_t), int number, sighandler_t handler)
 {
-    if (number <= 0 || number >= NSIG)
-        return original(number, handler);
-
-    Handler wrapped = handlers[number];
     struct sigaction action {};
 
     action.sa_handler = handler;
-    if (is_function(handler) && action.sa_sigaction != enter)
-        wrapped = handlers[number].exchange(std::exchange(action.sa_sigaction, enter));
+    wrap(action);
     action.sa_handler = original(number, action.sa_handler);
-    unwrap(action, wrapped);
+    unwrap(action);
     return action.sa_handler;
 }
 
@@ -61,22 +82,18 @@ sighandler_t install(sighandler_t (*original)(int, sighandler_t), int number, si
 
 EXPORTED int sigaction(int number, const struct sigaction *action, struct sigaction *before) noexcept
 {
-    if (number <= 0 || number >= NSIG)
-        return as_libc(-EINVAL);
-
-    Handler wrapped = handlers[number];
     struct sigaction ours {};
 
-    if (action != nullptr && is_function(action->sa_handler) && action->sa_sigaction != enter) {
+    if (action != nullptr) {
         ours = *action;
-        wrapped = handlers[number].exchange(std::exchange(ours.sa_sigaction, enter));
+        wrap(ours);
         action = &ours;
     }
 
     const int result = ORIGINAL(sigaction)(number, action, before);
 
     if (result == 0 && before != nullptr)
-        unwrap(*before, wrapped);
+        unwrap(*before);
     return result;
 }
 

@@ -151,6 +151,35 @@ void try_other_ways(const Pair &pair)
     pass_a_byte(pair, 'j');
 }
 
+// A handler runs with the mask that it was installed with, even while it replaces another.
+template <bool blocks>
+void check_mask(int /*signal*/)
+{
+    sigset_t mask{};
+
+    sigprocmask(SIG_BLOCK, nullptr, &mask);
+    check((sigismember(&mask, SIGUSR2) == 1) == blocks, "a handler has another's mask");
+    handled++;
+}
+
+void swap_handlers_under_signals()
+{
+    constexpr itimerval soon{{}, {0, 100}};
+    std::array<struct sigaction, 2> actions{};
+
+    actions[0].sa_handler = check_mask<false>;
+    actions[1].sa_handler = check_mask<true>;
+    sigaddset(&actions[1].sa_mask, SIGUSR2);
+    sigaction(SIGALRM, actions.data(), nullptr);
+    for (size_t round = 0; round < 1000; round++) {
+        setitimer(ITIMER_REAL, &soon, nullptr);
+        while (handled == round)
+            for (const struct sigaction &action : actions)
+                sigaction(SIGALRM, &action, nullptr);
+    }
+    handled = 0;
+}
+
 void forbid(bool is_done, const char *what)
 {
     if (is_done) {
@@ -186,6 +215,7 @@ int main(int count, char **words)
     for (Pair &pair : pairs)
         pair = make_pair(words[1]);
     try_other_ways(own);
+    swap_handlers_under_signals();
     is_main = is_timing = true;
     set_timer();
     while (handled < pairs.size() * signals_for_each) {
