@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // What an engine owes a process that is doing something else: sleeping or waiting.
 #include <fcntl.h>
+#include <malloc.h>
 #include <rdma/rdma_verbs.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -254,6 +255,27 @@ Ep make_ep(const Rig &rig, int flags)
     return Ep(id);
 }
 
+// As libfabric does, with an entry of its own on the list.
+void free_address_list(const Rig &rig)
+{
+    constexpr std::size_t size = 64 * mib; // more than malloc() ever takes from an arena
+    const std::size_t mapped = mallinfo2().hblks;
+    auto *own = static_cast<rdma_addrinfo *>(calloc(1, size));
+
+    own->ai_src_addr = static_cast<sockaddr *>(malloc(size));
+    own->ai_dst_addr = static_cast<sockaddr *>(malloc(size));
+    own->ai_src_canonname = static_cast<char *>(malloc(size));
+    own->ai_dst_canonname = static_cast<char *>(malloc(size));
+    own->ai_route = malloc(size);
+    own->ai_connect = malloc(size);
+
+    const int result = rdma_getaddrinfo(rig.options.passive.address.c_str(), "1", nullptr, &own->ai_next);
+
+    rdma_freeaddrinfo(own);
+    succeed(result, "rdma_getaddrinfo");
+    require(mallinfo2().hblks == mapped, "rdma_freeaddrinfo left part of an entry");
+}
+
 void synchronous_endpoints(const Rig &rig)
 {
     const Ep listener = make_ep(rig, RAI_PASSIVE);
@@ -342,6 +364,7 @@ Cases process_cases()
         {"process/idle-costs-nothing", idle_costs_nothing},
         {"process/channels-with-epoll", channels_with_epoll},
         {"process/synchronous-endpoints", synchronous_endpoints},
+        {"process/free-address-list", free_address_list},
         {"process/refusals", refusals},
         {"late-reader/event-channel", reader_after_destruction},
         {"forked/sleeping-target", sleeping_target},

@@ -76,29 +76,28 @@ void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
     id.pd = attr.pd;
 }
 
-// With the addresses that it points at.
-struct AddressInfo : rdma_addrinfo {
-    Address source, destination;
-};
-
-void set_source(AddressInfo &info, const Address &address)
+// Each part of an rdma_addrinfo is malloc()'s: libfabric adds entries of its own to a list, for us to free.
+void set_address(sockaddr *&field, socklen_t &length, const Address &address)
 {
-    info.source = address;
-    info.ai_src_addr = &info.source.any;
-    info.ai_src_len = address.size();
+    free(std::exchange(field, static_cast<sockaddr *>(made(malloc(address.size())))));
+    length = address.size();
+    memcpy(field, &address.any, length);
+}
+
+void set_source(rdma_addrinfo &info, const Address &address)
+{
+    set_address(info.ai_src_addr, info.ai_src_len, address);
     info.ai_family = address.family();
 }
 
-void set_destination(AddressInfo &info, const Address &address)
+void set_destination(rdma_addrinfo &info, const Address &address)
 {
-    info.destination = address;
-    info.ai_dst_addr = &info.destination.any;
-    info.ai_dst_len = address.size();
+    set_address(info.ai_dst_addr, info.ai_dst_len, address);
     info.ai_family = address.family();
 }
 
 // Returns as getaddrinfo() does.
-int look_up(const char *node, const char *service, const rdma_addrinfo &hints, AddressInfo &info)
+int look_up(const char *node, const char *service, const rdma_addrinfo &hints, rdma_addrinfo &info)
 {
     const bool passive = (hints.ai_flags & RAI_PASSIVE) != 0;
     addrinfo wanted{};
@@ -218,7 +217,8 @@ int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo 
     const rdma_addrinfo hints = given != nullptr ? *given : rdma_addrinfo{};
     int failure = 0;
     const int status = minus_one_unless([&] {
-        auto info = std::make_unique<AddressInfo>();
+        std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo *)> info(
+            static_cast<rdma_addrinfo *>(made(calloc(1, sizeof(rdma_addrinfo)))), rdma_freeaddrinfo);
         const bool datagrams = hints.ai_qp_type == IBV_QPT_UD || hints.ai_port_space == RDMA_PS_UDP;
 
         require(node != nullptr || service != nullptr || given != nullptr, EINVAL);
@@ -243,8 +243,15 @@ int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo 
 
 void rdma_freeaddrinfo(rdma_addrinfo *list)
 {
-    while (list != nullptr)
-        delete static_cast<AddressInfo *>(std::exchange(list, list->ai_next));
+    while (list != nullptr) {
+        free(list->ai_src_addr);
+        free(list->ai_dst_addr);
+        free(list->ai_src_canonname);
+        free(list->ai_dst_canonname);
+        free(list->ai_route);
+        free(list->ai_connect);
+        free(std::exchange(list, list->ai_next));
+    }
 }
 
 int rdma_create_ep(rdma_cm_id **id, rdma_addrinfo *info, ibv_pd *pd, ibv_qp_init_attr *attr)
