@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Calls to the project's Makefile."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from .fetch.kernels import Kernel
 # In depend mode a miss costs no second run of the preprocessor.
 _CCACHE = [f"PATH=/usr/lib/ccache:{host.USER_PATH}", f"CCACHE_DIR={host.CACHE / 'ccache'}",
            "CCACHE_MAXSIZE=1G", "CCACHE_DEPEND=1", "CCACHE_NOHASHDIR=1"]
-# One build serves the guests and the check for warnings. Line numbers are all that a trace needs.
+# Line numbers are all that a trace needs, and are quicker to make.
+_CXXFLAGS = f"CXXFLAGS={os.environ.get('CXXFLAGS', '-O2 -g1')}"
+# One build serves the guests and the check for warnings.
 _KBUILD_FLAGS = "W=1 KCFLAGS=-g1 CONFIG_DEBUG_INFO_BTF_MODULES="
 
 
 def make(*arguments: host.Argument, lock: Path = host.BUILD) -> str:
     with host.locked(lock):
-        return host.output(["env", *_CCACHE, "make", "-s", f"-j{host.CPUS}", *arguments],
-                           cwd=host.REPO, merged=True)
+        return host.output(["env", *_CCACHE, _CXXFLAGS, "make", "-s", f"-j{host.CPUS}",
+                            *arguments], cwd=host.REPO, merged=True)
 
 
 def make_checks(*arguments: host.Argument) -> str:
