@@ -15,8 +15,8 @@ pytestmark = [pytest.mark.networks("side_by_side"),
 
 def run_cases(pair, port, *words, family="ipv4"):
     addresses = [getattr(node, family) for node in pair]
-    command = Layer(pair.server.guest, port).command(sys.executable, "-B", "-S", "tests/sockets",
-                                                     *addresses, *words)
+    command = Layer(pair, port).command(sys.executable, "-B", "-S", "tests/sockets", *addresses,
+                                        *words)
     with stock.placing(pair, 100000):
         pair.server.run(command, timeout=10 * TIMEOUT).expect(r"^all \d+ cases passed$")
 
@@ -36,8 +36,7 @@ def test_calls_upgrades_and_processes(pair, port):
 
 @stock.long_in_guests
 def test_calls_in_signal_handlers(pair, port):
-    command = Layer(pair.server.guest, port).command("build/tests/sockets/handlers",
-                                                     pair.server.ipv4)
+    command = Layer(pair, port).command("build/tests/sockets/handlers", pair.server.ipv4)
     pair.server.run(command, timeout=TIMEOUT).expect(r"^320 signals handled$")
 
 

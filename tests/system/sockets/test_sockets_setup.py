@@ -38,7 +38,7 @@ def test_only_the_named_peers_are_asked(pair, port, peers, verdict):
 @natively
 @pytest.mark.parametrize("peers", ["", " None "])
 def test_no_peer_is_admitted(pair, port, peers):
-    layer = Layer(pair.server.guest, port)
+    layer = Layer(pair, port)
     command = layer.command(sys.executable, "-B", "-S", "tests/sockets", pair.server.ipv4,
                             pair.server.ipv4, "calls.half_close", peers=peers)
     assert "not connected" in pair.server.run(command, check=False, timeout=TIMEOUT).stderr
@@ -66,6 +66,22 @@ def test_an_address_without_a_device_stays_on_tcp(pair, port):
     trial = Trial(pair, port, BOTH)
     trial.prefixes["client"] = ["env", "ZWARP_NETDEV=lo", *trial.layer.command()]
     copy_with_socat(trial, "stays on TCP: no RDMA device has its address", ends=1)
+    assert stock.placed(pair) == 0
+
+
+LEAVE_TIME_WAIT = """
+import socket, sys
+with socket.create_server((sys.argv[1], int(sys.argv[2]))) as listener:
+    socket.create_connection(listener.getsockname()).close()
+    listener.accept()[0].close()
+"""
+
+
+@natively
+def test_a_port_that_is_shared_stays_on_tcp(pair, port):
+    pair.client.sysctl("net.ipv4.ip_local_port_range", "62000 62000")
+    pair.client.run([sys.executable, "-c", LEAVE_TIME_WAIT, pair.client.ipv4, port + 1])
+    copy_with_socat(Trial(pair, port, BOTH), "stays on TCP: another socket shares its port", ends=1)
     assert stock.placed(pair) == 0
 
 

@@ -18,10 +18,13 @@ UPGRADED = "is upgraded to iWARP on zwarp"
 class Layer:
     """Starts programs with the layer, and reads their log."""
 
-    def __init__(self, guest, port):
-        self.guest = guest
+    def __init__(self, pair, port):
+        self.guest = pair.server.guest
         self.path = f"/run/sockets-{port}.log"
-        guest.write(self.path, "")
+        self.guest.write(self.path, "")
+        # connect() may draw the port of an earlier test's connection, and would then stay on TCP.
+        if not pair.native:
+            pair.client.run(["ss", "--tcp", "--kill", "state", "time-wait"])
 
     def command(self, *words, **settings):
         variables = [f"ZWARP_SOCKETS_{name.upper()}={value}"
@@ -47,7 +50,7 @@ class Trial:
 
     def __init__(self, pair, port, roles):
         self.pair, self.port, self.guest = pair, port, pair.server.guest
-        self.layer = Layer(self.guest, port)
+        self.layer = Layer(pair, port)
         self.prefixes = dict.fromkeys(roles, self.layer.command())
         self.folder = f"/run/sockets-{port}"
         self.guest.run(["mkdir", self.folder])
