@@ -144,6 +144,18 @@ TEST_P(Transfer, UnsignalledRequestsAreCarriedOutAndRetiredInSilence)
     EXPECT_EQ(a.requests_retired, 100U);
 }
 
+TEST_P(Transfer, AFullQueueMovesOnOnceItsFramesAreConfirmed)
+{
+    const Mr &source = b.add_mr(1, 0), &target = a.add_mr(1, ZW_REMOTE_WRITE);
+
+    for (u32 count = 0; count <= Endpoint::depth; count++)
+        b.post_write({source.whole()}, remote(target));
+    b.transmit_all();
+    a.receive(b.wire.take());
+    settle();
+    EXPECT_EQ(b.requests_done.size(), Endpoint::depth + 1);
+}
+
 TEST_P(Transfer, RequestsBehindAReadLeaveAtOnceButCompleteAfterIt)
 {
     const Mr &source = a.add_mr(10), &target = b.add_mr(10);

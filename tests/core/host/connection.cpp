@@ -100,8 +100,13 @@ void Connection::settle()
         moved = false;
         for (Endpoint *end : {&a, &b}) {
             end->transmit_all();
+
+            const u64 retired = end->requests_retired;
+
             moved |= !end->wire.empty();
             deliver(*end);
+            // TCP's acknowledgement of earlier bytes may have made room for more requests.
+            moved |= end->requests_retired != retired;
         }
     }
     if (a.state != ZW_RUNNING || b.state != ZW_RUNNING) {
