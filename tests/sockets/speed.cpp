@@ -181,6 +181,19 @@ void measure(End &end, bool awaits_answers, const char *row, long milliseconds)
     end.give_bytes(&arrived, 1);
 }
 
+// A port that connect() chooses may have an earlier run's TIME-WAIT socket, which prevents the upgrade.
+int connect_to(const sockaddr_in &server)
+{
+    const int fd = socket(AF_INET, SOCK_STREAM, 0);
+    sockaddr_in any{};
+
+    any.sin_family = AF_INET;
+    expect(bind(fd, reinterpret_cast<const sockaddr *>(&any), sizeof(any)) == 0 &&
+               connect(fd, reinterpret_cast<const sockaddr *>(&server), sizeof(server)) == 0,
+           "connecting");
+    return fd;
+}
+
 } // namespace
 
 int main(int count, char **words)
@@ -203,9 +216,9 @@ int main(int count, char **words)
     for (int index = first_row; index < count; index++) {
         const std::string row = words[index];
         const bool is_latency = row.starts_with("lat-");
-        const int fd = is_server ? accept(listener, nullptr, nullptr) : socket(AF_INET, SOCK_STREAM, 0);
+        const int fd = is_server ? accept(listener, nullptr, nullptr) : connect_to(address);
 
-        expect(fd >= 0 && (is_server || connect(fd, any, sizeof(address)) == 0), "connecting");
+        expect(fd >= 0, "accepting");
         if (is_latency)
             setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 
