@@ -118,6 +118,14 @@ static inline void zw_message_control(struct zw_message *message, u8 opcode,
 	message->ack_req = false;
 }
 
+/* The peer checks neither its STag nor its offset (RFC 5041, 5.2). */
+static inline void zw_message_empty_write(struct zw_message *message)
+{
+	zw_message_control(message, ZW_WRITE, 0, 0, NULL, 0);
+	message->header.control = ZW_DDP_TAGGED;
+	message->header.stag = ZW_SINK_STAG;
+}
+
 /* qp.c: as zw_qp_fail(), quoting the frame being received. */
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request);
 

@@ -16,9 +16,7 @@ static bool put_rtr(struct zw_qp *qp)
 
 	zw_message_control(&message, ZW_SEND, ZW_QUEUE_SEND, 1, NULL, 0);
 	if (qp->negotiated.rtr == ZW_RTR_WRITE) {
-		message.header.opcode = ZW_WRITE;
-		message.header.control = ZW_DDP_TAGGED;
-		message.header.stag = ZW_SINK_STAG;
+		zw_message_empty_write(&message);
 	} else if (qp->negotiated.rtr == ZW_RTR_READ) {
 		zw_read_request_encode(&read, message.body);
 		zw_message_control(&message, ZW_READ_REQUEST, ZW_QUEUE_READ, 1,

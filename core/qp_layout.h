@@ -110,11 +110,14 @@ struct zw_tx {
 	u64 position;
 	u64 last_zc;
 	u64 confirmed;
+	u64 awaited;		/* the end of the latest signaled Send or Write */
+	u64 prompt_due;		/* see zw_qp_prompt_ack(); 0 until the host has asked */
 	u32 segment;		/* size of a TCP segment, if aligned */
 	u32 room;		/* left in the current one */
 	u8 source;		/* of message */
 	u8 last_source;
 	bool opened;		/* see mpa_rtr.c */
+	bool prompt_owed;
 	u8 terminate_size;	/* 0 unless one is waiting to leave */
 	u8 terminate[ZW_TERMINATE_MAX];
 };

@@ -29,6 +29,15 @@ static bool have_message(struct zw_qp *qp)
 	return take_from(qp, ZW_FROM_RESPONDER) || take_from(qp, ZW_FROM_SQ);
 }
 
+static bool put_prompt(struct zw_qp *qp)
+{
+	struct zw_message message;
+
+	zw_message_empty_write(&message);
+	qp->tx.prompt_owed = !zw_frame_put(qp, &message);
+	return !qp->tx.prompt_owed;
+}
+
 static bool fill_running(struct zw_qp *qp)
 {
 	struct zw_tx *tx = &qp->tx;
@@ -41,6 +50,8 @@ static bool fill_running(struct zw_qp *qp)
 			return false;
 	}
 	busy = have_message(qp);
+	/* Any frame will do as a prompt. */
+	tx->prompt_owed &= !busy;
 	if (qp->ext.on && !zw_ext_put_ack(qp, busy))
 		return true;
 
@@ -60,7 +71,7 @@ static bool fill_running(struct zw_qp *qp)
 	}
 	if (qp->rx.halted)
 		zw_qp_close(qp);
-	return false;
+	return qp->state == ZW_RUNNING && tx->prompt_owed && !put_prompt(qp);
 }
 
 static bool fill_closing(struct zw_qp *qp)

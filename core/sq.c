@@ -124,6 +124,9 @@ void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 		sq->read_msn++;
 		if (!sq->reads++)
 			sq->oldest_read = sq->sent;
+	} else if (req->flags & ZW_WORK_SIGNALED) {
+		qp->tx.awaited = req->end;
+		qp->tx.prompt_due = 0;
 	}
 	sq->sent++;
 }

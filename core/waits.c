@@ -6,6 +6,8 @@
 #define STALL_TIME		(5000 * ZW_MSEC)
 /* How long the news of a peer's disconnect waits for the program to poll. */
 #define POLL_TIME		(250 * ZW_MSEC)
+/* Over a round trip on a fast network, so that a peer which answers is not prompted. */
+#define PROMPT_TIME		(ZW_MSEC / 10)
 #define RNR_RETRY_FOR_EVER	7
 
 /* In microseconds. The codes stand for 10, 20, 30, 40, 60, 80, 120 and so on; 0 follows 31. */
@@ -40,6 +42,19 @@ u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now)
 			zw_sq_give_up(qp, ZW_RECEIVER_NOT_READY);
 	}
 	return now < deadline ? deadline : ZW_NEVER;
+}
+
+u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now)
+{
+	struct zw_tx *tx = &qp->tx;
+
+	if (!tx->prompt_due)
+		tx->prompt_due = now + PROMPT_TIME;
+	if (now >= tx->prompt_due) {
+		tx->prompt_owed = true;
+		tx->awaited = 0;
+	}
+	return tx->prompt_due;
 }
 
 u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now)

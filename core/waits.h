@@ -39,6 +39,18 @@ static inline bool zw_qp_is_waiting(const struct zw_qp *qp)
  */
 u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now);
 
+static inline bool zw_qp_may_prompt_ack(const struct zw_qp *qp)
+{
+	return !qp->ext.on && qp->state == ZW_RUNNING && qp->tx.awaited > qp->tx.confirmed;
+}
+
+/*
+ * A software peer's TCP may delay its acknowledgement of a lone segment for 40 ms, and
+ * with it our completion, but answers a second one at once. So an empty Write follows a
+ * signaled request that stays unconfirmed. After sending, returns when to run again.
+ */
+u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now);
+
 /*
  * An adapter's last completions come well before the peer's disconnect, but ours may come
  * with it. A program that destroys its QP on that event, as libfabric does, would lose them.

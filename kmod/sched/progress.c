@@ -96,6 +96,10 @@ static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *
 	/* An ack leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
+	/* A jiffy is too long for this. */
+	if (zw_qp_may_prompt_ack(&qp->core))
+		hrtimer_start(&qp->sched.hrtimer, zw_qp_prompt_ack(&qp->core, ktime_get_ns()),
+			      HRTIMER_MODE_ABS);
 	if (qp->direct.listening && zw_tx_is_open(&qp->core))
 		qp->transport->opened(qp);
 	zw_sq_retire(&qp->core);

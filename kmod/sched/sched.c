@@ -15,6 +15,7 @@
 #include <linux/sched/stat.h>
 #include <linux/tcp.h>
 
+#include "kmod/base/compat.h"
 #include "kmod/base/pools.h"
 #include "kmod/queue/events.h"
 #include "kmod/sched/progress.h"
@@ -328,20 +329,28 @@ static void timer_expired(struct timer_list *timer)
 	zwk_wake(container_of(timer, struct zwk_qp, sched.timer));
 }
 
+static enum hrtimer_restart hrtimer_expired(struct hrtimer *timer)
+{
+	zwk_wake(container_of(timer, struct zwk_qp, sched.hrtimer));
+	return HRTIMER_NORESTART;
+}
+
 void zwk_sched_init(struct zwk_qp *qp)
 {
 	mutex_init(&qp->sched.lock);
 	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
 	INIT_WORK(&qp->sched.work, work);
 	timer_setup(&qp->sched.timer, timer_expired, 0);
+	hrtimer_setup(&qp->sched.hrtimer, hrtimer_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	zwk_wq_publish(qp, false);
 }
 
-/* Stopping has taken its connection and its iw_cm id, so no run sets the timer again. */
+/* Stopping has taken its connection and its iw_cm id, so no run sets a timer again. */
 void zwk_sched_destroy(struct zwk_qp *qp)
 {
 	zwk_poll_entry_disable(&qp->sched.poll);
 	timer_delete_sync(&qp->sched.timer);
+	hrtimer_cancel(&qp->sched.hrtimer);
 	cancel_work_sync(&qp->sched.work);
 	mutex_destroy(&qp->sched.lock);
 }

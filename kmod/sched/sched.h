@@ -18,6 +18,7 @@ struct zwk_sched {
 	struct workqueue_struct *queue;
 	struct work_struct work;
 	struct timer_list timer;
+	struct hrtimer hrtimer;
 	struct zwk_poll_entry poll;
 	u32 poll_delay;			/* for how long an event may wait for a busy poll */
 

@@ -35,6 +35,40 @@ TEST(Waits, APlainPeersSendWaitsFiveSecondsEach)
     EXPECT_EQ(std::tuple(conn.b.state, conn.b.error), std::tuple(ZW_CLOSING, ZW_ERR_NO_BUFFER));
 }
 
+TEST(Waits, OneEmptyWriteFollowsARequestThatAPlainPeerIsSlowToAcknowledge)
+{
+    constexpr u64 due = start + ZW_MSEC / 10;
+    Connection conn(plain);
+
+    conn.settle();
+    conn.a.post_send({});
+    ASSERT_EQ(output_frames(conn.a).size(), 1U);
+    ASSERT_TRUE(zw_qp_may_prompt_ack(&conn.a));
+    EXPECT_EQ(zw_qp_prompt_ack(&conn.a, start), due);
+    EXPECT_EQ(zw_qp_prompt_ack(&conn.a, due - 1), due);
+    EXPECT_TRUE(output(conn.a).empty());
+
+    EXPECT_EQ(zw_qp_prompt_ack(&conn.a, due), due);
+    EXPECT_FALSE(zw_qp_may_prompt_ack(&conn.a));
+    EXPECT_EQ(output(conn.a).size(), size_t{ZW_LENGTH_SIZE + ZW_TAGGED_SIZE + ZW_CRC_SIZE});
+    EXPECT_TRUE(output(conn.a).empty());
+}
+
+TEST(Waits, NoPromptFollowsARequestThatIsConfirmedUnsignaledOrForZwarp)
+{
+    Connection confirmed(plain), unsignaled(plain), zwarp(extended);
+
+    confirmed.b.post_receive({});
+    confirmed.a.post_send({});
+    confirmed.settle();
+    unsignaled.a.post({.flags = 0});
+    unsignaled.a.transmit_all();
+    zwarp.a.post_send({});
+    zwarp.a.transmit_all();
+    for (const Connection *conn : {&confirmed, &unsignaled, &zwarp})
+        EXPECT_FALSE(zw_qp_may_prompt_ack(&conn->a));
+}
+
 TEST(Waits, OnlyRcByHandGivesUpAfterAnRnrNakAndNotWithSevenRetries)
 {
     for (const auto &[mode, retries, time] : {std::tuple(reliable, 3, u64{3} * 640000),

@@ -98,7 +98,10 @@ void Pair::step()
         end.transmit_all();
         break;
     case 5:
-        end.acknowledge();
+        if (zw_qp_may_prompt_ack(&end) && input_.flag())
+            zw_qp_prompt_ack(&end, zw_qp_prompt_ack(&end, 0));
+        else
+            end.acknowledge();
         break;
     case 6:
     case 7:

@@ -186,6 +186,8 @@ bool Qp::progress_conn()
         direct->stop_listening();
     if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
         wake_by(conn->confirm(core));
+    if (zw_qp_may_prompt_ack(&core))
+        wake_by(zw_qp_prompt_ack(&core, core_now()));
     if (zw_qp_is_waiting(&core))
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);

@@ -22,6 +22,22 @@ def test_librdmacm_programs(mixed_pair, port):
     stock.rstream(mixed_pair, port + 2, 300000, 5, {})
 
 
+def drop_refusals(node):
+    """Make its TCP send the SYN again, by dropping resets with the sequence number 0."""
+    node.guest.run(["modprobe", "--all", "sch_ingress", "cls_u32", "act_gact"])
+    node.run(f"tc qdisc add dev {node.netdev} ingress")
+    node.guest.undo.callback(node.run, f"tc qdisc del dev {node.netdev} ingress")
+    node.run(f"tc filter add dev {node.netdev} ingress protocol ip u32 match ip protocol 6 0xff "
+             "match u32 0 0xffffffff at 24 match u8 4 4 at 33 action drop")
+
+
 def test_perftest_with_rdma_cm(mixed_pair, port):
-    for offset, tool in enumerate(stock.BANDWIDTH + stock.LATENCY):
+    tools = stock.BANDWIDTH + stock.LATENCY
+    if mixed_pair.client.device.startswith("siw"):
+        # The client calls while the server is about to listen, and crashes if it is refused.
+        # zwarp calls again by itself.
+        drop_refusals(mixed_pair.client)
+        # Its server sends first, which RFC 5044 forbids, and siw asks for no peer-to-peer mode.
+        tools.remove("ib_write_lat")
+    for offset, tool in enumerate(tools):
         stock.check_perftest(mixed_pair, port + offset, tool, [], iterations=20)

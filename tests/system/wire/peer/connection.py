@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """One iWARP stream, in either role. It checks the framing of all that it receives."""
 
+import contextlib
 import select
 import socket
 
@@ -9,6 +10,8 @@ from .rdmap import Segment
 
 # Only a failing case waits this long.
 PATIENCE = 90
+# What zwarp sends when TCP is slow to acknowledge a request.
+PROMPT = Segment(rdmap.WRITE, b"", 0x7a770001)
 
 
 class Connection:
@@ -20,6 +23,7 @@ class Connection:
         self.sends_markers = self.gets_markers = False
         self.sent = self.received = 0  # bytes of FPDUs, with their markers
         self.largest_fpdu = 0  # of those received
+        self.prompts = 0
         self._sent_msn = [0, 0, 0, 0]
         self._received_msn = [0, 0, 0, 0]
 
@@ -81,16 +85,27 @@ class Connection:
         return message
 
     def expect_silence(self, seconds: float = 0.2) -> None:
-        assert not select.select([self.tcp], [], [], seconds)[0], "the other end spoke or closed"
+        while select.select([self.tcp], [], [], seconds)[0]:
+            assert self._receive_unless_prompt() is None, "the other end spoke"
 
     def expect_close(self) -> None:
-        try:
-            extra = self.tcp.recv(64)
-        except ConnectionResetError:
-            return
-        assert not extra, f"expected the end of the stream, got {extra.hex()}"
+        with contextlib.suppress(ConnectionResetError):
+            self.expect_end()
+
+    def expect_end(self) -> None:
+        """Expect a FIN."""
+        while extra := self.tcp.recv(64, socket.MSG_PEEK):
+            assert self.received and self._receive_unless_prompt() is None, \
+                f"expected the end of the stream, got {extra.hex()}"
 
     def receive_segment(self) -> Segment:
+        while (segment := self._receive_unless_prompt()) is None:
+            pass
+        return segment
+
+    def _receive_unless_prompt(self) -> Segment | None:
+        """The first frame may look the same, but says that the initiator is ready to receive."""
+        is_first = not self.received
         if self.gets_markers:
             ulpdu = markers.read_ulpdu(self._read, self.crc, self.received)
             size = markers.end_of(len(ulpdu), self.received) - self.received
@@ -99,7 +114,11 @@ class Connection:
             size = mpa.fpdu_size(len(ulpdu))
         self.received += size
         self.largest_fpdu = max(self.largest_fpdu, size)
-        return Segment.decode(ulpdu)
+        segment = Segment.decode(ulpdu)
+        if is_first or segment != PROMPT:
+            return segment
+        self.prompts += 1
+        return None
 
     def _read(self, size: int) -> bytes:
         data = b""

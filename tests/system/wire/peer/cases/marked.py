@@ -32,6 +32,7 @@ def align_sending(peer: Connection, scratch: Region, distance: int) -> None:
 
 def align_receiving(peer: Connection, scratch: Region, distance: int) -> None:
     """Read so much that the driver's next FPDU meets a marker at this distance."""
+    read(peer, scratch, 0)  # No prompt comes after this.
     read(peer, scratch, markers.filler_size(TAGGED_HEADER, peer.received, distance))
     assert (peer.received + distance) % markers.PERIOD == 0
 

@@ -172,6 +172,16 @@ def case_close_delivers_what_came_before(rig: Rig) -> None:
     peer.expect_close()
 
 
+def case_a_delayed_acknowledgement_is_prompted(rig: Rig) -> None:
+    peer = rig.initiate()
+    # On a busy machine, TCP's timer may come first.
+    for _ in range(20):
+        peer.tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+        rig.send_out(peer)
+        read_in(rig, peer, 1)
+    assert 0 < peer.prompts <= 20
+
+
 def case_disconnect_delivers_to_a_slow_reader(rig: Rig) -> None:
     peer = rig.initiate()
     data = noise(9000)
@@ -180,6 +190,6 @@ def case_disconnect_delivers_to_a_slow_reader(rig: Rig) -> None:
     rig.agent.expect_completion("send", region)
     rig.agent.call("disconnect")
     assert peer.expect(rdmap.SEND).payload == data
-    assert peer.tcp.recv(1) == b""
+    peer.expect_end()
     peer.tcp.close()
     rig.agent.expect_event("DISCONNECTED")
