@@ -50,11 +50,11 @@ u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now)
 
 	if (!tx->prompt_due)
 		tx->prompt_due = now + PROMPT_TIME;
-	if (now >= tx->prompt_due) {
-		tx->prompt_owed = true;
-		tx->awaited = 0;
-	}
-	return tx->prompt_due;
+	if (now < tx->prompt_due)
+		return tx->prompt_due;
+	tx->prompt_owed = true;
+	tx->awaited = 0;
+	return 0;
 }
 
 u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now)

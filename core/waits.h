@@ -47,7 +47,8 @@ static inline bool zw_qp_may_prompt_ack(const struct zw_qp *qp)
 /*
  * A software peer's TCP may delay its acknowledgement of a lone segment for 40 ms, and
  * with it our completion, but answers a second one at once. So an empty Write follows a
- * signaled request that stays unconfirmed. After sending, returns when to run again.
+ * signaled request that stays unconfirmed. After confirming and sending, returns when to
+ * ask again, or 0 if the host is to send once more.
  */
 u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now);
 

@@ -44,7 +44,8 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		zwk_rx_early(qp);
 	if (broken)
 		zwk_keepalive_check_error(qp);
-	if ((sk->sk_shutdown & RCV_SHUTDOWN) && (broken || !zw_rx_stalled(core)))
+	/* Even after a reset: a Send that TCP has acknowledged has succeeded at the peer. */
+	if ((sk->sk_shutdown & RCV_SHUTDOWN) && !zw_rx_stalled(core))
 		zw_qp_lose(core);
 	return false;
 }
@@ -67,6 +68,17 @@ static bool transmit(struct zwk_qp *qp, u32 budget)
 	if (sk_stream_is_writeable(conn->sk) ||
 	    !zwk_tx_pending(&conn->tx))
 		zwk_wake_by(qp, jiffies + ZWK_RETRY_TIME);
+	return false;
+}
+
+static bool prompt_ack(struct zwk_qp *qp, u32 budget)
+{
+	u64 due = zw_qp_prompt_ack(&qp->core, ktime_get_ns());
+
+	if (!due)
+		return transmit(qp, budget);
+	/* A jiffy is too long for this. */
+	hrtimer_start(&qp->sched.hrtimer, due, HRTIMER_MODE_ABS);
 	return false;
 }
 
@@ -96,10 +108,8 @@ static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *
 	/* An ack leaves before the completion of the Read that it confirms. */
 	if (qp->core.state == ZW_RUNNING)
 		more |= transmit(qp, budget->output);
-	/* A jiffy is too long for this. */
 	if (zw_qp_may_prompt_ack(&qp->core))
-		hrtimer_start(&qp->sched.hrtimer, zw_qp_prompt_ack(&qp->core, ktime_get_ns()),
-			      HRTIMER_MODE_ABS);
+		more |= prompt_ack(qp, budget->output);
 	if (qp->direct.listening && zw_tx_is_open(&qp->core))
 		qp->transport->opened(qp);
 	zw_sq_retire(&qp->core);

@@ -48,7 +48,7 @@ TEST(Waits, OneEmptyWriteFollowsARequestThatAPlainPeerIsSlowToAcknowledge)
     EXPECT_EQ(zw_qp_prompt_ack(&conn.a, due - 1), due);
     EXPECT_TRUE(output(conn.a).empty());
 
-    EXPECT_EQ(zw_qp_prompt_ack(&conn.a, due), due);
+    EXPECT_EQ(zw_qp_prompt_ack(&conn.a, due), 0U);
     EXPECT_FALSE(zw_qp_may_prompt_ack(&conn.a));
     EXPECT_EQ(output(conn.a).size(), size_t{ZW_LENGTH_SIZE + ZW_TAGGED_SIZE + ZW_CRC_SIZE});
     EXPECT_TRUE(output(conn.a).empty());

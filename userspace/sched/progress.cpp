@@ -160,7 +160,8 @@ void Qp::receive()
         conn->input.resume(core);
     if (std::exchange(must_read_, false) || broken || (events & EPOLLIN) != 0)
         conn->input.receive(conn->socket, core);
-    if (conn->input.ended || conn->output.error == ETIMEDOUT || (broken && zw_rx_stalled(&core)))
+    // A stalled Send outlasts a reset: TCP has acknowledged it, so it has succeeded at the peer.
+    if (conn->input.ended || conn->output.error == ETIMEDOUT)
         lose_conn();
     if (zw_rx_position(&core) == position)
         return;
@@ -186,8 +187,12 @@ bool Qp::progress_conn()
         direct->stop_listening();
     if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
         wake_by(conn->confirm(core));
-    if (zw_qp_may_prompt_ack(&core))
-        wake_by(zw_qp_prompt_ack(&core, core_now()));
+    if (zw_qp_may_prompt_ack(&core)) {
+        if (const u64 due = zw_qp_prompt_ack(&core, core_now()))
+            wake_by(due);
+        else
+            more = output.transmit(conn->socket, core);
+    }
     if (zw_qp_is_waiting(&core))
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);
@@ -196,8 +201,13 @@ bool Qp::progress_conn()
     if (overrun)
         zw_qp_fail(&core, ZW_ERR_LOCAL);
     raise(zw_qp_take_event(&core));
-    conn->socket.watch(*this, (zw_rx_stalled(&core) ? 0U : EPOLLIN) | (output.unsent() != 0 ? EPOLLOUT : 0U));
-    return more || output.error != 0;
+
+    const bool reads = !zw_rx_stalled(&core);
+    const uint32_t events = (reads ? EPOLLIN : 0U) | (output.unsent() != 0 ? EPOLLOUT : 0U);
+
+    // epoll reports a reset unasked, and this way only once.
+    conn->socket.watch(*this, events != 0 ? events : EPOLLET);
+    return more || (output.error != 0 && (reads || output.error == ETIMEDOUT));
 }
 
 void Qp::detach()

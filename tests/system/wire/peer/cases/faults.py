@@ -120,6 +120,24 @@ def case_send_with_no_receive(rig: Rig) -> None:
     expect_broken(rig)
 
 
+def case_sends_that_wait_for_a_receive_outlast_a_reset(rig: Rig) -> None:
+    """The peer has had them acknowledged, and so has reported their success."""
+    peer, messages = rig.initiate(), [noise(SIZE), noise(30 * SIZE)]
+    for data in messages:
+        peer.send(Segment(rdmap.SEND, data))
+    rig.send_out(peer)
+    peer.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+    peer.tcp.close()
+    time.sleep(0.2)
+    unsent = rig.agent.region(noise(SIZE))
+    rig.agent.post(WR_WRITE, unsent, 1, 2)
+    time.sleep(0.2)
+    for data in messages:
+        rig.expect_received(rig.post_receive(len(data)), data)
+    rig.agent.expect_completion("send", unsent, FLUSH_ERR)
+    expect_broken(rig)
+
+
 def case_user_key_cannot_be_invalidated(rig: Rig) -> None:
     peer = rig.initiate()
     receive = rig.post_receive(SIZE)
