@@ -4,6 +4,7 @@
 import contextlib
 import select
 import socket
+import struct
 
 from . import markers, mpa, rdmap
 from .rdmap import Segment
@@ -61,6 +62,10 @@ class Connection:
         message = self.numbered(message)
         self.tcp.sendall(b"".join(map(self.frame, message.cut(segment_size))))
         return message
+
+    def hang_up(self, reset: bool) -> None:
+        self.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+        self.tcp.close()
 
     def receive(self) -> Segment:
         """Return the next message, as if it had been one segment."""

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The peer's mistakes: the Terminate that each earns, and that none changes memory."""
 
-import socket
-import struct
 import time
 from typing import Iterator, Optional
 
@@ -126,8 +124,7 @@ def case_sends_that_wait_for_a_receive_outlast_a_reset(rig: Rig) -> None:
     for data in messages:
         peer.send(Segment(rdmap.SEND, data))
     rig.send_out(peer)
-    peer.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
-    peer.tcp.close()
+    peer.hang_up(reset=True)
     time.sleep(0.2)
     unsent = rig.agent.region(noise(SIZE))
     rig.agent.post(WR_WRITE, unsent, 1, 2)
@@ -219,8 +216,7 @@ def case_connection_lost_in_mid_frame(rig: Rig) -> None:
         receive = rig.post_receive(SIZE)
         sink, _ = start_read(rig, peer)
         peer.tcp.sendall(peer.frame(peer.numbered(Segment(rdmap.SEND, noise(SIZE))))[:-1])
-        peer.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
-        peer.tcp.close()
+        peer.hang_up(reset)
         rig.agent.expect_completion("send", sink, FLUSH_ERR)
         expect_broken(rig, receive)
         rig.reset()

@@ -23,11 +23,6 @@ BAD_STARTUPS = (struct.pack("!BBH", CRC, 0, 0), struct.pack("!BBH", CRC, 3, 0),
                 struct.pack("!BBH", CRC | mpa.ENHANCED, 2, 3) + bytes(3))
 
 
-def hang_up(peer: Connection, reset: bool) -> None:
-    peer.tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
-    peer.tcp.close()
-
-
 def expect_read_depth(rig: Rig, peer: Connection, depth: int) -> None:
     sink = rig.agent.region(bytes(1))
     for _ in range(depth + 1):
@@ -199,7 +194,7 @@ def case_close_at_each_byte_of_the_request(rig: Rig) -> None:
         closed, reset = rig.open_tcp(), rig.open_tcp()
         for peer in (closed, reset):
             peer.tcp.sendall(request[:size])
-        hang_up(reset, reset=True)
+        reset.hang_up(reset=True)
         closed.tcp.shutdown(socket.SHUT_WR)
         closed.expect_close()
     rig.handshake(Startup(private_data=b"the first to be announced"))
@@ -210,7 +205,7 @@ def case_close_at_each_byte_of_the_reply(rig: Rig) -> None:
     for size in range(len(reply)):
         peer, _ = rig.be_called()
         peer.tcp.sendall(reply[:size])
-        hang_up(peer, reset=size % 2 == 1)
+        peer.hang_up(reset=size % 2 == 1)
         if not size:
             # Only silence is a reason to try revision 1, and only once.
             rig.answer()[0].tcp.close()
@@ -223,7 +218,7 @@ def case_close_at_each_byte_of_the_rtr(rig: Rig) -> None:
     for size in range(len(rtr) + 1):
         peer, _ = rig.handshake(Startup(2, CRC, WRITE_RTR))
         peer.tcp.sendall(rtr[:size])
-        hang_up(peer, reset=size % 2 == 1)
+        peer.hang_up(reset=size % 2 == 1)
         rig.agent.expect_event("ESTABLISHED")
         expect_broken(rig)
         rig.reset()
