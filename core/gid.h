@@ -21,6 +21,7 @@ static inline bool zw_gid_equal(const struct zw_gid *one, const struct zw_gid *o
 }
 
 bool zw_gid_is_ipv4(const struct zw_gid *gid);
+bool zw_gid_is_multicast(const struct zw_gid *gid);
 /* The host offers the IPv4 addresses and then the IPv6 ones, in the kernel's order. */
 void zw_gid_table_offer(struct zw_gid_table *table, const struct zw_gid *address,
 			bool temporary);

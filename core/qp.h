@@ -73,6 +73,7 @@ struct zw_setup {
 	 */
 	bool in_order_only;
 	bool paused;		/* start no further request */
+	bool roce;		/* its port looks like RoCE v2 */
 	/* TCP copies zero-copy payload as the batch leaves, so no page stays in flight. */
 	bool tcp_copies;
 };

@@ -14,6 +14,12 @@
 #define GRH_SIZE	40
 #define GRH_NEXT_HEADER	0x1b
 
+/* RoCE v2's IP header counts those of UDP, BTH and DETH, and the ICRC. */
+#define ROCE_OVERHEAD	(8 + 12 + 8 + 4)
+#define IPV4_SIZE	20
+#define IPV4_DONT_FRAGMENT 0x4000
+#define PROTOCOL_UDP	17
+
 void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 			u8 *to)
 {
@@ -66,17 +72,49 @@ bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
 	return is_sent_to(&datagram->to, destination);
 }
 
-/* Always in IPv6's form: for the other, libibverbs looks for a RoCE v2 GID. */
-static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram)
+static u32 roce_length(const struct zw_datagram *datagram)
 {
-	u8 grh[GRH_SIZE];
+	return ROCE_OVERHEAD + (datagram->flags & ZW_WORK_IMMEDIATE ? 4 : 0) +
+	       (datagram->length + 3) / 4 * 4;
+}
 
-	zw_put32(grh, 6U << 28 | (u32)datagram->to.traffic_class << 20);
-	zw_put16(grh + 4, datagram->length);
-	grh[6] = GRH_NEXT_HEADER;
-	grh[7] = datagram->to.hop_limit;
-	memcpy(grh + 8, &datagram->source, sizeof(datagram->source));
-	memcpy(grh + 24, &datagram->to.gid, sizeof(datagram->to.gid));
+static void put_ipv4_header(u8 *to, const struct zw_datagram *datagram)
+{
+	u32 sum = 0, at;
+
+	to[0] = 4 << 4 | IPV4_SIZE / 4;
+	to[1] = datagram->to.traffic_class;
+	zw_put16(to + 2, IPV4_SIZE + roce_length(datagram));
+	zw_put16(to + 6, IPV4_DONT_FRAGMENT);
+	to[8] = datagram->to.hop_limit;
+	to[9] = PROTOCOL_UDP;
+	memcpy(to + 12, datagram->source.raw + 12, 4);
+	memcpy(to + 16, datagram->to.gid.raw + 12, 4);
+	for (at = 0; at < IPV4_SIZE; at += 2)
+		sum += zw_get16(to + at);
+	sum = (sum & 0xffff) + (sum >> 16);
+	zw_put16(to + 10, ~(sum + (sum >> 16)));
+}
+
+static void put_ipv6_header(u8 *to, const struct zw_datagram *datagram, bool roce)
+{
+	zw_put32(to, 6U << 28 | (u32)datagram->to.traffic_class << 20);
+	zw_put16(to + 4, roce ? roce_length(datagram) : datagram->length);
+	to[6] = roce ? PROTOCOL_UDP : GRH_NEXT_HEADER;
+	to[7] = datagram->to.hop_limit;
+	memcpy(to + 8, &datagram->source, sizeof(datagram->source));
+	memcpy(to + 24, &datagram->to.gid, sizeof(datagram->to.gid));
+}
+
+/* By its form, libibverbs knows which type of GID to look for. */
+static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram, bool roce)
+{
+	u8 grh[GRH_SIZE] = { 0 };
+
+	if (roce && zw_gid_is_ipv4(&datagram->to.gid) && zw_gid_is_ipv4(&datagram->source))
+		put_ipv4_header(grh + GRH_SIZE - IPV4_SIZE, datagram);
+	else
+		put_ipv6_header(grh, datagram, roce);
 	zw_cursor_store(sink, grh, sizeof(grh));
 }
 
@@ -101,7 +139,7 @@ bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
 		return false;
 	}
 	*sink = (struct zw_cursor) { receive->sges, 0 };
-	store_grh(sink, datagram);
+	store_grh(sink, datagram, qp->setup.roce);
 	return true;
 }
 

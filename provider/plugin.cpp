@@ -19,7 +19,7 @@ constexpr Verbs verbs{FOR_EACH_VERB(OURS)};
     // Linking against libibverbs would tie us to one private ABI. This finds the
     // copy that is loading us, even if the program opened it with RTLD_LOCAL.
     register_provider(dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD), verbs, sizeof(Context),
-                      choose_node_type(std::getenv("ZWARP_TRANSPORT")));
+                      node_type_of(choose_transport(std::getenv("ZWARP_TRANSPORT"), Transport::iwarp)));
 }
 
 } // namespace

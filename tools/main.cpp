@@ -44,7 +44,7 @@ The user-level engine's settings, with their defaults:
   ZWARP_RFC7306=0            other peers have immediate data and atomics
   ZWARP_PEER_TIMEOUT=30      seconds after which a silent peer counts as dead
   ZWARP_PORTS=62500-63500    ports for QPs without rdma_cm
-  ZWARP_TRANSPORT=iwarp      "ib" for programs that refuse iWARP by name
+  ZWARP_TRANSPORT=roce       the kind of adapter that programs see; or iwarp, or ib
   ZWARP_COUNTERS=none        a folder to keep counters in
 
 Those of --sockets:

@@ -17,21 +17,26 @@ void complain(std::string_view value)
     // Whatever the value holds, the message is one line.
     std::transform(value.begin(), value.begin() + std::min(value.size(), shown.size() - 1), shown.begin(),
                    [](char letter) { return letter >= ' ' && letter <= '~' ? letter : '?'; });
-    (void)std::fprintf(stderr, "zwarp: ZWARP_TRANSPORT is \"%s\", not \"ib\" or \"iwarp\"; reporting iWARP\n",
+    (void)std::fprintf(stderr,
+                       "zwarp: ZWARP_TRANSPORT is \"%s\", not \"roce\", \"iwarp\" or \"ib\"; ignoring it\n",
                        shown.data());
 }
 
 } // namespace
 
-ibv_node_type choose_node_type(const char *setting)
+Transport choose_transport(const char *setting, Transport usual)
 {
     const Setting transport("ZWARP_TRANSPORT", setting);
 
     if (transport.is("ib"))
-        return IBV_NODE_CA;
-    if (!transport.value().empty() && !transport.is("iwarp"))
+        return Transport::ib;
+    if (transport.is("iwarp"))
+        return Transport::iwarp;
+    if (transport.is("roce"))
+        return Transport::roce;
+    if (!transport.value().empty())
         complain(transport.value());
-    return IBV_NODE_RNIC;
+    return usual;
 }
 
 } // namespace zwarp

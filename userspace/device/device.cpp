@@ -5,20 +5,25 @@
 #include <linux/rtnetlink.h>
 
 #include "lib/settings.h"
-#include "lib/verbs/transport.h"
 #include "userspace/verbs/qp.h"
 #include "userspace/verbs/ucontext.h"
 
 namespace zwarp::user {
 namespace {
 
-// Programs take the first device, so the loopback interface goes last.
+// On RoCE the first address fills these, since recipes name 0, 1 or 3 according to their adapter.
+constexpr unsigned primary_gids = 4;
+
+// Programs take the first device, so the loopback interface goes last. Those for RoCE may take
+// every device as a path to their peers, and any other device reaches this host too.
 std::vector<Interface> usual_interfaces(std::vector<Interface> all)
 {
     std::erase_if(all, [](const Interface &each) { return !each.active || each.addresses.empty(); });
     std::ranges::stable_sort(all, {}, [](const Interface &each) {
         return std::pair(each.loopback, !zw_gid_is_ipv4(&each.addresses.front()));
     });
+    if (Device::is_roce() && all.size() > 1 && all.back().loopback)
+        all.pop_back();
     if (all.empty())
         notice("no network interface is up and has an address, so there is no device");
     return all;
@@ -66,8 +71,6 @@ class Registry : public Task {
 public:
     Device &device_for(const Interface &interface)
     {
-        static const ibv_node_type node_type = choose_node_type(std::getenv("ZWARP_TRANSPORT"));
-
         for (Device &device : devices) {
             if (device.netdev.name == interface.name)
                 return device;
@@ -78,11 +81,13 @@ public:
         device.netdev = interface;
         device.guid = guid_of(interface);
         device.number = static_cast<int>(devices.size()) - 1;
-        device.node_type = node_type;
-        device.transport_type = node_type == IBV_NODE_CA ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
+        device.node_type = node_type_of(Device::transport());
+        device.transport_type = device.node_type == IBV_NODE_CA ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
         (void)snprintf(device.name, sizeof(device.name), "zwarp%d", device.number);
-        // No kernel device has this path, so a program that looks there finds nothing.
-        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/zwarp/zwarp%d",
+        (void)snprintf(device.dev_name, sizeof(device.dev_name), "uverbs%d", device.number);
+        (void)snprintf(device.dev_path, sizeof(device.dev_path), "/sys/class/infiniband_verbs/uverbs%d",
+                       device.number);
+        (void)snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/infiniband/zwarp%d",
                        device.number);
         return device;
     }
@@ -188,6 +193,13 @@ Use::Use(Quota &quota) : count_(quota.used)
     count_++;
 }
 
+Transport Device::transport()
+{
+    static const Transport chosen = choose_transport(std::getenv("ZWARP_TRANSPORT"), Transport::roce);
+
+    return chosen;
+}
+
 std::vector<Device *> Device::list()
 {
     const Settings settings = Settings::read();
@@ -244,9 +256,27 @@ ibv_mtu Device::mtu() const
     return static_cast<ibv_mtu>(code);
 }
 
+unsigned Device::gid_table_length()
+{
+    return is_roce() ? ZW_ADDRESS_GIDS - 1 + primary_gids : ZW_GIDS;
+}
+
 zw_gid Device::gid(size_t index) const
 {
-    return index < netdev.gids.count ? netdev.gids.slots[index] : zw_gid{};
+    const zw_gid_table &table = netdev.gids;
+
+    if (is_roce())
+        index = index < primary_gids ? 0 : index - primary_gids + (table.slots[1] == table.slots[0] ? 2 : 1);
+    return index < table.count ? table.slots[index] : zw_gid{};
+}
+
+int Device::gid_index(const zw_gid &gid) const
+{
+    for (int index = 0; this->gid(index) != zw_gid{}; index++) {
+        if (this->gid(index) == gid)
+            return index;
+    }
+    return -1;
 }
 
 const Interface *Device::sibling_with(const zw_gid &address) const
@@ -293,8 +323,8 @@ Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
     if (path.local == zw_gid{})
         refuse(EINVAL, text("GID %u is no IP address: give %s one, or pass another GID index", index,
                             netdev.name.c_str()));
-    if (path.remote.raw[0] == 0xff ? !may_be_multicast
-                                   : zw_gid_is_ipv4(&path.local) != zw_gid_is_ipv4(&path.remote))
+    if (zw_gid_is_multicast(&path.remote) ? !may_be_multicast
+                                          : zw_gid_is_ipv4(&path.local) != zw_gid_is_ipv4(&path.remote))
         refuse(EINVAL,
                text("%s cannot be reached from GID %u, %s", to_address(path.remote).host_name().c_str(),
                     index, to_address(path.local).host_name().c_str()));

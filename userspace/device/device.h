@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/counters.h"
+#include "lib/verbs/transport.h"
 #include "userspace/net/interfaces.h"
 
 namespace zwarp::user {
@@ -56,6 +57,9 @@ struct Route {
 };
 
 struct Device : ibv_device {
+    // What all of them look like, for as long as the process lasts.
+    static Transport transport();
+    static bool is_roce() { return transport() == Transport::roce; }
     // Those that the settings ask for now.
     static std::vector<Device *> list();
     // All that have been listed so far.
@@ -70,7 +74,11 @@ struct Device : ibv_device {
     static Device *known_to_own(const Address &local);
 
     [[nodiscard]] ibv_mtu mtu() const;
+    static unsigned gid_table_length();
+    // Zeros for an empty slot.
     [[nodiscard]] zw_gid gid(size_t index) const;
+    // The first slot that holds it, or -1.
+    [[nodiscard]] int gid_index(const zw_gid &gid) const;
     [[nodiscard]] bool has_gid(const zw_gid &gid) const { return zw_gid_table_find(&netdev.gids, &gid) >= 0; }
     // Another interface of this host, and of the same VRF, that has this address; or null.
     [[nodiscard]] const Interface *sibling_with(const zw_gid &address) const;

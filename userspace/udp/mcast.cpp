@@ -72,11 +72,12 @@ int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
 {
     return locked_verb([&] {
         Qp &ours = Qp::from(qp);
+        const zw_gid name = gid_from(gid);
         auto group = Group::find(ours, gid);
 
-        require(qp->qp_type == IBV_QPT_UD && gid->raw[0] == 0xff, EINVAL);
+        require(qp->qp_type == IBV_QPT_UD && zw_gid_is_multicast(&name), EINVAL);
         if (group == Group::all().end())
-            group = Group::all().emplace(group, ours.device, gid_from(gid), ours.port->range.last);
+            group = Group::all().emplace(group, ours.device, name, ours.port->range.last);
         if (group->members.contains(&ours))
             return require(group->members[&ours] == lid, EBUSY);
         if (group->members.size() == ZW_MAX_MEMBERS)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/udp/ud.h"
 
+#include <netinet/ip.h>
+
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
@@ -113,6 +115,20 @@ bool send_one(Qp &qp, const zw_request &request)
     return true;
 }
 
+// The way back. RoCE v2 over IPv4 has that header in the GRH's second half.
+std::pair<Path, ibv_global_route> parse_grh(const ibv_grh &grh)
+{
+    const uint32_t first_word = be32toh(grh.version_tclass_flow);
+    iphdr four{};
+
+    if (first_word >> 28 == 6)
+        return {{gid_from(&grh.dgid), gid_from(&grh.sgid)},
+                {{}, first_word & 0xfffff, 0, grh.hop_limit, static_cast<uint8_t>(first_word >> 20)}};
+    memcpy(&four, reinterpret_cast<const char *>(&grh + 1) - sizeof(four), sizeof(four));
+    require(four.version == IPVERSION, EPROTONOSUPPORT);
+    return {{gid_of(in_addr{four.daddr}), gid_of(in_addr{four.saddr})}, {{}, 0, 0, four.ttl, four.tos}};
+}
+
 } // namespace
 
 bool send_datagrams(Qp &qp)
@@ -154,17 +170,14 @@ int ibv_init_ah_from_wc(ibv_context *context, uint8_t port, ibv_wc *completion, 
         return 0;
     return minus_one_unless([&] {
         const Locked locked;
-        const zw_gid ours = gid_from(&grh->dgid);
-        const int slot = zw_gid_table_find(&Context::from(context).device.netdev.gids, &ours);
-        const uint32_t first_word = be32toh(grh->version_tclass_flow);
+        const auto [path, route] = parse_grh(*grh);
+        const int slot = Context::from(context).device.gid_index(path.local);
 
         require(slot >= 0, ENOENT);
         attr->is_global = 1;
-        attr->grh = {.dgid = grh->sgid,
-                     .flow_label = first_word & 0xfffff,
-                     .sgid_index = static_cast<uint8_t>(slot),
-                     .hop_limit = grh->hop_limit,
-                     .traffic_class = static_cast<uint8_t>(first_word >> 20)};
+        attr->grh = route;
+        attr->grh.sgid_index = slot;
+        std::ranges::copy(path.remote.raw, attr->grh.dgid.raw);
     });
 }
 

@@ -110,6 +110,7 @@ Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
     core.qp = this;
     zw_qp_init(&core, pd.identity(), requests_.get(), sends.entries(), sges_.get(), cap.max_send_sge);
     core.setup.tcp_copies = true;
+    core.setup.roce = Device::is_roce();
     core.setup.srq_pd = wanted.srq != nullptr ? Pd::from(wanted.srq->pd).identity() : nullptr;
     zw_qp_init_state(&core, wanted.qp_type == IBV_QPT_RC   ? ZW_RC
                             : wanted.qp_type == IBV_QPT_UC ? ZW_UC

@@ -86,9 +86,10 @@ int query_port_sized(ibv_context *context, uint8_t port, ibv_port_attr *attr, si
         known.phys_state = device.netdev.active ? link_up : disabled;
         known.max_mtu = IBV_MTU_4096;
         known.active_mtu = device.mtu();
-        known.port_cap_flags = IBV_PORT_CM_SUP;
+        known.port_cap_flags = IBV_PORT_CM_SUP | (Device::is_roce() ? IBV_PORT_IP_BASED_GIDS : 0);
+        known.flags = Device::is_roce() ? IBV_QPF_GRH_REQUIRED : 0;
         known.max_msg_sz = ZW_MAX_MESSAGE;
-        known.gid_tbl_len = ZW_GIDS;
+        known.gid_tbl_len = static_cast<int>(Device::gid_table_length());
         known.pkey_tbl_len = 1;
         known.active_width = width_1x;
         known.active_speed = speed_qdr;
@@ -102,12 +103,12 @@ ibv_gid_entry gid_entry(ibv_context *context, uint32_t port, uint32_t index)
     const Device &device = device_of(context);
     ibv_gid_entry entry{};
 
-    require(port == 1 && index < ZW_GIDS, EINVAL);
+    require(port == 1 && index < Device::gid_table_length(), EINVAL);
     Device::refresh();
     std::ranges::copy(device.gid(index).raw, entry.gid.raw);
     entry.gid_index = index;
     entry.port_num = port;
-    entry.gid_type = IBV_GID_TYPE_IB;
+    entry.gid_type = Device::is_roce() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
     entry.ndev_ifindex = device.netdev.index;
     return entry;
 }
@@ -234,7 +235,8 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, size_
     size_t count = 0;
     const int error = locked_verb([&] {
         Device::refresh();
-        count = device_of(context).netdev.gids.count;
+        while (device_of(context).gid(count) != zw_gid{})
+            count++;
         require(flags == 0 && size >= sizeof(*entries) && count <= capacity, EINVAL);
         for (size_t index = 0; index < count; index++)
             give_sized(reinterpret_cast<char *>(entries) + index * size, size, gid_entry(context, 1, index));
@@ -243,11 +245,14 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, size_
     return error == 0 ? static_cast<ssize_t>(count) : -error;
 }
 
-// Private to rdma-core, whose ibv_devinfo calls it. 0 stands for InfiniBand and RoCE v1.
-int ibv_query_gid_type(ibv_context * /*context*/, uint8_t /*port*/, unsigned /*index*/, int *type)
+// Private to rdma-core, whose ibv_devinfo calls it. 0 stands for InfiniBand and RoCE v1, and 1 for v2.
+int ibv_query_gid_type(ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-    *type = 0;
-    return 0;
+    return locked_call([&] {
+        const ibv_gid_entry entry = gid_entry(context, port, index);
+
+        *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 && gid_from(&entry.gid) != zw_gid{} ? 1 : 0;
+    });
 }
 
 int ibv_query_pkey(ibv_context * /*context*/, uint8_t port, int index, __be16 *pkey)
