@@ -1,19 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""conda-forge's releases of rdma-core."""
+"""Environments from conda-forge. They cannot be moved, so they are made in place."""
 
 from pathlib import Path
 
 from .. import host
 from ..cli import HarnessError
 
+# The two cannot share an environment. Each brings libfabric.
+MPI = {"mpich": "5", "openmpi": "5"}
 
-def rdma_core(release: int) -> Path:
-    """Return an environment with that release. It cannot be moved, so it is made in place."""
-    prefix = host.CACHE / "conda" / f"rdma-core-{release}"
+
+def _environment(name: str, releases: dict[str, str]) -> Path:
+    prefix = host.CACHE / "conda" / name
     with host.locked(prefix.parent):
-        if not list(prefix.glob("conda-meta/rdma-core-*.json")):
+        if not all(list(prefix.glob(f"conda-meta/{package}-{release}[.-]*.json"))
+                   for package, release in releases.items()):
             if not host.which("micromamba"):
                 raise HarnessError("please install micromamba, which fetches from conda-forge")
             host.output(["micromamba", "create", "--yes", "--no-rc", "--prefix", prefix,
-                         "--channel", "conda-forge", f"rdma-core={release}"])
+                         "--channel", "conda-forge", *map("=".join, releases.items())])
     return prefix
+
+
+def rdma_core(release: int) -> Path:
+    """Return an environment with that release."""
+    return _environment(f"rdma-core-{release}", {"rdma-core": str(release)})
+
+
+def mpi(name: str) -> Path:
+    """Return an environment with that MPI, and the UCX, libfabric and rdma-core under it."""
+    return _environment(name, {name: MPI[name], "ucx": "1.22", "rdma-core": "65"})

@@ -33,7 +33,8 @@ BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": "
 # What tests/programs is built against, and the other stock programs that the tests run.
 LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi",
                     "libfabric-dev": "/usr/include/rdma/fabric.h",
-                    "libucx-dev": "/usr/include/ucm/api/ucm.h"}
+                    "libucx-dev": "/usr/include/ucm/api/ucm.h",
+                    "libiscsi-dev": "/usr/include/iscsi/iscsi.h"}
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
                    "openmpi-bin": "mpirun.openmpi", "libpython3.11": "", "gdb": "gdb"}
 # Installing the storage tools would start services, so only their libraries are installed.
@@ -45,6 +46,11 @@ STORAGE_LIBRARIES: Needs = dict.fromkeys(
 _SERVERS = ("iperf3", "nginx", "redis-server", "redis-tools")
 SOCKET_PROGRAMS: Needs = {"socat": "socat", "curl": "curl", **dict.fromkeys(
     ["libiperf0", "libpcre2-8-0", "libssl3", "libatomic1", "libjemalloc2", "liblzf1"], "")}
+# And for Ceph, which is large, and so is fetched only when its test runs.
+_CEPH = ("ceph-base", "ceph-common", "ceph-mon", "ceph-osd")
+_CEPH_LIBRARIES: Needs = dict.fromkeys(
+    ["librados2", "libradosstriper1", "libboost-program-options1.74.0", "libaio1", "libfuse2",
+     "libleveldb1d", "liblz4-1", "libpmem1", "libsnappy1v5", "liblua5.3-0"], "")
 
 
 def on_debian_12() -> bool:
@@ -109,7 +115,7 @@ def _unpacked(folder: Path, names: Sequence[str]) -> Path:
         for name in names:
             unpack(name, root)
 
-    return host.cached(folder, fill)
+    return host.cached(folder, fill, recipe=" ".join(names))
 
 
 def storage_tools() -> Path:
@@ -125,6 +131,18 @@ def iwpmd() -> Path:
 def servers() -> Path:
     """Return the same for iperf3, nginx and Redis, within the checkout, which a sandbox sees."""
     return _unpacked(host.BUILD / "servers", _SERVERS).relative_to(host.REPO)
+
+
+def tgt() -> Path:
+    """Return the folder with tgtd and tgtadm."""
+    require({"libaio1": "", "libsystemd0": ""})
+    return _unpacked(host.CACHE / "tgt", ["tgt"]) / "usr/sbin"
+
+
+def ceph() -> Path:
+    """Return the folder that stands for /usr in Ceph's packages."""
+    require(_CEPH_LIBRARIES)
+    return _unpacked(host.CACHE / "ceph", _CEPH) / "usr"
 
 
 def _closure(name: str, follow: str, options: Sequence[str]) -> list[str]:

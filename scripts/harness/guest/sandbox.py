@@ -4,8 +4,10 @@
 import functools
 import os
 import re
+import shlex
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -28,9 +30,6 @@ _MACHINERY = ("ip", "tc", sys.executable)
 _SANITIZER_OPTIONS = {"ASAN": "detect_leaks=1", "UBSAN": "print_stacktrace=1",
                       "TSAN": "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0"}
 
-# Root first becomes nobody, who may have no way to the checkout but this mount.
-_AS_NOBODY = ('mount --bind "$0" "$1" && shift && '
-              f'exec setpriv --reuid={host.NOBODY} --regid={host.NOBODY} --clear-groups "$@"')
 _INSIDE = 'mount -t tmpfs run /run && exec "$@"'
 
 
@@ -56,6 +55,23 @@ class Engine:
 
 
 ENGINES = {"native": Engine(), "native_asan": Engine("asan"), "native_tsan": Engine("tsan")}
+
+
+def _as_nobody(checkout: Path, spare: Path) -> list[host.Argument]:
+    """Return the words by which root becomes nobody, who sees the checkout and the cache.
+
+    What is in the cache cannot be moved. So a folder that bars the way to it, such as root's
+    home, is covered by one that holds nothing else.
+    """
+    steps: list[list[host.Argument]] = [["mount", "--bind", host.REPO, checkout]]
+    host.CACHE.mkdir(parents=True, exist_ok=True)
+    if barred := [each for each in host.CACHE.parents if not each.stat().st_mode & stat.S_IXOTH]:
+        steps += [["mount", "--bind", host.CACHE, spare],
+                  ["mount", "-t", "tmpfs", "-o", "mode=755", "cover", barred[-1]],
+                  ["mount", "--bind", "--mkdir", spare, host.CACHE]]
+    script = [*(shlex.join(map(str, step)) for step in steps), 'exec "$@"']
+    return ["unshare", "--mount", "sh", "-c", " && ".join(script), "sh", "setpriv",
+            f"--reuid={host.NOBODY}", f"--regid={host.NOBODY}", "--clear-groups"]
 
 
 @functools.cache
@@ -121,7 +137,7 @@ class Sandbox(_UnderEngine, Guest):
         outer: list[host.Argument] = []
         if os.geteuid() == 0:
             self.checkout = self.make_folder("checkout")
-            outer = ["unshare", "--mount", "sh", "-c", _AS_NOBODY, host.REPO, self.checkout]
+            outer = _as_nobody(self.checkout, self.make_folder("cache"))
         self.start_folder = self.checkout
         with theirs, open(self._folder / "console", "w") as console:
             keeper = subprocess.Popen(
