@@ -123,6 +123,7 @@ namespace fs = std::filesystem;
 
 // From the prefix.
 constexpr const char *sockets_path = "lib/libzwarp-sockets.so";
+constexpr const char *rdmacm_path = "lib/zwarp/libzwarp-rdmacm.so";
 
 fs::path installed(const char *path)
 {
@@ -159,9 +160,10 @@ void preload(const fs::path &library, const char *path)
               [=](const fs::path &entry) { return entry.filename() == name_of(path); });
 }
 
-// Preloading serves programs that link the libraries, and the path those that open them.
+// Preloading serves programs that link or open the libraries, and the path those that look for them.
 void set_engine(const fs::path &library)
 {
+    preload(library.empty() ? library : installed(rdmacm_path), rdmacm_path);
     preload(library, engine_path);
     edit_list("LD_LIBRARY_PATH", library.parent_path(),
               [](const fs::path &entry) { return exists(entry / name_of(engine_path)); });
@@ -184,7 +186,8 @@ void prepare_user_engine(const std::string &program)
     const fs::path library = installed(engine_path);
 
     check_user_settings();
-    check_loadable(library, "the user-level engine", program, "it needs the kernel module");
+    for (const fs::path &part : {library, installed(rdmacm_path)})
+        check_loadable(part, "the user-level engine", program, "it needs the kernel module");
     set_engine(library);
 }
 

@@ -8,6 +8,8 @@ SANITIZED := $(SANITIZED_DIR)/asan $(SANITIZED_DIR)/tsan
 SANITIZED_FLAGS = -O1 -g1 $(ENGINE_FLAGS) $(SANITIZE_$*)
 # The C library calls these as a thread ends, when a sanitizer has already forgotten that thread.
 UNSANITIZED := userspace/mem/pages.cpp userspace/mem/protection.cpp userspace/mem/unmap_hooks.cpp
+# This must leave no frame on the stack.
+UNSANITIZED += userspace/verbs/dlopen.cpp
 # The sanitizers have their own.
 OWN_OPERATOR_NEW := userspace/sched/memory.cpp
 

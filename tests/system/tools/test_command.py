@@ -140,7 +140,7 @@ def test_the_users_own_libraries_stay():
     theirs = {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/a::/b"}
     for outer in ([], [*USER, ZWARP]):
         assert zwarp(*outer, *USER, *shown, **theirs).stdout == \
-            f"{folder}/libzwarp-user.so:libm.so.6 {folder}:/a::/b\n"
+            f"{folder}/libzwarp-user.so:{folder}/libzwarp-rdmacm.so:libm.so.6 {folder}:/a::/b\n"
 
 
 @pytest.mark.parametrize("name, value", [
