@@ -28,7 +28,7 @@ struct zw_keepalive zw_keepalive_init(struct zw_peer_watch *watch, enum zw_trans
 /* 0 is for ever. */
 static u32 limit_of(const struct zw_peer_watch *watch, const struct zw_qp *qp, u32 timeout)
 {
-	if (qp->setup.transport != ZW_RC)
+	if (zw_stream_transport(qp) != ZW_RC)
 		return watch->peer_timeout;
 	return zw_sq_is_drained(qp) ? 0 : timeout;
 }
@@ -70,9 +70,9 @@ bool zw_keepalive_check(struct zw_peer_watch *watch, const struct zw_qp *qp,
 	watch->checked = now;
 	watch->next_check = now + CHECK_TIME;
 	watch->tries = tries;
-	if (qp->setup.transport == ZW_RC)
+	if (zw_stream_transport(qp) == ZW_RC)
 		watch->keepalive = was_busy && !zw_sq_is_drained(qp);
-	if (qp->setup.transport == ZW_RC || limit)
+	if (zw_stream_transport(qp) == ZW_RC || limit)
 		postpone_timeout(watch, tcp, answered, now);
 
 	if (answered || !was_busy || !limit) {

@@ -72,12 +72,36 @@ static int open_socket(struct zw_connect *connect, u64 now)
 
 	connect->requested = false;
 	connect->paused_until = 0;
+	connect->asking = false;
 	connect->result = ZW_STARTUP_MORE;
 	zw_startup_init(&connect->peer, true);
 	/* A connection between the same two ends may still be closing. */
 	if (err == -EADDRNOTAVAIL)
 		return reconnect_later(connect, err, now);
 	return err ? err : -EINPROGRESS;
+}
+
+static int begin_attempt(struct zw_connect *connect, u64 now)
+{
+	struct zw_query *query = &connect->query;
+
+	if (!query->patience)
+		return open_socket(connect, now);
+	connect->asking = true;
+	connect->paused_until = now + query->patience * ZW_MSEC;
+	query->over = false;
+	query->roce = false;
+	query->due = 0;
+	return -EINPROGRESS;
+}
+
+/* The mapper has answered, or will not. */
+static int stop_asking(struct zw_connect *connect, u64 now)
+{
+	connect->asking = false;
+	if (connect->query.roce_only && !connect->query.roce)
+		return reconnect_later(connect, -ECONNREFUSED, now);
+	return open_socket(connect, now);
 }
 
 int zw_connect_start(struct zw_connect *connect, const struct zw_qp *qp,
@@ -93,7 +117,7 @@ int zw_connect_start(struct zw_connect *connect, const struct zw_qp *qp,
 	connect->params.private_data = connect->private_data;
 	if (params->private_length)
 		memcpy(connect->private_data, params->private_data, params->private_length);
-	connect->outcome = open_socket(connect, now);
+	connect->outcome = begin_attempt(connect, now);
 	return connect->outcome == -EINPROGRESS ? 0 : connect->outcome;
 }
 
@@ -101,9 +125,12 @@ static int send_request(struct zw_connect *connect)
 {
 	bool looped = connect->kind == ZW_CONNECT_LOOP;
 	u8 frame[ZW_STARTUP_MAX];
-	u32 len = zw_startup_request(&connect->params, frame);
-	int err = send_frame(connect->sock, frame, looped ? 0 : len);
+	u32 len;
+	int err;
 
+	connect->params.cm.present = connect->query.roce;
+	len = zw_startup_request(&connect->params, frame);
+	err = send_frame(connect->sock, frame, looped ? 0 : len);
 	if (err)
 		return err == -EAGAIN ? -EINPROGRESS : err;
 	connect->requested = true;
@@ -117,12 +144,17 @@ static int exchange(struct zw_connect *connect, u64 now)
 {
 	int err;
 
+	if (now < connect->paused_until)
+		return -EINPROGRESS;
 	if (connect->paused_until)
-		return now < connect->paused_until ? -EINPROGRESS : open_socket(connect, now);
+		return connect->asking ? stop_asking(connect, now) : begin_attempt(connect, now);
 	err = connect->requested ? 0 : send_request(connect);
 	if (err)
 		return err == -ECONNREFUSED ? reconnect_later(connect, err, now) : err;
 	err = zw_startup_read(connect->sock, &connect->peer, &connect->result);
+	/* The listener may have just left that port to a TCP service. */
+	if (err == -ECONNRESET && connect->params.cm.present)
+		return reconnect_later(connect, err, now);
 	/* RFC 6581: a peer that knows only revision 1 just closes. */
 	if (err == -ECONNRESET && connect->kind == ZW_CONNECT_CM && !connect->peer.received &&
 	    connect->params.revision == 2) {
@@ -154,6 +186,30 @@ static void ask_mapper(struct zw_connect *connect, u32 waited, u64 now)
 	connect->outcome = open_socket(connect, now);
 }
 
+/* Until a listener that looks like RoCE has been found, one may yet come. */
+static void follow_mapper(struct zw_connect *connect, u32 waited, u64 now)
+{
+	struct zw_query *query = &connect->query;
+	u8 message[ZW_MAPPER_ROOM];
+	u16 port = connect->port;
+	int got = query->started ? zw_host_mapper_recv(connect, message, sizeof(message)) : -EAGAIN;
+	bool answered;
+
+	query->rejected = got < 0 && got != -EAGAIN;
+	if (got >= 0 && zw_query_take(query, message, got, &port) && !query->roce)
+		zw_host_mapper_send(connect, message, ZW_MAPPER_REPLY_SIZE);
+	answered = query->over || query->rejected;
+	query->over = query->roce;
+	if (zw_query_step(query, waited, false) &&
+	    zw_host_mapper_send(connect, query->request, sizeof(query->request)))
+		answered = true;
+	if (port == connect->port && !(answered && connect->asking))
+		return;
+	connect->port = port;
+	connect->params.revision = 2;
+	connect->outcome = stop_asking(connect, now);
+}
+
 static int judge_reply(const struct zw_connect *connect)
 {
 	const struct zw_startup *peer = &connect->peer;
@@ -173,7 +229,7 @@ static int judge_reply(const struct zw_connect *connect)
 int zw_connect_wait(struct zw_connect *connect, u64 now)
 {
 	connect->due = connect->since + ZW_STARTUP_TIME * ZW_MSEC;
-	if (connect->qp->state != ZW_IDLE)
+	if (connect->qp && connect->qp->state != ZW_IDLE)
 		return -ECONNABORTED;
 	return now < connect->due ? -EINPROGRESS : -ETIMEDOUT;
 }
@@ -190,10 +246,10 @@ int zw_connect_advance(struct zw_connect *connect, u64 now)
 	if (!connect->outcome && connect->result != ZW_STARTUP_MALFORMED)
 		return judge_reply(connect);
 	if (!connect->query.over)
-		ask_mapper(connect, waited, now);
+		(connect->query.patience ? follow_mapper : ask_mapper)(connect, waited, now);
 	if (connect->outcome != -EINPROGRESS && !zw_query_is_awaited(&connect->query, waited))
 		return connect->outcome ? connect->outcome : judge_reply(connect);
-	if (connect->paused_until)
+	if (connect->paused_until && connect->paused_until < connect->due)
 		connect->due = connect->paused_until;
 	if (!connect->query.over && connect->since + connect->query.due * ZW_MSEC < connect->due)
 		connect->due = connect->since + connect->query.due * ZW_MSEC;

@@ -23,17 +23,21 @@ struct zw_connect {
 	struct zw_startup peer;
 	struct zw_query query;	/* once that is over, the host closes its UDP socket */
 
-	const struct zw_qp *qp;
+	const struct zw_qp *qp;	/* or NULL */
 	enum zw_connect_kind kind;
 	u16 port;
 	u64 since;
 	u64 paused_until;	/* or 0 */
+	bool asking;		/* the pause is for the mapper's answer */
 	int outcome;		/* of the exchange, while the query may still be awaited */
 	struct zw_mpa_params params;
 	u8 private_data[ZW_PRIVATE_MAX];
 };
 
-/* For ZW_CONNECT_CM, the host has called zw_query_init(). Returns 0 if it is under way. */
+/*
+ * For ZW_CONNECT_CM, the host has called zw_query_init(). @params->cm goes only to a listener
+ * that looks like RoCE. Returns 0 if it is under way.
+ */
 int zw_connect_start(struct zw_connect *connect, const struct zw_qp *qp,
 		     enum zw_connect_kind kind, const struct zw_mpa_params *params, u16 port,
 		     u64 now);

@@ -15,6 +15,7 @@
 /* Offer and answer differ, because some peers echo reserved bits. */
 #define RESERVED_MASK	0x0f
 #define OFFER		0x05
+#define OFFER_WITH_BLOCK 0x06
 #define ANSWER		0x02
 
 #define WORDS_SIZE	4
@@ -25,9 +26,10 @@
 #define DEPTH_MASK	0x3fff
 #define NO_NEGOTIATION	0x3fff
 
-/* The answer's block: magic (4), version, size of the block, features (2). */
+/* The block: magic (4), version, size of the block, features (2). */
 #define BLOCK_MAGIC	0x7a777270U
 #define BLOCK_SIZE	8
+#define FEATURE_CM_PARAMS 0x0001
 
 static const char request_key[] = "MPA ID Req Frame";
 static const char reply_key[] = "MPA ID Rep Frame";
@@ -57,7 +59,7 @@ static const u8 *take_private(struct zw_startup *peer, u32 len)
 }
 
 /* Without the whole block, the pattern was some plain peer's accident. */
-static void parse_answer(struct zw_startup *peer)
+static void parse_block(struct zw_startup *peer)
 {
 	const u8 *block = peer->private_data;
 
@@ -66,6 +68,8 @@ static void parse_answer(struct zw_startup *peer)
 	    block[5] < BLOCK_SIZE || block[5] > peer->private_length)
 		return;
 	peer->extension = zw_min(block[4], ZW_EXTENSION_VERSION);
+	if ((zw_get16(block + 6) & FEATURE_CM_PARAMS) && block[5] >= BLOCK_SIZE + ZW_CM_PARAMS_SIZE)
+		zw_cm_params_decode(&peer->cm, block + BLOCK_SIZE);
 	take_private(peer, block[5]);
 }
 
@@ -87,8 +91,8 @@ static enum zw_startup_result parse(struct zw_startup *peer)
 		peer->ord_word = zw_get16(take_private(peer, 2));
 		peer->ird = zw_min(peer->ird_word & DEPTH_MASK, ZW_MAX_READS);
 		peer->ord = zw_min(peer->ord_word & DEPTH_MASK, ZW_MAX_READS);
-		if (peer->initiator && (flags & RESERVED_MASK) == ANSWER)
-			parse_answer(peer);
+		if ((flags & RESERVED_MASK) == (peer->initiator ? ANSWER : OFFER_WITH_BLOCK))
+			parse_block(peer);
 		if (!peer->initiator && (flags & RESERVED_MASK) == OFFER)
 			peer->extension = ZW_EXTENSION_VERSION;
 	}
@@ -119,7 +123,19 @@ struct outline {
 	u8 flags;
 	u8 revision;
 	u16 ird_word, ord_word;
+	const struct zw_cm_params *cm;	/* or NULL */
 };
+
+static u32 put_block(const struct zw_cm_params *cm, u8 *to)
+{
+	zw_put32(to, BLOCK_MAGIC);
+	to[4] = ZW_EXTENSION_VERSION;
+	to[5] = BLOCK_SIZE + (cm ? ZW_CM_PARAMS_SIZE : 0);
+	zw_put16(to + 6, cm ? FEATURE_CM_PARAMS : 0);
+	if (cm)
+		zw_cm_params_encode(cm, to + BLOCK_SIZE);
+	return to[5];
+}
 
 static u32 compose(const struct outline *outline,
 		   const struct zw_mpa_params *params, u8 *to)
@@ -135,13 +151,9 @@ static u32 compose(const struct outline *outline,
 		zw_put16(to + size + 2, outline->ord_word);
 		size += WORDS_SIZE;
 	}
-	if ((outline->flags & RESERVED_MASK) == ANSWER) {
-		zw_put32(to + size, BLOCK_MAGIC);
-		to[size + 4] = ZW_EXTENSION_VERSION;
-		to[size + 5] = BLOCK_SIZE;
-		zw_put16(to + size + 6, 0);
-		size += BLOCK_SIZE;
-	}
+	if ((outline->flags & RESERVED_MASK) == ANSWER ||
+	    (outline->flags & RESERVED_MASK) == OFFER_WITH_BLOCK)
+		size += put_block(outline->cm, to + size);
 	if (params->private_length)
 		memcpy(to + size, params->private_data, params->private_length);
 	size += params->private_length;
@@ -156,10 +168,12 @@ u32 zw_startup_request(const struct zw_mpa_params *params, u8 *to)
 		.revision = params->revision,
 		.ird_word = IRD_PEER_TO_PEER | IRD_RTR_SEND | params->ird,
 		.ord_word = ORD_RTR_WRITE | ORD_RTR_READ | params->ord,
+		.cm = &params->cm,
 	};
+	u8 offer = params->cm.present ? OFFER_WITH_BLOCK : OFFER;
 
 	if (params->revision == 2)
-		outline.flags = FLAG_ENHANCED | (params->strict ? 0 : OFFER);
+		outline.flags = FLAG_ENHANCED | (params->strict ? 0 : offer);
 	return compose(&outline, params, to);
 }
 
@@ -200,6 +214,11 @@ static void agree(const struct zw_startup *peer, const struct zw_mpa_params *par
 		.early = params->early,
 		.rfc7306 = params->rfc7306,
 	};
+	/* On InfiniBand those numbers are the programs' affair, as they are by hand. */
+	if (peer->cm.present && params->cm.present && negotiated->extension) {
+		negotiated->ird = ZW_MAX_READS;
+		negotiated->ord = ZW_MAX_READS;
+	}
 }
 
 static struct outline outline_reply(const struct zw_startup *peer,
@@ -238,6 +257,8 @@ u32 zw_startup_accept(const struct zw_startup *peer,
 
 	if (negotiated->extension)
 		outline.flags |= ANSWER;
+	if (peer->cm.present && params->cm.present)
+		outline.cm = &params->cm;
 	return compose(&outline, params, to);
 }
 

@@ -3,7 +3,7 @@
 #ifndef ZW_CORE_MPA_STARTUP_H
 #define ZW_CORE_MPA_STARTUP_H
 
-#include <zw_platform.h>
+#include "cm_params.h"
 
 #define ZW_STARTUP_HEADER	20
 #define ZW_STARTUP_MAX		(ZW_STARTUP_HEADER + 512)
@@ -28,6 +28,7 @@ struct zw_mpa_params {
 	bool early;		/* place frames out of order; implies markers */
 	bool strict;		/* neither offer nor accept extensions */
 	bool rfc7306;		/* a plain peer is known to have it */
+	struct zw_cm_params cm;	/* with these, at most ZW_CM_PRIVATE_MAX private bytes */
 };
 
 /* What was agreed. */
@@ -64,6 +65,7 @@ struct zw_startup {
 	u16 ird_word, ord_word;	/* as sent, if enhanced */
 	u8 extension;
 	bool enhanced;
+	struct zw_cm_params cm;
 };
 
 void zw_startup_init(struct zw_startup *peer, bool initiator);

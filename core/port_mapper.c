@@ -15,6 +15,7 @@ enum type {
 
 /* Where each field is. Only a request has the active side's mapped port and address. */
 enum field {
+	KIND = 1,
 	MAPPED_ACTIVE_PORT = 2,
 	LISTENER_PORT = 4,
 	ACTIVE_PORT = 6,
@@ -23,6 +24,13 @@ enum field {
 	LISTENER_ADDRESS = 32,
 	MAPPED_ACTIVE_ADDRESS = 48,
 };
+
+/* Other mappers repeat a handle unread, so that is where a request names its port space. */
+#define HANDLE_MAGIC	0x7a77
+#define HANDLE_SPACE	0x70
+#define KIND_ROCE	0x7a
+
+static const u8 ipv4_prefix[12] = { [10] = 0xff, 0xff };
 
 static bool has_type(const u8 *message, u32 length, enum type type)
 {
@@ -45,10 +53,36 @@ bool zw_mapper_answer(u8 *message, u32 length)
 	return true;
 }
 
+static bool names_space(const u8 *message)
+{
+	return zw_get16(message + HANDLE) == HANDLE_MAGIC &&
+	       (u8)(message[HANDLE + 2] - HANDLE_SPACE) < ZW_SPACES;
+}
+
+struct zw_service zw_mapper_service(const u8 *reply)
+{
+	u32 skipped = (reply[0] & IP_VERSION_MASK) == 4 ? sizeof(ipv4_prefix) : 0;
+	struct zw_service service = {
+		.port = zw_get16(reply + LISTENER_PORT),
+		.space = names_space(reply) ? reply[HANDLE + 2] - HANDLE_SPACE : ZW_SPACE_TCP,
+	};
+
+	memcpy(service.address.raw, ipv4_prefix, skipped);
+	memcpy(service.address.raw + skipped, reply + LISTENER_ADDRESS,
+	       sizeof(service.address) - skipped);
+	return service;
+}
+
+void zw_mapper_redirect(u8 *reply, u16 port)
+{
+	zw_put16(reply + LISTENER_PORT, port);
+	if (names_space(reply))
+		reply[KIND] = KIND_ROCE;
+}
+
 /* An IPv4 address is at the start of its field. Returns the IP version. */
 static u8 put_address(u8 *field, const struct zw_gid *gid)
 {
-	static const u8 ipv4_prefix[12] = { [10] = 0xff, 0xff };
 	u32 skipped = memcmp(gid->raw, ipv4_prefix, sizeof(ipv4_prefix)) ? 0 : sizeof(ipv4_prefix);
 
 	memcpy(field, gid->raw + skipped, sizeof(gid->raw) - skipped);
@@ -70,6 +104,14 @@ void zw_query_init(struct zw_query *query, u64 handle, const struct zw_gid *loca
 	zw_put64(request + HANDLE, handle);
 }
 
+void zw_query_lead(struct zw_query *query, u8 space, u32 patience, bool roce_only)
+{
+	zw_put16(query->request + HANDLE, HANDLE_MAGIC);
+	query->request[HANDLE + 2] = HANDLE_SPACE + space;
+	query->patience = patience;
+	query->roce_only = roce_only;
+}
+
 bool zw_query_step(struct zw_query *query, u32 now, bool connect_failed)
 {
 	if (query->over || (now < query->due && (query->started || !connect_failed)))
@@ -84,7 +126,7 @@ bool zw_query_step(struct zw_query *query, u32 now, bool connect_failed)
 
 bool zw_query_is_awaited(const struct zw_query *query, u32 now)
 {
-	return query->started && !query->over && !query->rejected &&
+	return query->started && !query->over && !query->rejected && !query->patience &&
 	       now - query->start < ZW_QUERY_TIME;
 }
 
@@ -100,6 +142,7 @@ bool zw_query_take(struct zw_query *query, u8 *message, u32 length, u16 *port)
 	if (query->rejected)
 		return false;
 	query->over = true;
+	query->roce = query->patience && message[KIND] == KIND_ROCE;
 	*port = zw_get16(message + LISTENER_PORT);
 	make_reply(message, ACKNOWLEDGE);
 	return true;

@@ -74,6 +74,7 @@ struct zw_setup {
 	bool in_order_only;
 	bool paused;		/* start no further request */
 	bool roce;		/* its port looks like RoCE v2 */
+	bool from_cm;		/* it is RC, and its stream is rdma_cm's all the same */
 	/* TCP copies zero-copy payload as the batch leaves, so no page stays in flight. */
 	bool tcp_copies;
 };
@@ -123,6 +124,12 @@ static inline bool zw_qp_may_restart(const struct zw_qp *qp)
  * were under way are then stranded: they may have been served, so none leaves again.
  */
 bool zw_qp_restart(struct zw_qp *qp);
+
+/* A stream from rdma_cm may have a plain peer, and is watched while it is idle. */
+static inline enum zw_transport zw_stream_transport(const struct zw_qp *qp)
+{
+	return qp->setup.from_cm ? ZW_IWARP : qp->setup.transport;
+}
 
 /* Whether the peer is known to be zwarp. A responder learns that from the first frame. */
 static inline bool zw_qp_is_extended(const struct zw_qp *qp)

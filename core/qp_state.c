@@ -69,6 +69,11 @@ void zw_qp_init_state(struct zw_qp *qp, enum zw_transport type)
 	qp->attr = (struct zw_qp_attr) { .qp_state = ZW_QPS_INIT, .port_num = 1, .rnr_retry = 7 };
 	qp->owed.event = ZW_NO_EVENT;
 	qp->setup.transport = type == ZW_RC ? ZW_IWARP : type;
+	if (qp->setup.roce) {
+		qp->attr.qp_state = ZW_QPS_RESET;
+		qp->setup.transport = type;
+	}
+	qp->setup.from_cm = false;
 	qp->setup.denied = 0;
 	qp->setup.rnr_timer = 0;
 	qp->setup.paused = false;
@@ -128,7 +133,9 @@ static int judge_move(const struct zw_qp *qp, bool managed, u32 to, u32 mask)
 		return mask & ZW_QP_STATE ? move_iwarp(qp->attr.qp_state, to) : ZW_MOVE_PLAIN;
 	if (mask == ZW_QP_RATE_LIMIT)
 		return ZW_MOVE_PLAIN;
-	return managed ? -EINVAL : move_by_hand(qp->type, visible_state(qp), to, mask);
+	if (managed && !qp->setup.roce)
+		return -EINVAL;
+	return move_by_hand(qp->type, visible_state(qp), to, mask);
 }
 
 int zw_qp_check_modify(const struct zw_qp *qp, u32 qp_num, bool managed,
@@ -232,6 +239,12 @@ void zw_qp_enter_error(struct zw_qp *qp, u64 now)
 	}
 	qp->attr.qp_state = ZW_QPS_ERR;
 	zw_qp_flush(qp);
+}
+
+void zw_qp_leave_cm(struct zw_qp *qp, u64 now)
+{
+	qp->setup.from_cm = false;
+	qp->owed.flushed_at = now;
 }
 
 enum zw_event zw_qp_terminate_event(const struct zw_qp *qp)

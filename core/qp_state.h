@@ -2,8 +2,8 @@
 /*
  * A QP's state and attributes as verbs sees them, and its asynchronous events.
  *
- * An RC QP is rdma_cm's, and only its connection takes it to RTS, until it is given an
- * address vector. From then on, like UC and UD, it follows InfiniBand's rules.
+ * On an iWARP port an RC QP is rdma_cm's, and only its connection takes it to RTS, until it
+ * is given an address vector. All other QPs follow InfiniBand's rules.
  */
 #ifndef ZW_CORE_QP_STATE_H
 #define ZW_CORE_QP_STATE_H
@@ -71,7 +71,7 @@ enum zw_event {
 	zw_copy_member(to, from, rate_limit);		\
 } while (0)
 
-/* After zw_qp_init(). As on other iWARP devices, receives can be posted from the start. */
+/* After zw_qp_init(). As on other iWARP devices, a QP there starts in INIT. */
 void zw_qp_init_state(struct zw_qp *qp, enum zw_transport type);
 
 /* What the host does for a change, before it calls zw_qp_modify(). */
@@ -104,6 +104,9 @@ unsigned long zw_qp_rate(const struct zw_qp *qp, int mbps);
 
 /* Flushes a QP whose stream has ended, also when called again later. */
 void zw_qp_enter_error(struct zw_qp *qp, u64 now);
+
+/* After zw_qp_restart(), for a QP that has outlived a stream from rdma_cm. */
+void zw_qp_leave_cm(struct zw_qp *qp, u64 now);
 
 /* The event for the Terminate that ended the stream, if there was one. */
 enum zw_event zw_qp_terminate_event(const struct zw_qp *qp);

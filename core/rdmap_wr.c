@@ -4,7 +4,7 @@
 
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req)
 {
-	if (qp->setup.transport != ZW_IWARP || qp->ext.on)
+	if (zw_stream_transport(qp) != ZW_IWARP || qp->ext.on)
 		return true;
 	if (req->flags & ZW_WORK_IMMEDIATE)
 		return req->op == ZW_OP_WRITE && qp->negotiated.rfc7306;
@@ -13,7 +13,7 @@ bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req)
 
 static bool is_possible(const struct zw_qp *qp, const struct zw_request *req)
 {
-	enum zw_transport transport = qp->setup.transport;
+	enum zw_transport transport = zw_stream_transport(qp);
 
 	if (transport == ZW_UD)
 		return req->op == ZW_OP_SEND && !(req->flags & ZW_WORK_INVALIDATE);

@@ -61,7 +61,7 @@ u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now)
 {
 	u64 waited = now - qp->owed.flushed_at, pause = ZW_MSEC + waited / 4;
 
-	if (!qp->lost || waited >= POLL_TIME ||
+	if ((!qp->lost && qp->state != ZW_IDLE) || waited >= POLL_TIME ||
 	    !(zw_host_cq_holds(qp, false, qp->owed.cq_end[0]) ||
 	      zw_host_cq_holds(qp, true, qp->owed.cq_end[1])))
 		return 0;

@@ -55,7 +55,8 @@ u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now);
 /*
  * An adapter's last completions come well before the peer's disconnect, but ours may come
  * with it. A program that destroys its QP on that event, as libfabric does, would lose them.
- * After zw_qp_enter_error(), returns when to ask again, or 0 if the event is due.
+ * After zw_qp_enter_error() or zw_qp_leave_cm(), returns when to ask again, or 0 if the
+ * event is due.
  */
 u64 zw_qp_disconnect_due(struct zw_qp *qp, u64 now);
 

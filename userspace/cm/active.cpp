@@ -2,10 +2,31 @@
 #include "userspace/cm/active.h"
 
 #include "userspace/base/random.h"
-#include "userspace/verbs/qp.h"
+#include "userspace/cm/port_mapper.h"
 
 namespace zwarp::user {
 namespace {
+
+// Hosts that have lately turned out to have an iWARP listener. Their mappers may well be silent.
+constexpr auto &iwarp_hosts = forever<std::vector<zw_gid>>;
+constexpr size_t most_iwarp_hosts = 1024;
+constexpr uint32_t short_patience = 10; // milliseconds
+
+void note_host(const zw_gid &host, bool is_iwarp)
+{
+    std::erase(iwarp_hosts(), host);
+    if (iwarp_hosts().size() == most_iwarp_hosts)
+        iwarp_hosts().erase(iwarp_hosts().begin());
+    if (is_iwarp)
+        iwarp_hosts().push_back(host);
+}
+
+uint32_t patience_for(const zw_gid &host, const Lookup &lookup)
+{
+    if (lookup.roce_only)
+        return ZW_STARTUP_TIME;
+    return std::ranges::count(iwarp_hosts(), host) != 0 ? short_patience : ZW_QUERY_TIME;
+}
 
 void open_socket(Active &active, uint16_t port)
 {
@@ -44,33 +65,48 @@ void open_mapper_socket(Active &active)
     socket.set(IPPROTO_IPV6, IPV6_RECVERR, 1);
     socket.bind(active.route.local.with_port(0));
     socket.watch(active.owner, EPOLLIN);
+    active.mapper_since = Clock::now();
 }
 
 } // namespace
 
-Active::Active(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted)
-    : zw_connect{}, owner(owner), route(way)
+Active::Active(Task &owner, Device &device, const Route &way, Socket port_holder)
+    : zw_connect{}, owner(owner), route(way), socket(std::move(port_holder))
 {
-    owner.device.steer(route);
+    const zw_gid to = gid_of(route.remote);
 
+    device.steer(route);
+    asks_here = (device.netdev.has_address(to) || device.sibling_with(to) != nullptr);
+    sock = &socket;
+}
+
+void Active::start(const zw_qp *for_qp, zw_connect_kind how, const zw_mpa_params &wanted,
+                   std::optional<Lookup> lookup)
+{
     const zw_gid from = gid_of(route.local), to = gid_of(route.remote);
 
-    sock = &socket;
     if (how == ZW_CONNECT_CM)
         zw_query_init(&query, random_bits(), &from, route.local.port(), &to, route.remote.port());
-    if (const int error = zw_connect_start(this, &owner.core, how, &wanted, route.remote.port(), core_now()))
+    if (lookup)
+        zw_query_lead(&query, lookup->space, patience_for(to, *lookup), lookup->roce_only);
+    if (const int error = zw_connect_start(this, for_qp, how, &wanted, route.remote.port(), core_now()))
         refuse(-error);
+}
+
+zw_negotiated Active::negotiated() const
+{
+    zw_negotiated agreed;
+
+    zw_connect_conclude(this, &agreed);
+    return agreed;
 }
 
 int Active::advance()
 {
     const int error = -zw_connect_advance(this, core_now());
-    zw_negotiated negotiated;
 
-    if (error == 0) {
-        zw_connect_conclude(this, &negotiated);
-        return error_of([&] { owner.attach(std::move(socket), negotiated); });
-    }
+    if (error == 0 && query.patience != 0)
+        error_of([this] { note_host(gid_of(route.remote), !query.roce); });
     if (error != EINPROGRESS)
         return error;
     if (query.over)
@@ -96,7 +132,15 @@ int zw_host_mapper_send(zw_connect *connect, const u8 *from, u32 len)
     const Address to = active.route.remote.with_port(ZW_MAPPER_PORT);
 
     return -error_of([&] {
-        if (!active.mapper.is_open())
+        if (active.asks_here && active.query.patience != 0) {
+            active.answer.assign(from, from + len);
+            if (!answer_query(active.answer.data(), len))
+                active.answer.clear();
+            return active.owner.wake();
+        }
+        // From another port it may reach another process, in case one is stopped.
+        if (!active.mapper.is_open() || (len == ZW_MAPPER_REQUEST_SIZE && active.query.patience != 0 &&
+                                         Clock::now() - active.mapper_since > ZW_TURN_TIME * 1ms))
             open_mapper_socket(active);
         checked(static_cast<int>(sendto(active.mapper.fd(), from, len, 0, &to.any, to.size())));
     });
@@ -104,7 +148,19 @@ int zw_host_mapper_send(zw_connect *connect, const u8 *from, u32 len)
 
 int zw_host_mapper_recv(zw_connect *connect, u8 *to, u32 len)
 {
-    return zw_host_startup_recv(&static_cast<Active *>(connect)->mapper, to, len);
+    Active &active = static_cast<Active &>(*connect);
+
+    if (!active.answer.empty()) {
+        std::copy_n(std::exchange(active.answer, {}).begin(), ZW_MAPPER_REPLY_SIZE, to);
+        return ZW_MAPPER_REPLY_SIZE;
+    }
+
+    const int got = active.mapper.is_open() ? zw_host_startup_recv(&active.mapper, to, len) : -EAGAIN;
+
+    // It would go on reporting the error.
+    if (got < 0 && got != -EAGAIN)
+        active.mapper = {};
+    return got;
 }
 
 } // extern "C"

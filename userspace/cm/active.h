@@ -7,20 +7,36 @@
 
 namespace zwarp::user {
 
-struct Qp;
+// What an end that looks like RoCE asks the other host's port mapper for, before it connects.
+struct Lookup {
+    zw_port_space space;
+    bool roce_only; // no iWARP listener will do
+};
+
+inline bool has_reply(const zw_connect &active)
+{
+    return active.result == ZW_STARTUP_DONE || active.result == ZW_STARTUP_REJECTED;
+}
 
 struct Active : zw_connect {
-    // The QP is woken whenever advance() should be called.
-    Active(Qp &owner, const Route &way, zw_connect_kind how, const zw_mpa_params &wanted);
+    // The owner is woken whenever advance() should be called.
+    Active(Task &owner, Device &device, const Route &way, Socket port_holder = {});
     Active(const Active &) = delete;
     Active &operator=(const Active &) = delete;
 
-    // Returns EINPROGRESS, another errno value, or 0 once the QP has its connection.
+    // It ends with the QP, if it has one.
+    void start(const zw_qp *for_qp, zw_connect_kind how, const zw_mpa_params &wanted,
+               std::optional<Lookup> lookup = {});
+    // Returns EINPROGRESS, another errno value, or 0 once the socket is a connection.
     int advance();
+    [[nodiscard]] zw_negotiated negotiated() const;
 
-    Qp &owner;
+    Task &owner;
     Route route;
     Socket socket, mapper;
+    Time mapper_since;
+    bool asks_here = false; // the listener is on this host, so no datagram need be sent
+    std::vector<u8> answer;
 };
 
 } // namespace zwarp::user

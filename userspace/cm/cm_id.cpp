@@ -58,11 +58,11 @@ ibv_context *cm_context_of(Device &device)
     return device.cm_context;
 }
 
-CmId::CmId(rdma_event_channel *events, void *user_context) : rdma_cm_id{}
+CmId::CmId(rdma_event_channel *events, void *user_context, rdma_port_space space) : rdma_cm_id{}
 {
     context = user_context;
-    ps = RDMA_PS_TCP;
-    qp_type = IBV_QPT_RC;
+    ps = space;
+    qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
     move_to(events);
 }
 
@@ -73,8 +73,7 @@ CmId::~CmId()
 
 std::list<CmEvent> CmId::withdraw_events()
 {
-    return CmChannel::from(channel).events.withdraw(
-        [this](const CmEvent &each) { return &each.holder() == this; });
+    return events().withdraw([this](const CmEvent &each) { return &each.holder() == this; });
 }
 
 void CmId::move_to(rdma_event_channel *events)
@@ -87,10 +86,10 @@ void CmId::move_to(rdma_event_channel *events)
     synchronous_ = events == nullptr;
     channel = &next;
     for (const CmEvent &each : pending) {
+        next.events.push(each);
         // A request that the program has not heard of goes with its listener.
         if (each.id != this)
             from(each.id).move_to(events);
-        next.events.push(each);
     }
     if (before != nullptr)
         release(CmChannel::from(before));
@@ -98,20 +97,18 @@ void CmId::move_to(rdma_event_channel *events)
 
 void CmId::silence()
 {
-    listener_.reset();
-    if (Qp *qp = std::exchange(carrier_, nullptr)) {
-        qp->manager = nullptr;
-        qp->close();
-    }
+    if (Qp *qp = std::exchange(carrier_, nullptr))
+        qp->hang_up();
+    passive_.reset();
     for (const CmEvent &each : withdraw_events()) {
         if (each.id != this)
             delete &from(each.id);
     }
 }
 
-CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *peer)
+CmEvent CmId::event_of(rdma_cm_event_type type, int status, const zw_startup *peer)
 {
-    CmEvent news{{.id = this, .listen_id = nullptr, .event = type, .status = -error, .param = {}}};
+    CmEvent news{{.id = this, .listen_id = nullptr, .event = type, .status = status, .param = {}}};
     rdma_conn_param &param = news.param.conn;
 
     if (peer == nullptr)
@@ -125,12 +122,16 @@ CmEvent CmId::event_of(rdma_cm_event_type type, int error, const zw_startup *pee
 
 void CmId::report(const CmEvent &news)
 {
-    CmChannel::from(channel).events.push(news);
+    events().push(news);
 }
 
 void CmId::settle_on(Device &device)
 {
-    verbs = cm_context_of(device);
+    if (device.cm_pd == nullptr)
+        device.cm_pd = new Pd(Context::from(cm_context_of(device)), nullptr);
+    if (pd == nullptr || verbs != device.cm_context)
+        pd = device.cm_pd;
+    verbs = device.cm_context;
     port_num = 1;
 }
 
@@ -157,23 +158,19 @@ void CmId::set_option(int name, const void *value, size_t size)
     else
         memcpy(&number, value, size);
 
-    // TCP has its own time-outs, so that one changes nothing.
     if (name == RDMA_OPTION_ID_TOS)
         traffic_class_ = number;
+    else if (name == RDMA_OPTION_ID_ACK_TIMEOUT)
+        ack_timeout_ = std::min(number, 31);
     else if (name == RDMA_OPTION_ID_REUSEADDR)
         reuse_ = number != 0;
-    else if (name == RDMA_OPTION_ID_AFONLY)
+    else
         one_family_ = number != 0;
 }
 
-void CmId::bind(const Address &address)
+void CmId::take_port(const Address &address, const Device *device, bool /*named*/)
 {
-    require_stage(Stage::idle);
-
     Socket socket(address.family(), SOCK_STREAM);
-    // As in the kernel, a loopback address chooses no device yet. libfabric relies on that.
-    const bool names_device = !address.is_wildcard() && !address.is_loopback();
-    Device *device = names_device ? Device::owning(address) : nullptr;
 
     socket.set_one_family(one_family_);
     // In a VRF, only then is the address this host's.
@@ -183,11 +180,21 @@ void CmId::bind(const Address &address)
     socket.set_reuse(address.port() != 0);
     socket.bind(address);
     socket.set_reuse(reuse_);
-    require(device != nullptr || !names_device, ENODEV);
-    if (device != nullptr)
-        settle_on(*device);
+    require(device != nullptr || address.is_wildcard() || address.is_loopback(), ENODEV);
     local_ = socket.local();
     socket_ = std::move(socket);
+}
+
+void CmId::bind_to(const Address &address, bool named)
+{
+    require_stage(Stage::idle);
+
+    // As in the kernel, a loopback address chooses no device yet. libfabric relies on that.
+    Device *device = address.is_wildcard() || address.is_loopback() ? nullptr : Device::owning(address);
+
+    take_port(address, device, named);
+    if (device != nullptr)
+        settle_on(*device);
     stage_ = Stage::bound;
     set_addresses();
 }
@@ -210,18 +217,18 @@ void CmId::resolve_address(const sockaddr *source, const sockaddr *destination)
         const uint16_t port = from.port();
 
         if (const int error = error_of([&] { from = source_for(target); }))
-            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, error));
+            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, -error));
         from.set_port(port);
         if (Device::owning(from) == nullptr) {
             notice(text("no device has %s, from which %s is reached; see ZWARP_NETDEV",
                         from.host_name().c_str(), target.host_name().c_str()));
-            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, ENODEV));
+            return report(event_of(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV));
         }
         socket_ = {};
         stage_ = Stage::idle;
     }
     if (stage_ == Stage::idle)
-        bind(from);
+        bind_to(from, from.port() != 0);
 
     Device *device = Device::owning(local_);
 
@@ -254,9 +261,7 @@ void CmId::listen()
     // So that a bad setting is refused now, and each request finds its device open.
     for (Device *device : Device::list())
         cm_context_of(*device);
-    socket_.set_reuse(true);
-    listener_.emplace(local_, one_family_, traffic_class_,
-                      [this](auto passive) { take_request(std::move(passive)); });
+    start_listening();
     stage_ = Stage::listening;
 }
 
@@ -277,149 +282,61 @@ void CmId::take_request(std::unique_ptr<Passive> passive)
     if (overflows(passive->peer, passive->remote))
         return;
 
-    auto request = std::make_unique<CmId>(synchronous_ ? nullptr : channel, context);
+    std::unique_ptr<CmId> request = id_for(*passive);
 
+    if (request == nullptr)
+        return;
     request->settle_on(*device);
-    request->local_ = local;
+    request->local_ = local.with_port(local_.port());
     request->remote_ = passive->remote;
-    request->set_addresses();
     request->stage_ = Stage::requested;
     request->wake_by(passive->since + startup_time);
-
-    CmEvent news = request->event_of(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &passive->peer);
-
     request->passive_ = std::move(passive);
+
+    CmEvent news = request->request_event();
+
+    request->set_addresses();
     news.listen_id = this;
-    if (CmChannel::from(channel).events.push(news))
+    if (events().push(news))
         (void)request.release();
 }
 
-// The program has taken too long over a request.
-void CmId::run()
+zw_mpa_params CmId::mpa_params_of(const Settings &settings, const rdma_conn_param &offer)
 {
-    passive_.reset();
-}
+    zw_mpa_params params = settings.mpa_params();
 
-Qp &CmId::prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const
-{
-    Qp *chosen = qp != nullptr ? &Qp::from(qp) : Qp::find(offer.qp_num);
-
-    require(chosen != nullptr && &chosen->device == verbs->device, EINVAL,
-            "a connection needs a QP of the same device");
-    if (chosen->manager != nullptr || !zw_qp_is_connectable(&chosen->core))
-        refuse(EINVAL, text("QP %u is connected, not RC, or not in INIT or RTR", chosen->number()));
-    chosen->adopt(Settings::read());
-    mpa_params = chosen->mpa_params;
-    mpa_params.ird = reads_of(offer.responder_resources);
-    mpa_params.ord = reads_of(offer.initiator_depth);
-    mpa_params.private_data = offer.private_data;
-    mpa_params.private_length = offer.private_data != nullptr ? offer.private_data_len : 0;
-    if (std::max(mpa_params.ird, mpa_params.ord) > ZW_MAX_READS)
+    params.ird = reads_of(offer.responder_resources);
+    params.ord = reads_of(offer.initiator_depth);
+    params.private_data = offer.private_data;
+    params.private_length = offer.private_data != nullptr ? offer.private_data_len : 0;
+    if (std::max(params.ird, params.ord) > ZW_MAX_READS)
         refuse(EINVAL, text("a connection has at most %d Reads", ZW_MAX_READS));
-    return *chosen;
+    return params;
 }
 
-void CmId::connect(const rdma_conn_param *offer)
+void CmId::explain(int error, const zw_connect &active) const
 {
-    rdma_conn_param most{};
-    zw_mpa_params mpa_params{};
-
-    require_stage(Stage::route_resolved);
-    most.responder_resources = most.initiator_depth = ZW_MAX_READS;
-
-    Qp &chosen = prepare_qp(offer != nullptr ? *offer : most, mpa_params);
-
-    // The port is not let go until the new socket has it.
-    socket_.set_reuse(true);
-    chosen.active =
-        std::make_unique<Active>(chosen, Route{local_, remote_, traffic_class_}, ZW_CONNECT_CM, mpa_params);
-    socket_ = {};
-    chosen.manager = this;
-    carrier_ = &chosen;
-    stage_ = Stage::connecting;
-    chosen.run();
-}
-
-void CmId::answered(int error, const zw_connect &active)
-{
-    const bool replied = active.result == ZW_STARTUP_DONE || active.result == ZW_STARTUP_REJECTED;
-    rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_ERROR;
-
-    if (error == 0)
-        type = RDMA_CM_EVENT_ESTABLISHED;
-    else if (error == ECONNREFUSED || error == ECONNRESET)
-        type = RDMA_CM_EVENT_REJECTED;
-    else if (error == ETIMEDOUT)
-        type = RDMA_CM_EVENT_UNREACHABLE;
-    stage_ = error == 0 ? Stage::connected : Stage::ended;
-    owes_disconnection_ = error == 0;
-    if (error != 0)
-        carrier_ = nullptr;
     if (error == EADDRNOTAVAIL || error == EADDRINUSE)
         notice("cannot call " + remote_.name() + " from " + local_.name() + ", which is taken or gone");
-    if (replied)
+    if (has_reply(active))
         overflows(active.peer, remote_);
     if (error == EPROTO)
         notice(remote_.name() + " does not speak MPA revision 1 or 2");
-    report(event_of(type, error, replied ? &active.peer : nullptr));
-}
-
-void CmId::accept(const rdma_conn_param *offer)
-{
-    rdma_conn_param matching{};
-    zw_mpa_params mpa_params{};
-
-    require_stage(Stage::requested);
-    require(passive_ != nullptr, ETIMEDOUT, "a connection was accepted too late");
-    matching.responder_resources = passive_->peer.ord;
-    matching.initiator_depth = passive_->peer.ird;
-
-    Qp &chosen = prepare_qp(offer != nullptr ? *offer : matching, mpa_params);
-    const std::unique_ptr<Passive> passive = std::move(passive_);
-
-    stage_ = Stage::ended;
-
-    const zw_negotiated negotiated = passive->accept(mpa_params);
-    CmEvent news = event_of(RDMA_CM_EVENT_ESTABLISHED);
-
-    chosen.attach(std::move(passive->socket), negotiated);
-    chosen.manager = this;
-    carrier_ = &chosen;
-    stage_ = Stage::connected;
-    owes_disconnection_ = true;
-    news.param.conn.initiator_depth = negotiated.ord;
-    news.param.conn.responder_resources = negotiated.ird;
-    report(news);
-    chosen.run();
 }
 
 void CmId::reject(const void *private_data, uint8_t length)
 {
-    zw_mpa_params mpa_params = Settings::read().mpa_params();
+    rdma_conn_param refusal{};
 
     require_stage(Stage::requested);
-    mpa_params.private_data = private_data;
-    mpa_params.private_length = private_data != nullptr ? length : 0;
+    refusal.private_data = private_data;
+    refusal.private_data_len = length;
+
+    const zw_mpa_params mpa_params = mpa_params_of(Settings::read(), refusal);
+
     if (const auto passive = std::move(passive_))
         passive->reject(mpa_params);
     stage_ = Stage::ended;
-}
-
-bool CmId::disconnect()
-{
-    require(stage_ >= Stage::connecting, EINVAL);
-    if (carrier_ != nullptr)
-        carrier_->close();
-    else if (qp != nullptr)
-        Qp::from(qp).close();
-    return std::exchange(owes_disconnection_, false);
-}
-
-void CmId::closed()
-{
-    carrier_ = nullptr;
-    stage_ = Stage::ended;
-    report(event_of(RDMA_CM_EVENT_DISCONNECTED));
 }
 
 } // namespace zwarp::user

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// rdma_cm's ids and their events. Unless it says otherwise, a function here needs the lock.
+// rdma_cm's ids and their events, as far as they are the same on iWARP and on RoCE.
+// Unless it says otherwise, a function here needs the lock.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -36,27 +37,33 @@ void release(CmChannel &channel);
 // The context that all ids on a device share.
 ibv_context *cm_context_of(Device &device);
 
-class CmId final : public rdma_cm_id, Task, Manager {
+class CmId : public rdma_cm_id, protected Task, protected Manager {
 public:
-    // Without a channel it is synchronous: each call waits for its own event.
-    CmId(rdma_event_channel *events, void *user_context);
     ~CmId() override;
 
     static CmId &from(rdma_cm_id *id) { return *static_cast<CmId *>(id); }
 
     void set_option(int name, const void *value, size_t size);
-    void bind(const Address &address);
+    void bind(const Address &address) { bind_to(address, true); }
     void resolve_address(const sockaddr *source, const sockaddr *destination);
-    void resolve_route();
+    virtual void resolve_route();
     void listen();
-    void connect(const rdma_conn_param *offer);
-    void accept(const rdma_conn_param *offer);
-    void reject(const void *private_data, uint8_t length);
-    // Returns whether an event is on its way.
-    bool disconnect();
+    // Takes the QP that has just been made for it as far as it can go without a peer.
+    virtual void prepare_qp() = 0;
+    // Returns the mask.
+    virtual int init_qp_attr(ibv_qp_attr &attr) const = 0;
+    virtual void connect(const rdma_conn_param *offer) = 0;
+    // These two return whether an event is on its way.
+    virtual bool accept(const rdma_conn_param *offer) = 0;
+    virtual bool disconnect() = 0;
+    virtual void reject(const void *private_data, uint8_t length);
+    virtual void establish() = 0;
+    virtual void notify() const {}
+    // As the program takes an event, which this may change.
+    virtual void deliver(CmEvent & /*news*/) noexcept {}
     void move_to(rdma_event_channel *events);
     // Afterwards the program is given no more of its events.
-    void silence();
+    virtual void silence();
 
     [[nodiscard]] bool is_synchronous() const { return synchronous_; }
 
@@ -66,7 +73,7 @@ public:
     pthread_mutex_t mutex{};
     pthread_cond_t cond{};
 
-private:
+protected:
     enum class Stage {
         idle,
         bound,
@@ -75,35 +82,55 @@ private:
         listening,
         requested,
         connecting,
+        answered, // on RoCE: the reply has come or gone, and the active side has the last word
         connected,
         ended
     };
 
-    void run() override;
-    void answered(int error, const zw_connect &active) override;
-    void closed() override;
+    // Without a channel it is synchronous: each call waits for its own event.
+    CmId(rdma_event_channel *events, void *user_context, rdma_port_space space);
+
+    // Sets local_. The port is `named` unless it is only a connection's source, and any will do.
+    virtual void take_port(const Address &address, const Device *device, bool named);
+    virtual void start_listening() = 0;
+    // A new id for a request to this listener, or null if the request is not for it.
+    virtual std::unique_ptr<CmId> id_for(const Passive &passive) = 0;
+    // For such an id, once it has its addresses and the request.
+    virtual CmEvent request_event() = 0;
 
     void require_stage(Stage stage) const { require(stage_ == stage, EINVAL); }
-    void settle_on(Device &device);
+    [[nodiscard]] Device &device() const { return Context::from(verbs).device; }
+    [[nodiscard]] ListenAddress listen_address() const { return {local_, one_family_, traffic_class_}; }
     void set_addresses();
     void take_request(std::unique_ptr<Passive> passive);
-    Qp &prepare_qp(const rdma_conn_param &offer, zw_mpa_params &mpa_params) const;
-    CmEvent event_of(rdma_cm_event_type type, int error = 0, const zw_startup *peer = nullptr);
+    // The settings, with what the program asks for.
+    static zw_mpa_params mpa_params_of(const Settings &settings, const rdma_conn_param &offer);
+    // Says why, if the error does not.
+    void explain(int error, const zw_connect &active) const;
+    CmEvent event_of(rdma_cm_event_type type, int status = 0, const zw_startup *peer = nullptr);
     void report(const CmEvent &news);
-    std::list<CmEvent> withdraw_events();
+    EventQueue<CmEvent> &events() { return CmChannel::from(channel).events; }
 
     Stage stage_ = Stage::idle;
-    bool synchronous_ = false;
     Address local_, remote_;
-    Socket socket_; // holds the port
-    std::optional<CmListener> listener_;
+    Socket socket_; // holds a TCP port
     std::unique_ptr<Passive> passive_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet
 
     uint8_t traffic_class_ = 0;
+    std::optional<uint8_t> ack_timeout_;
     bool reuse_ = false;
     std::optional<bool> one_family_;
+
+private:
+    void bind_to(const Address &address, bool named);
+    void settle_on(Device &device);
+    std::list<CmEvent> withdraw_events();
+
+    bool synchronous_ = false;
 };
+
+std::unique_ptr<CmId> make_iwarp_id(rdma_event_channel *events, void *user_context);
 
 } // namespace zwarp::user

@@ -14,6 +14,11 @@ Direct::Direct(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_c
     connect();
 }
 
+Direct::Direct(Qp &qp) : qp_(qp), pairing_{}, traffic_class_(0)
+{
+    retry_.peer_gone = true;
+}
+
 bool Direct::is_looped() const
 {
     return pairing_.greeting.to == qp_.number() && qp_.device.has_gid(pairing_.remote);
@@ -52,10 +57,8 @@ void Direct::connect()
     zw_mpa_params mpa_params = qp_.mpa_params;
 
     zw_direct_params(&mpa_params, &pairing_.greeting, buffer.data());
-    error_ = error_of([&] {
-        qp_.active = std::make_unique<Active>(qp_, route, is_looped() ? ZW_CONNECT_LOOP : ZW_CONNECT_DIRECT,
-                                              mpa_params);
-    });
+    error_ =
+        error_of([&] { qp_.connect(route, is_looped() ? ZW_CONNECT_LOOP : ZW_CONNECT_DIRECT, mpa_params); });
 }
 
 void Direct::report_failure() const
@@ -71,7 +74,7 @@ bool Direct::advance()
 {
     zw_qp &core = qp_.core;
     const bool was_gone = retry_.peer_gone;
-    const int error = qp_.active ? qp_.active->advance() : 0;
+    const int error = qp_.active ? qp_.advance_active() : 0;
 
     if (qp_.active && error != EINPROGRESS) {
         qp_.active.reset();

@@ -14,6 +14,8 @@ class Direct {
 public:
     // Listens, and connects once.
     Direct(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class);
+    // For an RC QP that has outlived its connection through rdma_cm. Its requests fail.
+    explicit Direct(Qp &qp);
     ~Direct() { stop_listening(); }
     Direct(const Direct &) = delete;
     Direct &operator=(const Direct &) = delete;

@@ -16,16 +16,6 @@ Object *made(Object *object)
     return object;
 }
 
-ibv_pd *usual_pd(const rdma_cm_id &id)
-{
-    const Locked locked;
-    Context &context = Context::from(id.verbs);
-
-    if (context.device.cm_pd == nullptr)
-        context.device.cm_pd = new Pd(context, nullptr);
-    return context.device.cm_pd;
-}
-
 // A CQ that the id makes for a program that has passed none.
 struct OwnCq {
     ibv_cq *create(rdma_cm_id &id, uint32_t entries) const
@@ -59,7 +49,7 @@ void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
 {
     if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || attr.pd == nullptr) {
         attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
-        attr.pd = id.pd != nullptr ? id.pd : usual_pd(id);
+        attr.pd = id.pd;
     }
     if (attr.srq == nullptr)
         attr.srq = id.srq;
@@ -72,7 +62,10 @@ void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
             OwnCq{id.recv_cq, id.recv_cq_channel}.create(id, std::max(attr.cap.max_recv_wr, shared));
     }
     id.qp = made(verbs_get_ctx(id.verbs)->create_qp_ex(id.verbs, &attr));
-    id.qp->state = IBV_QPS_INIT;
+    if (const int error = locked_verb([&] { CmId::from(&id).prepare_qp(); })) {
+        ibv_destroy_qp(std::exchange(id.qp, nullptr));
+        refuse(error);
+    }
     id.pd = attr.pd;
 }
 
@@ -125,7 +118,8 @@ void open_endpoint(rdma_cm_id *id, const rdma_addrinfo &info, ibv_pd *pd, ibv_qp
         attr->qp_type = static_cast<ibv_qp_type>(info.ai_qp_type);
     if ((info.ai_flags & RAI_PASSIVE) != 0) {
         checked(rdma_bind_addr(id, info.ai_src_addr));
-        id->pd = pd;
+        if (pd != nullptr)
+            id->pd = pd;
         if (attr != nullptr)
             CmId::from(id).recipe = *attr;
         return;
@@ -151,7 +145,7 @@ int rdma_create_qp_ex(rdma_cm_id *id, ibv_qp_init_attr_ex *attr)
         errno = error;
         return -1;
     }
-    attr->cap = filled.cap;
+    *attr = filled;
     return 0;
 }
 
@@ -166,7 +160,7 @@ int rdma_create_qp(rdma_cm_id *id, ibv_pd *pd, ibv_qp_init_attr *attr)
 
     const int result = rdma_create_qp_ex(id, &extended);
 
-    attr->cap = extended.cap;
+    memcpy(attr, &extended, offsetof(ibv_qp_init_attr_ex, comp_mask));
     return result;
 }
 
@@ -183,7 +177,7 @@ int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr)
         require(id->verbs != nullptr && id->srq == nullptr, EINVAL);
         if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) {
             attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-            attr->pd = id->pd != nullptr ? id->pd : usual_pd(*id);
+            attr->pd = id->pd;
         }
         id->srq = made(verbs_get_ctx(id->verbs)->create_srq_ex(id->verbs, attr));
         id->pd = attr->pd;

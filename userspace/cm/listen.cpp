@@ -28,11 +28,10 @@ CmListener::OnInterface::OnInterface(Socket bound, const BindAddress &where, con
 {
 }
 
-CmListener::CmListener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
-                       Listener::Handler handler)
-    : address_(address), one_family_(one_family), traffic_class_(traffic_class), handler_(std::move(handler))
+CmListener::CmListener(const ListenAddress &where, Listener::Handler handler)
+    : where_(where), handler_(std::move(handler))
 {
-    for (const int interface : interfaces_for(address))
+    for (const int interface : interfaces_for(where.address))
         open(interface);
     Device::watchers().insert(this);
 }
@@ -47,16 +46,28 @@ void CmListener::open(int interface)
     if (serves_all_ || sockets_.contains(interface))
         return;
 
-    Socket socket(address_.family(), SOCK_STREAM);
+    Socket socket(where_.address.family(), SOCK_STREAM);
     const bool keeps_to_it = socket.bind_interface(interface);
 
     socket.set_reuse(true);
-    socket.set_traffic_class(traffic_class_);
-    socket.set_one_family(one_family_);
-    socket.bind(address_);
-    sockets_.try_emplace(interface, std::move(socket), BindAddress{address_, interface, one_family_},
-                         handler_);
+    socket.set_traffic_class(where_.traffic_class);
+    socket.set_one_family(where_.one_family);
+    socket.bind(where_.address);
+    sockets_.try_emplace(interface, std::move(socket),
+                         BindAddress{where_.address, interface, where_.one_family}, handler_);
     serves_all_ = !keeps_to_it;
+}
+
+bool CmListener::find_mappers()
+{
+    bool has_all = true;
+
+    for (auto &[interface, each] : sockets_) {
+        if (each.mapper == nullptr)
+            each.mapper = PortMapper::at({where_.address, interface, where_.one_family});
+        has_all &= each.mapper != nullptr;
+    }
+    return has_all;
 }
 
 void CmListener::run()
@@ -65,12 +76,12 @@ void CmListener::run()
     if (serves_all_ || generation_ != process::generation())
         return;
 
-    const std::set<int> wanted = interfaces_for(address_);
+    const std::set<int> wanted = interfaces_for(where_.address);
 
     std::erase_if(sockets_, [&](const auto &each) { return !wanted.contains(each.first); });
     for (const int interface : wanted) {
         if (const int error = error_of([&] { open(interface); }))
-            notice(text("cannot listen on TCP %s: %s", address_.name().c_str(), strerror(error)));
+            notice(text("cannot listen on TCP %s: %s", where_.address.name().c_str(), strerror(error)));
     }
 }
 

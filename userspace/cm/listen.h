@@ -9,14 +9,21 @@
 
 namespace zwarp::user {
 
+struct ListenAddress {
+    Address address;
+    std::optional<bool> one_family;
+    uint8_t traffic_class = 0;
+};
+
 class CmListener final : public Task {
 public:
-    CmListener(const Address &address, std::optional<bool> one_family, uint8_t traffic_class,
-               Listener::Handler handler);
+    CmListener(const ListenAddress &where, Listener::Handler handler);
     ~CmListener() override;
 
     // Follows the interfaces, which may be made again with another index.
     void run() override;
+    // Takes the mapper's port wherever another holder has left it. Returns whether it has them all.
+    bool find_mappers();
 
 private:
     struct OnInterface {
@@ -29,9 +36,7 @@ private:
 
     void open(int interface);
 
-    Address address_;
-    std::optional<bool> one_family_;
-    uint8_t traffic_class_;
+    ListenAddress where_;
     Listener::Handler handler_;
     unsigned generation_ = process::generation();
     std::map<int, OnInterface> sockets_; // by the index of their interface

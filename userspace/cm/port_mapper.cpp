@@ -4,6 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "userspace/cm/port_space.h"
+
 namespace zwarp::user {
 namespace {
 
@@ -49,6 +51,19 @@ std::shared_ptr<PortMapper> PortMapper::at(BindAddress where)
     return mapper;
 }
 
+bool answer_query(u8 *message, size_t length)
+{
+    if (!zw_mapper_answer(message, length))
+        return false;
+
+    const zw_service service = zw_mapper_service(message);
+
+    if (const uint16_t port =
+            find_listener(zw_port_space(service.space), to_address(service.address, service.port)))
+        zw_mapper_redirect(message, port);
+    return true;
+}
+
 void PortMapper::run()
 {
     std::array<u8, ZW_MAPPER_ROOM> message{};
@@ -56,7 +71,7 @@ void PortMapper::run()
     socklen_t size = sizeof(from);
     const ssize_t length = recvfrom(socket_.fd(), message.data(), message.size(), 0, &from.any, &size);
 
-    if (length >= 0 && zw_mapper_answer(message.data(), length))
+    if (length >= 0 && answer_query(message.data(), length))
         sendto(socket_.fd(), message.data(), ZW_MAPPER_REPLY_SIZE, 0, &from.any, from.size());
 }
 

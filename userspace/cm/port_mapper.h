@@ -8,6 +8,9 @@
 
 namespace zwarp::user {
 
+// If the message is a request, makes it the reply, for whichever process of this host listens.
+bool answer_query(u8 *message, size_t length);
+
 // The listeners at one address and interface share it.
 class PortMapper final : public Task {
 public:

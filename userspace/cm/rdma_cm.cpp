@@ -3,7 +3,7 @@
 #include <array>
 
 #include "lib/verbs/object.h"
-#include "userspace/cm/cm_id.h"
+#include "userspace/cm/roce_id.h"
 
 namespace zwarp::user {
 namespace {
@@ -24,8 +24,15 @@ int conclude(rdma_cm_id *id, int result)
         return -1;
     if (id->event->status == 0)
         return 0;
-    errno = id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : -id->event->status;
+    errno = id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(id->event->status);
     return -1;
+}
+
+// An iWARP device has no groups.
+RoceId &roce_id(rdma_cm_id *id)
+{
+    require(Device::is_roce(), EOPNOTSUPP);
+    return static_cast<RoceId &>(CmId::from(id));
 }
 
 } // namespace
@@ -59,6 +66,7 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event)
         CmChannel::from(channel).last_reader = std::this_thread::get_id();
         next = first;
         next.holder().reported++;
+        CmId::from(next.id).deliver(next);
     };
 
     if (!CmChannel::from(channel).events.take(taken))
@@ -92,8 +100,9 @@ int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, 
 {
     return locked_call([&] {
         // The others need InfiniBand's connection manager, which no iWARP device has.
-        require(space == RDMA_PS_TCP, EOPNOTSUPP);
-        *id = new CmId(channel, context);
+        require(space == RDMA_PS_TCP || Device::is_roce(), EOPNOTSUPP);
+        *id = Device::is_roce() ? new RoceId(channel, context, space)
+                                : make_iwarp_id(channel, context).release();
     });
 }
 
@@ -161,7 +170,10 @@ int rdma_connect(rdma_cm_id *id, rdma_conn_param *offer)
 
 int rdma_accept(rdma_cm_id *id, rdma_conn_param *offer)
 {
-    return conclude(id, locked_call([&] { CmId::from(id).accept(offer); }));
+    bool has_event = false;
+    const int result = locked_call([&] { has_event = CmId::from(id).accept(offer); });
+
+    return has_event ? conclude(id, result) : result;
 }
 
 int rdma_reject(rdma_cm_id *id, const void *private_data, uint8_t length)
@@ -182,30 +194,68 @@ int rdma_disconnect(rdma_cm_id *id)
     return has_event ? conclude(id, result) : result;
 }
 
-// On iWARP a connection is established without these two.
 int rdma_establish(rdma_cm_id *id)
 {
-    return minus_one_unless([&] { require(id->qp == nullptr, EINVAL); });
+    return locked_call([&] { CmId::from(id).establish(); });
 }
 
-int rdma_notify(rdma_cm_id * /*id*/, ibv_event_type /*event*/)
+int rdma_notify(rdma_cm_id *id, ibv_event_type /*event*/)
 {
-    return 0;
+    return locked_call([&] { CmId::from(id).notify(); });
 }
 
-// For a program that keeps its QP to itself. Connecting is what takes the QP to RTS.
 int rdma_init_qp_attr(rdma_cm_id *id, ibv_qp_attr *attr, int *mask)
 {
-    return minus_one_unless([&] {
-        const ibv_qp_state state = attr->qp_state;
+    return locked_call([&] {
+        ibv_qp_attr found{};
 
-        require(id->verbs != nullptr && state >= IBV_QPS_INIT && state <= IBV_QPS_RTS, EINVAL);
-        *attr = {};
-        attr->qp_state = state;
-        attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-        attr->port_num = id->port_num;
-        *mask = IBV_QP_PORT | (state == IBV_QPS_RTS ? 0 : IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+        require(id->verbs != nullptr, EINVAL);
+        found.qp_state = attr->qp_state;
+        *mask = CmId::from(id).init_qp_attr(found);
+        *attr = found;
     });
+}
+
+// These are options of a vendor's, and this one has none.
+int rdma_set_local_ece(rdma_cm_id *id, ibv_ece *ece)
+{
+    return minus_one_unless([&] {
+        require(id != nullptr && id->qp == nullptr && ece != nullptr && ece->vendor_id != 0 &&
+                    ece->comp_mask == 0,
+                EINVAL);
+    });
+}
+
+int rdma_get_remote_ece(rdma_cm_id *id, ibv_ece *ece)
+{
+    return minus_one_unless([&] {
+        require(id != nullptr && id->qp == nullptr && ece != nullptr, EINVAL);
+        *ece = {};
+    });
+}
+
+int rdma_join_multicast_ex(rdma_cm_id *id, rdma_cm_join_mc_attr_ex *attr, void *context)
+{
+    return conclude(id, locked_call([&] {
+                        const bool has_flags = (attr->comp_mask & RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) != 0;
+
+                        require(attr->comp_mask < RDMA_CM_JOIN_MC_ATTR_RESERVED, EOPNOTSUPP);
+                        require((attr->comp_mask & RDMA_CM_JOIN_MC_ATTR_ADDRESS) != 0 && has_flags &&
+                                    attr->join_flags < RDMA_MC_JOIN_FLAG_RESERVED,
+                                EINVAL);
+                        roce_id(id).join(checked_address(attr->addr),
+                                         attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
+                    }));
+}
+
+int rdma_join_multicast(rdma_cm_id *id, sockaddr *group, void *context)
+{
+    return conclude(id, locked_call([&] { roce_id(id).join(checked_address(group), false, context); }));
+}
+
+int rdma_leave_multicast(rdma_cm_id *id, sockaddr *group)
+{
+    return locked_call([&] { roce_id(id).leave(checked_address(group)); });
 }
 
 __be16 rdma_get_src_port(rdma_cm_id *id)

@@ -54,6 +54,14 @@ void Socket::set_traffic_class(uint8_t traffic_class) const
     set(IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
 }
 
+void Socket::set_keepalive(const zw_keepalive &keepalive, bool on) const
+{
+    set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle));
+    set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval));
+    set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(keepalive.count));
+    set(SOL_SOCKET, SO_KEEPALIVE, on ? 1 : 0);
+}
+
 bool Socket::bind_interface(int index) const
 {
     if (setsockopt(fd(), SOL_SOCKET, SO_BINDTOIFINDEX, &index, sizeof(index)) == 0)

@@ -61,6 +61,7 @@ public:
     void set_reuse(bool reuse) const { set(SOL_SOCKET, SO_REUSEADDR, reuse ? 1 : 0); }
     void set_one_family(std::optional<bool> wanted) const;
     void set_traffic_class(uint8_t traffic_class) const;
+    void set_keepalive(const zw_keepalive &keepalive, bool on) const;
     // 0 binds it to none. Returns false, and says why, if the kernel refuses.
     bool bind_interface(int index) const; // NOLINT(modernize-use-nodiscard)
     void bind(const Address &address) const { checked(::bind(fd(), &address.any, address.size())); }

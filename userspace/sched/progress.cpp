@@ -77,14 +77,18 @@ bool Qp::progress()
         const bool was_used = zw_qp_was_used(&core);
 
         detach();
-        more = direct && zw_qp_restart(&core);
-        if (more)
+        more = zw_qp_restart(&core);
+        if (more && direct)
             direct->conn_lost(was_used);
+        else if (more)
+            outlive_conn();
     }
     if (overrun)
         zw_qp_close(&core);
     if (core.state == ZW_IDLE) {
         raise(zw_qp_take_event(&core));
+        if (direct)
+            tell_manager();
         return more;
     }
     enter_error();
@@ -103,9 +107,24 @@ bool Qp::progress_unconnected()
     return false;
 }
 
-void Qp::finish_connecting()
+void Qp::connect(const Route &route, zw_connect_kind kind, const zw_mpa_params &wanted)
+{
+    auto fresh = std::make_unique<Active>(*this, device, route);
+
+    fresh->start(&core, kind, wanted);
+    active = std::move(fresh);
+}
+
+int Qp::advance_active()
 {
     const int error = active->advance();
+
+    return error != 0 ? error : error_of([this] { attach(std::move(active->socket), active->negotiated()); });
+}
+
+void Qp::finish_connecting()
+{
+    const int error = advance_active();
 
     if (error == EINPROGRESS)
         return;
@@ -118,10 +137,11 @@ void Qp::finish_connecting()
 
 void Qp::attach(Socket socket, const zw_negotiated &negotiated)
 {
-    auto fresh = std::make_unique<Conn>(std::move(socket), core.setup.transport, peer_timeout_);
+    auto fresh = std::make_unique<Conn>(std::move(socket), zw_stream_transport(&core), peer_timeout_);
 
     fresh->socket.watch(*this, EPOLLIN);
     conn = std::move(fresh);
+    opening_ = true;
     zw_qp_start(&core, &negotiated);
     limit_rate();
     publish();
@@ -183,8 +203,13 @@ bool Qp::progress_conn()
     // After the peer's reset, its Terminate may still be waiting to be read.
     if (output.error == EFAULT || output.error == ENOMEM)
         lose_conn();
-    if (direct && zw_tx_is_open(&core))
-        direct->stop_listening();
+    if (opening_ && zw_tx_is_open(&core)) {
+        opening_ = false;
+        if (direct)
+            direct->stop_listening();
+        if (manager != nullptr)
+            manager->opened();
+    }
     if (zw_qp_awaits_tcp(&core) && !zw_sq_is_drained(&core))
         wake_by(conn->confirm(core));
     if (zw_qp_may_prompt_ack(&core)) {
@@ -223,19 +248,30 @@ void Qp::detach()
 
 void Qp::enter_error()
 {
-    const u64 now = core_now();
-
     active.reset();
     if (direct)
         direct->stop_listening();
-    zw_qp_enter_error(&core, now);
+    zw_qp_enter_error(&core, core_now());
     // Whoever hears of the end finds the flushed requests, and can post none to the old state.
     publish();
     publish_completions();
     raise(zw_qp_take_event(&core));
+    tell_manager();
+}
+
+// On RoCE a QP keeps its state and its receives until its own program disconnects.
+void Qp::outlive_conn()
+{
+    zw_qp_leave_cm(&core, core_now());
+    direct.emplace(*this);
+}
+
+void Qp::tell_manager()
+{
     if (manager == nullptr)
         return;
-    if (const u64 due = zw_qp_disconnect_due(&core, now))
+    publish_completions();
+    if (const u64 due = zw_qp_disconnect_due(&core, core_now()))
         wake_by(due);
     else
         std::exchange(manager, nullptr)->closed();
@@ -276,9 +312,19 @@ void Qp::discard()
     close();
 }
 
+void Qp::hang_up()
+{
+    manager = nullptr;
+    if (!core.setup.roce)
+        return close();
+    run();
+    zw_qp_lose(&core);
+    run();
+}
+
 void Qp::cut_off()
 {
-    if (core.setup.transport != ZW_IWARP || (!conn && !active))
+    if (zw_stream_transport(&core) != ZW_IWARP || (!conn && !active))
         return;
     raise(ZW_EVENT_QP_FATAL);
     // So that it does not linger.

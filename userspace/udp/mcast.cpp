@@ -37,10 +37,10 @@ public:
 
     static std::list<Group> &all() { return forever<std::list<Group>>(); }
 
-    static auto find(const Qp &qp, const ibv_gid *gid)
+    static auto find(const Qp &qp, const zw_gid &gid)
     {
         return std::ranges::find_if(all(), [&](const Group &each) {
-            return &each.device_ == &qp.device && each.gid_ == gid_from(gid) && each.socket_.is_open();
+            return &each.device_ == &qp.device && each.gid_ == gid && each.socket_.is_open();
         });
     }
 
@@ -66,40 +66,39 @@ private:
 
 } // namespace
 
-extern "C" {
-
-int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
+void attach_group(Qp &qp, const zw_gid &gid, uint16_t lid)
 {
-    return locked_verb([&] {
-        Qp &ours = Qp::from(qp);
-        const zw_gid name = gid_from(gid);
-        auto group = Group::find(ours, gid);
+    auto group = Group::find(qp, gid);
 
-        require(qp->qp_type == IBV_QPT_UD && zw_gid_is_multicast(&name), EINVAL);
-        if (group == Group::all().end())
-            group = Group::all().emplace(group, ours.device, name, ours.port->range.last);
-        if (group->members.contains(&ours))
-            return require(group->members[&ours] == lid, EBUSY);
-        if (group->members.size() == ZW_MAX_MEMBERS)
-            refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
-        group->members.emplace(&ours, lid);
-        ours.groups++;
-    });
+    require(qp.core.type == ZW_UD && zw_gid_is_multicast(&gid), EINVAL);
+    if (group == Group::all().end())
+        group = Group::all().emplace(group, qp.device, gid, qp.port->range.last);
+    if (group->members.contains(&qp))
+        return require(group->members[&qp] == lid, EBUSY);
+    if (group->members.size() == ZW_MAX_MEMBERS)
+        refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
+    group->members.emplace(&qp, lid);
+    qp.groups++;
 }
 
-int ibv_detach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
+void detach_group(Qp &qp, const zw_gid &gid)
 {
-    return locked_verb([&] {
-        Qp &ours = Qp::from(qp);
-        const auto group = Group::find(ours, gid);
+    const auto group = Group::find(qp, gid);
 
-        require(group != Group::all().end() && group->members.erase(&ours) == 1, EINVAL);
-        ours.groups--;
-        if (group->members.empty())
-            Group::all().erase(group);
-    });
+    require(group != Group::all().end() && group->members.erase(&qp) == 1, EINVAL);
+    qp.groups--;
+    if (group->members.empty())
+        Group::all().erase(group);
 }
 
-} // extern "C"
+extern "C" int ibv_attach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t lid)
+{
+    return locked_verb([&] { attach_group(Qp::from(qp), gid_from(gid), lid); });
+}
+
+extern "C" int ibv_detach_mcast(ibv_qp *qp, const ibv_gid *gid, uint16_t /*lid*/)
+{
+    return locked_verb([&] { detach_group(Qp::from(qp), gid_from(gid)); });
+}
 
 } // namespace zwarp::user

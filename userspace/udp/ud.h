@@ -22,4 +22,7 @@ void read_datagrams(const Socket &socket, Device &device, const DatagramHandler 
 void receive_unicast(const Port &port);
 void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload);
 
+void attach_group(Qp &qp, const zw_gid &gid, uint16_t lid);
+void detach_group(Qp &qp, const zw_gid &gid);
+
 } // namespace zwarp::user

@@ -18,8 +18,12 @@ struct Settings;
 class Manager {
 public:
     // The QP's start-up has ended, with 0 or an errno value. After a failure the two have parted.
-    virtual void answered(int error, const zw_connect &active) = 0;
-    // The QP has been flushed, and the two have parted.
+    virtual void answered(int /*error*/, const zw_connect & /*active*/) {}
+    // The QP has been moved to RTR.
+    virtual void ready_to_receive() {}
+    // The stream's first frame has passed.
+    virtual void opened() {}
+    // The connection has ended, and the two have parted. On iWARP the QP has been flushed.
     virtual void closed() = 0;
 
 protected:
@@ -57,10 +61,15 @@ struct Qp final : ibv_qp_ex, Task {
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
+    void connect(const Route &route, zw_connect_kind kind, const zw_mpa_params &wanted);
+    // As Active::advance(). After a success the QP has its connection.
+    int advance_active();
     void attach(Socket socket, const zw_negotiated &negotiated);
     // These end the connection, if there is one, and flush. The second completes nothing.
     void close();
     void discard();
+    // Ends a connection from rdma_cm, and parts from the manager. Only on iWARP does that flush.
+    void hang_up();
     // Its interface has gone down.
     void cut_off();
     void let_go_of(const Mr &mr);
@@ -101,6 +110,8 @@ private:
     void lose_conn();
     void detach();
     void enter_error();
+    void outlive_conn();
+    void tell_manager();
     void publish_completions() const;
     void publish();
     void report(const char *what) const;
@@ -113,6 +124,7 @@ private:
     unsigned generation_ = process::generation();
     unsigned peer_timeout_ = 0;
     bool must_read_ = false;
+    bool opening_ = false; // the stream's first frame has yet to pass
 
     // Doorbells in quick succession
     struct {

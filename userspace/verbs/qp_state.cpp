@@ -41,6 +41,8 @@ void Qp::modify(const ibv_qp_attr &wanted, int mask)
         direct.reset();
         ah_attr = {};
         discarding = overrun = false;
+    } else if (move == ZW_MOVE_CONNECT && (manager != nullptr || direct)) {
+        ah_attr = wanted.ah_attr;
     } else if (move == ZW_MOVE_CONNECT) {
         const Path path = device.resolve(wanted.ah_attr, false);
 
@@ -51,6 +53,10 @@ void Qp::modify(const ibv_qp_attr &wanted, int mask)
         zw_qp_close(&core);
     }
     zw_qp_modify(&core, &change, mask);
+    if ((mask & IBV_QP_STATE) != 0)
+        qp_base.state = wanted.qp_state;
+    if (move == ZW_MOVE_CONNECT && manager != nullptr)
+        manager->ready_to_receive();
     limit_rate();
     run();
 }
@@ -72,11 +78,7 @@ ibv_qp_attr Qp::query() const
 
 extern "C" int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 {
-    return locked_verb([&] {
-        Qp::from(qp).modify(*attr, mask);
-        if ((mask & IBV_QP_STATE) != 0)
-            qp->state = attr->qp_state;
-    });
+    return locked_verb([&] { Qp::from(qp).modify(*attr, mask); });
 }
 
 extern "C" int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *initial)

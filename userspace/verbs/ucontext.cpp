@@ -21,6 +21,50 @@ Device &device_of(ibv_context *context)
     return Context::from(context).device;
 }
 
+int query_device_ex(ibv_context *context, const ibv_query_device_ex_input *input, ibv_device_attr_ex *attr,
+                    size_t size)
+{
+    constexpr uint64_t nanosecond_clock_khz = 1'000'000;
+    ibv_device_attr_ex known{};
+
+    if (input != nullptr && input->comp_mask != 0)
+        return EINVAL;
+    known.orig_attr = describe_device(device_of(context));
+    known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
+    known.phys_port_cnt_ex = 1;
+    known.completion_timestamp_mask = UINT64_MAX;
+    known.hca_core_clock = nanosecond_clock_khz;
+    known.packet_pacing_caps = pacing_caps;
+    give_sized(attr, size, known);
+    return 0;
+}
+
+int query_port_sized(ibv_context *context, uint8_t port, ibv_port_attr *attr, size_t size)
+{
+    return locked_verb([&] {
+        require(port == 1, EINVAL);
+        Device::refresh();
+        give_sized(attr, size, describe_port(device_of(context)));
+    });
+}
+
+ibv_gid_entry gid_entry(ibv_context *context, uint32_t port, uint32_t index)
+{
+    const Device &device = device_of(context);
+    ibv_gid_entry entry{};
+
+    require(port == 1 && index < Device::gid_table_length(), EINVAL);
+    Device::refresh();
+    std::ranges::copy(device.gid(index).raw, entry.gid.raw);
+    entry.gid_index = index;
+    entry.port_num = port;
+    entry.gid_type = Device::is_roce() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
+    entry.ndev_ifindex = device.netdev.index;
+    return entry;
+}
+
+} // namespace
+
 ibv_device_attr describe_device(const Device &device)
 {
     ibv_device_attr attr{};
@@ -55,65 +99,25 @@ ibv_device_attr describe_device(const Device &device)
     return attr;
 }
 
-int query_device_ex(ibv_context *context, const ibv_query_device_ex_input *input, ibv_device_attr_ex *attr,
-                    size_t size)
+ibv_port_attr describe_port(const Device &device)
 {
-    constexpr uint64_t nanosecond_clock_khz = 1'000'000;
-    ibv_device_attr_ex known{};
+    constexpr uint8_t link_up = 5, disabled = 3, width_1x = 1, speed_qdr = 4;
+    ibv_port_attr attr{};
 
-    if (input != nullptr && input->comp_mask != 0)
-        return EINVAL;
-    known.orig_attr = describe_device(device_of(context));
-    known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
-    known.phys_port_cnt_ex = 1;
-    known.completion_timestamp_mask = UINT64_MAX;
-    known.hca_core_clock = nanosecond_clock_khz;
-    known.packet_pacing_caps = pacing_caps;
-    give_sized(attr, size, known);
-    return 0;
+    attr.state = device.netdev.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+    attr.phys_state = device.netdev.active ? link_up : disabled;
+    attr.max_mtu = IBV_MTU_4096;
+    attr.active_mtu = device.mtu();
+    attr.port_cap_flags = IBV_PORT_CM_SUP | (Device::is_roce() ? IBV_PORT_IP_BASED_GIDS : 0);
+    attr.flags = Device::is_roce() ? IBV_QPF_GRH_REQUIRED : 0;
+    attr.max_msg_sz = ZW_MAX_MESSAGE;
+    attr.gid_tbl_len = static_cast<int>(Device::gid_table_length());
+    attr.pkey_tbl_len = 1;
+    attr.active_width = width_1x;
+    attr.active_speed = speed_qdr;
+    attr.link_layer = IBV_LINK_LAYER_ETHERNET;
+    return attr;
 }
-
-int query_port_sized(ibv_context *context, uint8_t port, ibv_port_attr *attr, size_t size)
-{
-    return locked_verb([&] {
-        constexpr uint8_t link_up = 5, disabled = 3, width_1x = 1, speed_qdr = 4;
-        const Device &device = device_of(context);
-        ibv_port_attr known{};
-
-        require(port == 1, EINVAL);
-        Device::refresh();
-        known.state = device.netdev.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-        known.phys_state = device.netdev.active ? link_up : disabled;
-        known.max_mtu = IBV_MTU_4096;
-        known.active_mtu = device.mtu();
-        known.port_cap_flags = IBV_PORT_CM_SUP | (Device::is_roce() ? IBV_PORT_IP_BASED_GIDS : 0);
-        known.flags = Device::is_roce() ? IBV_QPF_GRH_REQUIRED : 0;
-        known.max_msg_sz = ZW_MAX_MESSAGE;
-        known.gid_tbl_len = static_cast<int>(Device::gid_table_length());
-        known.pkey_tbl_len = 1;
-        known.active_width = width_1x;
-        known.active_speed = speed_qdr;
-        known.link_layer = IBV_LINK_LAYER_ETHERNET;
-        give_sized(attr, size, known);
-    });
-}
-
-ibv_gid_entry gid_entry(ibv_context *context, uint32_t port, uint32_t index)
-{
-    const Device &device = device_of(context);
-    ibv_gid_entry entry{};
-
-    require(port == 1 && index < Device::gid_table_length(), EINVAL);
-    Device::refresh();
-    std::ranges::copy(device.gid(index).raw, entry.gid.raw);
-    entry.gid_index = index;
-    entry.port_num = port;
-    entry.gid_type = Device::is_roce() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
-    entry.ndev_ifindex = device.netdev.index;
-    return entry;
-}
-
-} // namespace
 
 Context::Context(Device &device) : verbs_context{}, device(device)
 {

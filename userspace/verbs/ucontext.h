@@ -30,6 +30,8 @@ struct Context : verbs_context {
 };
 
 Context &open_context(Device &device);
+ibv_device_attr describe_device(const Device &device);
+ibv_port_attr describe_port(const Device &device);
 
 // Each of these fills in the verbs that programs reach through a context.
 void install_mr_verbs(verbs_context &verbs);
