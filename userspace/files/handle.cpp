@@ -17,8 +17,8 @@
 namespace zwarp::user::files {
 namespace {
 
-// A name is this, and then the path with colons for slashes. No interface has a colon in its name.
-constexpr std::string_view name_mark = "zwarp-files";
+// A name has this for the path's first slash, and colons for the rest. No interface's name has one.
+constexpr std::string_view name_mark = "zwarp-files:";
 // What the kernel adds to the name in /proc.
 constexpr std::string_view unlinked_mark = " (deleted)";
 constexpr int seals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
@@ -34,7 +34,7 @@ int succeeded(long result)
 std::string name_for(std::string path)
 {
     std::ranges::replace(path, '/', ':');
-    return std::string(name_mark) + path;
+    return std::string(name_mark) + path.substr(1);
 }
 
 // The parent may have been in one of our folders. Having no name comes before having too long a one.
@@ -102,7 +102,7 @@ HandlePath::HandlePath(int fd) // NOLINT(cppcoreguidelines-pro-type-member-init)
         return;
     std::ranges::replace(std::span(link_.data(), link.size()), ':', '/');
     link_[link.size() - unlinked_mark.size()] = '\0';
-    path_ = &link_[mark + name_mark.size()];
+    path_ = &link_[mark + name_mark.size() - 1];
 }
 
 int open_place(const Place &place, int flags)

@@ -65,19 +65,9 @@ Node gid_attribute(const Device &device, const char *name, const std::string &va
     });
 }
 
-ibv_port_attr port_of(const Device &device)
-{
-    ibv_port_attr port{};
-
-    port.state = device.netdev.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-    port.phys_state = device.netdev.active ? 5 : 3;
-    port.port_cap_flags = IBV_PORT_CM_SUP | (Device::is_roce() ? IBV_PORT_IP_BASED_GIDS : 0);
-    return port;
-}
-
 Nodes port_files(const Device &device)
 {
-    const ibv_port_attr port = port_of(device);
+    const ibv_port_attr port = describe_port(device);
     const bool active = port.state == IBV_PORT_ACTIVE;
 
     return {
@@ -126,14 +116,16 @@ Node hardware_of(const Interface &netdev)
 
 Nodes device_files(const Device &device)
 {
+    const ibv_device_attr attr = describe_device(device);
+
     return {
         hardware_of(device.netdev),
-        file("fw_ver", "0.0.0"),
+        file("fw_ver", attr.fw_ver),
         file("node_desc", "zwarp user-level engine"),
-        file("node_guid", in_groups(device.guid)),
+        file("node_guid", in_groups(attr.node_guid)),
         file("node_type", text("%d: %s", device.node_type, device.node_type == IBV_NODE_CA ? "CA" : "RNIC")),
         folder("ports", {folder("1", [&device] { return port_files(device); })}),
-        file("sys_image_guid", in_groups(device.guid)),
+        file("sys_image_guid", in_groups(attr.sys_image_guid)),
     };
 }
 
