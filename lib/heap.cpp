@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "lib/checkers.h"
+
 namespace zwarp::heap {
 namespace {
 
@@ -65,6 +67,7 @@ Block *take(size_t least)
     if (list.load() == nullptr) {
         char *slab = map(slab_size);
 
+        lsan::search(slab, slab_size);
         for (size_t offset = 0; offset < slab_size; offset += size)
             give_back(new (slab + offset) Block{size, nullptr});
     }
@@ -84,7 +87,12 @@ Block *take_from_malloc(size_t size)
 
     if (room == nullptr)
         throw std::bad_alloc();
-    return new (room) Block{0, nullptr};
+
+    auto *block = new (room) Block{0, nullptr};
+
+    // valgrind takes a block for possibly lost unless something points to its start.
+    valgrind::ask(valgrind::allocated, block + 1, size - sizeof(Block));
+    return block;
 }
 
 } // namespace
@@ -101,12 +109,14 @@ void release(void *memory) noexcept
 
     Block *block = static_cast<Block *>(memory) - 1;
 
-    if (block->size == 0)
+    if (block->size == 0) {
+        valgrind::ask(valgrind::freed, memory);
         free(block);
-    else if (block->size > largest_kept || (block->size > slab_size && kept >= most_kept))
+    } else if (block->size > largest_kept || (block->size > slab_size && kept >= most_kept)) {
         munmap(block, block->size);
-    else
+    } else {
         give_back(block);
+    }
 }
 
 } // namespace zwarp::heap

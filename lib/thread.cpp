@@ -21,6 +21,23 @@ constexpr const char *watchers_name = "zwarp-exit";
 std::atomic<pid_t> watched_process;
 sigset_t programs_mask;
 
+// Our two threads outlive exit(), and so do the C library's tables of their thread-local storage. It
+// points only at the second entry of each, so valgrind would take them for possibly lost.
+const void *volatile storage_tables[2];
+
+const void *own_storage_table()
+{
+    [[maybe_unused]] constexpr size_t entry_size = 2 * sizeof(void *);
+
+#if defined(__x86_64__)
+    return static_cast<char **>(__builtin_thread_pointer())[1] - entry_size;
+#elif defined(__aarch64__)
+    return static_cast<char **>(__builtin_thread_pointer())[0] - entry_size;
+#else
+    return nullptr;
+#endif
+}
+
 // Returns 0 while the first thread runs. Once it has ended, it still counts.
 long count_after_first_thread()
 {
@@ -57,6 +74,7 @@ bool is_alone()
 
 void *watch_others(void * /*unused*/)
 {
+    storage_tables[1] = own_storage_table();
     for (bool is_over = false; !is_over; error_of([&] { is_over = is_alone(); }))
         usleep(pause_microseconds);
     pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
@@ -103,6 +121,7 @@ void start_thread(const char *name, void (*serve)(void *), void *owner)
         Launch &given = *static_cast<Launch *>(argument);
         const std::pair call(given.serve, given.owner);
 
+        storage_tables[0] = own_storage_table();
         given.running = true;
         call.first(call.second);
         return nullptr;

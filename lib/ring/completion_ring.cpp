@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "lib/checkers.h"
+
 namespace zwarp {
 namespace {
 
@@ -114,6 +116,7 @@ int CompletionRing::take(int capacity, Completion *completions)
 
     const uint32_t count = std::min(waiting, static_cast<uint32_t>(std::max(capacity, 0)));
 
+    tsan::acquire(&tsan::wire);
     for (uint32_t i = 0; i < count; i++) {
         const auto entry = ring_.at<zw_completion_entry>(head + i);
 

@@ -29,6 +29,7 @@ public:
     }
 
     [[nodiscard]] uint32_t entries() const { return mask_ + 1; }
+    [[nodiscard]] uint32_t stride() const { return stride_; }
 
     [[nodiscard]] auto tail() const { return std::atomic_ref(header_->tail); }
     [[nodiscard]] auto head() const { return std::atomic_ref(header_->head); }

@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "lib/checkers.h"
+
 namespace zwarp {
 
 // For sections that are nearly always short. Uncontended, it costs one atomic
@@ -15,9 +17,14 @@ public:
     {
         if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
             contend();
+        tsan::acquire(this);
     }
 
-    void unlock() { held_.store(false, std::memory_order_release); }
+    void unlock()
+    {
+        tsan::release(this);
+        held_.store(false, std::memory_order_release);
+    }
 
     // The lock is not fair. Before a long section, this gives those who wait a turn,
     // or a thread that repeats the section could shut them out for good.

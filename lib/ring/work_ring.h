@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "lib/checkers.h"
 #include "lib/ring/ring.h"
 #include "lib/ring/spin_lock.h"
 #include "lib/ring/work_format.h"
@@ -68,6 +69,12 @@ protected:
     template <typename Doorbell>
     void publish_and_unlock(uint32_t tail, Doorbell doorbell)
     {
+        tsan::release(&tsan::wire);
+        if (valgrind::is_watching()) [[unlikely]] {
+            for (uint32_t index = ring_.tail().load(); index != tail; index++)
+                valgrind::take_as_defined(&slot(index), ring_.stride());
+        }
+
         // The consumer sets its flag and then reads tail; we do the reverse.
         // Sequential consistency makes at least one of us see the other.
         const uint32_t first = ring_.tail().exchange(tail, std::memory_order_seq_cst);

@@ -35,3 +35,25 @@ UNIT_TESTS += $(CRC_TEST)
 $(CRC_TEST): tests/userspace/crc_test.cpp $(ENGINE_DIR)/userspace/base/crc.o $(ENGINE_DIR)/core/crc32c.o
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -O0 $(ENGINE_FLAGS) $(LDFLAGS) -o $@ $^ -lgtest_main -lgtest -pthread
+
+# A program for developers' tools to check, on the ordinary engine: as it is, and as COMPILER-SANITIZER.
+CHECKED_PROGRAM := $(BUILD)/tests/userspace/checked_program
+CHECKED_SOURCES := tests/userspace/checked_program.cpp tests/userspace/loop.h
+CHECKED_BUILD = -std=c++20 -Wall -Wextra -Werror -g -o $@ $< -lrdmacm -libverbs -pthread
+TEST_PROGRAMS += $(CHECKED_PROGRAM)
+
+$(CHECKED_PROGRAM): $(CHECKED_SOURCES)
+	@mkdir -p $(@D)
+	$(CXX) $(CHECKED_BUILD)
+
+$(CHECKED_PROGRAM)-%: $(CHECKED_SOURCES)
+	@mkdir -p $(@D)
+	$(firstword $(subst -, ,$*)) -fsanitize=$(lastword $(subst -, ,$*)) $(CHECKED_BUILD)
+
+# For the oldest release. test_engine_releases.py builds it for the others.
+RELEASE_PROGRAM := $(BUILD)/tests/userspace/release_program
+TEST_PROGRAMS += $(RELEASE_PROGRAM)
+
+$(RELEASE_PROGRAM): tests/userspace/release_program.cpp tests/userspace/loop.h
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) -O0 -DRELEASE=44 $(LDFLAGS) -o $@ $< -lmlx5 -lefa -lrdmacm -libverbs

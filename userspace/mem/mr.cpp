@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include "lib/checkers.h"
 #include "lib/verbs/features.h"
 #include "userspace/base/random.h"
 #include "userspace/mem/unmap_hooks.h"
@@ -260,6 +261,7 @@ bool zw_host_atomic(zw_mr *mr, const zw_atomic *atomic, u64 *old)
 
     const std::atomic_ref word(*reinterpret_cast<u64 *>(place));
 
+    valgrind::take_as_defined(place, sizeof(u64));
     *old = word.load();
     while (!word.compare_exchange_weak(*old, zw_atomic_apply(atomic, *old))) {
     }

@@ -12,9 +12,7 @@
 #include <cstring>
 #include <mutex>
 
-// ThreadSanitizer's, if the program has it. They cover reads as well.
-extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char *file, int line);
-extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char *file, int line);
+#include "lib/checkers.h"
 
 namespace zwarp::user {
 
@@ -275,14 +273,12 @@ Access::Access()
 {
     accessing = true;
     access_mutex.lock();
-    if (AnnotateIgnoreWritesBegin != nullptr)
-        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    tsan::hide_accesses(true);
 }
 
 Access::~Access()
 {
-    if (AnnotateIgnoreWritesEnd != nullptr)
-        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    tsan::hide_accesses(false);
     access_mutex.unlock();
     accessing = false;
 }
@@ -359,6 +355,7 @@ void Pages::read(const Access & /*held*/, uintptr_t address, uint8_t *to, size_t
         else if (!force_read(at, to + done, part, protection))
             memset(to + done, 0, part);
     });
+    valgrind::take_as_defined(to, length);
 }
 
 void Pages::write(const Access & /*held*/, uintptr_t address, const uint8_t *from, size_t length) const

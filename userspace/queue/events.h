@@ -10,6 +10,7 @@
 #include <list>
 #include <optional>
 
+#include "lib/checkers.h"
 #include "lib/fd.h"
 #include "userspace/sched/lock.h"
 
@@ -66,6 +67,7 @@ public:
             const int error = locked_verb([&] {
                 found = !events_.empty();
                 if (found) {
+                    tsan::acquire(&tsan::wire);
                     taken(events_.front());
                     events_.pop_front();
                 }

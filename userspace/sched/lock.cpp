@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What is done under the lock is an adapter's work, which ThreadSanitizer would not see. Nor does it
+// see that posters and pollers take the lock: that would order them all, and hide the program's races.
 #include "userspace/sched/lock.h"
 
 #include <pthread.h>
@@ -6,6 +8,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "lib/checkers.h"
 #include "userspace/sched/process.h"
 #include "userspace/sched/sched.h"
 
@@ -15,8 +18,16 @@ namespace {
 constinit std::mutex mutex;
 std::atomic<unsigned> waiters;
 int holders_cancel_state;
+bool holder_tried;
 // Set from before the mutex is taken until after it is released, for a signal handler to see.
 [[gnu::tls_model("initial-exec")]] thread_local volatile bool holding;
+
+void enter(bool tried)
+{
+    holder_tried = tried;
+    tsan::hide_accesses(true);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
+}
 
 } // namespace
 
@@ -26,7 +37,9 @@ void lock::take()
     waiters++;
     mutex.lock();
     waiters--;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
+    // Any verb may lead to a completion or an event.
+    tsan::release(&tsan::wire);
+    enter(false);
 }
 
 // A poller would take the lock again before a waiter has woken, time after time.
@@ -35,20 +48,26 @@ bool lock::try_take()
     if (holding || is_wanted())
         return false;
     holding = true;
+    tsan::hide_ordering(true);
     if (!mutex.try_lock()) {
+        tsan::hide_ordering(false);
         holding = false;
         return false;
     }
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
+    enter(true);
     return true;
 }
 
 void lock::release()
 {
     const int cancel_state = holders_cancel_state;
+    const bool tried = holder_tried;
 
     sched::pass_on_work();
+    tsan::hide_accesses(false);
     mutex.unlock();
+    if (tried)
+        tsan::hide_ordering(false);
     holding = false;
     pthread_setcancelstate(cancel_state, nullptr);
 }

@@ -31,10 +31,10 @@ private:
     // Returns whether to go on.
     bool advance()
     {
-        constexpr size_t dropped_at_once = 1 << 20;
-        // With MSG_TRUNC, TCP drops the bytes without using the buffer.
+        // With MSG_TRUNC, TCP drops the bytes and never touches this. valgrind still wants it to exist.
+        static std::array<u8, 1 << 20> unused;
         const ssize_t got =
-            syscall(SYS_recvfrom, socket_.fd(), nullptr, dropped_at_once, MSG_TRUNC, nullptr, nullptr);
+            syscall(SYS_recvfrom, socket_.fd(), unused.data(), unused.size(), MSG_TRUNC, nullptr, nullptr);
 
         if (got < 0 && errno != EAGAIN)
             return false;

@@ -9,6 +9,7 @@
 
 #include <optional>
 
+#include "lib/checkers.h"
 #include "userspace/mem/mr.h"
 #include "userspace/verbs/qp.h"
 
@@ -242,7 +243,9 @@ void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
 
 void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
-    if (len >= least_piece && zw_tx_may_change(qp) && batch.refer(Mr::from(mr), addr, len, crc))
+    // valgrind would object to a program's padding in a system call, but a copy can be called defined.
+    if (len >= least_piece && zw_tx_may_change(qp) && !valgrind::is_watching() &&
+        batch.refer(Mr::from(mr), addr, len, crc))
         return;
 
     u8 *copy = batch.append(len);

@@ -33,7 +33,8 @@ _NEEDS: dict[str, packages.Needs] = {
              "libgtest-dev": "/usr/include/gtest/gtest.h"},
     "coverage": {"libgtest-dev": "/usr/include/gtest/gtest.h"},
     "system": {"python3-pytest": "pytest", "tshark": "tshark", "tcpdump": "tcpdump",
-               "man-db": "lexgrog", "groff-base": "groff", **debug_kernel.NEEDS,
+               "man-db": "lexgrog", "groff-base": "groff", "valgrind": "valgrind",
+               "clang": "clang++", "libclang-rt-dev": "", **debug_kernel.NEEDS,
                **packages.BENCH, **packages.LIBRARIES, **packages.PROGRAMS,
                **packages.STORAGE_LIBRARIES, **packages.SOCKET_PROGRAMS},
 }
