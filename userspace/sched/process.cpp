@@ -11,7 +11,7 @@
 namespace zwarp::user {
 namespace {
 
-std::atomic<pid_t> owner; // of the engine, once it is in use
+std::atomic<pid_t> owner; // of the connections
 unsigned forks;
 thread_local bool locked_for_fork;
 
@@ -32,7 +32,6 @@ void after_fork()
 void start_afresh()
 {
     forks++;
-    owner = getpid();
     descriptors::close_all();
     sched::forget_thread();
     lock::forget_waiters();
@@ -53,7 +52,7 @@ bool owes_ack()
 {
     const Time deadline = Clock::now() + ZW_ACK_TIME * 1ms;
 
-    // A child of _Fork() has not started afresh. A signal handler may call exit() in the middle of a verb.
+    // A child may have no connections of its own. A signal handler may call exit() in the middle of a verb.
     if (owner != getpid() || lock::is_mine())
         return;
     error_of([&] {
@@ -69,10 +68,12 @@ void process::watch()
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, [] {
-        pthread_atfork(before_fork, after_fork, start_afresh);
-        owner = getpid();
-    });
+    pthread_once(&once, [] { pthread_atfork(before_fork, after_fork, start_afresh); });
+}
+
+void process::claim()
+{
+    owner = getpid();
 }
 
 unsigned process::generation()

@@ -6,6 +6,8 @@ namespace zwarp::user::process {
 
 // Before the engine is first used, and not under the lock.
 void watch();
+// Before its first connection. Not on first use, which may be in a child of vfork().
+void claim();
 // Changes in a forked child.
 unsigned generation();
 

@@ -16,6 +16,7 @@
 #include "lib/thread.h"
 #include "userspace/queue/events.h"
 #include "userspace/sched/epoll.h"
+#include "userspace/sched/process.h"
 
 namespace zwarp::user {
 namespace {
@@ -196,6 +197,7 @@ void sched::start()
         progress.alarm = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     descriptors::open_set(progress.alarm);
     start_thread<&Thread::serve>("zwarp", progress);
+    process::claim();
     progress.started = true;
 }
 

@@ -59,10 +59,7 @@ Conn::Conn(Socket connected, zw_transport transport, unsigned peer_timeout) : so
 {
     const zw_keepalive keepalive = zw_keepalive_init(&peer_watch, transport, peer_timeout);
 
-    socket.set(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle));
-    socket.set(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval));
-    socket.set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(keepalive.count));
-    socket.set(SOL_SOCKET, SO_KEEPALIVE, peer_watch.keepalive ? 1 : 0);
+    socket.set_keepalive(keepalive, peer_watch.keepalive);
 }
 
 Time Conn::check_peer(const zw_qp &core)
