@@ -10,7 +10,7 @@
 namespace zwarp::user {
 namespace {
 
-constexpr auto retry_time = 20ms;
+constexpr auto rerun_time = 20ms;
 
 std::atomic<Task *> last_rung;
 
@@ -110,7 +110,7 @@ void Task::run_all(Time now)
         task.ready_ = false;
         idle.splice(idle.end(), ready, task.place_);
         if (error_of([&] { task.run(); }) != 0)
-            task.wake_by(now + retry_time);
+            task.wake_by(now + rerun_time);
     }
 }
 
