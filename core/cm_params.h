@@ -27,6 +27,7 @@ struct zw_cm_params {
 	u8 space;
 	u8 retry_count, rnr_retry_count;
 	u8 responder_resources, initiator_depth;
+	u8 traffic_class, timeout;	/* of the path, which is the active side's to choose */
 	u16 source_port, destination_port;
 	u32 qp_num;
 	struct zw_gid gid;	/* the sender's */

@@ -41,7 +41,9 @@ static enum zw_access check(const struct zw_qp *qp, const void *pd,
 		return ZW_ACCESS_BAD_KEY;
 	if (mr->pd != pd || (mr->only && mr->only != qp))
 		return ZW_ACCESS_BAD_PD;
-	if ((mr->access & access) != access || (qp->setup.denied & access))
+	if (qp->setup.denied & access)
+		return ZW_ACCESS_NOT_ENABLED;
+	if ((mr->access & access) != access)
 		return ZW_ACCESS_DENIED;
 	if (sge->addr + (sge->length - 1) < sge->addr)
 		return ZW_ACCESS_WRAPS;

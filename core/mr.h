@@ -67,6 +67,7 @@ enum zw_access {
 	ZW_ACCESS_BAD_KEY,
 	ZW_ACCESS_BAD_PD,
 	ZW_ACCESS_DENIED,
+	ZW_ACCESS_NOT_ENABLED,	/* by the QP's own flags */
 	ZW_ACCESS_WRAPS,
 	ZW_ACCESS_BAD_BOUNDS,
 };

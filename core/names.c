@@ -17,7 +17,7 @@ static const struct error_name {
 	{ "address wraps", { ZW_ERR_SOURCE_WRAP, ZW_ERR_SINK_WRAP } },
 	{ "wrong protocol version",
 	  { ZW_ERR_RDMAP_VERSION, ZW_ERR_TAGGED_VERSION, ZW_ERR_UNTAGGED_VERSION } },
-	{ "unexpected opcode", { ZW_ERR_OPCODE } },
+	{ "unexpected opcode, or one that qp_access_flags forbids", { ZW_ERR_OPCODE } },
 	{ "key cannot be invalidated", { ZW_ERR_CANNOT_INVALIDATE } },
 	{ "malformed message", { ZW_ERR_MALFORMED } },
 	{ "unknown queue number", { ZW_ERR_QUEUE } },

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "direct.h"
 #include "qp_state.h"
+#include "rdmap_terminate.h"
 
 #define PSN_MASK	0xffffff
 #define MTU_4096	5
@@ -251,8 +252,13 @@ enum zw_event zw_qp_terminate_event(const struct zw_qp *qp)
 {
 	if (!qp->error)
 		return ZW_NO_EVENT;
-	if (!qp->peer_terminated)
-		return zw_error_is_access(qp->error) ? ZW_EVENT_QP_ACCESS_ERR : ZW_EVENT_QP_FATAL;
-	/* On InfiniBand, a requester hears of its fault by the completion alone. */
-	return qp->setup.transport == ZW_IWARP ? ZW_EVENT_QP_FATAL : ZW_NO_EVENT;
+	if (!qp->peer_terminated && zw_error_is_access(qp->error))
+		return ZW_EVENT_QP_ACCESS_ERR;
+	if (qp->setup.transport == ZW_IWARP)
+		return ZW_EVENT_QP_FATAL;
+	/* On InfiniBand, a fault that has a completion has no event. */
+	if (qp->peer_terminated || (qp->rq.filling && qp->rq.receive.status))
+		return ZW_NO_EVENT;
+	return zw_error_status(qp->error) == ZW_REMOTE_INVALID_REQUEST ? ZW_EVENT_QP_REQ_ERR :
+									  ZW_EVENT_QP_FATAL;
 }

@@ -41,6 +41,7 @@ enum zw_qp_attr_mask {
 enum zw_event {
 	ZW_NO_EVENT = 0,
 	ZW_EVENT_QP_FATAL = 1,
+	ZW_EVENT_QP_REQ_ERR = 2,
 	ZW_EVENT_QP_ACCESS_ERR = 3,
 	ZW_EVENT_COMM_EST = 4,
 	ZW_EVENT_SQ_DRAINED = 5,

@@ -2,6 +2,9 @@
 /* What makes a request valid, and the messages that it becomes. */
 #include "internal.h"
 
+/* No region has this key. */
+#define FENCE_KEY	0xff
+
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req)
 {
 	if (zw_stream_transport(qp) != ZW_IWARP || qp->ext.on)
@@ -23,8 +26,20 @@ static bool is_possible(const struct zw_qp *qp, const struct zw_request *req)
 	       (transport != ZW_IWARP || qp->negotiated.ord);
 }
 
+/*
+ * Such a Read is only to wait for earlier requests, and its data is ignored. UCX posts it where
+ * an adapter has told it no key for that purpose. An empty Read waits too, and needs none.
+ */
+static bool is_fence(const struct zw_qp *qp, const struct zw_request *req)
+{
+	return qp->setup.roce && req->op == ZW_OP_READ && req->remote_key == FENCE_KEY &&
+	       !req->remote_addr;
+}
+
 void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
 {
+	if (is_fence(qp, req))
+		req->num_sge = 0;
 	if (!req->status &&
 	    !(is_possible(qp, req) && zw_request_is_agreed(qp, req)))
 		req->status = ZW_LOCAL_OPERATION_ERROR;

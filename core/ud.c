@@ -106,12 +106,17 @@ static void put_ipv6_header(u8 *to, const struct zw_datagram *datagram, bool roc
 	memcpy(to + 24, &datagram->to.gid, sizeof(datagram->to.gid));
 }
 
+static bool has_ipv4_header(const struct zw_datagram *datagram, bool roce)
+{
+	return roce && zw_gid_is_ipv4(&datagram->to.gid) && zw_gid_is_ipv4(&datagram->source);
+}
+
 /* By its form, libibverbs knows which type of GID to look for. */
 static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram, bool roce)
 {
 	u8 grh[GRH_SIZE] = { 0 };
 
-	if (roce && zw_gid_is_ipv4(&datagram->to.gid) && zw_gid_is_ipv4(&datagram->source))
+	if (has_ipv4_header(datagram, roce))
 		put_ipv4_header(grh + GRH_SIZE - IPV4_SIZE, datagram);
 	else
 		put_ipv6_header(grh, datagram, roce);
@@ -152,6 +157,8 @@ void zw_datagram_placed(struct zw_qp *qp, const struct zw_datagram *datagram)
 		.source_qp = datagram->source_qp,
 	};
 
+	if (has_ipv4_header(datagram, qp->setup.roce))
+		done.flags |= ZW_WORK_IPV4;
 	zw_host_count(qp, ZW_RX_PLACED_BYTES, datagram->length);
 	zw_rq_complete(qp, &done);
 }

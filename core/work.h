@@ -43,6 +43,7 @@ enum zw_op {
 #define ZW_WORK_INVALIDATE	0x08	/* a Read's own first key, else the peer's */
 #define ZW_WORK_IMMEDIATE	0x10
 #define ZW_WORK_DATAGRAM	0x20
+#define ZW_WORK_IPV4		0x40	/* a datagram whose GRH holds an IPv4 header */
 
 /* An IPv6 address, or an IPv4 one mapped into that form. */
 struct zw_gid {

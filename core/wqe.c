@@ -187,5 +187,7 @@ void zw_completion_encode(const struct zw_qp *qp, const struct zw_completion *do
 	if (done->flags & ZW_WORK_DATAGRAM) {
 		entry->flags |= ZW_COMPLETION_GRH;
 		entry->source_qp = done->source_qp;
+		if (done->flags & ZW_WORK_IPV4)
+			entry->source_qp |= ZW_SL_IPV4 << ZW_SL_SHIFT;
 	}
 }

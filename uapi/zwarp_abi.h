@@ -188,6 +188,10 @@ struct zw_recv_entry {
 #define ZW_COMPLETION_IMMEDIATE		(1U << 1)
 #define ZW_COMPLETION_INVALIDATED	(1U << 3)
 
+/* On RoCE v2, adapters name the GRH's form in a completion's service level. UCX goes by that. */
+#define ZW_SL_SHIFT			24
+#define ZW_SL_IPV4			2
+
 /* status, opcode and flags are numbered as in libibverbs' struct ibv_wc. */
 struct zw_completion_entry {
 	__aligned_u64 wr_id;
@@ -202,7 +206,7 @@ struct zw_completion_entry {
 	};
 	/* 0, or 0x10000 | the first two bytes of the Terminate behind an error */
 	__u32 vendor_error;
-	__u32 source_qp;	/* of a datagram */
+	__u32 source_qp;	/* of a datagram, below its service level */
 	/* CLOCK_MONOTONIC in nanoseconds, if the CQ was made to have it. */
 	__aligned_u64 timestamp;
 	union {

@@ -22,7 +22,8 @@ void read_entry(ibv_wc &completion, const zw_completion_entry &entry)
     completion.byte_len = entry.length;
     completion.invalidated_rkey = entry.invalidated_rkey; // or the immediate data
     completion.qp_num = entry.qp_num;
-    completion.src_qp = entry.source_qp;
+    completion.src_qp = entry.source_qp % (1U << ZW_SL_SHIFT);
+    completion.sl = entry.source_qp >> ZW_SL_SHIFT;
     completion.wc_flags = entry.flags;
 }
 

@@ -18,14 +18,15 @@ ExtendedCq::ExtendedCq() : ibv_cq_ex{}
     read_byte_len = [](ibv_cq_ex *cq) { return from(cq).current_.length; };
     read_imm_data = [](ibv_cq_ex *cq) { return from(cq).current_.immediate; }; // or the invalidated key
     read_qp_num = [](ibv_cq_ex *cq) { return from(cq).current_.qp_num; };
-    read_src_qp = [](ibv_cq_ex *cq) { return from(cq).current_.source_qp; };
+    read_src_qp = [](ibv_cq_ex *cq) { return from(cq).current_.source_qp % (1U << ZW_SL_SHIFT); };
+    read_sl = [](ibv_cq_ex *cq) -> uint8_t { return from(cq).current_.source_qp >> ZW_SL_SHIFT; };
     read_wc_flags = [](ibv_cq_ex *cq) -> unsigned { return from(cq).current_.flags; };
     read_completion_ts = [](ibv_cq_ex *cq) -> uint64_t { return from(cq).current_.timestamp; };
     read_completion_wallclock_ns = [](ibv_cq_ex *cq) { return to_wall_clock(from(cq).current_.timestamp); };
 
     // IP has no such addresses.
     read_slid = [](ibv_cq_ex *) { return uint32_t{0}; };
-    read_sl = read_dlid_path_bits = [](ibv_cq_ex *) { return uint8_t{0}; };
+    read_dlid_path_bits = [](ibv_cq_ex *) { return uint8_t{0}; };
 }
 
 int ExtendedCq::start(const ibv_poll_cq_attr *attr)

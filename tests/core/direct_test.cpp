@@ -76,7 +76,7 @@ TEST(Greeting, NamesTheTransportAndBothEndsWhateverTheSettings)
                               join({hex("7a777276 02"),
                                     {type},
                                     hex("0000 00123456 00abcdef 01020304 05060708 00000000 00000009")}));
-        zw_mpa_params params{nullptr, 0, 1, 1, 1, crc, false, false, true, true};
+        zw_mpa_params params{nullptr, 0, 1, 1, 1, crc, false, false, true, true, {}};
         Bytes buffer(ZW_GREETING_SIZE, 0xff), frame(ZW_STARTUP_MAX);
         zw_greeting heard{};
 
@@ -92,7 +92,7 @@ TEST(Greeting, NamesTheTransportAndBothEndsWhateverTheSettings)
 TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 {
     const Arrival attempt(0x55, hex("7a777276 01000000 00000002 00000003"));
-    zw_mpa_params params{"stale", 5, 1, 1, 1, true, false, false, true, false};
+    zw_mpa_params params{"stale", 5, 1, 1, 1, true, false, false, true, false, {}};
     Bytes reply(ZW_STARTUP_MAX);
     zw_negotiated negotiated;
 
@@ -426,6 +426,30 @@ TEST_F(Datagrams, AReceiveGetsAGrhAndThenThePayload)
     EXPECT_EQ(arrivals(receiver.receives_done),
               "Send of 40 from 77 solicited, Send of 41 with 7 from 77, Send of 4136 from 77");
     EXPECT_EQ(receiver.counters[ZW_RX_PLACED_BYTES], 4097U);
+}
+
+TEST_F(Datagrams, OnRoceTheGrhIsTheIpHeader)
+{
+    const auto grh_of = [this](std::string_view from, std::string_view to) {
+        const Mr &mr = receiver.add_mr(45);
+        zw_datagram datagram{};
+        zw_cursor sink{};
+
+        std::ranges::copy(hex(from), datagram.source.raw);
+        std::ranges::copy(hex(to), datagram.to.gid.raw);
+        datagram.to.traffic_class = 0xb8;
+        datagram.to.hop_limit = 64;
+        datagram.length = 5;
+        receiver.post_receive({mr.sge(0, 45)});
+        EXPECT_TRUE(zw_datagram_open(&receiver, 0, &datagram, &sink));
+        zw_datagram_placed(&receiver, &datagram);
+        return mr.bytes(0, 40);
+    };
+
+    receiver.setup.roce = true;
+    EXPECT_EQ(grh_of("00000000 00000000 0000ffff c0a80001", "00000000 00000000 0000ffff c0a800c7"),
+              join({Bytes(20), hex("45b8003c 00004000 4011b7e0 c0a80001 c0a800c7")}));
+    EXPECT_EQ(grh_of(low_gid, high_gid), join({hex("6b800000 00281140"), hex(low_gid), hex(high_gid)}));
 }
 
 TEST_F(Datagrams, WhatIsNotOneIsNotDecoded)

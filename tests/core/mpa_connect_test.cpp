@@ -40,9 +40,11 @@ struct Connect : testing::Test {
         theirs.private_data = private_data.data();
         theirs.private_length = private_data.size();
         theirs.strict = strict;
+        theirs.cm = their_cm;
         passive.input = active.socket.sent;
         zw_startup_init(&peer, false);
         EXPECT_EQ(zw_startup_read(&passive, &peer, &result), 0);
+        heard_cm = peer.cm;
         heard.assign(peer.private_data, peer.private_data + peer.private_length);
         EXPECT_EQ(accept ? zw_passive_accept(&passive, &peer, &theirs, &negotiated)
                          : zw_passive_reject(&passive, &peer, &theirs),
@@ -66,7 +68,106 @@ struct Connect : testing::Test {
     std::deque<int> errors;
     Active active;
     Bytes heard;
+    zw_cm_params their_cm{}, heard_cm{};
 };
+
+// From an end that looks like RoCE.
+struct RoceConnect : Connect {
+    void lead(bool roce_only = false, u8 space = ZW_SPACE_TCP)
+    {
+        const zw_gid gid{{0xfd}};
+
+        active = {};
+        params.cm.qp_num = 0xabcdef;
+        their_cm.present = true;
+        their_cm.qp_num = 0x123456;
+        zw_query_init(&active.query, 1, &gid, 50000, &gid, named_port);
+        zw_query_lead(&active.query, space, 1000, roce_only);
+        ASSERT_EQ(zw_connect_start(&active, nullptr, ZW_CONNECT_CM, &params, named_port, origin), 0);
+        ASSERT_EQ(advance(), -EINPROGRESS);
+        ASSERT_EQ(active.mapper_sent.size(), 1U);
+        ASSERT_TRUE(active.ports.empty());
+    }
+
+    void redirect(u16 port)
+    {
+        map_to(named_port);
+        zw_mapper_redirect(active.mapper_input.back().data(), port);
+    }
+};
+
+TEST_F(RoceConnect, AListenerOfItsKindGetsAndGivesInfinibandsFieldsBesideThePrivateData)
+{
+    const Bytes question(ZW_CM_PRIVATE_MAX, 7);
+
+    params.private_data = question.data();
+    params.private_length = question.size();
+    params.cm = {false, true, true, false, ZW_SPACE_UDP, 6, 5, 4, 3, 0xb8, 17, 1000, 2000, 0, {{0xfd, 1}}};
+    lead(true, ZW_SPACE_UDP);
+
+    const zw_service service = zw_mapper_service(active.mapper_sent[0].data());
+
+    EXPECT_EQ(std::tuple(service.space, service.port, service.address.raw[0]),
+              std::tuple(ZW_SPACE_UDP, named_port, 0xfd));
+    redirect(62501);
+    advance();
+    EXPECT_EQ(answer(true, {9}), 0);
+    EXPECT_EQ(active.ports, std::vector<u16>{62501});
+    EXPECT_EQ(heard, question);
+    EXPECT_TRUE(heard_cm.present && heard_cm.carries_data && heard_cm.srq && !heard_cm.flow_control);
+    EXPECT_EQ(std::tuple(heard_cm.space, heard_cm.retry_count, heard_cm.rnr_retry_count,
+                         heard_cm.responder_resources, heard_cm.initiator_depth, heard_cm.source_port,
+                         heard_cm.destination_port, heard_cm.qp_num, heard_cm.gid.raw[1]),
+              std::tuple(ZW_SPACE_UDP, 6, 5, 4, 3, 1000, 2000, 0xabcdefU, 1));
+    EXPECT_EQ(std::tuple(heard_cm.traffic_class, heard_cm.timeout), std::tuple(0xb8, 17));
+    EXPECT_EQ(std::tuple(active.peer.cm.qp_num, active.peer.private_length, active.peer.private_data[0]),
+              std::tuple(0x123456U, 1, 9));
+}
+
+TEST_F(RoceConnect, AnyOtherAnswerOrNoneMeansAnOrdinaryRequestToTheNamedPort)
+{
+    for (const int way : {0, 1, 2}) {
+        lead();
+        if (way == 0)
+            map_to(named_port);
+        if (way == 1)
+            active.mapper_error = -ECONNREFUSED;
+        if (way == 2) {
+            advance(999);
+            EXPECT_TRUE(active.ports.empty());
+        }
+        advance(way == 2 ? 1000 : 0);
+        EXPECT_EQ(answer(true), 0);
+        EXPECT_EQ(active.ports, std::vector<u16>{named_port});
+        EXPECT_FALSE(heard_cm.present || active.peer.cm.present);
+    }
+}
+
+TEST_F(RoceConnect, AListenerThatComesLateBesideASilentTcpServiceIsFound)
+{
+    lead();
+    map_to(named_port);
+    advance();
+    advance(500);
+    EXPECT_TRUE(active.requested);
+    redirect(62501);
+    advance(501);
+    EXPECT_EQ(active.ports, (std::vector<u16>{named_port, 62501}));
+}
+
+TEST_F(RoceConnect, ACallThatNoIwarpListenerCouldTakeIsRefusedWithoutAConnection)
+{
+    int result = -EINPROGRESS;
+    u64 time = 0;
+
+    lead(true);
+    active.mapper_error = -ECONNREFUSED;
+    for (; result == -EINPROGRESS && time < 5000; time += 10)
+        result = advance(time);
+    EXPECT_EQ(result, -ECONNREFUSED);
+    EXPECT_TRUE(time > 1000 && time < 2000) << time;
+    EXPECT_TRUE(active.ports.empty());
+}
 
 TEST_F(Connect, TheRequestLeavesOnceTcpHasConnectedWithItsOwnCopyOfThePrivateData)
 {

@@ -235,6 +235,21 @@ TEST_F(QpState, ByHandALostPeerIsNoErrorYet)
     EXPECT_EQ(query().qp_state, IBV_QPS_ERR);
 }
 
+TEST_F(QpState, OnRoceANewQpIsInResetAndFollowsInfinibandsRulesUnderRdmaCmToo)
+{
+    std::array<char, ZW_TEXT_SIZE> why{};
+    zw_qp_attr change{};
+    const auto check = [&](u32 mask) { return zw_qp_check_modify(&a, 2, true, &change, mask, why.data()); };
+
+    a.setup.roce = true;
+    zw_qp_init_state(&a, ZW_RC);
+    EXPECT_EQ(query().qp_state, IBV_QPS_RESET);
+    change.qp_state = ZW_QPS_INIT;
+    change.port_num = 1;
+    EXPECT_EQ(check(ZW_QP_STATE), -EINVAL);
+    EXPECT_EQ(check(ZW_QP_STATE | ZW_QP_PORT | ZW_QP_PKEY_INDEX | ZW_QP_ACCESS_FLAGS), ZW_MOVE_PLAIN);
+}
+
 TEST_F(QpState, ATerminatesEventDependsOnItsErrorItsSenderAndTheTransport)
 {
     const auto event = [this] { return int{zw_qp_terminate_event(&a)}; };
@@ -245,6 +260,8 @@ TEST_F(QpState, ATerminatesEventDependsOnItsErrorItsSenderAndTheTransport)
         a.peer_terminated = false;
         a.error = ZW_ERR_CRC;
         EXPECT_EQ(event(), IBV_EVENT_QP_FATAL);
+        a.error = ZW_ERR_MISALIGNED;
+        EXPECT_EQ(event(), transport == ZW_IWARP ? IBV_EVENT_QP_FATAL : IBV_EVENT_QP_REQ_ERR);
         a.error = ZW_ERR_SINK_STAG;
         EXPECT_EQ(event(), IBV_EVENT_QP_ACCESS_ERR);
         a.peer_terminated = true;

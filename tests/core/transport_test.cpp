@@ -128,7 +128,7 @@ TEST_P(Reliable, TheQueuePairMayDenyWhatTheRegionAllows)
             conn.b.setup.denied = denied;
             conn.a.post({op, {conn.a.add_mr(8).whole()}, remote(conn.b.add_mr(16), first_word)});
             conn.settle();
-            EXPECT_EQ(outcomes(conn.a.requests_done), denied == right ? "1 remote access" : "1 ok");
+            EXPECT_EQ(outcomes(conn.a.requests_done), denied == right ? "1 invalid request" : "1 ok");
         }
     }
 }

@@ -199,8 +199,9 @@ void first_states(const Rig &rig)
         ibv_qp_attr now{};
 
         succeed(ibv_query_qp(qp.get(), &now, IBV_QP_STATE, &wanted), "ibv_query_qp");
-        require(now.qp_state == IBV_QPS_INIT && wanted.qp_type == type, "a new QP of type ", type,
-                " has type ", wanted.qp_type, " and state ", now.qp_state);
+        require(now.qp_state == (is_roce(owner.context()) ? IBV_QPS_RESET : IBV_QPS_INIT) &&
+                    wanted.qp_type == type,
+                "a new QP of type ", type, " has type ", wanted.qp_type, " and state ", now.qp_state);
     }
 }
 
@@ -230,7 +231,9 @@ void bad_address_vectors(const Rig &rig)
         refused("a MAC as the destination",
                 [&](ibv_ah_attr &vector) { vector.grh.dgid = mac_form_of(peer); });
     refused("a MAC as the source", [](ibv_ah_attr &vector) { vector.grh.sgid_index = 31; });
-    refused("mixed families", [&](ibv_ah_attr &vector) { vector.grh.sgid_index = ipv4 ? 1 : 0; });
+    refused("mixed families", [&](ibv_ah_attr &vector) {
+        vector.grh.sgid_index = !ipv4 ? 0 : is_roce(end.context()) ? 4 : 1;
+    });
     queue_then_join(end, peer);
 }
 
@@ -259,7 +262,8 @@ void access_flags(const Rig &rig)
         link.passive.modify(change);
         near.fill(1);
         far.fill(2);
-        link.expect_refusal(request);
+        link.expect_refusal(request, IBV_WC_REM_INV_REQ_ERR);
+        link.passive.expect_async_event(IBV_EVENT_QP_REQ_ERR);
         near.expect(1);
         far.expect(2);
     }

@@ -18,6 +18,7 @@ using Cases = std::vector<Case>;
 Cases data_cases();
 Cases request_cases();
 Cases connection_cases();
+Cases roce_cases();
 Cases limit_cases();
 Cases fault_cases();
 Cases zero_copy_cases();

@@ -23,9 +23,15 @@ std::string private_bytes(std::size_t length, std::size_t phase)
     return {bytes.begin(), bytes.end()};
 }
 
-void expect_private_data(const std::string &got, const std::string &sent)
+void expect_private_data(const Endpoint &end, const std::string &got, const std::string &sent)
 {
-    require(got == sent, "private data of ", sent.size(), " bytes arrived changed, as ", got.size());
+    const bool roce = is_roce(end.context());
+
+    // InfiniBand's messages are padded with zeros.
+    require(roce ? got.size() >= 56 &&
+                       got == sent + std::string(got.size() - std::min(got.size(), sent.size()), 0)
+                 : got == sent,
+            "private data of ", sent.size(), " bytes arrived changed, as ", got.size());
 }
 
 void private_data(const Rig &rig, std::size_t most)
@@ -40,9 +46,10 @@ void private_data(const Rig &rig, std::size_t most)
         ConnectRequest request = rig.listener.next_request();
         const Endpoint passive(std::move(request.id), {});
 
-        expect_private_data(request.private_data, question);
+        expect_private_data(passive, request.private_data, question);
         passive.accept(answer);
-        expect_private_data(expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED).private_data, answer);
+        expect_private_data(active, expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED).private_data,
+                            answer);
         Transfer(active, passive, 100).run(IBV_WR_SEND);
         expect_event(passive.events(), RDMA_CM_EVENT_ESTABLISHED);
     }
@@ -59,7 +66,8 @@ void rejection(const Rig &rig, std::size_t most)
         const CmId request = rig.listener.next_request().id;
 
         succeed(rdma_reject(request.get(), reason.data(), static_cast<std::uint8_t>(length)), "rdma_reject");
-        expect_private_data(expect_event(active.events(), RDMA_CM_EVENT_REJECTED).private_data, reason);
+        expect_private_data(active, expect_event(active.events(), RDMA_CM_EVENT_REJECTED).private_data,
+                            reason);
     }
 }
 
@@ -119,7 +127,7 @@ void run_disconnect(const Endpoint &leaver, const Endpoint &other)
     for (const Transfer &transfer : transfers)
         transfer.target.expect(transfer.phase);
     for (const Endpoint *end : {&other, &leaver}) {
-        expect_event(end->events(), RDMA_CM_EVENT_DISCONNECTED);
+        end->await_disconnection();
         end->expect_failed_receive(count);
         end->expect_no_completions();
     }
@@ -152,8 +160,10 @@ void drop_a_completion_from(const Endpoint &end)
     attr.qp_state = IBV_QPS_ERR;
 
     const Qp qp(ibv_create_qp(end.pd(), &init));
+    Change first = end.to_init();
 
-    require(qp && ibv_post_recv(qp.get(), &receive, &bad) == 0 &&
+    require(qp && ibv_modify_qp(qp.get(), &first.values, first.mask) == 0 &&
+                ibv_post_recv(qp.get(), &receive, &bad) == 0 &&
                 ibv_modify_qp(qp.get(), &attr, IBV_QP_STATE) == 0,
             "cannot flush a second QP");
 }
@@ -351,7 +361,7 @@ void named_source_port(const Rig &rig)
         passive.accept();
         expect_event(call.channel.get(), RDMA_CM_EVENT_ESTABLISHED);
         // TCP could not tell this one from the first.
-        if (last)
+        if (last && !is_roce(passive.context()))
             expect_event(Call(rig, port).channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
     }
 }
@@ -375,18 +385,25 @@ void answer_own_call(Call &call)
     expect_error(rdma_reject(call.id.get(), nullptr, 0), EINVAL, "rejecting one's own call");
 }
 
+// On RoCE a call goes on without its QP.
+void expect_end_of_call(const Call &call)
+{
+    if (!is_roce(call.id->verbs))
+        expect_event(call.channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+}
+
 void hang_up(Call &call)
 {
     answer_own_call(call);
     succeed(rdma_disconnect(call.id.get()), "rdma_disconnect");
-    expect_event(call.channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+    expect_end_of_call(call);
 }
 
 void destroy_qp(Call &call)
 {
     (void)call.qp.release();
     rdma_destroy_qp(call.id.get());
-    expect_event(call.channel.get(), RDMA_CM_EVENT_CONNECT_ERROR);
+    expect_end_of_call(call);
 }
 
 // The id goes just as the answer comes.
@@ -406,6 +423,10 @@ void cancel_while_answered(const Rig &rig)
 
         passive.accept();
         call.id.reset();
+        if (is_roce(passive.context())) {
+            expect_event(passive.events(), RDMA_CM_EVENT_REJECTED);
+            continue;
+        }
         expect_event(passive.events(), RDMA_CM_EVENT_ESTABLISHED);
         expect_event(passive.events(), RDMA_CM_EVENT_DISCONNECTED);
     }

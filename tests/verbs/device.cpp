@@ -21,6 +21,14 @@ ibv_gid gid_of(const std::string &address)
     return gid;
 }
 
+bool is_roce(ibv_context *context)
+{
+    ibv_port_attr port{};
+
+    succeed(ibv_query_port(context, 1, &port), "ibv_query_port");
+    return (port.port_cap_flags & IBV_PORT_IP_BASED_GIDS) != 0;
+}
+
 Device::Device(const Host &host) : gid_(gid_of(host.address))
 {
     const std::unique_ptr<ibv_device *[], Destroy<ibv_free_device_list>> all(

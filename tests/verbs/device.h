@@ -12,6 +12,9 @@ namespace verbs_test {
 // An IPv4 address takes the form ::ffff:a.b.c.d.
 ibv_gid gid_of(const std::string &address);
 
+// Whether it looks like a RoCE adapter, and not like an iWARP one.
+bool is_roce(ibv_context *context);
+
 class Device {
 public:
     // Opens the device that has the host's address among its GIDs.

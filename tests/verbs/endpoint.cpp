@@ -159,6 +159,8 @@ rdma_conn_param Endpoint::parameters(const std::string &private_data) const
     offer.private_data_len = static_cast<std::uint8_t>(private_data.size());
     offer.responder_resources = shape_.reads;
     offer.initiator_depth = shape_.reads;
+    offer.retry_count = 7;
+    offer.rnr_retry_count = shape_.rnr_retry;
     return offer;
 }
 
@@ -181,6 +183,13 @@ void Endpoint::accept(const std::string &private_data) const
 void Endpoint::disconnect() const
 {
     succeed(rdma_disconnect(id_.get()), "rdma_disconnect");
+}
+
+void Endpoint::await_disconnection() const
+{
+    expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
+    if (is_roce(context()))
+        disconnect();
 }
 
 Change Endpoint::to_init() const
@@ -337,7 +346,7 @@ void Endpoint::await_error() const
 void Endpoint::expect_broken() const
 {
     if (!by_hand())
-        expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
+        await_disconnection();
     await_error();
     expect_no_completions();
 }
@@ -358,7 +367,7 @@ void Endpoint::notice_peer_gone() const
         // A program that is ending needs the time to collect its other completions.
         require(waited >= 250ms, "given up after ", waited / 1ms, " ms");
     } else {
-        expect_event(events(), RDMA_CM_EVENT_DISCONNECTED);
+        await_disconnection();
     }
     await_error();
 }

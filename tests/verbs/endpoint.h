@@ -67,6 +67,8 @@ public:
     [[nodiscard]] ibv_qp *qp() const { return by_hand() ? own_qp_.get() : id_->qp; }
     [[nodiscard]] ibv_qp_attr attributes() const;
     [[nodiscard]] bool by_hand() const { return device_ != nullptr; }
+    // Whether the QP follows InfiniBand's rules, by which it outlives its peer's.
+    [[nodiscard]] bool is_like_infiniband() const { return by_hand() || is_roce(context()); }
     // Whether success means that the peer has placed the data.
     [[nodiscard]] bool confirms_placement() const { return by_hand() && shape_.type == IBV_QPT_RC; }
 
@@ -75,6 +77,8 @@ public:
     void connect(const std::string &private_data = "") const;
     void accept(const std::string &private_data = "") const;
     void disconnect() const;
+    // On RoCE, the QP is flushed only if the program answers that event by disconnecting.
+    void await_disconnection() const;
 
     // By hand.
     [[nodiscard]] const Device &device() const { return *device_; }

@@ -88,19 +88,24 @@ public:
         before_.complete();
     }
 
-    // By hand, a peer that had no part in the fault hears nothing of it.
+    // On InfiniBand, the QP of a peer that had no part in the fault hears nothing of it.
     void expect_the_rest_flushed(bool local) const
     {
         link_.active.expect_send(3, IBV_WC_WR_FLUSH_ERR);
         link_.active.expect_send(4, IBV_WC_WR_FLUSH_ERR);
-        if (local && link_.passive.by_hand()) {
+        const bool unaware = local && link_.passive.is_like_infiniband();
+
+        if (unaware) {
             link_.passive.expect_no_completions();
             link_.passive.notice_peer_gone();
         }
         for (const Endpoint *end : {&link_.active, &link_.passive}) {
             end->expect_failed_receive(10);
             end->expect_failed_receive(11);
-            end->expect_broken();
+            if (unaware && end == &link_.passive)
+                end->expect_no_completions();
+            else
+                end->expect_broken();
         }
         before_.target.expect(before_.phase);
         after_.target.expect_blank();
@@ -118,10 +123,10 @@ void expect_terminate(const ibv_wc &done, std::uint32_t code)
             ", not Terminate 0x", code);
 }
 
-// By hand, the failed request says it all.
+// On InfiniBand, the failed request says it all.
 void expect_fatal_event(const Endpoint &requester)
 {
-    if (!requester.by_hand())
+    if (!requester.is_like_infiniband())
         requester.expect_async_event(IBV_EVENT_QP_FATAL);
 }
 
@@ -183,6 +188,8 @@ ibv_wc failed_send(const Link &link, Request send, const Sges &receive, ibv_wc_s
     expect_fatal_event(link.active);
     link.active.expect_broken();
     link.passive.expect_broken();
+    if (link.passive.is_like_infiniband())
+        link.passive.expect_no_async_event();
     return done;
 }
 

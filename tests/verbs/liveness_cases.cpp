@@ -64,12 +64,13 @@ void managed_in_an_outage(const Rig &rig)
 void gid_change(const Rig &rig)
 {
     const Device device(rig.options.passive);
+    const int second = is_roce(device.context()) ? 5 : 2;
     ibv_gid before{}, after{};
 
-    succeed(ibv_query_gid(device.context(), 1, 2, &before), "ibv_query_gid");
+    succeed(ibv_query_gid(device.context(), 1, second, &before), "ibv_query_gid");
     cue("ready");
     EventLog(device.context()).expect(IBV_EVENT_GID_CHANGE);
-    succeed(ibv_query_gid(device.context(), 1, 2, &after), "ibv_query_gid");
+    succeed(ibv_query_gid(device.context(), 1, second, &after), "ibv_query_gid");
     require(!std::ranges::equal(before.raw, after.raw), "the event came before the change");
 }
 

@@ -76,11 +76,11 @@ Cases select(const std::vector<std::string> &prefixes)
     Cases chosen;
 
     for (const auto group :
-         {data_cases,      request_cases,    connection_cases, limit_cases,    fault_cases,
-          zero_copy_cases, by_hand_cases,    operation_cases,  memory_cases,   srq_cases,
-          queue_cases,     unreliable_cases, service_cases,    removal_cases,  race_cases,
-          untrusted_cases, cgroup_cases,     allocation_cases, process_cases,  unmapping_cases,
-          pinning_cases,   freeing_cases,    delivery_cases,   liveness_cases, slot_cases}) {
+         {data_cases,    request_cases,   connection_cases, limit_cases,     fault_cases,    zero_copy_cases,
+          by_hand_cases, operation_cases, memory_cases,     srq_cases,       queue_cases,    unreliable_cases,
+          service_cases, removal_cases,   race_cases,       untrusted_cases, cgroup_cases,   allocation_cases,
+          process_cases, unmapping_cases, pinning_cases,    freeing_cases,   delivery_cases, liveness_cases,
+          slot_cases,    roce_cases}) {
         for (Case &each : group())
             all.push_back(std::move(each));
     }

@@ -76,11 +76,11 @@ void drive_for(Traffic &traffic, Clock::duration time)
     } while (Clock::now() < end);
 }
 
-// It must get there without help, unless it was connected by hand and has nothing under way.
+// It must get there without help, unless it follows InfiniBand's rules and has nothing under way.
 void expect_end(Talker &talker)
 {
     talker.drain_requests();
-    if (talker.end().by_hand())
+    if (talker.end().is_like_infiniband())
         talker.end().move_to_error();
     talker.drain();
     talker.end().expect_broken();

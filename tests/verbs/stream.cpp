@@ -26,21 +26,36 @@ struct Directory {
 
 // Counts one queue's requests, whose ids are consecutive.
 struct Queue {
+    const Endpoint &end;
     ibv_cq *cq;
+    bool roce = is_roce(end.context());
     std::uint64_t posted = 0;
     std::uint64_t completed = 0;
     std::uint64_t flushed = 0;
 
+    // On RoCE, only the program's own disconnect flushes.
+    [[nodiscard]] ibv_wc next() const
+    {
+        std::optional<ibv_wc> done;
+
+        await("a completion", [&] {
+            if (roce && readable(end.events()->fd, 0))
+                end.disconnect();
+            return (done = poll_completion(cq)).has_value();
+        });
+        return done.value();
+    }
+
     bool next_succeeds()
     {
-        const ibv_wc done = next_completion(cq);
+        const ibv_wc done = next();
 
         require(done.wr_id == completed, "request ", done.wr_id, " completed in place of ", completed);
         completed++;
         if (done.status == IBV_WC_SUCCESS && flushed == 0)
             return true;
-        require(done.status == IBV_WC_WR_FLUSH_ERR, "expected a flush, got '", ibv_wc_status_str(done.status),
-                "'");
+        require(done.status == IBV_WC_WR_FLUSH_ERR || (roce && done.status == IBV_WC_RETRY_EXC_ERR),
+                "expected a flush, got '", ibv_wc_status_str(done.status), "'");
         flushed++;
         return false;
     }
@@ -72,7 +87,7 @@ public:
 
     void run(const std::string &directory, std::size_t rounds)
     {
-        require(directory.size() == sizeof(peer_), "the peer is not a stream");
+        require(directory.size() >= sizeof(peer_), "the peer is not a stream");
         std::memcpy(&peer_, directory.data(), sizeof(peer_));
 
         std::size_t round = 0;
@@ -141,8 +156,8 @@ private:
     }
 
     const Endpoint &end_;
-    Queue sends_{end_.send_cq()};
-    Queue receives_{end_.recv_cq()};
+    Queue sends_{end_, end_.send_cq()};
+    Queue receives_{end_, end_.recv_cq()};
     Region written_{end_.pd(), write_size, 0, 3};
     Region sent_{end_.pd(), send_size, 0, page - 1};
     Region shelf_{end_.pd(), read_size};

@@ -146,7 +146,7 @@ void Traffic::play_round()
     while (!posted_.empty() || !awaited_.empty()) {
         if (readable(end_.send_cq()->channel->fd, probe_after / 1ms))
             take_completions();
-        else if (may_break && !broken && end_.by_hand() && posted_.empty())
+        else if (may_break && !broken && end_.is_like_infiniband() && posted_.empty())
             probe();
         require(Clock::now() - start < stall, "stalled with ", posted_.size(), " requests and ",
                 awaited_.size(), " receives outstanding");

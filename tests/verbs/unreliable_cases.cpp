@@ -154,14 +154,31 @@ public:
         payload_.expect(phase);
         header_.expect_guards();
         require(done.src_qp == sender.address().number, "a datagram names the wrong source QP");
-        require(be32toh(grh()->version_tclass_flow) >> 28U == 6 && grh()->next_hdr == 0x1b,
-                "the GRH is not in IPv6's form");
-        require(same(grh()->sgid, sender.address().gid) && same(grh()->dgid, to),
-                "the GRH has the wrong GIDs");
+        require(done.sl == (is_roce(end_.context()) && to.global.subnet_prefix == 0 ? 2 : 0),
+                "the service level does not give the GRH's form");
+        expect_grh(sender.address().gid, to);
         return done;
     }
 
 private:
+    void expect_grh(const ibv_gid &from, const ibv_gid &to) const
+    {
+        const bool roce = is_roce(end_.context());
+        const auto four = header_.bytes().subspan(20);
+        std::uint32_t sum = 0;
+
+        if (!roce || to.global.subnet_prefix != 0) {
+            require(be32toh(grh()->version_tclass_flow) >> 28U == 6 && grh()->next_hdr == (roce ? 17 : 0x1b),
+                    "the GRH is not in IPv6's form");
+            return require(same(grh()->sgid, from) && same(grh()->dgid, to), "the GRH has the wrong GIDs");
+        }
+        for (std::size_t at = 0; at < four.size(); at += 2)
+            sum += four[at] << 8U | four[at + 1];
+        require(four[0] == 0x45 && four[9] == 17 && sum % 0xffff == 0, "the GRH has no IPv4 header");
+        require(std::memcmp(&four[12], &from.raw[12], 4) == 0 && std::memcmp(&four[16], &to.raw[12], 4) == 0,
+                "the GRH has the wrong addresses");
+    }
+
     const Endpoint &end_;
     Region header_;
     Region payload_;

@@ -168,10 +168,11 @@ void CmId::set_option(int name, const void *value, size_t size)
         one_family_ = number != 0;
 }
 
-void CmId::take_port(const Address &address, const Device *device, bool /*named*/)
+Socket CmId::bound_socket(const Address &address, const Device *device, bool needs_port) const
 {
     Socket socket(address.family(), SOCK_STREAM);
 
+    socket.set(IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, needs_port ? 0 : 1);
     socket.set_one_family(one_family_);
     // In a VRF, only then is the address this host's.
     if (device != nullptr)
@@ -181,8 +182,13 @@ void CmId::take_port(const Address &address, const Device *device, bool /*named*
     socket.bind(address);
     socket.set_reuse(reuse_);
     require(device != nullptr || address.is_wildcard() || address.is_loopback(), ENODEV);
-    local_ = socket.local();
-    socket_ = std::move(socket);
+    return socket;
+}
+
+void CmId::take_port(const Address &address, const Device *device, bool /*named*/)
+{
+    socket_ = bound_socket(address, device, true);
+    local_ = socket_.local();
 }
 
 void CmId::bind_to(const Address &address, bool named)

@@ -101,6 +101,7 @@ protected:
     void require_stage(Stage stage) const { require(stage_ == stage, EINVAL); }
     [[nodiscard]] Device &device() const { return Context::from(verbs).device; }
     [[nodiscard]] ListenAddress listen_address() const { return {local_, one_family_, traffic_class_}; }
+    [[nodiscard]] Socket bound_socket(const Address &address, const Device *device, bool needs_port) const;
     void set_addresses();
     void take_request(std::unique_ptr<Passive> passive);
     // The settings, with what the program asks for.

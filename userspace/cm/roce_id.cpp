@@ -44,8 +44,7 @@ void RoceId::take_port(const Address &address, const Device *device, bool named)
 
         if (verdict != 0) {
             require(verdict == EADDRINUSE && address.port() != 0, verdict);
-            CmId::take_port(address.with_port(0), device, named);
-            local_.set_port(address.port());
+            local_ = bound_socket(address.with_port(0), device, false).local().with_port(address.port());
         }
         if (!named)
             return;
@@ -86,7 +85,11 @@ std::unique_ptr<CmId> RoceId::id_for(const Passive &passive)
     if (wanted.present ? wanted.space != space_ || wanted.destination_port != local_.port()
                        : space_ != ZW_SPACE_TCP)
         return nullptr;
-    return std::make_unique<RoceId>(is_synchronous() ? nullptr : channel, context, ps);
+
+    auto request = std::make_unique<RoceId>(is_synchronous() ? nullptr : channel, context, ps);
+
+    request->traffic_class_ = traffic_class_;
+    return request;
 }
 
 void RoceId::hear(const zw_startup &peer)
@@ -136,8 +139,14 @@ CmEvent RoceId::padded_event(rdma_cm_event_type type, int status, const zw_start
 CmEvent RoceId::request_event()
 {
     hear(passive_->peer);
-    if (peer_.present)
+    if (peer_.present) {
         remote_.set_port(peer_.source_port);
+        ack_timeout_ = peer_.timeout;
+    }
+    if (traffic_class_ == 0) {
+        traffic_class_ = peer_.traffic_class;
+        passive_->socket.set_traffic_class(traffic_class_);
+    }
     if (!is_datagram())
         set_path();
     return padded_event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &passive_->peer);
@@ -159,6 +168,8 @@ zw_mpa_params RoceId::offer_of(const rdma_conn_param *offer, rdma_conn_param usu
             .rnr_retry_count = std::min(given.rnr_retry_count, most_retries),
             .responder_resources = static_cast<u8>(params.ird),
             .initiator_depth = static_cast<u8>(params.ord),
+            .traffic_class = traffic_class_,
+            .timeout = timeout(),
             .source_port = local_.port(),
             .destination_port = remote_.port(),
             .qp_num = qp != nullptr ? qp->qp_num : given.qp_num,

@@ -68,6 +68,7 @@ private:
     // roce_path.cpp
     [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
     [[nodiscard]] zw_gid own_gid() const;
+    [[nodiscard]] uint8_t timeout() const;
     [[nodiscard]] ibv_ah_attr address_of(const zw_gid &gid) const;
     void set_path();
     void move_qp(Qp &own, ibv_qp_state state) const;

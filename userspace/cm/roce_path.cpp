@@ -7,7 +7,7 @@ namespace zwarp::user {
 namespace {
 
 // What Linux gives a path on RoCE.
-constexpr uint8_t hop_limit = 64, packet_life_time = 16, exactly = 2;
+constexpr uint8_t hop_limit = 64, usual_timeout = 17, exactly = 2;
 
 } // namespace
 
@@ -15,6 +15,11 @@ constexpr uint8_t hop_limit = 64, packet_life_time = 16, exactly = 2;
 zw_gid RoceId::own_gid() const
 {
     return device().gid(std::max(device().gid_index(gid_of(local_)), 0));
+}
+
+uint8_t RoceId::timeout() const
+{
+    return ack_timeout_.value_or(usual_timeout);
 }
 
 ibv_ah_attr RoceId::address_of(const zw_gid &gid) const
@@ -40,7 +45,7 @@ void RoceId::set_path()
     path_.pkey = UINT16_MAX;
     path_.mtu_selector = path_.rate_selector = path_.packet_life_time_selector = exactly;
     path_.mtu = device().mtu();
-    path_.packet_life_time = ack_timeout_ ? std::max(*ack_timeout_ - 1, 0) : packet_life_time;
+    path_.packet_life_time = std::max(timeout() - 1, 0);
     route.path_rec = &path_;
     route.num_paths = 1;
 }
@@ -75,7 +80,7 @@ int RoceId::init_qp_attr(ibv_qp_attr &attr) const
         return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     case IBV_QPS_RTS:
-        attr.timeout = ack_timeout_.value_or(packet_life_time + 1);
+        attr.timeout = timeout();
         attr.retry_cnt = is_active_ ? own_.retry_count : peer_.retry_count;
         attr.rnr_retry = peer_.rnr_retry_count;
         attr.max_rd_atomic = reads_out_;

@@ -14,16 +14,25 @@ namespace {
 // On RoCE the first address fills these, since recipes name 0, 1 or 3 according to their adapter.
 constexpr unsigned primary_gids = 4;
 
-// Programs take the first device, so the loopback interface goes last. Those for RoCE may take
-// every device as a path to their peers, and any other device reaches this host too.
+bool is_link_local(const zw_gid &address)
+{
+    return to_address(address).is_link_local();
+}
+
+// Programs take the first device, so the loopback interface goes last. Those for RoCE may take every
+// device as a path to their peers, so they get one that is unlikely to be only if there is no better.
 std::vector<Interface> usual_interfaces(std::vector<Interface> all)
 {
+    const auto is_confined = [](const Interface &each) {
+        return each.loopback || std::ranges::all_of(each.addresses, is_link_local);
+    };
+
     std::erase_if(all, [](const Interface &each) { return !each.active || each.addresses.empty(); });
     std::ranges::stable_sort(all, {}, [](const Interface &each) {
         return std::pair(each.loopback, !zw_gid_is_ipv4(&each.addresses.front()));
     });
-    if (Device::is_roce() && all.size() > 1 && all.back().loopback)
-        all.pop_back();
+    if (Device::is_roce() && !std::ranges::all_of(all, is_confined))
+        std::erase_if(all, is_confined);
     if (all.empty())
         notice("no network interface is up and has an address, so there is no device");
     return all;

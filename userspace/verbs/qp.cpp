@@ -42,9 +42,10 @@ Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
     if (wanted.srq != nullptr)
         cap.max_recv_wr = cap.max_recv_sge = 0;
     if (std::max(cap.max_send_wr, cap.max_recv_wr) > ZW_MAX_WR ||
-        std::max(cap.max_send_sge, cap.max_recv_sge) > ZW_MAX_SGE || cap.max_inline_data > ZW_MAX_INLINE)
-        refuse(EINVAL, text("a QP has at most %d requests, %d SGEs and %d inline bytes", ZW_MAX_WR,
-                            ZW_MAX_SGE, ZW_MAX_INLINE));
+        std::max(cap.max_send_sge, cap.max_recv_sge) > ZW_MAX_SGE)
+        refuse(EINVAL, text("a QP has at most %d requests and %d SGEs", ZW_MAX_WR, ZW_MAX_SGE));
+    // Trying is the only way to learn this limit, so a failure is no mistake to remark on.
+    require(cap.max_inline_data <= ZW_MAX_INLINE, EINVAL);
 
     allow_descriptors_for(Qp::all().size());
 

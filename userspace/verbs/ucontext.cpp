@@ -291,6 +291,7 @@ void ibv_ack_async_event(ibv_async_event *event)
     case IBV_EVENT_SRQ_LIMIT_REACHED:
         return acknowledge(*element.srq, element.srq->events_completed);
     case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
     case IBV_EVENT_SQ_DRAINED:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from harness import build, host
+from harness.fetch import packages
 from harness.guest import drivers, sandbox
 from harness.guest.guest import Shell
 from harness.host import NOBODY
@@ -27,6 +28,7 @@ MAN_PAGES = sorted(MANUAL.glob("man/*"))
 
 # The sections whose commands are run here, by the tests that name them.
 NO_ROOT = (README, "With no module and no root")
+CI_JOB = (README, "In a CI job")
 REAL_HOST = (README, "On a real host")
 NO_MODULE = (QUICK_START, "Without the module")
 IN_A_GUEST = (QUICK_START, "On the module, in a guest")
@@ -108,7 +110,7 @@ def follow(section, pair, start):
 def test_every_command_that_is_shown_is_run(page):
     assert {kind for kind, _ in _BLOCK.findall(page.read_text())} <= {"sh", "text"}
     for heading in sections(page):
-        if (page, heading) not in (NO_ROOT, REAL_HOST, NO_MODULE, IN_A_GUEST, TWO_HOSTS):
+        if (page, heading) not in (NO_ROOT, CI_JOB, REAL_HOST, NO_MODULE, IN_A_GUEST, TWO_HOSTS):
             assert commands((page, heading)) == [], heading
 
 
@@ -123,9 +125,26 @@ def test_commands_without_the_module(pair):
         return plain.spawn(f"exec {POWERLESS} sh -c {shlex.quote(words)}",
                            env={"ZWARP_COUNTERS": str(box.counters_folder)})
 
-    assert re.search(r"hca_id:\s+zwarp0\s+transport:\s+iWARP", follow(NO_ROOT, pair, start))
+    assert re.search(r"hca_id:\s+zwarp0\s+transport:\s+InfiniBand", follow(NO_ROOT, pair, start))
     with stock.placing([pair.server], 2 << 20):
         follow(NO_MODULE, pair, start)
+
+
+@pytest.mark.kernels()
+@pytest.mark.user_level("loopback")
+def test_ci_job(pair):
+    box = pair.server.guest
+    fetch, install, check = (words for words, _ in commands(CI_JOB))
+    (box.shared / "zwarp").symlink_to(host.REPO)
+    (box.shared / "Makefile").write_text(
+        "check:\n\ttest -c /dev/infiniband/uverbs0 && ls /sys/class/infiniband && ibv_devices\n")
+
+    assert set(fetch.partition(" -y ")[2].split()) <= packages.NATIVE.keys()
+    with host.locked(host.BUILD):
+        host.output(["env", f"HOME={box.shared}", "sh", "-c", install], cwd=box.shared)
+    Shell(box).run("mount -t tmpfs none /sys/module", cwd="/")  # in case the host has the module
+    job = Shell(box).run(f"exec {POWERLESS} {check}", cwd=box.shared, env={"HOME": str(box.shared)})
+    assert job.stdout.count("zwarp0") == 2
 
 
 @pytest.mark.networks("side_by_side")

@@ -132,7 +132,7 @@ def test_listener_outlives_its_interface(pair, rail, port):
 def gids(node):
     listing = node.run(["ibv_devinfo", "-v", "-d", node.device]).stdout
     return [ipaddress.IPv6Address(gid) for slot, gid in
-            re.findall(r"GID\[ *(\d+)\]:\s+([0-9a-f:]+)", listing) if slot != "31"]
+            re.findall(r"GID\[ *(\d+)\]:\s+([0-9a-f:.]+)", listing) if slot != "31"]
 
 
 @both_engines
@@ -142,12 +142,14 @@ def test_gids(rail):
     ipv4, ipv6 = map(ipaddress.IPv6Address, (f"::ffff:{node.ipv4}", "fd01::1"))
     node.ip("address flush dev rail", "address add fe80::1/64 dev rail", family="-6")
     local = ipaddress.IPv6Address("fe80::1")
-    node.guest.until("GID 1 for IPv4", lambda: gids(node) == [ipv4, ipv4, local])
+    primary = [ipv4] * (4 if node.native else 2)
+    node.guest.until("GID 1 for IPv4", lambda: gids(node) == [*primary, local])
 
     node.write("/proc/sys/net/ipv6/conf/rail/use_tempaddr", 2)
     node.ip(f"address add {ipv6}/64 dev rail mngtmpaddr nodad")
     assert "temporary" in node.run(["ip", "address", "show", "rail"]).stdout
-    node.guest.until("GID 1 for IPv6", lambda: gids(node) == [ipv4, ipv6, local])
+    node.guest.until("GID for IPv6", lambda: gids(node) == [
+        *(primary if node.native else [ipv4]), ipv6, local])
 
 
 @verbs.both_engines

@@ -7,7 +7,8 @@ import sys
 from support import verbs
 
 
-def run_peer(pair, port, *groups):
+def run_peer(pair, port, *groups, transport="iwarp"):
+    """Most cases expect iWARP's events and QP states, so the user-level engine has those."""
     server, client = pair
     other_address = "10.0.0.3"
     client.ip(f"address add {other_address}/24 dev {client.netdev}")
@@ -17,6 +18,7 @@ def run_peer(pair, port, *groups):
     program, place = verbs.PROGRAM, server.place()
     if pair.native:
         program = shlex.join(["nsenter", f"--net=/run/netns/{server.netns}",
+                              "env", f"ZWARP_TRANSPORT={transport}",
                               *server.guest.launcher(), program])
         place = server.ipv4
     verbs.expect_all_passed(client.run(

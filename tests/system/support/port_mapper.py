@@ -10,6 +10,7 @@
 import socket
 import struct
 import sys
+import threading
 
 UDP_PORT = 3935
 REQUEST, ACCEPT, ACKNOWLEDGE, REJECT = 0x00, 0x10, 0x20, 0x30
@@ -29,6 +30,12 @@ def packed(address):
     return socket.inet_pton(family_of(address)[0], address).ljust(16, b"\0")
 
 
+def greet(tcp):
+    connection, _ = tcp.accept()
+    connection.sendall(b"220 this is a mail server, and no RDMA device\r\n")
+    threading.Event().wait()
+
+
 def serve(address, port, mapped, service):
     family, version = family_of(address)
     mapper = socket.socket(family, socket.SOCK_DGRAM)
@@ -37,8 +44,7 @@ def serve(address, port, mapped, service):
         tcp = socket.create_server((address, int(port)), family=family)
     print("ready", flush=True)
     if service == "talkative":
-        connection, _ = tcp.accept()
-        connection.sendall(b"220 this is a mail server, and no RDMA device\r\n")
+        threading.Thread(target=greet, args=[tcp], daemon=True).start()
     while True:
         data, sender = mapper.recvfrom(100)
         first, _, _, wanted, source, handle, caller, listener = MESSAGE.unpack_from(data)

@@ -154,7 +154,8 @@ def test_settings_as_people_type_them(name, value):
 
 def defaults_in_the_manual():
     """Return them by variable. Those named after the module's parameters have their defaults."""
-    pages = "".join(page.read_text() for page in host.REPO.glob("Documentation/man/zwarp.[17]"))
+    pages = "".join(page.read_text() for page in
+                    (host.REPO / f"Documentation/man/zwarp.{section}" for section in (7, 1)))
     found = re.findall(r'(?m)^\.BR (\w+) " \(default: (.*)\)"$', pages.replace("\\-", "-"))
     return {**{f"ZWARP_{name.upper()}": value for name, value in found if name.islower()},
             **{name: value for name, value in found if name.isupper() and "SOCKETS" not in name}}

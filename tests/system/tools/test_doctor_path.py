@@ -29,8 +29,9 @@ def mended(pair, hosts, port):
         assert "transfer" in ids(client.is_well(*words or [pair.server.ipv4]))
         assert client.can_ping(pair.server, port)
         six = ":" in "".join(map(str, words))
+        gid = six * (4 if pair.native else 1)
         for kind in ("rc", "ud"):
-            common = [f"ibv_{kind}_pingpong", "-c", "-g", int(six), "-s", 900, "-n", 5,
+            common = [f"ibv_{kind}_pingpong", "-c", "-g", gid, "-s", 900, "-n", 5,
                       "-p", port + 1]
             listener = server.spawn([*common, "-d", pair.server.device])
             pair.server.wait_for_listener(port + 1, listener)
@@ -305,7 +306,8 @@ ask(hello, "open udp 62500 62501", "knock", "heard")
 def test_listener_keeps_to_its_range_and_starts_nothing(pair, hosts):
     server, client = hosts
     pair.client.ip("address add 10.0.0.7/24 dev veth1")
-    server.filter("meta l4proto udp counter", "tcp flags == syn counter", hook="filter hook output")
+    server.filter("udp sport != 3935 counter", "tcp flags == syn counter",
+                  hook="filter hook output")
     server.listen()
 
     assert client.python(_ASK, pair.server.ipv4).wait().stdout.splitlines() == [

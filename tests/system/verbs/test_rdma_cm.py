@@ -34,6 +34,8 @@ def test_a_clash_costs_one_listener_and_not_the_device(bare_pair, guest, port):
 
 @verbs.both_engines
 def test_a_program_hears_that_its_port_is_taken(pair, port):
+    if pair.native:
+        pair.server.guest.set_parameter("transport", "iwarp")
     start_tcp_service(pair.server, port)
     for address in ("0.0.0.0", pair.server.ipv4):
         # Not rping, which then frees its event channel under a thread that has yet to read it.

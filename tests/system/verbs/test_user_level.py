@@ -39,6 +39,33 @@ def test_thread_that_returns_to_a_destroyed_channel(pair):
     verbs.run_cases(pair, "late-reader/")
 
 
+@pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED)
+def test_rdma_cm_as_on_roce(pair):
+    verbs.run_cases(pair, "roce/")
+
+
+@pytest.mark.parametrize("transport", ["iwarp", stock.long("ib")])
+def test_rdma_cm_as_on_iwarp(pair, transport):
+    pair.server.guest.set_parameter("transport", transport)
+    verbs.run_cases(pair, "connections/", "disconnect/", "cancel/", "faults/", "ud/")
+    pair.server.run(["ibv_devinfo"]).expect(
+        r"transport:\s+" + ("iWARP" if transport == "iwarp" else "InfiniBand"))
+
+
+@pytest.mark.user_level("namespaces")
+@pytest.mark.parametrize("own_qp", [[], ["-q"]], ids=["ids_qp", "own_qp"])
+@pytest.mark.parametrize("iwarp_end", ["server", "client"])
+def test_roce_meets_iwarp(pair, port, iwarp_end, own_qp):
+    def rping(role, *words):
+        look = ["env", "ZWARP_TRANSPORT=iwarp"] if role == iwarp_end else []
+        return [*look, "rping", "-V", "-v", "-C", 3, "-a", pair.server.ipv4, "-p", port, *words,
+                *([] if look else own_qp)]
+
+    with stock.placing(pair, 3 * 64):
+        _, client = pair.converse(rping("server", "-s"), rping("client", "-c"), port)
+    assert "ping data: rdma-ping-2" in client.stdout
+
+
 @verbs.both_engines
 def test_connections_by_hand(pair):
     """test_by_hand.py has these beside cases that wait long, and so seldom under a sanitizer."""
@@ -104,24 +131,24 @@ def test_needs_no_privilege(pair):
 
     info = node.run(["ibv_devinfo", "-v", "-d", node.device])
     assert info.stderr == ""
-    address = "7f00:0001" if node.netdev == "lo" else "0a00:0001"
-    for line in (r"transport:\s+iWARP", r"state:\s+PORT_ACTIVE", r"max_qp_wr:\s+16384",
-                 rf"GID\[ +0\]:\s+0000:0000:0000:0000:0000:ffff:{address}"):
+    for line in (r"transport:\s+InfiniBand", r"state:\s+PORT_ACTIVE", r"max_qp_wr:\s+16384",
+                 *(rf"GID\[ +{index}\]:\s+::ffff:{node.ipv4}, RoCE v2" for index in (0, 1, 3))):
         info.expect(line)
 
 
 def device_addresses(node, **env):
     listing = node.run("for each in $(ibv_devices | grep -o 'zwarp[0-9]*'); do "
-                       "ibv_devinfo -v -d $each | grep -o -m 1 'ffff:....:....'; done", env=env)
+                       "ibv_devinfo -v -d $each | grep -o -m 1 'ffff:[0-9a-f.:]*'; done", env=env)
     return listing.stdout.split()
 
 
 def test_devices_follow_the_setting_and_the_interfaces(pair):
-    first, second, loopback = "ffff:0a00:0001", "ffff:0a00:0002", "ffff:7f00:0001"
+    first, second, loopback = "ffff:10.0.0.1", "ffff:10.0.0.2", "ffff:127.0.0.1"
     node = pair.server
     assert device_addresses(node, ZWARP_NETDEV=" veth1 , lo,veth1\r\n") == [second, loopback]
-    everything = device_addresses(node, ZWARP_NETDEV="")
-    assert (sorted(everything[:2]), everything[2:]) == ([first, second], [loopback])
+    assert sorted(device_addresses(node, ZWARP_NETDEV="")) == [first, second]
+    assert device_addresses(node, ZWARP_NETDEV="", ZWARP_TRANSPORT="iwarp")[2:] == [
+        "ffff:7f00:0001"]
     node.ip("link set veth0 down")
     node.run(["ibv_devinfo", "-d", "zwarp0"]).expect(r"state:\s+PORT_DOWN")
 

@@ -7,6 +7,7 @@ import pytest
 
 from harness.guest import drivers
 from support import stock
+from support.doctor import Host
 from support.user_level import with_user_level
 
 STAND_IN = [sys.executable, "-I", "-S", "tests/system/support/port_mapper.py"]
@@ -62,6 +63,42 @@ def test_queries_are_answered_only_while_something_listens(pair, port):
     assert ask(server.ipv4) == str(port)
     stop(second)
     assert ask(server.ipv4) == "no mapper"
+
+
+def start_tcp_service(node, port):
+    """It is no program of `zwarp run`, and says whether it was called."""
+    service = node.spawn([sys.executable, "-I", "-S", "-u", "-c", f"""import socket
+service = socket.create_server(("", {port}))
+print("ready")
+service.accept()
+print("called")"""])
+    service.expect("^ready$", 60)
+    return service
+
+
+@pytest.mark.kernels()
+@both_engines
+@pytest.mark.parametrize("look", ["roce", "iwarp"])
+def test_a_listener_beside_a_tcp_service_is_found(pair, port, look):
+    """The mapper that answers is another process's, half of the time."""
+    server, client = pair
+    server.wait_for_listener(port + 1, server.spawn(
+        ["rping", "-s", "-a", server.ipv4, "-p", port + 1]))
+    service = start_tcp_service(server, port)
+    common = ["rping", "-V", "-v", "-C", 1, "-a", server.ipv4, "-p", port]
+    server.spawn([*common, "-s", "-P"])
+    server.guest.until("mapping", lambda: client.run(
+        [*STAND_IN, "ask", server.ipv4, port]).stdout.strip() != str(port))
+    for _ in range(6):
+        client.run([*common, "-c"], env={"ZWARP_TRANSPORT": look}).expect("ping data: rdma-ping-0")
+    assert ("called" in service.stdout) == (look == "iwarp")
+
+
+@pytest.mark.kernels()
+@both_engines
+def test_a_listener_is_reached_through_a_firewall_that_admits_only_its_port(pair, port):
+    Host(pair.server).filter("udp dport 3935 drop", f"tcp dport != {port} drop")
+    rping(pair, pair.server.ipv4, port, port)
 
 
 # iw_cm uses a host's iwpmd for every device, so zwarp needs a guest of its own.

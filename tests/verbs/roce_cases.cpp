@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// rdma_cm as it is on RoCE and not on iWARP.
+#include <rdma/rdma_verbs.h>
+
+#include "cases.h"
+#include "check.h"
+#include "child.h"
+#include "transfer.h"
+
+namespace verbs_test {
+namespace {
+
+sockaddr *plain(sockaddr_storage &address)
+{
+    return reinterpret_cast<sockaddr *>(&address);
+}
+
+// Unless it is to listen late, it asks for no SO_REUSEADDR.
+struct TcpService : Descriptor {
+    TcpService(const Host &host, std::uint16_t port, int late = 0)
+        : Descriptor(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0))
+    {
+        sockaddr_storage address = host.socket_address(port);
+
+        succeed(setsockopt(get(), SOL_SOCKET, SO_REUSEADDR, &late, sizeof(late)), "setsockopt");
+        succeed(bind(get(), plain(address), sizeof(address)), "bind");
+        if (late == 0)
+            succeed(listen(get(), 8), "listen");
+    }
+};
+
+struct Connection {
+    Connection(const Rig &rig, const Listener &listener, const Shape &shape = {})
+        : active(rig.options.active, rig.options.passive, listener.port(), shape),
+          passive((active.connect(), listener.next_request().id), shape)
+    {
+        passive.accept();
+        expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED);
+        expect_event(passive.events(), RDMA_CM_EVENT_ESTABLISHED);
+    }
+
+    Endpoint active, passive;
+};
+
+// Each kind of caller reaches its own kind of listener, and no other.
+void expect_both_served(const Rig &rig, const Listener &listener, const Descriptor &service)
+{
+    const Connection connection(rig, listener);
+    sockaddr_storage address = rig.options.passive.socket_address(listener.port());
+    const Descriptor caller(socket(address.ss_family, SOCK_STREAM, 0));
+
+    exercise(connection.active, connection.passive);
+    require(!readable(service.get(), 0), "rdma_cm called the TCP service");
+    succeed(connect(caller.get(), plain(address), sizeof(address)), "connect");
+    require(readable(service.get(), patience / 1ms), "the TCP service got no call");
+}
+
+void tcp_first(const Rig &rig, const Host &where, std::uint16_t port)
+{
+    const TcpService service(where, port);
+
+    expect_both_served(rig, Listener(rig.options.passive, port), service);
+}
+
+void tcp_second(const Rig &rig, const Host &where, std::uint16_t port)
+{
+    const Listener listener(rig.options.passive, port);
+    const Connection earlier(rig, listener);
+
+    expect_both_served(rig, listener, TcpService(where, listener.port()));
+    exercise(earlier.active, earlier.passive);
+}
+
+void ports_in_either_order(const Rig &rig)
+{
+    const Host anywhere = Host::parse("0.0.0.0");
+    const auto port = [&](int offset) { return static_cast<std::uint16_t>(rig.options.port + offset); };
+
+    tcp_first(rig, rig.options.passive, port(1));
+    tcp_first(rig, anywhere, port(2));
+    tcp_second(rig, rig.options.passive, port(3));
+    tcp_second(rig, anywhere, port(4));
+    tcp_second(rig, anywhere, 0);
+
+    const TcpService bound(anywhere, port(5), 1);
+    const Listener between(rig.options.passive, port(5));
+
+    succeed(listen(bound.get(), 8), "listen");
+    expect_both_served(rig, between, bound);
+}
+
+void ports_among_processes(const Rig &rig)
+{
+    Child child([&](Line parent) {
+        const CmChannel channel = open_channel();
+        const CmId id = create_id(channel.get(), 0);
+        sockaddr_storage same = rig.options.passive.socket_address(rig.options.port);
+        sockaddr_storage anywhere = Host::parse("0.0.0.0").socket_address(rig.options.port);
+
+        expect_error(rdma_bind_addr(id.get(), plain(same)), EADDRINUSE, "a listener's address");
+        expect_error(rdma_bind_addr(id.get(), plain(anywhere)), EADDRNOTAVAIL, "the wildcard over it");
+
+        const TcpService service(rig.options.passive, rig.options.port);
+
+        parent.tell(true);
+        (void)parent.hear<bool>();
+        require(!readable(service.get(), 0), "rdma_cm called the TCP service");
+    });
+
+    require(child.line.hear<bool>(), "the child does not listen");
+
+    const Connection connection(rig, rig.listener);
+
+    exercise(connection.active, connection.passive);
+    child.line.tell(true);
+    child.expect_success();
+}
+
+// Its program makes the QP, and moves it as rdma_cm says.
+struct OwnQp {
+    OwnQp(const Host &host, CmId given) : end(Device::of(host), {}), id(std::move(given)) {}
+
+    void make_ready() const
+    {
+        for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+            Change change{};
+
+            change.values.qp_state = state;
+            succeed(rdma_init_qp_attr(id.get(), &change.values, &change.mask), "rdma_init_qp_attr");
+            end.modify(change);
+        }
+    }
+
+    void offer(int (*call)(rdma_cm_id *, rdma_conn_param *)) const
+    {
+        rdma_conn_param offer{nullptr, 0, 4, 4, 0, 7, 7, 0, end.qp()->qp_num};
+
+        succeed(call(id.get(), &offer), "an offer");
+    }
+
+    Endpoint end;
+    CmId id;
+};
+
+CmId resolved(const Rig &rig, rdma_event_channel *channel)
+{
+    CmId id = create_id(channel, 0);
+    sockaddr_storage from = rig.options.active.socket_address(0);
+    sockaddr_storage to = rig.options.passive.socket_address(rig.options.port);
+
+    succeed(rdma_resolve_addr(id.get(), plain(from), plain(to), 10s / 1ms), "rdma_resolve_addr");
+    expect_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+    succeed(rdma_resolve_route(id.get(), 10s / 1ms), "rdma_resolve_route");
+    expect_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    return id;
+}
+
+void own_qps(const Rig &rig)
+{
+    const CmChannel here = open_channel(), there = open_channel();
+    const OwnQp active(rig.options.active, resolved(rig, here.get()));
+
+    active.offer(rdma_connect);
+
+    const OwnQp passive(rig.options.passive, rig.listener.next_request().id);
+
+    succeed(rdma_migrate_id(passive.id.get(), there.get()), "rdma_migrate_id");
+    passive.make_ready();
+    passive.offer(rdma_accept);
+    expect_event(here.get(), RDMA_CM_EVENT_CONNECT_RESPONSE);
+    active.make_ready();
+    require(!readable(there->fd, moment / 1ms), "an event came before rdma_establish");
+    succeed(rdma_establish(active.id.get()), "rdma_establish");
+    expect_event(there.get(), RDMA_CM_EVENT_ESTABLISHED);
+    exercise(active.end, passive.end);
+
+    succeed(rdma_disconnect(active.id.get()), "rdma_disconnect");
+    expect_event(there.get(), RDMA_CM_EVENT_DISCONNECTED);
+    require(!readable(here->fd, moment / 1ms), "a disconnect ended before the peer's");
+    succeed(rdma_disconnect(passive.id.get()), "rdma_disconnect");
+    expect_event(here.get(), RDMA_CM_EVENT_DISCONNECTED);
+    // The QPs are the programs' own affair.
+    exercise(passive.end, active.end);
+    for (const CmChannel *channel : {&here, &there})
+        expect_event(channel->get(), RDMA_CM_EVENT_TIMEWAIT_EXIT);
+}
+
+void qp_outlives_its_peers_disconnect(const Rig &rig)
+{
+    const Link link(rig);
+
+    link.passive.receive(1, {});
+    link.active.disconnect();
+    expect_event(link.passive.events(), RDMA_CM_EVENT_DISCONNECTED);
+    link.passive.expect_quiet();
+    link.passive.expect_state(IBV_QPS_RTS);
+    link.passive.post({2, IBV_WR_SEND});
+    link.passive.expect_send(2, IBV_WC_RETRY_EXC_ERR);
+    link.passive.expect_failed_receive(1);
+}
+
+// With no retries, a Send that came early would fail.
+void peer_waits_until_the_reply_is_read(const Rig &rig)
+{
+    const Endpoint active = rig.initiator({.rnr_retry = 0});
+
+    active.connect();
+
+    const Endpoint passive(rig.listener.next_request().id, {});
+
+    passive.accept();
+    passive.post({1, IBV_WR_SEND});
+    require(readable(active.events()->fd, patience / 1ms), "no reply came");
+    passive.expect_quiet();
+    active.receive(1, {});
+    expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED);
+    passive.expect_send(1);
+    active.expect_receive(1, 0);
+    passive.post({2, IBV_WR_SEND});
+    passive.expect_send(2, IBV_WC_RNR_RETRY_EXC_ERR);
+}
+
+void read_as_a_fence(const Rig &rig)
+{
+    const Link link(rig);
+    Transfer transfer(link.active, link.passive, by_reference);
+    const Region sink(link.active.pd(), 8);
+
+    link.active.post({transfer.prepare(IBV_WR_RDMA_WRITE, 1), {2, IBV_WR_RDMA_READ, sink.sges(), {0, 0xff}}});
+    transfer.complete();
+    link.active.expect_send(2);
+    link.expect_refusal({3, IBV_WR_RDMA_READ, sink.sges(), {8, 0xff}});
+    sink.expect_blank();
+}
+
+void reject_codes(const Rig &rig)
+{
+    const Endpoint refused = rig.initiator();
+    const Endpoint unheard(rig.options.active, rig.options.passive, rig.options.port + 9, {});
+
+    unheard.connect();
+    refused.connect();
+    succeed(rdma_reject(rig.listener.next_request().id.get(), nullptr, 0), "rdma_reject");
+    require(expect_event(refused.events(), RDMA_CM_EVENT_REJECTED).status == 28,
+            "a program's code is not 28");
+    require(expect_event(unheard.events(), RDMA_CM_EVENT_REJECTED).status == 8, "nobody's code is not 8");
+    refused.expect_state(IBV_QPS_ERR);
+}
+
+void default_pd_and_cqs(const Rig &rig)
+{
+    const CmChannel channel = open_channel();
+    const CmId id = resolved(rig, channel.get());
+    ibv_qp_init_attr attr{nullptr, nullptr, nullptr, nullptr, {1, 1, 1, 1, 0}, IBV_QPT_RC, 0};
+
+    require(id->pd != nullptr && id->pd->context == id->verbs, "an id with a device has no PD");
+    succeed(rdma_create_qp(id.get(), nullptr, &attr), "rdma_create_qp");
+
+    const CmQp qp(id.get());
+
+    require(id->qp->pd == id->pd && attr.send_cq == id->send_cq && attr.recv_cq == id->recv_cq &&
+                attr.send_cq != nullptr,
+            "the QP's PD or CQs are not the id's");
+}
+
+} // namespace
+
+Cases roce_cases()
+{
+    return {
+        {"roce/ports-in-either-order", ports_in_either_order},
+        {"roce/ports-among-processes", ports_among_processes},
+        {"roce/own-qps", own_qps},
+        {"roce/qp-outlives-disconnect", qp_outlives_its_peers_disconnect},
+        {"roce/late-receives", peer_waits_until_the_reply_is_read},
+        {"roce/read-as-a-fence", read_as_a_fence},
+        {"roce/reject-codes", reject_codes},
+        {"connections/default-pd", default_pd_and_cqs},
+    };
+}
+
+} // namespace verbs_test
