@@ -32,7 +32,7 @@ struct Side {
     }
     Bytes heard() const { return {peer.private_data, peer.private_data + peer.private_length}; }
 
-    zw_mpa_params params{nullptr, 0, 8, 4, 2, true, false, false, false, false};
+    zw_mpa_params params{nullptr, 0, 8, 4, 2, true, false, false, false, false, {}};
     zw_startup peer;
     zw_negotiated negotiated{};
     Bytes said;
