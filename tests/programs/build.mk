@@ -6,6 +6,8 @@ LIBRARY_USERS := $(patsubst %.cpp,$(BUILD)/%,$(wildcard tests/programs/*.cpp))
 TEST_PROGRAMS += $(LIBRARY_USERS)
 
 $(BUILD)/tests/programs/gloo_allreduce: LIBRARY_FLAGS = -lgloo -pthread
+$(BUILD)/tests/programs/iscsi_copy: LIBRARY_FLAGS = -liscsi
+$(BUILD)/tests/programs/ucx_exchange: LIBRARY_FLAGS = -lucp -lucs
 $(BUILD)/tests/programs/ucx_hooks: LIBRARY_FLAGS = -shared -fPIC -lucm -Wl,--no-as-needed -lucs
 $(BUILD)/tests/programs/libfabric_hooks: LIBRARY_FLAGS = -shared -fPIC -lfabric
 $(BUILD)/tests/programs/mpi_job $(BUILD)/tests/programs/mpi_unmap: LIBRARY_FLAGS = -DOMPI_SKIP_MPICXX \

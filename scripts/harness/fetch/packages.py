@@ -50,7 +50,8 @@ SOCKET_PROGRAMS: Needs = {"socat": "socat", "curl": "curl", **dict.fromkeys(
 _CEPH = ("ceph-base", "ceph-common", "ceph-mon", "ceph-osd")
 _CEPH_LIBRARIES: Needs = dict.fromkeys(
     ["librados2", "libradosstriper1", "libboost-program-options1.74.0", "libaio1", "libfuse2",
-     "libleveldb1d", "liblz4-1", "libpmem1", "libsnappy1v5", "liblua5.3-0"], "")
+     "libleveldb1d", "liblz4-1", "libpmem1", "libsnappy1v5", "liblua5.3-0", "python3-rados",
+     "python3-ceph-argparse", "python3-prettytable"], "")
 
 
 def on_debian_12() -> bool:

@@ -31,6 +31,7 @@ _SANITIZER_OPTIONS = {"ASAN": "detect_leaks=1", "UBSAN": "print_stacktrace=1",
                       "TSAN": "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0"}
 
 _INSIDE = 'mount -t tmpfs run /run && exec "$@"'
+_OWN_HOST = 'hostname "$0" && mount -t sysfs sysfs /sys && exec "$@"'
 
 
 class NoNamespaces(HarnessError):
@@ -84,11 +85,14 @@ class _UnderEngine(Shell):
 
     guest: "Sandbox"
     counters_folder: Path
+    hostname = ""  # if set, its programs have that name, and their own interfaces in /sys
 
     def spawn(self, command: Command, **options: Any) -> Process:
         argv = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         if argv[0] not in _MACHINERY:
             argv = [*self.guest.launcher(), *argv]
+        if self.hostname:
+            argv = ["unshare", "--uts", "--mount", "sh", "-c", _OWN_HOST, self.hostname, *argv]
         options["env"] = {"ZWARP_COUNTERS": str(self.counters_folder), **self.guest.settings,
                           **(options.get("env") or {})}
         return super().spawn(argv, **options)
@@ -212,6 +216,11 @@ class _Node(_UnderEngine, Node):
             f"qdisc add dev {self.netdev} ingress\n"
             f"filter add dev {self.netdev} ingress protocol ip u32 match u16 1 0x7f at 4 "
             f"action mirred egress redirect dev {drain}\n").encode())
+
+    def _listens(self, port: int) -> bool:
+        """The engine keeps rdma_cm's ports as abstract names, to which a listener adds digits."""
+        names = self.read("/proc/thread-self/net/unix")
+        return bool(re.search(rf"@zwarp/\d+/{port}/\S+/3=", names)) or super()._listens(port)
 
     def counters(self) -> dict[str, int]:
         """Return what its own programs have counted, and those that were both ends."""

@@ -3,6 +3,7 @@
 
 import pytest
 
+from harness.bench import perftest
 from support import stock
 from support.stock import ATOMIC, BANDWIDTH, LATENCY, check_perftest, only_long_but
 
@@ -25,6 +26,20 @@ one_guest = pytest.mark.networks("namespaces")
     for rdma_cm, way in [(True, "rdma_cm"), (False, "by_hand")]])
 def test_default_size(pair, port, tool, rdma_cm):
     check_perftest(pair, port, tool, [], rdma_cm=rdma_cm)
+
+
+@stock.both_engines
+@pytest.mark.kernels()
+@pytest.mark.parametrize("arguments", [[], stock.long(["-R"]), stock.long(["-R", "-c", "UD"])],
+                         ids=["by_hand", "rdma_cm", "rdma_cm_ud"])
+def test_send_with_no_device_or_gid(pair, arguments):
+    before = stock.placed([pair.server])
+    command = ["ib_send_bw", *arguments]
+    _, client = pair.converse(command, [*command, pair.server.ipv4], perftest.PORT)
+
+    row, = perftest.rows(client)
+    assert row.iterations == 1000 and row.size >= 1024
+    assert stock.placed([pair.server]) - before >= row.iterations * row.size
 
 
 @pytest.mark.user_level("namespaces")

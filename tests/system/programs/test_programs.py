@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from harness.fetch import conda
 from support import stock
 from support.stock import AS_INFINIBAND, long, only_long_but, placing
 
@@ -14,14 +15,31 @@ from support.stock import AS_INFINIBAND, long, only_long_but, placing
 @stock.mainly_one_guest
 @pytest.mark.parametrize("kind, size", [
     ("rc", 70000), ("uc", 70000), ("ud", 1024), ("srq", 70000)])
-@pytest.mark.parametrize("gid, arguments", [(0, []), long(1, ["-e"])], ids=["ipv4", "ipv6_events"])
-def test_pingpong(pair, port, kind, size, gid, arguments):
-    if gid and pair.server.netdev == "lo":
-        gid = 2  # with no global IPv6 address, GID 1 repeats GID 0
+@pytest.mark.parametrize("ipv6, arguments", [(False, []), long(True, ["-e"])],
+                         ids=["ipv4", "ipv6_events"])
+def test_pingpong(pair, port, kind, size, ipv6, arguments):
+    # On the user-level engine, GIDs 0 to 3 are all the IPv4 address.
+    gid = 0 if not ipv6 else 4 if pair.native else 1
     with placing(pair, 2 * size * 20):
         server, _ = stock.pingpong(pair, port, kind, size, *arguments, gid=gid)
-    address = pair.client.ipv6 if gid else f"::ffff:{pair.client.ipv4}"
+    address = pair.client.ipv6 if ipv6 else f"::ffff:{pair.client.ipv4}"
     assert re.search(rf"(?m)remote address: .* GID:? {address}$", server.stdout)
+
+
+@stock.both_engines
+@pytest.mark.kernels()
+@pytest.mark.matrix
+@pytest.mark.parametrize("gid", [0, 1, 3])
+def test_pingpong_of_conda_forge(pair, port, gid):
+    """It sends no GID unless given one, which no RoCE adapter accepts."""
+    size, count = 4096, 1000  # its defaults
+    common = [conda.mpi("mpich") / "bin/ibv_rc_pingpong", "-c", "-g", gid, "-p", port]
+    with placing(pair, 2 * size * count):
+        sides = pair.converse(common, [*common, pair.server.ipv4], port)
+    for side in sides:
+        assert f"{2 * size * count} bytes in" in side.stdout, side
+        assert "invalid data" not in side.stdout
+        assert side.stderr == ""
 
 
 @pytest.mark.user_level("namespaces")

@@ -33,6 +33,39 @@ def test_ucmatose(pair, port):
 
 
 @stock.both_engines
+@pytest.mark.kernels()
+def test_udaddy(pair):
+    """It looks at no data."""
+    ids, count, size, its_port = 2, 10, 1000, 7174
+    common = ["udaddy", "-c", ids, "-C", count, "-S", size]
+    with stock.placing([pair.server], ids * count * size):
+        with stock.placing([pair.client], ids * count * size):
+            sides = pair.converse(common, [*common, "-s", pair.server.ipv4], its_port, 30)
+
+    for side in sides:
+        assert side.output.endswith("data transfers complete\ntest complete\nreturn status 0\n")
+
+
+@pytest.mark.user_level(stock.long("loopback"), "namespaces")
+@pytest.mark.kernels()
+def test_mckey(pair):
+    """It looks at no data. Each member waits for 3 s after it has joined."""
+    count, size = 10, 1000
+    common = ["mckey", "-m", "239.1.2.3", "-C", count, "-S", size]
+    for node in {node.netns: node for node in pair}.values():
+        node.ip(f"route add default dev {node.netdev} src {node.ipv4}")
+
+    with stock.placing([pair.server], 2 * count * size):
+        receivers = [pair.server.spawn(common, stdin="terminal") for _ in range(2)]
+        for receiver in receivers:
+            receiver.expect("mckey: joined dgid")
+        sender = pair.client.run([*common, "-s"])
+        for member in (sender, *receivers):
+            assert member.wait(30).output.splitlines()[-3:] == [
+                "data transfers complete", "test complete", "return status 0"]
+
+
+@stock.both_engines
 def test_rdma_server(pair, port):
     stock.rdma_server(pair, port)
 

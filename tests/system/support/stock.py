@@ -10,7 +10,7 @@ import pytest
 from harness.bench import perftest
 from harness.fetch import kernel_source, packages
 
-# For programs that refuse iWARP by name. Both ends need it.
+# For programs on the module that refuse iWARP by name. Both ends need it.
 AS_INFINIBAND = {"ZWARP_TRANSPORT": "ib"}
 
 # perftest's tools
@@ -53,6 +53,7 @@ def either_crc(without=()):
 mainly_one_guest = pytest.mark.networks(
     "namespaces", pytest.param("two_guests", marks=[pytest.mark.long, pytest.mark.not_on_6_1]))
 both_engines = pytest.mark.user_level("loopback", "namespaces")
+engine_alone = [both_engines, pytest.mark.kernels()]
 # Without --long, only the user-level engine runs it.
 long_in_guests = pytest.mark.long_in_guests
 # As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
@@ -64,6 +65,15 @@ def give_libfabric_an_interface(node):
     if node.netdev == "lo":
         node.ip("link add own type veth peer other", "address add 10.0.0.1/24 dev own",
                 "link set own up", "link set other up")
+
+
+def make_hosts(pair):
+    """MPI tells hosts apart by name. UCX wants their interfaces in /sys, running and settled."""
+    for node in pair:
+        node.hostname = node.netns or "host"
+        if node.netdev != "lo":
+            node.guest.until("link-local address", lambda: re.search(
+                rf"(?m)^fe80.* 80 +{node.netdev}$", node.read("/proc/thread-self/net/if_inet6")))
 
 
 def placed(nodes):
@@ -127,13 +137,13 @@ def check_perftest(pair, port, tool, arguments, *, sizes=None, iterations=100, s
     """The table must have every size, and that much data must have crossed the link."""
     sizes = sizes or [8 if tool in ATOMIC else 65536 if tool in BANDWIDTH else 2]
     # On iWARP, ib_send_bw's server Writes credits, which only rdma_cm leaves its QP able to do.
-    as_infiniband = tool == "ib_send_bw" and not rdma_cm
+    as_infiniband = tool == "ib_send_bw" and not rdma_cm and not pair.native
     before = pair.client.link_bytes()
     client = perftest.run(pair, tool, [*arguments, "-n", iterations], port=port, rdma_cm=rdma_cm,
                           timed=False, env=AS_INFINIBAND if as_infiniband else {})
     rows = perftest.rows(client)
 
-    assert f"Transport type : {'IB' if as_infiniband else 'IW'}" in client.stdout
+    assert f"Transport type : {'IB' if as_infiniband or pair.native else 'IW'}" in client.stdout
     assert [row.size for row in rows] == sizes
     for row in rows:
         assert row.iterations >= iterations
