@@ -30,15 +30,17 @@ def test_default_size(pair, port, tool, rdma_cm):
 
 @stock.both_engines
 @pytest.mark.kernels()
-@pytest.mark.parametrize("arguments", [[], stock.long(["-R"]), stock.long(["-R", "-c", "UD"])],
-                         ids=["by_hand", "rdma_cm", "rdma_cm_ud"])
-def test_send_with_no_device_or_gid(pair, arguments):
+@pytest.mark.parametrize("arguments, iterations", [
+    pytest.param([], 1000, id="by_hand"), stock.long(["-R"], 1000, id="rdma_cm"),
+    # Its server would wait for ever for a lost datagram, so all must fit in a socket's buffer.
+    stock.long(["-R", "-c", "UD", "-n", 40], 40, id="rdma_cm_ud")])
+def test_send_with_no_device_or_gid(pair, arguments, iterations):
     before = stock.placed([pair.server])
     command = ["ib_send_bw", *arguments]
     _, client = pair.converse(command, [*command, pair.server.ipv4], perftest.PORT)
 
     row, = perftest.rows(client)
-    assert row.iterations == 1000 and row.size >= 1024
+    assert row.iterations == iterations and row.size >= 1024
     assert stock.placed([pair.server]) - before >= row.iterations * row.size
 
 

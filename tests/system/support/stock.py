@@ -22,9 +22,9 @@ ATOMIC = ["ib_atomic_bw", "ib_atomic_lat"]
 MPI_TRANSPORTS = {
     "ofi": ["--mca", "pml", "cm", "--mca", "mtl", "ofi", "--mca", "btl", "self",
             "--mca", "mtl_ofi_provider_include", "verbs;ofi_rxm"],
-    "ucx": ["--mca", "pml", "ucx", "--mca", "btl", "self", "--mca", "pml_ucx_tls", "any",
-            "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=rc_verbs,ud_verbs,self",
-            "-x", "ZWARP_TRANSPORT=ib"],
+    "ucx": ["--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self",
+            "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+            "-x", "UCX_TLS=rc,self"],
 }
 
 
