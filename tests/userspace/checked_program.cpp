@@ -350,7 +350,7 @@ void race()
 {
     const Loop loop;
     std::atomic<int> turn{0};
-    volatile int unguarded = 0;
+    volatile int64_t unguarded = 0; // a word of its own, since few accesses to each are remembered
     const auto take_turn = [&](const End &end, int mine) {
         ibv_wc done;
 
