@@ -14,9 +14,10 @@ zw_mpa_params choose_params(Input &input)
 {
     static const Bytes private_data = noise(ZW_PRIVATE_MAX, 1);
     const u8 bits = input.byte();
+    const bool as_roce = bits & 64;
 
     return {.private_data = private_data.data(),
-            .private_length = u16(input.below(ZW_PRIVATE_MAX + 1)),
+            .private_length = u16(input.below((as_roce ? ZW_CM_PRIVATE_MAX : ZW_PRIVATE_MAX) + 1)),
             .ird = u16(input.below(ZW_MAX_READS + 1)),
             .ord = u16(input.below(ZW_MAX_READS + 1)),
             .revision = u8(bits & 1 ? 1 : 2),
@@ -24,7 +25,8 @@ zw_mpa_params choose_params(Input &input)
             .markers = bool(bits & 4),
             .early = bool(bits & 8),
             .strict = bool(bits & 16),
-            .rfc7306 = bool(bits & 32)};
+            .rfc7306 = bool(bits & 32),
+            .cm = {.present = as_roce}};
 }
 
 // Most inputs get the right key, and a revision and a length that are nearly always possible.
@@ -59,8 +61,8 @@ zw_startup_result feed_in_pieces(zw_startup &peer, View bytes, Random &random)
 
 auto parsed(const zw_startup &peer)
 {
-    return std::tuple(peer.received, peer.ird, peer.ord, peer.extension, peer.enhanced,
-                      Bytes(peer.private_data, peer.private_data + peer.private_length));
+    return std::tuple(peer.received, peer.ird, peer.ord, peer.extension, peer.enhanced, peer.cm.present,
+                      peer.cm.qp_num, Bytes(peer.private_data, peer.private_data + peer.private_length));
 }
 
 // For a frame of our own.
@@ -156,7 +158,9 @@ void fuzz(Input &input)
         zw_startup_conclude(&whole, &params, &negotiated);
     else
         negotiated = respond(whole, params, reply);
-    require(negotiated.ird <= ZW_MAX_READS && negotiated.ord <= params.ord, "depths stay within our limits");
+    require(negotiated.ird <= ZW_MAX_READS &&
+                negotiated.ord <= (whole.cm.present ? ZW_MAX_READS : params.ord),
+            "depths stay within our limits");
     require(negotiated.crc >= params.crc && !(negotiated.extension && params.strict),
             "a peer cannot overrule us");
     open_stream(negotiated, View(stream).subspan(whole.received));
