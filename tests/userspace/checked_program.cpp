@@ -2,6 +2,7 @@
 // For running under a sanitizer or valgrind: habits that are correct on an adapter, and some that are not.
 // Its threads are ordered by nothing but completions and events.
 #include <arpa/inet.h>
+#include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -305,6 +306,35 @@ void connections()
     rdma_destroy_event_channel(clients);
 }
 
+// The id goes while another thread is between poll() and rdma_get_cm_event().
+void slow_reader()
+{
+    rdma_event_channel *channel = rdma_create_event_channel();
+    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    std::atomic<int> turn{0};
+    rdma_cm_id *id = nullptr;
+
+    alarm(10);
+    CHECK(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP) == 0);
+    CHECK(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr *>(&address), 1000) == 0);
+    together(
+        [&] {
+            pollfd readable{channel->fd, POLLIN, 0};
+
+            CHECK(rdma_resolve_route(await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED), 1000) == 0);
+            CHECK(poll(&readable, 1, -1) == 1);
+            turn = 1;
+            usleep(5000);
+            await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+        },
+        [&] {
+            await_turn(turn, 1);
+            CHECK(rdma_destroy_id(id) == 0);
+        });
+    rdma_destroy_event_channel(channel);
+    alarm(0);
+}
+
 // The region keeps its pages.
 void unmap_first()
 {
@@ -390,17 +420,13 @@ void leak()
 
 int main(int count, char **arguments)
 {
-    const std::pair<std::string_view, void (*)()> habits[] = {{"from-a-thread", from_a_thread},
-                                                              {"unmap-first", unmap_first},
-                                                              {"completions", completions},
-                                                              {"one-sided", one_sided},
-                                                              {"shared-qp", shared_qp},
-                                                              {"datagrams", datagrams},
-                                                              {"connections", connections},
-                                                              {"leave-open", leave_open},
-                                                              {"race", race},
-                                                              {"uninitialised", uninitialised},
-                                                              {"leak", leak}};
+    const std::pair<std::string_view, void (*)()> habits[] = {
+        {"from-a-thread", from_a_thread}, {"slow-reader", slow_reader},
+        {"unmap-first", unmap_first},     {"completions", completions},
+        {"one-sided", one_sided},         {"shared-qp", shared_qp},
+        {"datagrams", datagrams},         {"connections", connections},
+        {"leave-open", leave_open},       {"race", race},
+        {"uninitialised", uninitialised}, {"leak", leak}};
 
     for (int index = 1; index < count; index++) {
         const auto *habit = std::find_if(std::begin(habits), std::end(habits),

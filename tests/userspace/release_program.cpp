@@ -146,6 +146,40 @@ void buffers([[maybe_unused]] const Loop &loop)
 #endif
 }
 
+void cm_calls(const Loop & /*loop*/)
+{
+#if RELEASE >= 60
+    rdma_event_channel *channel = rdma_create_event_channel();
+    rdma_cm_id *id = nullptr, *synchronous = nullptr;
+    rdma_cm_event *event = nullptr;
+    rdma_addrinfo *found = nullptr, hints{};
+
+    CHECK(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP) == 0);
+    CHECK(rdma_write_cm_event(id, RDMA_CM_EVENT_ESTABLISHED, 0, 0) == -1 && errno == EINVAL);
+    CHECK(rdma_write_cm_event(id, RDMA_CM_EVENT_USER, 5, UINT64_MAX - 1) == 0);
+    CHECK(rdma_get_cm_event(channel, &event) == 0 && event->event == RDMA_CM_EVENT_USER);
+    CHECK(event->id == id && event->status == 5 && event->param.arg == UINT64_MAX - 1);
+    rdma_ack_cm_event(event);
+
+    hints.ai_flags = RAI_SA;
+    CHECK(rdma_resolve_addrinfo(id, nullptr, "service", &hints) == -1 && errno == EOPNOTSUPP);
+    CHECK(rdma_query_addrinfo(id, &found) == -1 && errno == ENOENT);
+    CHECK(rdma_resolve_addrinfo(id, "127.0.0.1", "7", nullptr) == 0);
+    CHECK(rdma_resolve_addrinfo(id, "127.0.0.1", "8", nullptr) == -1 && errno == EBUSY);
+    CHECK(rdma_get_cm_event(channel, &event) == 0 && event->event == RDMA_CM_EVENT_ADDRINFO_RESOLVED);
+    rdma_ack_cm_event(event);
+    CHECK(rdma_query_addrinfo(id, &found) == 0);
+    CHECK(reinterpret_cast<sockaddr_in *>(found->ai_dst_addr)->sin_port == htons(7));
+    rdma_freeaddrinfo(found);
+
+    CHECK(rdma_create_id(nullptr, &synchronous, nullptr, RDMA_PS_TCP) == 0);
+    CHECK(rdma_resolve_addrinfo(synchronous, "127.0.0.1", "7", nullptr) == 0);
+    CHECK(synchronous->event->event == RDMA_CM_EVENT_ADDRINFO_RESOLVED);
+    CHECK(rdma_destroy_id(synchronous) == 0 && rdma_destroy_id(id) == 0);
+    rdma_destroy_event_channel(channel);
+#endif
+}
+
 } // namespace
 
 int main()
@@ -155,7 +189,7 @@ int main()
 
     const Loop loop;
 
-    for (const auto part : {vendors, refusals, queries, regions, buffers})
+    for (const auto part : {vendors, refusals, queries, regions, buffers, cm_calls})
         part(loop);
     std::printf("%d done\n", RELEASE);
 }

@@ -29,10 +29,15 @@ struct CmChannel : rdma_event_channel {
     EventQueue<CmEvent> events;
     int users = 1; // the program and each id
     std::thread::id last_reader;
+    bool reader_is_away = false; // it has been waited for in vain
 };
 
 // Closes the channel when its last user has gone.
 void release(CmChannel &channel);
+
+// A synchronous id waits for the event that answers a call, and keeps it for the program to read.
+// Not under the lock.
+int conclude(rdma_cm_id *id, int result);
 
 // The context that all ids on a device share.
 ibv_context *cm_context_of(Device &device);
@@ -68,6 +73,8 @@ public:
     [[nodiscard]] bool is_synchronous() const { return synchronous_; }
 
     std::optional<ibv_qp_init_attr> recipe; // for the QPs of a synchronous listener's requests
+    // From rdma_resolve_addrinfo(), until the program asks for it.
+    std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo *)> resolved{nullptr, rdma_freeaddrinfo};
     // The events that the program has been given, and those that it has acknowledged.
     uint32_t reported = 0, acknowledged = 0;
     pthread_mutex_t mutex{};

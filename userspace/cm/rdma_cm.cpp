@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // librdmacm's calls on channels, ids and events.
+#include <fcntl.h>
+
 #include <array>
 
 #include "lib/verbs/object.h"
@@ -14,7 +16,33 @@ void drop_own_event(rdma_cm_id *id)
         rdma_ack_cm_event(std::exchange(id->event, nullptr));
 }
 
-// A synchronous id waits for the event that answers a call, and keeps it for the program to read.
+// A thread that poll() has told of an event would block for ever if the event went with its id;
+// that of rping 59 does. An adapter's slow teardown gives it time, and so does this.
+// Returns false if it is to be called again.
+bool silence_once_read(CmId &id, Time deadline)
+{
+    CmChannel &channel = CmChannel::from(id.channel);
+
+    if (channel.last_reader != std::thread::id() && channel.last_reader != std::this_thread::get_id() &&
+        !channel.reader_is_away && !id.is_synchronous() && (fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0 &&
+        channel.events.has_any([&id](const CmEvent &each) { return each.id == &id; })) {
+        if (Clock::now() < deadline)
+            return false;
+        channel.reader_is_away = true;
+    }
+    id.silence();
+    return true;
+}
+
+// An iWARP device has no groups.
+RoceId &roce_id(rdma_cm_id *id)
+{
+    require(Device::is_roce(), EOPNOTSUPP);
+    return static_cast<RoceId &>(CmId::from(id));
+}
+
+} // namespace
+
 int conclude(rdma_cm_id *id, int result)
 {
     if (result != 0 || !CmId::from(id).is_synchronous())
@@ -27,15 +55,6 @@ int conclude(rdma_cm_id *id, int result)
     errno = id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(id->event->status);
     return -1;
 }
-
-// An iWARP device has no groups.
-RoceId &roce_id(rdma_cm_id *id)
-{
-    require(Device::is_roce(), EOPNOTSUPP);
-    return static_cast<RoceId &>(CmId::from(id));
-}
-
-} // namespace
 
 extern "C" {
 
@@ -64,6 +83,7 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event)
     CmEvent next{};
     const auto taken = [&](const CmEvent &first) {
         CmChannel::from(channel).last_reader = std::this_thread::get_id();
+        CmChannel::from(channel).reader_is_away = false;
         next = first;
         next.holder().reported++;
         CmId::from(next.id).deliver(next);
@@ -111,8 +131,14 @@ int rdma_destroy_id(rdma_cm_id *id)
     CmId &ours = CmId::from(id);
 
     drop_own_event(id);
-    if (locked_call([&] { ours.silence(); }) != 0)
-        return -1;
+    for (const Time deadline = Clock::now() + 200ms;; usleep(100)) {
+        bool silenced = false;
+
+        if (locked_call([&] { silenced = silence_once_read(ours, deadline); }) != 0)
+            return -1;
+        if (silenced)
+            break;
+    }
     await_acknowledgements(ours, ours.acknowledged, ours.reported);
     return locked_call([&] { delete &ours; });
 }

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <list>
@@ -81,6 +82,12 @@ public:
 
     // Programs destroy a channel under a thread that still reads it. Its memory must then stay.
     [[nodiscard]] bool has_reader() const { return readers_ != 0; }
+
+    template <typename Predicate>
+    [[nodiscard]] bool has_any(Predicate wanted) const
+    {
+        return std::ranges::any_of(events_, wanted);
+    }
 
     template <typename Predicate>
     std::list<Event> withdraw(Predicate unwanted)

@@ -88,6 +88,12 @@ def test_vendors_libraries_of_this_system(guest):
     assert guest.run(["build/tests/userspace/release_program"]).output == "44 done\n"
 
 
+def test_id_that_goes_under_a_polling_thread(guest):
+    """rping has done so since 59."""
+    said = guest.run(["build/tests/userspace/checked_program", "slow-reader"])
+    assert said.output == "slow-reader done\n"
+
+
 def test_other_libraries_are_found_as_before(guest):
     """By the caller's RUNPATH and $ORIGIN, which a hook between it and the C library would lose."""
     (guest.shared / "plugins").mkdir()
