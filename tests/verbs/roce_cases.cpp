@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // rdma_cm as it is on RoCE and not on iWARP.
 #include <rdma/rdma_verbs.h>
+#include <sys/resource.h>
 
 #include "cases.h"
 #include "check.h"
@@ -247,6 +248,19 @@ void reject_codes(const Rig &rig)
     refused.expect_state(IBV_QPS_ERR);
 }
 
+void more_ids_than_descriptors(const Rig &rig)
+{
+    const CmChannel channel = open_channel();
+    std::vector<CmId> ids(600);
+    rlimit files{};
+
+    succeed(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+    files.rlim_cur = ids.size() / 2;
+    succeed(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+    for (CmId &id : ids)
+        id = resolved(rig, channel.get());
+}
+
 void default_pd_and_cqs(const Rig &rig)
 {
     const CmChannel channel = open_channel();
@@ -275,6 +289,7 @@ Cases roce_cases()
         {"roce/late-receives", peer_waits_until_the_reply_is_read},
         {"roce/read-as-a-fence", read_as_a_fence},
         {"roce/reject-codes", reject_codes},
+        {"roce/many-ids", more_ids_than_descriptors},
         {"connections/default-pd", default_pd_and_cqs},
     };
 }

@@ -60,6 +60,7 @@ ibv_context *cm_context_of(Device &device)
 
 CmId::CmId(rdma_event_channel *events, void *user_context, rdma_port_space space) : rdma_cm_id{}
 {
+    allow_descriptors_for(count_);
     context = user_context;
     ps = space;
     qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;

@@ -136,6 +136,8 @@ private:
     void settle_on(Device &device);
     std::list<CmEvent> withdraw_events();
 
+    static inline int count_ = 0;
+    Use use_{count_};
     bool synchronous_ = false;
 };
 

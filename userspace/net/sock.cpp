@@ -4,6 +4,7 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 
 #include <climits>
 
@@ -22,6 +23,17 @@ Address checked_address(const sockaddr *address)
     require(address != nullptr, EINVAL);
     require(Address(address).is_known(), EAFNOSUPPORT);
     return Address(address);
+}
+
+void allow_descriptors_for(size_t count)
+{
+    rlimit files{};
+
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || count < files.rlim_cur / 4 ||
+        files.rlim_cur == files.rlim_max)
+        return;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
 }
 
 Socket::Socket(int family, int type) : Descriptor(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0))

@@ -41,6 +41,9 @@ zw_gid gid_of(in_addr address);
 // Refuses what a program passes unless it is an IP address.
 Address checked_address(const sockaddr *address);
 
+// For that many QPs or ids. Each takes a descriptor or two, and programs expect it to take none.
+void allow_descriptors_for(size_t count);
+
 // Where a socket listens.
 struct BindAddress {
     Address address;

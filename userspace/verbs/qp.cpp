@@ -2,8 +2,6 @@
 // Making and destroying QPs.
 #include "userspace/verbs/qp.h"
 
-#include <sys/resource.h>
-
 #include "lib/ring/extended_qp.h"
 #include "lib/settings.h"
 #include "lib/verbs/features.h"
@@ -19,17 +17,6 @@ size_t send_stride(const ibv_qp_cap &cap)
     const size_t size = SendFormat{cap.max_send_sge, cap.max_inline_data}.entry_size();
 
     return (size + cache_line - 1) / cache_line * cache_line;
-}
-
-// A connection takes a descriptor, or two while attempts cross, and programs expect it to take none.
-void allow_descriptors_for(size_t qps)
-{
-    rlimit files{};
-
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || qps < files.rlim_cur / 4 || files.rlim_cur == files.rlim_max)
-        return;
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
 }
 
 Qp *create_qp(ibv_pd *pd, ibv_qp_init_attr wanted, ibv_qp_cap &granted)
