@@ -34,6 +34,7 @@ public:
     Listener(const Host &host, std::uint16_t port, std::uint8_t type_of_service = 0, int backlog = 8);
     [[nodiscard]] std::uint16_t port() const { return ntohs(rdma_get_src_port(id_.get())); }
     [[nodiscard]] ibv_context *context() const { return id_->verbs; }
+    [[nodiscard]] bool has_request() const { return readable(channel_->fd, 0); }
     [[nodiscard]] ConnectRequest next_request() const;
 
 private:

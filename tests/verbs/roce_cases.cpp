@@ -3,6 +3,8 @@
 #include <rdma/rdma_verbs.h>
 #include <sys/resource.h>
 
+#include <future>
+
 #include "cases.h"
 #include "check.h"
 #include "child.h"
@@ -143,10 +145,10 @@ struct OwnQp {
     CmId id;
 };
 
-CmId resolved(const Rig &rig, rdma_event_channel *channel)
+CmId resolved(const Rig &rig, rdma_event_channel *channel, std::uint16_t source_port = 0)
 {
     CmId id = create_id(channel, 0);
-    sockaddr_storage from = rig.options.active.socket_address(0);
+    sockaddr_storage from = rig.options.active.socket_address(source_port);
     sockaddr_storage to = rig.options.passive.socket_address(rig.options.port);
 
     succeed(rdma_resolve_addr(id.get(), plain(from), plain(to), 10s / 1ms), "rdma_resolve_addr");
@@ -248,6 +250,141 @@ void reject_codes(const Rig &rig)
     refused.expect_state(IBV_QPS_ERR);
 }
 
+// The program hears of a connection's end once, however early that is.
+void passive_end_goes_after_accepting(const Rig &rig)
+{
+    const Endpoint active = rig.initiator();
+
+    active.connect();
+    Endpoint(rig.listener.next_request().id, {}).accept();
+    std::this_thread::sleep_for(moment);
+    if (next_event(active.events()).type == RDMA_CM_EVENT_ESTABLISHED)
+        expect_event(active.events(), RDMA_CM_EVENT_DISCONNECTED);
+    require(!readable(active.events()->fd, moment / 1ms), "there is another event");
+}
+
+void fork_while_connecting(const Rig &rig)
+{
+    const auto port = static_cast<std::uint16_t>(rig.options.port + 6);
+    const Endpoint active(rig.options.active, rig.options.passive, port, {});
+
+    active.connect();
+
+    Child child([&](Line parent) {
+        const Listener its_own(rig.options.passive, 0);
+
+        parent.tell(true);
+        (void)parent.hear<bool>();
+    });
+
+    require(child.line.hear<bool>(), "the child does not listen");
+
+    const Listener listener(rig.options.passive, port);
+    const Endpoint passive(listener.next_request().id, {});
+
+    passive.accept();
+    expect_event(active.events(), RDMA_CM_EVENT_ESTABLISHED);
+    std::this_thread::sleep_for(moment);
+    require(!listener.has_request(), "the child called too");
+    child.line.tell(true);
+    child.expect_success();
+}
+
+// A handler disconnects while another thread is destroying the id, and is slow to acknowledge.
+void disconnect_during_destruction(const Rig &rig)
+{
+    const CmChannel here = open_channel();
+    OwnQp active(rig.options.active, resolved(rig, here.get()));
+    rdma_cm_event *event = nullptr;
+
+    active.offer(rdma_connect);
+
+    const Endpoint passive(rig.listener.next_request().id, {});
+
+    passive.accept();
+    expect_event(here.get(), RDMA_CM_EVENT_CONNECT_RESPONSE);
+    succeed(rdma_establish(active.id.get()), "rdma_establish");
+    expect_event(passive.events(), RDMA_CM_EVENT_ESTABLISHED);
+    passive.disconnect();
+    succeed(rdma_get_cm_event(here.get(), &event), "rdma_get_cm_event");
+
+    auto destruction = std::async(std::launch::async, rdma_destroy_id, active.id.release());
+
+    std::this_thread::sleep_for(moment);
+    rdma_disconnect(event->id);
+    std::this_thread::sleep_for(700ms);
+    rdma_ack_cm_event(event);
+    succeed(destruction.get(), "rdma_destroy_id");
+    require(!readable(here->fd, 0), "an event has outlived its id");
+}
+
+void workers_bind_at_once(const Rig &rig)
+{
+    for (int round = 0; round < 10; round++) {
+        const Listener listener(rig.options.passive, 0);
+        std::array<std::future<void>, 4> workers;
+
+        for (auto &worker : workers)
+            worker =
+                std::async(std::launch::async, [&] { TcpService(rig.options.passive, listener.port(), 1); });
+        for (auto &worker : workers)
+            worker.get();
+    }
+}
+
+void source_port_is_apart_from_tcps(const Rig &rig)
+{
+    const auto port = static_cast<std::uint16_t>(rig.options.port + 7);
+    const CmChannel channel = open_channel();
+    const OwnQp active(rig.options.active, resolved(rig, channel.get(), port));
+
+    active.offer(rdma_connect);
+
+    const CmId request = rig.listener.next_request().id;
+    const TcpService service(rig.options.active, port);
+
+    require(ntohs(rdma_get_dst_port(request.get())) == port, "the call came from another port");
+}
+
+void reply_that_is_never_read(const Rig &rig)
+{
+    const Endpoint active = rig.initiator();
+
+    active.connect();
+
+    const Endpoint passive(rig.listener.next_request().id, {});
+
+    passive.accept();
+    expect_event(passive.events(), RDMA_CM_EVENT_UNREACHABLE);
+}
+
+// Destroying the listener waits for the request's event, which accepting has to acknowledge.
+void synchronous_datagram_service(const Rig &rig)
+{
+    sockaddr_storage address = rig.options.passive.socket_address(rig.options.port);
+    rdma_cm_id *listener = nullptr, *caller = nullptr, *request = nullptr;
+    rdma_conn_param offer{};
+
+    succeed(rdma_create_id(nullptr, &listener, nullptr, RDMA_PS_UDP), "rdma_create_id");
+    succeed(rdma_create_id(nullptr, &caller, nullptr, RDMA_PS_UDP), "rdma_create_id");
+    succeed(rdma_bind_addr(listener, plain(address)), "rdma_bind_addr");
+    succeed(rdma_listen(listener, 1), "rdma_listen");
+    succeed(rdma_resolve_addr(caller, nullptr, plain(address), 1000), "rdma_resolve_addr");
+    succeed(rdma_resolve_route(caller, 1000), "rdma_resolve_route");
+
+    auto answered = std::async(std::launch::async, rdma_connect, caller, nullptr);
+
+    succeed(rdma_get_request(listener, &request), "rdma_get_request");
+    offer.qp_num = 77;
+    succeed(rdma_accept(request, &offer), "rdma_accept");
+    succeed(answered.get(), "rdma_connect");
+    require(request->event == nullptr, "the request's event is still held");
+    require(caller->event->param.ud.qp_num == 77 && caller->event->param.ud.qkey == RDMA_UDP_QKEY,
+            "the answer names another QP");
+    for (rdma_cm_id *id : {listener, request, caller})
+        succeed(rdma_destroy_id(id), "rdma_destroy_id");
+}
+
 void more_ids_than_descriptors(const Rig &rig)
 {
     const CmChannel channel = open_channel();
@@ -289,6 +426,13 @@ Cases roce_cases()
         {"roce/late-receives", peer_waits_until_the_reply_is_read},
         {"roce/read-as-a-fence", read_as_a_fence},
         {"roce/reject-codes", reject_codes},
+        {"roce/gone-after-accepting", passive_end_goes_after_accepting},
+        {"roce/fork-while-connecting", fork_while_connecting},
+        {"roce/disconnect-during-destruction", disconnect_during_destruction},
+        {"roce/workers-bind-at-once", workers_bind_at_once},
+        {"roce/source-port", source_port_is_apart_from_tcps},
+        {"roce/synchronous-datagrams", synchronous_datagram_service},
+        {"unread-reply", reply_that_is_never_read},
         {"roce/many-ids", more_ids_than_descriptors},
         {"connections/default-pd", default_pd_and_cqs},
     };

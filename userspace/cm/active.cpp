@@ -44,7 +44,7 @@ void open_socket(Active &active, uint16_t port)
     socket.set_traffic_class(route.traffic_class);
     // A port that connect() chooses can serve several destinations.
     socket.set(IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, looped ? 0 : 1);
-    socket.bind(route.local);
+    socket.bind(active.frees_port && active.query.roce ? route.local.with_port(0) : route.local);
 
     // TCP's simultaneous open makes a socket its own peer.
     const Address remote = looped ? socket.local() : route.remote.with_port(port);
@@ -57,7 +57,9 @@ void open_socket(Active &active, uint16_t port)
 // It is not connected, since iwpmd may reply from another of its host's addresses.
 void open_mapper_socket(Active &active)
 {
-    Socket &socket = active.mapper = Socket(active.route.remote.family(), SOCK_DGRAM);
+    active.mappers[1] = std::exchange(active.mappers[0], Socket(active.route.remote.family(), SOCK_DGRAM));
+
+    const Socket &socket = active.mappers[0];
 
     socket.bind_interface(active.route.interface);
     // So that we hear if no mapper is there.
@@ -65,7 +67,6 @@ void open_mapper_socket(Active &active)
     socket.set(IPPROTO_IPV6, IPV6_RECVERR, 1);
     socket.bind(active.route.local.with_port(0));
     socket.watch(active.owner, EPOLLIN);
-    active.mapper_since = Clock::now();
 }
 
 } // namespace
@@ -87,6 +88,7 @@ void Active::start(const zw_qp *for_qp, zw_connect_kind how, const zw_mpa_params
 
     if (how == ZW_CONNECT_CM)
         zw_query_init(&query, random_bits(), &from, route.local.port(), &to, route.remote.port());
+    frees_port = lookup && lookup->frees_port;
     if (lookup)
         zw_query_lead(&query, lookup->space, patience_for(to, *lookup), lookup->roce_only);
     if (const int error = zw_connect_start(this, for_qp, how, &wanted, route.remote.port(), core_now()))
@@ -110,7 +112,7 @@ int Active::advance()
     if (error != EINPROGRESS)
         return error;
     if (query.over)
-        mapper = {};
+        mappers = {};
     if (zw_connect_is_paused(this))
         socket.unwatch();
     else
@@ -139,10 +141,9 @@ int zw_host_mapper_send(zw_connect *connect, const u8 *from, u32 len)
             return active.owner.wake();
         }
         // From another port it may reach another process, in case one is stopped.
-        if (!active.mapper.is_open() || (len == ZW_MAPPER_REQUEST_SIZE && active.query.patience != 0 &&
-                                         Clock::now() - active.mapper_since > ZW_TURN_TIME * 1ms))
+        if (!active.mappers[0].is_open() || (len == ZW_MAPPER_REQUEST_SIZE && active.query.patience != 0))
             open_mapper_socket(active);
-        checked(static_cast<int>(sendto(active.mapper.fd(), from, len, 0, &to.any, to.size())));
+        checked(static_cast<int>(sendto(active.mappers[0].fd(), from, len, 0, &to.any, to.size())));
     });
 }
 
@@ -154,13 +155,16 @@ int zw_host_mapper_recv(zw_connect *connect, u8 *to, u32 len)
         std::copy_n(std::exchange(active.answer, {}).begin(), ZW_MAPPER_REPLY_SIZE, to);
         return ZW_MAPPER_REPLY_SIZE;
     }
+    for (Socket &socket : active.mappers) {
+        const int got = socket.is_open() ? zw_host_startup_recv(&socket, to, len) : -EAGAIN;
 
-    const int got = active.mapper.is_open() ? zw_host_startup_recv(&active.mapper, to, len) : -EAGAIN;
-
-    // It would go on reporting the error.
-    if (got < 0 && got != -EAGAIN)
-        active.mapper = {};
-    return got;
+        // It would go on reporting the error.
+        if (got < 0 && got != -EAGAIN)
+            socket = {};
+        if (got != -EAGAIN)
+            return got;
+    }
+    return -EAGAIN;
 }
 
 } // extern "C"

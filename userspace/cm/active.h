@@ -10,7 +10,8 @@ namespace zwarp::user {
 // What an end that looks like RoCE asks the other host's port mapper for, before it connects.
 struct Lookup {
     zw_port_space space;
-    bool roce_only; // no iWARP listener will do
+    bool roce_only;  // no iWARP listener will do
+    bool frees_port; // the source port need be TCP's only for such a listener
 };
 
 inline bool has_reply(const zw_connect &active)
@@ -33,8 +34,9 @@ struct Active : zw_connect {
 
     Task &owner;
     Route route;
-    Socket socket, mapper;
-    Time mapper_since;
+    Socket socket;
+    std::array<Socket, 2> mappers; // of the latest request, and of the one before
+    bool frees_port = false;
     bool asks_here = false; // the listener is on this host, so no datagram need be sent
     std::vector<u8> answer;
 };

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // A listener of rdma_cm's keeps the TCP port of its number only until a program wants that.
-#include <dlfcn.h>
-
+#include "userspace/base/hook.h"
 #include "userspace/cm/port_space.h"
 
 namespace zwarp::user {
@@ -26,28 +25,18 @@ int with_right_of_way(int fd, Call call, Where where)
     return call();
 }
 
-template <typename Function>
-Function *next(const char *name)
-{
-    return reinterpret_cast<Function *>(dlsym(RTLD_NEXT, name));
-}
-
 } // namespace
 
 extern "C" int bind(int fd, const sockaddr *address, socklen_t size) noexcept
 {
-    static const auto real = next<decltype(::bind)>("bind");
-
     return with_right_of_way(
-        fd, [&] { return real(fd, address, size); }, [&] { return Address(address); });
+        fd, [&] { return NEXT(bind)(fd, address, size); }, [&] { return Address(address); });
 }
 
 extern "C" int listen(int fd, int backlog) noexcept
 {
-    static const auto real = next<decltype(::listen)>("listen");
-
     return with_right_of_way(
-        fd, [&] { return real(fd, backlog); }, [&] { return Address::local(fd); });
+        fd, [&] { return NEXT(listen)(fd, backlog); }, [&] { return Address::local(fd); });
 }
 
 } // namespace zwarp::user

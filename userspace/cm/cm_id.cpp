@@ -100,6 +100,7 @@ void CmId::silence()
 {
     if (Qp *qp = std::exchange(carrier_, nullptr))
         qp->hang_up();
+    claim_.reset();
     passive_.reset();
     for (const CmEvent &each : withdraw_events()) {
         if (each.id != this)
@@ -190,6 +191,14 @@ void CmId::take_port(const Address &address, const Device *device, bool /*named*
 {
     socket_ = bound_socket(address, device, true);
     local_ = socket_.local();
+}
+
+void CmId::claim_port(zw_port_space space)
+{
+    const Socket usual(local_.family(), SOCK_STREAM);
+
+    claim_.emplace(space, local_,
+                   !one_family_.value_or(socket_option<int>(usual.fd(), IPPROTO_IPV6, IPV6_V6ONLY) != 0));
 }
 
 void CmId::bind_to(const Address &address, bool named)

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "userspace/cm/listen.h"
+#include "userspace/cm/port_space.h"
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
@@ -109,6 +110,7 @@ protected:
     [[nodiscard]] Device &device() const { return Context::from(verbs).device; }
     [[nodiscard]] ListenAddress listen_address() const { return {local_, one_family_, traffic_class_}; }
     [[nodiscard]] Socket bound_socket(const Address &address, const Device *device, bool needs_port) const;
+    void claim_port(zw_port_space space);
     void set_addresses();
     void take_request(std::unique_ptr<Passive> passive);
     // The settings, with what the program asks for.
@@ -122,6 +124,7 @@ protected:
     Stage stage_ = Stage::idle;
     Address local_, remote_;
     Socket socket_; // holds a TCP port
+    std::optional<PortClaim> claim_;
     std::unique_ptr<Passive> passive_;
     Qp *carrier_ = nullptr;           // the QP whose manager this is
     bool owes_disconnection_ = false; // no call has waited for that event yet

@@ -27,6 +27,8 @@ public:
 private:
     void start_listening() override
     {
+        // Or one that looks like RoCE would take this for a TCP service, and its callers for its own.
+        claim_port(ZW_SPACE_TCP);
         socket_.set_reuse(true);
         listener_.emplace(listen_address(), [this](auto passive) { take_request(std::move(passive)); });
     }

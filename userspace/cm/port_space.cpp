@@ -150,14 +150,21 @@ PortClaim::PortClaim(zw_port_space space, const Address &address, bool both_fami
 
 void PortClaim::publish(uint16_t tcp_port)
 {
+    std::vector<Socket> digits;
+
+    if (tcp_port == published_)
+        return;
     digits_.clear();
+    published_ = 0;
     for (const std::string &name : names_) {
         for (unsigned place = 0; place < digit_count; place++) {
             const unsigned value = (tcp_port >> place * digit_bits) % digit_values;
 
-            shutdown(digits_.emplace_back(hold(digit_of(name, place, value))).fd(), SHUT_RD);
+            shutdown(digits.emplace_back(hold(digit_of(name, place, value))).fd(), SHUT_RD);
         }
     }
+    digits_ = std::move(digits);
+    published_ = tcp_port;
 }
 
 void PortClaim::run()

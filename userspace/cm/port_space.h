@@ -25,6 +25,7 @@ public:
 private:
     std::vector<std::string> names_;
     std::vector<Socket> sockets_, digits_;
+    uint16_t published_ = 0;
 };
 
 // The TCP port of the listener for that address, or 0.

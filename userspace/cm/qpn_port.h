@@ -26,7 +26,8 @@ public:
     Device &device;
     const zw_ports range;
     Socket socket;
-    Socket local; // for UDP: sends to the host's other interfaces
+    Socket local;         // for UDP: sends to the host's other interfaces
+    uint32_t dropped = 0; // see read_datagrams()
 
 private:
     bool bind_free(bool reuse);

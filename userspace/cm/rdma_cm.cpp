@@ -140,7 +140,11 @@ int rdma_destroy_id(rdma_cm_id *id)
             break;
     }
     await_acknowledgements(ours, ours.acknowledged, ours.reported);
-    return locked_call([&] { delete &ours; });
+    return locked_call([&] {
+        // Whoever held its events may have gone on using it.
+        ours.silence();
+        delete &ours;
+    });
 }
 
 int rdma_migrate_id(rdma_cm_id *id, rdma_event_channel *channel)
@@ -199,6 +203,8 @@ int rdma_accept(rdma_cm_id *id, rdma_conn_param *offer)
     bool has_event = false;
     const int result = locked_call([&] { has_event = CmId::from(id).accept(offer); });
 
+    if (result == 0 && CmId::from(id).is_synchronous())
+        drop_own_event(id);
     return has_event ? conclude(id, result) : result;
 }
 

@@ -13,6 +13,8 @@ constexpr uint8_t request_size = 56, reply_size = 196, rejection_size = 148, sid
 constexpr uint8_t most_retries = 7;
 // tgtd frees a connection only after this.
 constexpr auto timewait = 512ms;
+// How long Linux repeats a reply or a disconnect for the peer's program to answer.
+constexpr auto answer_time = 69s;
 
 zw_port_space space_of(rdma_port_space space)
 {
@@ -50,7 +52,7 @@ void RoceId::take_port(const Address &address, const Device *device, bool named)
             return;
         socket_ = {};
 
-        const int error = error_of([this] { claim_port(); });
+        const int error = error_of([this] { claim_port(space_); });
 
         if (error == 0)
             break;
@@ -61,18 +63,10 @@ void RoceId::take_port(const Address &address, const Device *device, bool named)
         claim_.reset();
 }
 
-void RoceId::claim_port()
-{
-    const Socket usual(local_.family(), SOCK_STREAM);
-
-    claim_.emplace(space_, local_,
-                   !one_family_.value_or(socket_option<int>(usual.fd(), IPPROTO_IPV6, IPV6_V6ONLY) != 0));
-}
-
 void RoceId::start_listening()
 {
     if (!claim_)
-        claim_port();
+        claim_port(space_);
     listener_.emplace(*claim_, space_, listen_address(), Settings::read().ports,
                       [this](auto passive) { take_request(std::move(passive)); });
 }
@@ -200,16 +194,19 @@ void RoceId::connect(const rdma_conn_param *offer)
     const bool roce_only = space_ != ZW_SPACE_TCP || stream_qp() == nullptr;
 
     // An iWARP listener sees a port that the program has named only if TCP has that free.
-    if (!socket_.is_open() && error_of([this] { CmId::take_port(local_, &device(), true); }) != 0)
+    const bool is_named = !socket_.is_open();
+
+    if (is_named && error_of([this] { CmId::take_port(local_, &device(), true); }) != 0)
         route.local.set_port(0);
     socket_.set_reuse(true);
     params.strict &= !roce_only;
 
     auto active = std::make_unique<Active>(static_cast<Task &>(*this), device(), route, std::move(socket_));
 
-    active->start(nullptr, ZW_CONNECT_CM, params, Lookup{space_, roce_only});
+    active->start(nullptr, ZW_CONNECT_CM, params, Lookup{space_, roce_only, is_named});
     active_ = std::move(active);
     is_active_ = true;
+    generation_ = process::generation();
     reads_in_ = own_.responder_resources;
     stage_ = Stage::connecting;
     run();
@@ -219,6 +216,9 @@ void RoceId::run()
 {
     const Time now = Clock::now();
 
+    // A forked child must not connect in its parent's name.
+    if (generation_ != process::generation())
+        return;
     if (stage_ == Stage::connecting) {
         if (const int error = active_->advance(); error == 0)
             take_reply();
@@ -231,10 +231,14 @@ void RoceId::run()
     }
     if (now >= ending_due_) {
         ending_due_ = Time::max();
-        if (peer_gone_)
+        if (peer_gone_) {
             report(event_of(RDMA_CM_EVENT_TIMEWAIT_EXIT));
-        else
+        } else if (stage_ == Stage::answered) {
+            end_unestablished();
+            report(event_of(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT));
+        } else if (hung_up_) {
             closed();
+        }
     }
     wake_by(ending_due_);
 }
@@ -267,7 +271,7 @@ void RoceId::take_reply()
 
     stage_ = Stage::answered;
     active_->socket.unwatch();
-    active_->mapper = {};
+    active_->mappers = {};
     if (is_datagram()) {
         news.event = RDMA_CM_EVENT_ESTABLISHED;
         describe_peer(news.param.ud, peer_.gid, peer_.qp_num);
@@ -317,7 +321,7 @@ void RoceId::take_over_socket()
 
     require(chosen != nullptr, EINVAL, "the QP of a connection has gone, or has another");
     carry(*chosen);
-    if (qp == nullptr && chosen->core.attr.qp_state >= ZW_QPS_RTR)
+    if (chosen->core.attr.qp_state >= ZW_QPS_RTR)
         ready_to_receive();
 }
 
@@ -333,27 +337,37 @@ void RoceId::carry(Qp &chosen)
 
 void RoceId::attach(Socket socket, const zw_negotiated &negotiated)
 {
+    require(carrier_ != nullptr, ECONNABORTED);
     carrier_->core.setup.from_cm = true;
     carrier_->attach(std::move(socket), negotiated);
 }
 
 // The stream's first frame tells the peer that it may send.
+void RoceId::start_stream()
+{
+    if (const auto active = std::move(active_))
+        attach(std::move(active->socket), active->negotiated());
+}
+
+// The program's own QP may be used before rdma_establish().
 void RoceId::ready_to_receive()
 {
-    if (const auto active = std::move(active_)) {
-        attach(std::move(active->socket), active->negotiated());
+    if (qp == nullptr) {
+        start_stream();
         carrier_->wake();
     }
 }
 
 void RoceId::confirm()
 {
+    require(stage_ == Stage::answered, ECONNRESET);
+    start_stream();
     stage_ = Stage::connected;
     owes_disconnection_ = true;
     if (control_)
-        return control_->send(Control::ready_to_use);
-    ready_to_receive();
-    carrier_->run();
+        control_->send(Control::ready_to_use);
+    else
+        carrier_->run();
 }
 
 void RoceId::establish()
@@ -414,6 +428,8 @@ bool RoceId::accept(const rdma_conn_param *offer)
         stop_qp();
         refuse(error);
     }
+    if (stage_ == Stage::answered)
+        wake_by(ending_due_ = Clock::now() + answer_time);
     if (carried)
         chosen->run();
     return !is_datagram();
@@ -425,6 +441,7 @@ void RoceId::opened()
         return;
     stage_ = Stage::connected;
     owes_disconnection_ = true;
+    ending_due_ = Time::max();
     report(event_of(RDMA_CM_EVENT_ESTABLISHED));
 }
 
@@ -493,7 +510,7 @@ void RoceId::note_end(bool &side)
         return;
     if (peer_gone_)
         control_.reset();
-    ending_due_ = Clock::now() + (peer_gone_ ? timewait : startup_time);
+    ending_due_ = Clock::now() + (peer_gone_ ? timewait : answer_time);
     wake_by(ending_due_);
 }
 
@@ -520,7 +537,6 @@ bool RoceId::disconnect()
 void RoceId::silence()
 {
     listener_.reset();
-    claim_.reset();
     active_.reset();
     control_.reset();
     ending_due_ = Time::max();

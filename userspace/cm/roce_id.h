@@ -42,7 +42,6 @@ private:
 
     // roce_id.cpp
     void take_port(const Address &address, const Device *device, bool named) override;
-    void claim_port();
     void start_listening() override;
     std::unique_ptr<CmId> id_for(const Passive &passive) override;
     CmEvent request_event() override;
@@ -59,6 +58,7 @@ private:
     void take_over_socket();
     void carry(Qp &chosen);
     void attach(Socket socket, const zw_negotiated &negotiated);
+    void start_stream();
     void confirm();
     void read_control();
     void end_unestablished(std::span<const u8> private_data = {});
@@ -78,7 +78,6 @@ private:
     void deliver_join(CmEvent &news) const;
 
     const zw_port_space space_;
-    std::optional<PortClaim> claim_;
     std::optional<RoceListener> listener_;
     std::unique_ptr<Active> active_; // until its socket has a use
     std::optional<Control> control_;
@@ -87,11 +86,12 @@ private:
     std::vector<Membership> groups_;
 
     zw_cm_params own_{}, peer_{};
+    unsigned generation_ = process::generation();
     bool is_active_ = false;
     bool knows_peer_ = false; // from its request or reply, until the end
     uint8_t reads_in_ = 0, reads_out_ = 0;
     bool hung_up_ = false, peer_gone_ = false; // once both are, the wait for stray packets begins
-    Time ending_due_ = Time::max();            // of the wait for the peer's disconnect, and then of that one
+    Time ending_due_ = Time::max();            // of that wait, or of one for the peer's program
 };
 
 } // namespace zwarp::user

@@ -15,16 +15,15 @@ RoceListener::RoceListener(PortClaim &claim, zw_port_space space, const ListenAd
     : claim_(claim), wants_named_(space == ZW_SPACE_TCP), where_(where), range_(range),
       handler_(std::move(handler))
 {
-    if (wants_named_ && open(named_, where.address.port()) == 0)
-        claim.publish(where.address.port());
-    else
+    if (!wants_named_ || open(named_, port_) != 0)
         move_aside();
+    claim.publish(port_);
     claim.give_way = [this] {
-        require(named_.has_value(), EADDRINUSE);
         move_aside();
         named_.reset();
         next_try_ = Clock::now() + retry_time;
-        wake_by(next_try_);
+        wake();
+        error_of([this] { claim_.publish(port_); });
     };
     wake();
 }
@@ -53,7 +52,7 @@ void RoceListener::move_aside()
             EADDRINUSE)
             continue;
         if (const int error = open(mapped_, port); error == 0)
-            claim_.publish(port);
+            port_ = port;
         else
             require(error == EADDRINUSE, error);
     }
@@ -67,6 +66,8 @@ void RoceListener::run()
 
     const Time now = Clock::now();
 
+    // If this fails, it is run again.
+    claim_.publish(port_);
     if (wants_named_ && !named_ && now >= next_try_)
         open(named_, where_.address.port());
     if (!(mapped_ ? mapped_ : named_)->find_mappers() || (wants_named_ && !named_))

@@ -28,6 +28,7 @@ private:
     Listener::Handler handler_;
     unsigned generation_ = process::generation();
     std::optional<CmListener> named_, mapped_;
+    uint16_t port_ = where_.address.port(); // that callers are told of
     Time next_try_;
 };
 

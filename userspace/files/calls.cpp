@@ -12,8 +12,8 @@
 #include <cstring>
 
 #include "lib/fd.h"
+#include "userspace/base/hook.h"
 #include "userspace/files/handle.h"
-#include "userspace/files/hook.h"
 
 // Declared only to programs that are built with _FORTIFY_SOURCE.
 extern "C" {

@@ -8,8 +8,8 @@
 #include <memory>
 
 #include "lib/fd.h"
+#include "userspace/base/hook.h"
 #include "userspace/files/handle.h"
-#include "userspace/files/hook.h"
 
 namespace zwarp::user::files {
 namespace {

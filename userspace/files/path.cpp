@@ -8,8 +8,8 @@
 #include <climits>
 #include <cstring>
 
+#include "userspace/base/hook.h"
 #include "userspace/files/handle.h"
-#include "userspace/files/hook.h"
 #include "userspace/sched/lock.h"
 
 namespace zwarp::user::files {

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "lib/fd.h"
-#include "userspace/files/hook.h"
+#include "userspace/base/hook.h"
 #include "userspace/files/path.h"
 
 namespace zwarp::user::files {

@@ -46,7 +46,7 @@ public:
 
     void run() override
     {
-        read_datagrams(socket_, device_, [this](const zw_datagram &datagram, const u8 *payload) {
+        read_datagrams(socket_, device_, dropped_, [this](const zw_datagram &datagram, const u8 *payload) {
             if (datagram.to.qp_number != ZW_MULTICAST_QP || datagram.to.gid != gid_)
                 return false;
             for (const auto &[qp, lid] : members)
@@ -62,6 +62,7 @@ private:
     zw_gid gid_;
     Use quota_;
     Socket socket_;
+    uint32_t dropped_ = 0;
 };
 
 } // namespace

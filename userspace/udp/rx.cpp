@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <linux/sock_diag.h>
+
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 
@@ -20,11 +22,23 @@ struct PacketInfo {
     };
 };
 
+void count_overflow(const Socket &socket, Device &device, uint32_t &counted)
+{
+    const auto memory =
+        socket_option<std::array<uint32_t, SK_MEMINFO_VARS>>(socket.fd(), SOL_SOCKET, SO_MEMINFO);
+
+    if (const uint32_t more = memory[SK_MEMINFO_DROPS] - std::exchange(counted, memory[SK_MEMINFO_DROPS])) {
+        device.counters.add(ZW_DATAGRAMS_DROPPED, more);
+        notice(text("%u datagrams came too fast and were dropped; see net.core.rmem_max", more));
+    }
+}
+
 } // namespace
 
 // Only its header says whom a datagram is for, and a copy costs less than a second system call.
-void read_datagrams(const Socket &socket, Device &device, const DatagramHandler &handle)
+void read_datagrams(const Socket &socket, Device &device, uint32_t &dropped, const DatagramHandler &handle)
 {
+    constexpr int burst = 16; // a full socket holds more
     std::array<u8, ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX> bytes;
 
     for (int left = datagram_budget; left != 0; left--) {
@@ -37,6 +51,8 @@ void read_datagrams(const Socket &socket, Device &device, const DatagramHandler 
 
         if (size < 0)
             return;
+        if (datagram_budget - left == burst)
+            count_overflow(socket, device, dropped);
 
         const zw_gid to = info.destination();
         const bool valid = zw_datagram_decode(&datagram, bytes.data(), size, &to);
@@ -67,26 +83,29 @@ void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
 void watch_datagrams(const Socket &socket, Task &task)
 {
     constexpr int buffer_size = 2 << 20;
+    // An adapter loses nothing for which there is a receive, however long the program has no CPU.
+    constexpr int most_input = 64 << 20;
 
     if (socket.local().family() == AF_INET6)
         socket.set(IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
     else
         socket.set(IPPROTO_IP, IP_PKTINFO, 1);
-    socket.set(SOL_SOCKET, SO_RCVBUF, buffer_size);
+    socket.set(SOL_SOCKET, SO_RCVBUF, most_input);
     socket.set(SOL_SOCKET, SO_SNDBUF, buffer_size);
     socket.watch(task, EPOLLIN);
 }
 
-void receive_unicast(const Port &port)
+void receive_unicast(Port &port)
 {
-    read_datagrams(port.socket, port.device, [&port](const zw_datagram &datagram, const u8 *payload) {
-        Qp *qp = Qp::find(datagram.to.qp_number);
+    read_datagrams(port.socket, port.device, port.dropped,
+                   [&port](const zw_datagram &datagram, const u8 *payload) {
+                       Qp *qp = Qp::find(datagram.to.qp_number);
 
-        if (qp == nullptr || qp->port.get() != &port || !qp->device.has_gid(datagram.to.gid))
-            return false;
-        deliver(*qp, datagram, payload);
-        return true;
-    });
+                       if (qp == nullptr || qp->port.get() != &port || !qp->device.has_gid(datagram.to.gid))
+                           return false;
+                       deliver(*qp, datagram, payload);
+                       return true;
+                   });
 }
 
 } // namespace zwarp::user

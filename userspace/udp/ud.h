@@ -18,8 +18,9 @@ bool send_datagrams(Qp &qp);
 using DatagramHandler = std::function<bool(const zw_datagram &datagram, const u8 *payload)>;
 
 void watch_datagrams(const Socket &socket, Task &task);
-void read_datagrams(const Socket &socket, Device &device, const DatagramHandler &handle);
-void receive_unicast(const Port &port);
+// `dropped` keeps the count of those that the socket had no room for.
+void read_datagrams(const Socket &socket, Device &device, uint32_t &dropped, const DatagramHandler &handle);
+void receive_unicast(Port &port);
 void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload);
 
 void attach_group(Qp &qp, const zw_gid &gid, uint16_t lid);

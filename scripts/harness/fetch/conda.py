@@ -27,6 +27,12 @@ def rdma_core(release: int) -> Path:
     return _environment(f"rdma-core-{release}", {"rdma-core": str(release)})
 
 
+def glibc(release: str) -> Path:
+    """Return the folder with that release's libraries and loader."""
+    prefix = _environment(f"glibc-{release}", {"sysroot_linux-64": release})
+    return prefix / "x86_64-conda-linux-gnu/sysroot/lib64"
+
+
 def mpi(name: str) -> Path:
     """Return an environment with that MPI, and the UCX, libfabric and rdma-core under it."""
     return _environment(name, {name: MPI[name], "ucx": "1.22", "rdma-core": "65"})

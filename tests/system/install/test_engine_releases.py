@@ -108,6 +108,29 @@ def test_other_libraries_are_found_as_before(guest):
         assert not REAL_LIBRARY.findall(said)
 
 
+def test_indirect_dependency_that_is_not_preloaded(guest):
+    """The C library then comes before the engine, whose own calls still meet its hooks."""
+    compile_c(PLUGIN, guest.shared / "libplugin.so", "-shared", "-fPIC", "-lrdmacm")
+    program = compile_c("int puts(const char *); const char *device(void);"
+                        "int main(void) { return puts(device()) < 0; }",
+                        guest.shared / "program", guest.shared / "libplugin.so")
+
+    assert guest.run(["env", "-u", "LD_PRELOAD", program]).output == "zwarp0\n"
+
+
+@pytest.mark.matrix
+def test_hooks_find_present_versions_in_an_older_c_library(guest):
+    libraries = conda.glibc("2.34")
+    program = compile_c("#include <stdio.h>\n#include <stdlib.h>\n"
+                        'int main(void) { return puts(realpath("/proc/.", 0) ?: "none") < 0; }',
+                        guest.shared / "program")
+    (guest.shared / "libgcc_s.so.1").symlink_to(
+        host.output(["gcc", "-print-file-name=libgcc_s.so.1"]).strip())
+
+    assert guest.run([libraries / "ld-linux-x86-64.so.2", "--library-path",
+                      f"{libraries}:{guest.shared}", program]).output == "/proc\n"
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])

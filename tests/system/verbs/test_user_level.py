@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """What only the user-level engine has to do. Tests marked user_level elsewhere run on both."""
 
+import signal
 import sys
 
 import pytest
@@ -42,6 +43,37 @@ def test_thread_that_returns_to_a_destroyed_channel(pair):
 @pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED)
 def test_rdma_cm_as_on_roce(pair):
     verbs.run_cases(pair, "roce/")
+
+
+@pytest.mark.long
+def test_a_reply_that_is_never_read(pair):
+    verbs.run_cases(pair, "unread-reply")
+
+
+def test_an_iwarp_listeners_port_is_taken(pair, port):
+    command = ["ucmatose", "-b", pair.server.ipv4, "-p", port]
+    first = pair.server.spawn(command, env={"ZWARP_TRANSPORT": "iwarp"})
+    pair.server.wait_for_listener(port, first)
+    assert "Address already in use" in pair.server.run(command, check=False, timeout=30).stderr
+
+
+@pytest.mark.user_level("loopback")
+def test_datagrams_that_find_the_socket_full_are_counted(pair, port):
+    def find_port():
+        return [int(line.split()[1].rpartition(":")[2], 16)
+                for line in pair.server.read("/proc/thread-self/net/udp6").splitlines()[1:]]
+
+    server = pair.server.spawn(["ibv_ud_pingpong", "-g", 0, "-p", port])
+    pair.server.wait_for_listener(port, server)
+    target, = (each for each in find_port() if each >= 62500)
+    server.kill(signal.SIGSTOP)
+    pair.server.run([sys.executable, "-I", "-S", "-c", f"""import socket
+flood = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(40000):
+    flood.sendto(bytes(4000), ("127.0.0.1", {target}))"""])
+    server.kill(signal.SIGCONT)
+    pair.server.guest.until("count", lambda: pair.server.counters()["datagrams_dropped"] == 40000)
+    assert "net.core.rmem_max" in server.stderr
 
 
 @pytest.mark.parametrize("transport", ["iwarp", stock.long("ib")])

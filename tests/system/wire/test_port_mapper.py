@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Peers whose ports iwpmd maps, as it does for Chelsio's, Intel's and Marvell's adapters."""
 
+import signal
 import sys
 
 import pytest
@@ -92,6 +93,23 @@ def test_a_listener_beside_a_tcp_service_is_found(pair, port, look):
     for _ in range(6):
         client.run([*common, "-c"], env={"ZWARP_TRANSPORT": look}).expect("ping data: rdma-ping-0")
     assert ("called" in service.stdout) == (look == "iwarp")
+
+
+@pytest.mark.kernels()
+@both_engines
+@pytest.mark.long
+def test_a_stopped_process_does_not_hide_another_ones_listener(pair, port):
+    server, client = pair
+    common = ["rping", "-V", "-C", 1, "-a", server.ipv4, "-p"]
+    stopped = server.spawn([*common, port + 1, "-s"])
+    server.wait_for_listener(port + 1, stopped)
+    start_tcp_service(server, port)
+    server.spawn([*common, port, "-s", "-P"])
+    server.guest.until("mapping", lambda: client.run(
+        [*STAND_IN, "ask", server.ipv4, port]).stdout.strip() != str(port))
+    stopped.kill(signal.SIGSTOP)
+    for _ in range(10):
+        client.run([*common, port, "-c"], timeout=20)
 
 
 @pytest.mark.kernels()
