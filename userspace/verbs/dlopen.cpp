@@ -5,10 +5,10 @@
 // hook ends in a jump to it, which compilers make for these processors.
 #if defined(__x86_64__) || defined(__aarch64__)
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <string_view>
+
+#include "userspace/base/hook.h"
 
 namespace zwarp::user {
 namespace {
@@ -30,10 +30,10 @@ namespace {
 
 // It takes no lock: the caller may be a library's constructor, which holds the loader's.
 template <typename Function>
-Function next(std::atomic<Function> &known, const char *name)
+[[gnu::noinline]] Function hidden(std::atomic<Function> &known, const char *name)
 {
     if (known.load(std::memory_order_relaxed) == nullptr)
-        known.store(reinterpret_cast<Function>(dlsym(RTLD_NEXT, name)), std::memory_order_relaxed);
+        known.store(reinterpret_cast<Function>(find_next(name)), std::memory_order_relaxed);
     return known.load(std::memory_order_relaxed);
 }
 
@@ -45,14 +45,14 @@ void *dlopen(const char *path, int flags) noexcept
 {
     static constinit std::atomic<void *(*)(const char *, int) noexcept> known;
 
-    return next(known, "dlopen")(redirected(path), flags);
+    return hidden(known, "dlopen")(redirected(path), flags);
 }
 
 void *dlmopen(Lmid_t space, const char *path, int flags) noexcept
 {
     static constinit std::atomic<void *(*)(Lmid_t, const char *, int) noexcept> known;
 
-    return next(known, "dlmopen")(space, redirected(path), flags);
+    return hidden(known, "dlmopen")(space, redirected(path), flags);
 }
 
 } // extern "C"

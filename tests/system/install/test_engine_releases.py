@@ -120,15 +120,17 @@ def test_indirect_dependency_that_is_not_preloaded(guest):
 
 @pytest.mark.matrix
 def test_hooks_find_present_versions_in_an_older_c_library(guest):
+    """The engine as built here needs this system's, so a small program stands in for it."""
     libraries = conda.glibc("2.34")
-    program = compile_c("#include <stdio.h>\n#include <stdlib.h>\n"
-                        'int main(void) { return puts(realpath("/proc/.", 0) ?: "none") < 0; }',
-                        guest.shared / "program")
-    (guest.shared / "libgcc_s.so.1").symlink_to(
-        host.output(["gcc", "-print-file-name=libgcc_s.so.1"]).strip())
+    program = compile_c("""#include <stdio.h>
+        #include <stdlib.h>
+        #include "userspace/base/hook.h"
+        int main() { return puts(NEXT(realpath)("/proc/.", nullptr) ?: "none") < 0; }""",
+                        guest.shared / "program", "-std=c++20", f"-I{host.REPO}",
+                        "-Wl,--as-needed", "-O2", compiler="g++")
 
-    assert guest.run([libraries / "ld-linux-x86-64.so.2", "--library-path",
-                      f"{libraries}:{guest.shared}", program]).output == "/proc\n"
+    assert guest.run(["env", "-u", "LD_PRELOAD", libraries / "ld-linux-x86-64.so.2",
+                      "--library-path", libraries, program]).output == "/proc\n"
 
 
 @pytest.mark.long
