@@ -20,6 +20,8 @@ public:
     // roce_id.cpp
     void connect(const rdma_conn_param *offer) override;
     bool accept(const rdma_conn_param *offer) override;
+
+    // roce_connection.cpp
     void reject(const void *private_data, uint8_t length) override;
     void establish() override;
     void notify() const override;
@@ -35,6 +37,13 @@ public:
     void leave(const Address &group);
 
 private:
+    // InfiniBand's reasons for a rejection, and its answers about a datagram service.
+    static constexpr int invalid_service_id = 8, consumer_defined = 28, sidr_unsupported = 1,
+                         sidr_rejected = 2;
+    static constexpr uint8_t rejection_size = 148;
+    // How long Linux repeats a reply or a disconnect for the peer's program to answer.
+    static constexpr auto answer_time = 69s;
+
     struct Membership {
         zw_gid group;
         bool send_only;
@@ -46,15 +55,17 @@ private:
     std::unique_ptr<CmId> id_for(const Passive &passive) override;
     CmEvent request_event() override;
     void run() override;
-    void ready_to_receive() override;
-    void opened() override;
-    void closed() override;
-
     zw_mpa_params offer_of(const rdma_conn_param *offer, rdma_conn_param usual);
     [[nodiscard]] Qp *stream_qp() const;
     void hear(const zw_startup &peer);
     void take_reply();
     void fail(int error);
+    CmEvent padded_event(rdma_cm_event_type type, int status, const zw_startup *peer);
+
+    // roce_connection.cpp
+    void ready_to_receive() override;
+    void opened() override;
+    void closed() override;
     void take_over_socket();
     void carry(Qp &chosen);
     void attach(Socket socket, const zw_negotiated &negotiated);
@@ -63,7 +74,6 @@ private:
     void read_control();
     void end_unestablished(std::span<const u8> private_data = {});
     void note_end(bool &side);
-    CmEvent padded_event(rdma_cm_event_type type, int status, const zw_startup *peer);
 
     // roce_path.cpp
     [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
