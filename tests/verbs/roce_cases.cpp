@@ -147,6 +147,7 @@ struct OwnQp {
 
 CmId resolved(const Rig &rig, rdma_event_channel *channel, std::uint16_t source_port = 0)
 {
+    const InNamespace inside(rig.options.active);
     CmId id = create_id(channel, 0);
     sockaddr_storage from = rig.options.active.socket_address(source_port);
     sockaddr_storage to = rig.options.passive.socket_address(rig.options.port);

@@ -41,7 +41,7 @@ void RoceId::deliver(CmEvent &news) noexcept
 void RoceId::take_over_socket()
 {
     if (!peer_.carries_data) {
-        control_.emplace(static_cast<Task &>(*this), std::move(active_->socket), settings_->peer_timeout);
+        control_.emplace(static_cast<Task &>(*this), std::move(active_->socket), settings_.peer_timeout);
         active_.reset();
         return;
     }
@@ -57,7 +57,7 @@ void RoceId::take_over_socket()
 // It may have begun to connect by hand.
 void RoceId::carry(Qp &chosen)
 {
-    chosen.adopt(*settings_);
+    chosen.adopt(settings_);
     chosen.active.reset();
     chosen.direct.reset();
     chosen.manager = this;
@@ -144,9 +144,9 @@ void RoceId::end_unestablished(std::span<const u8> private_data)
     stage_ = Stage::ended;
 }
 
-void RoceId::read_control()
+void RoceId::read_control(Control &control)
 {
-    const Control::Message message = control_->read();
+    const Control::Message message = control.read();
 
     if (message == Control::ready_to_use)
         return opened();
@@ -158,8 +158,8 @@ void RoceId::read_control()
     CmEvent news = padded_event(RDMA_CM_EVENT_REJECTED, consumer_defined, nullptr);
 
     if (message == Control::rejection) {
-        std::ranges::copy(control_->private_data(), news.private_data.begin());
-        news.param.conn.private_data_len = std::max<size_t>(rejection_size, control_->private_data().size());
+        std::ranges::copy(control.private_data(), news.private_data.begin());
+        news.param.conn.private_data_len = std::max<size_t>(rejection_size, control.private_data().size());
     }
     control_.reset();
     end_unestablished();

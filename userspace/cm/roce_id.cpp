@@ -60,7 +60,7 @@ void RoceId::start_listening()
 {
     if (!claim_)
         claim_port(space_);
-    listener_.emplace(*claim_, space_, listen_address(), Settings::read().ports,
+    listener_.emplace(claim_.value(), space_, listen_address(), Settings::read().ports,
                       [this](auto passive) { take_request(std::move(passive)); });
 }
 
@@ -144,7 +144,7 @@ zw_mpa_params RoceId::offer_of(const rdma_conn_param *offer, rdma_conn_param usu
     usual.retry_count = usual.rnr_retry_count = most_retries;
 
     const rdma_conn_param &given = offer != nullptr ? *offer : usual;
-    zw_mpa_params params = mpa_params_of(settings_.emplace(Settings::read()), given);
+    zw_mpa_params params = mpa_params_of(settings_ = Settings::read(), given);
 
     own_ = {.present = true,
             .carries_data = qp != nullptr && qp->qp_type == IBV_QPT_RC,
@@ -220,7 +220,7 @@ void RoceId::run()
     } else if (passive_ != nullptr && now >= passive_->since + startup_time) {
         passive_.reset();
     } else if (control_) {
-        read_control();
+        read_control(*control_);
     }
     if (now >= ending_due_) {
         ending_due_ = Time::max();
@@ -310,7 +310,7 @@ bool RoceId::accept(const rdma_conn_param *offer)
                 attach(std::move(passive->socket), negotiated);
             else if (!is_datagram())
                 control_.emplace(static_cast<Task &>(*this), std::move(passive->socket),
-                                 settings_->peer_timeout);
+                                 settings_.peer_timeout);
             // Such an initiator says nothing until its program does.
             if (carried && negotiated.rtr == 0 && negotiated.extension == 0)
                 opened();

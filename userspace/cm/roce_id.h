@@ -71,7 +71,7 @@ private:
     void attach(Socket socket, const zw_negotiated &negotiated);
     void start_stream();
     void confirm();
-    void read_control();
+    void read_control(Control &control);
     void end_unestablished(std::span<const u8> private_data = {});
     void note_end(bool &side);
 
@@ -91,7 +91,7 @@ private:
     std::optional<RoceListener> listener_;
     std::unique_ptr<Active> active_; // until its socket has a use
     std::optional<Control> control_;
-    std::optional<Settings> settings_;
+    Settings settings_; // as they were at the program's offer
     ibv_sa_path_rec path_{};
     std::vector<Membership> groups_;
 

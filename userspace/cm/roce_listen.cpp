@@ -70,7 +70,7 @@ void RoceListener::run()
     claim_.publish(port_);
     if (wants_named_ && !named_ && now >= next_try_)
         open(named_, where_.address.port());
-    if (!(mapped_ ? mapped_ : named_)->find_mappers() || (wants_named_ && !named_))
+    if (!(mapped_ ? mapped_ : named_).value().find_mappers() || (wants_named_ && !named_))
         wake_by(now + retry_time);
 }
 

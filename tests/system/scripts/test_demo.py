@@ -28,8 +28,8 @@ def test_shows_devices_bandwidth_and_latency(kernel):
 
     assert done.returncode == 0, done.stderr.decode()
     assert f"Booting Linux {kernels.get(kernel.series).release}" in done.stderr.decode()
-    assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+iWARP", shown) == [
-        "zwarp0", "zwarp1", "zwarp0"]
+    assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+(\w+)", shown) == [
+        ("zwarp0", "iWARP"), ("zwarp1", "iWARP"), ("zwarp0", "InfiniBand")]
     assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
     assert float(re.search(r"t_typical.*\n *8 +\d+ +\S+ +\S+ +(\S+)", shown)[1]) > 0
 
