@@ -55,8 +55,8 @@ def test_the_two_commands(tmp_path):
         clone(root, tmp_path)
 
         shown = root.output([*WITH_A_WHOLE_PROC, demo], cwd=CLONE)
-        assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+iWARP", shown) == [
-            "zwarp0", "zwarp1", "zwarp0"]
+        assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+(\w+)", shown) == [
+            ("zwarp0", "iWARP"), ("zwarp1", "iWARP"), ("zwarp0", "InfiniBand")]
         assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
         assert root.output([*WITH_A_WHOLE_PROC, test], cwd=CLONE).splitlines()[-1] == "PASSED"
         assert root.output(["git", "status", "--porcelain"], cwd=CLONE) == ""
