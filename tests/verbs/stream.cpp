@@ -87,7 +87,10 @@ public:
 
     void run(const std::string &directory, std::size_t rounds)
     {
-        require(directory.size() >= sizeof(peer_), "the peer is not a stream");
+        // Only RoCE pads private data.
+        require(is_roce(end_.context()) ? directory.size() >= sizeof(peer_)
+                                        : directory.size() == sizeof(peer_),
+                "the peer is not a stream");
         std::memcpy(&peer_, directory.data(), sizeof(peer_));
 
         std::size_t round = 0;
