@@ -240,15 +240,22 @@ void garbage_round(const Rig &rig, std::size_t number, Tally &tally)
     work(8);
 
     // A few blows in one round and a storm in the next, from another CPU.
+    std::atomic<std::size_t> bursts = 0;
     std::jthread storm([&](const std::stop_token &stop) {
         while (!stop.stop_requested()) {
             for (std::size_t blows = 1U << number / 4 % 5; blows > 0; blows--)
                 vandal.strike();
+            bursts++;
             std::this_thread::sleep_for(200us);
         }
     });
 
-    work(steps);
+    // On a busy machine, the work could otherwise end before that thread has run.
+    for (std::size_t step = 0; step < steps; step++) {
+        while (bursts <= step)
+            std::this_thread::yield();
+        work(1);
+    }
     storm.request_stop();
     storm.join();
     vandal.wreck();
@@ -268,7 +275,10 @@ void garbage(const Rig &rig)
 {
     Tally tally;
 
-    for (std::size_t number = 0; number < std::max<std::size_t>(rig.options.rounds, 4); number++)
+    // Whether a blow meets a request is a matter of timing, so it goes on until one has.
+    const std::size_t least = std::max<std::size_t>(rig.options.rounds, 4), most = least + 100;
+
+    for (std::size_t number = 0; number < (tally.failed > 0 ? least : most); number++)
         during(text("round ", number), [&] { garbage_round(rig, number, tally); });
     std::cout << tally.succeeded << " successes, " << tally.failed << " errors, ";
     require(tally.succeeded > 0 && tally.failed > 0, "there was no traffic, or no damage");
