@@ -31,6 +31,10 @@ that. "untouched" is side_by_side in a guest of the test's own, with no RDMA mod
 marks in pytest.ini say which of these instances a run takes. A test with the fixture `soak` has a
 short and a full form.
 
+A `pair` has iWARP links. A test marked `roce` also runs on RoCE links, and with `only=True` on no
+others. That instance is long, unless `quick=True`. `link_type` names the kind, and so does a node's
+`driver`.
+
 In a guest, the `pair` of a test marked `delayed` has a wire that takes 2 ms each way.
 
 A test marked `user_level("loopback", ...)` also runs on the user-level engine, outside any guest,
@@ -99,13 +103,19 @@ def bare_pair(request, lab, kernel, network_name, test_programs):
 
 
 @pytest.fixture
-def pair(request, lab, bare_pair):
+def link_type(request):
+    """What this instance of the test gives to drivers.attach()."""
+    return request.config.getoption("driver")
+
+
+@pytest.fixture
+def pair(request, lab, bare_pair, link_type):
     """Two nodes with the new devices zwarp0 and zwarp1."""
     if bare_pair.native:
         return bare_pair
     lab.load_module()
     for node in bare_pair:
-        drivers.attach(node, request.config.getoption("driver"))
+        drivers.attach(node, link_type)
         if request.node.get_closest_marker("delayed"):
             node.delay_packets()
     return bare_pair
@@ -161,6 +171,11 @@ def pytest_generate_tests(metafunc):
         return pytest.param(*(part.values[0] for part in parts),
                             marks=[mark for part in parts for mark in part.marks])
 
+    if roce := metafunc.definition.get_closest_marker("roce"):
+        only, quick = roce.kwargs.get("only"), roce.kwargs.get("quick")
+        metafunc.parametrize("link_type", [
+            *([] if only else [pytest.param("zwarp", id="iwarp")]),
+            pytest.param("zwarp_roce", id="roce", marks=[] if quick else pytest.mark.long)])
     names = list(marked("kernels", kernels.ALL))
     if debug_kernel.SERIES in names:
         names.append(debug_kernel.LEAN)
@@ -201,6 +216,8 @@ def is_wanted(item):
         chosen = [*(option("kernel") or [*kernels.SERIES, debug_kernel.LEAN]), *sandbox.ENGINES]
 
     if kernel not in ("", *chosen) or option("part") and part_of(item) not in option("part"):
+        return False
+    if kernel in sandbox.ENGINES and item.callspec.params.get("link_type") == "zwarp_roce":
         return False
     if marked("uninstrumented" if debug or lean else "instrumented"):
         return False

@@ -11,15 +11,17 @@ from .guest import Guest
 from .network import Node
 from .sandbox import Sandbox
 
+# The module's two types of link.
+OWN = ("zwarp", "zwarp_roce")
 # siw-gso is siw with its try_gso constant switched on, which gives its best speed.
-NAMES = ("zwarp", "siw", "siw-gso", "rxe")
+NAMES = (*OWN, "siw", "siw-gso", "rxe")
 PREREQUISITE = "rdma_ucm"
 PARAMETERS = "/sys/module/zwarp/parameters"
 
 
 def prepare(driver: str, kernel: Kernel) -> None:
     """Do the building that load() needs, so that a failure costs no boot."""
-    if driver == "zwarp":
+    if driver in OWN:
         progress(f"Building zwarp for Linux {kernel.release}")
         build.make("all", *build.for_kernel(kernel))
     elif driver != "rxe":
@@ -38,6 +40,7 @@ def insert(guest: Guest, driver: str, **parameters: object) -> None:
     if driver == "rxe":
         guest.run(["modprobe", "--all", PREREQUISITE, "rdma_rxe"])
     else:
+        driver = driver.removesuffix("_roce")
         if driver not in guest.installed:
             guest.run(["modprobe", PREREQUISITE])
             guest.installed[driver] = _install(guest, driver)
@@ -48,7 +51,7 @@ def unload(guest: Guest, driver: str) -> None:
     """Remove a driver, if it is loaded, and with it its devices."""
     if not is_loaded(guest, driver):
         return
-    if driver != "zwarp":
+    if driver not in OWN:
         for device in guest.listdir("/sys/class/infiniband"):
             if device.startswith(_link_type(driver)):
                 guest.run(["rdma", "link", "delete", device])
@@ -69,7 +72,8 @@ def attach(node: Node, driver: str) -> None:
     if kind == "siw":
         # It cannot connect from a port that an earlier program has left in TIME-WAIT.
         node.sysctl("net.ipv4.ip_local_port_range", "8000 18000")
-    node.device = f"{kind}{node.index}"
+    node.driver = driver
+    node.device = f"{kind.removesuffix('_roce')}{node.index}"
     node.run(["rdma", "link", "add", node.device, "type", kind, "netdev", node.netdev])
 
 
@@ -87,12 +91,12 @@ def _link_type(driver: str) -> str:
 
 
 def _module_name(driver: str) -> str:
-    return "rdma_rxe" if driver == "rxe" else _link_type(driver)
+    return "rdma_rxe" if driver == "rxe" else _link_type(driver).removesuffix("_roce")
 
 
 def _install(guest: Guest, driver: str) -> str:
     """Bring a driver into the guest, and return the path of its module there."""
-    if driver != "zwarp":
+    if driver not in OWN:
         guest.run(["modprobe", "libcrc32c"])
         copy = guest.shared / f"{driver}.ko"
         copy.write_bytes(_siw_module(driver, guest.kernel).read_bytes())

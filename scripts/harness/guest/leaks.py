@@ -11,6 +11,8 @@ from .guest import Guest
 # Closing is partly deferred to workers and RCU.
 _PATIENCE_SECONDS = 15
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
+# What the kernel keeps on a RoCE port.
+_QP1 = {"pd": 1, "cq": 1, "qp": 1}
 
 
 class Leak(HarnessError):
@@ -19,8 +21,13 @@ class Leak(HarnessError):
 
 def rdma_objects(guest: Guest) -> str:
     """Return the devices that still have a QP, CQ, region or the like, with their counts."""
-    lines = guest.run(["rdma", "resource", "show"]).stdout.splitlines()
-    return "\n".join(line for line in lines if re.search(r" [1-9]\d*\b", line.partition(" ")[2]))
+    def has_objects(line: str) -> bool:
+        _, device, counts = line.split(": ", 2)
+        found = {name: count for name, count in _numbers(counts).items() if count}
+        return bool(found) and not (found == _QP1 and "GSI" in guest.run(
+            ["rdma", "resource", "show", "qp", "link", f"{device}/1"], check=False).stdout)
+
+    return "\n".join(filter(has_objects, guest.run(["rdma", "resource"]).stdout.splitlines()))
 
 
 def holdings(guest: Guest) -> dict[str, int]:

@@ -49,8 +49,13 @@ class Node(Shell):
         self.ipv4 = f"10.0.0.{index + 1}"
         self.ipv6 = f"fd00::{index + 1}"
         self.device = ""
+        self.driver = ""  # of that device, as drivers.attach() takes it
         self.impaired = False
         self.delayed = False
+
+    @property
+    def has_roce_link(self) -> bool:
+        return self.driver == "zwarp_roce"
 
     def place(self, family: str = "ipv4") -> str:
         """Return its address and namespace, as verbs-test takes them."""
@@ -120,7 +125,7 @@ class Node(Shell):
 
     def _has_own_ports(self) -> bool:
         """Return whether its rdma_cm ports may be other than TCP ports."""
-        return self.device.startswith("rxe")
+        return self.driver == "rxe" or self.has_roce_link
 
     def _listens(self, port: int) -> bool:
         if self._has_own_ports():

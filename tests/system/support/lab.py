@@ -31,7 +31,7 @@ class Lab:
             self._holdings = {guest: leaks.holdings(guest) for guest in self._pair.guests}
             self._running = (kernel, name)
         for node in self._pair:
-            node.device = ""
+            node.device = node.driver = ""
         return self._pair
 
     def load_module(self) -> None:
