@@ -21,6 +21,14 @@
 #define NUMBER_MIN	2
 #define NUMBER_MAX	(ZW_MULTICAST_QP - 1)
 
+u16 zw_port_to_try(struct zw_ports ports, u32 random, u32 nth)
+{
+	u32 others = ports.last - ports.first - 1;
+	u32 beyond = nth < others ? 1 + (random % others + nth) % others : 0;
+
+	return zw_port_of(ports, ZW_GSI_QP + beyond);
+}
+
 u32 zw_number_at(struct zw_ports ports, u16 port, u32 nth)
 {
 	u32 step = ports.last - ports.first, number = port - ports.first;

@@ -8,6 +8,7 @@
 
 #define ZW_GREETING_SIZE	32
 #define ZW_DEFERRAL_SIZE	4
+#define ZW_GSI_QP		1
 #define ZW_MULTICAST_QP		0xffffff
 
 #define ZW_FIRST_PORT		62500
@@ -25,6 +26,11 @@ static inline u16 zw_port_of(struct zw_ports ports, u32 qp_number)
 	return ports.first + qp_number % (u32)(ports.last - ports.first);
 }
 
+/*
+ * The @nth port to try for a new QP, of last - first. QP1's comes last, since a RoCE link may
+ * yet need it.
+ */
+u16 zw_port_to_try(struct zw_ports ports, u32 random, u32 nth);
 /* How many QP numbers have @port, and the @nth of them. */
 u32 zw_numbers_at(struct zw_ports ports, u16 port);
 u32 zw_number_at(struct zw_ports ports, u16 port, u32 nth);

@@ -4,18 +4,7 @@
  * is. Recipes for rxe name slot 1, so it too must reach other hosts: it is the first
  * global IPv6 address, or else repeats slot 0.
  */
-#include "bytes.h"
 #include "gid.h"
-
-bool zw_gid_is_ipv4(const struct zw_gid *gid)
-{
-	return !zw_get64(gid->raw) && zw_get32(gid->raw + 8) == 0xffff;
-}
-
-bool zw_gid_is_multicast(const struct zw_gid *gid)
-{
-	return gid->raw[0] == 0xff || (zw_gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
-}
 
 /* IPv4 and loopback begin with zeros. */
 static bool is_global_ipv6(const struct zw_gid *gid)

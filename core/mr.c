@@ -63,6 +63,10 @@ static enum zw_access bind_in(struct zw_qp *qp, const void *pd,
 	if (!sge->mr)
 		return ZW_ACCESS_BAD_KEY;
 	verdict = check(qp, pd, sge->mr, sge, access);
+	if (verdict == ZW_ACCESS_BAD_BOUNDS && sge->mr->alias && sge->addr >= sge->mr->alias) {
+		sge->addr -= sge->mr->alias;
+		verdict = check(qp, pd, sge->mr, sge, access);
+	}
 	if (verdict != ZW_ACCESS_OK)
 		zw_sge_release(sge);
 	return verdict;

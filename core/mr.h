@@ -24,6 +24,7 @@ struct zw_mr {
 	const void *pd;
 	u64 base;
 	u64 length;
+	u64 alias;		/* if not 0, each address has a second name this much higher */
 	u32 access;
 	bool revocable;		/* it can be invalidated while it is held */
 

@@ -74,7 +74,7 @@ struct zw_setup {
 	bool in_order_only;
 	bool paused;		/* start no further request */
 	bool roce;		/* its port looks like RoCE v2 */
-	bool from_cm;		/* it is RC, and its stream is rdma_cm's all the same */
+	bool from_cm;		/* it is RC, and rdma_cm is to hear when its stream ends */
 	/* TCP copies zero-copy payload as the batch leaves, so no page stays in flight. */
 	bool tcp_copies;
 };
@@ -125,7 +125,7 @@ static inline bool zw_qp_may_restart(const struct zw_qp *qp)
  */
 bool zw_qp_restart(struct zw_qp *qp);
 
-/* A stream from rdma_cm may have a plain peer, and is watched while it is idle. */
+/* A stream for rdma_cm may have a plain peer, and is watched while it is idle. */
 static inline enum zw_transport zw_stream_transport(const struct zw_qp *qp)
 {
 	return qp->setup.from_cm ? ZW_IWARP : qp->setup.transport;

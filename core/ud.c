@@ -7,6 +7,7 @@
 #define VERSION		1
 #define FLAG_SOLICITED	0x01
 #define FLAG_IMMEDIATE	0x02
+#define FLAG_ISATAP	0x04
 
 /* In a request, this stands for the QP's own Q_Key. */
 #define OWN_QKEY	0x80000000U
@@ -24,6 +25,7 @@ void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 			u8 *to)
 {
 	const struct zw_destination *destination = &req->destination;
+	struct zw_gid gid = zw_gid_from_isatap(destination->gid);
 	bool immediate = req->flags & ZW_WORK_IMMEDIATE;
 
 	zw_put16(to, MAGIC);
@@ -37,15 +39,26 @@ void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 	to[20] = destination->traffic_class;
 	to[21] = destination->hop_limit;
 	zw_put16(to + 22, 0);
-	memcpy(to + 24, &destination->gid, sizeof(destination->gid));
+	memcpy(to + 24, &gid, sizeof(gid));
+}
+
+void zw_datagram_from_isatap(const struct zw_request *req, u8 *header)
+{
+	if (zw_gid_is_isatap(&req->destination.gid))
+		header[3] |= FLAG_ISATAP;
+}
+
+struct zw_gid zw_datagram_target(const struct zw_destination *to, bool ipv4)
+{
+	if (to->qp_number == ZW_MULTICAST_QP)
+		return zw_multicast_address(&to->gid, ipv4);
+	return zw_gid_from_isatap(to->gid);
 }
 
 static bool is_sent_to(const struct zw_destination *to, const struct zw_gid *destination)
 {
-	struct zw_gid address = to->gid;
+	struct zw_gid address = zw_datagram_target(to, zw_gid_is_ipv4(destination));
 
-	if (to->qp_number == ZW_MULTICAST_QP)
-		address = zw_multicast_address(&to->gid, zw_gid_is_ipv4(destination));
 	return zw_gid_equal(&address, destination);
 }
 
@@ -60,6 +73,7 @@ bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
 		.flags = ZW_WORK_DATAGRAM |
 			 (from[3] & FLAG_SOLICITED ? ZW_WORK_SOLICITED : 0) |
 			 (from[3] & FLAG_IMMEDIATE ? ZW_WORK_IMMEDIATE : 0),
+		.isatap = from[3] & FLAG_ISATAP,
 		.to.qp_number = zw_get32(from + 4),
 		.source_qp = zw_get32(from + 8) & ZW_MULTICAST_QP,
 		.qkey = zw_get32(from + 12),
@@ -98,17 +112,24 @@ static void put_ipv4_header(u8 *to, const struct zw_datagram *datagram)
 
 static void put_ipv6_header(u8 *to, const struct zw_datagram *datagram, bool roce)
 {
+	struct zw_gid gids[] = { datagram->source, datagram->to.gid };
+
+	if (datagram->isatap) {
+		gids[0] = zw_gid_to_isatap(gids[0]);
+		gids[1] = zw_gid_to_isatap(gids[1]);
+	}
 	zw_put32(to, 6U << 28 | (u32)datagram->to.traffic_class << 20);
 	zw_put16(to + 4, roce ? roce_length(datagram) : datagram->length);
-	to[6] = roce ? PROTOCOL_UDP : GRH_NEXT_HEADER;
+	/* GID 0 is of RoCE v1. */
+	to[6] = roce && !datagram->isatap ? PROTOCOL_UDP : GRH_NEXT_HEADER;
 	to[7] = datagram->to.hop_limit;
-	memcpy(to + 8, &datagram->source, sizeof(datagram->source));
-	memcpy(to + 24, &datagram->to.gid, sizeof(datagram->to.gid));
+	memcpy(to + 8, gids, sizeof(gids));
 }
 
 static bool has_ipv4_header(const struct zw_datagram *datagram, bool roce)
 {
-	return roce && zw_gid_is_ipv4(&datagram->to.gid) && zw_gid_is_ipv4(&datagram->source);
+	return roce && !datagram->isatap && zw_gid_is_ipv4(&datagram->to.gid) &&
+	       zw_gid_is_ipv4(&datagram->source);
 }
 
 /* By its form, libibverbs knows which type of GID to look for. */

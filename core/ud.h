@@ -16,11 +16,16 @@ struct zw_datagram {
 	u32 immediate;
 	u32 length;		/* of the payload */
 	u8 flags;		/* ZW_WORK_* */
+	bool isatap;		/* the sender knows both GIDs in that form */
 };
 
 /* Writes the header for @req, from the QP with this number and Q_Key. */
 void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 			u8 *to);
+/* After that, if its source GID has the ISATAP form. */
+void zw_datagram_from_isatap(const struct zw_request *req, u8 *header);
+/* The IP address that it goes to, from one of this family. */
+struct zw_gid zw_datagram_target(const struct zw_destination *to, bool ipv4);
 /*
  * @from has the header, if the whole datagram's @size allows for one. The header must
  * agree with @destination, which the host takes from IP.

@@ -10,11 +10,15 @@
 #include "kmod/mem/mr.h"
 #include "kmod/net/netns.h"
 #include "kmod/tcp/conn.h"
-#include "kmod/verbs/ops.h"
+#include "kmod/verbs/link.h"
 
 static char *netdev;
 module_param(netdev, charp, 0444);
-MODULE_PARM_DESC(netdev, "Network interfaces to make devices on, such as eth0,eth1");
+MODULE_PARM_DESC(netdev, "Network interfaces to make iWARP links on, such as eth0,eth1");
+
+static char *roce;
+module_param(roce, charp, 0444);
+MODULE_PARM_DESC(roce, "Network interfaces to make RoCE links on");
 
 static const struct zwk_cache_type cache_types[ZWK_KINDS] __initconst = {
 	[ZWK_QP] = { "zwarp_qp", sizeof(struct zwk_qp) },
@@ -24,7 +28,7 @@ static const struct zwk_cache_type cache_types[ZWK_KINDS] __initconst = {
 	[ZWK_ZC] = { "zwarp_zc", sizeof(struct zwk_zc) },
 };
 
-static int __init add_named(const char *name)
+static int __init add_named(const char *name, bool as_roce)
 {
 	struct net_device *ndev;
 	int err;
@@ -34,27 +38,27 @@ static int __init add_named(const char *name)
 	if (!ndev && !strcasecmp(name, "none"))
 		return 0;
 	if (!ndev) {
-		pr_err("netdev=: there is no network interface named \"%s\"\n",
-		       name);
+		pr_err("%s=: there is no network interface named \"%s\"\n",
+		       as_roce ? "roce" : "netdev", name);
 		return -ENODEV;
 	}
-	err = zwk_device_add("zwarp%d", ndev);
+	err = zwk_link_add("zwarp%d", ndev, as_roce);
 	dev_put(ndev);
 	return err;
 }
 
-static int __init add_listed(void)
+static int __init add_listed(const char *names, bool as_roce)
 {
 	char *list, *rest, *name;
 	int err = 0;
 
-	list = kstrdup(netdev ?: "", GFP_KERNEL);
+	list = kstrdup(names ?: "", GFP_KERNEL);
 	if (!list)
 		return -ENOMEM;
 	rest = list;
 	while (!err && (name = strsep(&rest, ", \t\r\n")))
 		if (*name)
-			err = add_named(name);
+			err = add_named(name, as_roce);
 	kfree(list);
 	return err;
 }
@@ -65,19 +69,20 @@ static int __init zwk_init(void)
 
 	zwk_crc_init();
 	zwk_trace_init();
-	err = zwk_pools_init(cache_types) ?: zwk_netns_init();
+	err = zwk_pools_init(cache_types) ?: zwk_netns_init(zwk_devices_remove_in);
 	if (err)
 		goto free_pools;
-	err = zwk_devices_init();
+	err = zwk_links_init();
 	if (err)
 		goto leave_netns;
-	err = add_listed();
+	/* rdma_cm prefers the older of two links on one interface. */
+	err = add_listed(roce, true) ?: add_listed(netdev, false);
 	if (err)
 		goto remove_devices;
 	return 0;
 
 remove_devices:
-	zwk_devices_exit();
+	zwk_links_exit();
 	zwk_sock_work_exit();
 	zwk_owners_exit();
 leave_netns:
@@ -91,7 +96,7 @@ free_pools:
 static void __exit zwk_exit(void)
 {
 	/* Takes every QP and listener with it; only socket work outlives a device. */
-	zwk_devices_exit();
+	zwk_links_exit();
 	zwk_sock_work_exit();
 	zwk_owners_exit();
 	zwk_netns_exit();
@@ -105,5 +110,6 @@ module_exit(zwk_exit);
 MODULE_DESCRIPTION("iWARP RDMA over kernel TCP");
 MODULE_LICENSE("Dual BSD/GPL");
 MODULE_ALIAS_RDMA_LINK("zwarp");
+MODULE_ALIAS_RDMA_LINK("zwarp_roce");
 /* Programs reach a device through these, and nothing else would load them. */
 MODULE_SOFTDEP("pre: ib_uverbs rdma_ucm");

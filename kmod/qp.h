@@ -13,6 +13,7 @@
 
 #include "core/waits.h"
 #include "kmod/cm/direct.h"
+#include "kmod/cm/ibcm.h"
 #include "kmod/cm/proxy.h"
 #include "kmod/device/device.h"
 #include "kmod/diag/history.h"
@@ -26,14 +27,15 @@ struct zwk_qp {
 	struct ib_qp *ib;
 	struct zwk_device *device;
 	struct zwk_owner owner;
-	struct zwk_port *port;		/* unless it is a ULP's */
-	struct zwk_ud_port *ud;		/* within that, if it is UD */
+	struct zwk_port *port;		/* unless it is QP1, or a ULP's on an iWARP link */
+	struct zwk_ud_port *ud;		/* if it is UD or QP1 */
 
 	refcount_t refs;		/* the table's, and one for each lookup */
 	struct completion unused;
 	struct zwk_proxy proxy;
 	struct zwk_pd_user own_pd, srq_pd;
 	struct zwk_sched sched;
+	struct zwk_ibcm ibcm;
 
 	/* Under the mutex */
 	struct iw_cm_id *cm_id;		/* held while it is owed an event */
@@ -66,7 +68,9 @@ static inline const char *zwk_qp_via(const struct zwk_qp *qp)
 {
 	if (qp->core.setup.transport == ZW_UD)
 		return "udp";
-	return qp->core.setup.transport == ZW_IWARP ? "rdma_cm" : "by_hand";
+	if (qp->core.setup.transport == ZW_IWARP || READ_ONCE(qp->ibcm.state) != ZWK_IBCM_NONE)
+		return "rdma_cm";
+	return "by_hand";
 }
 
 #endif

@@ -6,7 +6,11 @@
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
+
+#include "lib/verbs/gid.h"
 
 namespace zwarp {
 
@@ -53,6 +57,13 @@ void copy_route(auto &to, const auto &from)
     to.sgid_index = from.sgid_index;
     to.hop_limit = from.hop_limit;
     to.traffic_class = from.traffic_class;
+}
+
+inline void copy_destination(std::span<uint8_t, sizeof(ibv_gid)> to, const ibv_global_route &route)
+{
+    const ibv_gid gid = mixes_forms(route) ? other_form(route.dgid) : route.dgid;
+
+    std::ranges::copy(gid.raw, to.begin());
 }
 
 void copy_link(auto &to, const auto &from)

@@ -132,7 +132,9 @@ void close_device(ibv_context *context)
 // types from this record. Programs read them before they open anything.
 void set_node_type(FoundDevice &found)
 {
-    if (found.driver_id == ZW_DRIVER_ID && found.node_type == IBV_NODE_RNIC)
+    // A RoCE link is a channel adapter already.
+    if (found.driver_id == ZW_DRIVER_ID &&
+        (found.node_type == IBV_NODE_RNIC || found.node_type == binding.node_type))
         found.node_type = binding.node_type;
     else
         (void)std::fputs(

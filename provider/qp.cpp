@@ -31,6 +31,8 @@ struct Qp : LibraryQp, Object {
     QpCompletions completions;
     // The one attribute that uverbs can set but not report.
     std::atomic<uint32_t> rate_limit;
+    // The kernel has the destination GID in its other form.
+    std::atomic<bool> converted;
 };
 
 // The kernel's answers to create and to query name these alike.
@@ -133,7 +135,7 @@ ib_uverbs_qp_dest to_kernel(const ibv_ah_attr &address)
 {
     ib_uverbs_qp_dest destination{};
 
-    std::memcpy(destination.dgid, address.grh.dgid.raw, sizeof(destination.dgid));
+    copy_destination(destination.dgid, address.grh);
     copy_route(destination, address.grh);
     copy_link(destination, address);
     return destination;
@@ -237,6 +239,8 @@ int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 
     if (sets_rate || resets)
         Qp::from(qp).rate_limit = request.rate_limit;
+    if ((mask & IBV_QP_AV) != 0)
+        Qp::from(qp).converted = mixes_forms(attr->ah_attr.grh);
     if (resets)
         Qp::from(qp).completions.reset();
     return 0;
@@ -260,6 +264,8 @@ int query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init_att
     *attr = {};
     attr->cap = read_capabilities(response);
     attr->ah_attr = from_kernel(response.dest);
+    if (Qp::from(qp).converted)
+        attr->ah_attr.grh.dgid = other_form(attr->ah_attr.grh.dgid);
     attr->alt_ah_attr = from_kernel(response.alt_dest);
     attr->sq_draining = response.sq_draining;
     attr->rate_limit = Qp::from(qp).rate_limit;

@@ -34,7 +34,7 @@ ibv_ah *create_ah(ibv_pd *pd, ibv_ah_attr *attr)
         return no_object(ENOMEM);
 
     request.pd_handle = pd->handle;
-    std::memcpy(request.attr.grh.dgid, attr->grh.dgid.raw, sizeof(ibv_gid));
+    copy_destination(request.attr.grh.dgid, attr->grh);
     copy_route(request.attr.grh, attr->grh);
     copy_link(request.attr, *attr);
     if (const int error = execute(pd->context, {IB_USER_VERBS_CMD_CREATE_AH, &request, &response}))

@@ -207,8 +207,11 @@ struct zw_completion_entry {
 	/* 0, or 0x10000 | the first two bytes of the Terminate behind an error */
 	__u32 vendor_error;
 	__u32 source_qp;	/* of a datagram, below its service level */
-	/* CLOCK_MONOTONIC in nanoseconds, if the CQ was made to have it. */
-	__aligned_u64 timestamp;
+	union {
+		/* CLOCK_MONOTONIC in nanoseconds, if the CQ was made to have it. */
+		__aligned_u64 timestamp;
+		__u16 kernel_vlan;	/* of a datagram; never in a process's ring */
+	};
 	union {
 		struct {
 			__u32 send_head;	/* of a request: the index behind it */

@@ -5,6 +5,7 @@
 #include "kmod/base/params.h"
 #include "kmod/cm/active.h"
 #include "kmod/cm/direct.h"
+#include "kmod/cm/ibcm.h"
 #include "kmod/cm/passive.h"
 #include "kmod/cm/qpn_port.h"
 #include "kmod/sched/progress.h"
@@ -26,7 +27,7 @@ static void stop_listening(struct zwk_qp *qp)
 	if (!qp->direct.listening)
 		return;
 	qp->direct.listening = false;
-	zwk_port_unlisten(qp->port);
+	zwk_port_unlisten(qp->direct.port);
 }
 
 static int start_listening(struct zwk_qp *qp)
@@ -36,7 +37,7 @@ static int start_listening(struct zwk_qp *qp)
 	if (qp->direct.listening || is_looped(qp))
 		return 0;
 	qp->direct.listening = true;
-	err = zwk_port_listen(qp->port);
+	err = zwk_port_listen(qp->direct.port);
 	if (!err)
 		return 0;
 	stop_listening(qp);
@@ -53,8 +54,13 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 	err = zwk_resolve_path(qp->device, &attr->ah_attr, false, &direct->local, &direct->remote);
 	if (err)
 		return err;
-	memcpy(&pairing->local, &direct->local, sizeof(pairing->local));
-	memcpy(&pairing->remote, &direct->remote, sizeof(pairing->remote));
+	direct->port = zwk_port_on(qp->port, direct->local.ifindex);
+	if (IS_ERR(direct->port))
+		return zwk_refuse(qp->ib->device, PTR_ERR(direct->port),
+				  "cannot bind TCP port %u of %pI6c: %pe", qp->port->number,
+				  &direct->local.address, direct->port);
+	pairing->local = zwk_gid_of(&direct->local.address);
+	pairing->remote = zwk_gid_of(&direct->remote);
 	zw_pairing_begin(pairing, qp->core.type, qp->ib->qp_num, attr->dest_qp_num,
 			 get_random_u64());
 	err = start_listening(qp);
@@ -68,18 +74,17 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 void zwk_direct_connect(struct zwk_qp *qp)
 {
 	struct zwk_direct *direct = &qp->direct;
-	struct net_device *netdev = qp->device->netdev;
 	struct zwk_route route = {
 		.net = qp->device->net,
-		.ifindex = netdev->ifindex,
+		.ifindex = direct->local.ifindex,
 		.traffic_class = qp->direct.av.grh.traffic_class,
 		.looped = is_looped(qp),
 	};
 	u8 buffer[ZW_GREETING_SIZE];
 	struct zw_mpa_params params = {};
 
-	zwk_sock_address(&route.local, &direct->local, 0, netdev->ifindex);
-	zwk_sock_address(&route.remote, &direct->remote, peer_port(qp), netdev->ifindex);
+	zwk_sock_address(&route.local, &direct->local.address, 0, route.ifindex);
+	zwk_sock_address(&route.remote, &direct->remote, peer_port(qp), route.ifindex);
 	zwk_params(&params);
 	zw_direct_params(&params, &direct->pairing.greeting, buffer);
 	direct->error = zwk_active_start(qp, route.looped ? ZW_CONNECT_LOOP : ZW_CONNECT_DIRECT,
@@ -91,6 +96,8 @@ void zwk_direct_connect(struct zwk_qp *qp)
 static void conn_lost(struct zwk_qp *qp, bool was_used)
 {
 	qp->direct.error = -ECONNRESET;
+	if (qp->core.setup.from_cm)
+		zwk_ibcm_lose(qp);
 	if (zw_retry_restart(&qp->direct.retry, &qp->core, was_used))
 		start_listening(qp);
 }
@@ -102,6 +109,7 @@ static int finish_attempt(struct zwk_qp *qp)
 
 	if (err == -EINPROGRESS)
 		return err;
+	zwk_ibcm_prepare(qp);
 	err = err ?: zwk_active_establish(qp->active);
 	if (err) {
 		qp->direct.error = err;
@@ -121,13 +129,15 @@ static void give_up(struct zwk_qp *qp, bool first)
 	zwk_history_error(qp, ZWK_UNANSWERED, direct->error);
 	if (first)
 		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
+	zwk_ibcm_lose(qp);
 	if (qp->core.setup.transport == ZW_UC)
 		return;
 	ibdev_notice_ratelimited(qp->ib->device,
-				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s\n",
+				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s%s\n",
 				 qp->ib->qp_num, qp->direct.pairing.greeting.to,
 				 &direct->remote, peer_port(qp),
-				 zwk_reason_of_attempt(direct->error));
+				 zwk_reason_of_attempt(direct->error),
+				 zwk_gid_advice(&direct->remote));
 }
 
 static bool advance(struct zwk_qp *qp)
@@ -149,6 +159,7 @@ static bool advance(struct zwk_qp *qp)
 		zwk_direct_connect(qp);
 	zwk_wake_at(qp, zw_retry_due(retry, &qp->core, qp->active));
 	zw_sq_retire(&qp->core);
+	zwk_ibcm_advance(qp);
 	return step == ZW_RETRY_GIVEN_UP || zw_send_ring_has_more(&qp->wq.send.core, &qp->core);
 }
 
@@ -156,6 +167,9 @@ static void closed(struct zwk_qp *qp)
 {
 	zwk_active_end(qp);
 	stop_listening(qp);
+	if (qp->core.setup.from_cm && (qp->core.lost || qp->wq.cut_off))
+		zwk_ibcm_lose(qp);
+	zwk_ibcm_advance(qp);
 }
 
 const struct zwk_transport zwk_direct_transport = {
@@ -175,7 +189,7 @@ static enum zw_answer decide(struct zwk_qp *qp, const struct zw_greeting *greeti
 	if (qp->conn || !qp->direct.listening || qp->core.state != ZW_IDLE ||
 	    !net_eq(sock_net(sock->sk), qp->device->net) ||
 	    inet_sk(sock->sk)->inet_num != qp->port->number ||
-	    sock->sk->sk_bound_dev_if != qp->device->netdev->ifindex ||
+	    sock->sk->sk_bound_dev_if != qp->direct.local.ifindex ||
 	    zwk_sock_names(sock, &local, &remote))
 		return ZW_REJECT;
 	from = zwk_sock_gid(&remote);
@@ -192,6 +206,7 @@ static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
 	zwk_sock_set_class(passive->work.sock, qp->direct.av.grh.traffic_class);
 	zwk_params(&params);
 	zw_direct_params(&params, NULL, NULL);
+	zwk_ibcm_prepare(qp);
 	err = zwk_passive_accept(passive, qp, &params);
 	if (err)
 		zwk_history_attempt_failed(qp, err);

@@ -5,6 +5,7 @@
 #include <rdma/ib_verbs.h>
 
 #include "core/direct.h"
+#include "kmod/device/gid.h"
 
 struct zwk_passive;
 struct zwk_qp;
@@ -12,7 +13,9 @@ struct zwk_qp;
 /* How a QP that is connected by hand gets its connection. It needs the QP locked. */
 struct zwk_direct {
 	struct rdma_ah_attr av;
-	struct in6_addr local, remote;
+	struct zwk_source local;
+	struct in6_addr remote;
+	struct zwk_port *port;		/* the QP's, on the interface of its GID */
 	struct zw_pairing pairing;
 	struct zw_retry retry;
 	int error;			/* of the latest attempt */

@@ -49,7 +49,7 @@ static int bind_free_port(struct zwk_port *port, bool shared)
 
 	set_shared(port, shared);
 	for (i = 0; i < count && err == -EADDRINUSE; i++) {
-		port->number = port->range.first + (start + i) % count;
+		port->number = zw_port_to_try(port->range, start, i);
 		if (!is_ours(port->device->net, port->sock->type, port->number))
 			err = zwk_sock_bind_any(port->sock, port->number);
 	}
@@ -78,8 +78,24 @@ static void close_if_unneeded(struct work_struct *item)
 	mutex_unlock(&port->lock);
 }
 
+static struct zwk_port *alloc_port(struct zwk_device *device, struct zw_ports range)
+{
+	struct zwk_port *port = kzalloc(sizeof(*port), GFP_KERNEL_ACCOUNT);
+
+	if (!port)
+		return NULL;
+	port->device = device;
+	port->range = range;
+	mutex_init(&port->lock);
+	INIT_LIST_HEAD(&port->uppers);
+	INIT_WORK(&port->closer, close_if_unneeded);
+	return port;
+}
+
 static void free_port(struct zwk_port *port)
 {
+	cancel_work_sync(&port->closer);
+	stop_listening(port);
 	if (!IS_ERR_OR_NULL(port->sock))
 		zwk_sock_close(port->sock);
 	if (!IS_ERR_OR_NULL(port->ud.local))
@@ -111,23 +127,19 @@ static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
 	if (err)
 		return err;
 	port->ud.range = port->range;
-	zwk_ud_port_start(&port->ud, device, port->sock);
+	zwk_ud_port_start(&port->ud, device, port->sock, NULL);
 	return 0;
 }
 
 static struct zwk_port *open_port(struct zwk_device *device, int type,
 				  struct zw_ports range, const struct zwk_owner *owner)
 {
-	struct zwk_port *port = kzalloc(sizeof(*port), GFP_KERNEL_ACCOUNT);
+	struct zwk_port *port = alloc_port(device, range);
 	int err;
 
 	if (!port)
 		return ERR_PTR(-ENOMEM);
-	port->device = device;
-	port->range = range;
 	port->vrf = l3mdev_master_ifindex(device->netdev);
-	mutex_init(&port->lock);
-	INIT_WORK(&port->closer, close_if_unneeded);
 	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
 	if (err) {
 		free_port(port);
@@ -172,16 +184,57 @@ struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
 /* Under the lock to the end, so that the port is free when it is next looked for. */
 void zwk_port_put(struct zwk_port *port)
 {
+	struct zwk_port *upper, *next;
+
 	mutex_lock(&ports_lock);
 	if (!--port->users) {
 		list_del(&port->node);
-		cancel_work_sync(&port->closer);
-		stop_listening(port);
+		list_for_each_entry_safe(upper, next, &port->uppers, node)
+			free_port(upper);
 		if (port->sock->type == SOCK_DGRAM)
-			zwk_udp_rx_stop(&port->ud.rx);
+			zwk_udp_unlisten(&port->ud.rx);
 		free_port(port);
 	}
 	mutex_unlock(&ports_lock);
+}
+
+static struct zwk_port *find_or_open_upper(struct zwk_port *port, int ifindex)
+{
+	struct zwk_port *upper;
+	struct socket *sock;
+	int err;
+
+	list_for_each_entry(upper, &port->uppers, node)
+		if (upper->sock->sk->sk_bound_dev_if == ifindex)
+			return upper;
+	sock = zwk_device_socket(port->device, SOCK_STREAM, ifindex, &zwk_kernel_owner);
+	if (IS_ERR(sock))
+		return ERR_CAST(sock);
+	/* Our own closed connections may still hold the number there. */
+	sock_set_reuseaddr(sock->sk);
+	err = zwk_sock_bind_any(sock, port->number);
+	upper = err ? NULL : alloc_port(port->device, port->range);
+	if (!upper) {
+		zwk_sock_close(sock);
+		return ERR_PTR(err ?: -ENOMEM);
+	}
+	upper->sock = sock;
+	upper->number = port->number;
+	set_shared(upper, false);
+	list_add(&upper->node, &port->uppers);
+	return upper;
+}
+
+struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex)
+{
+	struct zwk_port *upper;
+
+	if (ifindex == port->sock->sk->sk_bound_dev_if)
+		return port;
+	mutex_lock(&port->lock);
+	upper = find_or_open_upper(port, ifindex);
+	mutex_unlock(&port->lock);
+	return upper;
 }
 
 u32 zwk_port_random_number(const struct zwk_port *port)

@@ -21,8 +21,9 @@ struct zwk_port {
 	/* TCP */
 	atomic_t waiting;		/* QPs that wait for their peer */
 	struct work_struct closer;
-	struct mutex lock;		/* guards listener */
+	struct mutex lock;		/* guards the next two */
 	struct zwk_listener *listener;	/* while listening */
+	struct list_head uppers;	/* see zwk_port_on() */
 
 	struct zwk_ud_port ud;
 };
@@ -32,6 +33,9 @@ struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
 			      const struct zwk_owner *owner);
 void zwk_port_put(struct zwk_port *port);
 u32 zwk_port_random_number(const struct zwk_port *port);
+
+/* The TCP port of the same number on this interface, which lasts as long as @port. */
+struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex);
 
 /* Listens until each call of this, failed or not, has been matched by the next. */
 int zwk_port_listen(struct zwk_port *port);

@@ -3,8 +3,11 @@
 #include <linux/random.h>
 
 #include "kmod/device/device.h"
-#include "kmod/net/netns.h"
 #include "kmod/net/sock.h"
+
+/* ib_core finds only one device for each netdev. */
+static LIST_HEAD(devices);
+static DEFINE_SPINLOCK(devices_lock);
 
 int zwk_device_charge(struct ib_device *ibdev, atomic_t *count, int limit,
 		      const char *what, bool kernel)
@@ -45,11 +48,49 @@ int zwk_reserve_random(struct xarray *table, u32 *index)
 	return err;
 }
 
-struct zwk_device *zwk_device_get(struct net_device *netdev)
+void zwk_device_list(struct zwk_device *device)
 {
-	struct ib_device *ibdev = ib_device_get_by_netdev(netdev, ZWK_DRIVER_ID);
+	spin_lock(&devices_lock);
+	list_add_tail_rcu(&device->node, &devices);
+	spin_unlock(&devices_lock);
+}
 
-	return ibdev ? zwk_device(ibdev) : NULL;
+/* ib_core frees it after a grace period. */
+void zwk_device_unlist(struct zwk_device *device)
+{
+	spin_lock(&devices_lock);
+	list_del_rcu(&device->node);
+	spin_unlock(&devices_lock);
+}
+
+struct zwk_device *zwk_device_get(const struct net_device *netdev, bool roce)
+{
+	struct zwk_device *device, *found = NULL;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(device, &devices, node) {
+		if (device->netdev == netdev && device->roce == roce &&
+		    ib_device_try_get(&device->ib)) {
+			found = device;
+			break;
+		}
+	}
+	rcu_read_unlock();
+	return found;
+}
+
+void zwk_devices_remove_in(const struct net *net)
+{
+	struct zwk_device *device;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(device, &devices, node) {
+		if (net_eq(device->net, net) && ib_device_try_get(&device->ib)) {
+			ib_unregister_device_queued(&device->ib);
+			ib_device_put(&device->ib);
+		}
+	}
+	rcu_read_unlock();
 }
 
 struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,

@@ -1,255 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/*
- * The GID table, which follows the netdev's addresses.
- *
- * The last slot holds the hardware address, by which rdma_cm finds an iWARP device on
- * older kernels.
- */
-#include <linux/inetdevice.h>
-#include <net/addrconf.h>
-#include <rdma/ib_addr.h>
-#include <rdma/ib_cache.h>
+/* Looks up a device's GIDs, on either kind of link. */
+#include <net/ipv6.h>
 
-#include "kmod/base/pools.h"
 #include "kmod/device/device.h"
 #include "kmod/device/gid.h"
 
-#define CACHE_TIME	HZ
-
-static void offer_ipv4(struct zw_gid_table *table, struct net_device *netdev)
-{
-	struct in_device *inet = __in_dev_get_rcu(netdev);
-	const struct in_ifaddr *entry;
-	struct in6_addr address;
-
-	if (!inet)
-		return;
-	in_dev_for_each_ifa_rcu(entry, inet) {
-		ipv6_addr_set_v4mapped(entry->ifa_local, &address);
-		zw_gid_table_offer(table, (const void *)&address, false);
-	}
-}
-
-static void offer_ipv6(struct zw_gid_table *table, struct net_device *netdev)
-{
-	struct inet6_dev *inet = __in6_dev_get(netdev);
-	const struct inet6_ifaddr *entry;
-
-	if (!inet)
-		return;
-	read_lock_bh(&inet->lock);
-	list_for_each_entry(entry, &inet->addr_list, if_list)
-		if (READ_ONCE(entry->state) != INET6_IFADDR_STATE_DEAD)
-			zw_gid_table_offer(table, (const void *)&entry->addr,
-					   entry->flags & IFA_F_TEMPORARY);
-	read_unlock_bh(&inet->lock);
-}
-
-static union ib_gid hardware_gid(const struct zwk_device *device)
-{
-	const struct net_device *netdev = device->netdev;
-	union ib_gid gid = {};
-
-	memcpy(gid.raw, netdev->dev_addr, min_t(size_t, netdev->addr_len, sizeof(gid)));
-	/* ib_core drops a GID of all zeros. */
-	if (!memchr_inv(&gid, 0, sizeof(gid)))
-		memcpy(gid.raw, &device->ib.node_guid, sizeof(__be64));
-	return gid;
-}
-
-/* Returns whether the table has changed. */
-static bool update(struct zwk_device *device)
-{
-	union ib_gid hardware = hardware_gid(device);
-	struct zwk_gids *gids = &device->gids;
-	struct zw_gid_table table = {};
-
-	rcu_read_lock();
-	offer_ipv4(&table, device->netdev);
-	offer_ipv6(&table, device->netdev);
-	rcu_read_unlock();
-	if (!memcmp(&gids->table, &table, sizeof(table)) &&
-	    !memcmp(&gids->hardware, &hardware, sizeof(hardware)))
-		return false;
-	write_seqlock_bh(&gids->lock);
-	gids->table = table;
-	gids->hardware = hardware;
-	write_sequnlock_bh(&gids->lock);
-	return true;
-}
-
-static bool is_cached(struct zwk_device *device)
-{
-	union ib_gid ours, cached;
-	int index;
-
-	for (index = 0; index < ZW_GIDS; index++) {
-		zwk_query_gid(&device->ib, ZWK_PORT, index, &ours);
-		if (rdma_query_gid(&device->ib, ZWK_PORT, index, &cached))
-			memset(&cached, 0, sizeof(cached));
-		if (memcmp(&ours, &cached, sizeof(ours)))
-			return false;
-	}
-	return true;
-}
-
-/* ib_core reloads its cache in a worker, but passes the event on only for RoCE. */
-static void announce_change(struct zwk_device *device)
-{
-	struct ib_event event = {
-		.device = &device->ib,
-		.element.port_num = ZWK_PORT,
-		.event = IB_EVENT_GID_CHANGE,
-	};
-	unsigned long deadline = jiffies + CACHE_TIME;
-	struct ib_event_handler *handler;
-
-	ib_dispatch_event(&event);
-	while (!is_cached(device) && time_before(jiffies, deadline) &&
-	       device->netdev->reg_state == NETREG_REGISTERED)
-		schedule_timeout_uninterruptible(1);
-	down_read(&device->ib.event_handler_rwsem);
-	list_for_each_entry(handler, &device->ib.event_handler_list, list)
-		handler->handler(handler, &event);
-	up_read(&device->ib.event_handler_rwsem);
-}
-
-static void work(struct work_struct *item)
-{
-	struct zwk_device *device = container_of(item, struct zwk_device, gids.work);
-
-	/* ib_core then drops and adds every entry, so only for a real change. */
-	if (update(device))
-		announce_change(device);
-	ib_device_put(&device->ib);
-}
-
-void zwk_gids_init(struct zwk_device *device)
-{
-	INIT_WORK(&device->gids.work, work);
-	seqlock_init(&device->gids.lock);
-	update(device);
-}
-
-void zwk_gids_refresh(struct zwk_device *device)
-{
-	if (!queue_work(zwk_cm_wq, &device->gids.work))
-		ib_device_put(&device->ib);
-}
-
-bool zwk_gid_address(struct zwk_device *device, u32 index,
-		     struct in6_addr *address)
+bool zwk_gid_source(struct zwk_device *device, u32 index, struct zwk_source *source)
 {
 	struct zwk_gids *gids = &device->gids;
 	unsigned int seq;
-	bool valid;
 
-	if (index >= ZW_ADDRESS_GIDS)
+	if (index >= ZWK_ROCE_GIDS)
 		return false;
 	do {
 		seq = read_seqbegin(&gids->lock);
-		memcpy(address, &gids->table.slots[index], sizeof(*address));
-		valid = index < gids->table.count;
+		*source = gids->slots[index];
 	} while (read_seqretry(&gids->lock, seq));
-	return valid;
+	return source->ifindex;
 }
 
-int zwk_query_gid(struct ib_device *ibdev, u32 port, int index,
-		  union ib_gid *gid)
+bool zwk_gid_find(struct zwk_device *device, const struct in6_addr *address, int ifindex,
+		  struct zwk_source *source)
 {
-	struct zwk_gids *gids = &zwk_device(ibdev)->gids;
+	struct zwk_source each;
 
-	read_seqlock_excl_bh(&gids->lock);
-	/* rdma_cm needs something in slot 0. */
-	if (index >= ZW_ADDRESS_GIDS || (!index && !gids->table.count))
-		*gid = gids->hardware;
-	else
-		memcpy(gid, &gids->table.slots[index], sizeof(*gid));
-	read_sequnlock_excl_bh(&gids->lock);
-	return 0;
+	source->ifindex = 0;
+	for (u32 index = 0; index < READ_ONCE(device->gids.count); index++) {
+		if (!zwk_gid_source(device, index, &each) ||
+		    !ipv6_addr_equal(&each.address, address))
+			continue;
+		*source = each;
+		if (!ifindex || each.ifindex == ifindex)
+			break;
+	}
+	return source->ifindex;
 }
 
 bool zwk_gids_include(struct zwk_device *device, const struct in6_addr *address)
 {
-	struct zwk_gids *gids = &device->gids;
-	unsigned int seq;
-	int slot;
+	struct zwk_source source;
 
-	do {
-		seq = read_seqbegin(&gids->lock);
-		slot = zw_gid_table_find(&gids->table, (const void *)address);
-	} while (read_seqretry(&gids->lock, seq));
-	return slot >= 0;
+	return zwk_gid_find(device, address, 0, &source);
 }
 
 bool zwk_gids_primary(struct zwk_device *device, bool ipv4,
 		      struct in6_addr *address)
 {
-	u32 index;
+	struct zwk_source source;
 
-	for (index = 0; zwk_gid_address(device, index, address); index++)
+	for (u32 index = 0; zwk_gid_source(device, index, &source); index++) {
+		*address = source.address;
 		if (ipv6_addr_v4mapped(address) == ipv4)
 			return true;
+	}
 	return false;
 }
 
+const char *zwk_gid_advice(const struct in6_addr *remote)
+{
+	if (!(ipv6_addr_type(remote) & IPV6_ADDR_LINKLOCAL))
+		return "";
+	return ". That GID needs IPv6 and a common link: give both hosts IPv4 addresses, or pass the index of a routable GID";
+}
+
 int zwk_resolve_path(struct zwk_device *device, const struct rdma_ah_attr *path,
-		     bool multicast, struct in6_addr *local,
+		     bool multicast, struct zwk_source *local,
 		     struct in6_addr *remote)
 {
 	const struct ib_global_route *route = rdma_ah_read_grh(path);
 
-	memcpy(remote, &route->dgid, sizeof(*remote));
+	*remote = zwk_address_of(zw_gid_from_isatap(zwk_gid_of(&route->dgid)));
 	if (!(rdma_ah_get_ah_flags(path) & IB_AH_GRH) || ipv6_addr_any(remote))
 		return zwk_refuse(&device->ib, -EINVAL,
 				  "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");
-	if (!zwk_gid_address(device, route->sgid_index, local))
+	if (!zwk_gid_source(device, route->sgid_index, local))
 		return zwk_refuse(&device->ib, -EINVAL,
 				  "GID %u is no IP address: give %s one, or pass another GID index",
 				  route->sgid_index, device->netdev->name);
 	if (rdma_is_multicast_addr(remote) ? multicast :
-	    ipv6_addr_v4mapped(local) == ipv6_addr_v4mapped(remote))
+	    ipv6_addr_v4mapped(&local->address) == ipv6_addr_v4mapped(remote))
 		return 0;
-	return zwk_refuse(&device->ib, -EINVAL, "%pI6c cannot be reached from GID %u, %pI6c",
-			  remote, route->sgid_index, local);
-}
-
-static int address_changed(struct net_device *netdev)
-{
-	struct zwk_device *device = zwk_device_get(netdev);
-
-	if (device)
-		zwk_gids_refresh(device);
-	return NOTIFY_DONE;
-}
-
-static int ipv4_event(struct notifier_block *block, unsigned long event, void *info)
-{
-	return address_changed(((struct in_ifaddr *)info)->ifa_dev->dev);
-}
-
-static int ipv6_event(struct notifier_block *block, unsigned long event, void *info)
-{
-	return address_changed(((struct inet6_ifaddr *)info)->idev->dev);
-}
-
-static struct notifier_block ipv4_notifier = { .notifier_call = ipv4_event };
-static struct notifier_block ipv6_notifier = { .notifier_call = ipv6_event };
-
-int zwk_gid_notifiers_init(void)
-{
-	int err = register_inetaddr_notifier(&ipv4_notifier);
-
-	if (err)
-		return err;
-	err = register_inet6addr_notifier(&ipv6_notifier);
-	if (err)
-		unregister_inetaddr_notifier(&ipv4_notifier);
-	return err;
-}
-
-void zwk_gid_notifiers_exit(void)
-{
-	unregister_inet6addr_notifier(&ipv6_notifier);
-	unregister_inetaddr_notifier(&ipv4_notifier);
+	return zwk_refuse(&device->ib, -EINVAL,
+			  "%pI6c cannot be reached from GID %u, %pI6c: pass GID indexes of one address family",
+			  remote, route->sgid_index, &local->address);
 }

@@ -7,35 +7,66 @@
 
 #include "core/gid.h"
 
+/* On a RoCE link each address takes two, and upper interfaces bring theirs. */
+#define ZWK_ROCE_GIDS	128
+#define ZWK_NO_VLAN	0xffff
+
 struct zwk_device;
 
-struct zwk_gids {
-	struct work_struct work;
-	seqlock_t lock;
-	struct zw_gid_table table;
-	union ib_gid hardware;
+/* What a GID stands for. */
+struct zwk_source {
+	struct in6_addr address;
+	int ifindex;		/* 0 in an empty slot */
+	u16 vlan;
+	bool isatap;		/* programs see the address in that form */
 };
 
-void zwk_gids_init(struct zwk_device *device);
-/* Any context. Takes over a reference from ib_device_get_by_netdev(). */
-void zwk_gids_refresh(struct zwk_device *device);
-int zwk_query_gid(struct ib_device *ibdev, u32 port, int index,
-		  union ib_gid *gid);
+struct zwk_gids {
+	struct work_struct work;	/* follows a change */
+	seqlock_t lock;			/* guards the rest */
+	struct zwk_source slots[ZWK_ROCE_GIDS];
+	u32 count;			/* no later slot is in use */
+
+	/* iWARP */
+	union ib_gid hardware;
+
+	/* RoCE */
+	struct ib_gid_attr *first;	/* ib_core's entry for GID 0 */
+	struct zwk_source first_default;	/* what that was made for */
+	bool filled;			/* ib_core has entered the first addresses */
+};
+
+static inline struct zw_gid zwk_gid_of(const void *raw)
+{
+	struct zw_gid gid;
+
+	memcpy(&gid, raw, sizeof(gid));
+	return gid;
+}
+
+static inline struct in6_addr zwk_address_of(struct zw_gid gid)
+{
+	struct in6_addr address;
+
+	memcpy(&address, &gid, sizeof(address));
+	return address;
+}
 
 /* Returns false unless slot @index holds an IP address. */
-bool zwk_gid_address(struct zwk_device *device, u32 index,
-		     struct in6_addr *address);
+bool zwk_gid_source(struct zwk_device *device, u32 index, struct zwk_source *source);
+/* Finds a GID by its address, on this interface if it is on several. */
+bool zwk_gid_find(struct zwk_device *device, const struct in6_addr *address, int ifindex,
+		  struct zwk_source *source);
 bool zwk_gids_include(struct zwk_device *device, const struct in6_addr *address);
 /* Returns false if the device has no address of this family. */
 bool zwk_gids_primary(struct zwk_device *device, bool ipv4,
 		      struct in6_addr *address);
 
-/* Checks an address vector, and yields the addresses of both ends. */
+/* Checks an address vector, and yields both ends. */
 int zwk_resolve_path(struct zwk_device *device, const struct rdma_ah_attr *path,
-		     bool multicast, struct in6_addr *local,
+		     bool multicast, struct zwk_source *local,
 		     struct in6_addr *remote);
-
-int zwk_gid_notifiers_init(void);
-void zwk_gid_notifiers_exit(void);
+/* What to add to the log line, if @remote cannot be reached. */
+const char *zwk_gid_advice(const struct in6_addr *remote);
 
 #endif

@@ -20,6 +20,7 @@ struct zwk_frmr {
 	struct zwk_region *region;	/* NULL once freed */
 
 	/* The ULP's list */
+	u64 address;			/* of its first byte, for DMA */
 	u32 count;
 	void *blocks[];
 };
@@ -110,6 +111,7 @@ int zwk_map_frmr(struct ib_mr *ibmr, struct scatterlist *list, int count,
 
 	frmr(ibmr)->count = 0;
 	mapped = ib_sg_to_pages(ibmr, list, count, offset, add_block);
+	frmr(ibmr)->address = ibmr->iova;
 	/* The peer is told this address, and has no business knowing the kernel's. */
 	ibmr->iova &= ibmr->page_size - 1;
 	return mapped;
@@ -177,6 +179,7 @@ bool zwk_frmr_bind(struct zwk_frmr *mr, const struct zw_qp *core,
 {
 	u32 count = READ_ONCE(mr->count), size = READ_ONCE(mr->ib.page_size);
 	u64 addr = req->remote_addr, offset = addr & (size - 1);
+	u64 address = READ_ONCE(mr->address);
 	struct zwk_region *region;
 
 	if (!is_power_of_2(size) || req->binding.length > ZW_MAX_MESSAGE ||
@@ -185,6 +188,8 @@ bool zwk_frmr_bind(struct zwk_frmr *mr, const struct zw_qp *core,
 	region = vacate(mr);
 	if (region) {
 		region->core.base = addr;
+		/* Some ULPs, such as SMC-R, tell the peer the DMA address and never read iova. */
+		region->core.alias = addr == (address & (size - 1)) ? address - addr : 0;
 		region->core.length = req->binding.length;
 		region->core.access = req->binding.access &
 				      (ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS);

@@ -19,6 +19,7 @@ struct namespace {
 };
 
 static unsigned int namespace_id;
+static void (*remove_devices)(const struct net *net);
 
 static void watch_later(struct namespace *space)
 {
@@ -38,22 +39,6 @@ void zwk_netns_count(struct net *net, int change)
 		watch_later(space);
 	space->sockets += change;
 	spin_unlock(&space->lock);
-}
-
-static void remove_devices(struct net *net)
-{
-	struct net_device *netdev;
-
-	rcu_read_lock();
-	for_each_netdev_rcu(net, netdev) {
-		struct ib_device *ibdev = ib_device_get_by_netdev(netdev, ZWK_DRIVER_ID);
-
-		if (ibdev) {
-			ib_unregister_device_queued(ibdev);
-			ib_device_put(ibdev);
-		}
-	}
-	rcu_read_unlock();
 }
 
 static void watch(struct work_struct *item)
@@ -93,8 +78,9 @@ static struct pernet_operations namespace_ops = {
 	.size = sizeof(struct namespace),
 };
 
-int zwk_netns_init(void)
+int zwk_netns_init(void (*remove)(const struct net *net))
 {
+	remove_devices = remove;
 	return register_pernet_subsys(&namespace_ops);
 }
 

@@ -108,8 +108,20 @@ bool zwk_owner_is_calling(const struct zwk_owner *owner)
 
 bool zwk_owner_is_like(const struct zwk_owner *owner, const struct socket *sock)
 {
+	if (!owner->file || !sock->file)
+		return owner->file == sock->file;
 	return !cred_fscmp(sock->file->f_cred, zwk_owner_cred(owner)) &&
 	       is_in_cgroups(sock->sk, &owner->cgroups);
+}
+
+struct zwk_owner zwk_owner_of(const struct socket *sock)
+{
+	struct zwk_owner owner = { .file = sock->file, .cgroups = sock->sk->sk_cgrp_data };
+
+#ifdef CONFIG_MEMCG
+	owner.memcg = sock->sk->sk_memcg;
+#endif
+	return owner;
 }
 
 /* Those for a new socket, which may forbid or mark it, but not choose its interface. */

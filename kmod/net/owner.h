@@ -29,6 +29,8 @@ bool zwk_owner_is_calling(const struct zwk_owner *owner);
 const struct cred *zwk_owner_cred(const struct zwk_owner *owner);
 /* Whether the socket's owner falls under the same policy as this user's process. */
 bool zwk_owner_is_like(const struct zwk_owner *owner, const struct socket *sock);
+/* Enough to make more sockets like this one, whose references it borrows. */
+struct zwk_owner zwk_owner_of(const struct socket *sock);
 /* Makes a socket that holds no data the owner's. */
 int zwk_owner_adopt(const struct zwk_owner *owner, struct socket *sock, bool active);
 void zwk_owners_exit(void);

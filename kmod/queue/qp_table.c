@@ -18,7 +18,7 @@ struct zwk_qp *zwk_qp_find(unsigned long number)
 
 struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp)
 {
-	struct zwk_qp *qp = zwk_qp_find(ibqp->qp_num);
+	struct zwk_qp *qp = zwk_qp_find(zwk_qp_index(ibqp));
 
 	if (!qp || qp->ib == ibqp)
 		return qp;
@@ -32,7 +32,7 @@ struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *numbe
 
 	rcu_read_lock();
 	do {
-		qp = xa_find_after(&zwk_qps, number, ULONG_MAX, XA_PRESENT);
+		qp = xa_find_after(&zwk_qps, number, ZW_MULTICAST_QP, XA_PRESENT);
 	} while (qp && (qp->device != device || !refcount_inc_not_zero(&qp->refs)));
 	rcu_read_unlock();
 	return qp;

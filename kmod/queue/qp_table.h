@@ -20,11 +20,22 @@ static inline struct zwk_qp *zwk_qp(struct ib_qp *ibqp)
 
 extern struct xarray zwk_qps;
 
+/* Each RoCE link has a QP1, so those are kept beyond the numbers. */
+static inline unsigned long zwk_gsi_index(const struct ib_device *ibdev)
+{
+	return BIT(24) + ibdev->index;
+}
+
+static inline unsigned long zwk_qp_index(const struct ib_qp *ibqp)
+{
+	return ibqp->qp_type == IB_QPT_GSI ? zwk_gsi_index(ibqp->device) : ibqp->qp_num;
+}
+
 /* These return a QP with a reference, or NULL. */
 struct zwk_qp *zwk_qp_find(unsigned long number);
 /* `rdma resource` lists a QP even after zwk_destroy_qp(), and skips it on -EAGAIN. */
 struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp);
-/* The device's next after *@number, which becomes its own. */
+/* The device's next after *@number, which becomes its own. QP1 is left out. */
 struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number);
 void zwk_qp_put(struct zwk_qp *qp);
 

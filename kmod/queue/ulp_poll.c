@@ -6,6 +6,7 @@
  * completion is lost. So what does not fit spills into a list, behind the ring. Such a CQ
  * does not overrun, so a ULP's work queues need not wait for it to be polled.
  */
+#include "kmod/device/gid.h"
 #include "kmod/queue/ulp_poll.h"
 
 static_assert((int)ZW_OP_INVALIDATE == IB_WC_LOCAL_INV);
@@ -62,6 +63,13 @@ static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 	} else if (entry->flags & ZW_COMPLETION_IMMEDIATE) {
 		wc->wc_flags = IB_WC_WITH_IMM;
 		wc->ex.imm_data = entry->immediate;
+	}
+	if (entry->flags & ZW_COMPLETION_GRH) {
+		wc->wc_flags |= IB_WC_GRH;
+		if (entry->kernel_vlan != ZWK_NO_VLAN)
+			wc->wc_flags |= IB_WC_WITH_VLAN;
+		wc->src_qp = entry->source_qp & GENMASK(ZW_SL_SHIFT - 1, 0);
+		wc->vlan_id = entry->kernel_vlan;
 	}
 }
 

@@ -4,6 +4,7 @@
  * fill the same rings as the provider does, and their doorbell wakes the worker.
  */
 #include "kmod/qp.h"
+#include "kmod/queue/ah.h"
 #include "kmod/queue/srq.h"
 #include "kmod/queue/ulp_post.h"
 #include "kmod/sched/wake.h"
@@ -91,6 +92,23 @@ static int describe_operands(struct zw_send_entry *entry, const struct ib_send_w
 	}
 }
 
+static int describe_destination(struct zw_send_entry *entry, const struct ib_ud_wr *wr)
+{
+	struct zw_address *address = &entry->datagram.address;
+	const struct ib_global_route *route;
+
+	if ((wr->wr.opcode != IB_WR_SEND && wr->wr.opcode != IB_WR_SEND_WITH_IMM) || !wr->ah)
+		return -EINVAL;
+	route = rdma_ah_read_grh(&zwk_ah(wr->ah)->attr);
+	memcpy(address->gid, &route->dgid, sizeof(address->gid));
+	address->source_index = route->sgid_index;
+	address->traffic_class = route->traffic_class;
+	address->hop_limit = route->hop_limit;
+	entry->datagram.qp_num = wr->remote_qpn;
+	entry->rkey = wr->remote_qkey;
+	return 0;
+}
+
 static int copy_inline(struct zw_send_entry *entry, const struct ib_send_wr *wr,
 		       u32 room)
 {
@@ -121,7 +139,9 @@ static int put_request(struct zwk_qp *qp, const struct ib_send_wr *wr)
 	entry->opcode = wr->opcode;
 	entry->flags = wr->send_flags & (IB_SEND_FENCE | IB_SEND_SIGNALED |
 					 IB_SEND_SOLICITED);
-	err = describe_operands(entry, wr);
+	if (qp->ud)
+		err = describe_destination(entry, ud_wr(wr));
+	err = err ?: describe_operands(entry, wr);
 	/* ULPs leave the rest unset in these. */
 	if (err || wr->opcode == IB_WR_REG_MR || wr->opcode == IB_WR_LOCAL_INV)
 		return err;

@@ -104,8 +104,10 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 	struct zw_completion_entry entry;
 
 	zw_completion_encode(core, done, qp->ib->qp_num, &entry);
-	if (zwk_qp_is_ulp(qp))
+	if (zwk_qp_is_ulp(qp)) {
 		entry.kernel_qp = (uintptr_t)qp->ib;
+		entry.kernel_vlan = qp->wq.vlan;
+	}
 	if (qp->wq.owes_failure && done->status == ZW_FLUSHED) {
 		qp->wq.owes_failure = false;
 		entry.status = IB_WC_FATAL_ERR;

@@ -18,7 +18,8 @@ struct zwk_wq {
 	struct zwk_ring send;
 	struct zwk_ring recv;		/* unless it has an SRQ */
 	struct zw_srq_waiter srq_waiter;
-	bool owes_failure;		/* see zwk_qp_cut_off() */
+	u16 vlan;			/* of the datagram that a ULP is receiving */
+	bool cut_off, owes_failure;	/* see zwk_qp_cut_off() */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 };

@@ -129,7 +129,7 @@ void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 /* As on InfiniBand, a QP that was connected by hand fails only if a request times out. */
 static bool needs_the_network(const struct zwk_qp *qp)
 {
-	return qp->core.setup.transport == ZW_IWARP && (qp->conn || qp->active);
+	return zw_stream_transport(&qp->core) == ZW_IWARP && (qp->conn || qp->active);
 }
 
 static void abort_qp(struct zwk_qp *qp)

@@ -107,7 +107,7 @@ void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 	struct sock *sk = conn->sk;
 
 	lockdep_assert_held(&qp->sched.lock);
-	zwk_keepalive_init(conn, qp->core.setup.transport);
+	zwk_keepalive_init(conn, zw_stream_transport(&qp->core));
 	lock_sock(sk);
 	conn->qp = qp;
 	qp->conn = conn;

@@ -43,7 +43,8 @@ static void give_up_peer(struct zwk_qp *qp, int err)
 	zw_host_count(core, ZW_PEER_TIMEOUTS, 1);
 	zwk_history_notice(qp, ZWK_PEER_TIMEOUT, -err);
 	qp->conn->unreachable = true;
-	if (zw_peer_timeout_is_fatal(core)) {
+	/* A ULP needs its failed request before the disconnect; see zwk_qp_cut_off(). */
+	if (zw_peer_timeout_is_fatal(core) || (core->setup.from_cm && zwk_qp_is_ulp(qp))) {
 		zwk_qp_cut_off(qp);
 		zw_qp_close(core);
 	} else {

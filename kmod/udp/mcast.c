@@ -10,11 +10,12 @@
 #include "kmod/net/sock.h"
 #include "kmod/qp.h"
 #include "kmod/udp/mcast.h"
-#include "kmod/udp/rx.h"
+#include "kmod/udp/uppers.h"
 
 struct group {
 	struct list_head node;
 	struct zw_gid gid;
+	u16 port;
 	struct zwk_udp_rx rx;
 	struct mutex lock;	/* guards members; delivery takes only this */
 	struct xarray members;	/* QPs, by number */
@@ -24,20 +25,20 @@ struct group {
 /* Guards each device's list of groups, and their counts. */
 static DEFINE_MUTEX(groups_lock);
 
-static bool deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
+static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 {
-	struct group *group = container_of(rx, struct group, rx);
+	struct group *group = container_of(rx->base, struct group, rx);
 	unsigned long number;
 	struct zwk_qp *qp;
 
 	if (datagram->to.qp_number != ZW_MULTICAST_QP ||
 	    memcmp(&datagram->to.gid, &group->gid, sizeof(group->gid)))
-		return false;
+		return -ENOENT;
 	mutex_lock(&group->lock);
 	xa_for_each(&group->members, number, qp)
 		zwk_udp_rx_deliver(rx, qp, datagram);
 	mutex_unlock(&group->lock);
-	return true;
+	return 0;
 }
 
 /* Succeeds if the netdev has either family. */
@@ -61,6 +62,20 @@ static int join(struct socket *sock, const struct zw_gid *gid, int ifindex)
 				     KERNEL_SOCKPTR(&six), sizeof(six)) ? err : 0;
 }
 
+static int bind_and_join(struct zwk_udp_rx *base, struct socket *sock)
+{
+	struct group *group = container_of(base, struct group, rx);
+
+	sock_set_reuseaddr(sock->sk);
+	return zwk_sock_bind_any(sock, group->port) ?:
+	       join(sock, &group->gid, sock->sk->sk_bound_dev_if);
+}
+
+static const struct zwk_udp_ops group_ops = {
+	.deliver = deliver,
+	.bind = bind_and_join,
+};
+
 static struct group *open_group(struct zwk_device *device, const void *gid)
 {
 	int ifindex = device->netdev->ifindex;
@@ -82,14 +97,14 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 	err = PTR_ERR_OR_ZERO(sock);
 	if (err)
 		goto free;
-	sock_set_reuseaddr(sock->sk);
-	err = zwk_sock_bind_any(sock, port) ?: join(sock, &group->gid, ifindex);
+	group->port = port;
+	err = bind_and_join(&group->rx, sock);
 	if (err)
 		goto release;
 
 	mutex_init(&group->lock);
 	xa_init_flags(&group->members, XA_FLAGS_ACCOUNT);
-	zwk_udp_rx_start(&group->rx, device, sock, deliver);
+	zwk_udp_listen(&group->rx, device, sock, &group_ops);
 	list_add(&group->node, &device->groups);
 	return group;
 
@@ -109,7 +124,7 @@ static void close_if_empty(struct group *group)
 	if (group->count)
 		return;
 	list_del(&group->node);
-	zwk_udp_rx_stop(&group->rx);
+	zwk_udp_unlisten(&group->rx);
 	zwk_sock_close(group->rx.sock);
 	atomic_dec(&group->rx.device->group_count);
 	kfree(group);

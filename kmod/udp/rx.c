@@ -15,22 +15,30 @@
 #define BUFFER_SIZE	SZ_2M
 #define BUDGET		64
 
+bool zwk_udp_rx_peek(struct zwk_udp_rx *rx, struct kvec *pieces, u32 count, u32 bytes)
+{
+	struct msghdr msg = {};
+
+	return kernel_recvmsg(rx->sock, &msg, pieces, count, bytes,
+			      MSG_DONTWAIT | MSG_PEEK) == bytes;
+}
+
 void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 			const struct zw_datagram *datagram)
 {
 	u8 header[ZW_DATAGRAM_HEADER];
 	struct zwk_vector vector;
-	struct msghdr msg = {};
 	struct zw_cursor sink;
 
 	zwk_qp_lock(qp);
+	if (zwk_qp_is_ulp(qp))
+		zwk_ud_note_vlan(qp, &datagram->to.gid, rx->sock->sk->sk_bound_dev_if);
 	if (qp->core.attr.qp_state < ZW_QPS_RTR) {
 		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
 	} else if (zw_datagram_open(&qp->core, qp->core.attr.qkey, datagram, &sink)) {
 		zwk_vector_init(&vector, header);
 		zwk_vector_add(&vector, sink, datagram->length);
-		if (kernel_recvmsg(rx->sock, &msg, vector.pieces, vector.count,
-				   vector.bytes, MSG_DONTWAIT | MSG_PEEK) == vector.bytes)
+		if (zwk_udp_rx_peek(rx, vector.pieces, vector.count, vector.bytes))
 			zw_datagram_placed(&qp->core, datagram);
 	}
 	if (qp->core.state != ZW_IDLE || qp->wq.overrun)
@@ -63,7 +71,7 @@ static const struct zw_gid *as_gid(struct destination *destination)
 	return (const void *)&destination->six.ipi6_addr;
 }
 
-/* Returns false if there was none. */
+/* Returns false if there was none, or if it has to wait. */
 static bool take_one(struct zwk_udp_rx *rx)
 {
 	struct sockaddr_storage from;
@@ -77,8 +85,7 @@ static bool take_one(struct zwk_udp_rx *rx)
 	struct kvec vec = { header, sizeof(header) };
 	struct zw_datagram datagram;
 	struct in6_addr source;
-	bool wanted = false;
-	int size;
+	int size, err = -ENOENT;
 
 	/* This also drops datagrams with a bad checksum. */
 	size = kernel_recvmsg(rx->sock, &msg, &vec, 1, sizeof(header),
@@ -88,9 +95,13 @@ static bool take_one(struct zwk_udp_rx *rx)
 	if (zw_datagram_decode(&datagram, header, size, as_gid(&destination))) {
 		source = zwk_sock_gid(&from);
 		memcpy(&datagram.source, &source, sizeof(source));
-		wanted = rx->handler(rx, &datagram);
+		err = rx->ops->deliver(rx, &datagram);
 	}
-	if (!wanted)
+	if (err == -EAGAIN) {
+		queue_delayed_work(zwk_user_wq, &rx->work, 1);
+		return false;
+	}
+	if (err)
 		zwk_count(rx->device, ZW_DATAGRAMS_DROPPED, 1);
 	msg = (struct msghdr) {};
 	kernel_recvmsg(rx->sock, &msg, &vec, 1, 0, MSG_DONTWAIT);
@@ -99,12 +110,12 @@ static bool take_one(struct zwk_udp_rx *rx)
 
 static void work(struct work_struct *item)
 {
-	struct zwk_udp_rx *rx = container_of(item, struct zwk_udp_rx, work);
+	struct zwk_udp_rx *rx = container_of(item, struct zwk_udp_rx, work.work);
 	int budget = BUDGET;
 
 	while (take_one(rx)) {
 		if (!--budget) {
-			queue_work(zwk_user_wq, item);
+			queue_delayed_work(zwk_user_wq, &rx->work, 0);
 			return;
 		}
 	}
@@ -114,28 +125,28 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
 	if (!key || (key_to_poll(key) & EPOLLIN))
-		queue_work(zwk_user_wq,
-			   &container_of(watch, struct zwk_udp_rx, watch)->work);
+		queue_delayed_work(zwk_user_wq,
+				   &container_of(watch, struct zwk_udp_rx, watch)->work, 0);
 	return 0;
 }
 
 void zwk_udp_rx_start(struct zwk_udp_rx *rx, struct zwk_device *device,
-		      struct socket *sock, zwk_udp_rx_handler *handler)
+		      struct socket *sock, const struct zwk_udp_ops *ops)
 {
 	rx->device = device;
 	rx->sock = sock;
-	rx->handler = handler;
+	rx->ops = ops;
 	ask_for_destinations(sock);
 	sock_set_rcvbuf(sock->sk, BUFFER_SIZE);
 	WRITE_ONCE(sock->sk->sk_sndbuf, BUFFER_SIZE);
-	INIT_WORK(&rx->work, work);
+	INIT_DELAYED_WORK(&rx->work, work);
 	init_waitqueue_func_entry(&rx->watch, socket_woke);
 	add_wait_queue(sk_sleep(sock->sk), &rx->watch);
-	queue_work(zwk_user_wq, &rx->work);
+	queue_delayed_work(zwk_user_wq, &rx->work, 0);
 }
 
 void zwk_udp_rx_stop(struct zwk_udp_rx *rx)
 {
 	remove_wait_queue(sk_sleep(rx->sock->sk), &rx->watch);
-	cancel_work_sync(&rx->work);
+	cancel_delayed_work_sync(&rx->work);
 }

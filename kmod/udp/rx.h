@@ -12,23 +12,32 @@ struct zwk_device;
 struct zwk_udp_rx;
 struct zwk_qp;
 
-/* Returns false if the datagram was for nobody. */
-typedef bool zwk_udp_rx_handler(struct zwk_udp_rx *rx,
-				const struct zw_datagram *datagram);
+struct zwk_udp_ops {
+	/* Returns 0, -ENOENT if the datagram was for nobody, or -EAGAIN to be given it again. */
+	int (*deliver)(struct zwk_udp_rx *rx, const struct zw_datagram *datagram);
+	/* Binds a socket like @base's on an upper interface. If NULL, its port alone will do. */
+	int (*bind)(struct zwk_udp_rx *base, struct socket *sock);
+};
 
 struct zwk_udp_rx {
 	struct zwk_device *device;
 	struct socket *sock;
-	zwk_udp_rx_handler *handler;
+	const struct zwk_udp_ops *ops;
 	wait_queue_entry_t watch;
-	struct work_struct work;
+	struct delayed_work work;
+
+	/* See uppers.c. */
+	struct zwk_udp_rx *base;	/* the one on the device's own interface */
+	struct list_head node, uppers;
 };
 
 void zwk_udp_rx_start(struct zwk_udp_rx *rx, struct zwk_device *device,
-		      struct socket *sock, zwk_udp_rx_handler *handler);
+		      struct socket *sock, const struct zwk_udp_ops *ops);
 void zwk_udp_rx_stop(struct zwk_udp_rx *rx);
-/* For a handler: gives the current datagram to a UD QP. */
+/* For ops->deliver: gives the current datagram to a UD QP. */
 void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 			const struct zw_datagram *datagram);
+/* Likewise: copies it, header and all. */
+bool zwk_udp_rx_peek(struct zwk_udp_rx *rx, struct kvec *pieces, u32 count, u32 bytes);
 
 #endif

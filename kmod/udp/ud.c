@@ -13,24 +13,6 @@
 
 static_assert(ZW_DATAGRAM_MAX <= PAGE_SIZE);
 
-int zwk_create_ah(struct ib_ah *ibah, struct rdma_ah_init_attr *init,
-		  struct ib_udata *udata)
-{
-	struct zwk_device *device = zwk_device(ibah->device);
-	struct in6_addr local, remote;
-
-	return zwk_check_udata(&device->ib, udata, 0) ?:
-	       zwk_resolve_path(device, init->ah_attr, true, &local, &remote) ?:
-	       zwk_device_charge(&device->ib, &device->ahs, ZW_MAX_AH,
-				 "address handles", false);
-}
-
-int zwk_destroy_ah(struct ib_ah *ibah, u32 flags)
-{
-	atomic_dec(&zwk_device(ibah->device)->ahs);
-	return 0;
-}
-
 static void add_piece(struct zwk_vector *vector, const void *start, u32 len)
 {
 	vector->pieces[vector->count++] = (struct kvec) { (void *)start, len };
@@ -85,7 +67,10 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 	int class = to->traffic_class, hops = to->hop_limit ?: 1;
 
 	if (ipv6_addr_v4mapped(source)) {
-		struct in_pktinfo info = { .ipi_spec_dst.s_addr = source->s6_addr32[3] };
+		struct in_pktinfo info = {
+			.ipi_ifindex = ifindex,
+			.ipi_spec_dst.s_addr = source->s6_addr32[3],
+		};
 
 		add_control(msg, SOL_IP, IP_PKTINFO, &info, sizeof(info));
 		add_control(msg, SOL_IP, IP_TOS, &class, sizeof(class));
@@ -94,7 +79,7 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 	} else {
 		struct in6_pktinfo info = {
 			.ipi6_addr = *source,
-			.ipi6_ifindex = ipv6_iface_scope_id(source, ifindex),
+			.ipi6_ifindex = ifindex,
 		};
 
 		add_control(msg, SOL_IPV6, IPV6_PKTINFO, &info, sizeof(info));
@@ -104,19 +89,25 @@ static void steer(struct msghdr *msg, const struct in6_addr *source, int ifindex
 	}
 }
 
-static struct socket *socket_towards(struct zwk_qp *qp, const struct in6_addr *source,
-				     const struct in6_addr *target)
+/* *@ifindex becomes the interface that the socket has to be told, or 0. */
+static struct socket *socket_towards(struct zwk_qp *qp, const struct zwk_source *source,
+				     const struct in6_addr *target, int *ifindex)
 {
 	struct sock *sk = qp->ud->rx.sock->sk;
-	int theirs = zwk_route_within_host(sock_net(sk), sk->sk_bound_dev_if, source, target);
+	int theirs = zwk_route_within_host(sock_net(sk), source->ifindex, &source->address, target);
+	int by = theirs ?: source->ifindex;
 
-	return theirs && theirs != sk->sk_bound_dev_if ? qp->ud->local : qp->ud->rx.sock;
+	*ifindex = ipv6_iface_scope_id(&source->address, source->ifindex);
+	if (by == sk->sk_bound_dev_if)
+		return qp->ud->rx.sock;
+	if (!theirs)
+		*ifindex = by;
+	return qp->ud->local;
 }
 
 static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
-		    struct zwk_vector *vector)
+		    struct zwk_vector *vector, struct in6_addr *target)
 {
-	int ifindex = qp->device->netdev->ifindex;
 	struct sockaddr_storage address;
 	struct controls controls = {};
 	struct msghdr msg = {
@@ -124,63 +115,61 @@ static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
 		.msg_control = &controls,
 		.msg_flags = MSG_DONTWAIT,
 	};
-	struct in6_addr source, target;
-	struct zw_gid gid = to->gid;
+	struct zwk_source source;
+	struct socket *sock;
+	int ifindex;
 
-	if (!zwk_gid_address(qp->device, to->source_index, &source))
+	if (!zwk_gid_source(qp->device, to->source_index, &source))
 		return -EADDRNOTAVAIL;
-	if (to->qp_number == ZW_MULTICAST_QP)
-		gid = zw_multicast_address(&gid, ipv6_addr_v4mapped(&source));
-	memcpy(&target, &gid, sizeof(target));
-	if (ipv6_addr_v4mapped(&source) != ipv6_addr_v4mapped(&target))
+	*target = zwk_address_of(zw_datagram_target(to, ipv6_addr_v4mapped(&source.address)));
+	if (ipv6_addr_v4mapped(&source.address) != ipv6_addr_v4mapped(target))
 		return -EAFNOSUPPORT;
 
-	zwk_sock_address(&address, &target,
-			 zw_port_of(qp->ud->range, to->qp_number), ifindex);
+	zwk_sock_address(&address, target, zw_port_of(qp->ud->range, to->qp_number),
+			 source.ifindex);
 	msg.msg_namelen = rdma_addr_size_kss(&address);
-	steer(&msg, &source, ifindex, to);
-	return zwk_route_check(qp->ud->rx.sock->sk, &source, &address) ?:
-	       kernel_sendmsg(socket_towards(qp, &source, &target), &msg, vector->pieces,
-			      vector->count, vector->bytes);
+	sock = socket_towards(qp, &source, target, &ifindex);
+	steer(&msg, &source.address, ifindex, to);
+	return zwk_route_check(qp->ud->rx.sock->sk, &source.address, &address) ?:
+	       kernel_sendmsg(sock, &msg, vector->pieces, vector->count, vector->bytes);
 }
 
-/* Returns false if it is to be tried again later. */
-static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
+bool zwk_ud_transmit(struct zwk_qp *qp, const struct zw_destination *to,
+		     struct zwk_vector *vector)
 {
-	u8 header[ZW_DATAGRAM_HEADER];
-	struct zwk_vector vector;
-	int ret;
+	struct in6_addr target = {};
+	int ret = transmit(qp, to, vector, &target);
 
-	if (req->length > ib_mtu_enum_to_int(zwk_device_mtu(qp->device))) {
-		zw_sq_give_up(&qp->core, ZW_LOCAL_LENGTH_ERROR);
-		return true;
-	}
-	zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
-	zwk_vector_init(&vector, header);
-	if (req->inline_data)
-		add_piece(&vector, req->inline_data, req->length);
-	else
-		zwk_vector_add(&vector, (struct zw_cursor) { req->sges, 0 },
-			       req->length);
-
-	ret = transmit(qp, &req->destination, &vector);
 	if (ret == -EAGAIN)
 		return false;
 	if (ret < 0) {
-		ibdev_notice_ratelimited(qp->ib->device,
-					 "QP %u: cannot send to %pI6c: %pe\n",
-					 qp->ib->qp_num, &req->destination.gid,
-					 ERR_PTR(ret));
+		ibdev_notice_ratelimited(qp->ib->device, "QP %u: cannot send to %pI6c: %pe%s\n",
+					 qp->ib->qp_num, &to->gid, ERR_PTR(ret),
+					 zwk_gid_advice(&target));
 		zwk_history_error(qp, ZWK_UNSENT, ret);
 		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
 	} else {
-		zwk_count(qp->device, ZW_TX_COPIED_BYTES, req->length);
+		zwk_count(qp->device, ZW_TX_COPIED_BYTES, vector->bytes - ZW_DATAGRAM_HEADER);
 	}
-	zw_sq_skip(&qp->core);
 	return true;
 }
 
-static bool ud_send(struct zwk_qp *qp)
+void zwk_ud_gather(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
+		   struct zwk_vector *vector)
+{
+	struct zwk_source source;
+
+	zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
+	if (zwk_gid_source(qp->device, req->destination.source_index, &source) && source.isatap)
+		zw_datagram_from_isatap(req, header);
+	zwk_vector_init(vector, header);
+	if (req->inline_data)
+		add_piece(vector, req->inline_data, req->length);
+	else
+		zwk_vector_add(vector, (struct zw_cursor) { req->sges, 0 }, req->length);
+}
+
+bool zwk_ud_send(struct zwk_qp *qp, bool (*send)(struct zwk_qp *qp, const struct zw_request *req))
 {
 	int budget;
 
@@ -189,9 +178,14 @@ static bool ud_send(struct zwk_qp *qp)
 	for (budget = BUDGET; budget; budget--) {
 		const struct zw_request *req = zw_sq_head(&qp->core);
 
-		if (req && !send_one(qp, req)) {
-			zwk_wake_by(qp, jiffies + 1);
-			return false;
+		if (req && req->length > ib_mtu_enum_to_int(zwk_device_mtu(qp->device))) {
+			zw_sq_give_up(&qp->core, ZW_LOCAL_LENGTH_ERROR);
+		} else if (req) {
+			if (!send(qp, req)) {
+				zwk_wake_by(qp, jiffies + 1);
+				return false;
+			}
+			zw_sq_skip(&qp->core);
 		}
 		zw_sq_retire(&qp->core);
 		if (!req)
@@ -200,29 +194,56 @@ static bool ud_send(struct zwk_qp *qp)
 	return true;
 }
 
+static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
+{
+	u8 header[ZW_DATAGRAM_HEADER];
+	struct zwk_vector vector;
+
+	zwk_ud_gather(qp, req, header, &vector);
+	return zwk_ud_transmit(qp, &req->destination, &vector);
+}
+
+static bool advance(struct zwk_qp *qp)
+{
+	return zwk_ud_send(qp, send_one);
+}
+
 const struct zwk_transport zwk_ud_transport = {
-	.advance = ud_send,
+	.advance = advance,
 };
 
-static bool deliver_unicast(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
+void zwk_ud_note_vlan(struct zwk_qp *qp, const struct zw_gid *gid, int ifindex)
+{
+	struct in6_addr address = zwk_address_of(*gid);
+	struct zwk_source source;
+
+	qp->wq.vlan = zwk_gid_find(qp->device, &address, ifindex, &source) ? source.vlan :
+									     ZWK_NO_VLAN;
+}
+
+static int deliver_unicast(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 {
 	struct zwk_qp *qp = zwk_qp_find(datagram->to.qp_number);
-	struct in6_addr gid;
+	struct in6_addr gid = zwk_address_of(datagram->to.gid);
 	bool ours;
 
 	if (!qp)
-		return false;
-	memcpy(&gid, &datagram->to.gid, sizeof(gid));
-	ours = qp->ud && &qp->ud->rx == rx && zwk_gids_include(qp->device, &gid);
+		return -ENOENT;
+	ours = qp->ud && &qp->ud->rx == rx->base && zwk_gids_include(qp->device, &gid);
 	if (ours)
 		zwk_udp_rx_deliver(rx, qp, datagram);
 	zwk_qp_put(qp);
-	return ours;
+	return ours ? 0 : -ENOENT;
 }
 
-void zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock)
+static const struct zwk_udp_ops unicast_ops = {
+	.deliver = deliver_unicast,
+};
+
+void zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
+		       const struct zwk_udp_ops *ops)
 {
 	/* Nothing reads it. */
 	sock_set_rcvbuf(port->local->sk, 0);
-	zwk_udp_rx_start(&port->rx, device, sock, deliver_unicast);
+	zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
 }

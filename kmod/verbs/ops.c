@@ -1,25 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The RDMA device: what it reports, and how it follows its netdev. */
-#include <linux/etherdevice.h>
+/* What a device reports, and its operations. */
 #include <linux/ethtool.h>
-#include <net/addrconf.h>
-#include <rdma/rdma_netlink.h>
+#include <rdma/ib_mad.h>
 
 #include "kmod/cm/iwcm.h"
 #include "kmod/cm/listen.h"
+#include "kmod/device/iwarp_gid.h"
+#include "kmod/device/roce_gid.h"
 #include "kmod/mem/frmr.h"
 #include "kmod/mem/mr.h"
 #include "kmod/mem/mw.h"
-#include "kmod/net/netns.h"
+#include "kmod/queue/ah.h"
 #include "kmod/queue/srq.h"
 #include "kmod/queue/ulp_poll.h"
 #include "kmod/queue/ulp_post.h"
 #include "kmod/udp/mcast.h"
-#include "kmod/udp/ud.h"
 #include "kmod/verbs/ops.h"
 #include "kmod/verbs/qp.h"
 #include "kmod/verbs/qp_state.h"
-#include "kmod/verbs/removal.h"
 #include "kmod/verbs/restrack.h"
 #include "kmod/verbs/ucontext.h"
 
@@ -68,25 +66,27 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 	return 0;
 }
 
-static bool is_active(const struct net_device *netdev)
+static int gid_count(const struct zwk_device *device)
 {
-	return netif_running(netdev) && netif_carrier_ok(netdev);
+	return device->roce ? ZWK_ROCE_GIDS : ZW_GIDS;
 }
 
 static int query_port(struct ib_device *ibdev, u32 port,
 		      struct ib_port_attr *attr)
 {
-	struct net_device *netdev = zwk_device(ibdev)->netdev;
-	bool active = is_active(netdev);
+	struct zwk_device *device = zwk_device(ibdev);
+	struct net_device *netdev = device->netdev;
+	bool active = zwk_netdev_is_active(netdev);
 
 	attr->state = active ? IB_PORT_ACTIVE : IB_PORT_DOWN;
 	attr->phys_state = active ? IB_PORT_PHYS_STATE_LINK_UP :
 				    IB_PORT_PHYS_STATE_DISABLED;
 	attr->max_mtu = IB_MTU_4096;
-	attr->active_mtu = zwk_device_mtu(zwk_device(ibdev));
-	attr->port_cap_flags = IB_PORT_CM_SUP;
+	attr->active_mtu = zwk_device_mtu(device);
+	attr->port_cap_flags = IB_PORT_CM_SUP | READ_ONCE(device->port_caps);
+	attr->ip_gids = device->roce;
 	attr->max_msg_sz = ZW_MAX_MESSAGE;
-	attr->gid_tbl_len = ZW_GIDS;
+	attr->gid_tbl_len = gid_count(device);
 	attr->pkey_tbl_len = 1;
 	/* ib_core would log a line at each query of a netdev that has no speed. */
 	attr->active_speed = IB_SPEED_QDR;
@@ -100,9 +100,39 @@ static int query_port(struct ib_device *ibdev, u32 port,
 static int get_port_immutable(struct ib_device *ibdev, u32 port,
 			      struct ib_port_immutable *immutable)
 {
-	immutable->gid_tbl_len = ZW_GIDS;
+	immutable->gid_tbl_len = gid_count(zwk_device(ibdev));
 	immutable->pkey_tbl_len = 1;
 	immutable->core_cap_flags = RDMA_CORE_PORT_IWARP;
+	if (zwk_device(ibdev)->roce) {
+		/* Scripts count on mlx5's indexes, which both types make, and SMC-R needs v1. */
+		immutable->core_cap_flags = RDMA_CORE_PORT_IBA_ROCE |
+					    RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+		immutable->max_mad_size = IB_MGMT_MAD_SIZE;
+	}
+	return 0;
+}
+
+static int modify_port(struct ib_device *ibdev, u32 port, int mask, struct ib_port_modify *change)
+{
+	if (mask)
+		return -EOPNOTSUPP;
+	set_mask_bits(&zwk_device(ibdev)->port_caps, change->clr_port_cap_mask,
+		      change->set_port_cap_mask);
+	return 0;
+}
+
+/* On 6.1, SMC-R passes over a device without this. */
+static struct net_device *get_netdev(struct ib_device *ibdev, u32 port)
+{
+	struct net_device *netdev = zwk_device(ibdev)->netdev;
+
+	dev_hold(netdev);
+	return netdev;
+}
+
+static int enable_roce(struct ib_device *ibdev)
+{
+	zwk_roce_gids_filled(zwk_device(ibdev));
 	return 0;
 }
 
@@ -117,26 +147,13 @@ static enum rdma_link_layer get_link_layer(struct ib_device *ibdev, u32 port)
 	return IB_LINK_LAYER_ETHERNET;
 }
 
-static void dealloc_driver(struct ib_device *ibdev)
-{
-	struct zwk_device *device = zwk_device(ibdev);
-
-	zwk_await_rdma_cm();
-	cancel_delayed_work_sync(&device->outage);
-	WARN_ON(!xa_empty(&device->regions));
-	free_percpu(device->counters);
-	dev_put(device->netdev);
-}
-
 static const struct ib_device_ops device_ops = {
 	.owner = THIS_MODULE,
 	.driver_id = ZWK_DRIVER_ID,
 	.uverbs_abi_ver = ZW_ABI_VERSION,
 
-	.dealloc_driver = dealloc_driver,
 	.query_device = query_device,
 	.query_port = query_port,
-	.query_gid = zwk_query_gid,
 	.query_pkey = query_pkey,
 	.get_port_immutable = get_port_immutable,
 	.get_link_layer = get_link_layer,
@@ -181,16 +198,6 @@ static const struct ib_device_ops device_ops = {
 	.alloc_mr = zwk_alloc_frmr,
 	.map_mr_sg = zwk_map_frmr,
 
-	.enable_driver = zwk_enable_device,
-	.iw_get_qp = zwk_iw_get_qp,
-	.iw_add_ref = zwk_iw_add_ref,
-	.iw_rem_ref = zwk_iw_rem_ref,
-	.iw_connect = zwk_connect,
-	.iw_accept = zwk_accept,
-	.iw_reject = zwk_reject,
-	.iw_create_listen = zwk_create_listen,
-	.iw_destroy_listen = zwk_destroy_listen,
-
 	INIT_RDMA_OBJ_SIZE(ib_ucontext, zwk_ucontext, ib),
 	INIT_RDMA_OBJ_SIZE(ib_pd, zwk_pd, ib),
 	INIT_RDMA_OBJ_SIZE(ib_cq, zwk_cq, ib),
@@ -200,144 +207,32 @@ static const struct ib_device_ops device_ops = {
 	INIT_RDMA_OBJ_SIZE(ib_ah, zwk_ah, ib),
 };
 
-static void describe(struct ib_device *ibdev, const struct net_device *netdev)
+static const struct ib_device_ops iwarp_ops = {
+	.query_gid = zwk_query_gid,
+	.enable_driver = zwk_enable_device,
+	.iw_get_qp = zwk_iw_get_qp,
+	.iw_add_ref = zwk_iw_add_ref,
+	.iw_rem_ref = zwk_iw_rem_ref,
+	.iw_connect = zwk_connect,
+	.iw_accept = zwk_accept,
+	.iw_reject = zwk_reject,
+	.iw_create_listen = zwk_create_listen,
+	.iw_destroy_listen = zwk_destroy_listen,
+};
+
+static const struct ib_device_ops roce_ops = {
+	.add_gid = zwk_add_gid,
+	.del_gid = zwk_del_gid,
+	.enable_driver = enable_roce,
+	.get_netdev = get_netdev,
+	.modify_port = modify_port,
+	.create_ah = zwk_create_ah,
+	.query_ah = zwk_query_ah,
+};
+
+void zwk_ops_set(struct zwk_device *device)
 {
-	u8 mac[ETH_ALEN];
-
-	if (netdev->addr_len == ETH_ALEN && !is_zero_ether_addr(netdev->dev_addr))
-		ether_addr_copy(mac, netdev->dev_addr);
-	else
-		eth_random_addr(mac);
-	addrconf_addr_eui48((u8 *)&ibdev->node_guid, mac);
-	strscpy(ibdev->node_desc, "zwarp software iWARP",
-		sizeof(ibdev->node_desc));
-	strscpy(ibdev->iw_ifname, netdev->name, sizeof(ibdev->iw_ifname));
-	ibdev->iw_driver_flags = IW_F_NO_PORT_MAP;
-	ibdev->uverbs_cmd_mask |= BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
-	ibdev->node_type = RDMA_NODE_RNIC;
-	ibdev->phys_port_cnt = 1;
-	ibdev->num_comp_vectors = num_possible_cpus();
-}
-
-static int register_device(const char *name, struct net_device *netdev)
-{
-	struct zwk_device *device = ib_alloc_device(zwk_device, ib);
-	int err = -ENOMEM;
-
-	if (!device)
-		return err;
-	dev_hold(netdev);
-	device->netdev = netdev;
-	device->net = dev_net(netdev);
-	device->active = is_active(netdev);
-	xa_init_flags(&device->regions, XA_FLAGS_ACCOUNT);
-	INIT_LIST_HEAD(&device->groups);
-	INIT_DELAYED_WORK(&device->outage, zwk_outage_work);
-	describe(&device->ib, netdev);
-	zwk_gids_init(device);
 	ib_set_device_ops(&device->ib, &device_ops);
+	ib_set_device_ops(&device->ib, device->roce ? &roce_ops : &iwarp_ops);
 	zwk_claim_port_events(&device->ib);
-
-	device->counters = alloc_percpu(struct zwk_counters);
-	if (device->counters)
-		err = ib_device_set_netdev(&device->ib, netdev, ZWK_PORT);
-	if (!err)
-		err = ib_register_device(&device->ib, name, NULL);
-	if (err)
-		ib_dealloc_device(&device->ib);
-	return err;
-}
-
-int zwk_device_add(const char *name, struct net_device *netdev)
-{
-	static DEFINE_MUTEX(adding);	/* keeps it to one device a netdev */
-	struct zwk_device *device;
-	int err;
-
-	mutex_lock(&adding);
-	device = zwk_device_get(netdev);
-	if (device) {
-		err = zwk_refuse(&device->ib, -EEXIST, "already serves %s",
-				 netdev->name);
-	} else {
-		err = register_device(name, netdev);
-		device = zwk_device_get(netdev);
-		if (device)
-			WRITE_ONCE(device->enabler, 0);
-	}
-	mutex_unlock(&adding);
-	/* An address may have changed while nobody could find the device. */
-	if (device)
-		zwk_gids_refresh(device);
-	return err;
-}
-
-static void announce(struct zwk_device *device, enum ib_event_type type)
-{
-	struct ib_event event = {
-		.device = &device->ib,
-		.element.port_num = ZWK_PORT,
-		.event = type,
-	};
-
-	ib_dispatch_event(&event);
-}
-
-static int netdev_event(struct notifier_block *block, unsigned long event,
-			void *info)
-{
-	struct net_device *netdev = netdev_notifier_info_to_dev(info);
-	struct zwk_device *device = zwk_device_get(netdev);
-
-	if (!device)
-		return NOTIFY_DONE;
-	if (event == NETDEV_UNREGISTER) {
-		ib_unregister_device_queued(&device->ib);
-	} else if (device->active != is_active(netdev)) {
-		device->active = !device->active;
-		announce(device, device->active ? IB_EVENT_PORT_ACTIVE : IB_EVENT_PORT_ERR);
-		zwk_outage_review(device);
-	}
-	zwk_gids_refresh(device);
-	return NOTIFY_OK;
-}
-
-static struct notifier_block netdev_notifier = {
-	.notifier_call = netdev_event,
-};
-
-static struct rdma_link_ops link_ops = {
-	.type = "zwarp",
-	.newlink = zwk_device_add,
-};
-
-int zwk_devices_init(void)
-{
-	int err = zwk_removal_init();
-
-	if (err)
-		return err;
-	err = register_netdevice_notifier(&netdev_notifier);
-	if (err)
-		goto end_removal;
-	err = zwk_gid_notifiers_init();
-	if (err)
-		goto end_notifier;
-	rdma_link_register(&link_ops);
-	return 0;
-
-end_notifier:
-	unregister_netdevice_notifier(&netdev_notifier);
-end_removal:
-	zwk_removal_exit();
-	return err;
-}
-
-void zwk_devices_exit(void)
-{
-	rdma_link_unregister(&link_ops);
-	ib_unregister_driver(ZWK_DRIVER_ID);
-	zwk_gid_notifiers_exit();
-	unregister_netdevice_notifier(&netdev_notifier);
-	zwk_removal_exit();
 }

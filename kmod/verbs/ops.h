@@ -2,10 +2,9 @@
 #ifndef ZWK_VERBS_OPS_H
 #define ZWK_VERBS_OPS_H
 
-struct net_device;
+struct zwk_device;
 
-int zwk_device_add(const char *name, struct net_device *netdev);
-int zwk_devices_init(void);
-void zwk_devices_exit(void);
+/* For its kind of link. */
+void zwk_ops_set(struct zwk_device *device);
 
 #endif

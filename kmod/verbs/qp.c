@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Creating and destroying queue pairs. */
 #include "kmod/base/pools.h"
+#include "kmod/cm/gsi.h"
 #include "kmod/cm/qpn_port.h"
 #include "kmod/mem/mw.h"
 #include "kmod/qp.h"
@@ -21,11 +22,13 @@ static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
 		cap->max_recv_sge = 0;
 	}
 	if ((attr->qp_type != IB_QPT_RC && attr->qp_type != IB_QPT_UC &&
-	     attr->qp_type != IB_QPT_UD) || attr->create_flags)
+	     attr->qp_type != IB_QPT_UD && (attr->qp_type != IB_QPT_GSI || !kernel)) ||
+	    attr->create_flags)
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "only RC, UC and UD QPs without flags are supported");
-	if (kernel && attr->qp_type != IB_QPT_RC)
-		return zwk_refuse(ibdev, -EOPNOTSUPP, "the kernel can have only RC QPs");
+	if (kernel && attr->qp_type != IB_QPT_RC && !zwk_device(ibdev)->roce)
+		return zwk_refuse(ibdev, -EOPNOTSUPP,
+				  "on an iWARP link, the kernel can have only RC QPs");
 	if (!attr->send_cq || !attr->recv_cq)
 		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
 	if (max(cap->max_send_wr, cap->max_recv_wr) > ZW_MAX_WR ||
@@ -41,7 +44,12 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	int err;
 
-	if (zwk_qp_is_ulp(qp))
+	if (type == IB_QPT_GSI) {
+		qp->ib->qp_num = ZW_GSI_QP;
+		qp->ud = &qp->device->gsi->port;
+		return xa_insert(&zwk_qps, zwk_qp_index(qp->ib), NULL, GFP_KERNEL);
+	}
+	if (zwk_qp_is_ulp(qp) && !qp->device->roce)
 		return zwk_reserve_random(&zwk_qps, &qp->ib->qp_num);
 	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
 				&qp->owner);
@@ -79,7 +87,7 @@ static void publish(struct zwk_qp *qp, enum ib_qp_type type)
 	zwk_pd_join(pd, &qp->own_pd, qp);
 	if (qp->wq.srq && qp->wq.srq->ib.pd != pd)
 		zwk_pd_join(qp->wq.srq->ib.pd, &qp->srq_pd, qp);
-	xa_store(&zwk_qps, qp->ib->qp_num, qp, GFP_KERNEL);
+	xa_store(&zwk_qps, zwk_qp_index(qp->ib), qp, GFP_KERNEL);
 }
 
 int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
@@ -102,8 +110,9 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	qp->device = device;
 	qp->wq.srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->wq.cap = attr->cap;
-	err = zwk_owner_init(&qp->owner, !udata) ?: zwk_wq_create(qp, udata) ?:
-	      reserve_number(qp, attr->qp_type);
+	/* QP1 has no use for the kernel's reserves. */
+	err = attr->qp_type == IB_QPT_GSI ? 0 : zwk_owner_init(&qp->owner, !udata);
+	err = err ?: zwk_wq_create(qp, udata) ?: reserve_number(qp, attr->qp_type);
 	if (err)
 		goto free;
 
@@ -127,7 +136,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 {
 	struct zwk_qp *qp = zwk_qp(ibqp);
 
-	xa_erase(&zwk_qps, ibqp->qp_num);
+	xa_erase(&zwk_qps, zwk_qp_index(ibqp));
 
 	/* Afterwards it has no socket or region, and can get none. */
 	zwk_qp_lock(qp);
@@ -145,6 +154,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	zwk_qp_put(qp);
 	wait_for_completion(&qp->unused);
 
+	zwk_ibcm_forget(qp);
 	if (qp->wq.srq)
 		zwk_srq_forget(qp->wq.srq, qp);
 	zwk_ring_quiesce(&qp->wq.send);
@@ -155,9 +165,9 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	if (zwk_qp_is_ulp(qp)) {
 		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);
 		zwk_cq_forget(zwk_cq(ibqp->recv_cq), ibqp);
-	} else {
-		zwk_port_put(qp->port);
 	}
+	if (qp->port)
+		zwk_port_put(qp->port);
 	zwk_owner_put(&qp->owner);
 	zwk_wq_destroy(qp);
 	atomic_dec(&qp->device->qps);

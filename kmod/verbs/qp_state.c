@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Changing and querying a QP, by the rules of core/qp_state.h. */
 #include "core/qp_state.h"
+#include "kmod/cm/gsi.h"
 #include "kmod/cm/iwcm.h"
 #include "kmod/queue/srq.h"
 #include "kmod/tcp/conn.h"
@@ -14,6 +15,8 @@ static void choose_transport(struct zwk_qp *qp)
 {
 	if (qp->core.setup.transport == ZW_IWARP)
 		qp->transport = &zwk_iwcm_transport;
+	else if (qp->ib->qp_type == IB_QPT_GSI)
+		qp->transport = &zwk_gsi_transport;
 	else
 		qp->transport = qp->core.type == ZW_UD ? &zwk_ud_transport : &zwk_direct_transport;
 }
@@ -22,6 +25,7 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 {
 	qp->core.setup.srq_pd = qp->wq.srq ? qp->wq.srq->ib.pd : NULL;
 	qp->core.setup.in_order_only = zwk_qp_is_ulp(qp);
+	qp->core.setup.roce = qp->device->roce;
 	zw_qp_init_state(&qp->core, type == IB_QPT_RC ? ZW_RC : type == IB_QPT_UC ? ZW_UC : ZW_UD);
 	choose_transport(qp);
 }
@@ -32,7 +36,9 @@ static void reset(struct zwk_qp *qp)
 	zwk_sched_stop(qp);
 	qp->wq.discarding = false;
 	qp->wq.overrun = false;
+	qp->wq.cut_off = false;
 	qp->direct = (struct zwk_direct) {};
+	zwk_ibcm_forget(qp);
 	zwk_history_reset(qp);
 }
 
@@ -43,6 +49,11 @@ static int modify(struct zwk_qp *qp, const struct ib_qp_attr *attr, int mask)
 	int move, err = 0;
 
 	zw_copy_qp_attr(&change, attr);
+	/* QP1 is given its port when it is made. */
+	if (qp->ib->qp_type == IB_QPT_GSI && change.qp_state == ZW_QPS_INIT) {
+		change.port_num = ZWK_PORT;
+		mask |= IB_QP_PORT;
+	}
 	move = zw_qp_check_modify(&qp->core, qp->ib->qp_num, qp->cm_id, &change, mask, why);
 	if (move < 0)
 		return zwk_refuse(qp->ib->device, move, "%s", why);
@@ -74,9 +85,9 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 	err = zwk_check_udata(ibqp->device, udata, 0);
 	if (err)
 		return err;
-	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) && zwk_qp_is_ulp(qp))
+	if ((mask & (IB_QP_AV | IB_QP_DEST_QPN)) && zwk_qp_is_ulp(qp) && !qp->device->roce)
 		return zwk_refuse(ibqp->device, -EOPNOTSUPP,
-				  "the kernel's QPs connect only through rdma_cm");
+				  "on an iWARP link, the kernel's QPs connect only through rdma_cm");
 	/* iw_cm's proxy may have outlived it. */
 	if (!refcount_inc_not_zero(&qp->refs))
 		return -EINVAL;

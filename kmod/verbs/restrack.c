@@ -76,12 +76,12 @@ static bool put_connection(struct sk_buff *msg, const struct zwk_qp *qp)
 
 static bool put_datagram_port(struct sk_buff *msg, const struct zwk_qp *qp)
 {
-	struct in6_addr first;
+	struct zwk_source first;
 
 	return put_text(msg, "via", zwk_qp_via(qp)) ||
-	       (zwk_gid_address(qp->device, 0, &first) &&
-		put_address(msg, "local_addr", &first)) ||
-	       put_number(msg, "local_port", qp->port->number);
+	       (zwk_gid_source(qp->device, 0, &first) &&
+		put_address(msg, "local_addr", &first.address)) ||
+	       put_number(msg, "local_port", zw_port_of(qp->ud->range, qp->ib->qp_num));
 }
 
 /* A device is seen from every network namespace, but is no other container's business. */

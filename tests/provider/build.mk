@@ -11,7 +11,7 @@ UNIT_TESTS += $(PROVIDER_TEST)
 
 $(PROVIDER_TEST_OBJECTS): $(BUILD)/tests/provider/objects/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) $(PROVIDER_TEST_FLAGS) -O0 -g1 -I. -c -o $@ $<
+	$(CXX) $(CXXFLAGS) $(PROVIDER_TEST_FLAGS) -O0 -g1 -I. -Ilib/platform -c -o $@ $<
 
 # It calls nothing in libibverbs by name, but dlsym has to reach the real library through it.
 $(PROVIDER_TEST_STAND_IN): tests/provider/stand_in.cpp

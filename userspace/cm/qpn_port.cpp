@@ -43,7 +43,7 @@ bool Port::bind_free(bool reuse)
 
     socket.set_reuse(reuse);
     for (uint32_t i = 0; i < count; i++) {
-        number_ = range.first + (start + i) % count;
+        number_ = zw_port_to_try(range, start, i);
 
         const int error = socket.bind_any(number_);
 

@@ -324,7 +324,7 @@ Path Device::resolve(const ibv_ah_attr &vector, bool may_be_multicast) const
     refresh();
 
     const unsigned index = vector.grh.sgid_index;
-    const Path path{gid(index), gid_from(&vector.grh.dgid)};
+    const Path path{gid(index), zw_gid_from_isatap(gid_from(&vector.grh.dgid))};
 
     require(vector.is_global != 0 && path.remote != zw_gid{}, EINVAL,
             "an address vector has no GID: pass a GID index, such as -g 0 or -x 0");

@@ -61,8 +61,7 @@ int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
 {
     const int interface = qp.device.netdev.index;
     const zw_gid source = qp.device.gid(to.source_index);
-    const zw_gid target =
-        to.qp_number == ZW_MULTICAST_QP ? zw_multicast_address(&to.gid, zw_gid_is_ipv4(&source)) : to.gid;
+    const zw_gid target = zw_datagram_target(&to, zw_gid_is_ipv4(&source));
     Address address = to_address(target, zw_port_of(qp.port->range, to.qp_number), interface);
     Steering steering(to_address(source, 0, interface), to);
     const msghdr message{&address, address.size(), &datagram, 1, steering.bytes.data(), steering.size, 0};

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_CM_GSI_H
+#define ZWK_CM_GSI_H
+
+#include <linux/hashtable.h>
+#include <rdma/ib_mad.h>
+
+#include "kmod/device/gid.h"
+#include "kmod/udp/ud.h"
+
+/* What a RoCE link keeps for its QP1, which ib_core makes and destroys. */
+struct zwk_gsi {
+	struct zwk_ud_port port;
+	spinlock_t lock;		/* guards the rest, and each QP's struct zwk_ibcm */
+	struct list_head own_mads;	/* see zwk_gsi_receive() */
+	DECLARE_HASHTABLE(calling, 8);	/* see ibcm.c */
+};
+
+/* These set and clear device->gsi. */
+int zwk_gsi_open(struct zwk_device *device);
+void zwk_gsi_close(struct zwk_device *device);
+
+/* Has QP1 receive a MAD, as if @from had sent it. This may sleep. */
+void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad,
+		     const struct in6_addr *from, const struct zwk_source *to);
+
+extern const struct zwk_transport zwk_gsi_transport;
+
+#endif

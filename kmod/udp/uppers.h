@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_UDP_UPPERS_H
+#define ZWK_UDP_UPPERS_H
+
+#include "kmod/udp/rx.h"
+
+/* As zwk_udp_rx_start() and its end, on every interface that the device serves. */
+void zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
+		    const struct zwk_udp_ops *ops);
+void zwk_udp_unlisten(struct zwk_udp_rx *base);
+/* A RoCE link's gids.work. */
+void zwk_udp_follow_gids(struct work_struct *item);
+
+#endif
