@@ -24,13 +24,14 @@ struct zw_mr {
 	const void *pd;
 	u64 base;
 	u64 length;
-	u64 alias;		/* if not 0, each address has a second name this much higher */
 	u32 access;
 	bool revocable;		/* it can be invalidated while it is held */
 
 	/* Of a window's binding, which only peers can use */
 	struct zw_mr *parent;
 	const struct zw_qp *only;	/* if set, no other QP's peer may */
+
+	u64 alias;		/* if not 0, each address has a second name this much higher */
 };
 
 /* A request to open a window on a region. */

@@ -27,6 +27,10 @@
 #define zwk_after_dmah(parameter) parameter
 #endif
 
+#ifndef ZWK_HAVE_NAME_TYPE
+#define ib_mark_name_assigned_by_user(ibdev) ((void)0)
+#endif
+
 /* Keeps ib_core from repeating each port event that the driver reports. */
 #ifdef ZWK_HAVE_PORT_EVENTS
 static inline void zwk_ignore_port_event(struct ib_device *ibdev,

@@ -38,6 +38,15 @@ static inline void probe(struct hrtimer *timer)
 }
 #endif
 
+#ifdef PROBE_NAME_TYPE
+#include <rdma/ib_verbs.h>
+
+static inline enum rdma_nl_name_assign_type probe(const struct ib_device *ibdev)
+{
+	return ibdev->name_assign_type;
+}
+#endif
+
 #ifdef PROBE_PORT_EVENTS
 #include <rdma/ib_verbs.h>
 

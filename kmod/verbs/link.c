@@ -45,6 +45,8 @@ static void describe(struct zwk_device *device)
 		ibdev->node_type = RDMA_NODE_IB_CA;
 		/* The card cannot go before its netdev, which we hold. */
 		ibdev->dev.parent = card_of(netdev);
+		/* udev would otherwise rename it after the card. */
+		ib_mark_name_assigned_by_user(ibdev);
 	} else {
 		ibdev->node_type = RDMA_NODE_RNIC;
 		strscpy(ibdev->iw_ifname, netdev->name, sizeof(ibdev->iw_ifname));

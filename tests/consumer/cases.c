@@ -10,6 +10,7 @@
 #define ALL_RIGHTS (IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | \
 		    IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC)
 #define OFFSET	24
+#define QKEY	0x1234
 
 static char *client, *server, *port;
 module_param(client, charp, 0);
@@ -102,6 +103,79 @@ static void write_then_invalidate_remotely(struct rig *rig)
 	EXPECT(rig, wc.wc_flags == IB_WC_WITH_INVALIDATE && wc.ex.invalidate_rkey == mr->rkey);
 	EXPECT(rig, match(rig, OFFSET, TOTAL - PIECE_SIZE));
 	expect_refused(rig, mr->iova, mr->rkey);
+}
+
+/* As SMC-R does, which never reads iova. */
+static void write_to_the_dma_address(struct rig *rig)
+{
+	u64 start = rig->b.sges->addr;
+
+	EXPECT(rig, is(end_register(&rig->b, OFFSET, ALL_RIGHTS), IB_WC_REG_MR));
+	EXPECT(rig, is(access(rig, IB_WR_RDMA_WRITE, rig->a.sges, 2, start + OFFSET, rig->b.mr->rkey),
+		       IB_WC_RDMA_WRITE));
+	EXPECT(rig, match(rig, OFFSET, 2 * PIECE_SIZE));
+	expect_refused(rig, start, rig->b.mr->rkey);
+}
+
+static struct ib_qp *make_ud_qp(struct end *end)
+{
+	struct ib_qp_init_attr init = {
+		.send_cq = end->cq,
+		.recv_cq = end->cq,
+		.cap = { 1, 1, 1, 1 },
+		.qp_type = IB_QPT_UD,
+	};
+	static const int masks[] = { IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY, 0, IB_QP_SQ_PSN };
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = 1, .qkey = QKEY };
+	struct ib_qp *qp = ib_create_qp(end->pd, &init);
+
+	for (int i = 0; !IS_ERR(qp) && i < ARRAY_SIZE(masks); i++, attr.qp_state++)
+		ib_modify_qp(qp, &attr, IB_QP_STATE | masks[i]);
+	return qp;
+}
+
+static void exchange_a_datagram(struct rig *rig, struct ib_qp *from, struct ib_qp *to)
+{
+	struct ib_sge sge = { rig->a.sges->addr, 1000, rig->a.sges->lkey };
+	struct ib_recv_wr room = { .sg_list = rig->b.sges, .num_sge = 1 };
+	struct ib_ud_wr wr = {
+		.wr = { .opcode = IB_WR_SEND_WITH_IMM, .sg_list = &sge, .num_sge = 1,
+			.send_flags = IB_SEND_SIGNALED, .ex.imm_data = cpu_to_be32(5) },
+		.remote_qpn = to->qp_num,
+		.remote_qkey = QKEY,
+	};
+	struct ib_qp_init_attr init;
+	struct ib_qp_attr path;
+	struct ib_wc wc;
+
+	EXPECT(rig, !ib_query_qp(rig->a.id->qp, &path, IB_QP_AV, &init));
+	wr.ah = rdma_create_ah(rig->a.pd, &path.ah_attr, 0);
+	if (!EXPECT(rig, !IS_ERR(wr.ah)))
+		return;
+	EXPECT(rig, !ib_post_recv(to, &room, NULL) && !ib_post_send(from, &wr.wr, NULL));
+	EXPECT(rig, is(end_await(&rig->a), IB_WC_SEND));
+	wc = end_await(&rig->b);
+	EXPECT(rig, is(wc, IB_WC_RECV) && wc.qp == to && wc.src_qp == from->qp_num);
+	EXPECT(rig, wc.wc_flags == (IB_WC_GRH | IB_WC_WITH_IMM) && wc.ex.imm_data == cpu_to_be32(5));
+	EXPECT(rig, wc.byte_len == sizeof(struct ib_grh) + sge.length);
+	EXPECT(rig, match(rig, sizeof(struct ib_grh), sge.length));
+	wr.wr.opcode = IB_WR_RDMA_WRITE;
+	EXPECT(rig, ib_post_send(from, &wr.wr, NULL) == -EINVAL);
+	rdma_destroy_ah(wr.ah, 0);
+}
+
+static void use_ud_qps(struct rig *rig)
+{
+	struct ib_qp *from = make_ud_qp(&rig->a), *to = make_ud_qp(&rig->b);
+
+	if (rdma_protocol_iwarp(rig->a.id->device, 1))
+		EXPECT(rig, from == ERR_PTR(-EOPNOTSUPP));
+	else if (EXPECT(rig, !IS_ERR(from) && !IS_ERR(to)))
+		exchange_a_datagram(rig, from, to);
+	if (!IS_ERR(from))
+		ib_destroy_qp(from);
+	if (!IS_ERR(to))
+		ib_destroy_qp(to);
 }
 
 static void invalidate_locally(struct rig *rig)
@@ -300,7 +374,7 @@ static void destroy_with_unread_completions(struct rig *rig)
 	EXPECT(rig, !ib_poll_cq(a->cq, 1, &wc));
 }
 
-/* A process has no other way to name a QP. */
+/* A process has no other way to name a QP. To ib_cm, a number gives no power over it. */
 static void connect_by_number(struct rig *rig)
 {
 	struct rdma_conn_param param = { .qp_num = rig->a.id->qp->qp_num };
@@ -308,7 +382,7 @@ static void connect_by_number(struct rig *rig)
 
 	if (!EXPECT(rig, !IS_ERR(id)))
 		return;
-	EXPECT(rig, rdma_connect(id, &param) == -EPERM);
+	EXPECT(rig, rdma_connect(id, &param) == (rdma_protocol_iwarp(id->device, 1) ? -EPERM : 0));
 	rdma_destroy_id(id);
 }
 
@@ -322,6 +396,8 @@ static const struct test {
 	CASE(send_from_slab_and_pages, true),
 	CASE(send_inline_with_immediate, true),
 	CASE(write_then_invalidate_remotely, true),
+	CASE(write_to_the_dma_address, true),
+	CASE(use_ud_qps, true),
 	CASE(invalidate_locally, true),
 	CASE(use_an_old_key, true),
 	CASE(read_past_the_end, true),

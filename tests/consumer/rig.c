@@ -5,6 +5,13 @@
 
 #define PATIENCE_MS	60000
 
+static const struct rdma_conn_param usual = {
+	.responder_resources = 4,
+	.initiator_depth = 4,
+	.retry_count = 7,
+	.rnr_retry_count = 7,
+};
+
 bool rig_check(struct rig *rig, bool held, const char *condition, int line)
 {
 	if (!held)
@@ -66,7 +73,7 @@ static int make_objects(struct end *end)
 
 static int cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
-	struct rdma_conn_param param = { .responder_resources = 4, .initiator_depth = 4 };
+	struct rdma_conn_param param = usual;
 	struct end *end = id->context;
 
 	/* Storage targets accept from within the handler too. */
@@ -115,7 +122,7 @@ int rig_open(struct rig *rig)
 
 int rig_connect(struct rig *rig)
 {
-	struct rdma_conn_param param = { .responder_resources = 4, .initiator_depth = 4 };
+	struct rdma_conn_param param = usual;
 
 	init_completion(&rig->b.heard);
 	rig->listener = rdma_create_id(&init_net, cm_event, &rig->b, RDMA_PS_TCP, IB_QPT_RC);

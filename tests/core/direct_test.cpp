@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Reaching a queue pair by GID and number: ports, direct connections, and datagrams.
+#include <set>
+
 #include "tests/core/support.h"
 
 namespace zwarp::model {
@@ -47,6 +49,23 @@ TEST(Ports, ShareOutEveryOrdinaryNumber)
             total += count;
         }
         EXPECT_EQ(total, 0x1000000U - 3);
+    }
+}
+
+TEST(Ports, EachIsTriedOnceAndQp1sLast)
+{
+    for (const zw_ports ports : {zw_ports{5, 6}, zw_ports{5, 7}, zw_ports{ZW_FIRST_PORT, ZW_LAST_PORT}}) {
+        const u32 count = ports.last - ports.first;
+
+        for (const u32 random : {0U, 1U, count - 1, UINT32_MAX}) {
+            std::set<u16> tried;
+
+            for (u32 nth = 0; nth < count; nth++)
+                tried.insert(zw_port_to_try(ports, random, nth));
+            EXPECT_TRUE(tried.size() == count && *tried.begin() == ports.first &&
+                        *tried.rbegin() < ports.last);
+            EXPECT_EQ(zw_port_to_try(ports, random, count - 1), zw_port_of(ports, ZW_GSI_QP));
+        }
     }
 }
 
@@ -450,6 +469,32 @@ TEST_F(Datagrams, OnRoceTheGrhIsTheIpHeader)
     EXPECT_EQ(grh_of("00000000 00000000 0000ffff c0a80001", "00000000 00000000 0000ffff c0a800c7"),
               join({Bytes(20), hex("45b8003c 00004000 4011b7e0 c0a80001 c0a800c7")}));
     EXPECT_EQ(grh_of(low_gid, high_gid), join({hex("6b800000 00281140"), hex(low_gid), hex(high_gid)}));
+}
+
+TEST_F(Datagrams, AnIsatapGidTravelsAsIpv4AndComesBackInTheGrh)
+{
+    const std::string_view mapped = "00000000 00000000 0000ffff c0a800c7";
+    const std::string_view isatap = "fe800000 00000000 00005efe c0a800c7";
+    const zw_gid address = gid_of(mapped);
+    const Mr &mr = receiver.add_mr(40);
+    Bytes header(ZW_DATAGRAM_HEADER);
+    zw_request request{};
+    zw_datagram datagram;
+    zw_cursor cursor;
+
+    request.destination = {gid_of(isatap), 5, 0, 0, 64};
+    zw_datagram_encode(&request, sender_number, qkey, header.data());
+    EXPECT_EQ(header, join({hex("7a770100 00000005 0000004d 00000000 00000000 00400000"), hex(mapped)}));
+    zw_datagram_from_isatap(&request, header.data());
+    EXPECT_EQ(header[3], 4);
+
+    ASSERT_TRUE(zw_datagram_decode(&datagram, header.data(), header.size(), &address));
+    datagram.source = gid_of("00000000 00000000 0000ffff c0a80001");
+    receiver.setup.roce = true;
+    receiver.post_receive({mr.whole()});
+    ASSERT_TRUE(zw_datagram_open(&receiver, 0, &datagram, &cursor));
+    zw_datagram_placed(&receiver, &datagram);
+    EXPECT_EQ(mr.bytes(), join({hex("60000000 00201b40 fe800000 00000000 00005efe c0a80001"), hex(isatap)}));
 }
 
 TEST_F(Datagrams, WhatIsNotOneIsNotDecoded)

@@ -32,6 +32,22 @@ TEST_P(FastMrs, AReadInvalidatesItsSinkAfterTheLastByteAndBeforeItCompletes)
     EXPECT_TRUE(far.registered);
 }
 
+TEST_P(FastMrs, ARegionAnswersToItsAliasWithinTheSameBounds)
+{
+    Remote aliased = remote(far);
+
+    far.alias = 0xffff888000000000 - far.base;
+    aliased.addr += far.alias;
+    a.post({ZW_OP_WRITE, {near.whole()}, aliased});
+    settle();
+    EXPECT_EQ(far.bytes(), near.bytes());
+
+    aliased.addr++;
+    a.post({ZW_OP_READ, {near.whole()}, aliased});
+    settle();
+    EXPECT_EQ(b.error, ZW_ERR_SOURCE_BOUNDS);
+}
+
 TEST_P(FastMrs, AReadFailsIfItsSinkCannotBeInvalidated)
 {
     read_and_invalidate({a.add_mr(10).whole()});

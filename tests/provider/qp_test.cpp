@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // QPs, and the objects that they post with: SRQs and address handles.
 
+#include <bit>
 #include <future>
 
 #include "provider/verbs.h"
@@ -204,6 +205,29 @@ TEST_F(QpLife, AnSrqMustBeBasicAndHaveAUsableRing)
     kernel.shared_ring.stride = 40;
     EXPECT_EQ(failure(create_srq_ex(&context, &attr)), EPROTO);
     EXPECT_EQ(kernel.command, IB_USER_VERBS_CMD_DESTROY_SRQ);
+}
+
+// The kernel finds no route between a link-local GID and an IPv4 one.
+TEST_F(QpLife, TheKernelGetsAnIpv4DestinationInTheFormOfTheSource)
+{
+    using Gid = std::array<uint8_t, sizeof(ibv_gid)>;
+    const Gid mapped{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, 2};
+    const Gid isatap{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0x5e, 0xfe, 10, 0, 0, 2};
+    const Gid group{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 239, 0, 0, 2};
+    const auto passed_on = [this](uint8_t source_index, const Gid &destination) {
+        ibv_qp_attr attr{};
+
+        attr.ah_attr.grh.sgid_index = source_index;
+        attr.ah_attr.grh.dgid = std::bit_cast<ibv_gid>(destination);
+        EXPECT_EQ(modify_qp(qp, &attr, IBV_QP_AV), 0);
+        return std::to_array(kernel.request<ib_uverbs_ex_modify_qp>().base.dest.dgid);
+    };
+
+    for (const Gid &either : {mapped, isatap}) {
+        EXPECT_EQ(passed_on(0, either), isatap);
+        EXPECT_EQ(passed_on(3, either), mapped);
+    }
+    EXPECT_EQ(passed_on(0, group), group);
 }
 
 TEST_F(QpLife, ADatagramKeepsItsAddressAfterTheHandleHasGone)

@@ -48,7 +48,8 @@ Mr &Endpoint::add_mr(u32 length, u32 access)
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | (0x1008 - first_word);
 
-    return mrs.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr}, key).first->second;
+    return mrs.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr, 0}, key)
+        .first->second;
 }
 
 Mr &Endpoint::add_fast_mr(u32 length)

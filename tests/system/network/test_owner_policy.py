@@ -21,6 +21,7 @@ def open_pair(pair):
     return pair
 
 
+@pytest.mark.roce
 def test_connections_have_their_owners_user_and_cgroup(open_pair, port):
     guest = open_pair.server.guest
     guest.run(f"mountpoint -q {CGROUPS} || mount -t cgroup2 none {CGROUPS}")
@@ -104,6 +105,7 @@ def test_user_level_engine_sends_no_datagram_that_is_prohibited(pair, port):
     assert stock.placed(pair) == 0
 
 
+@pytest.mark.roce
 def test_other_namespaces_are_not_shown_a_qps_addresses(pair, port):
     server, client = pair
     holder = server.spawn(["ibv_ud_pingpong", "-d", server.device, "-p", port])

@@ -64,9 +64,9 @@ def sweep(shell, *arguments):
         process.expect(r" [1-9]\d* refusals$")
 
 
-def expect_working(pair):
+def expect_working(pair, link_type="zwarp"):
     for node in pair:
-        drivers.attach(node, "zwarp")
+        drivers.attach(node, link_type)
     verbs.run_cases(pair, "connections/responder-speaks-first", "by-hand/either-side-first")
 
 
@@ -94,9 +94,10 @@ def test_loading_the_module(bare_pair, guest):
     expect_working(bare_pair)
 
 
-def test_adding_a_device(bare_pair, guest):
+@pytest.mark.roce
+def test_adding_a_device(bare_pair, guest, link_type):
     server = bare_pair.server
     drivers.load(guest, "zwarp")
     only_beneath(guest, *module_text(guest))
-    sweep(server, "add", "zwarp0", server.netdev)
-    expect_working(bare_pair)
+    sweep(server, "add", "zwarp0", server.netdev, link_type)
+    expect_working(bare_pair, link_type)

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.delayed
 
 
 @pytest.fixture
-def doomed(guest):
+def doomed(guest, link_type):
     """A pair on a network of its own, which a test may destroy."""
     pair = Pair(Node(guest, "doomed-server", "veth2", 2), Node(guest, "doomed-client", "veth3", 3))
     server, client = pair
@@ -39,7 +39,7 @@ link add {server.netdev} netns {server.netns} type veth peer {client.netdev} net
         node.ip(f"address add {node.ipv4}/24 dev {node.netdev}", f"link set {node.netdev} up")
         node.run(["tc", "qdisc", "add", "dev", node.netdev, "root", "netem", "delay", DELAY])
     for node in pair:
-        drivers.attach(node, "zwarp")
+        drivers.attach(node, link_type)
     # So that nothing but the removal can end a connection.
     drivers.set_parameters(guest, peer_timeout=0)
     return pair
@@ -53,7 +53,8 @@ def await_removal(pair):
 
 @pytest.mark.lean
 @pytest.mark.parametrize("end", ["active", stock.long("passive")])
-def test_deleting_the_device(pair, end):
+@pytest.mark.roce
+def test_deleting_the_device(pair, link_type, end):
     node = pair.client if end == "active" else pair.server
     drivers.set_parameters(node.guest, peer_timeout=0)
     process = start_until_ready(pair, f"removal/{end}")
@@ -61,7 +62,7 @@ def test_deleting_the_device(pair, end):
     await_cue(process, "flushed", LIMIT)
 
     # Its successor works, while the program still has the old one open.
-    drivers.attach(node, "zwarp")
+    drivers.attach(node, link_type)
     verbs.run_cases(pair, "connections/responder-speaks-first", options=["--port", 7481])
     assert process.status is None, process
     finish(process)
@@ -86,6 +87,7 @@ def test_gid_that_rdma_cm_drops_late(pair, guest, port, tmp_path):
 
 
 @pytest.mark.every_kernel
+@pytest.mark.roce
 def test_deleting_the_netdev(doomed):
     """Both ends of a veth pair go together."""
     process = start_until_ready(doomed, "removal/both")
@@ -96,6 +98,7 @@ def test_deleting_the_netdev(doomed):
 
 
 @pytest.mark.lean
+@pytest.mark.roce
 def test_deleting_the_namespace(doomed):
     """An rdma_cm id would keep its namespace alive, so the QPs are connected by hand."""
     process = start_until_ready(doomed, "removal/both", "--by-hand")
@@ -105,6 +108,7 @@ def test_deleting_the_namespace(doomed):
     finish(process)
 
 
+@pytest.mark.roce
 def test_link_down(doomed):
     """The client's link is set down, and so the server's loses its carrier."""
     client = doomed.client
@@ -118,6 +122,7 @@ def test_link_down(doomed):
 
 
 @pytest.mark.long_in_guests
+@pytest.mark.roce
 def test_dead_peer(pair, soak):
     guest = pair.server.guest
     assert int(guest.read("/sys/module/zwarp/parameters/peer_timeout")) == DEFAULT_PEER_TIMEOUT
@@ -133,14 +138,15 @@ def test_dead_peer(pair, soak):
 
 @pytest.mark.every_kernel
 @pytest.mark.lean
-def test_loading_and_unloading(bare_pair, soak):
+@pytest.mark.roce
+def test_loading_and_unloading(bare_pair, link_type, soak):
     guest = bare_pair.server.guest
     for cycle in range(100 if soak else 3):
         drivers.load(guest, "zwarp", crc=cycle // 10 % 2)
         # The devices are left for rmmod to remove, and so are sockets that still linger.
         if cycle % 5 == 1:
             for node in bare_pair:
-                drivers.attach(node, "zwarp")
+                drivers.attach(node, link_type)
         if cycle % 10 == 1:
             verbs.run_cases(bare_pair, "connections/responder-speaks-first",
                             "by-hand/either-side-first")

@@ -25,6 +25,7 @@ def bystander(pair, port):
 
 @pytest.mark.lean
 @pytest.mark.parametrize("crc", [0, stock.long(1)], ids=["no_crc", "crc"])
+@pytest.mark.roce
 def test_garbage_in_the_rings(pair, port, soak, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     with bystander(pair, port):
@@ -33,6 +34,7 @@ def test_garbage_in_the_rings(pair, port, soak, crc):
 
 
 @stock.either_crc(without=pytest.mark.lean)
+@pytest.mark.roce
 def test_teardown_races_traffic(pair, soak, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "races/", options=["--rounds", 60 if soak else 4])
@@ -41,6 +43,7 @@ def test_teardown_races_traffic(pair, soak, crc):
 
 
 @pytest.mark.long
+@pytest.mark.roce
 def test_listing_races_teardown(pair):
     """ib_core queries a QP for the listing even while it is being destroyed."""
     lister = pair.server.spawn(["sh", "-ec", "while :; do yes resource show qp | head -50 | "
@@ -50,6 +53,7 @@ def test_listing_races_teardown(pair):
     assert lister.status is None
 
 
+@pytest.mark.roce
 def test_memory_is_charged_to_the_cgroup(pair, port):
     guest = pair.server.guest
     guest.run(f"mountpoint -q {CGROUPS} || mount -t cgroup2 none {CGROUPS}")

@@ -51,9 +51,9 @@ def loading(path):
             lambda: system_call(SYS_DELETE_MODULE, b"zwarp", 0))
 
 
-def adding(device, netdev):
+def adding(device, netdev, link_type):
     name, ndev, kind = (attribute(key, value.encode() + b"\0") for key, value in
-                        ((DEV_NAME, device), (NDEV_NAME, netdev), (LINK_TYPE, "zwarp")))
+                        ((DEV_NAME, device), (NDEV_NAME, netdev), (LINK_TYPE, link_type)))
 
     def delete():
         # It is the only device, and its index comes first.
