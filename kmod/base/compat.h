@@ -28,7 +28,9 @@
 #endif
 
 #ifndef ZWK_HAVE_NAME_TYPE
-#define ib_mark_name_assigned_by_user(ibdev) ((void)0)
+static inline void ib_mark_name_assigned_by_user(struct ib_device *ibdev)
+{
+}
 #endif
 
 /* Keeps ib_core from repeating each port event that the driver reports. */
