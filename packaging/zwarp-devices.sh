@@ -10,7 +10,8 @@ list=/etc/zwarp-devices.conf
 usage="usage: zwarp-devices [NETDEV]
 
 Makes the RDMA devices that $list lists, or only that on NETDEV.
-Each line there has a device's name and its network interface, as in \"zwarp0 eth0\"."
+Each line there has a device's name and its network interface, as in \"zwarp0 eth0\".
+That makes an iWARP link, and \"zwarp0 eth0 roce\" a RoCE link."
 utf16_little=$(printf '\377\376')
 utf16_big=$(printf '\376\377')
 status=0
@@ -69,48 +70,76 @@ mistake_in() {
 	esac
 }
 
-# check_existing NAME NETDEV
+# type_of KIND: what rdma link calls it. Fails if there is no such kind.
+type_of() {
+	case $1 in
+	'' | [Ii][Ww][Aa][Rr][Pp] | [Zz][Ww][Aa][Rr][Pp]) echo zwarp ;;
+	[Rr][Oo][Cc][Ee] | [Zz][Ww][Aa][Rr][Pp]_[Rr][Oo][Cc][Ee]) echo zwarp_roce ;;
+	*) false ;;
+	esac
+}
+
+# check_kind NAME NETDEV TYPE
+check_kind() {
+	case $3:$(cat "/sys/class/infiniband/$1/node_desc") in
+	zwarp_roce:zwarp*RoCE) return ;;
+	zwarp:zwarp*RoCE) other='a RoCE' ;;
+	zwarp:zwarp*) return ;;
+	zwarp_roce:zwarp*) other='an iWARP' ;;
+	*)
+		refuse_line "cannot make $1 on $2: a device of another driver has that name"
+		return
+		;;
+	esac
+	refuse_line "$1 is $other link now; to change its kind, first run: rdma link delete $1"
+}
+
+# check_existing NAME NETDEV TYPE
 check_existing() {
 	case "$(rdma -- link show "$1/1") " in
-	*" netdev $2 "*)
-		grep -q ^zwarp "/sys/class/infiniband/$1/node_desc" ||
-			refuse_line "cannot make $1 on $2: a device of another driver has that name"
-		;;
+	*" netdev $2 "*) check_kind "$@" ;;
 	*) refuse_line "cannot make $1 on $2: a device on another interface has that name" ;;
 	esac
 }
 
-# create NAME NETDEV
+# create NAME NETDEV TYPE
 create() {
-	if said=$(rdma -- link add "$1" type zwarp netdev "$2" 2>&1); then
+	if said=$(rdma -- link add "$1" type "$3" netdev "$2" 2>&1); then
 		case $1 in
 		*[,:=\;\"\']*) tell "$list, line $number: the punctuation in $1 is now part of the device's name" ;;
 		esac
 		return
 	fi
-	case $said in
-	*'File exists'*) refuse_line "cannot make $1 on $2 ($said): that interface has a device already" ;;
+	case $3:$said in
+	*'File exists'*) refuse_line "cannot make $1 on $2 ($said): that interface has a device of this kind already" ;;
+	zwarp_roce:*'not supported'*)
+		refuse_line "cannot make $1 on $2: a RoCE link needs an Ethernet interface; write \"$1 $2 iwarp\" for an iWARP link"
+		;;
+	zwarp_roce:*'already in use'*)
+		refuse_line "cannot make $1 on $2 ($said): a RoCE link needs the second UDP port of the module's range; an iWARP link does not"
+		;;
 	*) refuse_line "cannot make $1 on $2 ($said); see dmesg, and zwarp doctor" ;;
 	esac
 }
 
-# add NAME NETDEV
+# add NAME NETDEV TYPE
 add() {
 	if ! is_interface "$2"; then
 		tell "there is no interface $2 now; $1 is made when it appears"
 	elif [ -e "/sys/class/infiniband/$1" ]; then
-		check_existing "$1" "$2"
+		check_existing "$@"
 	else
-		create "$1" "$2"
+		create "$@"
 	fi
 }
 
-# fault_in NAME NETDEV REST: why the line cannot be used, if it cannot.
+# fault_in NAME NETDEV KIND: why the line cannot be used, if it cannot.
 fault_in() {
 	if [ "${1#"$utf16_little"}" != "$1" ] || [ "${1#"$utf16_big"}" != "$1" ]; then
 		printf 'the file is in UTF-16; save it as UTF-8'
-	elif [ -z "$2" ] || [ -n "$3" ]; then
-		printf 'expected a name and an interface, as in "zwarp0 eth0", but found "%s"' "$1${2:+ $2}${3:+ $3}"
+	elif [ -z "$2" ] || ! type_of "$3" >/dev/null; then
+		printf 'expected a name, an interface and perhaps roce or iwarp, as in "zwarp0 eth0 roce", but found "%s"' \
+			"$1${2:+ $2}${3:+ $3}"
 	elif [ ${#1} -gt 63 ] || [ "${1#*%}" != "$1" ]; then
 		printf 'the name of a device has at most 63 bytes and no %%, unlike "%s"' "$1"
 	elif ! is_interface "$2"; then
@@ -135,15 +164,15 @@ if [ ! -f $list ] || [ ! -r $list ]; then
 fi
 
 number=0
-while read -r name netdev rest; do
+while read -r name netdev kind; do
 	number=$((number + 1))
 	[ -n "$name" ] || continue
 	# A wrong line is reported for any NETDEV, since udev may never name the one that it has.
-	fault=$(fault_in "$name" "$netdev" "$rest")
+	fault=$(fault_in "$name" "$netdev" "$kind")
 	if [ -n "$fault" ]; then
 		refuse_line "$fault"
 	elif [ "${1-$netdev}" = "$netdev" ]; then
-		add "$name" "$netdev"
+		add "$name" "$netdev" "$(type_of "$kind")"
 	fi
 done <<EOF
 $(read_list)

@@ -160,6 +160,25 @@ def test_the_listed_devices_are_made(bare_pair, guest):
                   ) == [("left", "veth0"), ("right", "veth1")]
 
 
+@pytest.mark.long
+@pytest.mark.networks("side_by_side")
+def test_listed_roce_links(bare_pair, guest):
+    drivers.load(guest, "zwarp")
+    guest.undo.callback(guest.run, ["rm", DEVICE_LIST])
+    guest.write(DEVICE_LIST, "left veth0 RoCE\r\nsecond veth0\nright veth1 roce\n")
+    for _ in range(2):
+        assert guest.run(["zwarp-devices"]).stderr == ""
+    guest.write(DEVICE_LIST, "home lo roce\nleft veth0\nthird veth1 roce\n")
+    done = guest.run(["zwarp-devices"], check=False)
+
+    assert done.status == 1
+    assert re.search(r'line 1: .*Ethernet.*"home lo iwarp".*\n.*line 2: left is a RoCE link.*\n'
+                     r".*line 3: .*a device of this kind", done.stderr)
+    assert {name: guest.read(f"/sys/class/infiniband/{name}/node_type").split()[1]
+            for name in guest.listdir("/sys/class/infiniband")} == {
+        "left": "CA", "second": "RNIC", "right": "CA"}
+
+
 def test_building_leaves_the_sources_alone(kernel):
     build.make("all", *build.for_kernel(kernel))
 

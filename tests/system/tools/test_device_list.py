@@ -14,7 +14,12 @@ LIST = "/etc/zwarp-devices.conf"
 _RDMA = r"""#!/bin/sh
 [ "$1" != -- ] || shift
 case $2 in
-add) printf '%s %s\n' "$3" "$7" >>/run/made ;;
+add)
+    case $5:$7 in
+    zwarp:*) printf '%s %s\n' "$3" "$7" >>/run/made ;;
+    zwarp_roce:tun0) echo 'error: Operation not supported' >&2; exit 255 ;;
+    *) printf '%s %s as %s\n' "$3" "$7" "$5" >>/run/made ;;
+    esac ;;
 show) echo "link $3 state ACTIVE netdev eth0 " ;;
 esac
 """
@@ -24,8 +29,11 @@ mkdir /run/etc /run/bin
 cp -a /etc/alternatives /run/etc || true
 mount --bind /run/etc /etc
 mount -t tmpfs none /sys/class
-mkdir -p /sys/class/net/eth0 /sys/class/net/eth1 '/sys/class/net/a,b#c' /sys/class/infiniband/rxe0
-echo rxe >/sys/class/infiniband/rxe0/node_desc
+cd /sys/class
+mkdir -p net/eth0 net/eth1 'net/a,b#c' net/tun0 net/roce infiniband/rxe0 infiniband/iw infiniband/ro
+echo rxe >infiniband/rxe0/node_desc
+echo zwarp software iWARP >infiniband/iw/node_desc
+echo zwarp software RoCE >infiniband/ro/node_desc
 cat >/run/bin/rdma
 chmod +x /run/bin/rdma
 """
@@ -59,7 +67,37 @@ def test_as_people_type_it(run_with, content):
     assert (done.status, done.stderr, made) == (0, "", ["left eth0", "Right eth1"])
 
 
+@pytest.mark.parametrize("content", [
+    "left eth0 roce\nright eth0 iwarp",
+    "\ufeffleft\teth0\tRoCE \r\nright  eth0  iWARP # not roce\r\n",
+    "left eth0\u00a0ROCE\u00a0# mine\rright eth0\r",
+    "left eth0 zwarp_roce\nright eth0 Zwarp\n"])
+def test_kind_of_link(run_with, content):
+    done, made = run_with(content)
+    assert (done.status, done.stderr, made) == (0, "", ["left eth0 as zwarp_roce", "right eth0"])
+
+
+def test_two_words_always_make_an_iwarp_link(run_with):
+    done, made = run_with("roce eth0\nzwarp_roce eth1 #roce\n"
+                          "left roce\nt tun0 # roce\nlate iwarp\n")
+
+    assert (done.status, made) == (0, ["roce eth0", "zwarp_roce eth1", "left roce", "t tun0"])
+    assert "no interface iwarp now" in done.stderr
+
+
+def test_devices_that_exist_are_left_alone(run_with):
+    done, made = run_with("iw eth0\niw eth0 iwarp\nro eth0 roce\n")
+    assert (done.status, done.stderr, made) == (0, "", [])
+
+
 @pytest.mark.parametrize("line, cause", [
+    ("zwarp0 eth0 rocev2", "roce or iwarp, as in"),
+    ("zwarp0 eth0 type zwarp_roce", 'but found "zwarp0 eth0 type zwarp_roce"'),
+    ("zwarp0 roce eth0", 'as in "zwarp0 eth0 roce"'),
+    ("zwarp0 tun0 roce", 'write "zwarp0 tun0 iwarp"'),
+    ("iw eth0 roce", "iw is an iWARP link now"),
+    ("ro eth0", "ro is a RoCE link now"),
+    ("rxe0 eth0 roce", "another driver"),
     ("zwarp0", 'but found "zwarp0"'),
     ("zwarp0 netdev eth0", 'but found "zwarp0 netdev eth0"'),
     ("zwarp0 eth0,eth1", "a line of its own"),
