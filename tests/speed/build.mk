@@ -2,10 +2,15 @@
 # What scripts/bench needs beside stock programs.
 
 CRC_SPEED := $(BUILD)/tests/speed/crc_speed
+CONNECT_SPEED := $(BUILD)/tests/speed/connect_speed
 HASTE := $(BUILD)/tests/speed/libhaste.so
 CRC_TIMER_DIR := $(BUILD)/crc-timer/$(KVER)
 
-TEST_PROGRAMS += $(CRC_SPEED) $(HASTE)
+TEST_PROGRAMS += $(CRC_SPEED) $(CONNECT_SPEED) $(HASTE)
+
+$(CONNECT_SPEED): tests/speed/connect_speed.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $< -lrdmacm -libverbs
 
 $(HASTE): tests/speed/haste.cpp
 	@mkdir -p $(@D)

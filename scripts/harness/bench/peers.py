@@ -14,10 +14,10 @@ class Peer:
     slow: bool = False  # whether an emulator holds it to a few percent of TCP's bandwidth
 
 
-def _zwarp(by_hand: bool = False, **changes: int) -> Peer:
+def _zwarp(driver: str = "zwarp", by_hand: bool = False, **changes: int) -> Peer:
     # Peers share one load of the module, so each sets all that any of them changes.
     parameters = {"crc": 0, "markers": 0, "early_placement": 0, "strict": 0, **changes}
-    return Peer(driver="zwarp", parameters=parameters, by_hand=by_hand)
+    return Peer(driver=driver, parameters=parameters, by_hand=by_hand)
 
 
 ALL = {
@@ -34,6 +34,10 @@ ALL = {
     "tcp": Peer("tcp"),
     "libfabric": Peer("libfabric"),
     "isa-l": Peer("isa-l"),
+    "zwarp-roce": _zwarp("zwarp_roce"),
+    "zwarp-roce-hand": _zwarp("zwarp_roce", by_hand=True),
+    "zwarp-roce-crc": _zwarp("zwarp_roce", crc=1),
+    "zwarp-roce-crc-hand": _zwarp("zwarp_roce", by_hand=True, crc=1),
     # Whatever device a real host has, as it is.
     "rdma": Peer(),
     "rdma-hand": Peer(by_hand=True),

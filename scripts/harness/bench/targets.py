@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple, Optional, Sequence
 
-from . import results
+from . import results, workloads
 from .results import Samples
 
 ROUNDS = 5
@@ -42,7 +42,15 @@ def _against(row: str, peer: str, relation: str, factor: float, *others: str,
                   [Cell(their_row or row, other) for other in others])
 
 
+def _like_iwarp(peer: str, rows: Sequence[str]) -> list[Target]:
+    """A RoCE link may be 10% worse than an iWARP link that is set and connected alike."""
+    twin = peer.replace("zwarp", "zwarp-roce")
+    return [_against(row, twin, "<=", 1.1, peer) if workloads.ALL[row].is_latency
+            else _against(row, twin, ">=", 0.9, peer) for row in rows]
+
+
 _BOTH_WAYS = ("zwarp", "zwarp-hand")
+_TRAFFIC = (*workloads.BASIC, "qps-64", "qps-640", "beside-bulk", "read-beside")
 # TCP has one kind of transfer, so one row of it serves for several.
 ALL = [
     *(_against(row, peer, ">=", 1.5, "tcp", their_row="write-bw")
@@ -66,6 +74,11 @@ ALL = [
     *(_against(row, "zwarp", ">=", factor, other)
       for row in ("nvme-4k", "nvme-128k") for factor, other in ((2, "siw"), (1, "tcp"))),
     _against("crc-native", "zwarp", ">=", 0.9, "isa-l"),
+    *_like_iwarp("zwarp", [*_TRAFFIC, "nvme-4k", "nvme-128k"]),
+    *_like_iwarp("zwarp-hand", _TRAFFIC),
+    *_like_iwarp("zwarp-crc", ["write-bw"]),
+    *_like_iwarp("zwarp-crc-hand", ["write-bw"]),
+    *(_against(row, "zwarp-roce", "<=", 1, "rxe") for row in ("connect", "connect-burst")),
 ]
 
 
@@ -96,10 +109,10 @@ def judge(target: Target, samples: Samples) -> Verdict:
 
 
 def table(verdicts: Sequence[Verdict], rounds: int) -> str:
-    lines = [f"{'Row':13}{'Peer':16}{'median':>9}  {'Against':20}{'median':>9}{'ratio':>8}  Target"]
+    lines = [f"{'Row':15}{'Peer':20}{'median':>9}  {'Against':20}{'median':>9}{'ratio':>8}  Target"]
     for target, figure, yardstick, ratio, holds in verdicts:
         ours, theirs = ("-" if each is None else f"{each:.1f}" for each in (figure, yardstick))
-        lines.append(f"{target.cell.row:13}{target.cell.peer:16}{ours:>9}  {target.against:20}"
+        lines.append(f"{target.cell.row:15}{target.cell.peer:20}{ours:>9}  {target.against:20}"
                      f"{theirs:>9}{'-' if ratio is None else f'{ratio:.2f}':>8}  "
                      f"{target.relation:2} {target.factor:<5g}"
                      + ("holds" if holds else "NO FIGURE" if ratio is None else "MISSED"))

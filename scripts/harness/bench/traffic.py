@@ -39,7 +39,7 @@ def queue(size: int, slow: bool) -> tuple[int, int]:
 
 def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: Any) -> perftest.Row:
     env = dict(turn.perftest_env)
-    if turn.peer.by_hand and tool == "ib_send_bw":
+    if turn.peer.by_hand and tool == "ib_send_bw" and turn.peer.driver != "zwarp_roce":
         # On iWARP its server Writes credits, which only rdma_cm leaves its QP able to do.
         env["ZWARP_TRANSPORT"] = "ib"
     return perftest.rows(perftest.run(turn.pair, tool, arguments, port=next(turn.ports),

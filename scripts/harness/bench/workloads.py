@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The rows that the benchmark can measure."""
 
-from . import crc_speed, nvme
+from . import connections, crc_speed, nvme
 from .traffic import BesideBulk, ManyStreams, PingPong, Stream
 from .turn import KIB, MIB, Workload
 
@@ -25,6 +25,9 @@ ALL: dict[str, Workload] = {
     "read-beside": BesideBulk("8-byte Read beside bulk, p99", 8, "us", "ib_read_lat"),
     "nvme-4k": nvme.Reads("NVMe 4 KiB read", 4 * KIB, "thousand/s", depth=32),
     "nvme-128k": nvme.Reads("NVMe 128 KiB read", 128 * KIB, "MiB/s", depth=8),
+    "connect": connections.SetUp("Connection of 1,000, in turn", 8, "us", count=1000, at_once=1),
+    "connect-burst": connections.SetUp("Connection of 1,000, at once", 8, "us", count=1000,
+                                       at_once=1000),
     "crc-kernel": crc_speed.InKernel("The module's CRC32c", MIB, "MiB/s"),
     "crc-native": crc_speed.Native("Native CRC32c of 64 KiB", 64 * KIB, "MiB/s"),
 }

@@ -17,7 +17,7 @@ from support import stock
 # Some of its programs run only on idle processors.
 pytestmark = pytest.mark.alone
 
-PEERS = ["zwarp", "zwarp-crc", "siw", "siw-gso", "rxe", "tcp"]
+PEERS = ["zwarp", "zwarp-crc", "zwarp-roce", "zwarp-roce-crc-hand", "siw", "siw-gso", "rxe", "tcp"]
 BENCH = [host.REPO / "scripts/bench", "--rounds", "1", "--seconds", "1"]
 
 
@@ -36,6 +36,12 @@ def test_every_peer_gives_a_figure(kernel):
     expect_figures(list(workloads.BASIC), PEERS)
 
 
+@stock.long_in_a_guest
+@pytest.mark.parametrize("options", [[], ["--two-guests"]], ids=["veth", "two_guests"])
+def test_connections_are_timed(kernel, options):
+    expect_figures(["connect", "connect-burst"], ["zwarp-roce", "zwarp", "rxe"], *options)
+
+
 @pytest.mark.parametrize("rows, peers", [
     (["write-64k"], ["zwarp-crc"]),
     pytest.param(list(workloads.BASIC), ["zwarp", "tcp", "libfabric"], marks=pytest.mark.long),
@@ -48,7 +54,7 @@ def test_native_peers_give_figures(rows, peers):
 @stock.long_in_a_guest
 def test_every_target_gets_a_verdict(kernel, tmp_path):
     done = subprocess.run([*BENCH, "--targets", "--json", tmp_path / "out.json"],
-                          capture_output=True, text=True, timeout=1800)
+                          capture_output=True, text=True, timeout=2700)
 
     assert done.returncode in (0, 3), done.stderr
     verdicts = json.loads((tmp_path / "out.json").read_text())["targets"]

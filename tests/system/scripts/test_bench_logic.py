@@ -95,7 +95,7 @@ def test_every_target_can_be_measured():
 
 
 def test_equal_is_no_more_but_not_less():
-    *_, verdicts = judge("--rows send-lat", {
+    *_, verdicts = judge("--rows send-lat --peers zwarp,zwarp-hand", {
         "send-lat zwarp": 40, "write-lat tcp": 40, "send-lat siw": 40, "send-lat zwarp-hand": 60,
         "send-lat rxe": 100})
     assert [(each.target.against, each.ratio, each.holds) for each in verdicts] == [
@@ -103,12 +103,21 @@ def test_equal_is_no_more_but_not_less():
 
 
 def test_the_better_of_two_latencies_is_the_lower():
-    *_, verdicts = judge("--rows read-lat", {
+    *_, verdicts = judge("--rows read-lat --peers zwarp,zwarp-hand", {
         "read-lat zwarp": 60, "read-lat zwarp-hand": 70, "read-lat siw": 200, "read-lat rxe": 100})
     assert [line.split()[-4:] for line in targets.table(verdicts, 5).splitlines()[1:]] == [
         ["0.60", "<=", "0.6", "holds"], ["0.70", "<=", "0.6", "MISSED"],
         ["of", "2", "targets", "hold"]]
     assert "a verdict takes 5 rounds" in targets.table(verdicts, 4)
+
+
+def test_a_roce_link_may_be_a_tenth_worse_than_its_twin():
+    *_, verdicts = judge("--rows send-bw,send-lat,connect --peers zwarp-roce,zwarp-roce-hand", {
+        "send-bw zwarp-roce": 91, "send-bw zwarp": 100, "send-lat zwarp-roce": 111,
+        "send-lat zwarp": 100, "send-bw zwarp-roce-hand": 178, "send-bw zwarp-hand": 200,
+        "send-lat zwarp-roce-hand": 218, "send-lat zwarp-hand": 200,
+        "connect zwarp-roce": 101, "connect rxe": 100})
+    assert [each.holds for each in verdicts] == [True, False, False, True, False]
 
 
 def test_crc_limit_has_a_pass_at_each_end():
