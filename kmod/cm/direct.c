@@ -167,7 +167,7 @@ static void closed(struct zwk_qp *qp)
 {
 	zwk_active_end(qp);
 	stop_listening(qp);
-	if (qp->core.setup.from_cm && (qp->core.lost || qp->wq.cut_off))
+	if (qp->core.setup.from_cm)
 		zwk_ibcm_lose(qp);
 	zwk_ibcm_advance(qp);
 }

@@ -24,6 +24,5 @@ void zwk_qp_raise(struct zwk_qp *qp, enum zw_event type)
 void zwk_qp_cut_off(struct zwk_qp *qp)
 {
 	zwk_qp_raise(qp, ZW_EVENT_QP_FATAL);
-	qp->wq.cut_off = true;
 	qp->wq.owes_failure = zwk_qp_is_ulp(qp);
 }

@@ -19,7 +19,7 @@ struct zwk_wq {
 	struct zwk_ring recv;		/* unless it has an SRQ */
 	struct zw_srq_waiter srq_waiter;
 	u16 vlan;			/* of the datagram that a ULP is receiving */
-	bool cut_off, owes_failure;	/* see zwk_qp_cut_off() */
+	bool owes_failure;		/* see zwk_qp_cut_off() */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 };

@@ -36,7 +36,6 @@ static void reset(struct zwk_qp *qp)
 	zwk_sched_stop(qp);
 	qp->wq.discarding = false;
 	qp->wq.overrun = false;
-	qp->wq.cut_off = false;
 	qp->direct = (struct zwk_direct) {};
 	zwk_ibcm_forget(qp);
 	zwk_history_reset(qp);
