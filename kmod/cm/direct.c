@@ -5,7 +5,6 @@
 #include "kmod/base/params.h"
 #include "kmod/cm/active.h"
 #include "kmod/cm/direct.h"
-#include "kmod/cm/ibcm.h"
 #include "kmod/cm/passive.h"
 #include "kmod/cm/qpn_port.h"
 #include "kmod/sched/progress.h"
@@ -63,7 +62,8 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 	pairing->remote = zwk_gid_of(&direct->remote);
 	zw_pairing_begin(pairing, qp->core.type, qp->ib->qp_num, attr->dest_qp_num,
 			 get_random_u64());
-	err = start_listening(qp);
+	direct->caller = zwk_ibcm_pair(qp, attr->rq_psn);
+	err = direct->caller == ZWK_WE_CALL ? 0 : start_listening(qp);
 	if (err)
 		return err;
 	direct->av = attr->ah_attr;
@@ -71,7 +71,7 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 	return 0;
 }
 
-void zwk_direct_connect(struct zwk_qp *qp)
+static void call_peer(struct zwk_qp *qp)
 {
 	struct zwk_direct *direct = &qp->direct;
 	struct zwk_route route = {
@@ -93,9 +93,16 @@ void zwk_direct_connect(struct zwk_qp *qp)
 		zwk_history_attempt_failed(qp, direct->error);
 }
 
+void zwk_direct_begin(struct zwk_qp *qp)
+{
+	if (qp->direct.caller != ZWK_PEER_CALLS)
+		call_peer(qp);
+}
+
 static void conn_lost(struct zwk_qp *qp, bool was_used)
 {
 	qp->direct.error = -ECONNRESET;
+	qp->direct.caller = ZWK_EITHER_CALLS;
 	if (qp->core.setup.from_cm)
 		zwk_ibcm_lose(qp);
 	if (zw_retry_restart(&qp->direct.retry, &qp->core, was_used))
@@ -150,13 +157,17 @@ static bool advance(struct zwk_qp *qp)
 	lockdep_assert_held(&qp->sched.lock);
 	if (qp->conn || qp->core.state != ZW_IDLE)
 		return false;
+	if (qp->direct.caller == ZWK_WE_CALL && !qp->active) {
+		qp->direct.caller = ZWK_EITHER_CALLS;
+		start_listening(qp);
+	}
 
 	step = zw_direct_step(retry, &qp->core, qp->active ? &qp->active->core : NULL, err,
 			      ktime_get_ns());
 	if (step == ZW_RETRY_GIVEN_UP)
 		give_up(qp, !was_gone);
 	else if (step == ZW_RETRY_CONNECT)
-		zwk_direct_connect(qp);
+		call_peer(qp);
 	zwk_wake_at(qp, zw_retry_due(retry, &qp->core, qp->active));
 	zw_sq_retire(&qp->core);
 	zwk_ibcm_advance(qp);
@@ -230,7 +241,7 @@ static enum zw_answer answer_for_qp(struct zwk_passive *passive,
 		if (answer == ZW_ACCEPT)
 			accept_peer(qp, passive);
 		else
-			zwk_direct_connect(qp);
+			call_peer(qp);
 		zwk_wake(qp);
 	}
 	zwk_qp_unlock(qp);

@@ -5,6 +5,7 @@
 #include <rdma/ib_verbs.h>
 
 #include "core/direct.h"
+#include "kmod/cm/ibcm.h"
 #include "kmod/device/gid.h"
 
 struct zwk_passive;
@@ -18,13 +19,14 @@ struct zwk_direct {
 	struct zwk_port *port;		/* the QP's, on the interface of its GID */
 	struct zw_pairing pairing;
 	struct zw_retry retry;
+	enum zwk_caller caller;		/* of the first attempt */
 	int error;			/* of the latest attempt */
 	bool listening;			/* counted by its port */
 };
 
 /* At RTR: before the core has the new attributes, and then after. */
 int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr);
-void zwk_direct_connect(struct zwk_qp *qp);
+void zwk_direct_begin(struct zwk_qp *qp);
 /* Accepts or rejects the request, and frees it. */
 void zwk_direct_answer(struct zwk_passive *passive);
 

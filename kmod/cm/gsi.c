@@ -69,23 +69,27 @@ static bool place(struct zwk_qp *qp, const struct zw_datagram *datagram, int ifi
 static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 {
 	struct in6_addr gid = zwk_address_of(datagram->to.gid);
+	struct in6_addr from = zwk_address_of(datagram->source);
+	struct zw_datagram bare = *datagram;
 	u8 header[ZW_DATAGRAM_HEADER];
-	struct ib_mad mad;
-	struct kvec pieces[] = { { header, sizeof(header) }, { &mad, sizeof(mad) } };
+	struct zwk_mad in = {};
+	struct kvec pieces[] = { { header, sizeof(header) }, { &in, datagram->length } };
 	struct zwk_qp *qp;
 	bool placed;
 
-	if (datagram->to.qp_number != ZW_GSI_QP || datagram->length != sizeof(mad) ||
+	if (datagram->to.qp_number != ZW_GSI_QP ||
+	    (datagram->length != sizeof(in.mad) && datagram->length != sizeof(in)) ||
 	    !zwk_gids_include(rx->device, &gid) ||
-	    !zwk_udp_rx_peek(rx, pieces, ARRAY_SIZE(pieces), sizeof(header) + sizeof(mad)))
+	    !zwk_udp_rx_peek(rx, pieces, ARRAY_SIZE(pieces), sizeof(header) + datagram->length))
 		return -ENOENT;
-	if (zwk_ibcm_holds_back(rx->device, &mad))
+	if (!zwk_ibcm_receiving(rx->device, &in, &from))
 		return 0;
 	qp = find_qp1(rx->device);
 	if (!qp)
 		return -ENOENT;
+	bare.length = sizeof(in.mad);
 	zwk_qp_lock(qp);
-	placed = place(qp, datagram, rx->sock->sk->sk_bound_dev_if, &mad);
+	placed = place(qp, &bare, rx->sock->sk->sk_bound_dev_if, &in.mad);
 	zwk_qp_unlock(qp);
 	zwk_qp_put(qp);
 	return placed ? 0 : -EAGAIN;
@@ -150,21 +154,18 @@ static bool send_mad(struct zwk_qp *qp, const struct zw_request *req)
 	struct in6_addr peer = zwk_address_of(zw_gid_from_isatap(req->destination.gid));
 	u8 header[ZW_DATAGRAM_HEADER];
 	struct zwk_vector vector;
-	struct ib_mad mad;
-	bool has_sequel = false;
+	struct zwk_mad out = {};
 
+	if (req->length != sizeof(out.mad))
+		return true;
 	zwk_ud_gather(qp, req, header, &vector);
-	if (req->length == sizeof(mad)) {
-		copy_mad(&mad, &vector, false);
-		has_sequel = zwk_ibcm_sending(qp->device, &mad, &peer);
-	}
+	copy_mad(&out.mad, &vector, false);
+	zwk_ibcm_sending(qp->device, &out, &peer);
+	zwk_vector_init(&vector, header);
+	zwk_vector_add_piece(&vector, &out, out.token ? sizeof(out) : sizeof(out.mad));
 	if (!zwk_ud_transmit(qp, &req->destination, &vector))
 		return false;
-	if (!has_sequel)
-		return true;
-	vector.pieces[1] = (struct kvec) { &mad, sizeof(mad) };
-	vector.count = 2;
-	return zwk_ud_transmit(qp, &req->destination, &vector);
+	return !zwk_ibcm_follow(&out.mad) || zwk_ud_transmit(qp, &req->destination, &vector);
 }
 
 static bool advance(struct zwk_qp *qp)

@@ -13,7 +13,10 @@ struct zwk_gsi {
 	struct zwk_ud_port port;
 	spinlock_t lock;		/* guards the rest, and each QP's struct zwk_ibcm */
 	struct list_head own_mads;	/* see zwk_gsi_receive() */
-	DECLARE_HASHTABLE(calling, 8);	/* see ibcm.c */
+
+	/* See ibcm.c. */
+	DECLARE_HASHTABLE(calling, 8);	/* QPs that have sent a REQ, by their ids */
+	u32 callers[1024];		/* the numbers in recent REQs, hashed */
 };
 
 /* These set and clear device->gsi. */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Tells ib_cm when a QP has lost its peer, which it has no means to notice.
+ * Reads along with ib_cm, to tell it when a QP has lost its peer, and to pair QPs quickly.
  *
  * A driver is not told which connection a QP belongs to, but it sends that connection's
  * messages: the passive side's REP names the QP and both communication ids, and so do the
@@ -9,7 +9,11 @@
  *
  * ib_cm then answers with a DREP where it would have sent a DREQ of its own. The peer may be
  * alive and know of nothing, so it is sent both.
+ *
+ * By hand, it takes three TCP connections to exchange the QPs' tokens. Here the REP carries the
+ * passive side's, and so the active side's first call is accepted.
  */
+#include <linux/hash.h>
 #include <net/ipv6.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ibta_vol1_c12.h>
@@ -60,83 +64,132 @@ static struct zwk_qp *find_rc_qp(struct zwk_device *device, u32 number)
 	return NULL;
 }
 
-/* @remote_id is NULL on the active side. */
-static void begin(struct zwk_device *device, u32 number, const struct in6_addr *peer,
-		  u32 local_id, const u32 *remote_id)
+static void send_req(struct zwk_device *device, struct cm_req_msg *req, const struct in6_addr *to)
 {
-	struct zwk_qp *qp = find_rc_qp(device, number);
+	struct zwk_qp *qp = find_rc_qp(device, IBA_GET(CM_REQ_LOCAL_QPN, req));
+	u32 id = IBA_GET(CM_REQ_LOCAL_COMM_ID, req);
 	struct zwk_gsi *gsi = device->gsi;
-	struct zwk_ibcm *ibcm;
 
 	if (!qp)
 		return;
-	ibcm = &qp->ibcm;
 	spin_lock(&gsi->lock);
-	if (ibcm->state != ZWK_IBCM_CONNECTED) {
-		hash_del(&ibcm->node);
-		ibcm->peer = *peer;
-		ibcm->local_id = local_id;
-		ibcm->state = remote_id ? ZWK_IBCM_CONNECTED : ZWK_IBCM_CALLING;
-		if (remote_id)
-			ibcm->remote_id = *remote_id;
-		else
-			hash_add(gsi->calling, &ibcm->node, local_id);
+	if (qp->ibcm.state != ZWK_IBCM_CONNECTED) {
+		hash_del(&qp->ibcm.node);
+		hash_add(gsi->calling, &qp->ibcm.node, id);
+		qp->ibcm.state = ZWK_IBCM_CALLING;
+		qp->ibcm.local_id = id;
+		qp->ibcm.peer = *to;
+		qp->ibcm.token = 0;
 	}
 	spin_unlock(&gsi->lock);
 	zwk_qp_put(qp);
 }
 
-static void confirm(struct zwk_gsi *gsi, u32 local_id, u32 remote_id)
+/* Returns the token to send along, or 0. */
+static u64 send_rep(struct zwk_device *device, struct cm_rep_msg *rep, const struct in6_addr *to)
+{
+	struct zwk_qp *qp = find_rc_qp(device, IBA_GET(CM_REP_LOCAL_QPN, rep));
+	struct zwk_gsi *gsi = device->gsi;
+	u64 token = 0;
+
+	if (!qp)
+		return 0;
+	spin_lock(&gsi->lock);
+	/* Another user may name the QP, but cannot choose the PSN, which rdma_cm draws. */
+	if (qp->ibcm.state != ZWK_IBCM_CALLING && ipv6_addr_equal(&qp->ibcm.peer, to) &&
+	    qp->ibcm.psn == IBA_GET(CM_REP_STARTING_PSN, rep))
+		token = qp->ibcm.token;
+	if (qp->ibcm.state != ZWK_IBCM_CONNECTED) {
+		hash_del(&qp->ibcm.node);
+		qp->ibcm.state = ZWK_IBCM_CONNECTED;
+		qp->ibcm.local_id = IBA_GET(CM_REP_LOCAL_COMM_ID, rep);
+		qp->ibcm.remote_id = IBA_GET(CM_REP_REMOTE_COMM_ID, rep);
+		qp->ibcm.peer = *to;
+		qp->ibcm.token = token;
+	}
+	spin_unlock(&gsi->lock);
+	zwk_qp_put(qp);
+	return token;
+}
+
+static struct zwk_qp *find_calling(struct zwk_gsi *gsi, u32 id)
+{
+	struct zwk_qp *qp;
+
+	lockdep_assert_held(&gsi->lock);
+	hash_for_each_possible(gsi->calling, qp, ibcm.node, id)
+		if (qp->ibcm.local_id == id)
+			return qp;
+	return NULL;
+}
+
+static void send_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
 {
 	struct zwk_qp *qp;
 
 	spin_lock(&gsi->lock);
-	hash_for_each_possible(gsi->calling, qp, ibcm.node, local_id) {
-		if (qp->ibcm.local_id != local_id)
-			continue;
+	qp = find_calling(gsi, IBA_GET(CM_RTU_LOCAL_COMM_ID, rtu));
+	if (qp) {
 		hash_del(&qp->ibcm.node);
-		qp->ibcm.remote_id = remote_id;
 		qp->ibcm.state = ZWK_IBCM_CONNECTED;
+		qp->ibcm.remote_id = IBA_GET(CM_RTU_REMOTE_COMM_ID, rtu);
+		qp->ibcm.token = 0;
 		if (qp->ibcm.lost)
 			zwk_wake(qp);
-		break;
 	}
 	spin_unlock(&gsi->lock);
 }
 
-static bool follow_drep(struct ib_mad *mad)
+void zwk_ibcm_sending(struct zwk_device *device, struct zwk_mad *out, const struct in6_addr *to)
+{
+	void *message = &out->mad;
+
+	if (is_cm(message, CM_REQ_ATTR_ID))
+		send_req(device, message, to);
+	else if (is_cm(message, CM_REP_ATTR_ID))
+		out->token = cpu_to_be64(send_rep(device, message, to));
+	else if (is_cm(message, CM_RTU_ATTR_ID))
+		send_rtu(device->gsi, message);
+}
+
+bool zwk_ibcm_follow(struct ib_mad *mad)
 {
 	u64 transaction = be64_to_cpu(mad->mad_hdr.tid);
 	struct cm_drep_msg *drep = (void *)mad;
 	u32 local_id = IBA_GET(CM_DREP_LOCAL_COMM_ID, drep);
 
-	if (transaction >> QPN_BITS != OWN_TRANSACTION)
+	if (!is_cm(mad, CM_DREP_ATTR_ID) || transaction >> QPN_BITS != OWN_TRANSACTION)
 		return false;
 	make_dreq(mad, local_id, local_id, IBA_GET(CM_DREP_REMOTE_COMM_ID, drep),
 		  transaction & GENMASK(QPN_BITS - 1, 0));
 	return true;
 }
 
-bool zwk_ibcm_sending(struct zwk_device *device, struct ib_mad *mad, const struct in6_addr *peer)
+/* A wrong entry costs only a call too many, or puts one off until the first request. */
+static u32 *caller_slot(struct zwk_gsi *gsi, u32 number)
 {
-	if (is_cm(mad, CM_REQ_ATTR_ID)) {
-		struct cm_req_msg *req = (void *)mad;
+	return &gsi->callers[hash_32(number, HASH_BITS(gsi->callers))];
+}
 
-		begin(device, IBA_GET(CM_REQ_LOCAL_QPN, req), peer,
-		      IBA_GET(CM_REQ_LOCAL_COMM_ID, req), NULL);
-	} else if (is_cm(mad, CM_REP_ATTR_ID)) {
-		struct cm_rep_msg *rep = (void *)mad;
-		u32 remote_id = IBA_GET(CM_REP_REMOTE_COMM_ID, rep);
+static void receive_req(struct zwk_gsi *gsi, struct cm_req_msg *req)
+{
+	u32 number = IBA_GET(CM_REQ_LOCAL_QPN, req);
 
-		begin(device, IBA_GET(CM_REP_LOCAL_QPN, rep), peer,
-		      IBA_GET(CM_REP_LOCAL_COMM_ID, rep), &remote_id);
-	} else if (is_cm(mad, CM_RTU_ATTR_ID)) {
-		struct cm_rtu_msg *rtu = (void *)mad;
+	spin_lock(&gsi->lock);
+	*caller_slot(gsi, number) = number;
+	spin_unlock(&gsi->lock);
+}
 
-		confirm(device->gsi, IBA_GET(CM_RTU_LOCAL_COMM_ID, rtu),
-			IBA_GET(CM_RTU_REMOTE_COMM_ID, rtu));
-	}
-	return is_cm(mad, CM_DREP_ATTR_ID) && follow_drep(mad);
+static void receive_rep(struct zwk_gsi *gsi, struct cm_rep_msg *rep, u64 token,
+			const struct in6_addr *from)
+{
+	struct zwk_qp *qp;
+
+	spin_lock(&gsi->lock);
+	qp = find_calling(gsi, IBA_GET(CM_REP_REMOTE_COMM_ID, rep));
+	if (qp && ipv6_addr_equal(&qp->ibcm.peer, from))
+		qp->ibcm.token = token;
+	spin_unlock(&gsi->lock);
 }
 
 static struct zwk_ibcm snapshot(struct zwk_qp *qp)
@@ -154,18 +207,14 @@ static struct zwk_ibcm snapshot(struct zwk_qp *qp)
  * A DREQ could overtake the last completions, which come by TCP. If the connection has ended
  * too, the QP's own DREQ follows them.
  */
-bool zwk_ibcm_holds_back(struct zwk_device *device, struct ib_mad *mad)
+static bool receive_dreq(struct zwk_device *device, struct cm_dreq_msg *dreq)
 {
-	struct cm_dreq_msg *dreq = (void *)mad;
+	struct zwk_qp *qp = find_rc_qp(device, IBA_GET(CM_DREQ_REMOTE_QPN_EECN, dreq));
 	struct zwk_ibcm ibcm;
-	struct zwk_qp *qp;
 	bool lost = false;
 
-	if (!is_cm(mad, CM_DREQ_ATTR_ID))
-		return false;
-	qp = find_rc_qp(device, IBA_GET(CM_DREQ_REMOTE_QPN_EECN, dreq));
 	if (!qp)
-		return false;
+		return true;
 	ibcm = snapshot(qp);
 	if (ibcm.state == ZWK_IBCM_CONNECTED &&
 	    ibcm.local_id == IBA_GET(CM_DREQ_REMOTE_COMM_ID, dreq) &&
@@ -176,7 +225,44 @@ bool zwk_ibcm_holds_back(struct zwk_device *device, struct ib_mad *mad)
 		zwk_qp_unlock(qp);
 	}
 	zwk_qp_put(qp);
-	return lost;
+	return !lost;
+}
+
+bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const struct in6_addr *from)
+{
+	void *message = &in->mad;
+
+	if (is_cm(message, CM_REQ_ATTR_ID))
+		receive_req(device->gsi, message);
+	else if (is_cm(message, CM_REP_ATTR_ID))
+		receive_rep(device->gsi, message, be64_to_cpu(in->token), from);
+	return !is_cm(message, CM_DREQ_ATTR_ID) || receive_dreq(device, message);
+}
+
+enum zwk_caller zwk_ibcm_pair(struct zwk_qp *qp, u32 rq_psn)
+{
+	struct zw_greeting *greeting = &qp->direct.pairing.greeting;
+	enum zwk_caller caller = ZWK_EITHER_CALLS;
+	struct zwk_gsi *gsi = qp->device->gsi;
+	struct zwk_ibcm *ibcm = &qp->ibcm;
+
+	if (!gsi || qp->core.type != ZW_RC)
+		return caller;
+	spin_lock(&gsi->lock);
+	if (ibcm->state == ZWK_IBCM_CALLING && ibcm->token &&
+	    ipv6_addr_equal(&ibcm->peer, &qp->direct.remote)) {
+		greeting->echo = ibcm->token;
+		caller = ZWK_WE_CALL;
+	} else if (ibcm->state == ZWK_IBCM_NONE &&
+		   *caller_slot(gsi, greeting->to) == greeting->to) {
+		*caller_slot(gsi, greeting->to) = 0;
+		ibcm->token = greeting->token;
+		ibcm->psn = rq_psn;
+		ibcm->peer = qp->direct.remote;
+		caller = ZWK_PEER_CALLS;
+	}
+	spin_unlock(&gsi->lock);
+	return caller;
 }
 
 static bool is_managed(struct zwk_qp *qp)
@@ -213,7 +299,7 @@ void zwk_ibcm_advance(struct zwk_qp *qp)
 	due = zw_qp_disconnect_due(&qp->core, ktime_get_ns());
 	if (due)
 		return zwk_wake_at(qp, due);
-	/* Otherwise confirm() wakes the QP, and its lock has made it see the loss. */
+	/* Otherwise send_rtu() wakes the QP, and its lock has made it see the loss. */
 	ibcm = snapshot(qp);
 	if (ibcm.state != ZWK_IBCM_CONNECTED)
 		return;

@@ -15,17 +15,33 @@ struct zwk_ibcm {
 	u32 local_id, remote_id;	/* the communication ids */
 	struct in6_addr peer;
 	enum { ZWK_IBCM_NONE, ZWK_IBCM_CALLING, ZWK_IBCM_CONNECTED } state;
+	/* The passive QP's token, for the REP or from it. */
+	u64 token;
+	u32 psn;			/* of a REP that may have it */
 
 	/* While the QP is locked */
 	bool lost;			/* and ib_cm has yet to hear of it */
 };
 
-/* For each MAD that QP1 sends. Returns true if it has put another in its place, to follow it. */
-bool zwk_ibcm_sending(struct zwk_device *device, struct ib_mad *mad, const struct in6_addr *peer);
-/* For each that arrives, with no QP locked. Returns true if it is to be dropped. */
-bool zwk_ibcm_holds_back(struct zwk_device *device, struct ib_mad *mad);
+/* What one datagram carries to QP1. */
+struct zwk_mad {
+	struct ib_mad mad;
+	__be64 token;			/* left out if it is 0 */
+};
+
+/* Which end opens the TCP connection. */
+enum zwk_caller { ZWK_EITHER_CALLS, ZWK_WE_CALL, ZWK_PEER_CALLS };
+
+/* For each that QP1 sends; this may add the token. */
+void zwk_ibcm_sending(struct zwk_device *device, struct zwk_mad *out, const struct in6_addr *to);
+/* Returns true if it has replaced a MAD that was sent by one that is to follow. */
+bool zwk_ibcm_follow(struct ib_mad *mad);
+/* For each that arrives, with no QP locked. Returns false if it is to be dropped. */
+bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const struct in6_addr *from);
 
 /* These need the QP locked, and do nothing unless ib_cm has connected it. */
+/* At RTR, once its pairing has begun. */
+enum zwk_caller zwk_ibcm_pair(struct zwk_qp *qp, u32 rq_psn);
 /* Before it gets a connection. */
 void zwk_ibcm_prepare(struct zwk_qp *qp);
 void zwk_ibcm_lose(struct zwk_qp *qp);

@@ -13,7 +13,7 @@
 
 static_assert(ZW_DATAGRAM_MAX <= PAGE_SIZE);
 
-static void add_piece(struct zwk_vector *vector, const void *start, u32 len)
+void zwk_vector_add_piece(struct zwk_vector *vector, const void *start, u32 len)
 {
 	vector->pieces[vector->count++] = (struct kvec) { (void *)start, len };
 	vector->bytes += len;
@@ -23,7 +23,7 @@ void zwk_vector_init(struct zwk_vector *vector, u8 *header)
 {
 	vector->count = 0;
 	vector->bytes = 0;
-	add_piece(vector, header, ZW_DATAGRAM_HEADER);
+	zwk_vector_add_piece(vector, header, ZW_DATAGRAM_HEADER);
 }
 
 void zwk_vector_add(struct zwk_vector *vector, struct zw_cursor cursor, u32 len)
@@ -36,7 +36,7 @@ void zwk_vector_add(struct zwk_vector *vector, struct zw_cursor cursor, u32 len)
 			u32 piece = left;
 			void *start = zwk_region_map(cursor.sge->mr, addr, &piece);
 
-			add_piece(vector, start, piece);
+			zwk_vector_add_piece(vector, start, piece);
 			addr += piece;
 			left -= piece;
 		}
@@ -164,7 +164,7 @@ void zwk_ud_gather(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
 		zw_datagram_from_isatap(req, header);
 	zwk_vector_init(vector, header);
 	if (req->inline_data)
-		add_piece(vector, req->inline_data, req->length);
+		zwk_vector_add_piece(vector, req->inline_data, req->length);
 	else
 		zwk_vector_add(vector, (struct zw_cursor) { req->sges, 0 }, req->length);
 }

@@ -24,6 +24,7 @@ struct zwk_vector {
 };
 
 void zwk_vector_init(struct zwk_vector *vector, u8 *header);
+void zwk_vector_add_piece(struct zwk_vector *vector, const void *start, u32 len);
 void zwk_vector_add(struct zwk_vector *vector, struct zw_cursor cursor, u32 len);
 
 /* Starts @vector with @header, and adds the request's payload. */

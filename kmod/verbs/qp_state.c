@@ -69,7 +69,7 @@ static int modify(struct zwk_qp *qp, const struct ib_qp_attr *attr, int mask)
 	zw_qp_modify(&qp->core, &change, mask);
 	choose_transport(qp);
 	if (move == ZW_MOVE_CONNECT)
-		zwk_direct_connect(qp);
+		zwk_direct_begin(qp);
 	if (qp->conn)
 		zwk_conn_tune(qp->conn);
 	return 0;
