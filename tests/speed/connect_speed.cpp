@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Times the set-up of many rdma_cm connections. One counts once the server has echoed a message on it,
-// since a driver may put off part of the work until then.
+// Times the set-up of many rdma_cm connections. The server echoes a message on each. That can be
+// timed too, since a driver may leave part of its work until after RDMA_CM_EVENT_ESTABLISHED.
 //
-//   connect_speed ADDRESS PORT COUNT           the server
-//   connect_speed ADDRESS PORT COUNT AT_ONCE   the client, which prints the seconds that it took
+//   connect_speed ADDRESS PORT COUNT                              the server
+//   connect_speed ADDRESS PORT COUNT AT_ONCE established|echoed   the client
+//
+// Each prints the seconds that it took: the server from its first request until all were established.
 #include <netdb.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
@@ -19,6 +21,8 @@
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr int patience_ms = 120'000;
 
 void check(bool success, const char *call)
@@ -31,6 +35,11 @@ void require(bool condition, const std::string &complaint)
 {
     if (!condition)
         throw std::runtime_error(complaint);
+}
+
+void print_time_since(Clock::time_point start)
+{
+    std::printf("%f\n", std::chrono::duration<double>(Clock::now() - start).count());
 }
 
 // The end of the process frees what it makes.
@@ -48,16 +57,34 @@ public:
         is_server_ = true;
         check(rdma_bind_addr(listener, server_) == 0, "rdma_bind_addr");
         check(rdma_listen(listener, static_cast<int>(slots_.size())) == 0, "rdma_listen");
+        advance();
+
+        const auto start = Clock::now();
+
+        while (established_ < slots_.size() && !has_peer_left_)
+            advance();
+        print_time_since(start);
         while (!has_peer_left_)
             advance();
         require(done_ == slots_.size(), "the client left early");
     }
 
-    void call(size_t at_once)
+    void call(size_t at_once, bool times_echo)
     {
-        for (size_t begun = 0; done_ < slots_.size(); advance()) {
-            for (; begun < slots_.size() && begun - done_ < at_once; begun++)
+        const size_t &finished = times_echo ? done_ : established_;
+        const auto start = Clock::now();
+
+        sends_at_once_ = times_echo;
+        for (size_t begun = 0; finished < slots_.size(); advance()) {
+            for (; begun < slots_.size() && begun - finished < at_once; begun++)
                 check(rdma_resolve_addr(make_id(), nullptr, server_, patience_ms) == 0, "rdma_resolve_addr");
+            require(!has_peer_left_, "the server left early");
+        }
+        print_time_since(start);
+        for (size_t next = done_; done_ < slots_.size(); advance()) {
+            // One at a time, so as not to hold up the server's last events.
+            if (next == done_)
+                send(slots_.at(next++), slots_.at(done_).qp->qp_num);
             require(!has_peer_left_, "the server left early");
         }
     }
@@ -109,7 +136,8 @@ private:
             check(rdma_accept(event->id, &param) == 0, "rdma_accept");
             break;
         case RDMA_CM_EVENT_ESTABLISHED:
-            if (!is_server_)
+            established_++;
+            if (sends_at_once_)
                 send(*static_cast<Slot *>(event->id->context), event->id->qp->qp_num);
             break;
         default:
@@ -190,24 +218,24 @@ private:
     rdma_event_channel *events_ = rdma_create_event_channel();
     ibv_cq *cq_ = nullptr;
     ibv_mr *mr_ = nullptr;
-    size_t qps_ = 0, done_ = 0;
-    bool is_server_ = false, has_peer_left_ = false;
+    size_t qps_ = 0, established_ = 0, done_ = 0;
+    bool is_server_ = false, sends_at_once_ = false, has_peer_left_ = false;
 };
 
 void run(const std::vector<std::string> &words)
 {
     addrinfo *server = nullptr;
 
-    require(words.size() == 3 || words.size() == 4, "usage: connect_speed ADDRESS PORT COUNT [AT_ONCE]");
+    require(words.size() == 3 || (words.size() == 5 && (words[4] == "established" || words[4] == "echoed")),
+            "usage: connect_speed ADDRESS PORT COUNT [AT_ONCE established|echoed]");
     require(getaddrinfo(words[0].c_str(), words[1].c_str(), nullptr, &server) == 0, "no such address");
 
     End end(server->ai_addr, std::stoul(words[2]));
-    const auto start = std::chrono::steady_clock::now();
 
     if (words.size() == 3)
-        return end.serve();
-    end.call(std::stoul(words[3]));
-    std::printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+        end.serve();
+    else
+        end.call(std::stoul(words[3]), words[4] == "echoed");
 }
 
 } // namespace

@@ -17,8 +17,9 @@ _PROGRAM = "build/tests/speed/connect_speed"
 class SetUp(Workload):
     """The figure is the whole time over the count. Every connection stays until the end."""
 
-    count: int
     at_once: int
+    until: str  # "established" at both ends, or "echoed"
+    count: int = 1000
 
     needs_guest = True
 
@@ -31,5 +32,5 @@ class SetUp(Workload):
     def measure(self, turn: Turn) -> Sample:
         port = next(turn.ports)
         serve: list[Argument] = [_PROGRAM, turn.pair.server.ipv4, port, self.count]
-        client = turn.pair.converse(serve, [*serve, self.at_once], port, timeout=600)[1]
-        return Sample(float(client.stdout) * 1e6 / self.count)
+        ends = turn.pair.converse(serve, [*serve, self.at_once, self.until], port, timeout=600)
+        return Sample(max(float(end.stdout) for end in ends) * 1e6 / self.count)

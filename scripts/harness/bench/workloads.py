@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The rows that the benchmark can measure."""
 
-from . import connections, crc_speed, nvme
+from . import crc_speed, nvme
+from .connections import SetUp
 from .traffic import BesideBulk, ManyStreams, PingPong, Stream
 from .turn import KIB, MIB, Workload
 
@@ -25,9 +26,10 @@ ALL: dict[str, Workload] = {
     "read-beside": BesideBulk("8-byte Read beside bulk, p99", 8, "us", "ib_read_lat"),
     "nvme-4k": nvme.Reads("NVMe 4 KiB read", 4 * KIB, "thousand/s", depth=32),
     "nvme-128k": nvme.Reads("NVMe 128 KiB read", 128 * KIB, "MiB/s", depth=8),
-    "connect": connections.SetUp("Connection of 1,000, in turn", 8, "us", count=1000, at_once=1),
-    "connect-burst": connections.SetUp("Connection of 1,000, at once", 8, "us", count=1000,
-                                       at_once=1000),
+    "connect": SetUp("1,000 connections in turn", 8, "us", 1, "established"),
+    "connect-burst": SetUp("1,000 connections at once", 8, "us", 1000, "established"),
+    "echo": SetUp("1,000 first echoes in turn", 8, "us", 1, "echoed"),
+    "echo-burst": SetUp("1,000 first echoes at once", 8, "us", 1000, "echoed"),
     "crc-kernel": crc_speed.InKernel("The module's CRC32c", MIB, "MiB/s"),
     "crc-native": crc_speed.Native("Native CRC32c of 64 KiB", 64 * KIB, "MiB/s"),
 }

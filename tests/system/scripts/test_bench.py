@@ -39,7 +39,8 @@ def test_every_peer_gives_a_figure(kernel):
 @stock.long_in_a_guest
 @pytest.mark.parametrize("options", [[], ["--two-guests"]], ids=["veth", "two_guests"])
 def test_connections_are_timed(kernel, options):
-    expect_figures(["connect", "connect-burst"], ["zwarp-roce", "zwarp", "rxe"], *options)
+    expect_figures(["connect", "connect-burst", "echo", "echo-burst"],
+                   ["zwarp-roce", "zwarp", "rxe"], *options)
 
 
 @pytest.mark.parametrize("rows, peers", [
