@@ -78,6 +78,16 @@ void same_moment(const Rig &rig)
     }
 }
 
+// On a RoCE link, 0 and 1 are link-local, and 2 and 3 the IPv4 address as v1 and v2.
+void usual_gids(const Rig &rig)
+{
+    for (const int index : {0, 1, 2, 3}) {
+        const Device here(rig.options.active, index), there(rig.options.passive, index);
+
+        during(text("GID ", index), [&] { queue_then_join(Endpoint(here), Endpoint(there)); });
+    }
+}
+
 void on_one_device(const Rig &rig)
 {
     const Endpoint alone = rig.active_by_hand();
@@ -210,11 +220,12 @@ void bad_address_vectors(const Rig &rig)
     const Endpoint end = rig.active_by_hand();
     const Endpoint peer = rig.passive_by_hand();
     const bool ipv4 = rig.options.active.address.find(':') == std::string::npos;
-    const auto refused = [&](const char *what, const std::function<void(ibv_ah_attr &)> &spoil) {
+    const auto refused = [&](const char *what, const std::function<void(ibv_ah_attr &)> &spoil,
+                             int error = EINVAL) {
         Change change = end.to_rtr(peer.address());
 
         spoil(change.values.ah_attr);
-        expect_error(end.try_modify(change), EINVAL, what);
+        expect_error(end.try_modify(change), error, what);
         end.expect_state(IBV_QPS_INIT);
     };
     const auto mac_form_of = [](const Endpoint &owner) {
@@ -226,6 +237,15 @@ void bad_address_vectors(const Rig &rig)
 
     refused("a LID alone", [](ibv_ah_attr &vector) { vector = {{}, 1, 0, 0, 0, 0, 1}; });
     refused("a GID of zeros", [](ibv_ah_attr &vector) { vector.grh.dgid = {}; });
+    if (has_ib_cm(end.context())) {
+        refused(
+            "an empty slot as the source", [](ibv_ah_attr &vector) { vector.grh.sgid_index = 31; }, ENODATA);
+        if (!ipv4)
+            refused("mixed families", [](ibv_ah_attr &vector) { vector.grh.sgid_index = 3; });
+        else
+            refused("mixed families", [](ibv_ah_attr &vector) { vector.grh.dgid = gid_of("fd00::1"); });
+        return queue_then_join(end, peer);
+    }
     // Beside an IPv6 source, any sixteen bytes are an address.
     if (ipv4)
         refused("a MAC as the destination",
@@ -510,6 +530,7 @@ Cases by_hand_cases()
         {"by-hand/receiver-destroys-at-once", receiver_destroys_at_once},
         {"by-hand/rnr-retries", rnr_retries},
         {"by-hand/receive-in-time", receive_in_time},
+        {"usual-gids/rc", usual_gids},
         {"absent/peer", absent_peer},
     };
 }

@@ -14,6 +14,13 @@ namespace {
 // siw has room for no more than the first of these, and rdma_cm for the second.
 constexpr std::size_t long_data = 251;
 constexpr std::size_t longest_data = 255;
+// InfiniBand's request, reply and rejection have room for less.
+constexpr std::size_t request_room = 56, reply_room = 196, rejection_room = 148;
+
+std::size_t within(const Rig &rig, std::size_t room, std::size_t length)
+{
+    return has_ib_cm(rig.listener.context()) ? std::min(room, length) : length;
+}
 
 std::string private_bytes(std::size_t length, std::size_t phase)
 {
@@ -28,7 +35,7 @@ void expect_private_data(const Endpoint &end, const std::string &got, const std:
     const bool roce = is_roce(end.context());
 
     // InfiniBand's messages are padded with zeros.
-    require(roce ? got.size() >= 56 &&
+    require(roce ? got.size() >= request_room &&
                        got == sent + std::string(got.size() - std::min(got.size(), sent.size()), 0)
                  : got == sent,
             "private data of ", sent.size(), " bytes arrived changed, as ", got.size());
@@ -37,8 +44,8 @@ void expect_private_data(const Endpoint &end, const std::string &got, const std:
 void private_data(const Rig &rig, std::size_t most)
 {
     for (const std::size_t length : {std::size_t{0}, std::size_t{1}, most}) {
-        const std::string question = private_bytes(length, 1);
-        const std::string answer = private_bytes(most - length, 2);
+        const std::string question = private_bytes(within(rig, request_room, length), 1);
+        const std::string answer = private_bytes(within(rig, reply_room, most - length), 2);
         const Endpoint active = rig.initiator();
 
         active.connect(question);
@@ -57,7 +64,7 @@ void private_data(const Rig &rig, std::size_t most)
 
 void rejection(const Rig &rig, std::size_t most)
 {
-    for (const std::size_t length : {std::size_t{0}, std::size_t{1}, most}) {
+    for (const std::size_t length : {std::size_t{0}, std::size_t{1}, within(rig, rejection_room, most)}) {
         const std::string reason = private_bytes(length, 3);
         const Endpoint active = rig.initiator();
 
@@ -86,6 +93,9 @@ void listener_comes_late(const Rig &rig)
     const Endpoint active(rig.options.active, rig.options.passive, port, {});
 
     active.connect();
+    // ib_cm answers at once, as on an adapter.
+    if (has_ib_cm(active.context()))
+        return void(expect_event(active.events(), RDMA_CM_EVENT_REJECTED));
     std::this_thread::sleep_for(20ms);
 
     const Listener listener(rig.options.passive, port);
@@ -189,7 +199,9 @@ void disconnect_awaits_poll(const Rig &rig, bool leaver_sends, bool shares_cq = 
 
     leaver.disconnect();
     expect_event(other.events(), RDMA_CM_EVENT_DISCONNECTED);
-    require(std::chrono::steady_clock::now() - start > 200ms, "the disconnect did not wait for a poll");
+    // ib_cm knows nothing of CQs.
+    require(has_ib_cm(other.context()) || std::chrono::steady_clock::now() - start > 200ms,
+            "the disconnect did not wait for a poll");
     if (leaver_sends)
         other.expect_receive(1, 100);
     else
@@ -394,7 +406,8 @@ void expect_end_of_call(const Call &call)
 
 void hang_up(Call &call)
 {
-    answer_own_call(call);
+    if (!has_ib_cm(call.id->verbs))
+        answer_own_call(call);
     succeed(rdma_disconnect(call.id.get()), "rdma_disconnect");
     expect_end_of_call(call);
 }

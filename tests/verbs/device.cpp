@@ -29,6 +29,12 @@ bool is_roce(ibv_context *context)
     return (port.port_cap_flags & IBV_PORT_IP_BASED_GIDS) != 0;
 }
 
+bool has_ib_cm(ibv_context *context)
+{
+    // The user-level engine has no device file.
+    return context->cmd_fd >= 0 && is_roce(context);
+}
+
 Device::Device(const Host &host) : gid_(gid_of(host.address))
 {
     const std::unique_ptr<ibv_device *[], Destroy<ibv_free_device_list>> all(
@@ -40,16 +46,24 @@ Device::Device(const Host &host) : gid_(gid_of(host.address))
         context_.reset(created(ibv_open_device(all[i]), "ibv_open_device"));
         succeed(ibv_query_port(context(), 1, &port), "ibv_query_port");
         for (int index = 0; index < port.gid_tbl_len; index++) {
-            ibv_gid found{};
+            ibv_gid_entry found{};
 
-            if (ibv_query_gid(context(), 1, index, &found) == 0 &&
-                std::memcmp(&found, &gid_, sizeof(gid_)) == 0) {
+            // A RoCE link has each address twice, and programs prefer v2.
+            if (ibv_query_gid_ex(context(), 1, index, &found, 0) == 0 &&
+                std::memcmp(&found.gid, &gid_, sizeof(gid_)) == 0 &&
+                (found.gid_type == IBV_GID_TYPE_ROCE_V2 || !has_ib_cm(context()))) {
                 gid_index_ = static_cast<std::uint8_t>(index);
                 return;
             }
         }
     }
     fail("no device has a GID for ", host.address);
+}
+
+Device::Device(const Host &host, int gid_index) : Device(host)
+{
+    succeed(ibv_query_gid(context(), 1, gid_index, &gid_), "ibv_query_gid");
+    gid_index_ = static_cast<std::uint8_t>(gid_index);
 }
 
 const Device &Device::of(const Host &host)

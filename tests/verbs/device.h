@@ -14,11 +14,15 @@ ibv_gid gid_of(const std::string &address);
 
 // Whether it looks like a RoCE adapter, and not like an iWARP one.
 bool is_roce(ibv_context *context);
+// Whether it is a RoCE device of the kernel's, which keeps its GIDs and connects it through ib_cm.
+bool has_ib_cm(ibv_context *context);
 
 class Device {
 public:
     // Opens the device that has the host's address among its GIDs.
     explicit Device(const Host &host);
+    // The same, going by another of its GIDs.
+    Device(const Host &host, int gid_index);
     // The same, opened once for the whole program.
     static const Device &of(const Host &host);
 

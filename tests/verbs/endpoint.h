@@ -70,7 +70,10 @@ public:
     // Whether the QP follows InfiniBand's rules, by which it outlives its peer's.
     [[nodiscard]] bool is_like_infiniband() const { return by_hand() || is_roce(context()); }
     // Whether success means that the peer has placed the data.
-    [[nodiscard]] bool confirms_placement() const { return by_hand() && shape_.type == IBV_QPT_RC; }
+    [[nodiscard]] bool confirms_placement() const
+    {
+        return shape_.type == IBV_QPT_RC && (by_hand() || has_ib_cm(context()));
+    }
 
     // Through rdma_cm.
     [[nodiscard]] rdma_event_channel *events() const { return channel_.get(); }

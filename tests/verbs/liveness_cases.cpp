@@ -60,13 +60,73 @@ void managed_in_an_outage(const Rig &rig)
     }
 }
 
+// Every end of an idle connection and of a busy one hears of the cut, and is then flushed.
+void cut(const Rig &rig)
+{
+    const Link idle(rig), busy(rig);
+    const auto ends = {&idle.active, &idle.passive, &busy.active, &busy.passive};
+
+    for (const Link *link : {&idle, &busy})
+        exercise(link->active, link->passive);
+    for (const Endpoint *end : ends)
+        end->receive(1, {});
+    await_end_of_trouble();
+    busy.active.post({2, IBV_WR_RDMA_WRITE});
+    for (const Endpoint *end : ends)
+        end->await_disconnection();
+    cue("disconnected");
+    require(next_completion(busy.active.send_cq()).status != IBV_WC_SUCCESS, "a Write crossed the cut");
+    for (const Endpoint *end : ends) {
+        end->expect_failed_receive(1);
+        end->expect_no_completions();
+    }
+}
+
+// However one end gives up its QP, and whichever it is, the other hears of it.
+void partings(const Rig &rig)
+{
+    enum Way : std::uint8_t { disconnect, error, destroy, ways };
+    std::deque<Link> links;
+
+    while (links.size() < 2UL * ways) {
+        const Link &link = links.emplace_back(rig);
+
+        settle(link.active, link.passive);
+    }
+    await_end_of_trouble();
+    for (std::size_t i = 0; i < links.size(); i++) {
+        Endpoint &leaver = i < ways ? links[i].active : links[i].passive;
+        const Endpoint &other = i < ways ? links[i].passive : links[i].active;
+
+        other.receive(1, {});
+        if (i % ways == disconnect)
+            leaver.disconnect();
+        else if (i % ways == error)
+            leaver.move_to_error();
+        else
+            leaver.destroy_qp();
+        other.await_disconnection();
+        other.expect_failed_receive(1);
+        if (i % ways == disconnect)
+            expect_event(leaver.events(), RDMA_CM_EVENT_DISCONNECTED);
+    }
+    cue("disconnected");
+}
+
 // The passive host's interface gets a second IPv4 address.
 void gid_change(const Rig &rig)
 {
     const Device device(rig.options.passive);
-    const int second = is_roce(device.context()) ? 5 : 2;
+    int second = is_roce(device.context()) ? 5 : 2;
     ibv_gid before{}, after{};
 
+    // The kernel takes the first free slot.
+    if (has_ib_cm(device.context())) {
+        ibv_gid_entry entry{};
+
+        for (second = 0; ibv_query_gid_ex(device.context(), 1, second, &entry, 0) == 0;)
+            second++;
+    }
     succeed(ibv_query_gid(device.context(), 1, second, &before), "ibv_query_gid");
     cue("ready");
     EventLog(device.context()).expect(IBV_EVENT_GID_CHANGE);
@@ -159,6 +219,8 @@ Cases liveness_cases()
     return {
         {"outage/idle", idle_in_an_outage},
         {"outage/rdma-cm", managed_in_an_outage},
+        {"outage/cut", cut},
+        {"partings", partings},
         {"gid-change", gid_change},
         {"stopped/after-meeting", [](const Rig &rig) { stopped_peer(rig, true); }},
         {"stopped/before-meeting", [](const Rig &rig) { stopped_peer(rig, false); }},

@@ -168,7 +168,10 @@ private:
         std::uint32_t sum = 0;
 
         if (!roce || to.global.subnet_prefix != 0) {
-            require(be32toh(grh()->version_tclass_flow) >> 28U == 6 && grh()->next_hdr == (roce ? 17 : 0x1b),
+            // A RoCE link's GID 0 is of v1.
+            const bool v2 = roce && (to.raw[0] != 0xfe || to.raw[10] != 0x5e);
+
+            require(be32toh(grh()->version_tclass_flow) >> 28U == 6 && grh()->next_hdr == (v2 ? 17 : 0x1b),
                     "the GRH is not in IPv6's form");
             return require(same(grh()->sgid, from) && same(grh()->dgid, to), "the GRH has the wrong GIDs");
         }
@@ -261,20 +264,34 @@ void ud_short_receive(const Rig &rig)
 }
 
 // The server knows its clients only from what arrives.
+void ask_and_answer(const Endpoint &client, const Endpoint &server)
+{
+    const Inbox question(server, 10);
+    const Inbox answer(client, 20);
+    ibv_wc done = question.expect(client, send_datagram(client, Route(client, server.address()), 10), 10,
+                                  server.address().gid);
+    const Route back(
+        Ah(created(ibv_create_ah_from_wc(server.pd(), &done, question.grh(), 1), "ibv_create_ah_from_wc")),
+        done.src_qp);
+
+    answer.expect(server, send_datagram(server, back, 20), 20, client.address().gid);
+}
+
 void ud_reply(const Rig &rig)
 {
     const Endpoint server = rig.passive_by_hand(ud);
 
-    for (const Endpoint &client : {rig.active_by_hand(ud), rig.passive_by_hand(ud)}) {
-        const Inbox question(server, 10);
-        const Inbox answer(client, 20);
-        ibv_wc done = question.expect(client, send_datagram(client, Route(client, server.address()), 10), 10,
-                                      server.address().gid);
-        const Route back(Ah(created(ibv_create_ah_from_wc(server.pd(), &done, question.grh(), 1),
-                                    "ibv_create_ah_from_wc")),
-                         done.src_qp);
+    ask_and_answer(rig.active_by_hand(ud), server);
+    ask_and_answer(rig.passive_by_hand(ud), server);
+}
 
-        answer.expect(server, send_datagram(server, back, 20), 20, client.address().gid);
+// A server must be able to answer, whichever GID it was called by.
+void ud_reply_by_usual_gids(const Rig &rig)
+{
+    for (const int index : {0, 1, 2, 3}) {
+        const Device here(rig.options.active, index), there(rig.options.passive, index);
+
+        during(text("GID ", index), [&] { ask_and_answer(Endpoint(here, ud), Endpoint(there, ud)); });
     }
 }
 
@@ -439,6 +456,7 @@ Cases unreliable_cases()
         {"ud/too-long", ud_too_long},
         {"ud/short-receive", ud_short_receive},
         {"ud/reply", ud_reply},
+        {"usual-gids/ud", ud_reply_by_usual_gids},
         {"ud/drops", ud_drops},
         {"ud/burst", ud_burst},
         {"ud/refusals", ud_refusals},
