@@ -1,20 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The kernel's NVMe over Fabrics, NFS and iSER, set up as Documentation/storage.md says."""
+"""The kernel's NVMe over Fabrics, NFS, iSER and SRP, set up as Documentation/storage.md says."""
 
-import json
+import itertools
 import re
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from harness.fetch import packages
 from harness.guest import drivers
 from support import cuts, fio, stock, storage, verbs
+from support.fio import verify
+from support.storage import carrying, kernel_resources
 from support.user_qp import UserQp
 from wire.peer import agent
 
 pytestmark = pytest.mark.networks("side_by_side")
+also_two_guests = pytest.mark.networks("side_by_side", stock.long("two_guests"))
 
 
 @pytest.fixture(scope="session")
@@ -26,55 +28,25 @@ def tools():
 def serve(tools, pair):
     with storage.Storage(pair, tools) as both_ends:
         yield both_ends
-        for process in pair.client.guest.processes:  # after a failure, it holds the disk open
-            if process.argv[0] == "fio" and process.status is None:
-                process.kill()
-                process.wait(check=False)
-
-
-@contextmanager
-def carrying(pair, least):
-    """Each end's device must place this many bytes.
-
-    Other drivers have no such counter. With them, the bytes must at least cross the link.
-    """
-    def counts():
-        return [node.counter("rx_placed_bytes") if node.device.startswith("zwarp")
-                else node.link_bytes() for node in pair]
-
-    before = counts()
-    yield
-    carried = [after - start for after, start in zip(counts(), before)]
-    assert min(carried) >= least, carried
-
-
-def expect_no_errors(pair):
-    for node in pair:
-        if node.device.startswith("zwarp"):
-            for name in ("crc_errors", "terminates_sent", "terminates_received"):
-                assert node.counter(name) == 0, f"{node.device} counts {name}"
-
-
-def verify(pair, path, soak, **options):
-    mib = 32 if soak else 6
-    with carrying(pair, mib * fio.MIB):
-        fio.write_and_verify(pair.client, path, mib, **options)
-    expect_no_errors(pair)
 
 
 @pytest.mark.every_kernel
+@also_two_guests
+@pytest.mark.roce(quick=True)
 def test_nvme(pair, serve, soak):
     verify(pair, serve.nvme(), soak)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name, value", [("crc", 0), ("strict", 1)])
+@pytest.mark.roce
 def test_nvme_with_parameter(pair, serve, guest, soak, name, value):
     drivers.set_parameters(guest, **{name: value})
     verify(pair, serve.nvme(), soak)
 
 
 @pytest.mark.long
+@pytest.mark.roce
 def test_nvme_with_shared_receive_queues(pair, serve, guest, soak):
     guest.run("modprobe -r nvmet_rdma && modprobe nvmet_rdma use_srq=1 srq_size=256")
     guest.undo.callback(guest.run, ["rmmod", "nvmet_rdma"])
@@ -93,6 +65,8 @@ def test_nvme_against_siw(pair, serve, soak, end):
     verify(pair, serve.nvme(), soak)
 
 
+@also_two_guests
+@pytest.mark.roce
 def test_nfs(pair, serve, soak):
     verify(pair, serve.nfs(), soak, direct=False)
 
@@ -103,13 +77,70 @@ def test_nfs(pair, serve, soak):
 
 
 @pytest.mark.long_in_guests
+@also_two_guests
+@pytest.mark.roce
 def test_iser(pair, serve, soak):
     verify(pair, serve.iser(), soak)
+
+
+@pytest.mark.long
+@also_two_guests
+@pytest.mark.roce
+def test_srp(pair, serve, soak):
+    verify(pair, serve.srp(), soak)
+
+
+def expect_same_over_tcp(pair, disk):
+    """It must read what was written over RDMA, and no RDMA device may carry that."""
+    def digest(node, path):
+        return node.run(f"dd if={path} iflag=direct bs=1M count=6 | md5sum").stdout
+
+    before = stock.placed(pair)
+    assert digest(pair.client, disk) == digest(pair.server, storage.BACKING)
+    assert stock.placed(pair) - before < fio.MIB
+
+
+@also_two_guests
+@pytest.mark.roce(only=True)
+def test_nvme_shares_its_port_with_tcp(pair, serve):
+    disk = serve.nvme()
+    serve.add_nvme_tcp()
+    verify(pair, disk, soak=False)
+    serve.disconnect_nvme()
+    expect_same_over_tcp(pair, serve.connect_nvme(transport="tcp"))
+
+
+@also_two_guests
+@pytest.mark.roce(only=True)
+def test_iser_shares_its_port_with_tcp(pair, serve):
+    disk = serve.iser(beside_tcp=True)
+    same_disk = serve.log_in_over_tcp()
+    verify(pair, disk, soak=False)
+    expect_same_over_tcp(pair, same_disk)
+
+
+@pytest.mark.long
+@pytest.mark.roce
+@pytest.mark.parametrize("protocol, cut", [
+    *itertools.product(["nvme", "nfs", "iser"], [cuts.silence, cuts.reset, cuts.link_down]),
+    # With no route, ib_srp keeps the id of a connection that it has given up.
+    ("srp", cuts.silence), ("srp", cuts.reset)])
+def test_idle_drivers_hear_of_a_lost_peer(pair, serve, guest, protocol, cut):
+    """No timer of the drivers' own ends this soon, and ib_cm has no keep-alive."""
+    drivers.set_parameters(guest, peer_timeout=2 * guest.kernel.slowdown)
+    path = serve.nvme("--keep-alive-tmo 600") if protocol == "nvme" else getattr(serve, protocol)()
+    # ib_srpt keeps a connection until TIMEWAIT_EXIT, which iWARP does not have.
+    nodes = [node for node in pair
+             if protocol != "srp" or node.has_roce_link or node is pair.client]
+    storage.expect_hang_up(pair, cut, 10, nodes)
+    with carrying(pair, fio.MIB):
+        fio.write_and_verify(pair.client, path, 2, direct=protocol != "nfs")
 
 
 @pytest.mark.parametrize("cut, end", [(cuts.link_down, "client"),
                                       stock.long(cuts.link_down, "server"),
                                       stock.long(cuts.silence, "client")])
+@pytest.mark.roce
 def test_nvme_resumes_after_a_cut(pair, serve, soak, cut, end):
     load = fio.Load(pair.client, serve.nvme())
     for _ in range(2 if soak else 1):
@@ -123,7 +154,8 @@ def test_nvme_resumes_after_a_cut(pair, serve, soak, cut, end):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("protocol", ["nfs", "iser"])
+@pytest.mark.parametrize("protocol", ["nfs", "iser", "srp"])
+@pytest.mark.roce
 def test_others_resume_after_a_cut(pair, serve, soak, protocol):
     path = getattr(serve, protocol)()
     if protocol == "nfs":
@@ -138,6 +170,7 @@ def test_others_resume_after_a_cut(pair, serve, soak, protocol):
 
 
 @pytest.mark.long
+@pytest.mark.roce
 def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
     """If it hears from rdma_cm first, it fails a command in about one cut of twenty."""
     load = fio.Load(pair.client, serve.iser())
@@ -147,6 +180,7 @@ def test_iser_hears_of_a_cut_by_a_completion(pair, serve, guest):
 
 
 @pytest.mark.long_in_guests
+@pytest.mark.roce
 def test_nvme_resets(pair, serve, soak):
     load = fio.Load(pair.client, serve.nvme())
     for _ in range(50 if soak else 2):
@@ -159,6 +193,7 @@ def test_nvme_resets(pair, serve, soak):
 @pytest.mark.parametrize("end, newer", [
     ("client", "nvme"), stock.long("client", "zwarp"),
     stock.long("server", "nvme"), stock.long("server", "zwarp")])
+@pytest.mark.roce
 def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
     # The module that was loaded last is the first to hear of the removal.
     if newer == "nvme":
@@ -168,7 +203,7 @@ def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
         guest.run(["modprobe", "--all", "nvme_rdma", "nvmet_rdma"])
         drivers.unload(guest, "zwarp")
         for node in pair:
-            drivers.attach(node, "zwarp")
+            drivers.attach(node, node.driver)
     node = getattr(pair, end)
     load = fio.Load(pair.client, serve.nvme())
     node.run(["rdma", "link", "delete", node.device], timeout=5)
@@ -179,10 +214,10 @@ def test_removal_under_nvme(pair, serve, guest, soak, end, newer):
         assert load.fio.wait(check=False).status > 0
         assert pair.client.listdir("/sys/class/nvme") == []
         if soak:
-            drivers.attach(node, "zwarp")
+            drivers.attach(node, node.driver)
             verify(pair, serve.connect_nvme(), soak=False)
     else:
-        drivers.attach(node, "zwarp")
+        drivers.attach(node, node.driver)
         node.run("cd /sys/kernel/config/nvmet && rm ports/1/subsystems/* && "
                  "ln -s $PWD/subsystems/* ports/1/subsystems/")
         load.finish()
@@ -205,6 +240,7 @@ def leave_memory(guest, mib):
 @pytest.mark.long
 @pytest.mark.networks("two_guests")
 @pytest.mark.parametrize("how", ["swap", "page_cache"])
+@pytest.mark.roce
 def test_nvme_under_reclaim(pair, serve, soak, how):
     guest, disk = pair.client.guest, serve.nvme()
     memory, excess = 40, 80 if soak else 24
@@ -226,13 +262,8 @@ def test_nvme_under_reclaim(pair, serve, soak, how):
         before["pgsteal_kswapd"] + before["pgsteal_direct"])
 
 
-def kernel_resources(node, kind):
-    """Return what `rdma resource` says of the kernel's own objects on a node's device."""
-    listing = node.run(["rdma", "-j", "resource", "show", kind, "dev", node.device]).stdout
-    return [each for each in json.loads(listing) if "pid" not in each]
-
-
 @pytest.mark.long
+@pytest.mark.roce
 def test_kernel_keys_are_closed_to_users(pair, serve, port):
     client, size = pair.client, 49 << 12
     disk = serve.nvme("--keep-alive-tmo 120")
@@ -243,14 +274,16 @@ def test_kernel_keys_are_closed_to_users(pair, serve, port):
     transfers = agent.WR_WRITE, agent.WR_READ
     for opcode in (*transfers, agent.WR_SEND):
         assert user.attempt(opcode) == agent.SUCCESS
-    domain, = kernel_resources(client, "pd")
+    domains = kernel_resources(client, "pd")
+    assert len(domains) == 1 + client.has_roce_link  # NVMe's, and QP1's
 
     # A read that cannot leave keeps its registration, which starts at address 0, valid.
     with cuts.silence(pair, client):
         reader = client.spawn(f"dd if={disk} iflag=direct bs={size} count=1 | cmp - /run/expected")
         region, = client.guest.until("registration", lambda: [
             each for each in kernel_resources(client, "mr") if each["mrlen"] == size])
-        for key in (int(domain["local_dma_lkey"], 16), int(region["rkey"], 16)):
+        keys = [*(domain["local_dma_lkey"] for domain in domains), region["rkey"]]
+        for key in (int(each, 16) for each in keys):
             for opcode in (*transfers, agent.WR_SEND):
                 assert user.attempt(opcode, local=(0, key)) == agent.LOC_PROT_ERR
             for opcode in transfers:

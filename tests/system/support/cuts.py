@@ -33,3 +33,13 @@ def silence(pair, _):
     finally:
         for node in pair:
             node.netem("")
+
+
+@contextmanager
+def reset(pair, node):
+    """Abort one end's TCP connections with the other. The link itself stays as it is."""
+    other, = (each for each in pair if each is not node)
+    killed = node.run(["ss", "--no-header", "--tcp", "--kill", "state", "established",
+                       "src", node.ipv4, "dst", other.ipv4])
+    assert killed.stdout and not killed.stderr, killed
+    yield

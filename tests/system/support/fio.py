@@ -4,7 +4,7 @@
 import signal
 from typing import NamedTuple
 
-from support.storage import DISK_MIB
+from support.storage import DISK_MIB, carrying, expect_no_errors
 
 MIB = 1 << 20
 MIXED_SIZES = "--bssplit=512/20:1536/10:4k/20:9k/10:33k/10:64k/10:128k/10:516k/5:1m/5"
@@ -36,6 +36,14 @@ def write_and_verify(node, path, mib, direct=True):
     fio = node.run(_fio(path, "--name=job", "--rw=randwrite", f"--size={size}", MIXED_SIZES, *how),
                    timeout=600)
     assert _tallies(fio) == {"job": Tally(0, size, size)}, fio
+
+
+def verify(pair, path, soak, **options):
+    """The data must come back, by way of both devices."""
+    mib = 32 if soak else 6
+    with carrying(pair, mib * MIB):
+        write_and_verify(pair.client, path, mib, **options)
+    expect_no_errors(pair)
 
 
 class Load:

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Serves a disk or a folder by the manual's recipes."""
+"""Serves a disk or a folder by the manual's recipes, and watches the kernel's consumers."""
 
+import json
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from harness import host
-from harness.guest import leaks
 
 DISK_MIB = 1024
 BACKING = "/dev/ram0"
@@ -31,8 +31,68 @@ mount -t configfs configfs /sys/kernel/config
 """
 
 
+@contextmanager
+def carrying(nodes, least):
+    """Each node's device must place this many bytes.
+
+    Other drivers have no such counter. With them, the bytes must at least cross the link.
+    """
+    def counts():
+        return [node.counter("rx_placed_bytes") if node.device.startswith("zwarp")
+                else node.link_bytes() for node in nodes]
+
+    before = counts()
+    yield
+    carried = [after - start for after, start in zip(counts(), before)]
+    assert min(carried) >= least, carried
+
+
+def expect_no_errors(pair):
+    for node in pair:
+        if node.device.startswith("zwarp"):
+            for name in ("crc_errors", "terminates_sent", "terminates_received"):
+                assert node.counter(name) == 0, f"{node.device} counts {name}"
+
+
+def kernel_resources(node, kind):
+    """Return what `rdma resource` says of the kernel's own objects on a node's device."""
+    where = ["link", f"{node.device}/1"] if kind == "cm_id" else ["dev", node.device]
+    listing = node.run(["rdma", "-j", "resource", "show", kind, *where]).stdout
+    return [each for each in json.loads(listing) if "pid" not in each]
+
+
+def expect_hang_up(pair, cut, seconds, nodes=None):
+    """Cut the client off. The drivers must give up every connection in this time."""
+    nodes = nodes or pair
+
+    def connections():
+        return {(node, each["cm-idn"]) for node in nodes
+                for each in kernel_resources(node, "cm_id") if each["state"] == "CONNECT"}
+
+    before = connections()
+    assert {node for node, _ in before} == set(nodes)
+    with cut(pair, pair.client):
+        pair.client.guest.until("end to the connections", lambda: not before & connections(),
+                                seconds)
+
+
+def delete_devices(pair):
+    """The kernel pools CQs for as long as a device lives. All else must have gone by now."""
+    def holds_only_qp1(node):
+        counts, = json.loads(node.run(["rdma", "-j", "resource", "show", node.device]).stdout)
+        qp1 = int(node.has_roce_link or node.driver == "rxe")
+        return [counts[kind] for kind in ("pd", "qp", "cm_id", "mr", "srq")] == [qp1, qp1, 0, 0, 0]
+
+    nodes = [node for node in pair if node.device in node.listdir("/sys/class/infiniband")]
+    for node in nodes:
+        node.guest.until("end to the kernel's QPs, regions and PDs",
+                         lambda: holds_only_qp1(node), 30)
+    for node in nodes:
+        node.run(["rdma", "link", "delete", node.device])
+
+
 class Storage(ExitStack):
-    """Each of nvme(), nfs() and iser() sets up both ends, and returns a path for the client."""
+    """nvme(), nfs(), iser() and srp() each set up both ends, and return a path for the client."""
 
     def __init__(self, pair, tools):
         super().__init__()
@@ -40,17 +100,28 @@ class Storage(ExitStack):
         self.server, self.client = pair
         for guest in pair.guests:
             guest.run(["sh", "-ec", _INSTALL], env={"TOOLS": str(tools)})
-        self.callback(self._delete_devices)
+        self.callback(delete_devices, pair)
 
-    def _follow(self, node, title, options=""):
-        """Run the manual's block that starts with this comment, with options for its last line."""
+    def __exit__(self, *failure):
+        for process in self.client.guest.processes:  # after a failure, it holds the disk open
+            if process.argv[0] == "fio" and process.status is None:
+                process.kill()
+                process.wait(check=False)
+        return super().__exit__(*failure)
+
+    def _follow(self, node, title, options="", edit=("", "")):
+        """Run the manual's block that starts with this comment, with options for its last line.
+
+        edit is some text of the block, and what replaces it.
+        """
         block = re.search(f"^# {title}\n[^`]*", _MANUAL.read_text(), re.MULTILINE)[0]
-        node.run(["sh", "-ec", f"{block.rstrip()} {options}"],
+        assert edit[0] in block
+        node.run(["sh", "-ec", f"{block.replace(*edit).rstrip()} {options}"],
                  env={"ADDRESS": self.server.ipv4, "CLIENT": self.client.ipv4, "DISK": BACKING,
-                      "FOLDER": FOLDER})
+                      "FOLDER": FOLDER, "DEVICE": node.device})
 
-    def _start(self, node, title, opposite, options=""):
-        self._follow(node, title, options)
+    def _start(self, node, title, opposite, **changes):
+        self._follow(node, title, **changes)
         self.callback(self._follow, node, opposite)
 
     def _make_disk(self):
@@ -73,14 +144,20 @@ class Storage(ExitStack):
         self._start(self.server, "Start the NVMe target", "Stop the NVMe target")
         return self.connect_nvme(options)
 
-    def connect_nvme(self, options=""):
+    def add_nvme_tcp(self):
+        self._start(self.server, "Serve NVMe/TCP too", "Stop serving NVMe/TCP")
+
+    def connect_nvme(self, options="", transport="rdma"):
         before = self.client.listdir("/dev")
         self._start(self.client, "Connect the NVMe initiator", "Disconnect the NVMe initiator",
-                    options)
+                    options=options, edit=("rdma", transport))
         disk = self._find_disk(r"nvme\d+n\d+", before)
         name, = self.client.listdir("/sys/class/nvme")
         self.controller = f"/sys/class/nvme/{name}"
         return disk
+
+    def disconnect_nvme(self):
+        self._follow(self.client, "Disconnect the NVMe initiator")
 
     def nvme_is_live(self):
         return self.client.read(f"{self.controller}/state") == "live\n"
@@ -92,20 +169,28 @@ class Storage(ExitStack):
         self._start(self.client, "Mount NFS", "Unmount NFS")
         return "/mnt/file"
 
-    def iser(self):
+    def iser(self, beside_tcp=False):
         self._make_disk()
-        self._start(self.server, "Start the iSER target", "Stop the iSER target")
+        self._start(self.server, "Start the iSER target", "Stop the iSER target",
+                    edit=("unshare --net " if beside_tcp else "", ""))
         self.client.spawn(["iscsid", "--foreground"])
         self.client.guest.until("iscsid", lambda: "@ISCSIADM" in self.client.read("/proc/net/unix"))
         before = self.client.listdir("/dev")
         self._start(self.client, "Log in over iSER", "Log out of iSER")
         return self._find_disk(r"sd[a-z]+", before)
 
-    def _delete_devices(self):
-        """The kernel pools CQs for as long as a device lives. All else must have gone by now."""
-        for guest in self.pair.guests:
-            guest.until("end to the kernel's QPs, regions and PDs", lambda: not re.search(
-                r"\b(pd|qp|cm_id|mr|srq) [1-9]", leaks.rdma_objects(guest)), 30)
-        for node in self.pair:
-            if node.device in node.listdir("/sys/class/infiniband"):
-                node.run(["rdma", "link", "delete", node.device])
+    def log_in_over_tcp(self):
+        before = self.client.listdir("/dev")
+        self._follow(self.client, "Log in over TCP too")
+        return self._find_disk(r"sd[a-z]+", before)
+
+    def srp(self):
+        self._make_disk()
+        # Each holds a PD on every device for as long as it is loaded.
+        for node, module in zip(self.pair, ("ib_srpt", "ib_srp")):
+            self.callback(node.run, ["modprobe", "--remove", module])
+        self._start(self.server, "Start the SRP target", "Stop the SRP target")
+        guid = self.server.read("/sys/module/ib_srpt/parameters/srpt_service_guid").strip()
+        before = self.client.listdir("/dev")
+        self._start(self.client, "Log in over SRP", "Log out of SRP", edit=("$GUID", guid))
+        return self._find_disk(r"sd[a-z]+", before)
