@@ -126,6 +126,29 @@ static int finish_attempt(struct zwk_qp *qp)
 	return err;
 }
 
+static void log_no_answer(struct zwk_qp *qp)
+{
+	struct zwk_direct *direct = &qp->direct;
+
+	ibdev_notice_ratelimited(qp->ib->device,
+				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s%s\n",
+				 qp->ib->qp_num, direct->pairing.greeting.to,
+				 &direct->remote, peer_port(qp),
+				 zwk_reason_of_attempt(direct->error),
+				 zwk_gid_advice(&direct->remote));
+}
+
+/* The peer has said that it listens. Unless it now wants to call back, it has gone. */
+static void only_call_failed(struct zwk_qp *qp)
+{
+	qp->direct.caller = ZWK_EITHER_CALLS;
+	start_listening(qp);
+	if (qp->direct.error == -EAGAIN)
+		return;
+	log_no_answer(qp);
+	zwk_ibcm_lose(qp);
+}
+
 static void give_up(struct zwk_qp *qp, bool first)
 {
 	struct zwk_direct *direct = &qp->direct;
@@ -137,14 +160,8 @@ static void give_up(struct zwk_qp *qp, bool first)
 	if (first)
 		zwk_count(qp->device, ZWK_CONNECT_FAILURES, 1);
 	zwk_ibcm_lose(qp);
-	if (qp->core.setup.transport == ZW_UC)
-		return;
-	ibdev_notice_ratelimited(qp->ib->device,
-				 "QP %u: no answer from QP %u at [%pI6c]:%u: %s%s\n",
-				 qp->ib->qp_num, qp->direct.pairing.greeting.to,
-				 &direct->remote, peer_port(qp),
-				 zwk_reason_of_attempt(direct->error),
-				 zwk_gid_advice(&direct->remote));
+	if (qp->core.setup.transport != ZW_UC)
+		log_no_answer(qp);
 }
 
 static bool advance(struct zwk_qp *qp)
@@ -157,10 +174,8 @@ static bool advance(struct zwk_qp *qp)
 	lockdep_assert_held(&qp->sched.lock);
 	if (qp->conn || qp->core.state != ZW_IDLE)
 		return false;
-	if (qp->direct.caller == ZWK_WE_CALL && !qp->active) {
-		qp->direct.caller = ZWK_EITHER_CALLS;
-		start_listening(qp);
-	}
+	if (qp->direct.caller == ZWK_WE_CALL && !qp->active)
+		only_call_failed(qp);
 
 	step = zw_direct_step(retry, &qp->core, qp->active ? &qp->active->core : NULL, err,
 			      ktime_get_ns());

@@ -3,8 +3,9 @@
  * QP1 of a RoCE link, which carries ib_cm's management datagrams (MADs). It is a UD QP with
  * a port of its own, and anyone can send to it.
  *
- * ib_mad never posts a failed receive again, so QP1 takes only what is a MAD's size. ib_cm
- * waits over 4 s before it repeats a message, so one that finds no receive stays in the socket.
+ * ib_mad never posts a failed receive again, and holds one for up to a second while it answers
+ * what nobody serves. So QP1 takes only ib_cm's messages. ib_cm waits over 4 s before it
+ * repeats one, so one that finds no receive stays in the socket.
  */
 #include <net/l3mdev.h>
 
@@ -18,8 +19,6 @@
 
 struct own_mad {
 	struct list_head node;
-	struct zw_datagram datagram;
-	int ifindex;
 	struct ib_mad mad;
 };
 
@@ -66,6 +65,12 @@ static bool place(struct zwk_qp *qp, const struct zw_datagram *datagram, int ifi
 	return true;
 }
 
+static bool is_for_cm(const struct ib_mad_hdr *header)
+{
+	return header->base_version == IB_MGMT_BASE_VERSION &&
+	       header->mgmt_class == IB_MGMT_CLASS_CM && header->method == IB_MGMT_METHOD_SEND;
+}
+
 static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 {
 	struct in6_addr gid = zwk_address_of(datagram->to.gid);
@@ -80,7 +85,8 @@ static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 	if (datagram->to.qp_number != ZW_GSI_QP ||
 	    (datagram->length != sizeof(in.mad) && datagram->length != sizeof(in)) ||
 	    !zwk_gids_include(rx->device, &gid) ||
-	    !zwk_udp_rx_peek(rx, pieces, ARRAY_SIZE(pieces), sizeof(header) + datagram->length))
+	    !zwk_udp_rx_peek(rx, pieces, ARRAY_SIZE(pieces), sizeof(header) + datagram->length) ||
+	    !is_for_cm(&in.mad.mad_hdr))
 		return -ENOENT;
 	if (!zwk_ibcm_receiving(rx->device, &in, &from))
 		return 0;
@@ -99,22 +105,12 @@ static const struct zwk_udp_ops gsi_ops = {
 	.deliver = deliver,
 };
 
-void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad,
-		     const struct in6_addr *from, const struct zwk_source *to)
+void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad)
 {
 	struct own_mad *own = kmalloc(sizeof(*own), GFP_NOIO | __GFP_NOFAIL);
 	struct zwk_gsi *gsi = device->gsi;
 	struct zwk_qp *qp;
 
-	own->datagram = (struct zw_datagram) {
-		.to = { .gid = zwk_gid_of(&to->address), .qp_number = ZW_GSI_QP },
-		.source = zwk_gid_of(from),
-		.source_qp = ZW_GSI_QP,
-		.qkey = IB_QP1_QKEY,
-		.length = sizeof(*mad),
-		.flags = ZW_WORK_DATAGRAM,
-	};
-	own->ifindex = to->ifindex;
 	own->mad = *mad;
 	spin_lock(&gsi->lock);
 	list_add_tail(&own->node, &gsi->own_mads);
@@ -128,6 +124,13 @@ void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad,
 
 static void place_own(struct zwk_qp *qp)
 {
+	/* With addresses, ib_cm might wait for a dead peer's neighbour entry in order to answer. */
+	static const struct zw_datagram datagram = {
+		.source_qp = ZW_GSI_QP,
+		.qkey = IB_QP1_QKEY,
+		.length = sizeof(struct ib_mad),
+		.flags = ZW_WORK_DATAGRAM,
+	};
 	struct zwk_gsi *gsi = qp->device->gsi;
 	struct own_mad *own, *next;
 	LIST_HEAD(waiting);
@@ -136,7 +139,7 @@ static void place_own(struct zwk_qp *qp)
 	list_splice_init(&gsi->own_mads, &waiting);
 	spin_unlock(&gsi->lock);
 	list_for_each_entry_safe(own, next, &waiting, node) {
-		if (!place(qp, &own->datagram, own->ifindex, &own->mad)) {
+		if (!place(qp, &datagram, 0, &own->mad)) {
 			zwk_wake_by(qp, jiffies + 1);
 			break;
 		}
@@ -165,7 +168,9 @@ static bool send_mad(struct zwk_qp *qp, const struct zw_request *req)
 	zwk_vector_add_piece(&vector, &out, out.token ? sizeof(out) : sizeof(out.mad));
 	if (!zwk_ud_transmit(qp, &req->destination, &vector))
 		return false;
-	return !zwk_ibcm_follow(&out.mad) || zwk_ud_transmit(qp, &req->destination, &vector);
+	if (zwk_ibcm_follow(qp->device, &out.mad))
+		zwk_ud_transmit(qp, &req->destination, &vector);
+	return true;
 }
 
 static bool advance(struct zwk_qp *qp)

@@ -5,8 +5,9 @@
 #include <linux/hashtable.h>
 #include <rdma/ib_mad.h>
 
-#include "kmod/device/gid.h"
 #include "kmod/udp/ud.h"
+
+#define ZWK_RECENT	1024
 
 /* What a RoCE link keeps for its QP1, which ib_core makes and destroys. */
 struct zwk_gsi {
@@ -16,16 +17,16 @@ struct zwk_gsi {
 
 	/* See ibcm.c. */
 	DECLARE_HASHTABLE(calling, 8);	/* QPs that have sent a REQ, by their ids */
-	u32 callers[1024];		/* the numbers in recent REQs, hashed */
+	u32 callers[ZWK_RECENT];	/* the QP numbers in recent REQs */
+	u32 told[ZWK_RECENT];		/* the ids that were given a DREQ of ours */
 };
 
 /* These set and clear device->gsi. */
 int zwk_gsi_open(struct zwk_device *device);
 void zwk_gsi_close(struct zwk_device *device);
 
-/* Has QP1 receive a MAD, as if @from had sent it. This may sleep. */
-void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad,
-		     const struct in6_addr *from, const struct zwk_source *to);
+/* Has QP1 receive a MAD that comes from nowhere. This may sleep. */
+void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad);
 
 extern const struct zwk_transport zwk_gsi_transport;
 

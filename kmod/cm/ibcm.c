@@ -34,10 +34,8 @@ static bool is_cm(const struct ib_mad *mad, __be16 attribute)
 	return mad->mad_hdr.mgmt_class == IB_MGMT_CLASS_CM && mad->mad_hdr.attr_id == attribute;
 }
 
-static void make_dreq(struct ib_mad *mad, u64 transaction, u32 from_id, u32 to_id, u32 to_qp)
+static void *make_mad(struct ib_mad *mad, __be16 attribute, u64 transaction)
 {
-	struct cm_dreq_msg *dreq = (void *)mad;
-
 	*mad = (struct ib_mad) {
 		.mad_hdr = {
 			.base_version = IB_MGMT_BASE_VERSION,
@@ -45,12 +43,48 @@ static void make_dreq(struct ib_mad *mad, u64 transaction, u32 from_id, u32 to_i
 			.class_version = CM_CLASS_VERSION,
 			.method = IB_MGMT_METHOD_SEND,
 			.tid = cpu_to_be64(transaction),
-			.attr_id = CM_DREQ_ATTR_ID,
+			.attr_id = attribute,
 		},
 	};
+	return mad;
+}
+
+static void make_dreq(struct ib_mad *mad, u64 transaction, u32 from_id, u32 to_id, u32 to_qp)
+{
+	struct cm_dreq_msg *dreq = make_mad(mad, CM_DREQ_ATTR_ID, transaction);
+
 	IBA_SET(CM_DREQ_LOCAL_COMM_ID, dreq, from_id);
 	IBA_SET(CM_DREQ_REMOTE_COMM_ID, dreq, to_id);
 	IBA_SET(CM_DREQ_REMOTE_QPN_EECN, dreq, to_qp);
+}
+
+static void make_rtu(struct ib_mad *mad, u32 from_id, u32 to_id)
+{
+	struct cm_rtu_msg *rtu = make_mad(mad, CM_RTU_ATTR_ID, 0);
+
+	IBA_SET(CM_RTU_LOCAL_COMM_ID, rtu, from_id);
+	IBA_SET(CM_RTU_REMOTE_COMM_ID, rtu, to_id);
+}
+
+/* These sets may forget, which costs only time: a TCP call more, or a later event. */
+static void remember(struct zwk_gsi *gsi, u32 *recent, u32 value)
+{
+	spin_lock(&gsi->lock);
+	recent[hash_32(value, ilog2(ZWK_RECENT))] = value;
+	spin_unlock(&gsi->lock);
+}
+
+static bool recall(struct zwk_gsi *gsi, u32 *recent, u32 value)
+{
+	u32 *slot = &recent[hash_32(value, ilog2(ZWK_RECENT))];
+	bool found;
+
+	spin_lock(&gsi->lock);
+	found = *slot == value;
+	if (found)
+		*slot = 0;
+	spin_unlock(&gsi->lock);
+	return found;
 }
 
 /* A program may give rdma_cm any number. */
@@ -95,13 +129,14 @@ static u64 send_rep(struct zwk_device *device, struct cm_rep_msg *rep, const str
 	if (!qp)
 		return 0;
 	spin_lock(&gsi->lock);
-	/* Another user may name the QP, but cannot choose the PSN, which rdma_cm draws. */
+	/* Another user may name the QP, but rdma_cm draws the PSN at random. */
 	if (qp->ibcm.state != ZWK_IBCM_CALLING && ipv6_addr_equal(&qp->ibcm.peer, to) &&
 	    qp->ibcm.psn == IBA_GET(CM_REP_STARTING_PSN, rep))
 		token = qp->ibcm.token;
 	if (qp->ibcm.state != ZWK_IBCM_CONNECTED) {
 		hash_del(&qp->ibcm.node);
 		qp->ibcm.state = ZWK_IBCM_CONNECTED;
+		qp->ibcm.passive = true;
 		qp->ibcm.local_id = IBA_GET(CM_REP_LOCAL_COMM_ID, rep);
 		qp->ibcm.remote_id = IBA_GET(CM_REP_REMOTE_COMM_ID, rep);
 		qp->ibcm.peer = *to;
@@ -152,32 +187,19 @@ void zwk_ibcm_sending(struct zwk_device *device, struct zwk_mad *out, const stru
 		send_rtu(device->gsi, message);
 }
 
-bool zwk_ibcm_follow(struct ib_mad *mad)
+/* Only once: ib_cm repeats a DREP for each DREQ, and the peer may be doing the same. */
+bool zwk_ibcm_follow(struct zwk_device *device, struct ib_mad *mad)
 {
 	u64 transaction = be64_to_cpu(mad->mad_hdr.tid);
 	struct cm_drep_msg *drep = (void *)mad;
 	u32 local_id = IBA_GET(CM_DREP_LOCAL_COMM_ID, drep);
 
-	if (!is_cm(mad, CM_DREP_ATTR_ID) || transaction >> QPN_BITS != OWN_TRANSACTION)
+	if (!is_cm(mad, CM_DREP_ATTR_ID) || transaction >> QPN_BITS != OWN_TRANSACTION ||
+	    !recall(device->gsi, device->gsi->told, local_id))
 		return false;
 	make_dreq(mad, local_id, local_id, IBA_GET(CM_DREP_REMOTE_COMM_ID, drep),
 		  transaction & GENMASK(QPN_BITS - 1, 0));
 	return true;
-}
-
-/* A wrong entry costs only a call too many, or puts one off until the first request. */
-static u32 *caller_slot(struct zwk_gsi *gsi, u32 number)
-{
-	return &gsi->callers[hash_32(number, HASH_BITS(gsi->callers))];
-}
-
-static void receive_req(struct zwk_gsi *gsi, struct cm_req_msg *req)
-{
-	u32 number = IBA_GET(CM_REQ_LOCAL_QPN, req);
-
-	spin_lock(&gsi->lock);
-	*caller_slot(gsi, number) = number;
-	spin_unlock(&gsi->lock);
 }
 
 static void receive_rep(struct zwk_gsi *gsi, struct cm_rep_msg *rep, u64 token,
@@ -233,7 +255,8 @@ bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const str
 	void *message = &in->mad;
 
 	if (is_cm(message, CM_REQ_ATTR_ID))
-		receive_req(device->gsi, message);
+		remember(device->gsi, device->gsi->callers,
+			 IBA_GET(CM_REQ_LOCAL_QPN, (struct cm_req_msg *)message));
 	else if (is_cm(message, CM_REP_ATTR_ID))
 		receive_rep(device->gsi, message, be64_to_cpu(in->token), from);
 	return !is_cm(message, CM_DREQ_ATTR_ID) || receive_dreq(device, message);
@@ -245,17 +268,17 @@ enum zwk_caller zwk_ibcm_pair(struct zwk_qp *qp, u32 rq_psn)
 	enum zwk_caller caller = ZWK_EITHER_CALLS;
 	struct zwk_gsi *gsi = qp->device->gsi;
 	struct zwk_ibcm *ibcm = &qp->ibcm;
+	bool called;
 
 	if (!gsi || qp->core.type != ZW_RC)
 		return caller;
+	called = recall(gsi, gsi->callers, greeting->to);
 	spin_lock(&gsi->lock);
 	if (ibcm->state == ZWK_IBCM_CALLING && ibcm->token &&
 	    ipv6_addr_equal(&ibcm->peer, &qp->direct.remote)) {
 		greeting->echo = ibcm->token;
 		caller = ZWK_WE_CALL;
-	} else if (ibcm->state == ZWK_IBCM_NONE &&
-		   *caller_slot(gsi, greeting->to) == greeting->to) {
-		*caller_slot(gsi, greeting->to) = 0;
+	} else if (ibcm->state == ZWK_IBCM_NONE && called) {
 		ibcm->token = greeting->token;
 		ibcm->psn = rq_psn;
 		ibcm->peer = qp->direct.remote;
@@ -304,8 +327,14 @@ void zwk_ibcm_advance(struct zwk_qp *qp)
 	if (ibcm.state != ZWK_IBCM_CONNECTED)
 		return;
 	qp->ibcm.lost = false;
+	/* The peer's RTU may be behind its FIN, and the program would miss its first event. */
+	if (ibcm.passive) {
+		make_rtu(&mad, ibcm.remote_id, ibcm.local_id);
+		zwk_gsi_receive(qp->device, &mad);
+	}
+	remember(qp->device->gsi, qp->device->gsi->told, ibcm.local_id);
 	make_dreq(&mad, transaction, ibcm.remote_id, ibcm.local_id, qp->ib->qp_num);
-	zwk_gsi_receive(qp->device, &mad, &qp->direct.remote, &qp->direct.local);
+	zwk_gsi_receive(qp->device, &mad);
 }
 
 void zwk_ibcm_forget(struct zwk_qp *qp)

@@ -14,6 +14,7 @@ struct zwk_ibcm {
 	struct hlist_node node;		/* while its peer's id is unknown */
 	u32 local_id, remote_id;	/* the communication ids */
 	struct in6_addr peer;
+	bool passive;
 	enum { ZWK_IBCM_NONE, ZWK_IBCM_CALLING, ZWK_IBCM_CONNECTED } state;
 	/* The passive QP's token, for the REP or from it. */
 	u64 token;
@@ -35,7 +36,7 @@ enum zwk_caller { ZWK_EITHER_CALLS, ZWK_WE_CALL, ZWK_PEER_CALLS };
 /* For each that QP1 sends; this may add the token. */
 void zwk_ibcm_sending(struct zwk_device *device, struct zwk_mad *out, const struct in6_addr *to);
 /* Returns true if it has replaced a MAD that was sent by one that is to follow. */
-bool zwk_ibcm_follow(struct ib_mad *mad);
+bool zwk_ibcm_follow(struct zwk_device *device, struct ib_mad *mad);
 /* For each that arrives, with no QP locked. Returns false if it is to be dropped. */
 bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const struct in6_addr *from);
 

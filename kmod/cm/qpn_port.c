@@ -15,6 +15,8 @@
 #include "kmod/device/device.h"
 #include "kmod/net/sock.h"
 
+#define OPEN_TRIES	8
+
 /* Guards this list, and each port's users. */
 static DEFINE_MUTEX(ports_lock);
 static LIST_HEAD(ports);
@@ -94,6 +96,10 @@ static struct zwk_port *alloc_port(struct zwk_device *device, struct zw_ports ra
 
 static void free_port(struct zwk_port *port)
 {
+	struct zwk_port *upper, *next;
+
+	list_for_each_entry_safe(upper, next, &port->uppers, node)
+		free_port(upper);
 	cancel_work_sync(&port->closer);
 	stop_listening(port);
 	if (!IS_ERR_OR_NULL(port->sock))
@@ -101,101 +107,6 @@ static void free_port(struct zwk_port *port)
 	if (!IS_ERR_OR_NULL(port->ud.local))
 		zwk_sock_close(port->ud.local);
 	kfree(port);
-}
-
-static int open_tcp(struct zwk_port *port)
-{
-	struct zwk_device *device = port->device;
-	int err;
-
-	port->sock = zwk_device_socket(device, SOCK_STREAM, device->netdev->ifindex,
-				       &zwk_kernel_owner);
-	err = PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false);
-	/* In a narrow range, our own closed connections may still hold every port. */
-	return err == -EADDRINUSE ? bind_free_port(port, true) : err;
-}
-
-static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
-{
-	struct zwk_device *device = port->device;
-	int err;
-
-	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
-	port->ud.local = zwk_device_socket(device, SOCK_DGRAM, port->vrf, owner);
-	err = PTR_ERR_OR_ZERO(port->sock) ?: PTR_ERR_OR_ZERO(port->ud.local) ?:
-	      bind_free_port(port, false);
-	if (err)
-		return err;
-	port->ud.range = port->range;
-	zwk_ud_port_start(&port->ud, device, port->sock, NULL);
-	return 0;
-}
-
-static struct zwk_port *open_port(struct zwk_device *device, int type,
-				  struct zw_ports range, const struct zwk_owner *owner)
-{
-	struct zwk_port *port = alloc_port(device, range);
-	int err;
-
-	if (!port)
-		return ERR_PTR(-ENOMEM);
-	port->vrf = l3mdev_master_ifindex(device->netdev);
-	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
-	if (err) {
-		free_port(port);
-		return zwk_refuse(&device->ib, ERR_PTR(err),
-				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
-				  range.first, range.last, ERR_PTR(err));
-	}
-	list_add(&port->node, &ports);
-	return port;
-}
-
-static struct zwk_port *find_or_open(struct zwk_device *device, int type,
-				     const struct zwk_owner *owner)
-{
-	struct zw_ports range = zwk_param_ports();
-	int vrf = l3mdev_master_ifindex(device->netdev);
-	struct zwk_port *port;
-
-	lockdep_assert_held(&ports_lock);
-	list_for_each_entry(port, &ports, node)
-		if (port->device == device && port->sock->type == type && port->vrf == vrf &&
-		    !memcmp(&port->range, &range, sizeof(range)) &&
-		    port->users < zw_port_capacity(range, port->number) &&
-		    (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock)))
-			return port;
-	return open_port(device, type, range, owner);
-}
-
-struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
-			      const struct zwk_owner *owner)
-{
-	struct zwk_port *port;
-
-	mutex_lock(&ports_lock);
-	port = find_or_open(device, type, owner);
-	if (!IS_ERR(port))
-		port->users++;
-	mutex_unlock(&ports_lock);
-	return port;
-}
-
-/* Under the lock to the end, so that the port is free when it is next looked for. */
-void zwk_port_put(struct zwk_port *port)
-{
-	struct zwk_port *upper, *next;
-
-	mutex_lock(&ports_lock);
-	if (!--port->users) {
-		list_del(&port->node);
-		list_for_each_entry_safe(upper, next, &port->uppers, node)
-			free_port(upper);
-		if (port->sock->type == SOCK_DGRAM)
-			zwk_udp_unlisten(&port->ud.rx);
-		free_port(port);
-	}
-	mutex_unlock(&ports_lock);
 }
 
 static struct zwk_port *find_or_open_upper(struct zwk_port *port, int ifindex)
@@ -235,6 +146,132 @@ struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex)
 	upper = find_or_open_upper(port, ifindex);
 	mutex_unlock(&port->lock);
 	return upper;
+}
+
+/* Otherwise anyone could take a QP's port there, and its peer's calls with it. */
+static int bind_uppers(struct zwk_port *port)
+{
+	struct zwk_source source;
+	int err = 0;
+
+	for (u32 index = 0; index < READ_ONCE(port->device->gids.count); index++)
+		if (zwk_gid_source(port->device, index, &source))
+			err = PTR_ERR_OR_ZERO(zwk_port_on(port, source.ifindex)) ?: err;
+	return err;
+}
+
+static int open_tcp(struct zwk_port *port)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_STREAM, device->netdev->ifindex,
+				       &zwk_kernel_owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false);
+	/* In a narrow range, our own closed connections may still hold every port. */
+	if (err == -EADDRINUSE)
+		err = bind_free_port(port, true);
+	return err ?: bind_uppers(port);
+}
+
+static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
+{
+	struct zwk_device *device = port->device;
+	int err;
+
+	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
+	port->ud.local = zwk_device_socket(device, SOCK_DGRAM, port->vrf, owner);
+	err = PTR_ERR_OR_ZERO(port->sock) ?: PTR_ERR_OR_ZERO(port->ud.local) ?:
+	      bind_free_port(port, false);
+	if (err)
+		return err;
+	port->ud.range = port->range;
+	err = zwk_ud_port_start(&port->ud, device, port->sock, NULL);
+	if (err)
+		zwk_udp_unlisten(&port->ud.rx);
+	return err;
+}
+
+static struct zwk_port *open_port(struct zwk_device *device, int type,
+				  struct zw_ports range, const struct zwk_owner *owner)
+{
+	struct zwk_port *port = alloc_port(device, range);
+	int err;
+
+	if (!port)
+		return ERR_PTR(-ENOMEM);
+	port->vrf = l3mdev_master_ifindex(device->netdev);
+	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
+	if (err) {
+		free_port(port);
+		return ERR_PTR(err);
+	}
+	list_add(&port->node, &ports);
+	return port;
+}
+
+static struct zwk_port *find_or_open(struct zwk_device *device, int type,
+				     const struct zwk_owner *owner)
+{
+	struct zw_ports range = zwk_param_ports();
+	int vrf = l3mdev_master_ifindex(device->netdev);
+	struct zwk_port *port;
+
+	lockdep_assert_held(&ports_lock);
+	list_for_each_entry(port, &ports, node)
+		if (port->device == device && port->sock->type == type && port->vrf == vrf &&
+		    !memcmp(&port->range, &range, sizeof(range)) &&
+		    port->users < zw_port_capacity(range, port->number) &&
+		    (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock)))
+			return port;
+	/* The number that is drawn may be taken on an upper interface. */
+	for (int tries = device->roce ? OPEN_TRIES : 1; tries; tries--) {
+		port = open_port(device, type, range, owner);
+		if (port != ERR_PTR(-EADDRINUSE))
+			break;
+	}
+	if (IS_ERR(port))
+		return zwk_refuse(&device->ib, port,
+				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
+				  range.first, range.last, port);
+	return port;
+}
+
+struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
+			      const struct zwk_owner *owner)
+{
+	struct zwk_port *port;
+
+	mutex_lock(&ports_lock);
+	port = find_or_open(device, type, owner);
+	if (!IS_ERR(port))
+		port->users++;
+	mutex_unlock(&ports_lock);
+	return port;
+}
+
+/* Under the lock to the end, so that the port is free when it is next looked for. */
+void zwk_port_put(struct zwk_port *port)
+{
+	mutex_lock(&ports_lock);
+	if (!--port->users) {
+		list_del(&port->node);
+		if (port->sock->type == SOCK_DGRAM)
+			zwk_udp_unlisten(&port->ud.rx);
+		free_port(port);
+	}
+	mutex_unlock(&ports_lock);
+}
+
+void zwk_ports_follow_gids(struct zwk_device *device)
+{
+	struct zwk_port *port;
+
+	mutex_lock(&ports_lock);
+	list_for_each_entry(port, &ports, node)
+		if (port->device == device && port->sock->type == SOCK_STREAM)
+			bind_uppers(port);
+	mutex_unlock(&ports_lock);
 }
 
 u32 zwk_port_random_number(const struct zwk_port *port)

@@ -36,6 +36,8 @@ u32 zwk_port_random_number(const struct zwk_port *port);
 
 /* The TCP port of the same number on this interface, which lasts as long as @port. */
 struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex);
+/* Binds the device's TCP ports on any interface that it has come to serve. */
+void zwk_ports_follow_gids(struct zwk_device *device);
 
 /* Listens until each call of this, failed or not, has been matched by the next. */
 int zwk_port_listen(struct zwk_port *port);

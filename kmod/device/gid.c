@@ -36,6 +36,14 @@ bool zwk_gid_find(struct zwk_device *device, const struct in6_addr *address, int
 	return source->ifindex;
 }
 
+bool zwk_gid_on(struct zwk_device *device, int ifindex, struct zwk_source *source)
+{
+	for (u32 index = 0; index < READ_ONCE(device->gids.count); index++)
+		if (zwk_gid_source(device, index, source) && source->ifindex == ifindex)
+			return true;
+	return false;
+}
+
 bool zwk_gids_include(struct zwk_device *device, const struct in6_addr *address)
 {
 	struct zwk_source source;

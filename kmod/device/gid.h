@@ -9,6 +9,8 @@
 
 /* On a RoCE link each address takes two, and upper interfaces bring theirs. */
 #define ZWK_ROCE_GIDS	128
+/* ib_core keeps the first for GIDs that it makes itself, one of each type. */
+#define ZWK_DEFAULT_GIDS 2
 #define ZWK_NO_VLAN	0xffff
 
 struct zwk_device;
@@ -57,6 +59,8 @@ bool zwk_gid_source(struct zwk_device *device, u32 index, struct zwk_source *sou
 /* Finds a GID by its address, on this interface if it is on several. */
 bool zwk_gid_find(struct zwk_device *device, const struct in6_addr *address, int ifindex,
 		  struct zwk_source *source);
+/* Finds any GID of an interface. */
+bool zwk_gid_on(struct zwk_device *device, int ifindex, struct zwk_source *source);
 bool zwk_gids_include(struct zwk_device *device, const struct in6_addr *address);
 /* Returns false if the device has no address of this family. */
 bool zwk_gids_primary(struct zwk_device *device, bool ipv4,

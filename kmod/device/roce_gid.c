@@ -19,7 +19,7 @@ static const struct zwk_source *best_ipv4(const struct zwk_gids *gids)
 {
 	const struct zwk_source *best = NULL;
 
-	for (u32 index = 1; index < gids->count; index++) {
+	for (u32 index = ZWK_DEFAULT_GIDS; index < gids->count; index++) {
 		const struct zwk_source *each = &gids->slots[index];
 
 		if (!ipv6_addr_v4mapped(&each->address))

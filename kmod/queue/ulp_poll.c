@@ -7,6 +7,7 @@
  * does not overrun, so a ULP's work queues need not wait for it to be polled.
  */
 #include "kmod/device/gid.h"
+#include "kmod/qp.h"
 #include "kmod/queue/ulp_poll.h"
 
 static_assert((int)ZW_OP_INVALIDATE == IB_WC_LOCAL_INV);
@@ -46,6 +47,20 @@ void zwk_cq_free_spilled(struct zwk_cq *cq)
 		drop(spilled);
 }
 
+/*
+ * A ULP may leave its Sends in a CQ of their own until it needs their buffers. After a
+ * failure ib_srp can take those back first, and then frees again each that it finds to have
+ * succeeded. So such Sends count as flushed, as if their acknowledgements had been lost.
+ */
+static bool is_stale_send(const struct ib_wc *wc)
+{
+	const struct ib_cq *cq = wc->qp->send_cq;
+
+	return wc->opcode == IB_WC_SEND && wc->status == IB_WC_SUCCESS &&
+	       cq != wc->qp->recv_cq && cq->poll_ctx == IB_POLL_DIRECT &&
+	       READ_ONCE(zwk_qp(wc->qp)->core.attr.qp_state) == ZW_QPS_ERR;
+}
+
 static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 {
 	*wc = (struct ib_wc) {
@@ -57,6 +72,8 @@ static void describe(struct ib_wc *wc, const struct zw_completion_entry *entry)
 		.qp = (struct ib_qp *)(uintptr_t)entry->kernel_qp,
 		.port_num = 1,
 	};
+	if (is_stale_send(wc))
+		wc->status = IB_WC_WR_FLUSH_ERR;
 	if (entry->flags & ZW_COMPLETION_INVALIDATED) {
 		wc->wc_flags = IB_WC_WITH_INVALIDATE;
 		wc->ex.invalidate_rkey = entry->invalidated_rkey;

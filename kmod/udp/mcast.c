@@ -4,6 +4,7 @@
  * families. uverbs detaches a QP before it destroys it.
  */
 #include <linux/igmp.h>
+#include <net/ipv6.h>
 #include <net/sock.h>
 
 #include "kmod/base/params.h"
@@ -25,6 +26,29 @@ struct group {
 /* Guards each device's list of groups, and their counts. */
 static DEFINE_MUTEX(groups_lock);
 
+/*
+ * A macvlan and the interface below it each get a copy. The one that counts is the sender's, if
+ * that is this device, and otherwise that of the first address on the same VLAN.
+ */
+static bool is_a_second_copy(struct zwk_udp_rx *rx, const struct zw_gid *sender)
+{
+	int arrival = rx->sock->sk->sk_bound_dev_if;
+	struct in6_addr from = zwk_address_of(*sender);
+	struct zwk_source here, other;
+
+	if (list_empty(&rx->base->uppers))
+		return false;
+	if (zwk_gid_find(rx->device, &from, arrival, &other))
+		return other.ifindex != arrival;
+	if (!zwk_gid_on(rx->device, arrival, &here))
+		return false;
+	for (u32 index = ZWK_DEFAULT_GIDS; index < READ_ONCE(rx->device->gids.count); index++)
+		if (zwk_gid_source(rx->device, index, &other) && other.vlan == here.vlan &&
+		    ipv6_addr_v4mapped(&other.address) == zw_gid_is_ipv4(sender))
+			return other.ifindex != arrival;
+	return false;
+}
+
 static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 {
 	struct group *group = container_of(rx->base, struct group, rx);
@@ -34,6 +58,8 @@ static int deliver(struct zwk_udp_rx *rx, const struct zw_datagram *datagram)
 	if (datagram->to.qp_number != ZW_MULTICAST_QP ||
 	    memcmp(&datagram->to.gid, &group->gid, sizeof(group->gid)))
 		return -ENOENT;
+	if (is_a_second_copy(rx, &datagram->source))
+		return 0;
 	mutex_lock(&group->lock);
 	xa_for_each(&group->members, number, qp)
 		zwk_udp_rx_deliver(rx, qp, datagram);

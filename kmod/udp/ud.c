@@ -240,10 +240,10 @@ static const struct zwk_udp_ops unicast_ops = {
 	.deliver = deliver_unicast,
 };
 
-void zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
-		       const struct zwk_udp_ops *ops)
+int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
+		      const struct zwk_udp_ops *ops)
 {
 	/* Nothing reads it. */
 	sock_set_rcvbuf(port->local->sk, 0);
-	zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
+	return zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
 }

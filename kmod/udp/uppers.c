@@ -27,16 +27,6 @@ static bool has_socket_on(const struct zwk_udp_rx *base, int ifindex)
 	return interface_of(base) == ifindex;
 }
 
-static bool has_gid_on(struct zwk_device *device, int ifindex)
-{
-	struct zwk_source source;
-
-	for (u32 index = 0; index < READ_ONCE(device->gids.count); index++)
-		if (zwk_gid_source(device, index, &source) && source.ifindex == ifindex)
-			return true;
-	return false;
-}
-
 static int open_upper(struct zwk_udp_rx *base, int ifindex, u16 port)
 {
 	struct zwk_owner owner = zwk_owner_of(base->sock);
@@ -66,16 +56,17 @@ static void close_upper(struct zwk_udp_rx *upper)
 	kfree(upper);
 }
 
-static void follow(struct zwk_udp_rx *base)
+static int follow(struct zwk_udp_rx *base)
 {
 	u16 port = inet_sk(base->sock->sk)->inet_num;
 	struct zwk_device *device = base->device;
 	struct zwk_udp_rx *upper, *next;
 	struct zwk_source source;
+	int failure = 0;
 
 	lockdep_assert_held(&uppers_lock);
 	list_for_each_entry_safe(upper, next, &base->uppers, node)
-		if (!has_gid_on(device, interface_of(upper)))
+		if (!zwk_gid_on(device, interface_of(upper), &source))
 			close_upper(upper);
 	for (u32 index = 0; index < READ_ONCE(device->gids.count); index++) {
 		int err;
@@ -83,23 +74,28 @@ static void follow(struct zwk_udp_rx *base)
 		if (!zwk_gid_source(device, index, &source) || has_socket_on(base, source.ifindex))
 			continue;
 		err = open_upper(base, source.ifindex, port);
+		failure = err ?: failure;
 		if (err)
 			ibdev_notice_ratelimited(&device->ib,
 						 "cannot receive on UDP port %u of %pI6c: %pe\n",
 						 port, &source.address, ERR_PTR(err));
 	}
+	return failure;
 }
 
-void zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
-		    const struct zwk_udp_ops *ops)
+int zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
+		   const struct zwk_udp_ops *ops)
 {
+	int err;
+
 	base->base = base;
 	INIT_LIST_HEAD(&base->uppers);
 	zwk_udp_rx_start(base, device, sock, ops);
 	mutex_lock(&uppers_lock);
 	list_add(&base->node, &device->udp_ports);
-	follow(base);
+	err = follow(base);
 	mutex_unlock(&uppers_lock);
+	return err;
 }
 
 void zwk_udp_unlisten(struct zwk_udp_rx *base)
@@ -114,9 +110,8 @@ void zwk_udp_unlisten(struct zwk_udp_rx *base)
 	zwk_udp_rx_stop(base);
 }
 
-void zwk_udp_follow_gids(struct work_struct *item)
+void zwk_udp_follow_gids(struct zwk_device *device)
 {
-	struct zwk_device *device = container_of(item, struct zwk_device, gids.work);
 	struct zwk_udp_rx *base;
 
 	mutex_lock(&uppers_lock);

@@ -4,11 +4,13 @@
 
 #include "kmod/udp/rx.h"
 
-/* As zwk_udp_rx_start() and its end, on every interface that the device serves. */
-void zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
-		    const struct zwk_udp_ops *ops);
+/*
+ * As zwk_udp_rx_start() and its end, on every interface that the device serves. If that fails on
+ * one, it says why, and listens on the others.
+ */
+int zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
+		   const struct zwk_udp_ops *ops);
 void zwk_udp_unlisten(struct zwk_udp_rx *base);
-/* A RoCE link's gids.work. */
-void zwk_udp_follow_gids(struct work_struct *item);
+void zwk_udp_follow_gids(struct zwk_device *device);
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "kmod/base/compat.h"
 #include "kmod/cm/gsi.h"
+#include "kmod/cm/qpn_port.h"
 #include "kmod/device/device.h"
 #include "kmod/device/iwarp_gid.h"
 #include "kmod/verbs/link.h"
@@ -54,6 +55,14 @@ static void describe(struct zwk_device *device)
 	}
 }
 
+static void serve_uppers(struct work_struct *item)
+{
+	struct zwk_device *device = container_of(item, struct zwk_device, gids.work);
+
+	zwk_ports_follow_gids(device);
+	zwk_udp_follow_gids(device);
+}
+
 static void dealloc_driver(struct ib_device *ibdev)
 {
 	struct zwk_device *device = zwk_device(ibdev);
@@ -91,7 +100,7 @@ static int register_device(const char *name, struct net_device *netdev, bool roc
 	describe(device);
 	seqlock_init(&device->gids.lock);
 	if (roce)
-		INIT_WORK(&device->gids.work, zwk_udp_follow_gids);
+		INIT_WORK(&device->gids.work, serve_uppers);
 	else
 		zwk_iwarp_gids_init(device);
 	zwk_ops_set(device);

@@ -19,7 +19,7 @@ V1, V2 = "IB/RoCE v1", "RoCE v2"
 
 on_roce_links = pytest.mark.roce(only=True)
 
-# Of every size about a MAD's, and then more well-formed ones than QP1 has receives.
+# Of the wrong size, class and version, and then more of ib_cm's than QP1 has receives.
 FLOOD = f"""
 import os, socket, struct, sys
 out = socket.socket(type=socket.SOCK_DGRAM)
@@ -29,9 +29,18 @@ def send(payload, flags=0, qkey=0x80010000):
     out.send(struct.pack("!HBBIIIII", 0x7a77, 1, flags, 1, 1, qkey, 0, 0) + gid + payload)
 for size in (0, 255, 257, 1024) * 300:
     send(bytes(size))
+for header in (bytes([1, 9, 1, 1]), bytes([2, 7, 2, 3])) * 50:
+    send(header + bytes(252))
 for number in range(1200):
     send(bytes([1, 7, 2, 3]) + os.urandom(12) + bytes([0, 16 + number % 12]) + os.urandom(238),
          flags=number % 8, qkey=0x80010000 if number % 50 else 1)
+"""
+
+TAKE_PORT = """
+import socket, sys
+thief = socket.socket()
+thief.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"top")
+thief.bind(("", 62500 + int(sys.argv[1]) % 1000))
 """
 
 
@@ -189,11 +198,15 @@ def test_interface_above_the_links_own(rooms, port, kind):
     for node in rooms:
         node.ip("link set wire up")
         drivers.attach(node, "zwarp_roce")
-    # So that the UD port which the programs get is older than the interface.
-    rooms.server.wait_for_listener(port + 5, rooms.server.spawn(
-        ["ibv_ud_pingpong", "-d", rooms.server.device, "-p", port + 5]))
+    # So that the ports which the programs get are older than the interface.
+    for offset, qp_type in enumerate(["rc", "ud"], 5):
+        rooms.server.wait_for_listener(port + offset, rooms.server.spawn(
+            [f"ibv_{qp_type}_pingpong", "-d", rooms.server.device, "-p", port + offset]))
     server, client = pair = add_upper(rooms, kind)
     index, = {await_gid(node) for node in pair}
+    number = re.search(r"lqpn (\d+) .*type RC", server.run(["rdma", "resource", "show", "qp"]).stdout)
+    assert "already in use" in server.run(
+        [sys.executable, "-I", "-S", "-c", TAKE_PORT, number[1]], check=False).stderr
 
     stock.rping(pair, port, server.ipv4, count=ROUNDS)
     connect_by_hand(pair, port, gid=index)
@@ -203,9 +216,12 @@ def test_interface_above_the_links_own(rooms, port, kind):
     mckey = ["mckey", "-m", "239.1.2.3", "-C", ROUNDS, "-S", 1000]
     receiver = server.spawn(["stdbuf", "-oL", *mckey, "-b", server.ipv4])
     receiver.expect("receiving data")
-    with stock.placing([server], ROUNDS * 1000):
-        client.run([*mckey, "-b", client.ipv4, "-s"])
-        receiver.wait()
+    before = server.counters()
+    client.run([*mckey, "-b", client.ipv4, "-s"])
+    receiver.wait()
+    # A second copy would have found no receive.
+    assert [server.counters()[name] - before[name]
+            for name in ("rx_placed_bytes", "datagrams_dropped")] == [ROUNDS * 1000, 0]
 
     server.ip("link delete top")
     server.guest.until("QP1's one socket", lambda: qp1_interfaces(server) == {"wire"})
@@ -279,10 +295,36 @@ def test_qp1_outlasts_any_datagram(pair, port):
     server, client = pair
     client.run([sys.executable, "-I", "-S", "-c", FLOOD, server.ipv4], timeout=300)
     stock.rping(pair, port, server.ipv4, count=ROUNDS)
+    assert "unsupported base version" not in server.run(["dmesg"]).stdout
     counters = server.counters()
     assert counters["datagrams_dropped"] > 512 and counters["rx_placed_bytes"] > 512 * 256
     assert "type GSI state RTS" in server.run(
         ["rdma", "resource", "show", "qp", "link", f"{server.device}/1"]).stdout
+
+
+@on_roce_links
+def test_disconnect_requests_do_not_bounce(pair, port):
+    """An id gets the peer's own, the module's, and the one that follows the peer's reply."""
+    connections = 100
+    common = ["ucmatose", "-c", connections, "-C", 1, "-p", port]
+    pair.converse(common, [*common, "-s", pair.server.ipv4], port)
+    for node in pair:
+        received = node.read(f"/sys/class/infiniband/{node.device}/ports/1/cm_rx_msgs/dreq")
+        assert connections <= int(received) <= 3 * connections
+
+
+@on_roce_links
+def test_connection_that_tcp_cannot_make_ends_at_both_ids(pair, port):
+    server, client = pair
+    client.ip("rule add pref 1 ipproto tcp prohibit")
+    client.guest.undo.callback(client.ip, "rule del pref 1")
+    common = ["rping", "-a", server.ipv4, "-p", port]
+    listener = server.spawn([*common, "-s"])
+    server.wait_for_listener(port, listener)
+    with verbs.expect_in_log(client.guest, "no answer from QP"):
+        # That is sooner than the first request would fail.
+        for process in (client.spawn([*common, "-c"]), listener):
+            server.guest.until("a disconnect", lambda: "DISCONNECT EVENT" in process.output, 8)
 
 
 @on_roce_links
