@@ -37,6 +37,7 @@ plain-prefix:
 install-devices:
 	$(call write,system,755,$(PREFIX)/sbin/zwarp-devices) <packaging/zwarp-devices.sh
 	$(call fill,packaging/90-zwarp.rules.in) | $(call write,system,644,$(UDEV_DIR)/90-zwarp.rules)
+	$(call put,system,644,$(wildcard packaging/*.rules),$(UDEV_DIR))
 	$(call put,system,644,packaging/zwarp-devices.8,$(PREFIX)/share/man/man8)
 
 install-man:
