@@ -32,7 +32,8 @@ run       Starts an RDMA program with a device to use: the kernel module's if th
           other end runs that way too.
 doctor    Checks this machine's set-up, and gives the command that mends each fault.
           With HOST, checks the path to a host on which it runs with --listen: they
-          meet at TCP port 18515, or N. The exit status is 1 if there is a fault.
+          meet at TCP port 18515, or N. It names blocked ports, and devices of kinds
+          that cannot meet. The exit status is 1 if there is a fault.
 counters  Prints what the user-level engine has counted in FOLDER, or in ZWARP_COUNTERS.
 
 The user-level engine's settings, with their defaults:

@@ -75,14 +75,19 @@ bool is_provider_registered();
 
 void check_cm(Report &report, const Inventory &inventory, const Words &devices);
 
+// QP1 carries a RoCE link's rdma_cm, at the second port of the range as it was when the link was made.
+void check_qp1(Report &report, const Inventory &inventory);
+// A finding unless that is still the second port.
+std::optional<Finding> examine_qp1_port(const Choice &link, uint16_t first_port);
+
 // iwpmd, the iWARP port mapper. While it runs, the kernel has it ask the other host's mapper before
-// each connect of rdma_cm, in every network namespace, and waits this long for the answer.
+// each connect of an iWARP device, in every network namespace, and waits this long for the answer.
 constexpr unsigned port_mapper_seconds = 10;
 
 // False in a container that does not see the host's processes.
 bool port_mapper_runs();
-void check_port_mapper(Report &report);
-// For a connect by the module.
+void check_port_mapper(Report &report, const Inventory &inventory);
+// For a connect by an iWARP link.
 void check_connect_time(Report &report, const std::string &host, unsigned milliseconds);
 
 } // namespace zwarp::tools::doctor

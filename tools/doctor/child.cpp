@@ -130,7 +130,8 @@ Outcome attempt(const std::function<void()> &work, double seconds)
         if (!line->empty())
             outcome.output.push_back(*line);
     }
-    if (deadline.has_passed())
+    outcome.timed_out = deadline.has_passed();
+    if (outcome.timed_out)
         outcome.output.push_back(text("no result in %g s", seconds));
     return outcome;
 }

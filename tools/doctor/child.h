@@ -64,6 +64,7 @@ private:
 struct Outcome {
     bool succeeded = false; // the function returned
     Words output;
+    bool timed_out = false;
 };
 
 Outcome attempt(const std::function<void()> &work, double seconds = 60);

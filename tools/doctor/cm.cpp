@@ -58,7 +58,7 @@ public:
 
     void run() const
     {
-        if (device_.name.size() > longest_name)
+        if (!device_.is_roce && device_.name.size() > longest_name)
             return explain_name();
 
         const Binding binding = bind_to(*link_.usable_address());
@@ -71,6 +71,8 @@ public:
             report_.fault("cm-failed", "rdma_cm cannot bind " + subject() + ": " + binding.error);
         else if (binding.device == device_.name || link_.loopback)
             report_.pass("cm", "rdma_cm binds " + address() + " to " + binding.device);
+        else if (is_twin(binding.device))
+            explain_twin(binding.device);
         else
             report_.add({State::warning,
                          "device-shadowed",
@@ -83,6 +85,26 @@ public:
 private:
     [[nodiscard]] std::string address() const { return link_.usable_address()->host_name(); }
     [[nodiscard]] std::string subject() const { return address() + ", the address of " + device_.name; }
+
+    [[nodiscard]] bool is_twin(const std::string &name) const
+    {
+        return std::ranges::any_of(inventory_.devices, [&](const Device &each) {
+            return each.name == name && each.is_roce != device_.is_roce && inventory_.serves(each, link_);
+        });
+    }
+
+    void explain_twin(const std::string &older) const
+    {
+        report_.add({State::warning,
+                     "device-shadowed",
+                     link_.name + " has a link of each kind, and rdma_cm gives " + address() +
+                         " to the older, " + older,
+                     {},
+                     device_.name +
+                         " still serves listeners on the wildcard address, and QPs that connect by hand. "
+                         "To have it serve all, delete " +
+                         older + '.'});
+    }
 
     void explain_name() const
     {
@@ -103,7 +125,7 @@ private:
             // Without its provider, librdmacm says that there is no device.
             const bool is_chosen = binding.device == other.name || binding.has_no_device;
 
-            if (other.interface == link_.index) {
+            if (other.interface == link_.index || other.interface == device_.interface) {
                 name_neighbour(other, is_chosen);
                 is_shadowed = is_shadowed || is_chosen;
             }
@@ -120,7 +142,7 @@ private:
                                               both + "a program may choose it in place of " + device_.name};
 
         if (other.is_software)
-            finding.fix = {{"rdma link delete " + quote(other.name)}};
+            finding.fix = {delete_device(other.name)};
         else
             finding.note = "That is an adapter. Use it, unload its RDMA driver, or put " + device_.name +
                            " on another interface.";
@@ -142,10 +164,10 @@ private:
 
     [[nodiscard]] Fix remake() const
     {
-        const Step removal{"rdma link delete " + quote(device_.name)};
-        Fix fix = inventory_.steps_to_add(device_.name, link_.name);
+        Fix fix =
+            inventory_.steps_to_add(device_.name, inventory_.as_choice(device_).interface, device_.is_roce);
 
-        fix.insert(fix.begin(), removal);
+        fix.insert(fix.begin(), delete_device(device_.name));
         return fix;
     }
 
@@ -174,10 +196,9 @@ void check_cm(Report &report, const Inventory &inventory, const Words &devices)
     if (devices.empty() || !check_library(report))
         return;
     for (const Device &device : inventory.devices) {
-        const Interface *link = inventory.interface(device.interface);
+        const Interface *link = inventory.addressed_interface(device);
 
-        if (std::ranges::count(devices, device.name) != 0 && link != nullptr && link->carrier &&
-            link->usable_address() != nullptr)
+        if (std::ranges::count(devices, device.name) != 0 && link != nullptr && link->carrier)
             CmCheck(report, inventory, device, *link).run();
     }
 }

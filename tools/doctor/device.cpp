@@ -29,8 +29,10 @@ Step bring_up(const Interface &interface)
 
 void check_link(Report &report, const Inventory &inventory, const Device &device, const Interface &link)
 {
-    const std::string subject = device.name + " is on " + link.name;
-    const Interface *lower = inventory.interface(link.lower);
+    const std::string subject =
+        device.name + (device.is_roce ? ", a RoCE link," : "") + " is on " + link.name;
+    const Interface *lower = inventory.interface(link.lower),
+                    *addressed = inventory.addressed_interface(device);
 
     if (!link.up)
         report.fault("link-down", subject + ", which is down", {bring_up(link)});
@@ -40,8 +42,10 @@ void check_link(Report &report, const Inventory &inventory, const Device &device
     else if (!link.carrier)
         report.fault("link-no-carrier", subject + ", which has no carrier", {},
                      "Connect its cable, or bring up the other end.");
-    else if (const Address *address = link.usable_address())
-        report.pass("link", subject + ", which is up at " + address->host_name());
+    else if (addressed != nullptr)
+        report.pass("link", subject + ", which is up" +
+                                (addressed != &link ? ", with " + addressed->name : "") + " at " +
+                                addressed->usable_address()->host_name());
     else
         report.fault("link-no-address",
                      subject + (link.addresses.empty() ? ", which has no address"

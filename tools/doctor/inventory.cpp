@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstring>
 
 #include "lib/files.h"
@@ -42,17 +43,29 @@ std::string attribute(uint16_t type, const std::string &value)
     return whole;
 }
 
-// Empty if there is none. The attributes begin at `offset`.
-std::string_view attribute_in(std::string_view message, uint16_t type, size_t offset = 0)
+// The attributes begin at `offset`.
+std::vector<std::pair<uint16_t, std::string_view>> attributes_in(std::string_view message, size_t offset = 0)
 {
+    std::vector<std::pair<uint16_t, std::string_view>> all;
+
     while (offset + NLA_HDRLEN <= message.size()) {
         const auto header = value_in<nlattr>(message.substr(offset));
 
         if (header.nla_len < NLA_HDRLEN)
             break;
-        if (header.nla_type == type)
-            return message.substr(offset + NLA_HDRLEN, header.nla_len - NLA_HDRLEN);
+        all.emplace_back(header.nla_type & NLA_TYPE_MASK,
+                         message.substr(offset + NLA_HDRLEN, header.nla_len - NLA_HDRLEN));
         offset += NLA_ALIGN(header.nla_len);
+    }
+    return all;
+}
+
+// Empty if there is none.
+std::string_view attribute_in(std::string_view message, uint16_t wanted, size_t offset = 0)
+{
+    for (const auto &[type, value] : attributes_in(message, offset)) {
+        if (type == wanted)
+            return value;
     }
     return {};
 }
@@ -114,11 +127,14 @@ std::vector<Interface> list_interfaces()
     for (const std::string &message : ask(NETLINK_ROUTE, RTM_GETLINK, NLM_F_DUMP, bytes_of(ifinfomsg{}))) {
         const auto link = value_in<ifinfomsg>(message);
         const auto field = [&](uint16_t type) { return attribute_in(message, type, sizeof(link)); };
+        const std::string kind = string_in(attribute_in(field(IFLA_LINKINFO), IFLA_INFO_KIND));
 
         all.push_back(
             {.name = string_in(field(IFLA_IFNAME)),
              .index = static_cast<unsigned>(link.ifi_index),
              .lower = field(IFLA_LINK_NETNSID).empty() ? value_in<uint32_t>(field(IFLA_LINK)) : 0,
+             .master = value_in<uint32_t>(field(IFLA_MASTER)),
+             .is_stacked = kind.ends_with("vlan") && kind != "vxlan",
              .up = (link.ifi_flags & IFF_UP) != 0,
              .carrier = (link.ifi_flags & IFF_LOWER_UP) != 0,
              .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0,
@@ -158,6 +174,31 @@ unsigned interface_of(const std::string &device, uint32_t port)
     return value_in<uint32_t>(attribute_in(answer, RDMA_NLDEV_ATTR_NDEV_INDEX));
 }
 
+// The module lists a QP's details as names, each followed by its value.
+uint16_t port_in(std::string_view details)
+{
+    std::string name;
+
+    for (const auto &[type, value] : attributes_in(details)) {
+        if (type == RDMA_NLDEV_ATTR_DRIVER_STRING)
+            name = string_in(value);
+        else if (type == RDMA_NLDEV_ATTR_DRIVER_U32 && name == "local_port")
+            return value_in<uint32_t>(value);
+    }
+    return 0;
+}
+
+uint16_t qp1_port_of(const std::string &device)
+{
+    // Each port has a QP 1, so the kernel files it under the port's number too.
+    constexpr uint32_t port = 1, qp1 = port << 24 | 1;
+    const std::string answer =
+        ask_rdma(RDMA_NLDEV_CMD_RES_QP_GET, device + attribute(RDMA_NLDEV_ATTR_PORT_INDEX, bytes_of(port)) +
+                                                attribute(RDMA_NLDEV_ATTR_RES_LQPN, bytes_of(qp1)));
+
+    return port_in(attribute_in(answer, RDMA_NLDEV_ATTR_DRIVER));
+}
+
 void take_device(Inventory &inventory, const std::string &entry)
 {
     const std::string name = string_in(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_NAME));
@@ -166,14 +207,17 @@ void take_device(Inventory &inventory, const std::string &entry)
     const std::string node = ask_about_node("ib_uverbs", "uverbs", device);
     const auto driver = value_in<uint32_t>(attribute_in(node, RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID));
     const auto ports = value_in<uint32_t>(attribute_in(entry, RDMA_NLDEV_ATTR_PORT_INDEX));
+    const auto index = value_in<uint32_t>(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_INDEX));
+    const bool is_roce = string_in(attribute_in(entry, RDMA_NLDEV_ATTR_DEV_PROTOCOL)) == "roce";
 
     if (driver == ZW_DRIVER_ID) {
-        inventory.devices.push_back({name, interface_of(device, 1), node_in(node)});
+        inventory.devices.push_back({name, interface_of(device, 1), node_in(node), index, is_roce,
+                                     is_roce ? qp1_port_of(device) : uint16_t{0}});
         return;
     }
     for (uint32_t port = 1; port <= ports; port++)
-        inventory.others.push_back(
-            {name, interface_of(device, port), driver == RDMA_DRIVER_RXE || driver == RDMA_DRIVER_SIW});
+        inventory.others.push_back({name, interface_of(device, port),
+                                    driver == RDMA_DRIVER_RXE || driver == RDMA_DRIVER_SIW, index, is_roce});
 }
 
 bool is_in_exclusive_mode()
@@ -197,7 +241,7 @@ const Address *Interface::usable_address() const
 
 Inventory::Inventory() : interfaces(list_interfaces())
 {
-    if (!is_loaded("zwarp"))
+    if (!is_loaded("zwarp") && !is_loaded("ib_uverbs"))
         return;
     for (const std::string &entry :
          ask(NETLINK_RDMA, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), NLM_F_DUMP, ""))
@@ -223,9 +267,86 @@ const Interface *Inventory::interface_with(const Address &address) const
     return nullptr;
 }
 
+bool Inventory::is_above(const Interface &upper, unsigned index) const
+{
+    std::vector<const Interface *> pending{&upper};
+
+    // The kernel allows no loop.
+    while (!pending.empty()) {
+        const Interface *next = pending.back();
+
+        pending.pop_back();
+        for (const Interface &lower : interfaces) {
+            if (lower.master != next->index && (!next->is_stacked || next->lower != lower.index))
+                continue;
+            if (lower.index == index)
+                return true;
+            pending.push_back(&lower);
+        }
+    }
+    return false;
+}
+
+bool Inventory::serves(const Device &device, const Interface &interface) const
+{
+    return device.interface == interface.index || (device.is_roce && is_above(interface, device.interface));
+}
+
+const Interface *Inventory::addressed_interface(const Device &device) const
+{
+    const Interface *found = nullptr;
+
+    for (const Interface &each : interfaces) {
+        if (serves(device, each) && each.up && each.usable_address() != nullptr &&
+            (found == nullptr || each.index == device.interface))
+            found = &each;
+    }
+    return found;
+}
+
 bool Inventory::has_device_on(const Interface &interface) const
 {
-    return std::ranges::count(devices, interface.index, &Device::interface) != 0;
+    return std::ranges::any_of(devices, [&](const Device &each) { return serves(each, interface); });
+}
+
+bool Inventory::has_iwarp_link_on(const Interface &interface) const
+{
+    return std::ranges::any_of(devices,
+                               [&](const Device &each) { return !each.is_roce && serves(each, interface); });
+}
+
+Choice Inventory::as_choice(const Device &device) const
+{
+    const Interface *own = interface(device.interface);
+
+    return {device.name, own != nullptr ? own->name : "", device.is_roce ? Kind::roce_link : Kind::iwarp,
+            Driver::zwarp, device.qp1_port};
+}
+
+Choice Inventory::choice_on(const Interface &interface) const
+{
+    // A loopback address goes to any device whose port is up, even in another namespace.
+    const auto takes_loopback = [&](unsigned index) {
+        return interface.loopback && (this->interface(index) == nullptr || this->interface(index)->carrier);
+    };
+    unsigned oldest = UINT_MAX;
+    Choice choice;
+
+    for (const Device &each : devices) {
+        if (each.index < oldest && (serves(each, interface) || takes_loopback(each.interface))) {
+            oldest = each.index;
+            choice = as_choice(each);
+        }
+    }
+    for (const OtherDevice &each : others) {
+        if (each.index < oldest && (each.interface == interface.index || takes_loopback(each.interface) ||
+                                    (each.is_roce && is_above(interface, each.interface)))) {
+            oldest = each.index;
+            choice = {each.name, "", each.is_roce ? Kind::roce : Kind::iwarp,
+                      each.is_software ? Driver::software : Driver::adapter};
+        }
+    }
+    return choice;
 }
 
 std::string Inventory::best_interface() const
@@ -255,11 +376,11 @@ bool Inventory::hides_new_devices() const
     return is_exclusive && !exists("/proc/sys/net/core/netdev_max_backlog");
 }
 
-Fix Inventory::steps_to_add(const std::string &name, const std::string &interface) const
+Fix Inventory::steps_to_add(const std::string &name, const std::string &interface, bool as_roce) const
 {
     if (hides_new_devices())
-        return {add_device(name, interface), move_device(name)};
-    return {add_device(name, interface)};
+        return {add_device(name, interface, as_roce), move_device(name)};
+    return {add_device(name, interface, as_roce)};
 }
 
 bool is_loaded(const std::string &module)
@@ -269,9 +390,15 @@ bool is_loaded(const std::string &module)
            (module == "ib_uverbs" && exists("/sys/class/infiniband_verbs"));
 }
 
-Step add_device(const std::string &name, const std::string &interface)
+Step add_device(const std::string &name, const std::string &interface, bool as_roce)
 {
-    return {"rdma link add " + quote(name) + " type zwarp netdev " + quote(interface)};
+    return {"rdma link add " + quote(name) + " type " + (as_roce ? "zwarp_roce" : "zwarp") + " netdev " +
+            quote(interface)};
+}
+
+Step delete_device(const std::string &name)
+{
+    return {"rdma link delete " + quote(name)};
 }
 
 Step move_device(const std::string &name)

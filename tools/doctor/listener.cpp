@@ -73,6 +73,8 @@ private:
             tell_what_was_heard();
         else if (request == "transfer" && ports.size() == 1 && !server_)
             start_transfer(ports[0]);
+        else if (request == "called" && server_)
+            tell_whether_called(*server_);
         else
             return false;
         return true;
@@ -137,6 +139,13 @@ private:
             complaints.push_back(*line);
         }
         lines_.write(join(complaints, " "));
+    }
+
+    void tell_whether_called(Child &server)
+    {
+        constexpr double seconds_to_look = 0.1;
+
+        lines_.write(server.read(Deadline(seconds_to_look)) == transfer_called ? "called yes" : "called no");
     }
 
     Lines lines_;

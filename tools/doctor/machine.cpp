@@ -65,7 +65,8 @@ bool check_kernel_engine(Report &report, const Installation &installation)
 
     if (check_providers(report, installation, devices) && has_cm)
         check_cm(report, inventory, devices);
-    check_port_mapper(report);
+    check_qp1(report, inventory);
+    check_port_mapper(report, inventory);
     check_memlock(report);
     return !devices.empty();
 }

@@ -171,18 +171,24 @@ private:
     }
 
     // The module refuses to load if its options name an interface that is not there.
-    [[nodiscard]] bool options_name_interfaces() const
+    [[nodiscard]] std::string modprobe_options(const std::string &usual) const
     {
         const auto is_interface = [this](const std::string &name) {
             return std::ranges::count(inventory_.interfaces, name, &Interface::name) != 0;
         };
-        Words names;
+        Words iwarp, roce;
 
         for (const std::string &word : split(join(output_of({"modprobe", "--show-depends", "zwarp"}), " "))) {
             if (word.starts_with("netdev="))
-                names = split(word.substr(sizeof("netdev")), ",\"");
+                iwarp = split(word.substr(sizeof("netdev")), ",\"");
+            else if (word.starts_with("roce="))
+                roce = split(word.substr(sizeof("roce")), ",\"");
         }
-        return !names.empty() && std::ranges::all_of(names, is_interface);
+        if (!std::ranges::all_of(roce, is_interface))
+            return ' ' + quote("roce=" + inventory_.best_interface()) + " netdev=none";
+        if (!std::ranges::all_of(iwarp, is_interface))
+            return roce.empty() ? usual : " netdev=none";
+        return iwarp.empty() && roce.empty() ? usual : "";
     }
 
     [[nodiscard]] Fix load(Fix fix, bool needs_depmod) const
@@ -196,7 +202,7 @@ private:
         if (in_tree_)
             fix.push_back({"insmod " + quote(tree_path()) + option});
         else
-            fix.push_back({"modprobe zwarp" + (options_name_interfaces() ? "" : option)});
+            fix.push_back({"modprobe zwarp" + modprobe_options(option)});
         return fix;
     }
 

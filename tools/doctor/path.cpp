@@ -161,12 +161,27 @@ public:
         const Ports open = check_ports(SOCK_STREAM, "TCP", "tcp");
 
         check_ports(SOCK_DGRAM, "UDP", "udp");
-        if (has_devices() && !open.empty())
+
+        // A RoCE link's transfer needs QP1, and then may take any TCP port of the range.
+        const bool is_hindered = has_roce_links() && report_.has_fault();
+
+        if (can_meet(report_, here_, there_) && !is_hindered && !open.empty())
             check_transfer(open.front());
         lines_.write(report_.has_fault() ? "end fault" : "end ok");
     }
 
 private:
+    [[nodiscard]] bool has_roce_links() const
+    {
+        return here_.kind() == Kind::roce_link && there_.kind() == Kind::roce_link;
+    }
+
+    // What depends on the range of ports.
+    [[nodiscard]] std::string users() const
+    {
+        return has_roce_links() ? "RoCE links" : "QPs without rdma_cm";
+    }
+
     std::string ask(const std::string &request)
     {
         lines_.write(request);
@@ -190,18 +205,18 @@ private:
         const std::string theirs = text("%u-%u", there_.ports.first, there_.ports.last);
 
         if (ours != theirs)
-            report_.fault(
-                "ports-differ",
-                "QPs without rdma_cm use ports " + ours + " here, but " + theirs + " on " + here_.remote,
-                {here_.user_level ? Step{"export ZWARP_PORTS=" + theirs, false}
-                                  : Step{"echo " + theirs + " >/sys/module/zwarp/parameters/ports"}});
+            report_.fault("ports-differ",
+                          users() + " use ports " + ours + " here, but " + theirs + " on " + here_.remote,
+                          {here_.user_level
+                               ? Step{"export ZWARP_PORTS=" + theirs, false}
+                               : Step{"echo " + theirs + " >/sys/module/zwarp/parameters/ports"}});
         if (here_.local != there_.remote || here_.remote != there_.local)
             report_.add({State::warning,
                          "address-translated",
                          "the connection from " + here_.local + " to " + here_.remote +
                              " arrives as one from " + there_.remote + " to " + there_.local,
                          {},
-                         "QPs without rdma_cm need hosts that reach each other at their own addresses."});
+                         users() + " need hosts that reach each other at their own addresses."});
     }
 
     // A port is open once the listener has heard us there: something else might answer in its place.
@@ -269,50 +284,56 @@ private:
         report_.fault(refused ? "port-refused" : "port-dropped",
                       text("a firewall %s %s port%s ", refused ? "rejects" : "drops", title,
                            ports.size() == 1 ? "" : "s") +
-                          spans_of(ports) + " of " + here_.remote + ", which QPs without rdma_cm need",
+                          spans_of(ports) + " of " + here_.remote + ", which " + users() + " need",
                       {step}, other_firewalls);
     }
 
-    [[nodiscard]] bool has_devices() const
+    // The listener cannot take QP1's port, so only a connect that goes unanswered shows a firewall there.
+    void report_blocked_qp1()
     {
-        for (const End *end : {&here_, &there_}) {
-            Step step = add_device(text("zwarp%u", end->free_number), end->unserved);
+        const bool has_arrived = ask("called") == "called yes";
+        const End &end = has_arrived ? here_ : there_;
+        Step step = open_firewall(end.has_nft, end.remote, "udp", {end.device.qp1_port});
 
-            step.on_peer = end == &there_;
-            if (!end->unserved.empty())
-                report_.fault("device-missing",
-                              end->local + " is on " + end->unserved + ", which has no zwarp device", {step});
-        }
-        return here_.unserved.empty() && there_.unserved.empty();
+        step.on_peer = !has_arrived;
+        report_.fault("qp1-blocked",
+                      text("rdma_cm's %s does not arrive at UDP port %u of %s: a firewall blocks that",
+                           has_arrived ? "reply" : "request", end.device.qp1_port,
+                           (has_arrived ? here_.local : here_.remote).c_str()),
+                      {step}, other_firewalls);
     }
 
     Outcome transfer(uint16_t port)
     {
-        const bool may_wait = !here_.user_level && port_mapper_runs();
-        Outcome outcome =
-            attempt([&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
-                    timeouts_for_work * options_.timeout + (may_wait ? port_mapper_seconds : 0));
-        const unsigned milliseconds = take_connect_time(outcome.output);
+        const bool may_wait = here_.kind() == Kind::iwarp && !here_.user_level && port_mapper_runs();
 
-        if (!here_.user_level)
-            check_connect_time(report_, here_.remote, milliseconds);
-        return outcome;
+        return attempt(
+            [&] { write_and_read(here_.user_level, local_.with_port(0), remote_.with_port(port)); },
+            timeouts_for_work * options_.timeout + (may_wait ? port_mapper_seconds : 0));
     }
 
     void check_transfer(uint16_t port)
     {
         const auto engine = [](const End &end) {
+            if (end.kind() == Kind::roce_link)
+                return "a RoCE link";
             return end.user_level ? "the user-level engine" : "the module";
         };
         const std::string subject = text("from %s here to %s at %s", engine(here_), engine(there_),
                                          remote_.with_port(port).name().c_str());
         const std::string answer = ask(text("transfer %u", port));
-        const Outcome outcome =
+        Outcome outcome =
             answer == transfer_ready ? transfer(port) : Outcome{false, {"the other end " + answer}};
+        const bool is_unanswered = take_unanswered_connect(outcome);
+        const unsigned milliseconds = take_connect_time(outcome.output);
 
+        if (here_.kind() == Kind::iwarp && !here_.user_level)
+            check_connect_time(report_, here_.remote, milliseconds);
         if (outcome.succeeded)
             report_.pass("transfer", text("%zu KiB went by RDMA %s, and came back unchanged",
                                           transfer_size >> 10, subject.c_str()));
+        else if (is_unanswered && has_roce_links())
+            report_blocked_qp1();
         else
             report_.fault(
                 "transfer-failed", "RDMA " + subject + " does not work: " + join(outcome.output, "; "), {},

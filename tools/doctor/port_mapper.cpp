@@ -39,8 +39,10 @@ bool port_mapper_runs()
     return !find_port_mapper().empty();
 }
 
-void check_port_mapper(Report &report)
+void check_port_mapper(Report &report, const Inventory &inventory)
 {
+    if (!inventory.devices.empty() && std::ranges::all_of(inventory.devices, &Device::is_roce))
+        return;
     if (const std::string process = find_port_mapper(); !process.empty())
         report.add(
             {State::warning, "port-mapper",

@@ -17,6 +17,39 @@ namespace {
 // No interface has this name.
 constexpr const char *no_interface = "/";
 
+std::string word_for(const std::string &name)
+{
+    return name.empty() ? no_interface : name;
+}
+
+std::string name_in(const std::string &word)
+{
+    return word == no_interface ? "" : word;
+}
+
+// The name comes last, since it may have spaces.
+std::string words_for(const Choice &device)
+{
+    return text("%d %d %u ", static_cast<int>(device.kind), static_cast<int>(device.driver),
+                device.qp1_port) +
+           word_for(device.interface) + ' ' + word_for(device.name);
+}
+
+template <typename Enum>
+Enum enum_in(const std::string &word, Enum last)
+{
+    return static_cast<Enum>(parse_number(word, static_cast<uint64_t>(last)).value_or(0));
+}
+
+Choice choice_in(const Words &words)
+{
+    return {.name = name_in(join(Words(words.begin() + 4, words.end()), " ")),
+            .interface = name_in(words[3]),
+            .kind = enum_in(words[0], Kind::roce),
+            .driver = enum_in(words[1], Driver::adapter),
+            .qp1_port = static_cast<uint16_t>(number_in(words[2]))};
+}
+
 } // namespace
 
 bool chooses_user_level(EngineChoice choice)
@@ -55,14 +88,17 @@ End End::here(EngineChoice choice, int connection)
             .local = local.host_name(),
             .remote = Address::remote(connection).host_name(),
             .unserved = is_served ? "" : interface->name,
-            .free_number = inventory.free_number()};
+            .free_number = inventory.free_number(),
+            .interface = interface != nullptr ? interface->name : "",
+            .has_iwarp_link = interface != nullptr && inventory.has_iwarp_link_on(*interface),
+            .device = interface != nullptr ? inventory.choice_on(*interface) : Choice()};
 }
 
 std::string End::line() const
 {
     return join({greeting, user_level ? "user" : "kernel", text("%u-%u", ports.first, ports.last),
-                 has_nft ? "nft" : "iptables", local, remote, unserved.empty() ? no_interface : unserved,
-                 std::to_string(free_number)},
+                 has_nft ? "nft" : "iptables", local, remote, word_for(unserved), std::to_string(free_number),
+                 word_for(interface), has_iwarp_link ? "1" : "0", words_for(device)},
                 " ");
 }
 
@@ -79,13 +115,21 @@ std::optional<End> End::parse(const std::string &line)
     if (words.size() < 7 || user::ports_in(words[1]).first == 0 || !is_address(words[3]) ||
         !is_address(words[4]))
         return std::nullopt;
-    return End{.user_level = words[0] == "user",
-               .ports = user::ports_in(words[1]),
-               .has_nft = words[2] == "nft",
-               .local = words[3],
-               .remote = words[4],
-               .unserved = words[5] == no_interface ? "" : words[5],
-               .free_number = static_cast<unsigned>(number_in(words[6]))};
+
+    End end{.user_level = words[0] == "user",
+            .ports = user::ports_in(words[1]),
+            .has_nft = words[2] == "nft",
+            .local = words[3],
+            .remote = words[4],
+            .unserved = name_in(words[5]),
+            .free_number = static_cast<unsigned>(number_in(words[6]))};
+
+    if (words.size() >= 14) {
+        end.interface = name_in(words[7]);
+        end.has_iwarp_link = words[8] == "1";
+        end.device = choice_in(Words(words.begin() + 9, words.end()));
+    }
+    return end;
 }
 
 size_t most_open(zw_ports range)

@@ -17,6 +17,7 @@
 namespace zwarp::tools::doctor {
 namespace {
 
+constexpr const char *connecting = "connecting";
 constexpr const char *connect_time = "milliseconds to connect: ";
 
 // The private data of the answer, big-endian.
@@ -59,6 +60,7 @@ public:
                 break;
             CALL(rdma_reject, id_, nullptr, 0);
         }
+        dprintf(STDOUT_FILENO, "%s\n", transfer_called);
         prepare(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
 
         const RemoteBuffer offer{htobe64(reinterpret_cast<uintptr_t>(buffer_.data())), htobe64(mr_->rkey)};
@@ -113,6 +115,7 @@ private:
         using namespace std::chrono;
         const auto start = steady_clock::now();
 
+        dprintf(STDOUT_FILENO, "%s\n", connecting);
         CALL(rdma_connect, id_, &param_);
         dprintf(STDOUT_FILENO, "%s%u\n", connect_time,
                 static_cast<unsigned>(duration_cast<milliseconds>(steady_clock::now() - start).count()));
@@ -129,6 +132,7 @@ private:
                                                 IBV_ACCESS_LOCAL_WRITE | access);
         expect(mr_ != nullptr, "ibv_reg_mr");
         param_.responder_resources = param_.initiator_depth = 1;
+        param_.retry_count = 7;
     }
 
     Library library_;
@@ -180,6 +184,19 @@ unsigned take_connect_time(Words &output)
 
     output.erase(line);
     return milliseconds;
+}
+
+bool take_unanswered_connect(Outcome &outcome)
+{
+    const auto line = std::ranges::find(outcome.output, connecting);
+
+    if (line == outcome.output.end())
+        return false;
+
+    const auto next = outcome.output.erase(line);
+
+    return next != outcome.output.end() && !next->starts_with(connect_time) &&
+           (outcome.timed_out || next->ends_with(strerror(ETIMEDOUT)));
 }
 
 } // namespace zwarp::tools::doctor

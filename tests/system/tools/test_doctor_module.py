@@ -121,6 +121,19 @@ def test_not_loaded(patient, guest, port, options):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("options", ["roce=veth1", "roce=gone0", "roce=veth1 netdev=gone0"])
+def test_not_loaded_with_roce_in_its_options(patient, guest, options):
+    patient.install(patient.good_module)
+    patient.cover("/etc/modprobe.d")
+    guest.write("/etc/modprobe.d/zwarp.conf", f"options zwarp {options}\n")
+    guest.undo.callback(drivers.unload, guest, "zwarp")
+
+    patient.obey(patient.complaint("module-not-loaded", "--engine", "kernel"))
+    assert "qp1" in ids(patient.is_well("--engine", "kernel"))
+    assert guest.listdir("/sys/class/infiniband") == ["zwarp0"]
+
+
+@pytest.mark.long
 def test_installed_without_depmod(patient, guest, port):
     guest.run(["install", "-D", "-m", "644", patient.good_module, patient.module])
     patient.recovers("module-not-loaded", port)
