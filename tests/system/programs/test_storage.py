@@ -137,6 +137,18 @@ def test_idle_drivers_hear_of_a_lost_peer(pair, serve, guest, protocol, cut):
         fio.write_and_verify(pair.client, path, 2, direct=protocol != "nfs")
 
 
+@pytest.mark.long
+@pytest.mark.roce
+def test_idle_srp_fails_to_reconnect_at_first(pair, serve):
+    """It then takes back all its buffers, and must not reap them again from the old CQ."""
+    client, disk = pair.client, serve.srp()
+    name, = client.listdir("/sys/class/srp_remote_ports")
+    with cuts.link_down(pair, client):
+        client.guest.until("failure to reconnect", lambda: int(
+            client.read(f"/sys/class/srp_remote_ports/{name}/failed_reconnects")), 10)
+    verify(pair, disk, soak=False)
+
+
 @pytest.mark.parametrize("cut, end", [(cuts.link_down, "client"),
                                       stock.long(cuts.link_down, "server"),
                                       stock.long(cuts.silence, "client")])
