@@ -52,8 +52,12 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
                         help=f"{' or '.join(kernels.ALL)} (default: %(default)s)")
     parser.add_argument("--share", metavar="FOLDER", type=_folder, action="append", default=[],
                         help="let the guest's writes to this folder reach the host")
-    parser.add_argument("--driver", choices=drivers.NAMES, default="zwarp",
-                        help="run one of the kernel's drivers instead, to compare")
+    devices = parser.add_mutually_exclusive_group()
+    devices.add_argument("--roce", dest="driver", action="store_const", const="zwarp_roce",
+                         help="give the guest RoCE links in place of iWARP links")
+    devices.add_argument("--driver", choices=drivers.NAMES,
+                         help="the type of link; siw and rxe are the kernel's drivers, to compare")
+    parser.set_defaults(driver="zwarp")
     parser.add_argument("--debug", action="store_true", help="turn on slub_debug")
 
     own, command = split_at_dashes(words)
@@ -64,6 +68,9 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         parser.error("give either --shell or a command")
     if options.native and (command or options.shell):
         parser.error("--native takes no command; use build/bin/zwarp run for your own")
+    if options.native and options.driver != "zwarp":
+        parser.error("--roce and --driver are for a guest; ZWARP_TRANSPORT sets the user-level "
+                     "engine's kind under build/bin/zwarp run")
     return options, command
 
 
@@ -119,7 +126,8 @@ def main() -> int:
             _show_natively()
         except sandbox.NoNamespaces as error:
             progress(f"Leaving that out, since this machine {error}")
-        progress("Done. For a prompt in the guest, run scripts/demo --shell")
+        roce = " --roce" if pair.server.has_roce_link else ""
+        progress(f"Done. For a prompt in the guest, run scripts/demo{roce} --shell")
     return status
 
 

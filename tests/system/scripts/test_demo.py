@@ -22,14 +22,17 @@ def demo(*arguments, **options):
 
 
 @pytest.mark.kernels(kernels.DEFAULT)
-def test_shows_devices_bandwidth_and_latency(kernel):
-    done = demo()
+@pytest.mark.parametrize("options, transport", [
+    ([], "iWARP"), pytest.param(["--roce"], "InfiniBand", marks=pytest.mark.long)],
+    ids=["iwarp", "roce"])
+def test_shows_devices_bandwidth_and_latency(kernel, options, transport):
+    done = demo(*options)
     shown = done.stdout.decode()
 
     assert done.returncode == 0, done.stderr.decode()
     assert f"Booting Linux {kernels.get(kernel.series).release}" in done.stderr.decode()
     assert re.findall(r"hca_id:\s+(\w+)\s+transport:\s+(\w+)", shown) == [
-        ("zwarp0", "iWARP"), ("zwarp1", "iWARP"), ("zwarp0", "InfiniBand")]
+        ("zwarp0", transport), ("zwarp1", transport), ("zwarp0", "InfiniBand")]
     assert float(re.search(r"BW average.*\n *1048576 +\d+ +\S+ +(\S+)", shown)[1]) > 0
     assert float(re.search(r"t_typical.*\n *8 +\d+ +\S+ +\S+ +(\S+)", shown)[1]) > 0
 
@@ -69,9 +72,11 @@ def test_command_gets_its_arguments_streams_and_files(kernel, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.kernels(kernels.DEFAULT)
-def test_shell_runs_what_its_banner_suggests(kernel):
+@pytest.mark.parametrize("options", [[], ["--roce"]], ids=["iwarp", "roce"])
+def test_shell_runs_what_its_banner_suggests(kernel, options):
     keyboard, terminal = os.openpty()
-    shell = subprocess.Popen([DEMO, "--shell"], stdin=terminal, stdout=terminal, stderr=terminal)
+    shell = subprocess.Popen([DEMO, *options, "--shell"],
+                             stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
 
     def until_prompt(keys=""):
@@ -98,6 +103,8 @@ def test_shell_runs_what_its_banner_suggests(kernel):
 @pytest.mark.parametrize("arguments, message", [
     (["--"], "a command must follow --"),
     (["--shell", "--", "true"], "either --shell or a command"),
+    (["--roce", "--driver", "rxe"], "not allowed with argument --roce"),
+    (["--roce", "--native"], "are for a guest"),
     (["ls"], "unrecognized arguments: ls"),
     (["--share", "/no/such/folder"], "is not a folder"),
     (["--kernel", "5.4"], "no kernel 5.4: choose 6.1 or 6.12"),
