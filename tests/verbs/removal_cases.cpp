@@ -82,7 +82,8 @@ public:
             add_waiting(active, *passive.unconnected[0]);
             add_waiting(passive, *active.unconnected[0]);
         }
-        if (!rig.options.by_hand)
+        // Short of a removal, ib_cm ends a connect only by its own time-out.
+        if (!rig.options.by_hand && (with_by_hand || !is_roce(active.device.context())))
             add_calling(rig);
     }
 
@@ -144,8 +145,9 @@ void expect_flushed(Talker &talker)
 {
     talker.drain();
     for (const ibv_wc_status status : talker.errors()) {
-        // By hand, this is how a request finds that its peer went first.
-        require(status == IBV_WC_WR_FLUSH_ERR || (talker.end().by_hand() && status == IBV_WC_RETRY_EXC_ERR),
+        // On InfiniBand, this is how a request finds that its peer went first.
+        require(status == IBV_WC_WR_FLUSH_ERR ||
+                    (talker.end().is_like_infiniband() && status == IBV_WC_RETRY_EXC_ERR),
                 "work in progress ended with '", ibv_wc_status_str(status), "'");
     }
     talker.end().expect_no_completions();
@@ -211,7 +213,7 @@ void expect_bereft(const Side &side)
 {
     for (Talker *talker : side.busy) {
         talker->drain_requests();
-        if (talker->end().by_hand())
+        if (talker->end().is_like_infiniband())
             talker->end().move_to_error();
         expect_flushed(*talker);
         talker->end().expect_broken();
@@ -249,6 +251,16 @@ void expect_fatal(Side &side, const Endpoint &end)
 {
     side.log(end.context()).expect(IBV_EVENT_QP_FATAL, end.qp());
     end.expect_broken();
+}
+
+// On RoCE only rdma_cm tells of it, and the flush waits for the program.
+void expect_given_up(Side &side, const Endpoint &end, auto &work)
+{
+    if (is_roce(end.context()))
+        end.await_disconnection();
+    expect_flushed(work);
+    if (!is_roce(end.context()))
+        expect_fatal(side, end);
 }
 
 void expect_new_connections(const Rig &rig)
@@ -357,16 +369,10 @@ void dead_peer(const Rig &rig)
     for (std::size_t index = 0; index < sides.size(); index++) {
         Talker &talker = index == 0 ? busy.talk.active : busy.talk.passive;
 
-        during("a busy QP", [&] {
-            expect_flushed(talker);
-            expect_fatal(sides.at(index), talker.end());
-        });
-        during("an idle QP", [&] {
-            const Endpoint &end = index == 0 ? idle[0].active : idle[0].passive;
+        const Endpoint &end = index == 0 ? idle[0].active : idle[0].passive;
 
-            expect_flushed(end);
-            expect_fatal(sides.at(index), end);
-        });
+        during("a busy QP", [&] { expect_given_up(sides.at(index), talker.end(), talker); });
+        during("an idle QP", [&] { expect_given_up(sides.at(index), end, end); });
     }
     cue("flushed");
     require(readable(STDIN_FILENO, patience / 1ms), "the input was not closed");

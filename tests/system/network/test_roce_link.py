@@ -204,7 +204,7 @@ def test_interface_above_the_links_own(rooms, port, kind):
             [f"ibv_{qp_type}_pingpong", "-d", rooms.server.device, "-p", port + offset]))
     server, client = pair = add_upper(rooms, kind)
     index, = {await_gid(node) for node in pair}
-    number = re.search(r"lqpn (\d+) .*type RC", server.run(["rdma", "resource", "show", "qp"]).stdout)
+    number = re.search(r"lqpn (\d+) .*type RC", server.run("rdma resource show qp").stdout)
     assert "already in use" in server.run(
         [sys.executable, "-I", "-S", "-c", TAKE_PORT, number[1]], check=False).stderr
 
