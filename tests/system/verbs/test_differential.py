@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The same random calls on rxe and on the user-level engine, which must answer alike.
+"""The same random calls on rxe, the user-level engine and a RoCE link, which must answer alike.
 
-tests/differential/ makes the calls and prints the answers. differences.txt lists where they part.
+tests/differential/ makes the calls and prints the answers. differences.txt lists where the
+engine parts from rxe, and roce_link_differences.txt where the link does.
 To see one episode's trace, give the program its seed and name, under `scripts/demo --driver rxe`.
 """
 
@@ -16,7 +17,6 @@ from support.user_level import RUN
 
 PROGRAM = "build/tests/differential/differential"
 ENGINE = [*RUN, "--engine", "user", "--"]
-LIST = Path(__file__).with_name("differences.txt")
 
 
 def episodes(trace):
@@ -71,27 +71,50 @@ def test_the_comparison_misses_nothing():
     assert unused == ["b: gone"]
 
 
+def play(pair, port, devices, first, seeds, *prefixes):
+    """Return for each prefix its run over IPv4 and over IPv6, which all go at the same time."""
+    server, client = pair.server, pair[devices - 1]
+    ports = itertools.count(port, 2)
+    runs = [[server.spawn([*prefix, PROGRAM, getattr(server, family), getattr(client, family),
+                           next(ports), seed, seeds])
+             for family, seed in [("ipv4", first), ("ipv6", first + seeds)]] for prefix in prefixes]
+    return [[run.wait(180 * seeds, check=False) for run in each] for each in runs]
+
+
+def compare(references, runs, listing):
+    patterns = "".join(Path(__file__).with_name(name).read_text()
+                       for name in (listing, "rxe_differences.txt"))
+    unlisted, unused = judge([found for reference, run in zip(references, runs)
+                              for found in differences(reference.stdout, run.stdout)], patterns)
+    if unlisted or unused:
+        pytest.fail("\n".join(["Not listed:", *unlisted, "Listed, but not seen:", *unused]))
+    assert [run.status for run in references + runs] == [0, 0, 0, 0]
+
+
 @pytest.mark.kernels("6.12")
 @pytest.mark.networks("side_by_side")
 @pytest.mark.parametrize("devices, first, seeds", [
     (2, 1, 1),
     pytest.param(2, 100, 20, marks=pytest.mark.long),
     pytest.param(1, 200, 5, marks=pytest.mark.long)])
-def test_the_engine_answers_as_rxe_does(bare_pair, port, devices, first, seeds):
-    server, client = bare_pair.server, bare_pair[devices - 1]
+def test_the_engine_answers_as_rxe_does(bare_pair, guest, port, devices, first, seeds):
     for node in bare_pair:
         drivers.attach(node, "rxe")
+    references, runs = play(bare_pair, port, devices, first, seeds, [], ENGINE)
+    drivers.unload(guest, "rxe")  # its devices' own QPs would count as leaks
+    compare(references, runs, "differences.txt")
 
-    # All at the same time, as they mostly wait. Each takes two ports.
-    jobs = itertools.product([("ipv4", first), ("ipv6", first + seeds)], [[], ENGINE])
-    runs = [server.spawn([*prefix, PROGRAM, getattr(server, family), getattr(client, family),
-                          port + 2 * index, seed, seeds])
-            for index, ((family, seed), prefix) in enumerate(jobs)]
-    traces = [run.wait(180 * seeds, check=False).stdout for run in runs]
-    drivers.unload(server.guest, "rxe")  # its devices' own QPs would count as leaks
 
-    unlisted, unused = judge([*differences(*traces[:2]), *differences(*traces[2:])],
-                             LIST.read_text())
-    if unlisted or unused:
-        pytest.fail("\n".join(["Not listed:", *unlisted, "Listed, but not seen:", *unused]))
-    assert [run.status for run in runs] == [0, 0, 0, 0]
+@pytest.mark.long
+@pytest.mark.kernels("6.12")
+@pytest.mark.networks("side_by_side")
+@pytest.mark.parametrize("devices, first, seeds", [(2, 1, 1), (2, 100, 3), (1, 200, 1)])
+def test_a_roce_link_answers_as_rxe_does(bare_pair, guest, port, devices, first, seeds):
+    """They take turns, since rdma_cm would choose the same device for both."""
+    runs = []
+    for driver in ("rxe", "zwarp_roce"):
+        for node in bare_pair:
+            drivers.attach(node, driver)
+        runs += play(bare_pair, port, devices, first, seeds, [])
+        drivers.unload(guest, driver)
+    compare(*runs, "roce_link_differences.txt")
