@@ -259,11 +259,22 @@ void passive_end_goes_after_accepting(const Rig &rig)
     active.connect();
     Endpoint(rig.listener.next_request().id, {}).accept();
     std::this_thread::sleep_for(moment);
-    if (next_event(active.events()).type == RDMA_CM_EVENT_ESTABLISHED)
+
+    const rdma_cm_event_type first = next_event(active.events()).type;
+
+    if (has_ib_cm(active.context())) {
+        // The reply has its event even if it can no longer be confirmed.
+        const rdma_cm_event_type second = next_event(active.events()).type;
+
+        require(second == RDMA_CM_EVENT_REJECTED || second == RDMA_CM_EVENT_DISCONNECTED, "after ",
+                rdma_event_str(first), " came ", rdma_event_str(second));
+    } else if (first == RDMA_CM_EVENT_ESTABLISHED) {
         expect_event(active.events(), RDMA_CM_EVENT_DISCONNECTED);
+    }
     require(!readable(active.events()->fd, moment / 1ms), "there is another event");
 }
 
+// Only the user-level engine waits for a listener that is missing.
 void fork_while_connecting(const Rig &rig)
 {
     const auto port = static_cast<std::uint16_t>(rig.options.port + 6);
@@ -428,11 +439,11 @@ Cases roce_cases()
         {"roce/read-as-a-fence", read_as_a_fence},
         {"roce/reject-codes", reject_codes},
         {"roce/gone-after-accepting", passive_end_goes_after_accepting},
-        {"roce/fork-while-connecting", fork_while_connecting},
         {"roce/disconnect-during-destruction", disconnect_during_destruction},
         {"roce/workers-bind-at-once", workers_bind_at_once},
         {"roce/source-port", source_port_is_apart_from_tcps},
         {"roce/synchronous-datagrams", synchronous_datagram_service},
+        {"fork-while-connecting", fork_while_connecting},
         {"unread-reply", reply_that_is_never_read},
         {"roce/many-ids", more_ids_than_descriptors},
         {"connections/default-pd", default_pd_and_cqs},

@@ -107,13 +107,13 @@ def rping(pair, port, address, wildcard="0.0.0.0", count=20, source=None):
 def pingpong(pair, port, kind, size, *arguments, gid=0, count=20, host=None, **options):
     """Run ibv_KIND_pingpong, which connects by hand. It exits with 0 even after bad data.
 
-    The two meet over TCP at host, if that is given. The options are those of spawn().
+    gid is one index, or the server's and the client's. The two meet over TCP at host, if that is
+    given. The options are those of spawn().
     """
-    common = [f"ibv_{kind}_pingpong", "-c", "-g", gid, "-s", size, "-n", count, "-p", port,
-              *arguments]
-    sides = pair.converse([*common, "-d", pair.server.device],
-                          [*common, "-d", pair.client.device, host or pair.server.ipv4], port,
-                          **options)
+    server, client = (
+        [f"ibv_{kind}_pingpong", "-c", "-g", index, "-s", size, "-n", count, "-p", port, *arguments,
+         "-d", node.device] for node, index in zip(pair, (gid, gid) if type(gid) is int else gid))
+    sides = pair.converse(server, [*client, host or pair.server.ipv4], port, **options)
     for side in sides:
         assert f"{2 * size * count} bytes in" in side.stdout, side
         assert "invalid data" not in side.stdout
@@ -137,13 +137,14 @@ def check_perftest(pair, port, tool, arguments, *, sizes=None, iterations=100, s
     """The table must have every size, and that much data must have crossed the link."""
     sizes = sizes or [8 if tool in ATOMIC else 65536 if tool in BANDWIDTH else 2]
     # On iWARP, ib_send_bw's server Writes credits, which only rdma_cm leaves its QP able to do.
-    as_infiniband = tool == "ib_send_bw" and not rdma_cm and not pair.native
+    iwarp = not (pair.native or pair.server.has_roce_link)
+    as_infiniband = tool == "ib_send_bw" and not rdma_cm and iwarp
     before = pair.client.link_bytes()
     client = perftest.run(pair, tool, [*arguments, "-n", iterations], port=port, rdma_cm=rdma_cm,
                           timed=False, env=AS_INFINIBAND if as_infiniband else {})
     rows = perftest.rows(client)
 
-    assert f"Transport type : {'IB' if as_infiniband or pair.native else 'IW'}" in client.stdout
+    assert f"Transport type : {'IW' if iwarp and not as_infiniband else 'IB'}" in client.stdout
     assert [row.size for row in rows] == sizes
     for row in rows:
         assert row.iterations >= iterations

@@ -15,6 +15,7 @@ GID_SLOTS = 32
 
 @verbs.both_engines
 @pytest.mark.delayed
+@pytest.mark.roce
 def test_connections_and_faults(pair, port):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
@@ -28,6 +29,7 @@ def test_connections_and_faults(pair, port):
 @verbs.both_engines
 @pytest.mark.long
 @pytest.mark.networks("namespaces", "side_by_side")
+@pytest.mark.roce
 def test_many_more_races_over_ipv6(pair):
     verbs.run_cases(pair, "by-hand/", "very-late/", options=["--by-hand", "--rounds", 200],
                     family="ipv6")

@@ -14,12 +14,14 @@ natively_if_long = pytest.mark.user_level(stock.long("side_by_side"), sanitized=
 @verbs.both_engines
 @stock.either_crc()
 @pytest.mark.delayed
+@pytest.mark.roce
 def test_clean_link(pair, crc):
     check_data(pair, crc)
 
 
 @natively_if_long
 @stock.either_crc(without=pytest.mark.long)
+@pytest.mark.roce
 def test_loss_and_delay(pair, crc):
     before = pair.client.tcp_statistic("RetransSegs")
     verbs.lose_packets(pair)
@@ -30,6 +32,7 @@ def test_loss_and_delay(pair, crc):
 @verbs.both_engines
 @stock.either_crc()
 @pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
+@pytest.mark.roce
 def test_smallest_receive_buffer(pair, crc, mibs):
     for node in pair:
         node.sysctl("net.ipv4.tcp_rmem", "4096 4096 4096")
@@ -39,6 +42,7 @@ def test_smallest_receive_buffer(pair, crc, mibs):
 @verbs.both_engines
 @pytest.mark.delayed
 @pytest.mark.long_in_guests
+@pytest.mark.roce
 def test_ipv6(pair):
     check_data(pair, crc=1, max_size=MIB, family="ipv6")
 
@@ -46,6 +50,7 @@ def test_ipv6(pair):
 @verbs.both_engines
 @pytest.mark.delayed
 @pytest.mark.long_in_guests
+@pytest.mark.roce
 def test_by_hand(pair):
     check_data(pair, crc=1, max_size=MIB, also=["requests/", "late/"], options=["--by-hand"])
     verbs.run_cases(pair, "data/gather-and-scatter", "data/pipeline", "late/in-both-directions",
@@ -55,6 +60,7 @@ def test_by_hand(pair):
 @verbs.both_engines
 @pytest.mark.long
 @pytest.mark.parametrize("family, crc", [("ipv4", 0), ("ipv6", 1)])
+@pytest.mark.roce
 def test_by_hand_under_loss(pair, family, crc):
     if pair.native:
         family = "ipv4"  # the only one that loses packets there

@@ -18,16 +18,19 @@ LIMIT = 5
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_success_means_placed(pair):
     verbs.run_cases(pair, "arrived/", "last-sends/")
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_disconnect_waits_for_the_last_completions_to_be_polled(pair):
     verbs.run_cases(pair, "unpolled/")
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_receiver_that_leaves_still_confirms(pair):
     """On the user-level engine, only a process that gets to run can."""
     if pair.native:
@@ -51,6 +54,7 @@ def test_success_means_acknowledged_by_a_plain_peer(pair):
 
 @pytest.mark.user_level("side_by_side")
 @pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
+@pytest.mark.roce
 def test_source_that_changes(pair, plain):
     if plain:
         drivers.set_parameters(pair.server.guest, strict=1)
@@ -64,6 +68,7 @@ def test_source_that_changes(pair, plain):
 @pytest.mark.networks("side_by_side")
 @pytest.mark.parametrize("seconds", [3 * PEER_TIMEOUT, stock.long(70)])
 @pytest.mark.long_in_guests
+@pytest.mark.roce
 def test_idle_qp_outlives_an_outage(pair, seconds):
     drivers.set_parameters(pair.server.guest, peer_timeout=PEER_TIMEOUT)
     process = verbs.start_until_ready(pair, "outage/idle")
@@ -87,6 +92,7 @@ def test_stopped_peer_is_alive(pair, port):
         verbs.finish(process)
 
 
+@pytest.mark.roce
 def test_congested_qps_die_together(pair):
     """Each has pages in a queue that never moves, for which it would wait a tenth of a second."""
     process = verbs.start_until_ready(pair, "congested", "--by-hand")

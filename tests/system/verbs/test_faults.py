@@ -10,12 +10,14 @@ pytestmark = pytest.mark.delayed
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_bad_requests(pair):
     verbs.run_cases(pair, "faults/")
     assert 0 < pair.client.counters()["terminates_received"]
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_bad_writes_without_crc(pair):
     """Payload is then placed as it arrives, and not a whole frame at a time."""
     drivers.set_parameters(pair.server.guest, crc=0)
@@ -25,6 +27,7 @@ def test_bad_writes_without_crc(pair):
 @pytest.mark.parametrize("victim", [0, 1], ids=["server", "client"])
 @pytest.mark.parametrize("plain", [False, pytest.param(True, marks=pytest.mark.every_kernel)],
                          ids=["zwarp_peer", "plain_peer"])
+@pytest.mark.roce
 def test_kill_in_mid_transfer(pair, port, victim, plain):
     guest = pair.server.guest
     if plain:

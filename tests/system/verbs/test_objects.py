@@ -5,7 +5,7 @@ import pytest
 
 from support import verbs
 
-pytestmark = verbs.both_engines
+pytestmark = [verbs.both_engines, pytest.mark.roce]
 
 
 def test_qps_outnumber_mappings_and_descriptors(pair):

@@ -23,6 +23,7 @@ def run_with(pair, libraries, cases=("unmapping/", "moving/", "freeing/"), **env
 
 @verbs.both_engines
 @pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"])], ids=["rdma_cm", "by_hand"])
+@pytest.mark.roce
 def test_unmapping(pair, crc, options):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "unmapping/", "moving/", options=options)
@@ -30,6 +31,7 @@ def test_unmapping(pair, crc, options):
 
 # A sanitizer has its own allocator, and rightly objects to a Write to a freed block.
 @pytest.mark.user_level("side_by_side")
+@pytest.mark.roce
 def test_freeing(pair):
     verbs.run_cases(pair, "freeing/")
 

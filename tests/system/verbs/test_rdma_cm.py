@@ -45,6 +45,7 @@ def test_a_program_hears_that_its_port_is_taken(pair, port):
 
 @pytest.mark.every_kernel
 @verbs.both_engines
+@pytest.mark.roce
 def test_busy_host(pair):
     # With so few ports, one in three that rdma_cm picks is a TCP connection's.
     for node in pair:
@@ -53,5 +54,8 @@ def test_busy_host(pair):
 
 
 @verbs.both_engines
+@pytest.mark.roce
 def test_giving_up_a_call(pair):
-    verbs.run_cases(pair, "cancel/")
+    # ib_cm lets a program reject its own call, and then holds the id for a minute, as on rxe.
+    rejecting = [] if pair.server.has_roce_link else ["cancel/after-rejecting"]
+    verbs.run_cases(pair, "cancel/destroy", "cancel/disconnect", "cancel/while", *rejecting)

@@ -42,7 +42,7 @@ def test_thread_that_returns_to_a_destroyed_channel(pair):
 
 @pytest.mark.user_level("side_by_side", sanitized=verbs.SANITIZED)
 def test_rdma_cm_as_on_roce(pair):
-    verbs.run_cases(pair, "roce/")
+    verbs.run_cases(pair, "roce/", "fork-while-connecting")
 
 
 @pytest.mark.long

@@ -6,7 +6,7 @@ import pytest
 from harness.guest import drivers
 from support import stock, verbs
 
-pytestmark = verbs.both_engines
+pytestmark = [verbs.both_engines, pytest.mark.roce]
 
 BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/", "wr-calls/",
                 "threads/")

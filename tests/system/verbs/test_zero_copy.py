@@ -19,12 +19,14 @@ def pluggable(bare_pair):
     client.guest.undo.callback(client.ip, f"route del {server.ipv4}")
 
 
+@pytest.mark.roce
 def test_changed_source_arrives_until_completion(pair, pluggable):
     drivers.set_parameters(pair.server.guest, crc=0)
     verbs.run_cases(pair, "referenced/", "copied/", "read-response/referenced", "completion/",
                     "flush/", "abandon/")
 
 
+@pytest.mark.roce
 def test_with_crc(pair, pluggable):
     """A source may change at any time, and that must not break the CRC."""
     verbs.run_cases(pair, "referenced/", "read-response/copied", "placed/", "completion/write",
@@ -37,6 +39,7 @@ def test_with_crc(pair, pluggable):
     pytest.param(["placed/", "referenced/write", "flush/send-error-state", "abandon/"], id="some"),
     pytest.param(["referenced/", "copied/", "read-response/referenced", "completion/", "flush/"],
                  id="all", marks=pytest.mark.long)])
+@pytest.mark.roce
 def test_by_hand(pair, pluggable, prefixes):
     drivers.set_parameters(pair.server.guest, crc=0)
     verbs.run_cases(pair, *prefixes, options=["--by-hand"])
@@ -60,6 +63,7 @@ def test_a_driver_that_copies_fails(bare_pair, pluggable):
 
 @pytest.mark.every_kernel
 @stock.either_crc()
+@pytest.mark.roce
 def test_counters_for_megabyte_writes(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)
     verbs.run_cases(pair, "traffic/megabyte-writes")
@@ -82,6 +86,7 @@ def test_local_plain_peer_counts_as_copied(pair):
 
 @pytest.mark.networks("two_guests")
 @pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
+@pytest.mark.roce
 def test_between_two_machines(pair, port, plain):
     rounds = 8
     if plain:
