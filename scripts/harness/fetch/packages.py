@@ -36,7 +36,8 @@ LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev
                     "libucx-dev": "/usr/include/ucm/api/ucm.h",
                     "libiscsi-dev": "/usr/include/iscsi/iscsi.h"}
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
-                   "openmpi-bin": "mpirun.openmpi", "libpython3.11": "", "gdb": "gdb"}
+                   "openmpi-bin": "mpirun.openmpi", "libpython3.11": "", "gdb": "gdb",
+                   "infiniband-diags": "ibstat"}
 # Installing the storage tools would start services, so only their libraries are installed.
 _STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
 STORAGE_LIBRARIES: Needs = dict.fromkeys(

@@ -132,12 +132,23 @@ def test_two_namespaces(pair, make_mpi, transport):
         expect_four_ranks(mpi.on_two_hosts(pair, transport, FOLDERS))
 
 
+@pytest.mark.roce(only=True)
+@pytest.mark.networks("side_by_side")
+@pytest.mark.parametrize("transport", MPI_TRANSPORTS)
+def test_one_guest(pair, transport):
+    mpi = OpenMpi4()
+    with stock.placing(pair, 4 * BYTES_FOR_A_RANK):
+        expect_four_ranks(pair.server.spawn(mpi.command(transport, "-n", 4), env=FOLDERS))
+
+
 @pytest.mark.long
+@pytest.mark.roce
 @pytest.mark.networks("two_guests")
 @pytest.mark.parametrize("transport", MPI_TRANSPORTS)
 def test_two_guests(pair, transport):
     mpi = OpenMpi4()
-    env = {**FOLDERS, **(stock.AS_INFINIBAND if transport == "ucx" else {})}
+    refuses = transport == "ucx" and not pair.server.has_roce_link
+    env = {**FOLDERS, **(stock.AS_INFINIBAND if refuses else {})}
     pair.client.sysctl("kernel.hostname", "second-guest")
     with carrying(pair.server, 2, mpi, transport), carrying(pair.client, 2, mpi, transport):
         expect_four_ranks(mpi.on_two_hosts(pair, transport, env))

@@ -3,8 +3,7 @@
 
 import pytest
 
-from harness.bench import perftest
-from support import stock
+from support import programs, stock
 from support.stock import ATOMIC, BANDWIDTH, LATENCY, check_perftest, only_long_but
 
 pytestmark = stock.mainly_one_guest
@@ -35,13 +34,7 @@ def test_default_size(pair, port, tool, rdma_cm):
     # Its server would wait for ever for a lost datagram, so all must fit in a socket's buffer.
     stock.long(["-R", "-c", "UD", "-n", 40], 40, id="rdma_cm_ud")])
 def test_send_with_no_device_or_gid(pair, arguments, iterations):
-    before = stock.placed([pair.server])
-    command = ["ib_send_bw", *arguments]
-    _, client = pair.converse(command, [*command, pair.server.ipv4], perftest.PORT)
-
-    row, = perftest.rows(client)
-    assert row.iterations == iterations and row.size >= 1024
-    assert stock.placed([pair.server]) - before >= row.iterations * row.size
+    programs.send_with_no_device_or_gid(pair, arguments, iterations)
 
 
 @pytest.mark.user_level("namespaces")

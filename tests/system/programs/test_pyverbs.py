@@ -37,7 +37,8 @@ def run_suite(node, left_out):
     """Return the runner, and the outcome and message of each test by its name."""
     root = host.cached(host.CACHE / "pyverbs", unpack)
     path = [root / SUITE, (root / SUITE).parent, root / "usr/lib/python3/dist-packages"]
-    runner = node.run([sys.executable, RUNNER, node.device, node.netdev, *left_out],
+    gid = 3 if node.has_roce_link else 0  # the IPv4 address
+    runner = node.run([sys.executable, RUNNER, node.device, gid, node.netdev, *left_out],
                       env={"PYTHONPATH": ":".join(map(str, path))}, timeout=900)
     rows = [json.loads(line) for line in runner.stdout.splitlines() if line.startswith('["')]
     return runner, {name: (outcome, message) for name, outcome, message in rows}
@@ -54,13 +55,10 @@ def listed():
     return found
 
 
-@pytest.mark.parametrize("left_out", [SLOW_FAILURES, stock.long([])], ids=["quick", "all"])
-@pytest.mark.long_in_guests
-def test_general_tests(pair, left_out):
+def check_suite(pair, expected, left_out, passes):
     pair.server.sysctl("vm.nr_hugepages", 8)
     runner, results = run_suite(pair.server, left_out)
     print(runner.stderr)
-    expected = listed()
 
     def is_expected(name):
         (outcome, message), (wanted, part) = results[name], expected.get(name, ("pass", ""))
@@ -70,4 +68,17 @@ def test_general_tests(pair, left_out):
     assert not surprises, "\n".join(surprises)
     assert expected.keys() <= {*results, *left_out}
     assert len(results) + len(left_out) == 170
-    assert [outcome for outcome, _ in results.values()].count("pass") >= 100
+    assert [outcome for outcome, _ in results.values()].count("pass") >= passes
+
+
+@pytest.mark.parametrize("left_out", [SLOW_FAILURES, stock.long([])], ids=["quick", "all"])
+@pytest.mark.long_in_guests
+def test_general_tests(pair, left_out):
+    check_suite(pair, listed(), left_out, 100)
+
+
+@pytest.mark.roce(only=True)
+@pytest.mark.networks("side_by_side")
+def test_none_fails_on_a_roce_link(pair):
+    skipped = {name: entry for name, entry in listed().items() if entry[0] == "skip"}
+    check_suite(pair, skipped, [], 106)

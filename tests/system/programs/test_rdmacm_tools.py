@@ -1,11 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """librdmacm's own programs. Their exit status says little, so their output is read."""
 
-import random
-
 import pytest
 
-from support import stock, verbs
+from support import programs, stock, verbs
 
 pytestmark = stock.mainly_one_guest
 
@@ -21,48 +19,21 @@ def test_rping(pair, port, family, wildcard):
 
 @stock.both_engines
 def test_ucmatose(pair, port):
-    common = ["ucmatose", "-c", 4, "-C", 50, "-S", 1000, "-p", port]
-    before = pair.client.link_bytes()
-    sides = pair.converse(common, [*common, "-s", pair.server.ipv4], port)
-
-    for side in sides:
-        assert "data transfers complete" in side.stdout
-        assert "return status 0" in side.stdout
-        assert "fail" not in side.output
-    assert pair.client.link_bytes() - before >= 2 * 4 * 50 * 1000
+    programs.ucmatose(pair, port)
 
 
 @stock.both_engines
 @pytest.mark.kernels()
 def test_udaddy(pair):
-    """It looks at no data."""
-    ids, count, size, its_port = 2, 10, 1000, 7174
-    common = ["udaddy", "-c", ids, "-C", count, "-S", size]
-    with stock.placing([pair.server], ids * count * size):
-        with stock.placing([pair.client], ids * count * size):
-            sides = pair.converse(common, [*common, "-s", pair.server.ipv4], its_port, 30)
-
-    for side in sides:
-        assert side.output.endswith("data transfers complete\ntest complete\nreturn status 0\n")
+    programs.udaddy(pair)
 
 
 @pytest.mark.user_level(stock.long("loopback"), "namespaces")
 @pytest.mark.kernels()
 def test_mckey(pair):
-    """It looks at no data. Each member waits for 3 s after it has joined."""
-    count, size = 10, 1000
-    common = ["mckey", "-m", "239.1.2.3", "-C", count, "-S", size]
     for node in {node.netns: node for node in pair}.values():
         node.ip(f"route add default dev {node.netdev} src {node.ipv4}")
-
-    with stock.placing([pair.server], 2 * count * size):
-        receivers = [pair.server.spawn(common, stdin="terminal") for _ in range(2)]
-        for receiver in receivers:
-            receiver.expect("mckey: joined dgid")
-        sender = pair.client.run([*common, "-s"])
-        for member in (sender, *receivers):
-            assert member.wait(30).output.splitlines()[-3:] == [
-                "data transfers complete", "test complete", "return status 0"]
+    programs.mckey(pair)
 
 
 @stock.both_engines
@@ -77,19 +48,7 @@ def test_rstream(pair, port, size, count, env):
 
 
 def test_rcopy(pair, port):
-    server, client = pair
-    content = random.randbytes(1_000_003)
-    source, copy = client.guest.shared / f"source-{port}", server.guest.shared / f"copy-{port}"
-    source.write_bytes(content)
-    # The server maps the file that it writes, so that has to be one of the guest's own.
-    target = f"/run/{copy.name}"
-
-    listener = server.spawn(["rcopy", "-p", port])
-    server.wait_for_listener(port, listener)
-    with stock.placing([server], len(content)):
-        client.run(["rcopy", source, f"{server.ipv4}:{target}", "-p", port])
-    server.run(["mv", target, copy])
-    assert copy.read_bytes() == content
+    programs.rcopy(pair, port)
 
 
 @pytest.mark.networks("namespaces")

@@ -2,33 +2,25 @@
 """UCX on the user-level engine, where it takes every device that it finds."""
 
 import re
-from typing import NamedTuple
 
 import pytest
 
 from harness.fetch import conda
-from support import conda_builds, stock
+from support import conda_builds, programs, stock
+from support.programs import LARGEST_UCX_MESSAGE as LARGEST_MESSAGE
 from support.stock import long, placing
 
 pytestmark = stock.engine_alone
-
-LARGEST_MESSAGE = 1 << 20
-
-
-class Ucx(NamedTuple):
-    release: str
-    perftest: str
-    exchange: str
 
 
 @pytest.fixture(params=["debian", pytest.param("conda_forge", marks=pytest.mark.matrix)])
 def ucx(request, pair):
     stock.make_hosts(pair)
     if request.param == "debian":
-        return Ucx("1.13", "ucx_perftest", "build/tests/programs/ucx_exchange")
+        return programs.DEBIANS_UCX
     prefix = conda.mpi("mpich")
-    return Ucx("1.22", prefix / "bin/ucx_perftest",
-               conda_builds.program(prefix, "ucx_exchange", "-lucp", "-lucs"))
+    return programs.Ucx("1.22", prefix / "bin/ucx_perftest",
+                        conda_builds.program(prefix, "ucx_exchange", "-lucp", "-lucs"))
 
 
 @pytest.mark.parametrize("name, size", [
@@ -44,21 +36,10 @@ def test_perftest(pair, port, ucx, name, size):
     assert "ERROR" not in server.output + client.output
 
 
-def exchange(pair, ucx, port, server_env, client_env):
-    """The programs check the data. UCX would print its warnings among their lines."""
-    address = pair.server.ipv4
-    server = pair.server.spawn([ucx.exchange, "server", address, port], env=server_env)
-    bound = server.expect(r"^listening on port (\d+)\n")[1]
-    client = pair.client.run([ucx.exchange, "client", address, bound], env=client_env)
-
-    assert re.fullmatch(rf"verified with UCX {ucx.release}\.\d+\n", client.output)
-    assert server.wait().output == f"listening on port {port or bound}\n{client.output}"
-
-
 def test_client_and_server_with_nothing_set(pair, port, ucx):
     """UCX 1.22 shares a large message between verbs and TCP, which it takes to be as fast."""
     with placing([pair.server], LARGEST_MESSAGE // 3), placing([pair.client], LARGEST_MESSAGE // 3):
-        exchange(pair, ucx, port, {}, {})
+        programs.ucx_exchange(pair, ucx, port, {}, {})
 
 
 # Left to itself, a server listens through both with one port number, and a client tries both.
@@ -77,4 +58,5 @@ def test_client_and_server(pair, port, ucx, listening, calling, chooses_port):
                 **({"UCX_SOCKADDR_TLS_PRIORITY": manager} if manager else {})}
 
     with placing([pair.server], LARGEST_MESSAGE), placing([pair.client], LARGEST_MESSAGE):
-        exchange(pair, ucx, 0 if chooses_port else port, settings(listening), settings(calling))
+        programs.ucx_exchange(pair, ucx, 0 if chooses_port else port, settings(listening),
+                              settings(calling))

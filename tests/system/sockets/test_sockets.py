@@ -21,15 +21,18 @@ def run_cases(pair, port, *words, family="ipv4"):
         pair.server.run(command, timeout=10 * TIMEOUT).expect(r"^all \d+ cases passed$")
 
 
+@pytest.mark.roce
 def test_extension_and_a_few_random_sequences(pair, port):
     run_cases(pair, port, "extension", "seeds=1-4")
 
 
+@pytest.mark.roce
 def test_killed_and_stopped_processes(pair, port):
     run_cases(pair, port, "deaths")
 
 
 @stock.long_in_guests
+@pytest.mark.roce
 def test_calls_upgrades_and_processes(pair, port):
     run_cases(pair, port, "calls", "upgrades", "processes", "policies")
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Runs rdma-core's tests in a guest, and prints each outcome as a line of JSON.
 
-usage: pyverbs_runner.py DEVICE NETDEV [TEST_TO_LEAVE_OUT...]
+usage: pyverbs_runner.py DEVICE GID_INDEX NETDEV [TEST_TO_LEAVE_OUT...]
 
 The suite's package "tests", its folder and pyverbs must be on PYTHONPATH.
 """
@@ -44,8 +44,8 @@ def each_test(suite):
 
 
 def main():
-    device, netdev, *left_out = sys.argv[1:]
-    sys.argv[1:] = ["--dev", device, "--gid", "0"]
+    device, gid, netdev, *left_out = sys.argv[1:]
+    sys.argv[1:] = ["--dev", device, "--gid", gid]
     parser.parse_args()
 
     # The suite looks for the netdev under a PCI parent in sysfs, and without it skips rdma_cm.
