@@ -63,12 +63,13 @@ def await_gid(node):
     """Return the index of its IPv4 address as RoCE v2, once QP1 receives there too."""
     wanted = (node.ipv4, V2, node.netdev)
     node.guest.until(f"the GID {wanted}", lambda: wanted in gids(node).values())
-    node.guest.until("QP1's socket", lambda: node.netdev in qp1_interfaces(node))
+    await_qp1(node, interfaces={"wire", node.netdev})
     return next(index for index, gid in gids(node).items() if gid == wanted)
 
 
-def qp1_interfaces(node):
-    return set(re.findall(rf"(?:%(\S+))?:{QP1_PORT} ", node.run(["ss", "-Hlun"]).stdout))
+def await_qp1(node, interfaces):
+    node.guest.until("a socket of QP1's for each interface", lambda: len(interfaces) == node.read(
+        "/proc/thread-self/net/udp6").count(f":{QP1_PORT:04X} "))
 
 
 def isatap(ipv4):
@@ -224,7 +225,7 @@ def test_interface_above_the_links_own(rooms, port, kind):
             for name in ("rx_placed_bytes", "datagrams_dropped")] == [ROUNDS * 1000, 0]
 
     server.ip("link delete top")
-    server.guest.until("QP1's one socket", lambda: qp1_interfaces(server) == {"wire"})
+    await_qp1(server, interfaces={"wire"})
 
 
 @pytest.mark.long
@@ -258,6 +259,7 @@ def test_interface_that_is_not_ethernet_is_refused(bare_pair, guest):
 
 
 @pytest.mark.long
+@pytest.mark.uninstrumented  # ss shows no UDP socket's interface there
 def test_parameter_makes_links_and_only_they_open_a_port(rooms, guest):
     server = rooms.server
     drivers.load(guest, "zwarp")
