@@ -118,7 +118,6 @@ def routed(rooms):
     return rooms
 
 
-@pytest.mark.every_kernel
 @pytest.mark.lean
 def test_gid_0_crosses_a_router_without_ipv6(routed, port):
     server = routed.server
@@ -315,7 +314,7 @@ def test_disconnect_requests_do_not_bounce(pair, port):
         assert connections <= int(received) <= 3 * connections
 
 
-@on_roce_links
+@pytest.mark.roce(only=True, quick=True)
 def test_connection_that_tcp_cannot_make_ends_at_both_ids(pair, port):
     server, client = pair
     client.ip("rule add pref 1 ipproto tcp prohibit")

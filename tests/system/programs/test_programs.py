@@ -58,7 +58,7 @@ def test_qperf(pair, port, names):
 
 
 @stock.both_engines
-@pytest.mark.parametrize("endpoint", ["msg", "rdm"])
+@pytest.mark.parametrize("endpoint", [pytest.param("msg", marks=stock.long_in_guests), "rdm"])
 @pytest.mark.parametrize("size", [300000, long("all")])
 def test_libfabric(pair, port, endpoint, size):
     programs.libfabric(pair, port, endpoint, size)
@@ -77,6 +77,6 @@ def test_gloo(pair, port):
     programs.gloo(pair, port)
 
 
-@pytest.mark.parametrize("name", only_long_but(["put_bw", "tag_bw"], programs.UCX_TESTS))
+@pytest.mark.parametrize("name", only_long_but(["tag_bw"], programs.UCX_TESTS))
 def test_ucx(pair, port, name):
     programs.ucx_perftest(pair, port, name, env=AS_INFINIBAND)

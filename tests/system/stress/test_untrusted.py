@@ -33,7 +33,7 @@ def test_garbage_in_the_rings(pair, port, soak, crc):
                         options=["--rounds", 240 if soak else 12])
 
 
-@stock.either_crc(without=pytest.mark.lean)
+@stock.either_crc(without=[pytest.mark.lean, stock.long_in_guests])
 @pytest.mark.roce
 def test_teardown_races_traffic(pair, soak, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)

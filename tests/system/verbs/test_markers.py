@@ -19,7 +19,7 @@ def total(pair, counter):
 
 
 @verbs.both_engines
-@pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"]), long(0, []),
+@pytest.mark.parametrize("crc, options", [(1, []), long(0, ["--by-hand"]), long(0, []),
                                           long(1, ["--by-hand"])],
                          ids=["crc", "by_hand", "no_crc", "crc_by_hand"])
 def test_data_with_markers(pair, crc, options):

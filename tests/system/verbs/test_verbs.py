@@ -12,7 +12,7 @@ BEYOND_IWARP = ("immediate/", "atomics/", "windows/", "regions/", "srq/", "cq/",
                 "threads/")
 
 
-@stock.either_crc()
+@stock.either_crc(without=stock.long_in_guests)
 @pytest.mark.delayed
 def test_requests(pair, crc):
     drivers.set_parameters(pair.server.guest, crc=crc)

@@ -19,6 +19,7 @@ def pluggable(bare_pair):
     client.guest.undo.callback(client.ip, f"route del {server.ipv4}")
 
 
+@pytest.mark.long
 @pytest.mark.roce
 def test_changed_source_arrives_until_completion(pair, pluggable):
     drivers.set_parameters(pair.server.guest, crc=0)
@@ -46,11 +47,14 @@ def test_by_hand(pair, pluggable, prefixes):
 
 
 @pytest.mark.every_kernel
-def test_towards_a_plain_peer(pair, pluggable):
+@pytest.mark.parametrize("prefixes", [
+    pytest.param(["referenced/write", "completion/write", "flush/send-error-state"], id="some"),
+    stock.long(["referenced/", "completion/", "flush/"], id="all")])
+def test_towards_a_plain_peer(pair, pluggable, prefixes):
     """veth copies such packets as it delivers them, which is after the plug."""
     verbs.use_large_plain_frames(pair)
     drivers.set_parameters(pair.server.guest, crc=0)
-    verbs.run_cases(pair, "referenced/", "completion/", "flush/")
+    verbs.run_cases(pair, *prefixes)
 
 
 @stock.long_in_a_guest
