@@ -41,7 +41,8 @@ class Flood:
         role = "send_polling" if source is not sink and source.guest is sink.guest else "send"
         self._receiver = start(sink, "receive", port, source, port + 1, COUNT)
         self._sender = start(source, role, port + 1, sink, port, COUNT)
-        self._sender.expect("^congested$")
+        source.guest.until("congestion", lambda: "congested" in self._sender.stdout
+                           or "rds_cong_wait" in source.read(f"/proc/{self._sender.pid}/stack"), 30)
 
     def finish(self):
         self._receiver.close_input()

@@ -47,22 +47,9 @@ def receive(rds, _, count):
     say("verified", sum(SIZES[number % len(SIZES)] for number in range(count)))
 
 
-def note_congestion(error):
-    """Return whether it is the peer's port that is full, and not this socket."""
-    if error.errno not in (errno.ENOBUFS, errno.EAGAIN):
-        raise error
-    if error.errno == errno.ENOBUFS:
-        say("congested")
-    return error.errno == errno.ENOBUFS
-
-
 def send(rds, peer, count):
     for number in range(count):
-        try:
-            rds.sendto(message(number), socket.MSG_DONTWAIT, peer)
-        except OSError as error:
-            note_congestion(error)
-            rds.sendto(message(number), peer)
+        rds.sendto(message(number), peer)
     sys.stdin.readline()  # closing would cancel what is not yet acknowledged
 
 
@@ -74,8 +61,11 @@ def send_polling(rds, peer, count):
                 rds.sendto(message(number), socket.MSG_DONTWAIT, peer)
                 break
             except OSError as error:
+                if error.errno == errno.ENOBUFS:
+                    say("congested")
                 waiting = select.poll()
-                waiting.register(rds, select.POLLIN if note_congestion(error) else select.POLLOUT)
+                waiting.register(rds, {errno.ENOBUFS: select.POLLIN,
+                                       errno.EAGAIN: select.POLLOUT}[error.errno])
                 waiting.poll()
     sys.stdin.readline()
 
