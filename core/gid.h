@@ -35,19 +35,19 @@ static inline bool zw_gid_is_multicast(const struct zw_gid *gid)
  * Programs default to GID 0, which on a RoCE link has to be link-local. So it has the ISATAP
  * form (RFC 5214), fe80::5efe:a.b.c.d, and stands for that IPv4 address.
  */
-#define ZW_LINK_LOCAL	0xfe80000000000000ULL
+#define ZW_LINK_LOCAL	0xfe800000U
 #define ZW_ISATAP	0x5efe
 
 static inline bool zw_gid_is_isatap(const struct zw_gid *gid)
 {
-	return zw_get64(gid->raw) == ZW_LINK_LOCAL && zw_get32(gid->raw + 8) == ZW_ISATAP;
+	return zw_get32(gid->raw) == ZW_LINK_LOCAL && zw_get64(gid->raw + 4) == ZW_ISATAP;
 }
 
 /* These two leave any other GID as it is. */
 static inline struct zw_gid zw_gid_to_isatap(struct zw_gid gid)
 {
 	if (zw_gid_is_ipv4(&gid)) {
-		zw_put64(gid.raw, ZW_LINK_LOCAL);
+		zw_put32(gid.raw, ZW_LINK_LOCAL);
 		zw_put32(gid.raw + 8, ZW_ISATAP);
 	}
 	return gid;
@@ -56,7 +56,7 @@ static inline struct zw_gid zw_gid_to_isatap(struct zw_gid gid)
 static inline struct zw_gid zw_gid_from_isatap(struct zw_gid gid)
 {
 	if (zw_gid_is_isatap(&gid)) {
-		zw_put64(gid.raw, 0);
+		zw_put32(gid.raw, 0);
 		zw_put32(gid.raw + 8, 0xffff);
 	}
 	return gid;
