@@ -64,7 +64,7 @@ TEST(Ports, EachIsTriedOnceAndQp1sLast)
                 tried.insert(zw_port_to_try(ports, random, nth));
             EXPECT_TRUE(tried.size() == count && *tried.begin() == ports.first &&
                         *tried.rbegin() < ports.last);
-            EXPECT_EQ(zw_port_to_try(ports, random, count - 1), zw_port_of(ports, ZW_GSI_QP));
+            EXPECT_EQ(zw_port_to_try(ports, random, count - 1), ports.first + (count > 1 ? ZW_GSI_QP : 0));
         }
     }
 }

@@ -12,12 +12,12 @@ def test_defaults_of_the_module_can_be_typed(guest):
         drivers.load(guest, "zwarp", **parameters)
         assert guest.listdir("/sys/class/infiniband") == []
         values = {name: guest.read(f"/sys/module/zwarp/parameters/{name}")
-                  for name in defaults if name != "netdev"}
+                  for name in defaults if name not in ("netdev", "roce")}
         drivers.unload(guest, "zwarp")
         return values
 
     page = (host.REPO / "Documentation/man/zwarp.7").read_text().replace("\\-", "-")
     defaults = dict(re.findall(r'(?m)^\.BR ([a-z]\w+) " \(default: (.*)\)"$', page))
 
-    assert defaults["netdev"] == "none"
+    assert defaults["netdev"] == defaults["roce"] == "none"
     assert load(**{name: f'" {value.title()} "' for name, value in defaults.items()}) == load()
