@@ -63,6 +63,15 @@ static void serve_uppers(struct work_struct *item)
 	zwk_udp_follow_gids(device);
 }
 
+/* A program can still reach the limits that the device reports. */
+static void make_room_for_qp1(struct zwk_device *device)
+{
+	atomic_dec(&device->pds);
+	atomic_dec(&device->mrs);
+	atomic_dec(&device->cqs);
+	atomic_dec(&device->qps);
+}
+
 static void dealloc_driver(struct ib_device *ibdev)
 {
 	struct zwk_device *device = zwk_device(ibdev);
@@ -99,10 +108,12 @@ static int register_device(const char *name, struct net_device *netdev, bool roc
 	INIT_DELAYED_WORK(&device->outage, zwk_outage_work);
 	describe(device);
 	seqlock_init(&device->gids.lock);
-	if (roce)
+	if (roce) {
 		INIT_WORK(&device->gids.work, serve_uppers);
-	else
+		make_room_for_qp1(device);
+	} else {
 		zwk_iwarp_gids_init(device);
+	}
 	zwk_ops_set(device);
 	ib_set_device_ops(&device->ib, &link_device_ops);
 	zwk_device_list(device);

@@ -76,7 +76,8 @@ def test_counters_for_megabyte_writes(pair, crc):
     assert 0.99 * total <= sent["tx_zerocopy_bytes"] <= total
     assert sent["tx_copied_bytes"] < 0.01 * total
     assert received["rx_staged_bytes"] < 0.01 * total
-    assert 0.99 * total <= received["rx_placed_bytes"] <= total
+    for_ib_cm = 16 * 256 * pair.server.has_roce_link
+    assert 0.99 * total <= received["rx_placed_bytes"] <= total + for_ib_cm
 
 
 @pytest.mark.every_kernel
