@@ -169,7 +169,7 @@ private:
 
         if (!roce || to.global.subnet_prefix != 0) {
             // A RoCE link's GID 0 is of v1.
-            const bool v2 = roce && (to.raw[0] != 0xfe || to.raw[10] != 0x5e);
+            const bool v2 = roce && (to.raw[0] != 0xfe || to.raw[10] != 0x5e || to.raw[11] != 0xfe);
 
             require(be32toh(grh()->version_tclass_flow) >> 28U == 6 && grh()->next_hdr == (v2 ? 17 : 0x1b),
                     "the GRH is not in IPv6's form");
