@@ -103,8 +103,7 @@ static void conn_lost(struct zwk_qp *qp, bool was_used)
 {
 	qp->direct.error = -ECONNRESET;
 	qp->direct.caller = ZWK_EITHER_CALLS;
-	if (qp->core.setup.from_cm)
-		zwk_ibcm_lose(qp);
+	zwk_ibcm_lose(qp);
 	if (zw_retry_restart(&qp->direct.retry, &qp->core, was_used))
 		start_listening(qp);
 }
@@ -193,8 +192,7 @@ static void closed(struct zwk_qp *qp)
 {
 	zwk_active_end(qp);
 	stop_listening(qp);
-	if (qp->core.setup.from_cm)
-		zwk_ibcm_lose(qp);
+	zwk_ibcm_lose(qp);
 	zwk_ibcm_advance(qp);
 }
 

@@ -292,7 +292,7 @@ static bool is_managed(struct zwk_qp *qp)
 {
 	struct zwk_ibcm ibcm;
 
-	if (!qp->device->roce)
+	if (!qp->device->roce || qp->ibcm.left)
 		return false;
 	ibcm = snapshot(qp);
 	return ibcm.state != ZWK_IBCM_NONE && ipv6_addr_equal(&ibcm.peer, &qp->direct.remote);
@@ -309,6 +309,7 @@ void zwk_ibcm_lose(struct zwk_qp *qp)
 		return;
 	zw_qp_leave_cm(&qp->core, ktime_get_ns());
 	qp->ibcm.lost = true;
+	qp->ibcm.left = true;
 }
 
 void zwk_ibcm_advance(struct zwk_qp *qp)

@@ -22,6 +22,7 @@ struct zwk_ibcm {
 
 	/* While the QP is locked */
 	bool lost;			/* and ib_cm has yet to hear of it */
+	bool left;			/* it was lost once, and is now like one by hand */
 };
 
 /* What one datagram carries to QP1. */
