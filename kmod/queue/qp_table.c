@@ -33,7 +33,7 @@ struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *numbe
 	rcu_read_lock();
 	do {
 		qp = xa_find_after(&zwk_qps, number, ZW_MULTICAST_QP, XA_PRESENT);
-	} while (qp && (qp->device != device || !refcount_inc_not_zero(&qp->refs)));
+	} while (qp && ((device && qp->device != device) || !refcount_inc_not_zero(&qp->refs)));
 	rcu_read_unlock();
 	return qp;
 }

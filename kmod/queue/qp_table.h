@@ -35,7 +35,7 @@ static inline unsigned long zwk_qp_index(const struct ib_qp *ibqp)
 struct zwk_qp *zwk_qp_find(unsigned long number);
 /* `rdma resource` lists a QP even after zwk_destroy_qp(), and skips it on -EAGAIN. */
 struct zwk_qp *zwk_qp_find_listed(const struct ib_qp *ibqp);
-/* The device's next after *@number, which becomes its own. QP1 is left out. */
+/* The next after *@number, which becomes its own; of any device if NULL. QP1 is left out. */
 struct zwk_qp *zwk_qp_next(const struct zwk_device *device, unsigned long *number);
 void zwk_qp_put(struct zwk_qp *qp);
 

@@ -200,8 +200,12 @@ static void follow_netdev(struct net_device *netdev, bool roce, unsigned long ev
 static int netdev_event(struct notifier_block *block, unsigned long event,
 			void *info)
 {
-	follow_netdev(netdev_notifier_info_to_dev(info), false, event);
-	follow_netdev(netdev_notifier_info_to_dev(info), true, event);
+	struct net_device *netdev = netdev_notifier_info_to_dev(info);
+
+	follow_netdev(netdev, false, event);
+	follow_netdev(netdev, true, event);
+	if (event == NETDEV_DOWN)
+		zwk_outage_above(netdev);
 	return NOTIFY_DONE;
 }
 

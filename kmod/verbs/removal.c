@@ -6,6 +6,7 @@
 #include "core/waits.h"
 #include "kmod/base/pools.h"
 #include "kmod/device/device.h"
+#include "kmod/qp.h"
 #include "kmod/queue/qp_table.h"
 #include "kmod/sched/sched.h"
 #include "kmod/sched/wake.h"
@@ -35,6 +36,20 @@ void zwk_outage_review(struct zwk_device *device)
 		cancel_delayed_work(&device->outage);
 	else
 		mod_delayed_work(zwk_cm_wq, &device->outage, msecs_to_jiffies(time));
+}
+
+/* One that is being deleted has already left its lower interface, so it leads to no device. */
+void zwk_outage_above(const struct net_device *netdev)
+{
+	unsigned long number;
+	struct zwk_qp *qp;
+
+	zwk_for_each_qp(qp, NULL, number) {
+		if (qp->device->netdev != netdev && net_eq(qp->device->net, dev_net(netdev)) &&
+		    READ_ONCE(qp->direct.local.ifindex) == netdev->ifindex)
+			zwk_wake_for(qp, ZWK_ABORT);
+		cond_resched();
+	}
 }
 
 /*

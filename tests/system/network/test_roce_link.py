@@ -228,6 +228,23 @@ def test_interface_above_the_links_own(rooms, port, kind):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("change", ["link set top down", "link delete top"], ids=["down", "gone"])
+def test_outage_above_the_links_own_interface(rooms, guest, change):
+    for node in rooms:
+        drivers.attach(node, "zwarp_roce")
+    drivers.set_parameters(guest, peer_timeout=0)
+    pair = add_upper(rooms, "vlan")
+    for node in pair:
+        await_gid(node)
+    process = verbs.start_until_ready(pair, "outage/cut")
+    for node in pair:
+        node.ip(change)
+    process.close_input()
+    verbs.await_cue(process, "disconnected", 5 * guest.kernel.slowdown)
+    verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
+
+
+@pytest.mark.long
 def test_macvlan_in_another_namespace_takes_a_link_of_its_own(rooms, port):
     server, client = rooms
     guest = server.guest
