@@ -42,9 +42,9 @@ void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 	memcpy(to + 24, &gid, sizeof(gid));
 }
 
-void zw_datagram_from_isatap(const struct zw_request *req, u8 *header)
+void zw_datagram_from_isatap(const struct zw_destination *to, u8 *header)
 {
-	if (zw_gid_is_isatap(&req->destination.gid))
+	if (zw_gid_is_isatap(&to->gid))
 		header[3] |= FLAG_ISATAP;
 }
 

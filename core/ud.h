@@ -23,7 +23,7 @@ struct zw_datagram {
 void zw_datagram_encode(const struct zw_request *req, u32 qp_number, u32 qkey,
 			u8 *to);
 /* After that, if its source GID has the ISATAP form. */
-void zw_datagram_from_isatap(const struct zw_request *req, u8 *header);
+void zw_datagram_from_isatap(const struct zw_destination *to, u8 *header);
 /* The IP address that it goes to, from one of this family. */
 struct zw_gid zw_datagram_target(const struct zw_destination *to, bool ipv4);
 /*

@@ -7,8 +7,6 @@
  * what nobody serves. So QP1 takes only ib_cm's messages. ib_cm waits over 4 s before it
  * repeats one, so one that finds no receive stays in the socket.
  */
-#include <net/l3mdev.h>
-
 #include "kmod/base/params.h"
 #include "kmod/cm/gsi.h"
 #include "kmod/cm/ibcm.h"
@@ -208,15 +206,11 @@ int zwk_gsi_open(struct zwk_device *device)
 		       netdev->name, number, ERR_PTR(err));
 		goto close;
 	}
-	gsi->port.local = zwk_device_socket(device, SOCK_DGRAM, l3mdev_master_ifindex(netdev),
-					    &zwk_kernel_owner);
-	err = PTR_ERR_OR_ZERO(gsi->port.local);
-	if (err)
-		goto close;
 	device->gsi = gsi;
-	zwk_ud_port_start(&gsi->port, device, sock, &gsi_ops);
-	return 0;
-
+	err = zwk_ud_port_start(&gsi->port, device, sock, &gsi_ops);
+	if (!err)
+		return 0;
+	device->gsi = NULL;
 close:
 	zwk_sock_close(sock);
 free:
@@ -231,9 +225,8 @@ void zwk_gsi_close(struct zwk_device *device)
 
 	if (!gsi)
 		return;
-	zwk_udp_unlisten(&gsi->port.rx);
+	zwk_ud_port_stop(&gsi->port);
 	zwk_sock_close(gsi->port.rx.sock);
-	zwk_sock_close(gsi->port.local);
 	list_for_each_entry_safe(own, next, &gsi->own_mads, node)
 		kfree(own);
 	kfree(gsi);

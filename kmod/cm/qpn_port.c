@@ -104,8 +104,6 @@ static void free_port(struct zwk_port *port)
 	stop_listening(port);
 	if (!IS_ERR_OR_NULL(port->sock))
 		zwk_sock_close(port->sock);
-	if (!IS_ERR_OR_NULL(port->ud.local))
-		zwk_sock_close(port->ud.local);
 	kfree(port);
 }
 
@@ -177,19 +175,11 @@ static int open_tcp(struct zwk_port *port)
 static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
 {
 	struct zwk_device *device = port->device;
-	int err;
 
-	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
-	port->ud.local = zwk_device_socket(device, SOCK_DGRAM, port->vrf, owner);
-	err = PTR_ERR_OR_ZERO(port->sock) ?: PTR_ERR_OR_ZERO(port->ud.local) ?:
-	      bind_free_port(port, false);
-	if (err)
-		return err;
 	port->ud.range = port->range;
-	err = zwk_ud_port_start(&port->ud, device, port->sock, NULL);
-	if (err)
-		zwk_udp_unlisten(&port->ud.rx);
-	return err;
+	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
+	return PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false) ?:
+	       zwk_ud_port_start(&port->ud, device, port->sock, NULL);
 }
 
 static struct zwk_port *open_port(struct zwk_device *device, int type,
@@ -257,7 +247,7 @@ void zwk_port_put(struct zwk_port *port)
 	if (!--port->users) {
 		list_del(&port->node);
 		if (port->sock->type == SOCK_DGRAM)
-			zwk_udp_unlisten(&port->ud.rx);
+			zwk_ud_port_stop(&port->ud);
 		free_port(port);
 	}
 	mutex_unlock(&ports_lock);

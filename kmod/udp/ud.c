@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <net/ipv6.h>
+#include <net/l3mdev.h>
 #include <rdma/ib_addr.h>
 
 #include "kmod/mem/keys.h"
@@ -124,6 +125,8 @@ static int transmit(struct zwk_qp *qp, const struct zw_destination *to,
 	*target = zwk_address_of(zw_datagram_target(to, ipv6_addr_v4mapped(&source.address)));
 	if (ipv6_addr_v4mapped(&source.address) != ipv6_addr_v4mapped(target))
 		return -EAFNOSUPPORT;
+	if (source.isatap)
+		zw_datagram_from_isatap(to, vector->pieces[0].iov_base);
 
 	zwk_sock_address(&address, target, zw_port_of(qp->ud->range, to->qp_number),
 			 source.ifindex);
@@ -157,11 +160,7 @@ bool zwk_ud_transmit(struct zwk_qp *qp, const struct zw_destination *to,
 void zwk_ud_gather(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
 		   struct zwk_vector *vector)
 {
-	struct zwk_source source;
-
 	zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
-	if (zwk_gid_source(qp->device, req->destination.source_index, &source) && source.isatap)
-		zw_datagram_from_isatap(req, header);
 	zwk_vector_init(vector, header);
 	if (req->inline_data)
 		zwk_vector_add_piece(vector, req->inline_data, req->length);
@@ -243,7 +242,23 @@ static const struct zwk_udp_ops unicast_ops = {
 int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
 		      const struct zwk_udp_ops *ops)
 {
+	struct zwk_owner owner = zwk_owner_of(sock);
+	int err;
+
+	port->local = zwk_device_socket(device, SOCK_DGRAM, l3mdev_master_ifindex(device->netdev),
+					&owner);
+	if (IS_ERR(port->local))
+		return PTR_ERR(port->local);
 	/* Nothing reads it. */
 	sock_set_rcvbuf(port->local->sk, 0);
-	return zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
+	err = zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
+	if (err)
+		zwk_ud_port_stop(port);
+	return err;
+}
+
+void zwk_ud_port_stop(struct zwk_ud_port *port)
+{
+	zwk_udp_unlisten(&port->rx);
+	zwk_sock_close(port->local);
 }

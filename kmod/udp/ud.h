@@ -38,9 +38,10 @@ bool zwk_ud_send(struct zwk_qp *qp, bool (*send)(struct zwk_qp *qp, const struct
 /* Before a ULP's receive completes: it is told the VLAN of the GID that was addressed. */
 void zwk_ud_note_vlan(struct zwk_qp *qp, const struct zw_gid *gid, int ifindex);
 
-/* As zwk_udp_listen(). @sock is bound, and stays the caller's. @ops is NULL but for QP1. */
+/* @sock is bound, and stays the caller's. @ops is NULL but for QP1. */
 int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
 		      const struct zwk_udp_ops *ops);
+void zwk_ud_port_stop(struct zwk_ud_port *port);
 
 extern const struct zwk_transport zwk_ud_transport;
 

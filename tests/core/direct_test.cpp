@@ -485,7 +485,7 @@ TEST_F(Datagrams, AnIsatapGidTravelsAsIpv4AndComesBackInTheGrh)
     request.destination = {gid_of(isatap), 5, 0, 0, 64};
     zw_datagram_encode(&request, sender_number, qkey, header.data());
     EXPECT_EQ(header, join({hex("7a770100 00000005 0000004d 00000000 00000000 00400000"), hex(mapped)}));
-    zw_datagram_from_isatap(&request, header.data());
+    zw_datagram_from_isatap(&request.destination, header.data());
     EXPECT_EQ(header[3], 4);
 
     ASSERT_TRUE(zw_datagram_decode(&datagram, header.data(), header.size(), &address));
