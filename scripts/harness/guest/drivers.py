@@ -40,7 +40,7 @@ def insert(guest: Guest, driver: str, **parameters: object) -> None:
     if driver == "rxe":
         guest.run(["modprobe", "--all", PREREQUISITE, "rdma_rxe"])
     else:
-        driver = driver.removesuffix("_roce")
+        driver = _family(driver)
         if driver not in guest.installed:
             guest.run(["modprobe", PREREQUISITE])
             guest.installed[driver] = _install(guest, driver)
@@ -73,7 +73,7 @@ def attach(node: Node, driver: str) -> None:
         # It cannot connect from a port that an earlier program has left in TIME-WAIT.
         node.sysctl("net.ipv4.ip_local_port_range", "8000 18000")
     node.driver = driver
-    node.device = f"{kind.removesuffix('_roce')}{node.index}"
+    node.device = f"{_family(kind)}{node.index}"
     node.run(["rdma", "link", "add", node.device, "type", kind, "netdev", node.netdev])
 
 
@@ -86,12 +86,17 @@ def set_parameters(guest: Guest, **parameters: int) -> None:
             guest.write(f"{PARAMETERS}/{name}", int(value))
 
 
+def _family(driver: str) -> str:
+    """Both of zwarp's types share a module, and their devices' names."""
+    return "zwarp" if driver in OWN else driver
+
+
 def _link_type(driver: str) -> str:
     return driver.removesuffix("-gso")
 
 
 def _module_name(driver: str) -> str:
-    return "rdma_rxe" if driver == "rxe" else _link_type(driver).removesuffix("_roce")
+    return "rdma_rxe" if driver == "rxe" else _family(_link_type(driver))
 
 
 def _install(guest: Guest, driver: str) -> str:

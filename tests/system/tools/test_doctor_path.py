@@ -5,20 +5,13 @@ import pytest
 
 from harness import host
 from support import verbs
-from support.doctor import Host, ids, parse, with_state
+from support.doctor import ids, parse, with_state
 from support.stock import long
 
 PORT = 18515
 QUICK = ["--timeout", 1]
 natively = pytest.mark.user_level("namespaces")
 nowhere_else = pytest.mark.kernels()
-
-
-@pytest.fixture
-def hosts(pair):
-    server, client = map(Host, pair)
-    client.peer = server
-    return server, client
 
 
 @pytest.fixture

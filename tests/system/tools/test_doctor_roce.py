@@ -5,7 +5,7 @@ import pytest
 
 from harness.guest import drivers
 from support import stock
-from support.doctor import Host, User, ids, with_state
+from support.doctor import User, ids, with_state
 
 pytestmark = pytest.mark.roce(only=True)
 
@@ -20,13 +20,6 @@ PATIENT = ["--timeout", 3]
 def user(pair):
     """Root has no limit on locked memory, and so no warning about it."""
     return User(pair.client, uid=None)
-
-
-@pytest.fixture
-def hosts(pair):
-    server, client = map(Host, pair)
-    client.peer = server
-    return server, client
 
 
 @pytest.fixture
