@@ -236,7 +236,10 @@ void bad_address_vectors(const Rig &rig)
     };
 
     refused("a LID alone", [](ibv_ah_attr &vector) { vector = {{}, 1, 0, 0, 0, 0, 1}; });
-    refused("a GID of zeros", [](ibv_ah_attr &vector) { vector.grh.dgid = {}; });
+    // For a RoCE link, ib_core looks for a route first.
+    refused(
+        "a GID of zeros", [](ibv_ah_attr &vector) { vector.grh.dgid = {}; },
+        has_ib_cm(end.context()) && !ipv4 ? ENETUNREACH : EINVAL);
     if (has_ib_cm(end.context())) {
         refused(
             "an empty slot as the source", [](ibv_ah_attr &vector) { vector.grh.sgid_index = 31; }, ENODATA);

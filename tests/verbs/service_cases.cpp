@@ -121,7 +121,9 @@ void type_of_service(const Rig &rig)
 
     const Rig marked{options, {options.passive, options.port, other_class}};
 
-    expect_classes(marked, Link(marked, {.traffic_class = one_class}), one_class, other_class);
+    // ib_cm passes over a listener's class.
+    expect_classes(marked, Link(marked, {.traffic_class = one_class}), one_class,
+                   has_ib_cm(rig.listener.context()) ? one_class : other_class);
     // On RoCE it is the path's, and so holds for the answers too.
     if (is_roce(rig.listener.context()))
         expect_classes(rig, Link(rig, {.traffic_class = one_class}), one_class, one_class);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """QPs that are connected with ibv_modify_qp, and the GIDs that name their ends."""
 
+import contextlib
 import copy
 import ipaddress
 import sys
@@ -16,11 +17,13 @@ GID_SLOTS = 32
 @verbs.both_engines
 @pytest.mark.delayed
 @pytest.mark.roce
-def test_connections_and_faults(pair, port):
+def test_connections_and_faults(pair, port, link_type):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
     absent_uc = verbs.start_cases(pair, "absent/uc-peer", options=["--port", port + 1])
-    with verbs.expect_in_log(pair.server.guest, "pass a GID index"):
+    # On a RoCE link, ib_core refuses a missing GID before the module sees it.
+    with (contextlib.nullcontext() if link_type == "zwarp_roce" else
+          verbs.expect_in_log(pair.server.guest, "pass a GID index")):
         verbs.run_cases(pair, "by-hand/", "faults/", options=["--by-hand"])
     for process in (absent, absent_uc):
         verbs.expect_all_passed(process.wait(verbs.TIMEOUT))

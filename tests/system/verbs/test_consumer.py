@@ -11,6 +11,7 @@ from harness.guest import drivers
 
 
 @pytest.mark.networks("side_by_side")
+@pytest.mark.roce
 def test_kernel_verbs(pair, guest, port):
     build.make("consumer", *build.for_kernel(guest.kernel))
     built = host.BUILD / "consumer" / guest.kernel.release / "consumer.ko"

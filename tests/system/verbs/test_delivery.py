@@ -52,16 +52,23 @@ def test_success_means_acknowledged_by_a_plain_peer(pair):
     verbs.run_cases(pair, "last-sends/")
 
 
-@pytest.mark.user_level("side_by_side")
-@pytest.mark.parametrize("plain", [False, True], ids=["zwarp_peer", "plain_peer"])
-@pytest.mark.roce
-def test_source_that_changes(pair, plain):
-    if plain:
-        drivers.set_parameters(pair.server.guest, strict=1)
+def change_sources(pair):
     verbs.run_cases(pair, "changing-source/", options=["--rounds", 400 if pair.native else 20])
     counters = pair.server.counters()
     assert counters["crc_errors"] == counters["terminates_sent"] == 0
-    assert not (plain and counters["rx_changed_frames"])
+
+
+@pytest.mark.user_level("side_by_side")
+@pytest.mark.roce
+def test_source_that_changes(pair):
+    change_sources(pair)
+
+
+@pytest.mark.user_level("side_by_side")
+def test_source_that_changes_towards_a_plain_peer(pair):
+    drivers.set_parameters(pair.server.guest, strict=1)
+    change_sources(pair)
+    assert pair.server.counter("rx_changed_frames") == 0
 
 
 @verbs.both_engines
