@@ -25,23 +25,23 @@ static void stop_listening(struct zwk_qp *qp)
 {
 	if (!qp->direct.listening)
 		return;
-	qp->direct.listening = false;
-	zwk_port_unlisten(qp->direct.port);
+	zwk_port_unlisten(qp->direct.listening);
+	qp->direct.listening = NULL;
 }
 
 static int start_listening(struct zwk_qp *qp)
 {
-	int err;
+	struct zwk_port *port;
 
 	if (qp->direct.listening || is_looped(qp))
 		return 0;
-	qp->direct.listening = true;
-	err = zwk_port_listen(qp->direct.port);
-	if (!err)
-		return 0;
-	stop_listening(qp);
-	return zwk_refuse(qp->ib->device, err, "cannot listen on TCP port %u: %pe",
-			  qp->port->number, ERR_PTR(err));
+	port = zwk_port_listen(qp->port, qp->direct.local.ifindex);
+	if (IS_ERR(port))
+		return zwk_refuse(qp->ib->device, PTR_ERR(port),
+				  "cannot listen on TCP port %u of %pI6c: %pe", qp->port->number,
+				  &qp->direct.local.address, port);
+	qp->direct.listening = port;
+	return 0;
 }
 
 int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
@@ -53,11 +53,6 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 	err = zwk_resolve_path(qp->device, &attr->ah_attr, false, &direct->local, &direct->remote);
 	if (err)
 		return err;
-	direct->port = zwk_port_on(qp->port, direct->local.ifindex);
-	if (IS_ERR(direct->port))
-		return zwk_refuse(qp->ib->device, PTR_ERR(direct->port),
-				  "cannot bind TCP port %u of %pI6c: %pe", qp->port->number,
-				  &direct->local.address, direct->port);
 	pairing->local = zwk_gid_of(&direct->local.address);
 	pairing->remote = zwk_gid_of(&direct->remote);
 	zw_pairing_begin(pairing, qp->core.type, qp->ib->qp_num, attr->dest_qp_num,
@@ -115,8 +110,10 @@ static int finish_attempt(struct zwk_qp *qp)
 
 	if (err == -EINPROGRESS)
 		return err;
-	zwk_ibcm_prepare(qp);
-	err = err ?: zwk_active_establish(qp->active);
+	if (!err) {
+		zwk_ibcm_prepare(qp);
+		err = zwk_active_establish(qp->active);
+	}
 	if (err) {
 		qp->direct.error = err;
 		zwk_history_attempt_failed(qp, err);
@@ -175,6 +172,11 @@ static bool advance(struct zwk_qp *qp)
 		return false;
 	if (qp->direct.caller == ZWK_WE_CALL && !qp->active)
 		only_call_failed(qp);
+	if (zwk_ibcm_is_overdue(qp)) {
+		qp->direct.error = qp->direct.error ?: -ETIMEDOUT;
+		log_no_answer(qp);
+		zwk_ibcm_lose(qp);
+	}
 
 	step = zw_direct_step(retry, &qp->core, qp->active ? &qp->active->core : NULL, err,
 			      ktime_get_ns());
@@ -201,6 +203,7 @@ const struct zwk_transport zwk_direct_transport = {
 	.closed = closed,
 	.opened = stop_listening,
 	.conn_lost = conn_lost,
+	.is_from_cm = zwk_ibcm_manages,
 };
 
 static enum zw_answer decide(struct zwk_qp *qp, const struct zw_greeting *greeting,

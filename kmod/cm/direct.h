@@ -16,12 +16,11 @@ struct zwk_direct {
 	struct rdma_ah_attr av;
 	struct zwk_source local;
 	struct in6_addr remote;
-	struct zwk_port *port;		/* the QP's, on the interface of its GID */
 	struct zw_pairing pairing;
 	struct zw_retry retry;
 	enum zwk_caller caller;		/* of the first attempt */
 	int error;			/* of the latest attempt */
-	bool listening;			/* counted by its port */
+	struct zwk_port *listening;	/* the QP's port on its GID's interface, or NULL */
 };
 
 /* At RTR: before the core has the new attributes, and then after. */

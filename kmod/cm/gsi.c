@@ -103,15 +103,20 @@ static const struct zwk_udp_ops gsi_ops = {
 	.deliver = deliver,
 };
 
-void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad)
+void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mads, int count)
 {
-	struct own_mad *own = kmalloc(sizeof(*own), GFP_NOIO | __GFP_NOFAIL);
 	struct zwk_gsi *gsi = device->gsi;
 	struct zwk_qp *qp;
+	LIST_HEAD(copies);
 
-	own->mad = *mad;
+	for (int i = 0; i < count; i++) {
+		struct own_mad *own = kmalloc(sizeof(*own), GFP_NOIO | __GFP_NOFAIL);
+
+		own->mad = mads[i];
+		list_add_tail(&own->node, &copies);
+	}
 	spin_lock(&gsi->lock);
-	list_add_tail(&own->node, &gsi->own_mads);
+	list_splice_tail(&copies, &gsi->own_mads);
 	spin_unlock(&gsi->lock);
 	qp = find_qp1(device);
 	if (qp) {

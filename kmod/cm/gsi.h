@@ -16,7 +16,7 @@ struct zwk_gsi {
 	struct list_head own_mads;	/* see zwk_gsi_receive() */
 
 	/* See ibcm.c. */
-	DECLARE_HASHTABLE(calling, 8);	/* QPs that have sent a REQ, by their ids */
+	DECLARE_HASHTABLE(connecting, 8);	/* QPs that have sent a REQ or REP, by their ids */
 	u32 callers[ZWK_RECENT];	/* the QP numbers in recent REQs */
 	u32 told[ZWK_RECENT];		/* the ids that were given a DREQ of ours */
 };
@@ -25,8 +25,8 @@ struct zwk_gsi {
 int zwk_gsi_open(struct zwk_device *device);
 void zwk_gsi_close(struct zwk_device *device);
 
-/* Has QP1 receive a MAD that comes from nowhere. This may sleep. */
-void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mad);
+/* Has QP1 receive MADs that come from nowhere, with none between them. This may sleep. */
+void zwk_gsi_receive(struct zwk_device *device, const struct ib_mad *mads, int count);
 
 extern const struct zwk_transport zwk_gsi_transport;
 

@@ -66,7 +66,7 @@ static void make_rtu(struct ib_mad *mad, u32 from_id, u32 to_id)
 	IBA_SET(CM_RTU_REMOTE_COMM_ID, rtu, to_id);
 }
 
-/* These sets may forget, which costs only time: a TCP call more, or a later event. */
+/* These sets may forget. That costs a TCP call more, or leaves the peer to its own time-outs. */
 static void remember(struct zwk_gsi *gsi, u32 *recent, u32 value)
 {
 	spin_lock(&gsi->lock);
@@ -109,7 +109,7 @@ static void send_req(struct zwk_device *device, struct cm_req_msg *req, const st
 	spin_lock(&gsi->lock);
 	if (qp->ibcm.state != ZWK_IBCM_CONNECTED) {
 		hash_del(&qp->ibcm.node);
-		hash_add(gsi->calling, &qp->ibcm.node, id);
+		hash_add(gsi->connecting, &qp->ibcm.node, id);
 		qp->ibcm.state = ZWK_IBCM_CALLING;
 		qp->ibcm.local_id = id;
 		qp->ibcm.peer = *to;
@@ -141,21 +141,33 @@ static u64 send_rep(struct zwk_device *device, struct cm_rep_msg *rep, const str
 		qp->ibcm.remote_id = IBA_GET(CM_REP_REMOTE_COMM_ID, rep);
 		qp->ibcm.peer = *to;
 		qp->ibcm.token = token;
+		hash_add(gsi->connecting, &qp->ibcm.node, qp->ibcm.local_id);
 	}
 	spin_unlock(&gsi->lock);
+	/* It may have failed since rdma_accept(). The lock orders this against its own look. */
+	if (READ_ONCE(qp->core.state) != ZW_IDLE)
+		zwk_wake(qp);
 	zwk_qp_put(qp);
 	return token;
 }
 
-static struct zwk_qp *find_calling(struct zwk_gsi *gsi, u32 id)
+static struct zwk_qp *find_connecting(struct zwk_gsi *gsi, u32 id, bool passive)
 {
 	struct zwk_qp *qp;
 
 	lockdep_assert_held(&gsi->lock);
-	hash_for_each_possible(gsi->calling, qp, ibcm.node, id)
-		if (qp->ibcm.local_id == id)
+	hash_for_each_possible(gsi->connecting, qp, ibcm.node, id)
+		if (qp->ibcm.local_id == id && qp->ibcm.passive == passive)
 			return qp;
 	return NULL;
+}
+
+/* Without a TCP connection it would miss its peer's end, so it does not wait for one for ever. */
+static void establish(struct zwk_qp *qp)
+{
+	hash_del(&qp->ibcm.node);
+	qp->ibcm.due = ktime_get_ns() + ZW_STARTUP_TIME * ZW_MSEC;
+	zwk_wake_at(qp, qp->ibcm.due);
 }
 
 static void send_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
@@ -163,9 +175,9 @@ static void send_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
 	struct zwk_qp *qp;
 
 	spin_lock(&gsi->lock);
-	qp = find_calling(gsi, IBA_GET(CM_RTU_LOCAL_COMM_ID, rtu));
+	qp = find_connecting(gsi, IBA_GET(CM_RTU_LOCAL_COMM_ID, rtu), false);
 	if (qp) {
-		hash_del(&qp->ibcm.node);
+		establish(qp);
 		qp->ibcm.state = ZWK_IBCM_CONNECTED;
 		qp->ibcm.remote_id = IBA_GET(CM_RTU_REMOTE_COMM_ID, rtu);
 		qp->ibcm.token = 0;
@@ -208,9 +220,20 @@ static void receive_rep(struct zwk_gsi *gsi, struct cm_rep_msg *rep, u64 token,
 	struct zwk_qp *qp;
 
 	spin_lock(&gsi->lock);
-	qp = find_calling(gsi, IBA_GET(CM_REP_REMOTE_COMM_ID, rep));
+	qp = find_connecting(gsi, IBA_GET(CM_REP_REMOTE_COMM_ID, rep), false);
 	if (qp && ipv6_addr_equal(&qp->ibcm.peer, from))
 		qp->ibcm.token = token;
+	spin_unlock(&gsi->lock);
+}
+
+static void receive_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
+{
+	struct zwk_qp *qp;
+
+	spin_lock(&gsi->lock);
+	qp = find_connecting(gsi, IBA_GET(CM_RTU_REMOTE_COMM_ID, rtu), true);
+	if (qp && qp->ibcm.remote_id == IBA_GET(CM_RTU_LOCAL_COMM_ID, rtu))
+		establish(qp);
 	spin_unlock(&gsi->lock);
 }
 
@@ -259,6 +282,8 @@ bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const str
 			 IBA_GET(CM_REQ_LOCAL_QPN, (struct cm_req_msg *)message));
 	else if (is_cm(message, CM_REP_ATTR_ID))
 		receive_rep(device->gsi, message, be64_to_cpu(in->token), from);
+	else if (is_cm(message, CM_RTU_ATTR_ID))
+		receive_rtu(device->gsi, message);
 	return !is_cm(message, CM_DREQ_ATTR_ID) || receive_dreq(device, message);
 }
 
@@ -288,7 +313,7 @@ enum zwk_caller zwk_ibcm_pair(struct zwk_qp *qp, u32 rq_psn)
 	return caller;
 }
 
-static bool is_managed(struct zwk_qp *qp)
+bool zwk_ibcm_manages(struct zwk_qp *qp)
 {
 	struct zwk_ibcm ibcm;
 
@@ -298,44 +323,66 @@ static bool is_managed(struct zwk_qp *qp)
 	return ibcm.state != ZWK_IBCM_NONE && ipv6_addr_equal(&ibcm.peer, &qp->direct.remote);
 }
 
+/* Returns false before the RTU has left. send_rtu() then sees the loss, by way of the lock. */
+static bool tell_of_loss(struct zwk_qp *qp)
+{
+	u64 transaction = OWN_TRANSACTION << QPN_BITS | qp->core.attr.dest_qp_num;
+	struct zwk_ibcm ibcm = snapshot(qp);
+	struct ib_mad mads[2], *next = mads;
+
+	if (ibcm.state != ZWK_IBCM_CONNECTED)
+		return false;
+	qp->ibcm.lost = false;
+	/* The peer's RTU may be behind its FIN, and the program would miss its first event. */
+	if (ibcm.passive)
+		make_rtu(next++, ibcm.remote_id, ibcm.local_id);
+	make_dreq(next++, transaction, ibcm.remote_id, ibcm.local_id, qp->ib->qp_num);
+	remember(qp->device->gsi, qp->device->gsi->told, ibcm.local_id);
+	zwk_gsi_receive(qp->device, mads, next - mads);
+	return true;
+}
+
 void zwk_ibcm_prepare(struct zwk_qp *qp)
 {
-	qp->core.setup.from_cm = is_managed(qp);
+	/* Our only call failed, but the peer's has come in time. */
+	if (qp->ibcm.lost && !tell_of_loss(qp)) {
+		qp->ibcm.lost = false;
+		qp->ibcm.left = false;
+	}
+	qp->core.setup.from_cm = zwk_ibcm_manages(qp);
 }
 
 void zwk_ibcm_lose(struct zwk_qp *qp)
 {
-	if (!is_managed(qp))
+	if (!zwk_ibcm_manages(qp))
 		return;
 	zw_qp_leave_cm(&qp->core, ktime_get_ns());
 	qp->ibcm.lost = true;
 	qp->ibcm.left = true;
 }
 
+bool zwk_ibcm_is_overdue(struct zwk_qp *qp)
+{
+	u64 due = zwk_ibcm_manages(qp) ? snapshot(qp).due : 0;
+
+	if (due <= ktime_get_ns())
+		return due;
+	zwk_wake_at(qp, due);
+	return false;
+}
+
 void zwk_ibcm_advance(struct zwk_qp *qp)
 {
-	u64 transaction = OWN_TRANSACTION << QPN_BITS | qp->core.attr.dest_qp_num, due;
-	struct zwk_ibcm ibcm;
-	struct ib_mad mad;
+	u64 due;
 
 	if (!qp->ibcm.lost)
 		return;
-	due = zw_qp_disconnect_due(&qp->core, ktime_get_ns());
+	/* A QP that is being reset or destroyed gets no later chance. */
+	due = qp->wq.discarding ? 0 : zw_qp_disconnect_due(&qp->core, ktime_get_ns());
 	if (due)
-		return zwk_wake_at(qp, due);
-	/* Otherwise send_rtu() wakes the QP, and its lock has made it see the loss. */
-	ibcm = snapshot(qp);
-	if (ibcm.state != ZWK_IBCM_CONNECTED)
-		return;
-	qp->ibcm.lost = false;
-	/* The peer's RTU may be behind its FIN, and the program would miss its first event. */
-	if (ibcm.passive) {
-		make_rtu(&mad, ibcm.remote_id, ibcm.local_id);
-		zwk_gsi_receive(qp->device, &mad);
-	}
-	remember(qp->device->gsi, qp->device->gsi->told, ibcm.local_id);
-	make_dreq(&mad, transaction, ibcm.remote_id, ibcm.local_id, qp->ib->qp_num);
-	zwk_gsi_receive(qp->device, &mad);
+		zwk_wake_at(qp, due);
+	else
+		tell_of_loss(qp);
 }
 
 void zwk_ibcm_forget(struct zwk_qp *qp)

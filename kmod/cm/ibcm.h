@@ -11,7 +11,7 @@ struct zwk_qp;
 /* What is known of the ib_cm connection that a QP belongs to. */
 struct zwk_ibcm {
 	/* Under the lock of the device's QP1 */
-	struct hlist_node node;		/* while its peer's id is unknown */
+	struct hlist_node node;		/* until the RTU */
 	u32 local_id, remote_id;	/* the communication ids */
 	struct in6_addr peer;
 	bool passive;
@@ -19,6 +19,7 @@ struct zwk_ibcm {
 	/* The passive QP's token, for the REP or from it. */
 	u64 token;
 	u32 psn;			/* of a REP that may have it */
+	u64 due;			/* from the RTU on: when it must have a TCP connection */
 
 	/* While the QP is locked */
 	bool lost;			/* and ib_cm has yet to hear of it */
@@ -44,10 +45,13 @@ bool zwk_ibcm_receiving(struct zwk_device *device, struct zwk_mad *in, const str
 /* These need the QP locked, and do nothing unless ib_cm has connected it. */
 /* At RTR, once its pairing has begun. */
 enum zwk_caller zwk_ibcm_pair(struct zwk_qp *qp, u32 rq_psn);
+/* Whether ib_cm has connected it, and it has not been lost since. */
+bool zwk_ibcm_manages(struct zwk_qp *qp);
 /* Before it gets a connection. */
 void zwk_ibcm_prepare(struct zwk_qp *qp);
 void zwk_ibcm_lose(struct zwk_qp *qp);
 /* While it has no connection. */
+bool zwk_ibcm_is_overdue(struct zwk_qp *qp);
 void zwk_ibcm_advance(struct zwk_qp *qp);
 
 /* At a reset, and after the last lookup. */

@@ -107,12 +107,16 @@ static void free_port(struct zwk_port *port)
 	kfree(port);
 }
 
-static struct zwk_port *find_or_open_upper(struct zwk_port *port, int ifindex)
+/* @port itself, or one of its uppers. */
+static struct zwk_port *port_on(struct zwk_port *port, int ifindex)
 {
 	struct zwk_port *upper;
 	struct socket *sock;
 	int err;
 
+	lockdep_assert_held(&port->lock);
+	if (ifindex == port->sock->sk->sk_bound_dev_if)
+		return port;
 	list_for_each_entry(upper, &port->uppers, node)
 		if (upper->sock->sk->sk_bound_dev_if == ifindex)
 			return upper;
@@ -134,28 +138,38 @@ static struct zwk_port *find_or_open_upper(struct zwk_port *port, int ifindex)
 	return upper;
 }
 
-struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex)
-{
-	struct zwk_port *upper;
-
-	if (ifindex == port->sock->sk->sk_bound_dev_if)
-		return port;
-	mutex_lock(&port->lock);
-	upper = find_or_open_upper(port, ifindex);
-	mutex_unlock(&port->lock);
-	return upper;
-}
-
 /* Otherwise anyone could take a QP's port there, and its peer's calls with it. */
 static int bind_uppers(struct zwk_port *port)
 {
 	struct zwk_source source;
 	int err = 0;
 
+	mutex_lock(&port->lock);
 	for (u32 index = 0; index < READ_ONCE(port->device->gids.count); index++)
 		if (zwk_gid_source(port->device, index, &source))
-			err = PTR_ERR_OR_ZERO(zwk_port_on(port, source.ifindex)) ?: err;
+			err = PTR_ERR_OR_ZERO(port_on(port, source.ifindex)) ?: err;
+	mutex_unlock(&port->lock);
 	return err;
+}
+
+/* One on which a QP still waits is left for the next time. */
+static void close_unserved_uppers(struct zwk_port *port)
+{
+	struct zwk_port *upper, *next;
+	struct zwk_source source;
+	LIST_HEAD(unserved);
+
+	mutex_lock(&port->lock);
+	list_for_each_entry_safe(upper, next, &port->uppers, node)
+		if (!atomic_read(&upper->waiting) &&
+		    !zwk_gid_on(port->device, upper->sock->sk->sk_bound_dev_if, &source))
+			list_move(&upper->node, &unserved);
+	mutex_unlock(&port->lock);
+	/* For zwk_port_unlisten(). */
+	if (!list_empty(&unserved))
+		synchronize_net();
+	list_for_each_entry_safe(upper, next, &unserved, node)
+		free_port(upper);
 }
 
 static int open_tcp(struct zwk_port *port)
@@ -258,9 +272,12 @@ void zwk_ports_follow_gids(struct zwk_device *device)
 	struct zwk_port *port;
 
 	mutex_lock(&ports_lock);
-	list_for_each_entry(port, &ports, node)
-		if (port->device == device && port->sock->type == SOCK_STREAM)
+	list_for_each_entry(port, &ports, node) {
+		if (port->device == device && port->sock->type == SOCK_STREAM) {
+			close_unserved_uppers(port);
 			bind_uppers(port);
+		}
+	}
 	mutex_unlock(&ports_lock);
 }
 
@@ -297,20 +314,32 @@ unshare:
 	return err;
 }
 
-int zwk_port_listen(struct zwk_port *port)
+struct zwk_port *zwk_port_listen(struct zwk_port *port, int ifindex)
 {
-	int err = 0;
+	struct zwk_port *there;
+	int err;
 
 	mutex_lock(&port->lock);
-	atomic_inc(&port->waiting);
-	if (!port->listener)
-		err = start_listening(port);
+	there = port_on(port, ifindex);
+	if (!IS_ERR(there))
+		atomic_inc(&there->waiting);
 	mutex_unlock(&port->lock);
-	return err;
+	if (IS_ERR(there))
+		return there;
+
+	mutex_lock(&there->lock);
+	err = there->listener ? 0 : start_listening(there);
+	mutex_unlock(&there->lock);
+	if (!err)
+		return there;
+	zwk_port_unlisten(there);
+	return ERR_PTR(err);
 }
 
 void zwk_port_unlisten(struct zwk_port *port)
 {
+	rcu_read_lock();
 	if (atomic_dec_and_test(&port->waiting))
 		queue_work(zwk_cm_wq, &port->closer);
+	rcu_read_unlock();
 }

@@ -23,7 +23,7 @@ struct zwk_port {
 	struct work_struct closer;
 	struct mutex lock;		/* guards the next two */
 	struct zwk_listener *listener;	/* while listening */
-	struct list_head uppers;	/* see zwk_port_on() */
+	struct list_head uppers;	/* the same number, on a RoCE link's upper interfaces */
 
 	struct zwk_ud_port ud;
 };
@@ -34,13 +34,11 @@ struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
 void zwk_port_put(struct zwk_port *port);
 u32 zwk_port_random_number(const struct zwk_port *port);
 
-/* The TCP port of the same number on this interface, which lasts as long as @port. */
-struct zwk_port *zwk_port_on(struct zwk_port *port, int ifindex);
-/* Binds the device's TCP ports on any interface that it has come to serve. */
+/* Binds the device's TCP ports on the interfaces that it serves now, and on no others. */
 void zwk_ports_follow_gids(struct zwk_device *device);
 
-/* Listens until each call of this, failed or not, has been matched by the next. */
-int zwk_port_listen(struct zwk_port *port);
+/* Returns the port of that number on this interface, which listens until it is given back. */
+struct zwk_port *zwk_port_listen(struct zwk_port *port, int ifindex);
 /* Any context. */
 void zwk_port_unlisten(struct zwk_port *port);
 

@@ -17,6 +17,8 @@ struct zwk_transport {
 	/* Its peer has been heard on a new one. This may be in the socket's callback. */
 	void (*opened)(struct zwk_qp *qp);
 	void (*conn_lost)(struct zwk_qp *qp, bool was_used);
+	/* While it has none: whether rdma_cm has connected it. */
+	bool (*is_from_cm)(struct zwk_qp *qp);
 };
 
 /* These return whether there is more to do at once. */

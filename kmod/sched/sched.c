@@ -127,8 +127,10 @@ void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 }
 
 /* As on InfiniBand, a QP that was connected by hand fails only if a request times out. */
-static bool needs_the_network(const struct zwk_qp *qp)
+static bool needs_the_network(struct zwk_qp *qp)
 {
+	if (!qp->conn && qp->transport->is_from_cm)
+		return qp->transport->is_from_cm(qp);
 	return zw_stream_transport(&qp->core) == ZW_IWARP && (qp->conn || qp->active);
 }
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.guest import drivers
 from harness.guest.network import Node, Pair
-from support import stock, verbs
+from support import cuts, stock, verbs
 
 SIZE = 40000
 ROUNDS = 3
@@ -245,6 +245,21 @@ def test_outage_above_the_links_own_interface(rooms, guest, change):
 
 
 @pytest.mark.long
+def test_ports_go_with_their_upper_interface(rooms, guest, port):
+    def sockets():
+        return re.search(r"sockets: used (\d+)", server.read("/proc/thread-self/net/sockstat"))[1]
+
+    server = rooms.server
+    drivers.attach(server, "zwarp_roce")
+    server.wait_for_listener(port, server.spawn(["ibv_rc_pingpong", "-p", port]))
+    before = sockets()
+    await_gid(add_upper(rooms, "vlan").server)
+    assert sockets() != before
+    server.ip("link delete top")
+    guest.until("end to its sockets", lambda: sockets() == before)
+
+
+@pytest.mark.long
 def test_macvlan_in_another_namespace_takes_a_link_of_its_own(rooms, port):
     server, client = rooms
     guest = server.guest
@@ -343,6 +358,21 @@ def test_connection_that_tcp_cannot_make_ends_at_both_ids(pair, port):
         # That is sooner than the first request would fail.
         for process in (client.spawn([*common, "-c"]), listener):
             server.guest.until("a disconnect", lambda: "DISCONNECT EVENT" in process.output, 8)
+
+
+@on_roce_links
+@pytest.mark.parametrize("cut, seconds", [(cuts.link_down, 5), (cuts.silence, 40)])
+def test_idle_id_hears_of_a_cut_before_its_tcp_connection(pair, port, cut, seconds):
+    server, client = pair
+    server.ip("rule add pref 1 ipproto tcp blackhole")
+    server.guest.undo.callback(server.ip, "rule del pref 1")
+    common = ["stdbuf", "-oL", "rping", "-d", "-a", server.ipv4, "-p", port]
+    listener = server.spawn([*common, "-s"])
+    server.wait_for_listener(port, listener)
+    client.spawn([*common, "-c"])
+    listener.expect("^ESTABLISHED")
+    with cut(pair, server):
+        server.guest.until("a disconnect", lambda: "DISCONNECT EVENT" in listener.output, seconds)
 
 
 @on_roce_links
