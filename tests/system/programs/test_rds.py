@@ -22,8 +22,11 @@ def rds(pair):
     yield
     for guest in pair.guests:
         guest.stop_processes()
+    # rmmod does not wait for the connections that it ends, and frees their lists under them.
+    for node in pair:
+        node.run(["rdma", "link", "delete", node.device])
+    for guest in pair.guests:
         guest.run(["rmmod", "rds_rdma", "rds"])
-    storage.delete_devices(pair)
 
 
 def start(node, role, port, peer, peer_port, count):

@@ -31,7 +31,8 @@ def test_loss_and_delay(pair, crc):
 
 @verbs.both_engines
 @stock.either_crc(without=stock.long_in_guests)
-@pytest.mark.parametrize("mibs", [2, pytest.param(64, marks=pytest.mark.long)])
+@pytest.mark.parametrize("mibs", [
+    2, pytest.param(64, marks=[pytest.mark.long, pytest.mark.uninstrumented])])
 @pytest.mark.roce
 def test_smallest_receive_buffer(pair, crc, mibs):
     for node in pair:
