@@ -15,6 +15,8 @@
 #define ZW_TURN_TIME		250
 /* How long an abrupt close, or an exit, waits for the last ack to get through. */
 #define ZW_ACK_TIME		750
+/* How long after connecting a QP's end waits for zw_qp_has_early_requests() to pass. */
+#define ZW_FIRST_SEND_TIME	1000
 /* How long a closed stream is kept for the peer to read the rest. */
 #define ZW_LINGER_TIME		30000
 
@@ -25,6 +27,17 @@
 static inline u32 zw_outage_time(bool up)
 {
 	return up ? 2000 : 0;
+}
+
+/*
+ * rdma_cm reports a connection before its stream can carry requests, which an adapter would
+ * send at once. So a program's call that ends such a QP first lets them leave.
+ */
+static inline bool zw_qp_has_early_requests(struct zw_qp *qp)
+{
+	if (qp->state == ZW_IDLE)
+		return qp->attr.qp_state == ZW_QPS_RTS && zw_sq_head(qp);
+	return qp->state == ZW_RUNNING && !zw_tx_is_open(qp) && zw_sq_head(qp);
 }
 
 /* Whether the host is to call zw_qp_limit_waits(), which spares it reading the clock. */

@@ -90,6 +90,7 @@ static void call_peer(struct zwk_qp *qp)
 
 void zwk_direct_begin(struct zwk_qp *qp)
 {
+	qp->sched.connected_at = jiffies;
 	if (qp->direct.caller != ZWK_PEER_CALLS)
 		call_peer(qp);
 }

@@ -120,6 +120,7 @@ void zwk_sched_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 		      const struct zw_negotiated *negotiated)
 {
 	zwk_conn_attach(qp, conn, negotiated, data_ready);
+	qp->sched.connected_at = jiffies;
 	/* The deadline for connecting would wake an idle QP. */
 	timer_delete(&qp->sched.timer);
 	/* Nothing will announce what has arrived already. */
@@ -233,6 +234,26 @@ void zwk_sched_busy_poll(struct zwk_qp *qp)
 	unlock_conn(qp);
 	atomic_dec(&qp->sched.poll.list->pollers);
 	unlock_qp(qp);
+}
+
+static bool has_early_requests(struct zwk_qp *qp)
+{
+	return needs_the_network(qp) && zw_qp_has_early_requests(&qp->core) &&
+	       time_before(jiffies, qp->sched.connected_at + msecs_to_jiffies(ZW_FIRST_SEND_TIME));
+}
+
+void zwk_sched_send_early_requests(struct zwk_qp *qp)
+{
+	if (zwk_qp_is_ulp(qp))
+		return;
+	zwk_qp_lock(qp);
+	while (has_early_requests(qp)) {
+		zwk_qp_unlock(qp);
+		usleep_range(100, 200);
+		zwk_qp_lock(qp);
+		zwk_sched_run(qp);
+	}
+	zwk_qp_unlock(qp);
 }
 
 void zwk_sched_close(struct zwk_qp *qp, enum zwk_urgency urgency)

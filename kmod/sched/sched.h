@@ -28,6 +28,7 @@ struct zwk_sched {
 		unsigned int flags;
 	} holder;			/* what the lock's holder had before */
 	struct zwk_coalesce coalesce;
+	unsigned long connected_at;	/* the jiffies at RTR, and then at attaching */
 };
 
 void zwk_sched_init(struct zwk_qp *qp);
@@ -36,6 +37,8 @@ void zwk_sched_destroy(struct zwk_qp *qp);
 /* Process context; these lock the QP themselves. */
 void zwk_sched_doorbell(struct zwk_qp *qp);
 void zwk_sched_busy_poll(struct zwk_qp *qp);
+/* Before its program ends it; see zw_qp_has_early_requests(). */
+void zwk_sched_send_early_requests(struct zwk_qp *qp);
 /* Afterwards the QP does not hold @region. */
 void zwk_sched_revoke(struct zwk_qp *qp, const struct zw_mr *region);
 

@@ -136,6 +136,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 {
 	struct zwk_qp *qp = zwk_qp(ibqp);
 
+	zwk_sched_send_early_requests(qp);
 	xa_erase(&zwk_qps, zwk_qp_index(ibqp));
 
 	/* Afterwards it has no socket or region, and can get none. */

@@ -140,16 +140,18 @@ void burst_and_disconnect(const Rig &rig)
 {
     constexpr std::size_t count = 60;
 
-    for (std::size_t round = 0; round < 5; round++) {
+    for (std::size_t round = 0; round < 6; round++) {
         const Link link(rig, {.by_hand = false});
-        const Region source(link.active.pd(), count);
-        const Region target(link.passive.pd(), count);
+        const Endpoint &leaver = round % 2 == 0 ? link.active : link.passive;
+        const Endpoint &other = round % 2 == 0 ? link.passive : link.active;
+        const Region source(leaver.pd(), count);
+        const Region target(other.pd(), count);
 
         source.fill(round);
         for (std::size_t i = 0; i < count; i++)
-            link.active.post({i, IBV_WR_RDMA_WRITE, source.sges({{i, 1}}), target.remote(i), 0});
-        link.active.disconnect();
-        expect_event(link.passive.events(), RDMA_CM_EVENT_DISCONNECTED);
+            leaver.post({i, IBV_WR_RDMA_WRITE, source.sges({{i, 1}}), target.remote(i), 0});
+        leaver.disconnect();
+        expect_event(other.events(), RDMA_CM_EVENT_DISCONNECTED);
         target.expect(round);
     }
 }

@@ -71,6 +71,7 @@ public:
     // Afterwards the program is given no more of its events.
     virtual void silence();
 
+    [[nodiscard]] Qp *carrier() const { return carrier_; }
     [[nodiscard]] bool is_synchronous() const { return synchronous_; }
 
     std::optional<ibv_qp_init_attr> recipe; // for the QPs of a synchronous listener's requests

@@ -220,6 +220,8 @@ int rdma_reject_ece(rdma_cm_id *id, const void *private_data, uint8_t length)
 
 int rdma_disconnect(rdma_cm_id *id)
 {
+    send_early_requests([&] { return CmId::from(id).carrier(); });
+
     bool has_event = false;
     const int result = locked_call([&] { has_event = CmId::from(id).disconnect(); });
 

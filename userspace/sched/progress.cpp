@@ -7,6 +7,7 @@
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 #include <netinet/tcp.h>
+#include <thread>
 
 namespace zwarp::user {
 namespace {
@@ -142,6 +143,7 @@ void Qp::attach(Socket socket, const zw_negotiated &negotiated)
     fresh->socket.watch(*this, EPOLLIN);
     conn = std::move(fresh);
     opening_ = true;
+    attached_ = Clock::now();
     zw_qp_start(&core, &negotiated);
     limit_rate();
     publish();
@@ -296,6 +298,25 @@ void Qp::publish()
 void Qp::report(const char *what) const
 {
     error_of([&] { notice(text("QP %u: %s", number(), what)); });
+}
+
+bool Qp::has_early_requests()
+{
+    return conn && zw_stream_transport(&core) == ZW_IWARP && zw_qp_has_early_requests(&core) &&
+           Clock::now() < attached_ + std::chrono::milliseconds(ZW_FIRST_SEND_TIME);
+}
+
+void send_early_requests(const std::function<Qp *()> &find)
+{
+    bool must_wait = false;
+    const auto look = [&] {
+        Qp *qp = find();
+
+        must_wait = qp != nullptr && qp->has_early_requests();
+    };
+
+    while (locked_verb(look) == 0 && must_wait)
+        std::this_thread::sleep_for(100us);
 }
 
 void Qp::close()

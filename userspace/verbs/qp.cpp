@@ -160,6 +160,7 @@ int ibv_destroy_qp(ibv_qp *qp)
 {
     Qp &ours = Qp::from(qp);
 
+    send_early_requests([&] { return &ours; });
     if (const int error = locked_verb([&] {
             require(ours.groups == 0, EBUSY);
             ours.discard();

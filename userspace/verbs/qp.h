@@ -9,6 +9,7 @@
 #include "userspace/queue/srq.h"
 #include "userspace/sched/process.h"
 #include "userspace/tcp/conn.h"
+#include <functional>
 
 namespace zwarp::user {
 
@@ -65,6 +66,8 @@ struct Qp final : ibv_qp_ex, Task {
     // As Active::advance(). After a success the QP has its connection.
     int advance_active();
     void attach(Socket socket, const zw_negotiated &negotiated);
+    // See zw_qp_has_early_requests(). Once it is false, they have been sent or have had their time.
+    bool has_early_requests();
     // These end the connection, if there is one, and flush. The second completes nothing.
     void close();
     void discard();
@@ -123,6 +126,7 @@ private:
 
     unsigned generation_ = process::generation();
     unsigned peer_timeout_ = 0;
+    Time attached_;
     bool must_read_ = false;
     bool opening_ = false; // the stream's first frame has yet to pass
 
@@ -135,5 +139,8 @@ private:
         Time batched; // when putting off last paid
     } burst_;
 };
+
+// Before a call that ends a QP, without the lock. find() has it, and returns the QP or null.
+void send_early_requests(const std::function<Qp *()> &find);
 
 } // namespace zwarp::user

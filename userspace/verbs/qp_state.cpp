@@ -78,6 +78,8 @@ ibv_qp_attr Qp::query() const
 
 extern "C" int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 {
+    if ((mask & IBV_QP_STATE) != 0 && (attr->qp_state > IBV_QPS_RTS || attr->qp_state == IBV_QPS_RESET))
+        send_early_requests([&] { return &Qp::from(qp); });
     return locked_verb([&] { Qp::from(qp).modify(*attr, mask); });
 }
 

@@ -29,6 +29,7 @@ def test_rdma_cm(pair):
 
 
 @only_here
+@pytest.mark.delayed
 def test_progress_channels_and_exit(pair):
     verbs.run_cases(pair, "process/", "forked/")
 

@@ -79,7 +79,8 @@ for _ in range(40000):
 @pytest.mark.parametrize("transport", ["iwarp", stock.long("ib")])
 def test_rdma_cm_as_on_iwarp(pair, transport):
     pair.server.guest.set_parameter("transport", transport)
-    verbs.run_cases(pair, "connections/", "disconnect/", "cancel/", "faults/", "ud/")
+    verbs.run_cases(pair, "connections/", "disconnect/", "process/burst", "cancel/", "faults/",
+                    "ud/")
     pair.server.run(["ibv_devinfo"]).expect(
         r"transport:\s+" + ("iWARP" if transport == "iwarp" else "InfiniBand"))
 

@@ -26,7 +26,7 @@ def test_send_waits_for_its_receive_without_limit(pair):
 
 @pytest.mark.delayed
 def test_connections(pair):
-    verbs.run_cases(pair, "connections/", "disconnect/", "churn/")
+    verbs.run_cases(pair, "connections/", "disconnect/", "process/burst", "churn/")
 
 
 def test_limits(pair):
