@@ -104,6 +104,13 @@ static void conn_lost(struct zwk_qp *qp, bool was_used)
 		start_listening(qp);
 }
 
+static void attempt_failed(struct zwk_qp *qp, int err)
+{
+	/* Or its requests would be checked against what no connection has negotiated. */
+	qp->core.setup.from_cm = false;
+	zwk_history_attempt_failed(qp, err);
+}
+
 /* Returns -EINPROGRESS, 0 if the QP has its connection, or an errno. */
 static int finish_attempt(struct zwk_qp *qp)
 {
@@ -117,7 +124,7 @@ static int finish_attempt(struct zwk_qp *qp)
 	}
 	if (err) {
 		qp->direct.error = err;
-		zwk_history_attempt_failed(qp, err);
+		attempt_failed(qp, err);
 	}
 	zwk_active_end(qp);
 	return err;
@@ -237,7 +244,7 @@ static void accept_peer(struct zwk_qp *qp, struct zwk_passive *passive)
 	zwk_ibcm_prepare(qp);
 	err = zwk_passive_accept(passive, qp, &params);
 	if (err)
-		zwk_history_attempt_failed(qp, err);
+		attempt_failed(qp, err);
 }
 
 static enum zw_answer answer_for_qp(struct zwk_passive *passive,

@@ -191,6 +191,30 @@ void own_qps(const Rig &rig)
         expect_event(channel->get(), RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
+// The active QP finds no peer at first, and its Read has to wait for one.
+void read_before_the_peer_is_ready(const Rig &rig)
+{
+    const CmChannel here = open_channel(), there = open_channel();
+    const OwnQp active(rig.options.active, resolved(rig, here.get()));
+
+    active.offer(rdma_connect);
+
+    const OwnQp passive(rig.options.passive, rig.listener.next_request().id);
+    Transfer transfer(passive.end, active.end, 1001);
+
+    succeed(rdma_migrate_id(passive.id.get(), there.get()), "rdma_migrate_id");
+    passive.offer(rdma_accept);
+    expect_event(here.get(), RDMA_CM_EVENT_CONNECT_RESPONSE);
+    active.make_ready();
+    succeed(rdma_establish(active.id.get()), "rdma_establish");
+    active.end.expect_quiet();
+    transfer.start(IBV_WR_RDMA_READ);
+    active.end.expect_quiet();
+    passive.make_ready();
+    transfer.complete();
+    transfer.verify();
+}
+
 void qp_outlives_its_peers_disconnect(const Rig &rig)
 {
     const Link link(rig);
@@ -442,6 +466,7 @@ Cases roce_cases()
         {"roce/ports-in-either-order", ports_in_either_order},
         {"roce/ports-among-processes", ports_among_processes},
         {"roce/own-qps", own_qps},
+        {"roce/read-before-ready", read_before_the_peer_is_ready},
         {"roce/qp-outlives-disconnect", qp_outlives_its_peers_disconnect},
         {"roce/late-receives", peer_waits_until_the_reply_is_read},
         {"roce/read-as-a-fence", read_as_a_fence},
