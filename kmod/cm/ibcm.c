@@ -144,9 +144,6 @@ static u64 send_rep(struct zwk_device *device, struct cm_rep_msg *rep, const str
 		hash_add(gsi->connecting, &qp->ibcm.node, qp->ibcm.local_id);
 	}
 	spin_unlock(&gsi->lock);
-	/* It may have failed since rdma_accept(). The lock orders this against its own look. */
-	if (READ_ONCE(qp->core.state) != ZW_IDLE)
-		zwk_wake(qp);
 	zwk_qp_put(qp);
 	return token;
 }
@@ -168,6 +165,9 @@ static void establish(struct zwk_qp *qp)
 	hash_del(&qp->ibcm.node);
 	qp->ibcm.due = ktime_get_ns() + ZW_STARTUP_TIME * ZW_MSEC;
 	zwk_wake_at(qp, qp->ibcm.due);
+	/* It has looked too early to tell of its end. The lock orders that look against this. */
+	if (READ_ONCE(qp->ibcm.lost) || READ_ONCE(qp->core.state) >= ZW_CLOSING)
+		zwk_wake(qp);
 }
 
 static void send_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
@@ -181,8 +181,6 @@ static void send_rtu(struct zwk_gsi *gsi, struct cm_rtu_msg *rtu)
 		qp->ibcm.state = ZWK_IBCM_CONNECTED;
 		qp->ibcm.remote_id = IBA_GET(CM_RTU_REMOTE_COMM_ID, rtu);
 		qp->ibcm.token = 0;
-		if (qp->ibcm.lost)
-			zwk_wake(qp);
 	}
 	spin_unlock(&gsi->lock);
 }
@@ -248,6 +246,12 @@ static struct zwk_ibcm snapshot(struct zwk_qp *qp)
 	return ibcm;
 }
 
+/* A TCP connection proves as much as the RTU, which may be behind the peer's FIN. */
+static bool is_established(const struct zwk_ibcm *ibcm)
+{
+	return ibcm->due || (ibcm->passive && ibcm->met);
+}
+
 /*
  * A DREQ could overtake the last completions, which come by TCP. If the connection has ended
  * too, the QP's own DREQ follows them.
@@ -266,7 +270,8 @@ static bool receive_dreq(struct zwk_device *device, struct cm_dreq_msg *dreq)
 	    ibcm.remote_id == IBA_GET(CM_DREQ_LOCAL_COMM_ID, dreq)) {
 		zwk_qp_lock(qp);
 		zwk_sched_run(qp);
-		lost = qp->ibcm.lost;
+		ibcm = snapshot(qp);
+		lost = ibcm.lost && is_established(&ibcm);
 		zwk_qp_unlock(qp);
 	}
 	zwk_qp_put(qp);
@@ -323,17 +328,17 @@ bool zwk_ibcm_manages(struct zwk_qp *qp)
 	return ibcm.state != ZWK_IBCM_NONE && ipv6_addr_equal(&ibcm.peer, &qp->direct.remote);
 }
 
-/* Returns false before the RTU has left. send_rtu() then sees the loss, by way of the lock. */
+/* Returns false if it is too early. Destroying the id then sends a REJ, as on an adapter. */
 static bool tell_of_loss(struct zwk_qp *qp)
 {
 	u64 transaction = OWN_TRANSACTION << QPN_BITS | qp->core.attr.dest_qp_num;
 	struct zwk_ibcm ibcm = snapshot(qp);
 	struct ib_mad mads[2], *next = mads;
 
-	if (ibcm.state != ZWK_IBCM_CONNECTED)
+	if (!is_established(&ibcm))
 		return false;
 	qp->ibcm.lost = false;
-	/* The peer's RTU may be behind its FIN, and the program would miss its first event. */
+	/* Or the program might miss its first event. */
 	if (ibcm.passive)
 		make_rtu(next++, ibcm.remote_id, ibcm.local_id);
 	make_dreq(next++, transaction, ibcm.remote_id, ibcm.local_id, qp->ib->qp_num);
@@ -356,6 +361,7 @@ void zwk_ibcm_lose(struct zwk_qp *qp)
 {
 	if (!zwk_ibcm_manages(qp))
 		return;
+	qp->ibcm.met = qp->core.setup.from_cm;
 	zw_qp_leave_cm(&qp->core, ktime_get_ns());
 	qp->ibcm.lost = true;
 	qp->ibcm.left = true;

@@ -23,6 +23,7 @@ struct zwk_ibcm {
 
 	/* While the QP is locked */
 	bool lost;			/* and ib_cm has yet to hear of it */
+	bool met;			/* it had a TCP connection then */
 	bool left;			/* it was lost once, and is now like one by hand */
 };
 
