@@ -12,6 +12,16 @@ pytestmark = pytest.mark.kernels("6.12", "7.3")
 either_role = pytest.mark.parametrize("role", ["server", "client"])
 
 
+@pytest.mark.long
+@pytest.mark.delayed
+@pytest.mark.networks("side_by_side")
+def test_requests_that_follow_the_accept_on_a_slow_wire(pair):
+    """Outside a guest, the engine's wire takes no time."""
+    verbs.expect_all_passed(pair.server.run(
+        [*RUN, "--engine", "user", "--", *pair.verbs_test("process/burst")],
+        env={"ZWARP_TRANSPORT": "iwarp"}, timeout=verbs.TIMEOUT))
+
+
 @either_role
 def test_with_the_module(pair, port, role):
     crc = int(role == "server")

@@ -13,5 +13,6 @@ def test_qps_outnumber_mappings_and_descriptors(pair):
 
 
 @pytest.mark.long
+@pytest.mark.uninstrumented  # KASAN leaves too little memory
 def test_every_limit_is_reached_at_once(pair):
     verbs.run_cases(pair, "objects/most")
