@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Makes a device on a netdev, follows that, and frees the device. */
+#include <linux/delay.h>
 #include <linux/etherdevice.h>
 #include <linux/if_arp.h>
 #include <linux/pci.h>
@@ -15,6 +16,8 @@
 #include "kmod/verbs/link.h"
 #include "kmod/verbs/ops.h"
 #include "kmod/verbs/removal.h"
+
+#define LATE_PD_TIME	(10 * HZ)
 
 /* Some ULPs take any parent for a PCI device. */
 static struct device *card_of(struct net_device *netdev)
@@ -63,7 +66,7 @@ static void serve_uppers(struct work_struct *item)
 	zwk_udp_follow_gids(device);
 }
 
-/* A program can still reach the limits that the device reports. */
+/* A program can still reach the limits that the device reports. With nothing, these are -1. */
 static void make_room_for_qp1(struct zwk_device *device)
 {
 	atomic_dec(&device->pds);
@@ -72,11 +75,21 @@ static void make_room_for_qp1(struct zwk_device *device)
 	atomic_dec(&device->qps);
 }
 
+/* RDS frees its regions and then its PD from a worker, after it has let the device go. */
+static void await_last_pd(struct zwk_device *device)
+{
+	unsigned long deadline = jiffies + LATE_PD_TIME;
+
+	while (atomic_read(&device->pds) + device->roce > 0 && time_before(jiffies, deadline))
+		msleep(20);
+}
+
 static void dealloc_driver(struct ib_device *ibdev)
 {
 	struct zwk_device *device = zwk_device(ibdev);
 
 	zwk_device_unlist(device);
+	await_last_pd(device);
 	zwk_await_rdma_cm();
 	cancel_work_sync(&device->gids.work);
 	zwk_gsi_close(device);
