@@ -22,9 +22,13 @@ def rds(pair):
     yield
     for guest in pair.guests:
         guest.stop_processes()
-    # rmmod does not wait for the connections that it ends, and frees their lists under them.
-    for node in pair:
-        node.run(["rdma", "link", "delete", node.device])
+    # The order is that of Documentation/storage.md.
+    with cuts.link_down(pair, pair.client), cuts.link_down(pair, pair.server):
+        for node in pair:
+            node.guest.until("end to RDS's QPs", lambda: "rds_rdma" not in node.run(
+                ["rdma", "resource", "show", "qp"]).stdout)
+        for node in pair:
+            node.run(["rdma", "link", "delete", node.device])
     for guest in pair.guests:
         guest.run(["rmmod", "rds_rdma", "rds"])
 

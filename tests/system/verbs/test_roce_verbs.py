@@ -24,8 +24,8 @@ def test_a_little_of_everything(pair):
 
 @only_here
 @pytest.mark.networks("side_by_side")
-def test_rdma_cm(pair):
-    verbs.run_cases(pair, "roce/")
+def test_rdma_cm(pair, port):
+    verbs.run_cases(pair, "roce/", options=["--port", port])
 
 
 @only_here
