@@ -73,6 +73,13 @@ def test_it_falls_back_on_an_iwarp_link(pair, port):
     assert [node.counter("rx_placed_bytes") for node in pair] == [0, 0]
 
 
+def start_endless(pair, port):
+    """SMC connects by hand, so an end with no request outstanding learns from its own probes."""
+    for guest in pair.guests:
+        guest.write("/proc/sys/net/smc/smcr_testlink_time", guest.kernel.slowdown)
+    return start(pair, port, 1 << 40)
+
+
 def expect_failure(server, client):
     assert client.wait(15, check=False).status == 1 and "differs" not in client.stderr, client
     server.wait(15, check=False)
@@ -81,10 +88,7 @@ def expect_failure(server, client):
 @pytest.mark.roce(only=True)
 @pytest.mark.parametrize("cut", [cuts.link_down, cuts.silence, cuts.reset])
 def test_a_cut_ends_the_stream(pair, port, cut):
-    """SMC connects by hand, so an end with no request outstanding learns from its own probes."""
-    for guest in pair.guests:
-        guest.write("/proc/sys/net/smc/smcr_testlink_time", guest.kernel.slowdown)
-    ends = start(pair, port, 1 << 40)
+    ends = start_endless(pair, port)
     with cut(pair, pair.client):
         expect_failure(*ends)
     expect_rdma(pair, port + 1)
@@ -94,7 +98,7 @@ def test_a_cut_ends_the_stream(pair, port, cut):
 @pytest.mark.parametrize("end", ["client", "server"])
 def test_removal_ends_the_stream(pair, port, end):
     node = getattr(pair, end)
-    ends = start(pair, port, 1 << 40)
+    ends = start_endless(pair, port)
     node.run(["rdma", "link", "delete", node.device], timeout=15)
     expect_failure(*ends)
     drivers.attach(node, node.driver)

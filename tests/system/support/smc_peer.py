@@ -6,6 +6,7 @@ usage: smc_peer.py echo ADDRESS PORT
        smc_peer.py name EID
 """
 
+import contextlib
 import random
 import socket
 import struct
@@ -52,8 +53,9 @@ def call(address, port, size):
             yield source.randbytes(min(CHUNK, int(size) - start))
 
     def send():
-        for chunk in chunks():
-            smc.sendall(chunk)
+        with contextlib.suppress(OSError):  # the reader tells of it
+            for chunk in chunks():
+                smc.sendall(chunk)
 
     smc = smc_socket()
     smc.connect((address, int(port)))
