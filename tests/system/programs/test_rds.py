@@ -31,6 +31,9 @@ def rds(pair):
             node.run(["rdma", "link", "delete", node.device])
     for guest in pair.guests:
         guest.run(["rmmod", "rds_rdma", "rds"])
+    for node in pair:
+        node.guest.until("carrier", lambda: "state UP" in node.run(
+            ["ip", "link", "show", node.netdev]).stdout)
 
 
 def start(node, role, port, peer, peer_port, count):
@@ -86,6 +89,8 @@ def test_reads_and_writes(pair, port):
 
 @pytest.mark.parametrize("cut", [cuts.link_down, cuts.reset])
 def test_no_message_is_lost_in_a_cut(pair, port, cut):
+    for guest in pair.guests:  # of two, the other keeps its carrier
+        drivers.set_parameters(guest, peer_timeout=3)
     flood = Flood(pair.client, pair.server, port)
     storage.expect_hang_up(pair, cut, 10)
     with storage.carrying([pair.server], BYTES // 2):

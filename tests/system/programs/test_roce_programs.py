@@ -39,6 +39,9 @@ def test_perftests_options(pair, port):
 @pytest.mark.parametrize("arguments, iterations", [([], 1000), (["-R", "-c", "UD"], 1000)],
                          ids=["by_hand", "rdma_cm_ud"])
 def test_send_with_no_device_or_gid(pair, arguments, iterations):
+    if "UD" in arguments and len(pair.guests) > 1:
+        # An emulated card misses part of a burst, and the server would wait for that for ever.
+        pair.client.netem("rate 16mbit")
     programs.send_with_no_device_or_gid(pair, arguments, iterations)
 
 
