@@ -68,7 +68,7 @@ def test_source_that_changes(pair):
 def test_source_that_changes_towards_a_plain_peer(pair):
     drivers.set_parameters(pair.server.guest, strict=1)
     change_sources(pair)
-    assert pair.server.counter("rx_changed_frames") == 0
+    assert pair.server.counters()["rx_changed_frames"] == 0
 
 
 @verbs.both_engines
