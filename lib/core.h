@@ -5,6 +5,7 @@
 #include <zw_platform.h>
 
 extern "C" {
+#include "core/backoff.h"
 #include "core/caps.h"
 #include "core/crc32c.h"
 #include "core/gid.h"

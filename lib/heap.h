@@ -8,7 +8,7 @@
 
 namespace zwarp::heap {
 
-// Only one thread of a library may have the lock at a time. Throws std::bad_alloc.
+// In any thread, and it waits for no other. Throws std::bad_alloc.
 void *allocate(size_t size, bool has_lock);
 // In any thread.
 void release(void *memory) noexcept;

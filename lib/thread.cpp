@@ -21,9 +21,10 @@ constexpr const char *watchers_name = "zwarp-exit";
 std::atomic<pid_t> watched_process;
 sigset_t programs_mask;
 
-// Our two threads outlive exit(), and so do the C library's tables of their thread-local storage. It
+// Our threads outlive exit(), and so do the C library's tables of their thread-local storage. It
 // points only at the second entry of each, so valgrind would take them for possibly lost.
-const void *volatile storage_tables[2];
+const void *volatile storage_tables[CPU_SETSIZE + 1];
+std::atomic<unsigned> threads_started;
 
 const void *own_storage_table()
 {
@@ -36,6 +37,11 @@ const void *own_storage_table()
 #else
     return nullptr;
 #endif
+}
+
+void note_storage_table()
+{
+    storage_tables[threads_started++ % std::size(storage_tables)] = own_storage_table();
 }
 
 // Returns 0 while the first thread runs. Once it has ended, it still counts.
@@ -74,7 +80,7 @@ bool is_alone()
 
 void *watch_others(void * /*unused*/)
 {
-    storage_tables[1] = own_storage_table();
+    note_storage_table();
     for (bool is_over = false; !is_over; error_of([&] { is_over = is_alone(); }))
         usleep(pause_microseconds);
     pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
@@ -121,7 +127,7 @@ void start_thread(const char *name, void (*serve)(void *), void *owner)
         Launch &given = *static_cast<Launch *>(argument);
         const std::pair call(given.serve, given.owner);
 
-        storage_tables[0] = own_storage_table();
+        note_storage_table();
         given.running = true;
         call.first(call.second);
         return nullptr;
