@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Prints the bytes a second that the user-level engine's CRC32c sums, or ISA-L's.
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <charconv>
 #include <chrono>
@@ -12,26 +10,15 @@
 #include <string_view>
 #include <vector>
 
+#include "isal.h"
 #include "lib/core.h"
 
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using IsalCrc = unsigned (*)(unsigned char *, int, unsigned);
 
 constexpr auto duration = std::chrono::milliseconds(200);
 constexpr size_t largest = size_t{1} << 24;
-
-// Found at run time, so that the tests build without it.
-IsalCrc find_isal()
-{
-    void *library = dlopen("libisal.so.2", RTLD_NOW);
-    void *function = library != nullptr ? dlsym(library, "crc32_iscsi") : nullptr;
-
-    if (function == nullptr)
-        throw std::runtime_error("cannot find crc32_iscsi in libisal.so.2");
-    return reinterpret_cast<IsalCrc>(function);
-}
 
 size_t parse_size(std::string_view text)
 {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Preloaded into perftest in guests, to shorten its set-up. It calls neither function during a run.
+// Preloaded into perftest, to shorten its set-up. It calls neither function during a run.
 #include <cstdint>
 
 // ib_write_bw, alone among the tools, sleeps for a second once it has reached its peer.

@@ -11,15 +11,17 @@ from ..guest import network
 from . import peers, targets, testbeds, workloads
 from .targets import Cell
 
-_ON_HOSTS = ("rdma", "rdma-hand", "tcp", "libfabric")
-_NATIVELY = ("zwarp", "zwarp-hand", "zwarp-crc", "zwarp-crc-hand", "zwarp-strict", "tcp",
-             "libfabric", "isa-l")
-_IN_GUESTS = tuple(name for name in peers.ALL if not name.startswith("rdma"))
+_CEILINGS = tuple(name for name, peer in peers.ALL.items() if peer.kind == "ceiling")
+_ON_HOSTS = ("rdma", "rdma-hand", "tcp", "tcp-blocking", "libfabric")
+_NATIVELY = ("zwarp-crc", "zwarp-crc-hand", "zwarp", "zwarp-hand", "zwarp-strict", "tcp",
+             "tcp-blocking", *_CEILINGS, "libfabric", "isa-l")
+_IN_GUESTS = tuple(name for name in peers.ALL if not name.startswith(("rdma", "ceiling")))
+_USUAL_ROWS = (*workloads.BASIC, *workloads.CPU)
 # The options that each of these leaves no room for.
 _EXCLUDES = {
-    "scale": ("native", "two_guests", "hosts", "targets", "sizes", "json"),
-    "native": ("two_guests", "hosts", "targets", "netem", "mtu"),
-    "hosts": ("two_guests", "targets", "netem", "mtu"),
+    "scale": ("native", "two_guests", "hosts", "targets", "sizes", "json", "congestion"),
+    "native": ("two_guests", "hosts", "netem", "mtu"),
+    "hosts": ("two_guests", "targets", "netem", "mtu", "congestion"),
     "sizes": ("targets", "rows"),
     "sockets": ("scale", "hosts", "targets", "sizes", "json", "rows", "peers"),
 }
@@ -72,11 +74,14 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Documentation/benchmark.md describes the rows, the peers and the method.")
     what = parser.add_argument_group("what to measure").add_argument
     what("--rows", type=_some_of(workloads.ALL), metavar="A,B",
-         help=f"some of {', '.join(workloads.ALL)} (default: the first {len(workloads.BASIC)})")
+         help=f"some of {', '.join(workloads.ALL)} (default: the first {len(_USUAL_ROWS)}, and "
+         f"with --native the next {len(workloads.ON_UCX)} too)")
     what("--peers", type=_some_of(peers.ALL), metavar="A,B",
          help=f"some of {', '.join(peers.ALL)}; ratios are for the first")
-    what("--targets", action="store_true", help="measure what zwarp's targets need, and judge "
-         "them; --rows and --peers choose among the targets; the status is 3 if one is missed")
+    what("--targets", type=_some_of(targets.MODULE), nargs="?", const=list(targets.MODULE),
+         metavar="A,B", help="measure what the module's targets need, or with --native the "
+         f"engine's, and judge them; some of the groups {', '.join(targets.MODULE)} (default: "
+         "all); --rows and --peers choose among the targets; the status is 3 if one is missed")
     what("--sizes", type=_folder, nargs="?", const=".", metavar="FOLDER", help="sweep message "
          "sizes, and write latency.svg and bandwidth.svg to this folder or the current one")
     what("--scale", action="store_true", help="measure zwarp's set-up time and kernel memory for "
@@ -94,9 +99,11 @@ def _parser() -> argparse.ArgumentParser:
     where("--mtu", type=_between(1280, 65535), help=f"(default: {network.MTU})")
     where("--netem", metavar="SPEC", default="",
           help='impair each direction, as in "loss 1%% delay 2ms"; see tc-netem(8)')
+    where("--congestion", metavar="NAME", default="",
+          help="every peer's TCP congestion control (default: the fastest for plain TCP)")
     where("--two-guests", action="store_true", help="between two guests, over virtio-net")
     where("--native", action="store_true",
-          help="the user-level engine on this machine's loopback, beside tcp and libfabric")
+          help="the user-level engine on this machine's loopback")
     where("--hosts", type=_two_names, metavar="SERVER,CLIENT",
           help="between two ssh destinations that already have their RDMA devices")
     where("--devices", type=_two_names, metavar="A,B", help="those devices, if a host has several")
@@ -118,8 +125,9 @@ def parse(words: Optional[Sequence[str]] = None) -> argparse.Namespace:
     options.rounds = options.rounds or (1 if options.sizes else targets.ROUNDS)
     options.seconds = options.seconds or (1 if options.sizes or options.targets else 2)
 
-    options.judged = [target for target in targets.ALL if options.targets
-                      and target.cell.row in (options.rows or workloads.ALL)
+    groups = targets.ENGINE if options.native else targets.MODULE
+    options.judged = [target for group in options.targets or () for target in groups.get(group, ())
+                      if target.cell.row in (options.rows or workloads.ALL)
                       and target.cell.peer in (options.peers or peers.ALL)]
     if options.targets and not options.judged:
         parser.error("no target is about these rows and peers")
@@ -127,24 +135,34 @@ def parse(words: Optional[Sequence[str]] = None) -> argparse.Namespace:
     return options
 
 
+def _usual_rows(options: argparse.Namespace) -> list[str]:
+    """Those of them that one of the named peers can run."""
+    rows = [*_USUAL_ROWS, *(workloads.ON_UCX if options.native else ())]
+    return [row for row in rows if any(workloads.ALL[row].suits(peers.ALL[name])
+                                       for name in options.peers or peers.ALL)] or rows
+
+
 def _cells(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Cell]:
     allowed: Sequence[str]
     if options.hosts:
         allowed, usual = _ON_HOSTS, ["rdma", "tcp"]
     elif options.native:
-        allowed, usual = _NATIVELY, ["zwarp", "zwarp-crc", "tcp", "libfabric", "isa-l"]
+        allowed, usual = _NATIVELY, ["zwarp-crc", "zwarp", "tcp", "tcp-blocking", *_CEILINGS,
+                                     "libfabric", "isa-l"]
     else:
         siw = ["siw", "siw-gso"] if testbeds.has_siw(options.kernel) else []
-        allowed, usual = _IN_GUESTS, ["zwarp", "zwarp-crc", *siw, "rxe", "tcp", "isa-l"]
+        allowed, usual = _IN_GUESTS, ["zwarp-crc", "zwarp", *siw, "rxe", "tcp", "isa-l"]
     for name in options.peers or ():
         if name not in allowed:
             parser.error(f"{name} does not run here; the peers are {', '.join(allowed)}")
 
     cells = []
-    for row in options.rows or (workloads.SWEEP if options.sizes else workloads.BASIC):
+    for row in options.rows or (workloads.SWEEP if options.sizes else _usual_rows(options)):
         workload = workloads.get(row)
         if workload.needs_guest and not options.in_guests:
             parser.error(f"{row} runs only in guests")
+        if workload.needs_one_machine and (options.hosts or options.two_guests):
+            parser.error(f"{row} runs only natively or in one guest")
         suited = [name for name in options.peers or usual if workload.suits(peers.ALL[name])]
         if not suited:
             parser.error(f"none of the peers can run {row}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Optional
 
 from .. import build, host
+from ..fetch import packages
 from ..fetch.kernels import Kernel
 from .peers import Peer
 from .turn import Sample, Turn, Workload
@@ -38,7 +39,7 @@ class InKernel(Workload):
 class Native(Workload):
     """Runs on this machine, also while the other rows run in a guest."""
 
-    needs = {"libisal-dev": "/usr/include/isa-l/crc.h"}
+    needs = packages.ISA_L
 
     def suits(self, peer: Peer) -> bool:
         return peer.driver == "zwarp" or peer.kind == "isa-l"

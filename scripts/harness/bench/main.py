@@ -8,11 +8,12 @@ import sys
 from contextlib import ExitStack
 from typing import Any, Sequence
 
+from .. import build
 from ..cli import HarnessError, progress, run_main
 from ..fetch import kernels, packages
 from ..guest import drivers
-from . import (command_line, peers, plots, results, rounds, scale, sockets, targets, testbeds,
-               workloads)
+from . import (command_line, congestion, peers, plots, results, rounds, scale, sockets, targets,
+               tcp_tools, testbeds, workloads)
 from .results import Samples
 from .testbeds import Testbed
 
@@ -31,12 +32,16 @@ def _set_up(stack: ExitStack, options: argparse.Namespace) -> Testbed:
     needs = {**(packages.NATIVE if options.native else packages.GUEST), **packages.BENCH}
     if any(peer.kind == "libfabric" for peer in chosen):
         needs["libfabric-bin"] = "fi_pingpong"
+    if any(peer.sums for peer in chosen):
+        needs.update(packages.ISA_L)
     for workload in rows:
         needs.update(workload.needs)
     packages.require(needs)
     kernel = None if options.native else kernels.get(options.kernel)
     for workload in rows:
         workload.prepare(kernel)
+    if any(peer.kind == "ceiling" for peer in chosen):
+        build.make(tcp_tools.BARE_STREAM)
     if not kernel:
         return testbeds.native(stack)
     for driver in dict.fromkeys(peer.driver for peer in chosen if peer.driver):
@@ -64,6 +69,9 @@ def main() -> int:
         return 0
     with ExitStack() as stack:
         bed = _set_up(stack, options)
+        if not options.hosts:
+            congestion.choose(bed, options.congestion)
+        congestion.note(bed)
         samples = rounds.run(bed, options.cells, options.rounds, options.seconds)
 
     heading = f"{bed.summary}, rounds: {options.rounds}"

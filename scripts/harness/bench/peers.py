@@ -12,6 +12,8 @@ class Peer:
     parameters: Mapping[str, int] = field(default_factory=dict)
     by_hand: bool = False  # whether perftest connects without rdma_cm
     slow: bool = False  # whether an emulator holds it to a few percent of TCP's bandwidth
+    sums: bool = False  # whether a bare stream has a CRC
+    splices: bool = False  # whether it is sent without a copy
 
 
 def _zwarp(driver: str = "zwarp", by_hand: bool = False, **changes: int) -> Peer:
@@ -21,10 +23,10 @@ def _zwarp(driver: str = "zwarp", by_hand: bool = False, **changes: int) -> Peer
 
 
 ALL = {
+    "zwarp-crc": _zwarp(crc=1),  # the default settings
+    "zwarp-crc-hand": _zwarp(by_hand=True, crc=1),
     "zwarp": _zwarp(),
     "zwarp-hand": _zwarp(by_hand=True),
-    "zwarp-crc": _zwarp(crc=1),
-    "zwarp-crc-hand": _zwarp(by_hand=True, crc=1),
     "zwarp-strict": _zwarp(strict=1),
     "zwarp-markers": _zwarp(crc=1, markers=1),
     "zwarp-early": _zwarp(crc=1, early_placement=1),
@@ -32,6 +34,11 @@ ALL = {
     "siw-gso": Peer(driver="siw-gso"),
     "rxe": Peer(driver="rxe", slow=True),
     "tcp": Peer("tcp"),
+    "tcp-blocking": Peer("tcp-blocking"),
+    "ceiling-write-crc": Peer("ceiling", sums=True),
+    "ceiling-splice-crc": Peer("ceiling", sums=True, splices=True),
+    "ceiling-write": Peer("ceiling"),
+    "ceiling-splice": Peer("ceiling", splices=True),
     "libfabric": Peer("libfabric"),
     "isa-l": Peer("isa-l"),
     "zwarp-roce": _zwarp("zwarp_roce"),

@@ -12,7 +12,8 @@ from .turn import Sample, Workload
 Samples = dict[str, dict[str, list[Sample]]]
 
 _SIDE_COLUMNS = {"cpu_ns_per_byte": "CPU ns/B", "cpu_us_per_message": "CPU us/msg",
-                 "bulk_mib_per_second": "bulk MiB/s"}
+                 "bulk_mib_per_second": "bulk MiB/s", "sender_ps_per_byte": "sender",
+                 "receiver_ps_per_byte": "receiver"}
 
 
 def _fields(sample: Sample) -> dict[str, float]:
@@ -33,7 +34,7 @@ def table(workload: Workload, samples: Mapping[str, Sequence[Sample]]) -> str:
     title = f"{workload.title}, {workload.unit}"
     lines = [f"{title:32}{'median':>9}{'lowest':>9}{'highest':>9}{'spread':>8}"
              + "".join(f"{_SIDE_COLUMNS[name]:>12}" for name in sides)
-             + f"  {first} / peer ({'lower' if workload.is_latency else 'higher'} is better)"]
+             + f"  {first} / peer ({'lower' if workload.lower_is_better else 'higher'} is better)"]
     for peer, runs in samples.items():
         if not runs:
             lines.append(f"  {peer:30}{'failed':>9}")

@@ -11,13 +11,12 @@ from typing import NamedTuple, Sequence
 from .. import build
 from ..cli import HarnessError, progress
 from ..fetch import kernels, packages
-from ..guest import drivers, sandbox
+from ..guest import drivers
 from ..guest.network import Pair
 from ..guest.process import CommandFailed
-from . import rounds, testbeds, workloads
+from . import congestion, rounds, socket_stream, testbeds, workloads
 from .turn import KIB, MIB
 
-_PROGRAM = "build/tests/sockets/speed"
 LATENCIES = [f"lat-{size}" for size in (1, 64, KIB)]
 BANDWIDTHS = [f"bw-{size}" for size in (1, 64, KIB, 16 * KIB, 64 * KIB, MIB)]
 # Run first, and then again for the record: an emulator translates each process's code anew.
@@ -30,9 +29,12 @@ class Peer(NamedTuple):
     interface: str = "blocking"
     driver: str = ""
     engine: str = ""
+    crc: bool = False
 
 
 PEERS = {
+    "module-crc": Peer("blocking", "zwarp", "kernel", crc=True),
+    "user-crc": Peer("blocking", engine="user", crc=True),
     "tcp": Peer(),
     "tcp-spin": Peer("spinning"),
     "module": Peer("blocking", "zwarp", "kernel"),
@@ -49,8 +51,7 @@ Figures = dict[str, dict[str, list[float]]]
 
 def _launcher(peer: Peer) -> list[str]:
     if peer.engine:
-        return ["env", "ZWARP_CRC=0", sandbox.COMMAND, "run", "--engine", peer.engine,
-                "--sockets", "--"]
+        return ["env", f"ZWARP_CRC={peer.crc:d}", *socket_stream.on_layer(peer.engine)]
     if not peer.driver:
         return []
     for library in Path("/usr/lib").glob("*/rsocket/librspreload.so"):
@@ -65,16 +66,12 @@ def _size(row: str) -> int:
 def _measure(pair: Pair, peer: Peer, port: int, seconds: int) -> dict[str, float]:
     rows = _WARM_UP + LATENCIES + BANDWIDTHS
     if peer.driver == "zwarp":
-        drivers.set_parameters(pair.server.guest, crc=0)
-    server, client = ([*_launcher(peer), _PROGRAM, role, peer.interface, pair.server.ipv4,
-                       str(port), str(seconds * _MILLISECONDS_IN_A_SECOND), *rows]
-                      for role in ("server", "client"))
-    figures = {}
-    for line in pair.converse(server, client, port, 120 + 10 * seconds)[1].stdout.splitlines():
-        row, messages, elapsed = line.split()
-        rate = int(messages) / float(elapsed)
-        figures[row] = 1e6 / rate if row in LATENCIES else rate * _size(row) / MIB
-    return figures
+        for guest in pair.guests:
+            drivers.set_parameters(guest, crc=peer.crc)
+    rates = socket_stream.messages_per_second(pair, _launcher(peer), peer.interface, port,
+                                              seconds * _MILLISECONDS_IN_A_SECOND, rows)
+    return {row: 1e6 / rate if row in LATENCIES else rate * _size(row) / MIB
+            for row, rate in rates.items()}
 
 
 def _take(pair: Pair, name: str, port: int, seconds: int) -> dict[str, float]:
@@ -103,8 +100,8 @@ def _table(title: str, rows: Sequence[str], figures: Figures) -> str:
 
 
 def _set_up(stack: ExitStack, options: argparse.Namespace) -> tuple[testbeds.Testbed, list[str]]:
-    packages.require(packages.NATIVE if options.native else packages.GUEST)
-    build.make("user", _PROGRAM)
+    packages.require({**(packages.NATIVE if options.native else packages.GUEST), **packages.BENCH})
+    build.make("user", socket_stream.PROGRAM)
     if options.native:
         return testbeds.native(stack), [name for name, peer in PEERS.items() if not peer.driver]
     kernel = kernels.get(options.kernel)
@@ -119,6 +116,8 @@ def report(options: argparse.Namespace) -> None:
     ports = itertools.count(20000)
     with ExitStack() as stack:
         bed, names = _set_up(stack, options)
+        congestion.choose(bed, options.congestion)
+        congestion.note(bed)
         figures: Figures = {row: {name: [] for name in names} for row in LATENCIES + BANDWIDTHS}
         for number in range(options.rounds):
             progress(f"Round {number + 1} of {options.rounds}")
@@ -130,7 +129,8 @@ def report(options: argparse.Namespace) -> None:
                         for row, figure in taken.items():
                             figures[row][name].append(figure)
 
-    print(f"{bed.summary}, CRC off, rounds: {options.rounds}",
+    print(f"{bed.summary}, rounds: {options.rounds}",
+          "Peers that end in -crc have the default settings. The others have CRC off.",
           "Each median is followed by its spread: the range over the median.",
           "", _table("Latency, us", LATENCIES, figures),
           "", _table("Bandwidth, MiB/s", BANDWIDTHS, figures), sep="\n")

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The speeds that zwarp aims for, each as a ratio to something measured in the same boot."""
+"""The speeds that zwarp aims for, each as a ratio to something measured in the same run."""
 
 import operator
 from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple, Optional, Sequence
 
-from . import results, workloads
+from . import peers, results, workloads
 from .results import Samples
 
 ROUNDS = 5
@@ -49,42 +49,70 @@ def _like_iwarp(peer: str, rows: Sequence[str]) -> list[Target]:
             else _against(row, twin, ">=", 0.9, peer) for row in rows]
 
 
-_BOTH_WAYS = ("zwarp", "zwarp-hand")
+_BULK = ("write-bw", "send-bw", "read-bw")
 _TRAFFIC = (*workloads.BASIC, "qps-64", "qps-640", "beside-bulk", "read-beside")
-# TCP has one kind of transfer, so one row of it serves for several.
-ALL = [
-    *(_against(row, peer, ">=", 1.5, "tcp", their_row="write-bw")
-      for row in ("write-bw", "send-bw", "read-bw") for peer in _BOTH_WAYS),
-    *(_against("write-64k", peer, ">=", 1.2, "tcp") for peer in _BOTH_WAYS),
-    *(_against("write-rate", peer, ">=", 2, "tcp") for peer in _BOTH_WAYS),
-    *(target for row in ("write-lat", "send-lat") for target in (
-        _against(row, "zwarp", "<=", 1, "tcp", their_row="write-lat"),
-        _against(row, "zwarp", "<", 1, "siw"),
-        _against(row, "zwarp-hand", "<=", 0.5, "rxe"))),
-    *(_against("read-lat", peer, "<=", 0.6, "siw", "rxe") for peer in _BOTH_WAYS),
-    *(Target(Cell(row, peer), ">=", 0.8, "one QP", [Cell("write-64k", peer)])
-      for row in ("qps-64", "qps-640") for peer in _BOTH_WAYS),
-    # Beside a bulk flow, ib_send_lat -e hangs on rxe.
-    *(_against("beside-bulk", peer, "<", 1, "siw") for peer in _BOTH_WAYS),
-    *(_against("read-beside", peer, "<", 1, "siw", "rxe") for peer in _BOTH_WAYS),
-    _against("write-bw", "zwarp-strict", ">=", 4, "siw"),
-    *(Target(Cell("write-bw", peer), ">=", 0.8, "CRC limit",
-             [Cell("write-bw", without), Cell("crc-kernel", "zwarp")], crc_limit)
-      for peer, without in zip(("zwarp-crc", "zwarp-crc-hand"), _BOTH_WAYS)),
-    *(_against(row, "zwarp", ">=", factor, other)
-      for row in ("nvme-4k", "nvme-128k") for factor, other in ((2, "siw"), (1, "tcp"))),
-    _against("crc-native", "zwarp", ">=", 0.9, "isa-l"),
-    *_like_iwarp("zwarp", [*_TRAFFIC, "nvme-4k", "nvme-128k"]),
-    *_like_iwarp("zwarp-hand", _TRAFFIC),
-    *_like_iwarp("zwarp-crc", ["write-bw"]),
-    *_like_iwarp("zwarp-crc-hand", ["write-bw"]),
-    *(_against(row, "zwarp-roce", "<=", 1, "rxe") for row in ("connect", "connect-burst")),
-]
+_BOTH_WAYS = ("zwarp", "zwarp-hand")
+_DEFAULTS = ("zwarp-crc", "zwarp-crc-hand")
+_BOTH_LINKS = ("zwarp", "zwarp-roce")
+_LINKS_AND_WAYS = (*_BOTH_WAYS, "zwarp-roce", "zwarp-roce-hand")
+_CRC_SPEED = _against("crc-native", "zwarp", ">=", 0.9, "isa-l")
+
+# By group. TCP has one kind of transfer, so one row of it serves for several.
+MODULE = {
+    "main": [
+        *(_against(row, peer, ">=", 2, "tcp", their_row="write-bw")
+          for row in _BULK for peer in _LINKS_AND_WAYS),
+        *(_against(row, peer, "<=", 1.1, "tcp", their_row="write-lat")
+          for row in ("write-lat", "send-lat") for peer in _LINKS_AND_WAYS),
+        *(_against("write-64k-lat", peer, "<=", 1, "tcp") for peer in _LINKS_AND_WAYS),
+        *(Target(Cell(row, peer), ">=", 0.85, "one QP", [Cell("write-64k", peer)])
+          for row in ("qps-64", "qps-640") for peer in _LINKS_AND_WAYS),
+        *(_against(row, peer, ">=", 1, "tcp")
+          for row in ("sockets-64k", "sockets-1m") for peer in _BOTH_LINKS)],
+    "more": [
+        *(_against("write-64k", peer, ">=", 1.2, "tcp") for peer in _BOTH_WAYS),
+        *(_against("write-rate", peer, ">=", 2, "tcp") for peer in _BOTH_WAYS),
+        *(Target(Cell("write-bw", peer), ">=", 0.8, "CRC limit",
+                 [Cell("write-bw", without), Cell("crc-kernel", "zwarp")], crc_limit)
+          for peer, without in zip(_DEFAULTS, _BOTH_WAYS)),
+        *(_against(row, "zwarp", ">=", 1, "tcp") for row in ("nvme-4k", "nvme-128k")),
+        _CRC_SPEED],
+    "drivers": [
+        *(target for row in ("write-lat", "send-lat") for target in (
+            _against(row, "zwarp", "<", 1, "siw"), _against(row, "zwarp-hand", "<=", 0.5, "rxe"))),
+        *(_against("read-lat", peer, "<=", 0.6, "siw", "rxe") for peer in _BOTH_WAYS),
+        # Beside a bulk flow, ib_send_lat -e hangs on rxe.
+        *(_against("beside-bulk", peer, "<", 1, "siw") for peer in _BOTH_WAYS),
+        *(_against("read-beside", peer, "<", 1, "siw", "rxe") for peer in _BOTH_WAYS),
+        _against("write-bw", "zwarp-strict", ">=", 4, "siw"),
+        *(_against(row, "zwarp", ">=", 2, "siw") for row in ("nvme-4k", "nvme-128k")),
+        *(_against(row, "zwarp-roce", "<=", 1, "rxe") for row in ("connect", "connect-burst"))],
+    "links": [
+        *_like_iwarp("zwarp", [*_TRAFFIC, "nvme-4k", "nvme-128k"]),
+        *_like_iwarp("zwarp-hand", _TRAFFIC),
+        *(target for peer in _DEFAULTS for target in _like_iwarp(peer, ["write-bw"]))],
+}
+ENGINE = {
+    "main": [
+        *(Target(Cell(row, peer), ">=", 0.9, "CRC ceiling",
+                 [Cell("write-bw", f"ceiling-{way}-crc") for way in ("write", "splice")], max)
+          for row in _BULK for peer in _DEFAULTS),
+        *(_against(row, peer, ">=", 1, "tcp", their_row="write-bw")
+          for row in _BULK for peer in _BOTH_WAYS),
+        *(_against("send-lat", peer, "<=", 1.2, "tcp") for peer in _DEFAULTS),
+        *(_against("write-lat", peer, "<=", 1, "tcp-blocking") for peer in _DEFAULTS),
+        _against("ucx-lat", "zwarp-crc", "<=", 1.2, "tcp"),
+        _against("ucx-bw", "zwarp-crc", ">=", 0.85, "tcp"),
+        *(_against("write-rate", peer, ">=", 4, "tcp") for peer in _DEFAULTS)],
+    "more": [_CRC_SPEED],
+}
 
 
 def cells(targets: Sequence[Target]) -> list[Cell]:
-    return list(dict.fromkeys(cell for target in targets
-                              for cell in (target.cell, *target.sources)))
+    """In the order of the rows and peers, which has the default settings first."""
+    return sorted({cell for target in targets for cell in (target.cell, *target.sources)},
+                  key=lambda cell: (list(workloads.ALL).index(cell.row),
+                                    list(peers.ALL).index(cell.peer)))
 
 
 class Verdict(NamedTuple):

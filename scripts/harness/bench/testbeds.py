@@ -32,15 +32,12 @@ class Testbed:
     pair: Pair
     summary: str
     settings: dict[str, Any]
+    perftest_env: dict[str, str]
 
     @property
     def shortens_queues(self) -> bool:
         """Whether slow peers are so slow here that a short queue keeps them busy."""
         return False
-
-    @property
-    def perftest_env(self) -> dict[str, str]:
-        return {}
 
     @contextmanager
     def using(self, driver: str) -> Iterator[None]:
@@ -58,10 +55,6 @@ class _InGuests(Testbed):
     @property
     def shortens_queues(self) -> bool:
         return not self.pair.server.guest.kvm and not self.netem
-
-    @property
-    def perftest_env(self) -> dict[str, str]:
-        return {"LD_PRELOAD": str(host.REPO / _HASTE)}
 
     @contextmanager
     def using(self, driver: str) -> Iterator[None]:
@@ -99,15 +92,18 @@ def guests(stack: ExitStack, kernel: Kernel, two: bool, mtu: int, netem: str) ->
         pair, f"Linux {kernel.release}, {'KVM' if kvm else 'emulated'}, {qemu.CPUS} CPUs, "
         f"{link}{f' with netem {netem}' if netem else ''}, MTU {mtu}",
         {"kernel": kernel.release, "emulated": not kvm, "cpus": qemu.CPUS, "link": link,
-         "mtu": mtu, "netem": netem}, mtu, netem)
+         "mtu": mtu, "netem": netem}, {"LD_PRELOAD": str(host.REPO / _HASTE)}, mtu, netem)
 
 
 def native(stack: ExitStack) -> Testbed:
     progress("Building the user-level engine")
-    pair = sandbox.connect(stack.enter_context(sandbox.Sandbox()), "loopback")
+    build.make(_HASTE)
+    box = stack.enter_context(sandbox.Sandbox())
+    pair = sandbox.connect(box, "loopback")
     release = os.uname().release
     return Testbed(pair, f"Linux {release}, user-level engine, {host.CPUS} CPUs, loopback",
-                   {"kernel": release, "cpus": host.CPUS, "link": "loopback"})
+                   {"kernel": release, "cpus": host.CPUS, "link": "loopback"},
+                   {"LD_PRELOAD": str(box.checkout / _HASTE)})
 
 
 def hosts(stack: ExitStack, destinations: Sequence[str], devices: Sequence[str]) -> Testbed:
@@ -118,4 +114,4 @@ def hosts(stack: ExitStack, destinations: Sequence[str], devices: Sequence[str])
     facts = [end.facts() for end in ends]
     return Testbed(Pair(*ends), " and ".join(
         "{host} (Linux {kernel}, {device} on {netdev}, MTU {mtu})".format(**each)
-        for each in facts), dict(zip(Pair._fields, facts)))
+        for each in facts), dict(zip(Pair._fields, facts)), {})

@@ -2,7 +2,7 @@
 """Workloads that move messages between two programs: streams and ping-pongs."""
 
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
@@ -37,13 +37,18 @@ def queue(size: int, slow: bool) -> tuple[int, int]:
     return depth, int(depth * size > allowance)
 
 
-def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: Any) -> perftest.Row:
+def _perftest_env(turn: Turn, tool: str) -> dict[str, str]:
     env = dict(turn.perftest_env)
     if turn.peer.by_hand and tool == "ib_send_bw" and turn.peer.driver != "zwarp_roce":
         # On iWARP its server Writes credits, which only rdma_cm leaves its QP able to do.
         env["ZWARP_TRANSPORT"] = "ib"
+    return env
+
+
+def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: Any) -> perftest.Row:
     return perftest.rows(perftest.run(turn.pair, tool, arguments, port=next(turn.ports),
-                                      rdma_cm=not turn.peer.by_hand, env=env, **options))[0]
+                                      rdma_cm=not turn.peer.by_hand, env=_perftest_env(turn, tool),
+                                      **options))[0]
 
 
 @dataclass(frozen=True)
@@ -51,16 +56,20 @@ class Stream(Workload):
     tool: str = "ib_write_bw"
 
     def suits(self, peer: Peer) -> bool:
-        return peer.kind in ("rdma", "tcp", "libfabric")
+        return peer.kind in ("rdma", "tcp", "libfabric") or (
+            peer.kind == "ceiling" and self.size == MIB)
 
     def measure(self, turn: Turn) -> Sample:
         pair, seconds = turn.pair, turn.seconds
+        if turn.peer.kind == "ceiling":
+            return self.flow(tcp_tools.bare_bytes_per_second(pair, next(turn.ports), seconds,
+                                                             turn.peer))
         if turn.peer.kind == "libfabric":
             return self.flow(self.size * 1e6 / tcp_tools.libfabric_one_way_microseconds(
                 pair, next(turn.ports), seconds, self.size))
         if turn.peer.kind == "tcp":
             meter = cpu_load.Meter(pair, tcp_tools.STREAM_STARTS, seconds)
-            with tcp_tools.stream(pair, next(turn.ports), seconds, self.size) as client:
+            with tcp_tools.stream(pair, next(turn.ports), seconds, self.size) as (_, client):
                 meter.watch(client)
                 return self.flow(tcp_tools.bytes_per_second(client), meter.busy_cpus)
 
@@ -98,24 +107,26 @@ class ManyStreams(Workload):
 
 @dataclass(frozen=True)
 class PingPong(Workload):
-    """Both ends spin, so its CPU time would say no more than its latency does."""
+    """Its ends spin, but for tcp-blocking's. So its CPU time would say nothing new."""
 
     tool: str = "ib_write_lat"
 
     def suits(self, peer: Peer) -> bool:
-        return peer.kind in ("rdma", "tcp", "libfabric")
+        return peer.kind in ("rdma", "tcp", "tcp-blocking", "libfabric")
 
     def measure(self, turn: Turn) -> Sample:
         if turn.peer.kind == "rdma":
-            trips = _NATIVE_ROUND_TRIPS if turn.pair.native else _ROUND_TRIPS
+            trips = _NATIVE_ROUND_TRIPS if turn.pair.native and self.size < KIB else _ROUND_TRIPS
             if turn.slow:
                 trips = min(trips, _SLOW_PING_PONG_BYTES // self.size)
             row = _perftest(turn, self.tool, ["-s", self.size, "-n", trips])
             return Sample(row.median_microseconds)
 
         run = turn.pair, next(turn.ports), turn.seconds, self.size
-        one_way = (tcp_tools.one_way_microseconds(*run, percentile=50, spin=True)
-                   if turn.peer.kind == "tcp" else tcp_tools.libfabric_one_way_microseconds(*run))
+        if turn.peer.kind == "libfabric":
+            one_way = tcp_tools.libfabric_one_way_microseconds(*run)
+        else:
+            one_way = tcp_tools.one_way_microseconds(*run, 50, spin=turn.peer.kind == "tcp")
         # perftest reports a whole round trip for Read, and half of one otherwise.
         return Sample(one_way * (2 if self.tool == "ib_read_lat" else 1))
 
@@ -130,7 +141,7 @@ class BesideBulk(Workload):
         return peer.kind == "rdma" or peer.kind == "tcp" and self.tool == "ib_send_lat"
 
     def measure(self, turn: Turn) -> Sample:
-        with _bulk_flow(turn) as bulk:
+        with endless_stream(turn, "ib_write_bw", ["-D", _UNTIL_STOPPED], _GIVE_WAY):
             carried, start = turn.pair.client.link_bytes(), time.monotonic()
             if turn.peer.kind == "tcp":
                 tail = tcp_tools.one_way_microseconds(turn.pair, next(turn.ports), turn.seconds,
@@ -139,24 +150,28 @@ class BesideBulk(Workload):
                 tail = _perftest(turn, self.tool, ["-s", self.size, "-e", "-n",
                                                    _TRIPS_BESIDE_BULK]).tail_microseconds
             rate = (turn.pair.client.link_bytes() - carried) / (time.monotonic() - start)
-            if bulk.status is not None:
-                raise CommandFailed(f"the bulk flow ended too soon: {bulk}")
         return Sample(tail, bulk_mib_per_second=rate / MIB)
 
 
 @contextmanager
-def _bulk_flow(turn: Turn) -> Iterator[Process]:
+def endless_stream(turn: Turn, tool: str, arguments: Sequence[Argument],
+                   wrapper: Sequence[str] = ()) -> Iterator[tuple[Process, Process]]:
+    """Yield the server and the client of 1 MiB messages. TCP needs no tool or arguments."""
     pair, port = turn.pair, next(turn.ports)
-    if turn.peer.kind == "tcp":
-        with tcp_tools.stream(pair, port, _UNTIL_STOPPED, MIB, _GIVE_WAY) as client:
+    with ExitStack() as stack:
+        if turn.peer.kind == "tcp":
+            server, client = stack.enter_context(
+                tcp_tools.stream(pair, port, _UNTIL_STOPPED, MIB, wrapper))
             client.expect(tcp_tools.STREAM_STARTS)
-            yield client
-        return
-    arguments: list[Argument] = ["-s", MIB, "-t", queue(MIB, turn.slow)[0], "-D", _UNTIL_STOPPED]
-    serve, call = perftest.commands(pair, "ib_write_bw", arguments, port, not turn.peer.by_hand)
-    with pair.server.running([*_GIVE_WAY, *serve], env=turn.perftest_env) as server:
-        pair.server.wait_for_listener(port, server)
-        with pair.client.running([*_GIVE_WAY, *cpu_load.LINE_BY_LINE, *call],
-                                 env=turn.perftest_env) as client:
+        else:
+            env, depth = _perftest_env(turn, tool), queue(MIB, turn.slow)[0]
+            serve, call = perftest.commands(pair, tool, ["-s", MIB, "-t", depth, *arguments], port,
+                                            not turn.peer.by_hand)
+            server = stack.enter_context(pair.server.running([*wrapper, *serve], env=env))
+            pair.server.wait_for_listener(port, server)
+            client = stack.enter_context(
+                pair.client.running([*wrapper, *cpu_load.LINE_BY_LINE, *call], env=env))
             client.expect(perftest.RUN_STARTS)
-            yield client
+        yield server, client
+        if client.status is not None:
+            raise CommandFailed(f"the stream ended too soon: {client}")

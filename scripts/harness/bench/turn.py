@@ -37,6 +37,8 @@ class Sample:
     cpu_ns_per_byte: Optional[float] = None
     cpu_us_per_message: Optional[float] = None
     bulk_mib_per_second: Optional[float] = None  # of a flow that ran beside it
+    sender_ps_per_byte: Optional[float] = None
+    receiver_ps_per_byte: Optional[float] = None
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,16 @@ class Workload(ABC):
     unit: str
 
     needs_guest: ClassVar[bool] = False
+    needs_one_machine: ClassVar[bool] = False
     needs: ClassVar[packages.Needs] = {}
 
     @property
     def is_latency(self) -> bool:
         return self.unit == "us"
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.unit in ("us", "ps/B")
 
     @abstractmethod
     def suits(self, peer: Peer) -> bool:

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The rows that the benchmark can measure."""
 
-from . import crc_speed, nvme
+from . import crc_speed, nvme, socket_stream, ucx
 from .connections import SetUp
+from .cpu_cost import SleepingStream
 from .traffic import BesideBulk, ManyStreams, PingPong, Stream
 from .turn import KIB, MIB, Workload
 
-# What is measured unless rows are named.
 BASIC: dict[str, Workload] = {
     "write-bw": Stream("1 MiB Write", MIB, "MiB/s"),
     "send-bw": Stream("1 MiB Send", MIB, "MiB/s", "ib_send_bw"),
@@ -17,8 +17,23 @@ BASIC: dict[str, Workload] = {
     "send-lat": PingPong("8-byte Send", 8, "us", "ib_send_lat"),
     "read-lat": PingPong("8-byte Read", 8, "us", "ib_read_lat"),
 }
+CPU: dict[str, Workload] = {
+    "send-cpu": SleepingStream("CPU time of 1 MiB Sends", MIB, "ps/B", "ib_send_bw"),
+    "read-cpu": SleepingStream("CPU time of 1 MiB Reads", MIB, "ps/B", "ib_read_bw"),
+}
+ON_UCX: dict[str, Workload] = {
+    "ucx-lat": ucx.Tagged("UCX tag_lat, 8 bytes", 8, "us"),
+    "ucx-bw": ucx.Tagged("UCX tag_bw, 1 MiB", MIB, "MiB/s"),
+    "mpi-lat": ucx.Mpi("MPI ping-pong, 8 bytes", 8, "us", "ping-pong"),
+    "mpi-allreduce": ucx.Mpi("MPI all-reduce, 1 MiB", MIB, "us", "all-reduce"),
+}
 ALL: dict[str, Workload] = {
     **BASIC,
+    **CPU,
+    **ON_UCX,
+    "write-64k-lat": PingPong("Lone 64 KiB Write", 64 * KIB, "us"),
+    "sockets-64k": socket_stream.Sends("64 KiB send()", 64 * KIB, "MiB/s"),
+    "sockets-1m": socket_stream.Sends("1 MiB send()", MIB, "MiB/s"),
     # perftest gives each QP two buffers at each end: 2.5 GiB for 640 QPs with 1 MiB messages.
     "qps-64": ManyStreams("64 KiB Write, 64 QPs", 64 * KIB, "MiB/s", qps=64),
     "qps-640": ManyStreams("64 KiB Write, 640 QPs", 64 * KIB, "MiB/s", qps=640),

@@ -30,6 +30,7 @@ NATIVE: Needs = {
 GUEST: Needs = {**NATIVE, "libelf1": "", "xz-utils": "xz", "kmod": "depmod",
                 "qemu-system-x86": "qemu-system-x86_64"}
 BENCH: Needs = {"qperf": "qperf", "sockperf": "sockperf", "ibverbs-providers": ""}
+ISA_L: Needs = {"libisal-dev": "/usr/include/isa-l/crc.h"}
 # What tests/programs is built against, and the other stock programs that the tests run.
 LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev": "mpicc.openmpi",
                     "libfabric-dev": "/usr/include/rdma/fabric.h",

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -45,21 +46,65 @@ def test_connections_are_timed(kernel, options):
 
 @pytest.mark.parametrize("rows, peers", [
     (["write-64k"], ["zwarp-crc"]),
+    stock.long(["write-bw"], [f"ceiling-{way}{crc}" for way in ("write", "splice")
+                              for crc in ("", "-crc")]),
+    stock.long(list(workloads.ON_UCX), ["zwarp-crc", "tcp"]),
     pytest.param(list(workloads.BASIC), ["zwarp", "tcp", "libfabric"], marks=pytest.mark.long),
     pytest.param(["crc-native"], ["zwarp", "isa-l"], marks=pytest.mark.long)],
-    ids=["some", "all", "crc"])
+    ids=["some", "ceiling", "ucx", "all", "crc"])
 def test_native_peers_give_figures(rows, peers):
-    expect_figures(rows, peers, "--native")
+    done = expect_figures(rows, peers, "--native", "--congestion", "reno")
+    assert "congestion control reno," in done.stdout
+
+
+@pytest.mark.long
+def test_the_fastest_congestion_control_is_used_and_the_machine_keeps_its_own():
+    own = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+    before = own.read_text()
+    done = expect_figures(["write-64k-lat"], ["tcp-blocking"], "--native")
+
+    rates = {name: float(rate) for name, rate in re.findall(r"TCP with (\S+): (\S+)", done.stderr)}
+    assert list(rates) == own.with_name("tcp_allowed_congestion_control").read_text().split()
+    assert rates[re.search(r"congestion control (\S+),", done.stdout)[1]] == max(rates.values())
+    assert own.read_text() == before
+
+
+@pytest.mark.long
+def test_an_unknown_congestion_control_is_refused():
+    done = subprocess.run([*BENCH, "--native", "--rows", "write-64k", "--congestion", "none"],
+                          capture_output=True, text=True, timeout=900)
+    assert done.returncode == 1 and "control 'none' is not one of" in done.stderr
 
 
 @stock.long_in_a_guest
-def test_every_target_gets_a_verdict(kernel, tmp_path):
-    done = subprocess.run([*BENCH, "--targets", "--json", tmp_path / "out.json"],
+@pytest.mark.parametrize("options, apart", [
+    (["--native"], True), ([], False), (["--two-guests"], True)],
+    ids=["native", "veth", "two_guests"])
+def test_cpu_time_is_given_for_each_end_that_can_be_told_apart(kernel, tmp_path, options, apart):
+    expect_figures(list(workloads.CPU), ["zwarp-crc", "tcp"], "--json", tmp_path / "out.json",
+                   *options)
+
+    for row in json.loads((tmp_path / "out.json").read_text())["rows"].values():
+        for total, *ends in (peer["median"].values() for peer in row["peers"].values()):
+            assert len(ends) == (2 if apart else 0)
+            assert not apart or min(ends) > 0 and sum(ends) == pytest.approx(total)
+
+
+@stock.long_in_a_guest
+def test_ucx_and_mpi_run_on_both_kinds_of_link(kernel):
+    expect_figures(list(workloads.ON_UCX), ["zwarp-crc", "zwarp-roce-crc", "tcp"])
+
+
+@stock.long_in_a_guest
+@pytest.mark.parametrize("options, groups", [([], targets.MODULE), (["--native"], targets.ENGINE)],
+                         ids=["module", "engine"])
+def test_every_target_gets_a_verdict(kernel, tmp_path, options, groups):
+    done = subprocess.run([*BENCH, *options, "--targets", "--json", tmp_path / "out.json"],
                           capture_output=True, text=True, timeout=2700)
 
     assert done.returncode in (0, 3), done.stderr
     verdicts = json.loads((tmp_path / "out.json").read_text())["targets"]
-    assert [each["ratio"] > 0 for each in verdicts] == [True] * len(targets.ALL)
+    assert [each["ratio"] > 0 for each in verdicts] == [True] * sum(map(len, groups.values()))
     assert all(each["holds"] for each in verdicts) == (done.returncode == 0)
 
 
@@ -98,6 +143,7 @@ def test_hosts_that_are_both_one_guest(kernel, stand_in):
                           before=[host.REPO / "scripts/demo", "--", "env",
                                   f"PATH={os.environ['PATH']}"])
     assert re.match(r"a \(.* zwarp0 on veth0, MTU 1500\) and b \(.* zwarp1 on veth1", done.stdout)
+    assert "congestion control cubic," in done.stdout and "TCP with" not in done.stderr
 
 
 def test_a_host_takes_text_as_text_and_keeps_no_program(stand_in, tmp_path):

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.bench import (command_line, cpu_load, main, nvme, peers, perftest, plots, results,
-                           rounds, targets, traffic, workloads)
+from harness.bench import (command_line, cpu_cost, cpu_load, main, nvme, peers, perftest, plots,
+                           results, rounds, targets, traffic, workloads)
 from harness.bench.turn import KIB, MIB, Sample
 from harness.cli import HarnessError
 from harness.guest import remote
@@ -57,6 +57,11 @@ def test_busy_cpus_leave_out_idle_waiting_and_stolen_time():
                               stat("55 15 65 35 15 15 25 15 40 0")) == 1.5
 
 
+def test_a_program_is_charged_for_its_own_session():
+    stat = "8 (a) b) S 7 6 5 0 -1 4194304 90 0 0 0 30 12 400 500 20 0 2 0"
+    assert [cpu_cost.session_ticks(stat, session) for session in (5, 6, 8)] == [42, 0, 0]
+
+
 def test_perftest_latency_columns():
     row, = perftest.rows(SimpleNamespace(
         stdout=" 8       1000          41.50        9000.10      60.25  \t       80.00     \t"
@@ -87,11 +92,28 @@ def test_each_round_starts_with_another_peer():
         "abc", "bca", "cab", "abc"]
 
 
-def test_every_target_can_be_measured():
-    options = parse("--targets")
-    assert (options.judged, options.rounds) == (targets.ALL, 5)
+@pytest.mark.parametrize("place, groups", [("", targets.MODULE), ("--native", targets.ENGINE)])
+def test_every_target_can_be_measured(place, groups):
+    options = parse(f"--targets {place}")
+    assert (options.judged, options.rounds) == (sum(groups.values(), []), 5)
     for row, peer in options.cells:
-        assert workloads.ALL[row].suits(peers.ALL[peer])
+        assert parse(f"--rows {row} --peers {peer} {place}").cells == [(row, peer)]
+    assert parse(f"--targets main {place}").judged == groups["main"]
+
+
+@pytest.mark.parametrize("line", ["", "--native", "--sizes", "--native --targets main"])
+def test_default_settings_come_first(line):
+    first = {row: peer for row, peer in reversed(parse(line).cells)}
+    assert set(first.values()) == {"zwarp-crc"}
+    assert peers.ALL["zwarp-crc"].parameters == {"crc": 1, "markers": 0, "early_placement": 0,
+                                                 "strict": 0}
+
+
+def test_the_ceiling_is_the_faster_way_to_send():
+    *_, verdicts = judge("--native --rows read-bw --peers zwarp-crc,zwarp", {
+        "read-bw zwarp-crc": 80, "write-bw ceiling-write-crc": 70,
+        "write-bw ceiling-splice-crc": 100, "read-bw zwarp": 120, "write-bw tcp": 120})
+    assert [(each.ratio, each.holds) for each in verdicts] == [(0.8, False), (1, True)]
 
 
 def test_equal_is_no_more_but_not_less():
@@ -99,7 +121,7 @@ def test_equal_is_no_more_but_not_less():
         "send-lat zwarp": 40, "write-lat tcp": 40, "send-lat siw": 40, "send-lat zwarp-hand": 60,
         "send-lat rxe": 100})
     assert [(each.target.against, each.ratio, each.holds) for each in verdicts] == [
-        ("tcp", 1, True), ("siw", 1, False), ("rxe", 0.6, False)]
+        ("tcp", 1, True), ("tcp", 1.5, False), ("siw", 1, False), ("rxe", 0.6, False)]
 
 
 def test_the_better_of_two_latencies_is_the_lower():
@@ -112,7 +134,8 @@ def test_the_better_of_two_latencies_is_the_lower():
 
 
 def test_a_roce_link_may_be_a_tenth_worse_than_its_twin():
-    *_, verdicts = judge("--rows send-bw,send-lat,connect --peers zwarp-roce,zwarp-roce-hand", {
+    line = "links,drivers --rows send-bw,send-lat,connect --peers zwarp-roce,zwarp-roce-hand"
+    *_, verdicts = judge(line, {
         "send-bw zwarp-roce": 91, "send-bw zwarp": 100, "send-lat zwarp-roce": 111,
         "send-lat zwarp": 100, "send-bw zwarp-roce-hand": 178, "send-bw zwarp-hand": 200,
         "send-lat zwarp-roce-hand": 218, "send-lat zwarp-hand": 200,
@@ -144,12 +167,14 @@ def test_json_has_settings_samples_medians_and_verdicts():
                                       "median": {"figure": 90}, "failed": 1}}
     assert found["targets"] == [{
         "row": "qps-64", "peer": "zwarp", "median": 90, "against": "one QP", "yardstick": 180,
-        "ratio": 0.5, "relation": ">=", "factor": 0.8, "holds": False}]
+        "ratio": 0.5, "relation": ">=", "factor": 0.85, "holds": False}]
 
 
 def test_peers_run_only_the_rows_that_they_can():
     assert parse("--rows qps-64,nvme-4k --peers tcp,zwarp-hand").cells == [
         ("qps-64", "zwarp-hand"), ("nvme-4k", "tcp")]
+    assert parse("--peers tcp-blocking").cells == [
+        (row, "tcp-blocking") for row in ("write-lat", "send-lat", "read-lat")]
 
 
 @pytest.mark.parametrize("line, complaint", [
@@ -159,6 +184,11 @@ def test_peers_run_only_the_rows_that_they_can():
     ("--native --peers siw", "siw does not run here"),
     ("--native --mtu 9000", "--native does not go with --mtu"),
     ("--hosts a,b --rows nvme-4k", "nvme-4k runs only in guests"),
+    ("--two-guests --rows mpi-lat", "mpi-lat runs only natively or in one guest"),
+    ("--peers ceiling-write", "ceiling-write does not run here"),
+    ("--targets most", "'most' is not one of"),
+    ("--native --targets links", "no target is about"),
+    ("--hosts a,b --congestion reno", "--hosts does not go with --congestion"),
     ("--hosts a", "is not two names"),
     ("--hosts a,-v", "is not two names"),
     ("--devices a,b", "--devices needs --hosts"),
