@@ -12,6 +12,7 @@ TEST(EngineCrc32c, EveryRoutineAgreesWithTheTableAtEveryLength)
     std::vector<u8> data(8000);
     u32 noise = 1;
 
+    RecordProperty("routines", static_cast<int>(routines.size()));
     for (u8 &byte : data) {
         noise = noise * 1664525 + 1013904223;
         byte = noise >> 24;

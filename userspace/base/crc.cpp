@@ -5,12 +5,81 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__AARCH64EL__)
+#include <arm_neon.h>
+#include <sys/auxv.h>
 #endif
 
 namespace zwarp::user {
 namespace {
 
 #ifdef __x86_64__
+
+#define USES_CRC [[gnu::target("sse4.2")]]
+#define USES_CRC_AND_MULTIPLY [[gnu::target("sse4.2,pclmul")]]
+
+// As wide as the instruction's result, or each step would have to widen it.
+using Sum = u64;
+
+USES_CRC Sum add_word(Sum sum, u64 word)
+{
+    return _mm_crc32_u64(sum, word);
+}
+
+USES_CRC Sum add_byte(Sum sum, u8 byte)
+{
+    return _mm_crc32_u8(sum, byte);
+}
+
+USES_CRC_AND_MULTIPLY u64 multiply(u32 sum, u32 factor)
+{
+    return _mm_clmulepi64_si128(_mm_set_epi64x(0, sum), _mm_set_epi64x(0, factor), 0)[0];
+}
+
+#elif defined(__AARCH64EL__)
+
+// Compilers differ in how a function asks for an extension's intrinsics, but assemblers agree.
+#define USES_CRC
+#define USES_CRC_AND_MULTIPLY
+
+using Sum = u32;
+
+Sum add_word(Sum sum, u64 word)
+{
+    asm(".arch_extension crc\n\tcrc32cx %w0, %w0, %x1" : "+r"(sum) : "r"(word));
+    return sum;
+}
+
+Sum add_byte(Sum sum, u8 byte)
+{
+    asm(".arch_extension crc\n\tcrc32cb %w0, %w0, %w1" : "+r"(sum) : "r"(byte));
+    return sum;
+}
+
+u64 multiply(u32 sum, u32 factor)
+{
+    uint64x2_t product;
+
+    asm(".arch_extension aes\n\tpmull %0.1q, %1.1d, %2.1d"
+        : "=w"(product)
+        : "w"(vcreate_u64(sum)), "w"(vcreate_u64(factor)));
+    return vgetq_lane_u64(product, 0);
+}
+
+// PMULL comes with the cryptographic extension, which some makers leave out.
+u64 multiply_by_shifts(u32 sum, u32 factor)
+{
+    u64 product = 0;
+
+#pragma GCC unroll 32
+    for (int bit = 0; bit < 32; bit++)
+        product ^= (factor >> bit & 1) != 0 ? u64{sum} << bit : 0;
+    return product;
+}
+
+#endif
+
+#ifdef USES_CRC
 
 // Multiplying a word by this, without carries, moves it that many bytes towards the end of the
 // message. It is a power of x, less the 33 that the bit-reversed operands bring by themselves.
@@ -32,55 +101,54 @@ u64 word_at(const u8 *bytes)
     return word;
 }
 
-[[gnu::target("sse4.2")]] u32 by_words(u32 crc, const void *data, size_t length)
+USES_CRC u32 by_words(u32 crc, const void *data, size_t length)
 {
     const auto *bytes = static_cast<const u8 *>(data);
-    u64 sum = crc;
+    Sum sum = crc;
 
     for (; length >= sizeof(u64); length -= sizeof(u64), bytes += sizeof(u64))
-        sum = _mm_crc32_u64(sum, word_at(bytes));
+        sum = add_word(sum, word_at(bytes));
     for (; length != 0; length--)
-        sum = _mm_crc32_u8(sum, *bytes++);
+        sum = add_byte(sum, *bytes++);
     return sum;
 }
 
-// The instruction takes three cycles and can start in each, so three lanes are summed at once.
-template <size_t lane>
-[[gnu::target("sse4.2,pclmul")]] u32 take_lanes(u32 crc, const u8 *&bytes, size_t &length)
+// The instruction takes up to three cycles and can start in each, so three lanes are summed at once.
+template <size_t lane, auto times>
+USES_CRC_AND_MULTIPLY u32 take_lanes(u32 crc, const u8 *&bytes, size_t &length)
 {
-    constexpr long long by_one = mover(lane);
-    constexpr long long by_two = mover(2 * lane);
-    const __m128i movers = _mm_set_epi64x(by_one, by_two);
+    constexpr u32 by_one = mover(lane);
+    constexpr u32 by_two = mover(2 * lane);
 
     for (; length >= 3 * lane; length -= 3 * lane, bytes += 3 * lane) {
-        u64 first = crc;
-        u64 second = 0;
-        u64 third = 0;
+        Sum first = crc;
+        Sum second = 0;
+        Sum third = 0;
 
 #pragma GCC unroll 8
         for (size_t at = 0; at < lane; at += sizeof(u64)) {
-            first = _mm_crc32_u64(first, word_at(bytes + at));
-            second = _mm_crc32_u64(second, word_at(bytes + lane + at));
-            third = _mm_crc32_u64(third, word_at(bytes + 2 * lane + at));
+            first = add_word(first, word_at(bytes + at));
+            second = add_word(second, word_at(bytes + lane + at));
+            third = add_word(third, word_at(bytes + 2 * lane + at));
         }
-        const __m128i sums = _mm_set_epi64x(static_cast<u32>(second), static_cast<u32>(first));
-        const __m128i moved =
-            _mm_clmulepi64_si128(sums, movers, 0x00) ^ _mm_clmulepi64_si128(sums, movers, 0x11);
-
-        crc = _mm_crc32_u64(0, moved[0]) ^ third;
+        crc = add_word(0, times(first, by_two) ^ times(second, by_one)) ^ third;
     }
     return crc;
 }
 
-[[gnu::target("sse4.2,pclmul")]] u32 by_lanes(u32 crc, const void *data, size_t length)
+// From the longest lanes to the shortest that are worth joining.
+template <auto times, size_t... lanes>
+USES_CRC_AND_MULTIPLY u32 by_lanes(u32 crc, const void *data, size_t length)
 {
     const auto *bytes = static_cast<const u8 *>(data);
 
-    crc = take_lanes<1024>(crc, bytes, length);
-    crc = take_lanes<224>(crc, bytes, length);
-    crc = take_lanes<64>(crc, bytes, length);
+    ((crc = take_lanes<lanes, times>(crc, bytes, length)), ...);
     return by_words(crc, bytes, length);
 }
+
+#endif
+
+#ifdef __x86_64__
 
 // Adds a block to the one that lies this far after it, which leaves the message's sum as it was.
 template <size_t distance>
@@ -135,9 +203,16 @@ std::vector<CrcRoutine> crc_routines()
     if (__builtin_cpu_supports("sse4.2")) {
         routines.push_back(by_words);
         if (__builtin_cpu_supports("pclmul"))
-            routines.push_back(by_lanes);
+            routines.push_back(by_lanes<multiply, 1024, 224, 64>);
         if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
             routines.push_back(by_folding);
+    }
+#elif defined(__AARCH64EL__)
+    if (const unsigned long features = getauxval(AT_HWCAP); (features & HWCAP_CRC32) != 0) {
+        routines.push_back(by_words);
+        routines.push_back(by_lanes<multiply_by_shifts, 1024, 224>);
+        if ((features & HWCAP_PMULL) != 0)
+            routines.push_back(by_lanes<multiply, 1024, 224, 64>);
     }
 #endif
     return routines;

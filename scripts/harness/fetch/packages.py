@@ -39,6 +39,8 @@ LIBRARIES: Needs = {"libgloo-dev": "/usr/include/gloo/config.h", "libopenmpi-dev
 PROGRAMS: Needs = {"libfabric-bin": "fi_pingpong", "fio": "fio", "ucx-utils": "ucx_perftest",
                    "openmpi-bin": "mpirun.openmpi", "libpython3.11": "", "gdb": "gdb",
                    "infiniband-diags": "ibstat"}
+ARM64: Needs = {"g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++", "qemu-user": "qemu-aarch64",
+                "googletest": "/usr/src/googletest/googletest/src/gtest-all.cc"}
 # Installing the storage tools would start services, so only their libraries are installed.
 _STORAGE_TOOLS = ("nvme-cli", "nfs-common", "nfs-kernel-server", "open-iscsi")
 STORAGE_LIBRARIES: Needs = dict.fromkeys(
