@@ -4,8 +4,8 @@
 //   bare_stream ADDRESS PORT crc|plain                        the receiver, which spins
 //   bare_stream ADDRESS PORT crc|plain write|splice SECONDS   the sender, which prints bytes a second
 //
-// With crc, the sender sums each piece. The receiver takes 64 KiB into a buffer, sums it and copies it
-// out, as it must if no damaged byte may be placed. The sums are compared at the end.
+// With crc, the sender sums each message. The receiver takes 64 KiB into a buffer, sums it and copies
+// it out, as it must if no damaged byte may be placed. The sums are compared at the end.
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/uio.h>
@@ -28,7 +28,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t message_size = 1 << 20;
-constexpr size_t piece_size = 256 << 10;
 constexpr size_t staging_size = 64 << 10;
 
 alignas(4096) std::array<unsigned char, message_size> message;
@@ -112,16 +111,13 @@ double bytes_per_second(int fd, IsalCrc crc, bool splices, std::chrono::seconds 
     std::ranges::generate(message, std::minstd_rand(std::random_device()()));
 
     const Sender sender(fd, splices);
-    const size_t step = crc != nullptr ? piece_size : message_size;
     const auto start = Clock::now();
     Totals sent, received;
 
     for (; Clock::now() - start < duration; sent.bytes += message_size) {
-        for (size_t offset = 0; offset < message_size; offset += step) {
-            if (crc != nullptr)
-                sent.sum = crc(&message[offset], step, sent.sum);
-            sender.send({&message[offset], step});
-        }
+        if (crc != nullptr)
+            sent.sum = crc(message.data(), message_size, sent.sum);
+        sender.send({message.data(), message_size});
     }
     checked(shutdown(fd, SHUT_WR), "shutdown");
     checked(recv(fd, &received, sizeof(received), MSG_WAITALL), "recv");
