@@ -2,37 +2,71 @@
 #include "sockets/base/table.h"
 
 #include <array>
-#include <atomic>
+
+#include "lib/ring/spin_lock.h"
 
 namespace zwarp::sockets {
 namespace {
 
 // The kernel's usual ceiling for `ulimit -n`.
 constexpr int most_fds = 1 << 20;
+constexpr int places_in_a_block = 256;
+
+// The file changes only under its own lock and this one.
+struct Place {
+    SpinLock lock;
+    std::shared_ptr<Followed> file;
+    // Threads that use neighbouring descriptors write to different lines, however a block is aligned.
+    std::array<char, 2 * cache_line - 2 * sizeof(file)> padding;
+};
+
+using Block = std::array<Place, places_in_a_block>;
 
 std::array<std::atomic<bool>, most_fds> is_followed;
-std::atomic<bool> in_use;
-
 // Never destroyed, since programs use sockets in their own destructors.
-std::vector<std::shared_ptr<Followed>> &entries()
-{
-    static auto &all = *new std::vector<std::shared_ptr<Followed>>;
+std::array<std::atomic<Block *>, most_fds / places_in_a_block> blocks;
+std::atomic<int> end_of_table;
 
-    return all;
+Place &place_of(int fd)
+{
+    std::atomic<Block *> &block = blocks[fd / places_in_a_block];
+
+    if (block == nullptr) {
+        auto *fresh = new Block;
+
+        if (Block *none = nullptr; !block.compare_exchange_strong(none, fresh))
+            delete fresh;
+    }
+    return (*block)[fd % places_in_a_block];
 }
 
-std::shared_ptr<Followed> remove(int fd)
+std::shared_ptr<Followed> file_at(int fd)
 {
+    if (!table::has(fd))
+        return nullptr;
+
+    Place &place = place_of(fd);
+    const std::lock_guard guard(place.lock);
+
+    return place.file;
+}
+
+// Whoever has the file's lock keeps it alive.
+void remove(int fd, Followed &file)
+{
+    Place &place = place_of(fd);
+    const std::lock_guard guard(place.lock);
+
     is_followed[fd] = false;
-    std::erase(entries()[fd]->fds, fd);
-    return std::move(entries()[fd]);
+    place.file.reset();
+    std::erase(file.fds, fd);
 }
 
 } // namespace
 
 bool table::is_in_use()
 {
-    return in_use;
+    return end_of_table != 0;
 }
 
 bool table::has_room_for(int fd)
@@ -45,35 +79,53 @@ bool table::has(int fd)
     return has_room_for(fd) && is_followed[fd].load(std::memory_order_acquire);
 }
 
-std::shared_ptr<Followed> table::find(int fd)
+void table::add(int fd, Followed &file)
 {
-    if (has(fd) && !entries()[fd]->is_named_by(fd))
-        close(fd);
-    return has(fd) ? entries()[fd] : nullptr;
-}
+    Place &place = place_of(fd);
+    const std::lock_guard guard(place.lock);
 
-void table::add(int fd, const std::shared_ptr<Followed> &file)
-{
-    // The number's last owner may have been closed behind our back.
-    close(fd);
-    if (fd >= end())
-        entries().resize(fd + 1);
-    file->fds.push_back(fd);
-    entries()[fd] = file;
+    if (place.file)
+        return;
+    file.fds.push_back(fd);
+    place.file = std::static_pointer_cast<Followed>(file.weak_from_this().lock());
+    for (int end = end_of_table; end <= fd && !end_of_table.compare_exchange_weak(end, fd + 1);) {
+    }
     is_followed[fd] = true;
-    in_use = true;
 }
 
-void table::close(int fd)
+bool table::names(int fd, const Followed &file)
 {
-    if (has(fd))
-        remove(fd)->closed(fd);
+    return std::ranges::find(file.fds, fd) != file.fds.end();
+}
+
+void table::close(int fd, Followed &file)
+{
+    if (!names(fd, file))
+        return;
+    remove(fd, file);
+    file.closed(fd);
 }
 
 void table::forget(Followed &file)
 {
-    for (const int fd : std::vector(file.fds))
-        remove(fd);
+    while (!file.fds.empty())
+        remove(file.fds.back(), file);
+}
+
+std::shared_ptr<Followed> table::find(int fd)
+{
+    std::shared_ptr<Followed> file = file_at(fd);
+
+    if (!file || file->is_named_by(fd))
+        return file;
+    close(fd, *Locked(file));
+    return nullptr;
+}
+
+void table::close(int fd)
+{
+    if (const Locked file(file_at(fd)); file)
+        close(fd, *file);
 }
 
 std::vector<std::shared_ptr<Followed>> table::files()
@@ -81,15 +133,15 @@ std::vector<std::shared_ptr<Followed>> table::files()
     std::vector<std::shared_ptr<Followed>> all;
 
     for (int fd = 0; fd < end(); fd++) {
-        if (has(fd) && entries()[fd]->fds.front() == fd)
-            all.push_back(entries()[fd]);
+        if (auto file = file_at(fd); file && file->fds.front() == fd)
+            all.push_back(std::move(file));
     }
     return all;
 }
 
 int table::end()
 {
-    return static_cast<int>(entries().size());
+    return end_of_table;
 }
 
 } // namespace zwarp::sockets

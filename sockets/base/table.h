@@ -2,20 +2,20 @@
 // The program's descriptors that the layer follows. Calls on any other go straight to the C library.
 #pragma once
 
-#include <memory>
 #include <vector>
+
+#include "sockets/base/sched.h"
 
 namespace zwarp::sockets {
 
 // An open file, which several descriptors may name.
-class Followed {
+class Followed : public Task {
 public:
     enum class Kind { connection, epoll_set };
 
     explicit Followed(Kind kind) : kind(kind) {}
-    virtual ~Followed() = default;
 
-    // Asks the kernel, since a descriptor can be closed in ways that the layer does not see.
+    // Asks the kernel, since a descriptor can be closed in ways that the layer does not see. Needs no lock.
     [[nodiscard]] virtual bool is_named_by(int fd) const = 0;
     // The descriptor has left the table, and is about to be closed.
     virtual void closed(int /*fd*/) {}
@@ -28,18 +28,22 @@ public:
 
 namespace table {
 
-// These three need no lock. Until the table is in use, a forked child may find the lock taken for good.
+// These three may be called from outside the layer.
 bool is_in_use();
 bool has(int fd);
 bool has_room_for(int fd);
 
-// A descriptor that has come to name another file leaves the table here.
-std::shared_ptr<Followed> find(int fd);
-void add(int fd, const std::shared_ptr<Followed> &file);
-void close(int fd);
+// These need the file's lock. A number that the table has already is not added.
+void add(int fd, Followed &file);
+bool names(int fd, const Followed &file);
+void close(int fd, Followed &file);
 // The file's descriptors stay open, and are ordinary ones from now on.
 void forget(Followed &file);
-// Each once.
+
+// For these the thread must have no lock. A descriptor that has come to name another file leaves the table.
+std::shared_ptr<Followed> find(int fd);
+void close(int fd);
+// Each once. Only while no other thread is inside.
 std::vector<std::shared_ptr<Followed>> files();
 // One more than the highest descriptor that has been in it.
 int end();
@@ -50,7 +54,22 @@ std::shared_ptr<File> find_as(int fd)
 {
     std::shared_ptr<Followed> file = find(fd);
 
-    return file && file->kind == File::own_kind ? std::static_pointer_cast<File>(std::move(file)) : nullptr;
+    if constexpr (std::is_same_v<File, Followed>)
+        return file;
+    else
+        return file && file->kind == File::own_kind ? std::static_pointer_cast<File>(std::move(file))
+                                                    : nullptr;
+}
+
+// The same, with its lock.
+template <typename File>
+Locked<File> lock(int fd)
+{
+    Locked file(find_as<File>(fd));
+
+    if (file && !names(fd, *file))
+        file.reset();
+    return file;
 }
 
 } // namespace table

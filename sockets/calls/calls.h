@@ -13,16 +13,16 @@ namespace zwarp::sockets {
 // The handler of a fault inside the layer cannot use a descriptor that it follows.
 constexpr int reentered = -EDEADLK;
 
-// Runs the action under the lock, if the descriptor is in the table. Returns 0 or `reentered`.
+// Runs the action inside the layer, if the descriptor is in the table. Returns 0 or `reentered`.
 template <typename Action>
 int if_followed(int fd, Action action)
 {
     if (!table::has(fd))
         return 0;
-    if (Locked::by_this_thread())
+    if (Entered::by_this_thread())
         return reentered;
 
-    const Locked locked;
+    const Entered entered;
 
     action();
     return 0;

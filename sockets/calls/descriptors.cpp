@@ -32,20 +32,51 @@ bool is_policy(int level, int name)
     }
 }
 
-// A connection inherits policies from its listener, and not all can be read back. So only a listener that
-// the layer has seen from its start is known to have none. These are their cookies, by the number that each
-// had, which bounds them. Needs the lock, and is never destroyed.
-std::map<int, uint64_t> &plain_listeners()
-{
-    static auto &all = *new std::map<int, uint64_t>;
-
-    return all;
-}
-
 auto has_cookie_of(int fd)
 {
     return [cookie = cookie_of(fd)](const auto &each) { return each.second == cookie; };
 }
+
+// A connection inherits policies from its listener, and not all can be read back. So only a listener that
+// the layer has seen from its start is known to have none.
+class PlainListeners {
+public:
+    void add(int fd)
+    {
+        const std::lock_guard guard(mutex_);
+
+        cookies()[fd] = cookie_of(fd);
+    }
+
+    void remove(int fd)
+    {
+        const auto matches = has_cookie_of(fd);
+        const std::lock_guard guard(mutex_);
+
+        std::erase_if(cookies(), matches);
+    }
+
+    bool has(int fd)
+    {
+        const auto matches = has_cookie_of(fd);
+        const std::lock_guard guard(mutex_);
+
+        return std::ranges::any_of(cookies(), matches);
+    }
+
+private:
+    // By the number that each had, which bounds them. It is never destroyed.
+    static std::map<int, uint64_t> &cookies()
+    {
+        static auto &all = *new std::map<int, uint64_t>;
+
+        return all;
+    }
+
+    std::mutex mutex_;
+};
+
+constinit PlainListeners plain_listeners;
 
 // The user-level engine's own sockets are not the program's.
 bool is_from_program(const void *caller)
@@ -53,7 +84,7 @@ bool is_from_program(const void *caller)
     Dl_info verbs{};
     Dl_info other{};
 
-    if (Locked::by_this_thread())
+    if (Entered::by_this_thread())
         return false;
     dladdr(reinterpret_cast<const void *>(&ibv_get_device_list), &verbs);
     return dladdr(caller, &other) == 0 || other.dli_fbase != verbs.dli_fbase;
@@ -72,13 +103,16 @@ bool is_tcp(int domain, int type, int protocol)
            (protocol == 0 || protocol == IPPROTO_TCP);
 }
 
-// If there is no memory for it, the socket is an ordinary one. Needs the lock.
+// If there is no memory for it, the socket is an ordinary one.
 void follow(int fd, Role role, const Address &peer = {})
 {
     error_of([&] {
-        const auto connection = std::make_shared<Connection>(fd);
+        // The number's last owner may have been closed behind our back.
+        table::close(fd);
 
-        table::add(fd, connection);
+        const Locked connection(std::make_shared<Connection>(fd));
+
+        table::add(fd, *connection);
         if (role != Role::unknown)
             connection->connected(role, peer);
     });
@@ -86,11 +120,10 @@ void follow(int fd, Role role, const Address &peer = {})
 
 void follow_accepted(int listener, int fd, const Address &peer)
 {
-    const Locked locked;
+    const Entered entered;
 
     follow(fd, Role::server, peer);
-    if (const auto connection = table::find_as<Connection>(fd);
-        connection && std::ranges::none_of(plain_listeners(), has_cookie_of(listener)))
+    if (const auto connection = table::lock<Connection>(fd); connection && !plain_listeners.has(listener))
         connection->surrender("its listener may have options that iWARP would lack");
 }
 
@@ -119,7 +152,7 @@ int duplicate(int fd, int target, Call call)
 {
     if (fd == target || (!table::has(fd) && !table::has(target)))
         return call();
-    if (Locked::by_this_thread())
+    if (Entered::by_this_thread())
         return as_libc(reentered);
     if (ORIGINAL(fcntl)(fd, F_GETFD) >= 0)
         forget(target);
@@ -129,20 +162,21 @@ int duplicate(int fd, int target, Call call)
     if (copy >= 0 && !can_follow(copy)) {
         surrender(fd, "the program makes it a standard stream");
     } else if (copy >= 0) {
-        const Locked locked;
+        const Entered entered;
 
-        if (const auto file = table::find(fd))
-            table::add(copy, file);
+        table::close(copy);
+        if (const auto file = table::lock<Followed>(fd))
+            table::add(copy, *file);
     }
     return copy;
 }
 
 void forget_range(unsigned first, unsigned last)
 {
-    if (Locked::by_this_thread() || !table::is_in_use())
+    if (Entered::by_this_thread() || !table::is_in_use())
         return;
 
-    const Locked locked;
+    const Entered entered;
 
     for (unsigned fd = first; fd <= last && fd < static_cast<unsigned>(table::end()); fd++)
         table::close(static_cast<int>(fd));
@@ -155,11 +189,13 @@ bool with_connection(int fd, Action action)
     bool is_used = false;
 
     if_followed(fd, [&] {
-        fabric::progress();
-        if (const auto connection = Connection::use(fd)) {
-            is_used = true;
+        const auto connection = Connection::use(fd);
+
+        if (connection)
+            connection->progress();
+        is_used = connection && table::names(fd, *connection);
+        if (is_used)
             action(*connection);
-        }
     });
     return is_used;
 }
@@ -172,7 +208,9 @@ int with_option(int fd, int level, int name, Call call)
 
     if (KeepaliveProbe::uses(level, name)) {
         if_followed(fd, [&] {
-            if (const auto connection = table::find_as<Connection>(fd))
+            const auto connection = table::lock<Connection>(fd);
+
+            if (connection)
                 connection->show_own_options();
             outcome = outcome_of(call());
         });
@@ -204,20 +242,20 @@ bool is_connection(int fd)
 int surrender(int fd, const char *use)
 {
     return if_followed(fd, [=] {
-        if (const auto connection = table::find_as<Connection>(fd))
+        if (const auto connection = table::lock<Connection>(fd))
             connection->surrender(use);
     });
 }
 
 void surrender_all(const char *use, bool (*is_chosen)(int fd))
 {
-    if (Locked::by_this_thread() || !table::is_in_use())
+    if (Entered::by_this_thread() || !table::is_in_use())
         return;
 
-    const Locked locked;
+    const Entered entered;
 
     for (int fd = 0; fd < table::end(); fd++) {
-        if (const auto connection = table::find_as<Connection>(fd);
+        if (const auto connection = table::lock<Connection>(fd);
             connection && (is_chosen == nullptr || is_chosen(fd)))
             connection->surrender(use);
     }
@@ -230,7 +268,7 @@ EXPORTED int socket(int domain, int type, int protocol) noexcept
 
     if (can_follow(fd) && is_tcp(domain, type, protocol) && is_from_program(__builtin_return_address(0)) &&
         is_enabled()) {
-        const Locked locked;
+        const Entered entered;
 
         follow(fd, Role::unknown);
     }
@@ -240,8 +278,8 @@ EXPORTED int socket(int domain, int type, int protocol) noexcept
 EXPORTED int listen(int fd, int backlog) noexcept
 {
     if_followed(fd, [fd] {
-        if (table::find_as<Connection>(fd))
-            error_of([fd] { plain_listeners()[fd] = cookie_of(fd); });
+        if (table::lock<Connection>(fd))
+            error_of([fd] { plain_listeners.add(fd); });
     });
     return on_tcp(fd, "the program listens on it", [&] { return ORIGINAL(listen)(fd, backlog); });
 }
@@ -260,7 +298,7 @@ EXPORTED int connect(int fd, const sockaddr *peer, socklen_t size)
 {
     const auto original = [&] { return ORIGINAL(connect)(fd, peer, size); };
 
-    if (!table::has(fd) || peer == nullptr || Locked::by_this_thread())
+    if (!table::has(fd) || peer == nullptr || Entered::by_this_thread())
         return original();
     if (size < sizeof(sockaddr_in) || peer->sa_family == AF_UNSPEC)
         return on_tcp(fd, "the program disconnects it", original);
@@ -268,11 +306,11 @@ EXPORTED int connect(int fd, const sockaddr *peer, socklen_t size)
     const int result = original();
 
     if (result == 0 || errno == EINPROGRESS || errno == EINTR) {
-        const Locked locked;
+        const Entered entered;
         Address whole;
 
         memcpy(static_cast<void *>(&whole), peer, std::min<size_t>(size, sizeof(whole)));
-        if (const auto connection = table::find_as<Connection>(fd))
+        if (const auto connection = table::lock<Connection>(fd))
             connection->connected(Role::client, Address(&whole.any));
     }
     return result;
@@ -283,7 +321,7 @@ EXPORTED int shutdown(int fd, int how) noexcept
     int outcome = reentered;
 
     if (with_connection(fd, [&](Connection &connection) { outcome = connection.shut_down(how); }) ||
-        (table::has(fd) && Locked::by_this_thread()))
+        (table::has(fd) && Entered::by_this_thread()))
         return as_libc(outcome);
     return ORIGINAL(shutdown)(fd, how);
 }
@@ -378,9 +416,9 @@ EXPORTED int setsockopt(int fd, int level, int name, const void *value, socklen_
     if (is_policy(level, name) && table::is_in_use() && is_from_program(__builtin_return_address(0))) {
         surrender(fd, policy_reason);
 
-        const Locked locked;
+        const Entered entered;
 
-        std::erase_if(plain_listeners(), has_cookie_of(fd));
+        plain_listeners.remove(fd);
     }
     if ((level == SOL_SOCKET && (name == SO_RCVLOWAT || name == SO_PEEK_OFF)) ||
         (level == IPPROTO_TCP && (name == TCP_ULP || name == TCP_FASTOPEN_CONNECT || name == TCP_REPAIR)))

@@ -48,6 +48,15 @@ int kernel_wait(int set, std::span<epoll_event> into, Time deadline, const sigse
     return left;
 }
 
+class Counted : NonCopyable {
+public:
+    explicit Counted(std::atomic<int> &count) : count_(count) { count_++; }
+    ~Counted() { count_--; }
+
+private:
+    std::atomic<int> &count_;
+};
+
 class EpollSet final : public Followed {
 public:
     static constexpr Kind own_kind = Kind::epoll_set;
@@ -60,34 +69,39 @@ public:
         checked(ORIGINAL(epoll_ctl)(fd, EPOLL_CTL_ADD, signal_.get(), &event));
     }
 
+    // This needs the connection's lock too.
     void control(int operation, int fd, Connection &connection, const epoll_event *event);
     // Returns false unless the descriptor is parked.
     bool control_parked(int operation, int fd, epoll_event *event);
+    // This takes the locks that it needs.
     int wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin);
     [[nodiscard]] bool is_named_by(int fd) const override;
     void in_child() override;
     void closed(int fd) override;
 
 private:
+    // The set's lock guards it.
     struct Interest final : Watcher, std::enable_shared_from_this<Interest> {
         Interest(EpollSet &set, int fd, Connection &connection)
-            : set(set), fd(fd), key(fd), connection(connection.weak_from_this())
+            : set(std::static_pointer_cast<EpollSet>(set.weak_from_this().lock())), fd(fd), key(fd),
+              connection(std::static_pointer_cast<Connection>(connection.weak_from_this().lock()))
         {
         }
 
         void notice(uint32_t events) override;
+        [[nodiscard]] bool relies_on(ThreadNumber poller) const override;
         void went_plain(int open_fd) override;
         void closed(int closed_fd) override;
-        // This may release the lock.
-        [[nodiscard]] std::shared_ptr<Connection> use() const;
+        // Returns the set, unless it has given this up.
+        [[nodiscard]] Locked<EpollSet> lock_set() const;
 
-        EpollSet &set;
+        const std::weak_ptr<EpollSet> set;
         const int fd;
         // Below zero once `fd` is closed. As in the kernel, it then lasts while a copy is open.
         int64_t key;
         const std::weak_ptr<Connection> connection;
         epoll_event wanted{};
-        bool is_listed = false;
+        bool is_listed = false, is_removed = false;
     };
 
     // A connection that has become plain, but must not be in the kernel's set yet. Either its one
@@ -100,12 +114,25 @@ private:
     void hand_to_kernel(int fd, epoll_event wanted);
     void adopt();
     void signal(bool on);
+    void list(Interest &interest, uint32_t events);
+    void remove(Interest &interest);
+    // These take the locks that they need.
+    void begin_wait();
+    std::shared_ptr<Interest> take_listed();
+    std::optional<epoll_event> examine(Interest &interest);
     int collect(std::span<epoll_event> into);
+    int look(std::span<epoll_event> into, int &fd);
 
     const Fd signal_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))};
-    bool is_signalled_ = false;
+    // These may be read without the lock.
+    std::atomic<bool> is_signalled_ = false, any_upgraded_ = false;
+    std::atomic<int> waiters_ = 0;
+    // While one thread does all the waiting, the CQs that it polls need not be armed.
+    std::atomic<ThreadNumber> only_waiter_ = 0;
+
+    ThreadNumber last_waiter_ = 0;
+    unsigned waits_in_a_row_ = 0;
     bool kernel_goes_first_ = false;
-    bool any_upgraded_ = false;
     bool is_inherited_ = false;
     std::map<int, Parked> parked_;
     std::map<int64_t, std::shared_ptr<Interest>> interests_;
@@ -118,20 +145,48 @@ void EpollSet::signal(bool on)
 {
     eventfd_t unused = 0;
 
-    if (std::exchange(is_signalled_, on) != on)
+    if (is_signalled_ != on && is_signalled_.exchange(on) != on)
         on ? eventfd_write(signal_.get(), 1) : eventfd_read(signal_.get(), &unused);
 }
 
-void EpollSet::Interest::notice(uint32_t events)
+void EpollSet::list(Interest &interest, uint32_t events)
 {
     // An event of either name stands for both.
     const uint32_t twins =
         ((events & EPOLLIN) != 0 ? EPOLLRDNORM : 0U) | ((events & EPOLLOUT) != 0 ? EPOLLWRNORM : 0U);
 
-    if (((events | twins) & wanted.events) != 0 && !std::exchange(is_listed, true)) {
-        set.list_.push_back(weak_from_this());
-        set.signal(true);
+    if (((events | twins) & interest.wanted.events) != 0 && !std::exchange(interest.is_listed, true)) {
+        list_.push_back(interest.weak_from_this());
+        signal(true);
     }
+}
+
+void EpollSet::remove(Interest &interest)
+{
+    interest.is_removed = true;
+    interests_.erase(interest.key);
+}
+
+Locked<EpollSet> EpollSet::Interest::lock_set() const
+{
+    Locked locked(set.lock());
+
+    if (locked && (is_removed || locked->fds.empty()))
+        locked.reset();
+    return locked;
+}
+
+void EpollSet::Interest::notice(uint32_t events)
+{
+    if (const auto locked = lock_set())
+        locked->list(*this, events);
+}
+
+bool EpollSet::Interest::relies_on(ThreadNumber poller) const
+{
+    const auto file = set.lock();
+
+    return !file || file->only_waiter_ == poller;
 }
 
 void EpollSet::hand_to_kernel(int fd, epoll_event wanted)
@@ -169,32 +224,32 @@ bool EpollSet::control_parked(int operation, int fd, epoll_event *event)
 
 void EpollSet::Interest::went_plain(int open_fd)
 {
+    const auto locked = lock_set();
+
+    if (!locked)
+        return;
     if (key >= 0) {
-        set.hand_to_kernel(fd, wanted);
+        locked->hand_to_kernel(fd, wanted);
     } else if (const Fd copy(ORIGINAL(fcntl)(open_fd, F_DUPFD_CLOEXEC, fd)); copy) {
-        set.hand_to_kernel(copy.get(), wanted);
-        set.parked_.erase(copy.get());
+        locked->hand_to_kernel(copy.get(), wanted);
+        locked->parked_.erase(copy.get());
     }
-    set.interests_.erase(key);
+    locked->remove(*this);
 }
 
 void EpollSet::Interest::closed(int closed_fd)
 {
+    const auto locked = lock_set();
     const auto file = connection.lock();
 
+    if (!locked)
+        return;
     if (!file || file->is_closed()) {
-        set.interests_.erase(key);
+        locked->remove(*this);
     } else if (closed_fd == key) {
-        set.interests_.erase(std::exchange(key, --set.lowest_key_));
-        set.interests_[key] = shared_from_this();
+        locked->interests_.erase(std::exchange(key, --locked->lowest_key_));
+        locked->interests_[key] = shared_from_this();
     }
-}
-
-std::shared_ptr<Connection> EpollSet::Interest::use() const
-{
-    const auto file = connection.lock();
-
-    return file && !file->fds.empty() && Connection::use(file->fds.front()) == file ? file : nullptr;
 }
 
 void EpollSet::control(int operation, int fd, Connection &connection, const epoll_event *event)
@@ -207,77 +262,141 @@ void EpollSet::control(int operation, int fd, Connection &connection, const epol
         connection.add_watcher(interests_[fd] = std::make_shared<Interest>(*this, fd, connection));
     }
     require(interests_.contains(fd), ENOENT);
-    if (operation == EPOLL_CTL_DEL) {
-        interests_.erase(fd);
-        return;
-    }
 
     Interest &interest = *interests_[fd];
 
+    if (operation == EPOLL_CTL_DEL)
+        return remove(interest);
     interest.wanted = {event->events | EPOLLERR | EPOLLHUP, event->data};
-    interest.notice(UINT32_MAX);
+    list(interest, UINT32_MAX);
+}
+
+void EpollSet::begin_wait()
+{
+    // Losing its only waiter costs a set a look at each connection, so it is slow to take another.
+    constexpr unsigned waits_to_be_alone = 256;
+    std::unique_lock guard(*this);
+    const ThreadNumber last = std::exchange(last_waiter_, this_thread());
+    std::vector<std::weak_ptr<Connection>> connections;
+
+    adopt();
+    waits_in_a_row_ = waiters_ == 1 && last == this_thread() ? waits_in_a_row_ + 1 : 0;
+    if (last == 0 || waits_in_a_row_ == waits_to_be_alone)
+        only_waiter_ = this_thread();
+    if (only_waiter_ == this_thread() || only_waiter_.exchange(0) == 0)
+        return;
+    connections.reserve(interests_.size());
+    for (const auto &each : interests_)
+        connections.push_back(each.second->connection);
+    guard.unlock();
+    for (const auto &each : connections) {
+        if (const auto connection = each.lock())
+            connection->nudge();
+    }
+}
+
+std::shared_ptr<EpollSet::Interest> EpollSet::take_listed()
+{
+    const std::lock_guard guard(*this);
+
+    if (list_.empty())
+        return nullptr;
+
+    auto interest = list_.front().lock();
+
+    list_.pop_front();
+    return interest;
+}
+
+std::optional<epoll_event> EpollSet::examine(Interest &interest)
+{
+    const Locked connection(interest.connection.lock());
+    const bool is_used =
+        connection && !connection->fds.empty() && connection->use_again(connection->fds.front());
+    const uint32_t present = is_used ? connection->poll() : 0;
+
+    if (is_used && only_waiter_ == this_thread())
+        connection->expect_use();
+
+    const std::lock_guard guard(*this);
+    const uint32_t events = interest.is_removed ? 0 : present & interest.wanted.events & ~modes;
+
+    interest.is_listed = false;
+    if (is_used && connection->is_upgraded())
+        any_upgraded_ = true;
+    if (events == 0)
+        return std::nullopt;
+    if ((interest.wanted.events & EPOLLONESHOT) != 0)
+        interest.wanted.events &= modes;
+    else if ((interest.wanted.events & EPOLLET) == 0)
+        list(interest, events);
+    return epoll_event{events, interest.wanted.data};
 }
 
 int EpollSet::collect(std::span<epoll_event> into)
 {
+    std::unique_lock guard(*this);
+    size_t left = list_.size();
     size_t count = 0;
 
-    for (size_t left = list_.size(); left != 0 && count < into.size() && !list_.empty(); left--) {
-        const std::weak_ptr<Interest> next = list_.front();
+    if (interests_.empty())
+        any_upgraded_ = false;
+    guard.unlock();
+    for (; left != 0 && count < into.size(); left--) {
+        const auto interest = take_listed();
 
-        list_.pop_front();
-
-        const auto connection = next.expired() ? nullptr : next.lock()->use();
-        const auto interest = next.lock();
-
-        if (!interest)
-            continue;
-        interest->is_listed = false;
-
-        const uint32_t events = connection ? connection->poll() & interest->wanted.events & ~modes : 0;
-
-        any_upgraded_ |= connection && connection->is_upgraded();
-        if (events == 0)
-            continue;
-        into[count++] = {events, interest->wanted.data};
-        if ((interest->wanted.events & EPOLLONESHOT) != 0)
-            interest->wanted.events &= modes;
-        else if ((interest->wanted.events & EPOLLET) == 0)
-            interest->notice(events);
+        if (const auto event = interest ? examine(*interest) : std::nullopt)
+            into[count++] = *event;
     }
-    any_upgraded_ &= !interests_.empty();
     return static_cast<int>(count);
+}
+
+// Waits for nothing. It also tells one of the set's descriptors.
+int EpollSet::look(std::span<epoll_event> into, int &fd)
+{
+    std::unique_lock guard(*this);
+
+    if (fds.empty())
+        return -EBADF;
+    fd = fds.front();
+
+    // They take turns, so that neither can fill the program's array for ever.
+    const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
+
+    guard.unlock();
+
+    int count = kernel_first ? std::max(kernel_wait(fd, into, 0), 0) : 0;
+
+    Cq::poll_listed();
+    count += collect(into.subspan(count));
+    if (count == 0) {
+        guard.lock();
+        signal(!list_.empty());
+        guard.unlock();
+        Scheduler::wake_deferred();
+    }
+    if (!kernel_first && static_cast<size_t>(count) < into.size())
+        count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
+    return count;
 }
 
 int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *mask, Spin &spin)
 {
-    adopt();
-    while (!fds.empty()) {
-        const int fd = fds.front();
-        // They take turns, so that neither can fill the program's array for ever.
-        const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
-        int count = kernel_first ? std::max(kernel_wait(fd, into, 0), 0) : 0;
+    const Counted waiter(waiters_);
 
-        fabric::progress();
-        count += collect(into.subspan(count));
-        if (count == 0) {
-            signal(!list_.empty());
-            Scheduler::wake_deferred();
-        }
-        if (!kernel_first && static_cast<size_t>(count) < into.size())
-            count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
-        if (count != 0 || has_passed(deadline))
+    begin_wait();
+    for (int fd = -1;;) {
+        if (const int count = look(into, fd); count != 0 || has_passed(deadline))
             return count;
-        if (spin.again(any_upgraded_, deadline))
+        if (spin.again(any_upgraded_, deadline, [this] { return Cq::poll_listed() || is_signalled_; }))
             continue;
 
         const Asleep asleep;
 
-        if ((count = kernel_wait(fd, into, deadline,
-                                 mask != nullptr ? mask : &SignalsHeld::programs_mask())) != 0)
+        if (const int count =
+                kernel_wait(fd, into, deadline, mask != nullptr ? mask : &SignalsHeld::programs_mask()))
             return count;
     }
-    return -EBADF;
 }
 
 // All sets have one inode, but only this one has our eventfd.
@@ -292,8 +411,9 @@ bool EpollSet::is_named_by(int fd) const
 void EpollSet::in_child()
 {
     is_signalled_ = is_inherited_ = true;
+    waiters_ = 0;
     for (const auto &each : interests_)
-        each.second->notice(UINT32_MAX);
+        list(*each.second, UINT32_MAX);
 }
 
 void EpollSet::closed(int /*fd*/)
@@ -321,9 +441,9 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
     int outcome = reentered;
 
     pthread_testcancel();
-    if (!Locked::by_this_thread()) {
+    if (!Entered::by_this_thread()) {
         Spin spin;
-        const Locked locked;
+        const Entered entered;
         const auto set = table::find_as<EpollSet>(fd);
 
         outcome = set ? set->wait(into, deadline, mask, spin) : -EINVAL;
@@ -337,8 +457,16 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
 // Returns false if the descriptor is no connection's.
 bool control_connection(int set_fd, int operation, int fd, const epoll_event *event)
 {
-    const Locked locked;
-    const auto connection = table::find_as<Connection>(fd);
+    const Entered entered;
+
+    if (!table::find_as<Connection>(fd))
+        return false;
+    // Another thread may be doing the same, and then one of the two is added.
+    if (table::has_room_for(set_fd) && !table::find(set_fd))
+        table::add(set_fd, *Locked(std::make_shared<EpollSet>(set_fd)));
+
+    const auto set = table::find_as<EpollSet>(set_fd);
+    const auto connection = table::lock<Connection>(fd);
 
     if (!connection)
         return false;
@@ -346,15 +474,10 @@ bool control_connection(int set_fd, int operation, int fd, const epoll_event *ev
         connection->surrender("its epoll set has too high a number");
         return false;
     }
-    if (!table::find(set_fd))
-        table::add(set_fd, std::make_shared<EpollSet>(set_fd));
-
-    const auto set = table::find_as<EpollSet>(set_fd);
-
     require(set != nullptr, EINVAL);
-    set->control(operation, fd, *connection, event);
+    Locked(set)->control(operation, fd, *connection, event);
     // The set may be waited on only through another one, which cannot claim it.
-    Connection::use(fd);
+    connection->use_again(fd);
     return true;
 }
 
@@ -362,15 +485,15 @@ bool control_connection(int set_fd, int operation, int fd, const epoll_event *ev
 bool control(int set_fd, int operation, int fd, epoll_event *event)
 {
     if (table::has(fd)) {
-        require(!Locked::by_this_thread(), -reentered);
+        require(!Entered::by_this_thread(), -reentered);
         if (control_connection(set_fd, operation, fd, event))
             return true;
     }
-    if (!table::has(set_fd) || Locked::by_this_thread())
+    if (!table::has(set_fd) || Entered::by_this_thread())
         return false;
 
-    const Locked locked;
-    const auto set = table::find_as<EpollSet>(set_fd);
+    const Entered entered;
+    const auto set = table::lock<EpollSet>(set_fd);
 
     return set && set->control_parked(operation, fd, event);
 }

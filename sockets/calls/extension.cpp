@@ -13,9 +13,9 @@ int with_connection(int fd, Action action)
     int outcome = reentered;
 
     try {
-        if (!Locked::by_this_thread()) {
+        if (!Entered::by_this_thread()) {
             Wait wait;
-            const Locked locked;
+            const Entered entered;
             const auto connection = Connection::use(fd);
 
             outcome = connection ? action(*connection, wait) : -ENOTCONN;
@@ -66,7 +66,7 @@ int start_remote(int fd, Operation operation, const zwarp_advert *advert, uint64
 EXPORTED int zwarp_upgrade(int fd, int timeout)
 {
     return with_connection(fd, [fd, deadline = deadline_in(timeout)](Connection &connection, Wait &wait) {
-        while (Connection::use(fd).get() == &connection && connection.may_upgrade()) {
+        while (connection.use_again(fd) && connection.may_upgrade()) {
             if (const int outcome = wait.pause(connection, UINT32_MAX, deadline))
                 return outcome == -EAGAIN ? -ETIMEDOUT : outcome;
         }
@@ -132,8 +132,8 @@ EXPORTED int zwarp_collect(int fd, zwarp_completion *completions, int capacity, 
             require(channel != nullptr && channel->qp() != nullptr, ENOTCONN);
             if (const int outcome = is_fresh ? wait.pause(connection, POLLPRI, deadline) : 0)
                 return outcome == -EAGAIN ? 0 : outcome;
-            Scheduler::wake_deferred();
-            fabric::progress();
+            connection.wake_deferred();
+            connection.progress();
         }
     });
 }

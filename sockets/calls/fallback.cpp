@@ -45,7 +45,7 @@ EXPORTED FILE *fdopen(int fd, const char *mode) noexcept
     bool is_plain = true;
 
     if_followed(fd, [&] {
-        if (const auto connection = table::find_as<Connection>(fd))
+        if (const auto connection = table::lock<Connection>(fd))
             is_plain = connection->go_back_to_tcp(stdio_use);
     });
     return is_plain ? ORIGINAL(fdopen)(fd, mode) : open_through_layer(fd, mode);

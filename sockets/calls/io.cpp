@@ -46,7 +46,7 @@ int move_all(int fd, Connection &connection, Cursor &cursor, int flags, const Di
     std::optional<Time> deadline;
 
     // A fork in another thread can make it necessary to claim the connection again.
-    for (bool is_fresh = false; !is_fresh || Connection::use(fd).get() == &connection; is_fresh = true) {
+    for (bool is_fresh = false; !is_fresh || connection.use_again(fd); is_fresh = true) {
         if ((flags & MSG_PEEK) != 0)
             cursor = start;
 
@@ -64,8 +64,8 @@ int move_all(int fd, Connection &connection, Cursor &cursor, int flags, const Di
             if (outcome = wait.pause(connection, direction.event, *deadline); outcome != 0)
                 return outcome;
         }
-        Scheduler::wake_deferred();
-        fabric::progress();
+        connection.wake_deferred();
+        connection.progress();
     }
     if ((flags & MSG_PEEK) != 0)
         cursor = start;
@@ -77,7 +77,7 @@ int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
     pthread_testcancel();
 
     Wait wait;
-    const Locked locked;
+    const Entered entered;
     const auto connection = Connection::use(fd);
 
     if (!connection)
@@ -140,7 +140,7 @@ ssize_t receive(int fd, const iovec *pieces, size_t count, int flags, Original o
     if (char unused = 0; cursor.left() == 0)
         return std::min<ssize_t>(recv(fd, &unused, 1, flags | MSG_PEEK), 0);
 
-    const int outcome = Locked::by_this_thread() ? reentered : carry(fd, cursor, flags, inward);
+    const int outcome = Entered::by_this_thread() ? reentered : carry(fd, cursor, flags, inward);
 
     if (cursor.done() == 0)
         return outcome == handed_over ? original() : as_libc(outcome);
@@ -158,7 +158,7 @@ ssize_t transmit(int fd, const iovec *pieces, size_t count, int flags, Original 
         return on_tcp(fd, "the program sends with a flag that only TCP has", original);
 
     Cursor cursor(pieces, count);
-    const int outcome = Locked::by_this_thread() ? reentered : carry(fd, cursor, flags & ~MSG_PEEK, outward);
+    const int outcome = Entered::by_this_thread() ? reentered : carry(fd, cursor, flags & ~MSG_PEEK, outward);
 
     if (cursor.done() == 0) {
         if (outcome == -EPIPE && (flags & MSG_NOSIGNAL) == 0)

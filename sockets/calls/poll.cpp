@@ -18,7 +18,7 @@ public:
     void notice(uint32_t /*events*/) override
     {
         // A forked child may have given the number to a file of its own.
-        if (!std::exchange(has_rung_, true) && getpid() == process_)
+        if (!has_rung_.exchange(true) && getpid() == process_)
             eventfd_write(fd.get(), 1);
     }
 
@@ -26,7 +26,7 @@ public:
 
 private:
     const pid_t process_ = getpid();
-    bool has_rung_ = false;
+    std::atomic<bool> has_rung_ = false;
 };
 
 class Poll {
@@ -36,35 +36,37 @@ public:
     int run(Time deadline, const sigset_t *mask);
 
 private:
-    int look();
+    int look(const std::shared_ptr<Alarm> &alarm = nullptr);
     int ask_kernel(Time span, const sigset_t *mask);
     int sleep(Time deadline, const sigset_t *mask);
 
     std::span<pollfd> fds_;
     std::vector<pollfd> others_;
     std::vector<size_t> places_; // of those, among the program's
-    std::vector<std::shared_ptr<Connection>> connections_;
+    bool any_upgraded_ = false;
     Spin spin_;
 };
 
-// Returns the number of connections that are ready.
-int Poll::look()
+// Returns the number of connections that are ready. The alarm hears of what happens to them after that.
+int Poll::look(const std::shared_ptr<Alarm> &alarm)
 {
     int ready = 0;
 
     others_.clear();
     places_.clear();
-    connections_.clear();
-    // Claiming may release the lock, so it is done before any is looked at.
-    for (const pollfd &wanted : fds_)
-        Connection::use(wanted.fd);
-    fabric::progress();
+    any_upgraded_ = false;
     for (pollfd &wanted : fds_) {
+        const auto connection = Connection::use(wanted.fd);
+
         wanted.revents = 0;
-        if (auto connection = Connection::use(wanted.fd)) {
+        if (connection)
+            connection->progress();
+        if (connection && table::names(wanted.fd, *connection)) {
             wanted.revents = static_cast<short>(connection->poll() & (wanted.events | always));
             ready += wanted.revents != 0 ? 1 : 0;
-            connections_.push_back(std::move(connection));
+            any_upgraded_ |= connection->is_upgraded();
+            if (alarm)
+                connection->add_watcher(alarm);
         } else {
             others_.push_back(wanted);
             places_.push_back(&wanted - fds_.data());
@@ -90,9 +92,8 @@ int Poll::sleep(Time deadline, const sigset_t *mask)
     // Out of descriptors, it has to look again by itself.
     const Time span = !alarm->fd ? millisecond : deadline == never ? never : deadline - now();
 
-    for (const auto &connection : connections_)
-        connection->add_watcher(alarm);
-    connections_.clear();
+    if (look(alarm) != 0)
+        return 0;
     others_.push_back({alarm->fd.get(), POLLIN, 0});
 
     const Asleep asleep;
@@ -104,24 +105,20 @@ int Poll::run(Time deadline, const sigset_t *mask)
 {
     pthread_testcancel();
 
-    const Locked locked;
+    const Entered entered;
 
     for (;;) {
         const int ready = look();
         const bool is_over = ready != 0 || has_passed(deadline);
-        const bool any_upgraded = std::any_of(connections_.begin(), connections_.end(),
-                                              [](const auto &each) { return each->is_upgraded(); });
 
-        // With the lock held no handler should run, so the program's mask is left for the sleep.
+        // Inside the layer no handler should run, so the program's mask is left for the sleep.
         int outcome = others_.empty() ? 0 : ask_kernel(0, nullptr);
 
         if (ready == 0)
             Scheduler::wake_deferred();
-        if (is_over || outcome != 0) {
-            connections_.clear();
+        if (is_over || outcome != 0)
             return ready != 0 ? ready + std::max(outcome, 0) : outcome;
-        }
-        if (!spin_.again(any_upgraded, deadline) && (outcome = sleep(deadline, mask)) < 0)
+        if (!spin_.again(any_upgraded_, deadline, Cq::poll_listed) && (outcome = sleep(deadline, mask)) < 0)
             return outcome;
     }
 }
@@ -134,7 +131,7 @@ bool involves_layer(const pollfd *fds, nfds_t count)
 
 int poll_all(std::span<pollfd> fds, Time deadline, const sigset_t *mask)
 {
-    return as_libc(Locked::by_this_thread() ? reentered : Poll(fds).run(deadline, mask));
+    return as_libc(Entered::by_this_thread() ? reentered : Poll(fds).run(deadline, mask));
 }
 
 class Selection {
@@ -193,11 +190,11 @@ int Selection::run(Time deadline, const sigset_t *mask)
     std::vector<pollfd> fds;
     int ready = 0;
 
-    if (Locked::by_this_thread())
+    if (Entered::by_this_thread())
         return as_libc(reentered);
     {
         // So that the memory is not malloc()'s, which a signal handler cannot use.
-        const Locked locked;
+        const Entered entered;
 
         for (int fd = 0; fd < count_; fd++) {
             if (const short events = wanted(fd))

@@ -21,24 +21,28 @@ namespace {
 
 std::atomic<bool> has_given_up;
 
-void unlock_after_fork()
+void unlock_after_fork(bool is_child)
 {
-    if (!locked_for_fork)
-        return;
-    Locked::release();
+    Entered::let_others_in(is_child);
+    Entered::leave();
     pthread_sigmask(SIG_SETMASK, &mask_at_fork, nullptr);
 }
 
 void before_fork()
 {
-    locked_for_fork = !Locked::by_this_thread();
+    locked_for_fork = !Entered::by_this_thread();
     if (!locked_for_fork)
         return;
     hold_signals(&mask_at_fork);
-    Locked::take();
+    Entered::enter_alone();
     for (const auto &file : table::files())
-        file->before_fork();
-    Scheduler::catch_up();
+        Locked(file)->before_fork();
+}
+
+void in_parent()
+{
+    if (locked_for_fork)
+        unlock_after_fork(false);
 }
 
 void in_child()
@@ -47,8 +51,8 @@ void in_child()
         return;
     Scheduler::restart_in_child();
     for (const auto &file : table::files())
-        file->in_child();
-    unlock_after_fork();
+        Locked(file)->in_child();
+    unlock_after_fork(true);
 }
 
 bool is_inheritable(int fd)
@@ -65,11 +69,11 @@ void surrender_inheritable()
 // It runs before the user-level engine's, on which this library depends.
 [[gnu::destructor]] void wind_up()
 {
-    if (Locked::by_this_thread() || !Scheduler::is_running())
+    if (Entered::by_this_thread() || !Scheduler::is_running())
         return;
 
     const Time start = now();
-    const Locked locked;
+    const Entered entered;
 
     while (Scheduler::wind_up(now() - start)) {
         const Unlocked unlocked;
@@ -110,7 +114,7 @@ int with_list(const char *first, va_list rest, Action action)
 bool is_enabled()
 {
     static const bool answer = [] {
-        const Locked locked;
+        const Entered entered;
         int count = 0;
 
         if (settings().peers.empty())
@@ -119,8 +123,9 @@ bool is_enabled()
             ibv_free_device_list(devices);
         if (count == 0)
             settings().record("every connection stays on TCP: there is no RDMA device");
-        // After the verbs library's own hooks, so that fork() takes our lock before any of its.
-        return count != 0 && pthread_atfork(before_fork, unlock_after_fork, in_child) == 0;
+        // After the verbs library's own hooks, so that fork() shuts our gate before it takes any lock of
+        // that.
+        return count != 0 && pthread_atfork(before_fork, in_parent, in_child) == 0;
     }();
 
     return answer && !has_given_up;

@@ -131,7 +131,7 @@ EXPORTED long syscall(long number, ...) noexcept
 
     if (number == SYS_io_uring_setup)
         stay_on_tcp("the program uses io_uring");
-    if (table::is_in_use() && !Locked::by_this_thread()) {
+    if (table::is_in_use() && !Entered::by_this_thread()) {
         if (const auto result = on_any(number, given))
             return *result;
     }

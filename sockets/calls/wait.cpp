@@ -9,8 +9,6 @@
 namespace zwarp::sockets {
 namespace {
 
-// How long a spinning thread keeps the lock and its CPU.
-constexpr Time turn = 20;
 // After a wait this many times as long as the spin, the next is not likely to be short.
 constexpr Time hopeless = 8;
 // A thread that has given its CPU away for this long shares it with a busy one. It would wait that
@@ -24,7 +22,7 @@ constexpr Time crowded_time = 50 * millisecond;
 constexpr Time delivery_time = second;
 // A stopped peer may have many connections, and the program must not wait that long for each.
 constexpr Time hurried_delivery_time = 10 * millisecond;
-Time hurried_until;
+std::atomic<Time> hurried_until;
 
 // A semaphore waits as a socket does: it is a cancellation point, and obeys SA_RESTART unless
 // there is a time-out.
@@ -61,46 +59,41 @@ Spin::~Spin()
         last_wait = now() - since_;
 }
 
-bool Spin::again(bool is_worthwhile, Time deadline)
+bool Spin::may_go_on(Time time, Time deadline)
 {
     const Time limit = settings().spin_microseconds;
-    const Time time = now();
 
     if (since_ == 0)
         since_ = time;
-    if (!is_worthwhile || SignalsHeld::may_be_in_handler() || last_wait > hopeless * limit ||
-        time < crowded_until || time >= std::min(since_ + limit, deadline))
-        return false;
-    do {
-        if (fabric::progress())
-            return true;
-    } while (now() < time + turn);
+    return !SignalsHeld::may_be_in_handler() && last_wait <= hopeless * limit && time >= crowded_until &&
+           time < std::min(since_ + limit, deadline);
+}
 
+void Spin::yield(Time turn_start)
+{
     const Unlocked unlocked;
 
     sched_yield();
-    if (const Time back = now(); back - time >= lost_turn)
+    if (const Time back = now(); back - turn_start >= lost_turn)
         crowded_until = back + crowded_time;
-    return true;
 }
 
-Asleep::Asleep()
+// What it waits for may depend on the thread's other connections, but their number must not slow it.
+bool Spin::again(Connection &connection, Time deadline)
 {
-    fabric::count_sleepers(1);
-    Locked::release();
-}
-
-Asleep::~Asleep()
-{
-    Locked::take();
-    fabric::count_sleepers(-1);
+    return again(connection.is_upgraded(), deadline, [&] {
+        if (connection.progress())
+            return true;
+        Cq::poll_next_listed();
+        return false;
+    });
 }
 
 int Wait::pause(Connection &connection, uint32_t events, Time deadline)
 {
     if (has_passed(deadline))
         return -EAGAIN;
-    if (spin_.again(connection.is_upgraded(), deadline))
+    if (spin_.again(connection, deadline))
         return 0;
     if (SignalsHeld::would_interrupt(deadline == never))
         return -EINTR;
@@ -134,11 +127,11 @@ void Wait::await_delivery(Connection &connection, int flags)
 
     Time deadline = start + (start < hurried_until ? hurried_delivery_time : delivery_time);
 
-    for (fabric::progress(); !connection.is_safe(position); fabric::progress()) {
+    for (connection.progress(); !connection.is_safe(position); connection.progress()) {
         if (has_passed(deadline)) {
             hurried_until = std::exchange(deadline, never) + delivery_time;
             connection.resume_on_tcp();
-        } else if (!spin_.again(connection.is_upgraded(), deadline)) {
+        } else if (!spin_.again(connection, deadline)) {
             sleep(connection, delivery_event, deadline, false);
         }
     }

@@ -11,18 +11,46 @@ class Spin : NonCopyable {
 public:
     ~Spin();
 
-    // Gives other threads a turn, and returns true, unless it is time to sleep. Needs the lock.
-    bool again(bool is_worthwhile, Time deadline);
+    // Polls until that finds work, or else gives other threads a turn. Returns false if it is time to sleep.
+    template <typename Poll>
+    bool again(bool is_worthwhile, Time deadline, Poll poll)
+    {
+        const Time start = now();
+
+        if (!may_go_on(start, deadline) || !is_worthwhile)
+            return false;
+        do {
+            if (poll())
+                return true;
+        } while (now() < start + turn);
+        yield(start);
+        return true;
+    }
+
+    // For one connection, whose lock the thread has.
+    bool again(Connection &connection, Time deadline);
 
 private:
+    // How long a spinning thread keeps its lock and its CPU.
+    static constexpr Time turn = 20;
+
+    bool may_go_on(Time time, Time deadline);
+    static void yield(Time turn_start);
+
     Time since_ = 0;
 };
 
-// Keeps the CQs armed, without the lock.
+// Out of the layer, with the thread's CQs armed.
 class Asleep : NonCopyable {
 public:
-    Asleep();
-    ~Asleep();
+    Asleep()
+    {
+        Cq::arm_listed();
+        unlocked_.emplace(true);
+    }
+
+private:
+    std::optional<Unlocked> unlocked_;
 };
 
 // The pauses of a blocking call on one connection.

@@ -8,7 +8,7 @@
 namespace zwarp::sockets {
 namespace {
 
-constexpr unsigned send_depth = CqShare::entries - wire::message_slots;
+constexpr unsigned send_depth = Cq::entries - wire::message_slots;
 // A message of the stream has up to three Writes before it, since both rings may wrap.
 constexpr unsigned kept_for_stream = 4;
 constexpr unsigned kept_for_urgent = 4;
@@ -34,14 +34,15 @@ Pages::~Pages()
 }
 
 Qp::Qp(Task &owner, std::unique_ptr<CmId> id)
-    : id_(std::move(id)), share_(owner, id_->get()->verbs), pd_(ibv_alloc_pd(id_->get()->verbs)),
+    : owner_(owner), id_(std::move(id)), cq_{std::make_shared<Cq>(owner, id_->get()->verbs)},
+      pd_(ibv_alloc_pd(id_->get()->verbs)),
       confirms_arrival_(std::string_view(ibv_get_device_name(id_->get()->verbs->device)).starts_with("zwarp"))
 {
     ibv_qp_init_attr attr{};
 
     require(pd_ != nullptr, errno, "no protection domain can be made");
     slots_key_ = add_mr(slots_.data, slots_.size, IBV_ACCESS_LOCAL_WRITE).lkey;
-    attr.send_cq = attr.recv_cq = share_.cq();
+    attr.send_cq = attr.recv_cq = cq().get();
     attr.cap = {send_depth, wire::message_slots, 1, 1, 0};
     attr.qp_type = IBV_QPT_RC;
     if (rdma_create_qp(id_->get(), pd_.get(), &attr) != 0)
@@ -53,8 +54,7 @@ Qp::Qp(Task &owner, std::unique_ptr<CmId> id)
 // The QP goes first, so that no region is in use when it goes.
 Qp::~Qp()
 {
-    rdma_disconnect(id_->get());
-    rdma_destroy_qp(id_->get());
+    id_->destroy_qp();
 }
 
 ibv_mr &Qp::add_mr(void *address, size_t length, unsigned access)
@@ -88,13 +88,13 @@ void Qp::stop()
 
     attr.qp_state = IBV_QPS_ERR;
     failed_ |= ibv_modify_qp(id_->get()->qp, &attr, IBV_QP_STATE) != 0;
-    share_.owner.wake();
+    owner_.wake();
 }
 
 void Qp::post_receive(unsigned index)
 {
     ibv_sge piece{reinterpret_cast<uintptr_t>(slot(index)), wire::message_size, slots_key_};
-    ibv_recv_wr request{share_.id(index), nullptr, &piece, 1};
+    ibv_recv_wr request{index, nullptr, &piece, 1};
     ibv_recv_wr *bad = nullptr;
 
     failed_ |= ibv_post_recv(id_->get()->qp, &request, &bad) != 0;
@@ -104,8 +104,8 @@ std::span<const char> Qp::receive()
 {
     if (std::exchange(holds_message_, false))
         post_receive(heard_++ % wire::message_slots);
-    while (next_completion_ < share_.completions.size()) {
-        const ibv_wc &completion = share_.completions[next_completion_++];
+    while (next_completion_ < cq().completions.size()) {
+        const ibv_wc &completion = cq().completions[next_completion_++];
         const char *message = slot(heard_ % wire::message_slots);
         wire::Header header{};
 
@@ -125,7 +125,7 @@ std::span<const char> Qp::receive()
             return {message, completion.byte_len};
         }
     }
-    share_.completions.clear();
+    cq().completions.clear();
     next_completion_ = 0;
     return {};
 }
@@ -165,7 +165,7 @@ ibv_send_wr &Qp::queue(ibv_wr_opcode opcode, const ibv_sge &local)
 
     ibv_send_wr &request = requests_.emplace_back();
 
-    request.wr_id = share_.id(++queued_);
+    request.wr_id = ++queued_;
     request.opcode = opcode;
     request.num_sge = 1;
     return request;
@@ -202,7 +202,7 @@ void Qp::post()
     }
     if (ibv_post_send(id_->get()->qp, requests_.data(), &bad) != 0) {
         failed_ = true;
-        share_.owner.wake();
+        owner_.wake();
     }
     requests_.clear();
     pieces_.clear();

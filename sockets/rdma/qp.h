@@ -4,7 +4,8 @@
 
 #include <span>
 
-#include "sockets/rdma/fabric.h"
+#include "sockets/rdma/cm_id.h"
+#include "sockets/rdma/cq.h"
 #include "sockets/rdma/wire.h"
 
 namespace zwarp::sockets {
@@ -40,6 +41,7 @@ public:
 
     void open(const wire::PrivateData &data);
     [[nodiscard]] const CmId &id() const { return *id_; }
+    [[nodiscard]] Cq &cq() const { return *cq_.open; }
     [[nodiscard]] bool is_down() const { return failed_ || id_->has_ended(); }
     [[nodiscard]] bool was_refused() const { return refused_; }
     // Takes nothing more from the peer. It is down once what has come has been received.
@@ -74,8 +76,12 @@ private:
     ibv_send_wr &queue(ibv_wr_opcode opcode, const ibv_sge &local);
     void post_receive(unsigned index);
 
+    Task &owner_;
     std::unique_ptr<CmId> id_;
-    CqShare share_;
+    struct OwnCq {
+        const std::shared_ptr<Cq> open;
+        ~OwnCq() { open->close(); }
+    } cq_;
     Pages slots_{2 * wire::message_slots * wire::message_size}; // to receive, then to send
     std::unique_ptr<ibv_pd, Release> pd_;
     std::vector<Mr> mrs_;

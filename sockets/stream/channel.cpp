@@ -47,14 +47,16 @@ Channel::Channel(Task &owner, Tcp &tcp, Fd control, std::unique_ptr<CmId> id, co
 
 bool Channel::has_proof(const CmId &id, const wire::Secret &expected)
 {
-    return id.private_data.size() >= sizeof(wire::PrivateData) &&
-           memcmp(id.private_data.data(), expected.data(), expected.size()) == 0;
+    const std::string data = id.private_data();
+
+    return data.size() >= sizeof(wire::PrivateData) &&
+           memcmp(data.data(), expected.data(), expected.size()) == 0;
 }
 
 void Channel::take_private_data()
 {
     require(has_proof(qp_->id(), expected_), EPROTO, "the iWARP peer is not the connection's");
-    memcpy(&peer_, qp_->id().private_data.data(), sizeof(peer_));
+    qp_->id().private_data().copy(reinterpret_cast<char *>(&peer_), sizeof(peer_));
     window_ = std::min<uint64_t>({size_, capacity_, peer_.ring_size, peer_.window});
     require(window_ >= smallest_ring, EPROTO, "a buffer is too small");
 }
@@ -322,8 +324,8 @@ void Channel::flush()
         return owner_.wake();
     if (committed_ && !said_farewell_ && !has_peer_left())
         speak();
-    if (!is_carrying() || has_news())
-        fabric::arm();
+    if (!can_be_polled())
+        qp_->cq().arm();
 }
 
 void Channel::keep_alive()

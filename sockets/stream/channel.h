@@ -45,6 +45,8 @@ public:
     [[nodiscard]] bool is_committed() const { return committed_; }
     [[nodiscard]] bool has_started() const { return start_.has_value(); }
     [[nodiscard]] bool is_carrying() const { return qp_ && start_ && !said_farewell_ && !has_peer_left(); }
+    // Whether its completions can wait for the program's next call.
+    [[nodiscard]] bool can_be_polled() const { return is_carrying() && !has_news(); }
 
     // The peer's bytes on TCP that come before those in the ring.
     [[nodiscard]] std::optional<uint64_t> peer_start() const { return peer_start_; }

@@ -24,10 +24,10 @@ constexpr Time orphan_time = 60 * second;
 constexpr Time sharing_tick = 100 * millisecond;
 
 template <typename Condition>
-void wait_until(Condition condition)
+void wait_until(Task &task, Condition condition)
 {
     for (useconds_t pause = 50;; pause = std::min(2 * pause, 5000U)) {
-        Scheduler::catch_up();
+        task.catch_up();
         if (condition())
             return;
 
@@ -45,23 +45,67 @@ std::string reason(const Refusal &refusal)
 
 } // namespace
 
-std::shared_ptr<Connection> Connection::use(int fd)
+Locked<Connection> Connection::use(int fd)
 {
-    auto connection = table::find_as<Connection>(fd);
+    auto connection = table::lock<Connection>(fd);
 
-    if (connection && !connection->tcp_)
-        connection->activate(fd);
-    if (connection && (connection->plain_ || !connection->tcp_))
+    if (connection && !connection->claim(fd))
         connection.reset();
     return connection;
+}
+
+bool Connection::use_again(int fd)
+{
+    if (!is_named_by(fd))
+        table::close(fd, *this);
+    return table::names(fd, *this) && claim(fd);
+}
+
+bool Connection::claim(int fd)
+{
+    if (!tcp_)
+        activate(fd);
+    return tcp_ && !plain_;
+}
+
+void Connection::expect_use()
+{
+    if (!has_qp())
+        return;
+    if (SignalsHeld::may_be_in_handler())
+        channel_->qp()->cq().arm();
+    // A watcher may have relied on the other thread.
+    else if (channel_->qp()->cq().enlist() && !watchers_.empty())
+        wake();
+}
+
+bool Connection::progress()
+{
+    expect_use();
+    if (has_qp() && !SignalsHeld::may_be_in_handler())
+        channel_->qp()->cq().poll();
+    return catch_up();
+}
+
+void Connection::tend_cq()
+{
+    Cq &cq = channel_->qp()->cq();
+    const auto needs_events = [&](const auto &each) {
+        const auto watcher = each.lock();
+
+        return watcher && !watcher->relies_on(cq.poller());
+    };
+
+    cq.tend(!channel_->can_be_polled() || std::ranges::any_of(watchers_, needs_events));
 }
 
 void Connection::activate(int fd)
 {
     if (sharing_.claim() != State::used) {
-        wait_until(
-            [this] { return sharing_.state() != State::wanted || !sharing_.is_engaged_process_alive(); });
-        if (plain_ || !table::has(fd))
+        wait_until(*this, [this] {
+            return sharing_.state() != State::wanted || !sharing_.is_engaged_process_alive();
+        });
+        if (plain_ || !table::names(fd, *this))
             return;
         if (sharing_.state() != State::plain) {
             notice("a connection is reset: another process holds bytes of it that it cannot hand over");
@@ -121,6 +165,8 @@ void Connection::add_watcher(const std::shared_ptr<Watcher> &watcher)
 {
     std::erase_if(watchers_, [](const auto &each) { return each.expired(); });
     watchers_.push_back(watcher);
+    if (has_qp() && !watcher->relies_on(channel_->qp()->cq().poller()))
+        channel_->qp()->cq().arm();
 }
 
 void Connection::notify(uint32_t events)
@@ -328,8 +374,12 @@ void Connection::run()
     if (handshake_ && (!handshake_->has_begun() || is_in_background()))
         shake_hands();
     tcp_->strip_proof();
+    if (has_qp())
+        channel_->qp()->cq().take_event();
     if (channel_ && !failed_)
         tend_channel(tcp_events);
+    if (has_qp())
+        tend_cq();
     pass_on_shutdown();
     notify(tcp_events | (channel_ ? channel_->take_edges() : 0) |
            (was_held || could_upgrade != may_upgrade() ? POLLIN | POLLOUT | delivery_event : 0));
@@ -394,11 +444,12 @@ void Connection::go_plain(State outcome)
 
     const int fd = fds.empty() ? -1 : fds.front();
 
-    table::forget(*this);
+    // Until the kernel's epoll sets have it, calls on it must wait for its lock.
     for (const auto &each : std::exchange(watchers_, {})) {
         if (const auto watcher = each.lock())
             watcher->went_plain(fd);
     }
+    table::forget(*this);
 }
 
 bool Connection::go_back_to_tcp(const char *use)
@@ -414,7 +465,7 @@ bool Connection::go_back_to_tcp(const char *use)
         return true;
     }
     hand_over(use);
-    wait_until([this] { return has_departed(); });
+    wait_until(*this, [this] { return has_departed(); });
     if (tcp_ && !holds_bytes())
         go_plain(State::plain);
     return !tcp_;
@@ -464,7 +515,7 @@ void Connection::closed(int fd)
         sharing_.let_go();
     if (!closed_ || !tcp_)
         return;
-    fabric::progress();
+    progress();
     if (!tcp_)
         return;
     if (sharing_.has_others())
@@ -472,7 +523,7 @@ void Connection::closed(int fd)
     else
         leave_unanswered();
     wake();
-    fabric::progress();
+    progress();
     // The program is free to reuse the memory that it had registered.
     if (has_qp() && channel_->transfers.has_buffers())
         channel_->qp()->stop();

@@ -9,7 +9,7 @@
 // A write returns only when its bytes are safe from the writer's death: placed in the peer's ring,
 // or in the kernel's socket.
 //
-// connection.cpp has its life, and stream.cpp its reads and writes. All calls need the lock.
+// connection.cpp has its life, and stream.cpp its reads and writes. Calls need its lock.
 #pragma once
 
 #include <poll.h>
@@ -20,26 +20,35 @@
 
 namespace zwarp::sockets {
 
-// Whoever waits for a connection. It stops doing so by ceasing to exist.
+// Whoever waits for a connection. It stops doing so by ceasing to exist. It is called under the
+// connection's lock, by any thread.
 class Watcher {
 public:
     virtual ~Watcher() = default;
 
     virtual void notice(uint32_t events) = 0;
+    // Whether it can do without completion events, as long as that thread polls.
+    [[nodiscard]] virtual bool relies_on(ThreadNumber /*poller*/) const { return false; }
     // From now on the kernel knows all about it. The descriptor is any of its own, or -1.
     virtual void went_plain(int /*fd*/) { notice(UINT32_MAX); }
     virtual void closed(int /*fd*/) { notice(UINT32_MAX); }
 };
 
-class Connection final : public Followed, public Task, public std::enable_shared_from_this<Connection> {
+class Connection final : public Followed {
 public:
     static constexpr Kind own_kind = Kind::connection;
 
     explicit Connection(int fd) : Followed(own_kind), cookie_(cookie_of(fd)) {}
 
     // Returns the connection, if the descriptor has one that is not plain, for this process to use.
-    // This, surrender() and go_back_to_tcp() may release the lock for a while.
-    static std::shared_ptr<Connection> use(int fd);
+    // These two, surrender() and go_back_to_tcp() may release the lock for a while.
+    static Locked<Connection> use(int fd);
+    // Whether the descriptor would still give this one.
+    bool use_again(int fd);
+    // Takes completions, and does what they call for. Returns whether there was any work.
+    bool progress();
+    // This thread will poll for its completions.
+    void expect_use();
 
     void connected(Role role, const Address &peer);
     // Makes it plain, for a use that the layer cannot carry. If bytes would be lost, it is reset.
@@ -90,10 +99,12 @@ private:
     enum class Source { tcp, ring, end, nothing };
     enum class Sink { tcp, ring, nowhere };
 
+    bool claim(int fd);
     void activate(int fd);
     void deactivate();
     void begin_handshake();
     void shake_hands();
+    void tend_cq();
     void tend_channel(uint32_t tcp_events);
     void follow_peer(uint32_t tcp_events);
     void look_for_strays(uint32_t tcp_events);

@@ -26,10 +26,10 @@ constexpr const char *unproven_server = "the caller did not prove that it is the
 void count_offer()
 {
     constexpr unsigned most_in_a_minute = 2048;
-    static Time minute;
-    static unsigned count;
+    static constinit std::atomic<Time> minute;
+    static constinit std::atomic<unsigned> count;
 
-    if (const Time present = now() / (60 * second); std::exchange(minute, present) != present)
+    if (const Time present = now() / (60 * second); minute.exchange(present) != present)
         count = 0;
     require(count++ < most_in_a_minute, EBUSY, "the program makes too many connections");
 }
@@ -266,7 +266,7 @@ void ServerHandshake::answer_greeting()
 
 std::unique_ptr<Channel> ServerHandshake::take_request()
 {
-    for (std::unique_ptr<CmId> &request : std::exchange(listener_->requests, {})) {
+    for (std::unique_ptr<CmId> &request : listener_->take_requests()) {
         if (Channel::has_proof(*request, secret_))
             return make_channel(std::move(request), greeting_.challenge, secret_);
         rdma_reject(request->get(), nullptr, 0);

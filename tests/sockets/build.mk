@@ -2,12 +2,13 @@
 
 SOCKETS_EXAMPLE := $(BUILD)/sockets/example/copy
 SOCKETS_HANDLERS := $(BUILD)/tests/sockets/handlers
+SOCKETS_THREADS := $(BUILD)/tests/sockets/threads
 SOCKETS_SPEED := $(BUILD)/tests/sockets/speed
 
-TEST_PROGRAMS += $(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS) $(SOCKETS_SPEED)
+TEST_PROGRAMS += $(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS) $(SOCKETS_THREADS) $(SOCKETS_SPEED)
 
 # As a user would build them.
-$(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS): $(BUILD)/%: %.cpp | $(SOCKETS_LIBRARY)
+$(SOCKETS_EXAMPLE) $(SOCKETS_HANDLERS) $(SOCKETS_THREADS): $(BUILD)/%: %.cpp | $(SOCKETS_LIBRARY)
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -Isockets/include $(LDFLAGS) -o $@ $< \
 		-L$(BUILD)/lib -Wl,-rpath,'$$ORIGIN/../../lib' -lzwarp-sockets
@@ -17,4 +18,4 @@ $(SOCKETS_SPEED): $(BUILD)/%: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) -I. $(LDFLAGS) -o $@ $<
 
--include $(SOCKETS_EXAMPLE).d $(SOCKETS_HANDLERS).d $(SOCKETS_SPEED).d
+-include $(SOCKETS_EXAMPLE).d $(SOCKETS_HANDLERS).d $(SOCKETS_THREADS).d $(SOCKETS_SPEED).d

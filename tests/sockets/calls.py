@@ -312,13 +312,22 @@ def case_threads_share_one_connection():
         155400, 155400, 155400, 3 * 155400 + 1]
 
 
-def case_more_connections_than_share_a_cq():
-    pairs = [rig.fresh_pair() for _ in range(18)]
-    rig.upgrade(*(end for ends in pairs for end in ends))
-    for number, (client, _) in enumerate(pairs):
-        client.sendall(data(5000, number))
-    for number, (_, server) in enumerate(pairs):
-        expect(server, data(5000, number))
+def case_an_epoll_set_with_more_connections_than_a_thread_polls():
+    pairs = [rig.fresh_pair() for _ in range(20)]
+    ends = {end.fileno(): end for end in rig.upgrade(*(end for ends in pairs for end in ends))}
+    with select.epoll() as poller:
+        for fd in ends:
+            poller.register(fd, select.EPOLLIN)
+        for _ in range(3):
+            for fd, end in ends.items():
+                end.sendall(data(5000, fd))
+            wanted = {one.fileno(): data(5000, other.fileno())
+                      for both in pairs for one, other in (both, both[::-1])}
+            while wanted:
+                ready = poller.poll(rig.PATIENCE)
+                assert ready
+                for fd, _ in ready:
+                    expect(ends[fd], wanted.pop(fd))
 
 
 def case_nothing_is_left_behind():

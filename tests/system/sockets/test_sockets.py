@@ -43,6 +43,26 @@ def test_calls_in_signal_handlers(pair, port):
     pair.server.run(command, timeout=TIMEOUT).expect(r"^320 signals handled$")
 
 
+def run_threads(pair, port, case, **settings):
+    command = Layer(pair, port).command("build/tests/sockets/threads", pair.server.ipv4, case,
+                                        **settings)
+    pair.server.run(command, timeout=TIMEOUT).expect(r"^passed$")
+
+
+def test_a_thread_that_is_held_inside_the_layer_holds_up_no_other(pair, port):
+    run_threads(pair, port, "held")
+
+
+@pytest.mark.long
+def test_threads_share_an_epoll_set_while_the_process_forks(pair, port):
+    run_threads(pair, port, "crowd")
+
+
+@pytest.mark.long
+def test_progress_threads_grow_with_the_load(pair, port):
+    run_threads(pair, port, "growth", spin=0)
+
+
 @stock.long_in_guests
 def test_same_as_the_kernels_tcp(pair, port):
     run_cases(pair, port, "seeds=5-60", "process-seeds=1-8")
