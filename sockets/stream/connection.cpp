@@ -500,6 +500,8 @@ void Connection::leave_unanswered()
     channel_->hang_up();
     // The socket stays open until the QP has gone, but bytes that come meanwhile must find the FIN sent.
     write_shut_ |= !holds_bytes() && !tcp_->resets_at_close();
+    // An earlier SHUT_RD would hold the FIN back for repeats, which nobody is left to want.
+    read_shut_ = false;
 }
 
 void Connection::closed(int fd)

@@ -147,6 +147,17 @@ def case_a_write_after_the_peers_close_leaves_the_end_of_file():
         assert server.recv(1) == b""
 
 
+def case_a_close_after_shutting_down_reading_sends_its_fin_at_once():
+    for _ in range(8):
+        client, server = pair()
+        server.shutdown(socket.SHUT_RD)
+        server.close()
+        client.send(b"x")
+        rig.until(lambda: rig.events(client) & select.POLLERR)
+        with fails(errno.EPIPE):
+            client.send(b"x", socket.MSG_NOSIGNAL)
+
+
 def case_what_ends_a_sleeping_read():
     client, server = pair()
     with thread(_later, client.shutdown, socket.SHUT_RD):
