@@ -127,6 +127,7 @@ private:
     // These may be read without the lock.
     std::atomic<bool> is_signalled_ = false, any_upgraded_ = false;
     std::atomic<int> waiters_ = 0;
+    std::atomic<unsigned> handed_to_kernel_ = 0;
     // While one thread does all the waiting, the CQs that it polls need not be armed.
     std::atomic<ThreadNumber> only_waiter_ = 0;
 
@@ -195,6 +196,7 @@ void EpollSet::hand_to_kernel(int fd, epoll_event wanted)
         parked_[fd] = {wanted, inode_of(fd)};
     else if (!fds.empty() && ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_ADD, fd, &wanted) != 0)
         ORIGINAL(epoll_ctl)(fds.front(), EPOLL_CTL_MOD, fd, &wanted);
+    handed_to_kernel_++;
 }
 
 void EpollSet::adopt()
@@ -362,6 +364,7 @@ int EpollSet::look(std::span<epoll_event> into, int &fd)
 
     // They take turns, so that neither can fill the program's array for ever.
     const bool kernel_first = kernel_goes_first_ = !kernel_goes_first_;
+    const unsigned handed = handed_to_kernel_;
 
     guard.unlock();
 
@@ -375,7 +378,8 @@ int EpollSet::look(std::span<epoll_event> into, int &fd)
         guard.unlock();
         Scheduler::wake_deferred();
     }
-    if (!kernel_first && static_cast<size_t>(count) < into.size())
+    // A connection may have become plain behind the kernel's turn, and before ours.
+    if (kernel_first ? count == 0 && handed != handed_to_kernel_ : static_cast<size_t>(count) < into.size())
         count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
     return count;
 }
