@@ -1,30 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "sockets/base/gate.h"
 
-#include <array>
-#include <mutex>
+#include "lib/big_reader_lock.h"
 
 namespace zwarp::sockets {
 namespace {
 
-struct alignas(cache_line) Count {
-    std::atomic<int> inside;
-};
-
-constinit std::array<Count, 256> counts{};
+constinit BigReaderLock gate;
 constinit std::atomic<ThreadNumber> last_number;
-// The thread that shuts the gate holds the mutex meanwhile.
-alignas(cache_line) constinit std::atomic<bool> is_shut;
-constinit std::mutex shutting;
 
 [[gnu::tls_model("initial-exec")]] thread_local ThreadNumber number;
 [[gnu::tls_model("initial-exec")]] thread_local volatile bool is_inside;
 [[gnu::tls_model("initial-exec")]] thread_local int programs_cancel_state, programs_errno;
-
-std::atomic<int> &own_count()
-{
-    return counts[number % counts.size()].inside;
-}
 
 void approach()
 {
@@ -33,6 +20,13 @@ void approach()
     is_inside = true;
     if (number == 0)
         number = ++last_number;
+}
+
+void depart()
+{
+    is_inside = false;
+    errno = programs_errno;
+    pthread_setcancelstate(programs_cancel_state, nullptr);
 }
 
 } // namespace
@@ -45,22 +39,13 @@ bool Entered::by_this_thread()
 void Entered::enter()
 {
     approach();
-    own_count()++;
-    if (!is_shut)
-        return;
-    own_count()--;
-
-    const std::lock_guard guard(shutting);
-
-    own_count()++;
+    gate.lock_shared();
 }
 
 void Entered::leave()
 {
-    own_count()--;
-    is_inside = false;
-    errno = programs_errno;
-    pthread_setcancelstate(programs_cancel_state, nullptr);
+    gate.unlock_shared();
+    depart();
 }
 
 int Entered::step_out()
@@ -80,25 +65,15 @@ void Entered::come_back(int cancel_state)
 void Entered::enter_alone()
 {
     approach();
-    shutting.lock();
-    is_shut = true;
-    for (const Count &count : counts) {
-        while (count.inside != 0)
-            usleep(50);
-    }
-    own_count()++;
+    gate.lock();
 }
 
-void Entered::let_others_in(bool is_child)
+void Entered::leave_alone(bool is_child)
 {
-    // Threads that the child does not have may have been trying the gate.
-    if (is_child) {
-        for (Count &count : counts)
-            count.inside = 0;
-        own_count() = 1;
-    }
-    is_shut = false;
-    shutting.unlock();
+    if (is_child)
+        gate.forget_others(false, true);
+    gate.unlock();
+    depart();
 }
 
 ThreadNumber this_thread()

@@ -8,9 +8,6 @@
 
 namespace zwarp::sockets {
 
-// What threads write on their own is kept this far apart.
-constexpr size_t cache_line = 64;
-
 // Meanwhile the thread cannot be cancelled, and its signals wait. It leaves errno as it was.
 class Entered : NonCopyable {
 public:
@@ -27,7 +24,7 @@ public:
 
     // Waits until all other threads have left, and keeps them out.
     static void enter_alone();
-    static void let_others_in(bool is_child);
+    static void leave_alone(bool is_child);
 
 private:
     const SignalsHeld signals_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "lib/ring/spin_lock.h"
+#include "lib/stripe.h"
 
 namespace zwarp::sockets {
 namespace {
@@ -17,7 +18,7 @@ struct Place {
     SpinLock lock;
     std::shared_ptr<Followed> file;
     // Threads that use neighbouring descriptors write to different lines, however a block is aligned.
-    std::array<char, 2 * cache_line - 2 * sizeof(file)> padding;
+    std::array<char, 2 * stripe::alignment - 2 * sizeof(file)> padding;
 };
 
 using Block = std::array<Place, places_in_a_block>;

@@ -23,8 +23,7 @@ std::atomic<bool> has_given_up;
 
 void unlock_after_fork(bool is_child)
 {
-    Entered::let_others_in(is_child);
-    Entered::leave();
+    Entered::leave_alone(is_child);
     pthread_sigmask(SIG_SETMASK, &mask_at_fork, nullptr);
 }
 

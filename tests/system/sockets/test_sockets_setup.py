@@ -164,7 +164,7 @@ def test_a_c_program_builds_against_what_is_installed(tmp_path):
 @pytest.mark.long
 @pytest.mark.alone
 @pytest.mark.kernels(kernel_source.SERIES)
-@pytest.mark.parametrize("options, peers", [(["--native"], 4), ([], 8)], ids=["native", "guest"])
+@pytest.mark.parametrize("options, peers", [(["--native"], 5), ([], 10)], ids=["native", "guest"])
 def test_the_benchmark_gives_every_figure(kernel, options, peers):
     lines = host.output([host.REPO / "scripts/bench", "--sockets", "--rounds", 1, "--seconds", 1,
                          *options]).splitlines()
