@@ -49,6 +49,7 @@ def run_threads(pair, port, case, **settings):
     pair.server.run(command, timeout=TIMEOUT).expect(r"^passed$")
 
 
+@stock.long_in_guests
 def test_a_thread_that_is_held_inside_the_layer_holds_up_no_other(pair, port):
     run_threads(pair, port, "held")
 
