@@ -2,6 +2,7 @@
 #include "userspace/cm/qpn_port.h"
 
 #include "userspace/base/random.h"
+#include "userspace/sched/threads.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 
@@ -12,8 +13,8 @@ constexpr auto &open_ports = forever<std::list<std::weak_ptr<Port>>>;
 
 } // namespace
 
-Port::Port(Device &device, int type, zw_ports range)
-    : device(device), range(range), socket(Socket::for_any_address(type)), type_(type),
+Port::Port(Qp &first, int type, zw_ports range)
+    : device(first.device), range(range), socket(Socket::for_any_address(type)), type_(type),
       interface_(device.netdev.index), vrf_(device.netdev.vrf)
 {
     socket.bind_interface(interface_);
@@ -28,6 +29,7 @@ Port::Port(Device &device, int type, zw_ports range)
     local.bind_interface(vrf_);
     // Nothing reads it.
     local.set(SOL_SOCKET, SO_RCVBUF, 0);
+    join(first);
     watch_datagrams(socket, *this);
 }
 
@@ -55,19 +57,40 @@ bool Port::bind_free(bool reuse)
     return false;
 }
 
-std::shared_ptr<Port> Port::get(Device &device, int type, zw_ports range)
+bool Port::has_room(const Device &wanted, int type, zw_ports ports, long users) const
 {
+    return &device == &wanted && type_ == type && range.first == ports.first && range.last == ports.last &&
+           socket.is_open() && interface_ == device.netdev.index && vrf_ == device.netdev.vrf &&
+           users < zw_port_capacity(range, number_);
+}
+
+// UD QPs on different CQs get different ports, as far as a small part of the range goes.
+std::shared_ptr<Port> Port::get(Qp &qp, int type, zw_ports range)
+{
+    constexpr unsigned share_of_range = 64;
+    const unsigned most =
+        std::min<unsigned>((range.last - range.first) / share_of_range, 2 * threads::cpus());
+    std::shared_ptr<Port> least_used;
+    unsigned count = 0;
+
     for (const auto &each : open_ports()) {
+        const long users = each.use_count();
         auto port = each.lock();
 
-        if (&port->device == &device && port->type_ == type && port->range.first == range.first &&
-            port->range.last == range.last && port->socket.is_open() &&
-            port->interface_ == device.netdev.index && port->vrf_ == device.netdev.vrf &&
-            port.use_count() <= zw_port_capacity(range, port->number_))
+        if (!port->has_room(qp.device, type, range, users))
+            continue;
+        if (type == SOCK_STREAM || &port->group() == &qp.group())
             return port;
+        count++;
+        if (!least_used || port.use_count() < least_used.use_count())
+            least_used = std::move(port);
+    }
+    if (least_used && count >= most) {
+        qp.join(*least_used);
+        return least_used;
     }
 
-    auto port = std::make_shared<Port>(device, type, range);
+    auto port = std::make_shared<Port>(qp, type, range);
 
     open_ports().push_back(port);
     return port;

@@ -7,6 +7,7 @@
 #include "lib/verbs/features.h"
 #include "userspace/base/random.h"
 #include "userspace/mem/unmap_hooks.h"
+#include "userspace/sched/poll_group.h"
 #include "userspace/verbs/qp.h"
 
 #undef ibv_reg_mr
@@ -70,7 +71,7 @@ void check_extent(const Extent &extent)
 void revoke(Mr &mr)
 {
     // A request that was posted in time may not have been looked at yet.
-    Task::run_all();
+    PollGroup::run_all();
     mr.ended = true;
     for (const auto &[number, qp] : Qp::all()) {
         if (mr.references == 1)
@@ -190,7 +191,8 @@ zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
         return nullptr;
 
     const auto [registered, mw] = found->second;
-    Mr *mr = mw != nullptr ? mw->binding : registered;
+    // Another PD's window belongs to another poll group.
+    Mr *mr = mw != nullptr && Pd::from(mw->pd).identity() == qp->pd ? mw->binding : registered;
 
     if (mr == nullptr || mr->key != key || mr->has_ended() || mr->pages().is_inherited())
         return nullptr;
@@ -249,8 +251,11 @@ bool zw_host_atomic(zw_mr *mr, const zw_atomic *atomic, u64 *old)
     const Access access;
     u8 *place = target.pages().find(access, address, sizeof(u64), PROT_READ | PROT_WRITE);
 
-    // The program cannot write to a protected word, so there is nobody to race with.
+    // The program cannot write to a protected word, so there are only other QPs to race with.
     if (place == nullptr) {
+        static constinit Futex mutex;
+        const std::lock_guard guard(mutex);
+
         target.pages().read(access, address, reinterpret_cast<u8 *>(old), sizeof(u64));
 
         const u64 result = zw_atomic_apply(atomic, *old);

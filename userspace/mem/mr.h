@@ -9,15 +9,23 @@
 
 namespace zwarp::user {
 
+// A window may be ended through any QP of its PD, and nothing must touch it afterwards. So those QPs
+// all join this.
+struct MwUsers final : Task {
+    void run() override {}
+};
+
 struct Pd : ibv_pd {
     Pd(Context &owner, Pd *wrapped);
 
     static Pd &from(ibv_pd *pd) { return *static_cast<Pd *>(pd); }
     // A parent domain is a second name for the PD that it wraps.
-    [[nodiscard]] const void *identity() const { return wrapped_ != nullptr ? wrapped_->identity() : this; }
+    Pd &root() { return wrapped_ != nullptr ? wrapped_->root() : *this; }
+    const void *identity() { return &root(); }
 
     Device &device;
     int users = 0;
+    std::optional<MwUsers> mw_users; // once it has had a window
 
 private:
     Pd *wrapped_;
@@ -43,7 +51,7 @@ struct Mr : zw_mr {
     std::unique_ptr<Pages> own_pages; // a binding has its parent's
     uintptr_t start = 0;              // where its base lay in this process when it was registered
     uint32_t key = 0;
-    int references = 1;
+    std::atomic<int> references{1};
     int mws = 0;
     bool ended = false;
 };

@@ -17,6 +17,14 @@ Mw *find_mw(zw_qp *qp, uint32_t key)
     return mw != nullptr && Pd::from(mw->pd).identity() == qp->pd ? mw : nullptr;
 }
 
+void gather_qps(Pd &pd)
+{
+    for (const auto &[number, qp] : Qp::all()) {
+        if (qp->core.pd == pd.identity())
+            qp->join(*pd.mw_users);
+    }
+}
+
 Mr *make_binding(zw_qp *qp, const zw_request &request, bool tied)
 {
     std::unique_ptr<Mr> binding(new (std::nothrow) Mr{});
@@ -40,6 +48,13 @@ Mw::Mw(Pd &owner, ibv_mw_type kind)
       quota_(owner.device.mws), pd_use_(owner.users)
 {
     require(kind == IBV_MW_TYPE_1 || kind == IBV_MW_TYPE_2, EINVAL);
+    if (Pd &root = owner.root(); !root.mw_users) {
+        root.mw_users.emplace();
+        if (const int error = error_of([&] { gather_qps(root); })) {
+            root.mw_users.reset();
+            refuse(error);
+        }
+    }
     rkey = first_key_ = add_key(owner.device, {.mw = this});
 }
 
@@ -75,7 +90,7 @@ void install_mw_verbs(verbs_context &verbs)
     };
     ops.dealloc_mw = [](ibv_mw *mw) { return locked_verb([&] { delete static_cast<Mw *>(mw); }); };
     ops.bind_mw = [](ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *how) {
-        return Qp::from(qp).send_ring.bind(*mw, *how, [qp] { Qp::from(qp).ring(); });
+        return Qp::from(qp).send_ring.bind(*mw, *how, [qp] { Qp::from(qp).ring_doorbell(); });
     };
 }
 

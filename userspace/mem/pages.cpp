@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Runs are added, moved and removed under both locks, so either is enough to look them up. Their
-// protections and the pool of nodes need the access lock.
+// Runs are added, moved and removed under the editors' and the table's lock, so either is enough to look
+// them up. Their protections and the pool of nodes need the first. Changing a region's runs also takes
+// the access lock.
 #include "userspace/mem/pages.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -12,39 +12,19 @@
 #include <cstring>
 #include <mutex>
 
+#include "lib/big_reader_lock.h"
 #include "lib/checkers.h"
 
 namespace zwarp::user {
-
-// Not pthread's: a thread discards its stack after ThreadSanitizer has forgotten it, and would
-// crash in that one's interceptor.
-class Futex {
-public:
-    void lock()
-    {
-        if (State seen = unlocked; state_.compare_exchange_strong(seen, locked))
-            return;
-        while (state_.exchange(contended) != unlocked)
-            bare_syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, contended);
-    }
-
-    void unlock()
-    {
-        if (state_.exchange(unlocked) == contended)
-            bare_syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
-    }
-
-private:
-    enum State : int { unlocked, locked, contended };
-
-    std::atomic<State> state_{unlocked};
-};
 
 namespace {
 
 constexpr int keep_old_mapping = 4; // MREMAP_DONTUNMAP
 
-constinit Futex access_mutex, table_mutex;
+constinit Futex editors_mutex, table_mutex;
+constinit BigReaderLock access_lock;
+// Reaching protected pages may change their protection for a moment.
+constinit Futex forcing_mutex;
 
 // Every region's runs, by where they are now. Regions may overlap.
 class Table {
@@ -203,7 +183,8 @@ uint64_t remappings;
 [[gnu::constructor]] void forget_pages_after_forks()
 {
     pthread_atfork(nullptr, nullptr, [] {
-        access_mutex.unlock();
+        editors_mutex.unlock();
+        access_lock.forget_others(accessing, false);
         table_mutex.unlock();
         node_pool = {};
         table = nullptr;
@@ -269,17 +250,17 @@ void unmap_unless_registered(Range range)
 } // namespace
 
 // ThreadSanitizer would not see an adapter's accesses either.
-Access::Access()
+[[gnu::flatten]] Access::Access()
 {
     accessing = true;
-    access_mutex.lock();
+    access_lock.lock_shared();
     tsan::hide_accesses(true);
 }
 
-Access::~Access()
+[[gnu::flatten]] Access::~Access()
 {
     tsan::hide_accesses(false);
-    access_mutex.unlock();
+    access_lock.unlock_shared();
     accessing = false;
 }
 
@@ -304,7 +285,7 @@ MaskedLock::~MaskedLock()
 
 Pages::Pages(Range range)
 {
-    if (const MaskedLock lock(access_mutex); node_pool.reserve(4)) {
+    if (const MaskedLock lock(editors_mutex); node_pool.reserve(4)) {
         if (table == nullptr)
             table = new (Pooled<Table>().allocate(1)) Table;
         table_ = table;
@@ -322,7 +303,7 @@ Pages::~Pages()
     if (is_inherited())
         return;
 
-    const MaskedLock lock(access_mutex);
+    const MaskedLock lock(editors_mutex);
 
     for (const auto &[registered, run] : *runs_) {
         table.load()->remove(run);
@@ -352,7 +333,7 @@ void Pages::read(const Access & /*held*/, uintptr_t address, uint8_t *to, size_t
     for_each_part(*runs_, address, length, [to](uintptr_t at, size_t done, size_t part, int protection) {
         if ((protection & PROT_READ) != 0)
             memcpy(to + done, reinterpret_cast<const void *>(at), part);
-        else if (!force_read(at, to + done, part, protection))
+        else if (const std::lock_guard forcing(forcing_mutex); !force_read(at, to + done, part, protection))
             memset(to + done, 0, part);
     });
     valgrind::take_as_defined(to, length);
@@ -361,10 +342,13 @@ void Pages::read(const Access & /*held*/, uintptr_t address, uint8_t *to, size_t
 void Pages::write(const Access & /*held*/, uintptr_t address, const uint8_t *from, size_t length) const
 {
     for_each_part(*runs_, address, length, [from](uintptr_t at, size_t done, size_t part, int protection) {
-        if ((protection & PROT_WRITE) != 0)
+        if ((protection & PROT_WRITE) != 0) {
             memcpy(reinterpret_cast<void *>(at), from + done, part);
-        else
+        } else {
+            const std::lock_guard forcing(forcing_mutex);
+
             force_write(at, from + done, part, protection);
+        }
     });
 }
 
@@ -379,14 +363,17 @@ bool Remapping::is_needed(Range range)
     return table.load()->has_any(range);
 }
 
-Remapping::Remapping(const Claimed &claimed) : lock_(access_mutex), claimed_(claimed)
+// Inlined, the locks' code is not the copy that a sanitizer has instrumented.
+[[gnu::flatten]] Remapping::Remapping(const Claimed &claimed) : lock_(editors_mutex), claimed_(claimed)
 {
+    access_lock.lock();
     remappings++;
 }
 
-Remapping::~Remapping()
+[[gnu::flatten]] Remapping::~Remapping()
 {
     table.load()->set_departing({});
+    access_lock.unlock();
 }
 
 Range Remapping::first_registered(Range range) const

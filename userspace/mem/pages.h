@@ -2,8 +2,8 @@
 // Stands in for pinning. A region keeps the pages that it was registered with, wherever they go:
 // those that the program gives up are first moved aside, and live there until no region has them.
 //
-// Allocators give pages up with their own locks held, so nothing is allocated under the two locks
-// here. The order is the engine's lock or an allocator's, the access lock, and the table's lock.
+// Allocators give pages up with their own locks held, so nothing is allocated under the locks here. The
+// order is the engine's lock or an allocator's, the editors' lock, the access lock, and the table's lock.
 //
 // The table's lock is never held across a system call. One that unmaps may sleep until a
 // userfaultfd's monitor has read its event, and that thread's own calls must look in the table.
@@ -12,14 +12,13 @@
 #include <forward_list>
 #include <map>
 
+#include "lib/futex.h"
 #include "userspace/mem/pool.h"
 #include "userspace/mem/protection.h"
 
 namespace zwarp::user {
 
-class Futex;
-
-// The access lock. While it is held, registered pages stay where and as they are.
+// Shares the access lock. Meanwhile registered pages stay where and as they are.
 class Access {
 public:
     Access();
@@ -62,7 +61,8 @@ private:
     const void *table_;
 };
 
-// Holds one of the two locks. A signal handler may unmap or protect memory, so signals have to wait.
+// Holds the editors' or the table's lock. A signal handler may unmap or protect memory, so signals have to
+// wait.
 class MaskedLock {
 public:
     explicit MaskedLock(Futex &mutex);

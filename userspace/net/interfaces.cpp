@@ -167,14 +167,17 @@ int route_error(const Address &from, const Address &to, int vrf)
 {
     if (to.family() != AF_INET)
         return 0;
-    return error_of([&] {
-        const Socket probe(AF_INET, SOCK_DGRAM);
 
-        if (vrf != 0)
-            probe.bind_interface(vrf);
-        probe.bind(from.with_port(0));
-        checked(connect(probe.fd(), &to.any, to.size()));
-    });
+    // It is made on the data path, so it is no Socket.
+    const Fd probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const Address source = from.with_port(0);
+
+    if (vrf != 0)
+        set_socket_option(probe.get(), SOL_SOCKET, SO_BINDTOIFINDEX, vrf);
+    return probe && bind(probe.get(), &source.any, source.size()) == 0 &&
+                   connect(probe.get(), &to.any, to.size()) == 0
+               ? 0
+               : errno;
 }
 
 bool stays_within_host(const Address &from, const Address &to, int vrf)

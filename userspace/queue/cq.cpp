@@ -44,7 +44,7 @@ int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 
     if (const int count = ring.poll(capacity, completions))
         return count;
-    sched::poll();
+    sched::poll(Cq::from(cq).group());
     return ring.poll(capacity, completions);
 }
 
@@ -60,7 +60,7 @@ Cq::Cq(Context &owner, const ibv_cq_init_attr_ex &attr)
     start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
         if (const int error = start_on_ring(cq, how); error != ENOENT)
             return error;
-        sched::poll();
+        sched::poll(static_cast<Cq *>(cq)->group());
         return start_on_ring(cq, how);
     };
     context = &owner.context;
@@ -105,7 +105,8 @@ void Cq::publish()
 {
     if (memory_.tail().load(std::memory_order_relaxed) == tail_)
         return;
-    memory_.tail().store(tail_, std::memory_order_release);
+    // A thread that arms it then reads the tail, so one of us sees the other.
+    memory_.tail().store(tail_, channel != nullptr ? std::memory_order_seq_cst : std::memory_order_release);
     if (std::exchange(solicited_, false) || (armed_ & ZW_ARM_ANY) != 0)
         notify();
 }
@@ -117,25 +118,37 @@ bool Cq::holds(uint32_t end) const
 
 void Cq::notify()
 {
-    if (armed_ != 0 && Channel::from(channel).events.push(this))
-        disarm();
+    const uint32_t was_armed = armed_ != 0 ? disarm() : 0;
+
+    if (was_armed != 0 && !Channel::from(channel).events.push(this))
+        set_armed(was_armed);
 }
 
-void Cq::disarm()
+void Cq::set_armed(uint32_t bits)
 {
-    if (std::exchange(armed_, 0) != 0)
-        sched::count_armed(-1);
+    if (armed_.fetch_or(bits) == 0)
+        sched::count_armed(group(), 1);
+}
+
+uint32_t Cq::disarm()
+{
+    const uint32_t before = armed_.exchange(0);
+
+    if (before != 0)
+        sched::count_armed(group(), -1);
+    return before;
 }
 
 void Cq::arm(bool solicited_only)
 {
     if (channel == nullptr)
         return;
-    if (armed_ == 0)
-        sched::count_armed(1);
-    armed_ |= solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY;
+    set_armed(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY);
+
+    const uint32_t head = memory_.head();
+
     // Programs that poll once for each event would leave the rest of a batch for ever.
-    if (!solicited_only && tail_ - memory_.head().load() > 1)
+    if (!solicited_only && memory_.tail() - head > 1)
         notify();
 }
 
@@ -175,7 +188,7 @@ void install_cq_verbs(verbs_context &verbs)
     verbs.create_cq_ex = create_cq_ex;
     verbs.context.ops.poll_cq = poll_cq;
     verbs.context.ops.req_notify_cq = [](ibv_cq *cq, int solicited_only) {
-        return locked_verb([&] { Cq::from(cq).arm(solicited_only != 0); });
+        return locked_verb<Shared>([&] { Cq::from(cq).arm(solicited_only != 0); });
     };
 }
 
@@ -234,7 +247,7 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context)
         *cq_context = next->cq_context;
     };
 
-    return Channel::from(channel).events.take(taken) ? 0 : -1;
+    return Channel::from(channel).events.take<Shared>(taken) ? 0 : -1;
 }
 
 void ibv_ack_cq_events(ibv_cq *cq, unsigned count)

@@ -8,11 +8,11 @@
 
 namespace zwarp::user {
 
-// Every member function needs the lock.
-class Cq : public ExtendedCq {
+// It is a task so as to be in its QPs' poll group. Arming only shares the engine's lock.
+class Cq final : public ExtendedCq, public Task {
 public:
     Cq(Context &owner, const ibv_cq_init_attr_ex &attr);
-    ~Cq();
+    ~Cq() override;
 
     // An ibv_cq is the front of an ibv_cq_ex.
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
@@ -24,6 +24,8 @@ public:
     // Whether the entry that once made the tail `end` has yet to be polled.
     [[nodiscard]] bool holds(uint32_t end) const;
 
+    void run() override {}
+    [[nodiscard]] bool is_armed() const override { return armed_ != 0; }
     void arm(bool solicited_only);
     void resize(uint32_t entries);
     // Afterwards the program is given no more of its events.
@@ -34,14 +36,16 @@ public:
 
 private:
     void notify();
-    void disarm();
+    void set_armed(uint32_t bits);
+    // Returns the bits that it had.
+    uint32_t disarm();
 
     Use quota_, owner_use_;
     std::optional<Use> channel_use_;
     OwnedRing memory_;
     uint32_t tail_ = 0;
-    uint32_t armed_ = 0;     // ZW_ARM_*
-    bool solicited_ = false; // an unpublished entry is
+    std::atomic<uint32_t> armed_{0}; // ZW_ARM_*
+    bool solicited_ = false;         // an unpublished entry is
     bool overrun_ = false;
     bool timestamps_;
 };

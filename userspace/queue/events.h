@@ -9,10 +9,12 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <mutex>
 #include <optional>
 
 #include "lib/checkers.h"
 #include "lib/fd.h"
+#include "lib/futex.h"
 #include "userspace/sched/lock.h"
 
 namespace zwarp::user {
@@ -22,7 +24,7 @@ inline void signal_eventfd(int fd)
 {
     const uint64_t one = 1;
 
-    syscall(SYS_write, fd, &one, sizeof(one));
+    bare_syscall(SYS_write, fd, &one, sizeof(one));
 }
 
 // An eventfd that counts events. A forked child gets one of its own, at the same number.
@@ -41,7 +43,7 @@ private:
     Fd fd_;
 };
 
-// All but take() need the engine's lock.
+// push() may share the engine's lock, and take() takes it itself. The rest need it alone.
 template <typename Event>
 class EventQueue {
 public:
@@ -50,14 +52,20 @@ public:
     // Returns false if there is no memory for it.
     bool push(const Event &event) noexcept
     {
-        if (error_of([&] { events_.push_back(event); }) != 0)
+        const auto append = [&] {
+            const std::lock_guard guard(lock_);
+
+            events_.push_back(event);
+        };
+
+        if (error_of(append) != 0)
             return false;
         count_.add();
         return true;
     }
 
     // Waits for an event, and calls taken(event) under the lock. On failure errno is set.
-    template <typename Taken>
+    template <typename Guard = Locked, typename Taken>
     bool take(Taken taken)
     {
         const Reader reader(readers_);
@@ -65,7 +73,9 @@ public:
 
         // The event that was counted may have been withdrawn since.
         while (!found && count_.await()) {
-            const int error = locked_verb([&] {
+            const int error = locked_verb<Guard>([&] {
+                const std::lock_guard guard(lock_);
+
                 found = !events_.empty();
                 if (found) {
                     tsan::acquire(&tsan::wire);
@@ -117,6 +127,7 @@ private:
 
     std::atomic<int> readers_{0};
     EventCount count_;
+    Futex lock_;
     std::list<Event> events_;
 };
 

@@ -79,7 +79,8 @@ void install_srq_verbs(verbs_context &verbs)
         });
     };
     verbs.context.ops.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *requests, ibv_recv_wr **bad) {
-        return Srq::from(srq).receives.producer.post(requests, bad, [srq] { Srq::from(srq).ring(); });
+        return Srq::from(srq).receives.producer.post(requests, bad,
+                                                     [srq] { Srq::from(srq).ring_doorbell(); });
     };
 }
 

@@ -24,6 +24,7 @@ struct Srq final : ibv_srq, Task {
     void attend(Qp &qp);
     void forget(Qp &qp);
     void run() override;
+    [[nodiscard]] bool is_on_data_path() const override { return true; }
 
     Receives receives;
     uint32_t limit = 0;

@@ -7,8 +7,9 @@
 #include <span>
 #include <utility>
 
+#include "userspace/sched/poll_group.h"
 #include "userspace/sched/process.h"
-#include "userspace/sched/sched.h"
+#include "userspace/sched/threads.h"
 
 namespace zwarp::user {
 namespace {
@@ -17,15 +18,12 @@ constexpr unsigned events_to_be_busiest = 8;
 
 struct Slot {
     bool open = false;
+    EpollSet *set = nullptr; // while it is watched
     Task *task = nullptr;
     uint32_t wanted = 0;
     uint32_t seen = 0;
+    std::array<char, stripe::alignment> gap{}; // its neighbours may be other threads'
 };
-
-int epoll_set = -1;
-int busiest_fd = -1;
-unsigned busiest_events; // in a row
-int aside_fd = -1;       // watched, but not in the set
 
 // By descriptor.
 constexpr auto &slots = forever<std::vector<Slot>>;
@@ -38,12 +36,17 @@ void wake_task(int fd, uint32_t events)
 
 } // namespace
 
-Descriptor::Descriptor(int fd) : fd_(fd), generation_(process::generation())
+int checked_descriptor(int fd)
 {
     if (fd < 0)
         refuse(errno, errno == EMFILE
                           ? "out of descriptors, of which each connection takes one: see ulimit -n"
                           : "");
+    return fd;
+}
+
+Descriptor::Descriptor(int fd) : fd_(checked_descriptor(fd)), generation_(process::generation())
+{
     if (error_of([&] { slots().resize(std::max<size_t>(slots().size(), fd + 1)); }) != 0) {
         close(fd);
         refuse(ENOMEM);
@@ -85,18 +88,21 @@ void Descriptor::watch(Task &task, uint32_t events) const
         return;
 
     Slot &slot = slots()[fd_];
-    epoll_event event{.events = events, .data = {.fd = fd_}};
+    EpollSet &set = task.group().descriptors;
 
-    if (slot.task == nullptr || slot.wanted != events) {
-        const bool is_in_set = slot.task != nullptr && fd_ != aside_fd;
-
-        sched::start();
-        checked(epoll_ctl(epoll_set, is_in_set ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd_, &event));
-        if (fd_ == aside_fd)
-            aside_fd = -1;
+    if (slot.set != &set) {
+        unwatch();
+        set.open();
+        set.watched_.insert(fd_);
+        if (set.control(EPOLL_CTL_ADD, fd_, events) != 0) {
+            set.watched_.erase(fd_);
+            refuse(errno);
+        }
+        slot.set = &set;
+    } else if (slot.wanted != events) {
+        checked(set.control(fd_ == set.aside_ ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd_, events));
         // So that one whose events keep changing is not set aside each time.
-        if (fd_ == busiest_fd)
-            busiest_events = 0;
+        set.forget_habits(fd_);
     }
     slot.task = &task;
     slot.wanted = events;
@@ -106,12 +112,11 @@ void Descriptor::unwatch() const
 {
     if (!is_open())
         return;
-    if (std::exchange(slots()[fd_].task, nullptr) != nullptr)
-        epoll_ctl(epoll_set, EPOLL_CTL_DEL, fd_, nullptr);
-    if (fd_ == aside_fd)
-        aside_fd = -1;
-    if (fd_ == busiest_fd)
-        busiest_events = 0;
+    if (EpollSet *set = std::exchange(slots()[fd_].set, nullptr)) {
+        set->control(EPOLL_CTL_DEL, fd_, 0);
+        set->watched_.erase(fd_);
+        set->forget_habits(fd_);
+    }
 }
 
 uint32_t Descriptor::take_events() const
@@ -119,80 +124,115 @@ uint32_t Descriptor::take_events() const
     return is_open() ? std::exchange(slots()[fd_].seen, 0) : uint32_t{EPOLLHUP};
 }
 
-Readiness::Readiness(int milliseconds)
-    : count_(
-          std::max(epoll_wait(epoll_set, events_.data(), static_cast<int>(events_.size()), milliseconds), 0))
+void EpollSet::open()
 {
+    if (is_open())
+        return;
+    fd_ = checked_descriptor(epoll_create1(EPOLL_CLOEXEC));
+    if (const int error = error_of([&] { threads::add(owner_); })) {
+        ::close(std::exchange(fd_, -1));
+        refuse(error);
+    }
+    sched::note_change(owner_);
 }
 
-bool Readiness::includes(int fd) const
+void EpollSet::close()
 {
-    return std::any_of(events_.begin(), events_.begin() + count_,
-                       [fd](const epoll_event &event) { return event.data.fd == fd; });
+    if (is_open())
+        threads::remove(owner_);
+    for (const int fd : watched_)
+        slots()[fd].set = nullptr;
+    forget();
 }
 
-// The thread gets its events without the lock, so a descriptor may be another's by now.
-void Readiness::wake_tasks() const
+void EpollSet::forget()
 {
-    for (const epoll_event &event : std::span(events_.data(), count_)) {
+    if (is_open())
+        ::close(std::exchange(fd_, -1));
+    watched_.clear();
+    aside_ = -1;
+    busiest_events_ = 0;
+}
+
+int EpollSet::control(int operation, int fd, uint32_t events) const
+{
+    epoll_event event{.events = events, .data = {.fd = fd}};
+
+    return epoll_ctl(fd_, operation, fd, &event);
+}
+
+void EpollSet::forget_habits(int fd)
+{
+    if (fd == aside_)
+        aside_ = -1;
+    if (fd == busiest_)
+        busiest_events_ = 0;
+}
+
+void EpollSet::absorb(EpollSet &other)
+{
+    if (other.watched_.empty())
+        return;
+    open();
+    for (auto next = other.watched_.begin(); next != other.watched_.end(); ++next) {
+        if (control(EPOLL_CTL_ADD, *next, slots()[*next].wanted) != 0) {
+            std::for_each(other.watched_.begin(), next, [this](int fd) { control(EPOLL_CTL_DEL, fd, 0); });
+            refuse(ENOMEM);
+        }
+    }
+    for (const int fd : other.watched_)
+        slots()[fd].set = this;
+    watched_.merge(other.watched_);
+}
+
+bool EpollSet::look()
+{
+    std::array<epoll_event, 64> events;
+    const int count = is_open() ? std::max(epoll_wait(fd_, events.data(), events.size(), 0), 0) : 0;
+
+    for (const epoll_event &event : std::span(events.data(), count)) {
         const int fd = event.data.fd;
 
-        if (static_cast<size_t>(fd) >= slots().size() || slots()[fd].task == nullptr)
-            continue;
         wake_task(fd, event.events);
-        busiest_events = fd == busiest_fd ? std::min(busiest_events + 1, events_to_be_busiest) : 0;
-        busiest_fd = fd;
+        busiest_events_ = fd == busiest_ ? std::min(busiest_events_ + 1, events_to_be_busiest) : 0;
+        busiest_ = fd;
     }
-    if (aside_fd >= 0)
-        wake_task(aside_fd, EPOLLIN);
-    if (aside_fd != busiest_fd)
-        descriptors::put_back();
-}
-
-void descriptors::open_set(int alarm)
-{
-    epoll_event event{.events = EPOLLIN, .data = {.fd = alarm}};
-
-    if (epoll_set < 0)
-        epoll_set = checked(epoll_create1(EPOLL_CLOEXEC));
-    require(epoll_ctl(epoll_set, EPOLL_CTL_ADD, alarm, &event) == 0 || errno == EEXIST, ENOMEM);
-}
-
-bool descriptors::wake_busiest()
-{
-    if (busiest_events != events_to_be_busiest)
-        return false;
-    wake_task(busiest_fd, EPOLLIN);
-    return true;
+    if (aside_ >= 0)
+        wake_task(aside_, EPOLLIN);
+    if (aside_ != busiest_)
+        put_back();
+    return count != 0;
 }
 
 // Reading finds out all that epoll would tell, unless something other than input is waited for.
-void descriptors::set_busiest_aside()
+bool EpollSet::wake_busiest(bool others_are_due)
 {
-    if (aside_fd < 0 && busiest_events == events_to_be_busiest && slots()[busiest_fd].wanted == EPOLLIN &&
-        epoll_ctl(epoll_set, EPOLL_CTL_DEL, busiest_fd, nullptr) == 0)
-        aside_fd = busiest_fd;
+    if (busiest_events_ != events_to_be_busiest || (others_are_due && (watched_.size() > 1 || aside_ < 0)))
+        return false;
+    wake_task(busiest_, EPOLLIN);
+    return true;
 }
 
-bool descriptors::put_back()
+void EpollSet::set_busiest_aside()
 {
-    epoll_event event{.events = EPOLLIN, .data = {.fd = aside_fd}};
-
-    if (aside_fd >= 0 && epoll_ctl(epoll_set, EPOLL_CTL_ADD, aside_fd, &event) == 0)
-        aside_fd = -1;
-    return aside_fd < 0;
+    if (aside_ < 0 && busiest_events_ == events_to_be_busiest && slots()[busiest_].wanted == EPOLLIN &&
+        control(EPOLL_CTL_DEL, busiest_, 0) == 0)
+        aside_ = busiest_;
 }
 
-void descriptors::close_all()
+bool EpollSet::put_back()
+{
+    if (aside_ >= 0 && control(EPOLL_CTL_ADD, aside_, EPOLLIN) == 0)
+        aside_ = -1;
+    return aside_ < 0;
+}
+
+void close_all_descriptors()
 {
     for (size_t fd = 0; fd < slots().size(); fd++) {
         if (std::exchange(slots()[fd], {}).open)
             close(static_cast<int>(fd));
     }
-    if (epoll_set >= 0)
-        close(std::exchange(epoll_set, -1));
-    aside_fd = -1;
-    busiest_events = 0;
 }
 
 } // namespace zwarp::user

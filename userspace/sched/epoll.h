@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Descriptors, and the epoll set through which they wake tasks.
+// Descriptors, and the epoll sets through which they wake tasks.
 #pragma once
 
 #include <sys/epoll.h>
 
 #include <array>
+#include <set>
 
 #include "userspace/sched/task.h"
 
 namespace zwarp::user {
 
-// A forked child finds it closed. All calls need the lock.
+// For the result of a call that makes one.
+int checked_descriptor(int fd);
+
+// A forked child finds it closed. Its task may take and change its events, and all else needs the engine's
+// lock alone.
 class Descriptor {
 public:
     Descriptor() = default;
@@ -34,34 +39,47 @@ private:
     unsigned generation_ = 0;
 };
 
-// What one look at the set has found.
-class Readiness {
+// A poll group's descriptors. It has a descriptor itself from their first until the group is retired.
+class EpollSet {
 public:
-    // The only call here that needs no lock.
-    explicit Readiness(int milliseconds);
+    explicit EpollSet(PollGroup &owner) : owner_(owner) {}
 
-    [[nodiscard]] bool includes(int fd) const;
-    void wake_tasks() const;
+    [[nodiscard]] int fd() const { return fd_; }
+    [[nodiscard]] bool is_open() const { return fd_ >= 0; }
+
+    // Wakes the tasks that have events, and returns whether there were any.
+    bool look();
+    // Wakes the task of a descriptor that has had all the recent events. Returns false if there is none,
+    // or if the others are due and there are some.
+    bool wake_busiest(bool others_are_due);
+    // Takes that descriptor out of the set, which spares each of its packets a call into epoll.
+    // Every look at the set then counts it as readable, but none waits for it.
+    void set_busiest_aside();
+    // Returns false if the kernel has no room for it, so that it is still aside.
+    bool put_back();
+
+    // These need the engine's lock alone. The first changes nothing if it fails.
+    void absorb(EpollSet &other);
+    void close();
+    // In a forked child.
+    void forget();
 
 private:
-    std::array<epoll_event, 64> events_;
-    int count_;
+    friend class Descriptor;
+
+    void open();
+    int control(int operation, int fd, uint32_t events) const;
+    void forget_habits(int fd);
+
+    PollGroup &owner_;
+    int fd_ = -1;
+    std::set<int> watched_;
+    int busiest_ = -1;
+    unsigned busiest_events_ = 0; // in a row
+    int aside_ = -1;              // watched, but not in the kernel's set
 };
 
-namespace descriptors {
-
-// Makes the set, with a descriptor in it that belongs to no task.
-void open_set(int alarm);
-// Wakes the task of a descriptor that has had all the recent events, or returns false.
-bool wake_busiest();
-// Takes that descriptor out of the set, which spares each of its packets a call into epoll.
-// Every look at the set then counts it as readable, but none waits for it.
-void set_busiest_aside();
-// Returns false if the kernel has no room for it, so that it is still aside.
-bool put_back();
 // In a forked child. The connections stay the parent's, and end when it closes them.
-void close_all();
-
-} // namespace descriptors
+void close_all_descriptors();
 
 } // namespace zwarp::user

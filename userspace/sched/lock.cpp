@@ -5,9 +5,7 @@
 
 #include <pthread.h>
 
-#include <atomic>
-#include <mutex>
-
+#include "lib/big_reader_lock.h"
 #include "lib/checkers.h"
 #include "userspace/sched/process.h"
 #include "userspace/sched/sched.h"
@@ -15,84 +13,115 @@
 namespace zwarp::user {
 namespace {
 
-constinit std::mutex mutex;
-std::atomic<unsigned> waiters;
-int holders_cancel_state;
-bool holder_tried;
-// Set from before the mutex is taken until after it is released, for a signal handler to see.
-[[gnu::tls_model("initial-exec")]] thread_local volatile bool holding;
+constinit BigReaderLock engine_lock;
 
-void enter(bool tried)
+[[gnu::tls_model("initial-exec")]] constinit thread_local struct {
+    // Set from before the lock is taken until after it is released, for a signal handler to see.
+    volatile bool holding = false;
+    bool exclusive = false, shared = false;
+    bool tried = false;
+    int cancel_state = 0;
+} this_thread;
+
+void enter(bool exclusive, bool tried)
 {
-    holder_tried = tried;
+    (exclusive ? this_thread.exclusive : this_thread.shared) = true;
+    this_thread.tried = tried;
+    if (tried) {
+        tsan::hide_ordering(true);
+    } else {
+        // Any verb may lead to a completion or an event.
+        tsan::release(&tsan::wire);
+        tsan::acquire(&engine_lock);
+    }
     tsan::hide_accesses(true);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &this_thread.cancel_state);
+}
+
+bool try_to_enter(bool exclusive)
+{
+    if (this_thread.holding)
+        return false;
+    this_thread.holding = true;
+    if (exclusive ? engine_lock.try_lock() : engine_lock.try_lock_shared())
+        enter(exclusive, true);
+    else
+        this_thread.holding = false;
+    return this_thread.holding;
 }
 
 } // namespace
 
 void lock::take()
 {
-    holding = true;
-    waiters++;
-    mutex.lock();
-    waiters--;
-    // Any verb may lead to a completion or an event.
-    tsan::release(&tsan::wire);
-    enter(false);
+    this_thread.holding = true;
+    engine_lock.lock();
+    enter(true, false);
 }
 
-// A poller would take the lock again before a waiter has woken, time after time.
+void lock::share()
+{
+    this_thread.holding = true;
+    engine_lock.lock_shared();
+    enter(false, false);
+}
+
 bool lock::try_take()
 {
-    if (holding || is_wanted())
-        return false;
-    holding = true;
-    tsan::hide_ordering(true);
-    if (!mutex.try_lock()) {
-        tsan::hide_ordering(false);
-        holding = false;
-        return false;
-    }
-    enter(true);
-    return true;
+    return try_to_enter(true);
+}
+
+bool lock::try_share()
+{
+    return try_to_enter(false);
 }
 
 void lock::release()
 {
-    const int cancel_state = holders_cancel_state;
-    const bool tried = holder_tried;
+    const int cancel_state = this_thread.cancel_state;
+    const bool exclusive = this_thread.exclusive;
 
-    sched::pass_on_work();
+    if (exclusive)
+        sched::pass_on_work();
     tsan::hide_accesses(false);
-    mutex.unlock();
-    if (tried)
+    if (this_thread.tried)
         tsan::hide_ordering(false);
-    holding = false;
+    else if (exclusive)
+        tsan::release(&engine_lock);
+    this_thread.exclusive = this_thread.shared = false;
+    if (exclusive)
+        engine_lock.unlock();
+    else
+        engine_lock.unlock_shared();
+    this_thread.holding = false;
     pthread_setcancelstate(cancel_state, nullptr);
 }
 
 bool lock::is_mine()
 {
-    return holding;
+    return this_thread.holding;
 }
 
-bool lock::is_wanted()
+bool lock::is_exclusive()
 {
-    return waiters.load(std::memory_order_relaxed) != 0;
+    return this_thread.exclusive;
 }
 
-void lock::forget_waiters()
+void lock::forget_others()
 {
-    waiters = 0;
+    engine_lock.forget_others(this_thread.shared, this_thread.exclusive);
 }
 
-Locked::Locked()
+template <void (*acquire)()>
+Holding<acquire>::Holding()
 {
     // A signal handler's exit() runs the program's destructors in the middle of a verb.
-    require(!holding, EDEADLK);
+    require(!this_thread.holding, EDEADLK);
     process::watch();
-    lock::take();
+    acquire();
 }
+
+template class Holding<lock::take>;
+template class Holding<lock::share>;
 
 } // namespace zwarp::user

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// One lock guards every object of the process, apart from the rings and the queues of events.
-// Posting and polling only ever try it.
+// The engine's lock. The data path shares it, and then locks a poll group. All else has it alone, and
+// may touch any object of the process. Posting and polling only ever try it.
 #pragma once
 
 #include "lib/error.h"
@@ -8,44 +8,50 @@
 
 namespace zwarp::user {
 
-// While a thread holds it, that thread cannot be cancelled.
+// While a thread holds it, that thread cannot be cancelled. Trying fails also if a thread waits to take it.
 namespace lock {
 
 void take();
-// Fails also if another thread waits for it.
 bool try_take();
+void share();
+bool try_share();
 void release();
 
+// Shared or not.
 bool is_mine();
-bool is_wanted();
+bool is_exclusive();
 // In a forked child.
-void forget_waiters();
+void forget_others();
 
 } // namespace lock
 
-class Locked {
+template <void (*acquire)()>
+class Holding {
 public:
-    Locked();
-    ~Locked() { lock::release(); }
-    Locked(const Locked &) = delete;
-    Locked &operator=(const Locked &) = delete;
+    Holding();
+    ~Holding() { lock::release(); }
+    Holding(const Holding &) = delete;
+    Holding &operator=(const Holding &) = delete;
 };
 
-template <typename Action>
+using Locked = Holding<lock::take>;
+using Shared = Holding<lock::share>;
+
+template <typename Guard = Locked, typename Action>
 auto under_lock(Action action)
 {
     return [action] {
-        const Locked locked;
+        const Guard guard;
 
         return action();
     };
 }
 
 // The locked forms of error_of(), minus_one_unless() and made_by().
-template <typename Action>
+template <typename Guard = Locked, typename Action>
 int locked_verb(Action action)
 {
-    return error_of(under_lock(action));
+    return error_of(under_lock<Guard>(action));
 }
 
 template <typename Action>

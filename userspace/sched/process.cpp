@@ -5,8 +5,7 @@
 #include <unistd.h>
 
 #include "lib/core.h"
-#include "userspace/sched/epoll.h"
-#include "userspace/sched/sched.h"
+#include "userspace/sched/poll_group.h"
 
 namespace zwarp::user {
 namespace {
@@ -32,9 +31,9 @@ void after_fork()
 void start_afresh()
 {
     forks++;
-    descriptors::close_all();
-    sched::forget_thread();
-    lock::forget_waiters();
+    close_all_descriptors();
+    sched::forget_threads();
+    lock::forget_others();
     after_fork();
 }
 
@@ -42,8 +41,8 @@ bool owes_ack()
 {
     const Locked locked;
 
-    Task::run_all();
-    return Task::any_owes_ack();
+    PollGroup::run_all();
+    return PollGroup::any_owes_ack();
 }
 
 // The program may have seen a message whose ack is still behind its own data, and the kernel

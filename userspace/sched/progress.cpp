@@ -3,7 +3,7 @@
 // whatever the program does next, the peer has been sent the acks that it is owed.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
-#include "userspace/sched/sched.h"
+#include "userspace/sched/poll_group.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 #include <netinet/tcp.h>
@@ -26,10 +26,10 @@ constexpr auto batching_gap = 200us;
 void Qp::answer_bell()
 {
     const Time now = Clock::now();
-    const bool follows_closely = burst_.polls == sched::polls() && now - burst_.last < burst_gap;
+    const bool follows_closely = burst_.polls == group().turns.polls && now - burst_.last < burst_gap;
 
     burst_.count = follows_closely ? burst_.count + 1 : 0;
-    burst_.polls = sched::polls();
+    burst_.polls = group().turns.polls;
     if (conn && (burst_.count >= burst_length || now - burst_.batched < batching_gap) &&
         (sends.core.flags & ZW_RING_DOORBELL) != 0) {
         zw_ring_set_flags(&sends.core, 0);
@@ -62,8 +62,25 @@ void Qp::run_on_fresh_input()
     run();
 }
 
+// Making, opening and ending a connection all reach beyond the QP.
+bool Qp::is_on_data_path() const
+{
+    return generation_ == process::generation() && !overrun &&
+           (conn ? core.state == ZW_RUNNING && !opening_
+                 : core.setup.transport == ZW_UD && core.state == ZW_IDLE);
+}
+
 bool Qp::progress()
 {
+    if (!lock::is_exclusive()) {
+        if (!is_on_data_path())
+            return true;
+
+        const bool more = conn ? progress_conn() : send_datagrams(*this);
+
+        raise(zw_qp_take_event(&core));
+        return more || !is_on_data_path();
+    }
     // A forked child must not connect in its parent's name.
     if (generation_ != process::generation())
         zw_qp_close(&core);
@@ -187,6 +204,7 @@ void Qp::receive()
         lose_conn();
     if (zw_rx_position(&core) == position)
         return;
+    group().turns.last_busy.store(Clock::now(), std::memory_order_relaxed);
     // What follows is an answer, and somebody is waiting for it.
     burst_.last = {};
     // A plain peer's requests complete only once we have acknowledged them.

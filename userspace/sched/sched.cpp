@@ -1,22 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// The progress thread sleeps in epoll. Waking it for each packet would only slow a program that
-// polls, so after a run of polls it stands by: it leaves the sockets alone, and looks once a tick
-// whether the polling goes on. A program that lets it down, as one does that goes on to spin on
-// its memory, is not trusted again for a while.
+// The progress threads sleep in epoll. Waking one for each packet would only slow a program that
+// polls, so after a run of polls they stand by: they leave that group's sockets alone, and look once
+// a tick whether the polling goes on. A program that lets them down, as one does that goes on to spin
+// on its memory, is not trusted again for a while.
 #include "userspace/sched/sched.h"
 
-#include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "lib/thread.h"
-#include "userspace/queue/events.h"
-#include "userspace/sched/epoll.h"
-#include "userspace/sched/process.h"
+#include "userspace/sched/poll_group.h"
+#include "userspace/sched/threads.h"
 
 namespace zwarp::user {
 namespace {
@@ -28,185 +23,285 @@ constexpr Clock::duration least_distrust = 8ms;
 constexpr Clock::duration most_distrust = 1s;
 // A poller reads a socket that has had all the recent input directly, and asks epoll only this often.
 constexpr unsigned direct_polls = 16;
+// A thread that also polls a busy group looks at a quiet one only this often.
+constexpr auto quiet_time = 1ms;
+constexpr auto quiet_poll_gap = 50us;
 
-enum class Rest { awake, watching, standing_by };
+// Bits of a group's lock
+constexpr unsigned held = 1;
+constexpr unsigned wanted = 2; // a progress thread has come in vain
 
-// Only the atomic members are used without the lock.
-constinit struct Thread {
-    [[noreturn]] void serve();
+PollGroup *last_changed;
+[[gnu::tls_model("initial-exec")]] constinit thread_local Time polled_busy_group;
 
-    std::atomic<Rest> rest{Rest::awake};
-    std::atomic<Time> last_poll{};
-
-    bool started = false;
-    int alarm = -1; // an eventfd that ends the thread's rest
-    Time resting_until;
-
-    int armed = 0;
-    uint64_t polls = 0;
-    unsigned streak = 0; // of polls
-    Time distrusted_until;
-    Clock::duration distrust = least_distrust;
-} progress;
-
-void end_rest(Rest from)
+bool is_polled(const sched::Turns &turns, Time now)
 {
-    if (progress.rest.load() == from && progress.rest.compare_exchange_strong(from, Rest::awake))
-        signal_eventfd(progress.alarm);
+    return now - turns.last_poll.load(std::memory_order_relaxed) < longest_poll_gap;
 }
 
-void clear_alarm()
+void look_again_by(sched::Turns &turns, Time when)
 {
-    eventfd_t ignored = 0;
-
-    eventfd_read(progress.alarm, &ignored);
-}
-
-bool is_polled(Time now)
-{
-    return now - progress.last_poll.load(std::memory_order_relaxed) < longest_poll_gap;
-}
-
-bool may_stand_by(Time now)
-{
-    return progress.streak >= polls_to_stand_by && progress.armed == 0 && now >= progress.distrusted_until &&
-           is_polled(now);
-}
-
-// Returns once the polling has stopped or a CQ has been armed.
-void stand_by()
-{
-    const Time since = Clock::now();
-    pollfd alarm{.fd = progress.alarm, .events = POLLIN, .revents = 0};
-
-    progress.rest = Rest::standing_by;
-    lock::release();
-    for (;;) {
-        if (::poll(&alarm, 1, standby_tick / 1ms) > 0)
-            clear_alarm();
-        if (progress.rest != Rest::standing_by)
-            return lock::take();
-        // A lock that is held means a long piece of the work is under way.
-        if (!is_polled(Clock::now()) && lock::try_take())
-            break;
+    if (when < turns.due.load()) {
+        turns.due = when;
+        threads::wake_by(when);
     }
+}
 
+// Before a holder leaves. Timers are only good to a tick, so that short ones wake no thread in vain.
+void pass_on(PollGroup &group)
+{
+    sched::Turns &turns = group.turns;
+
+    if (turns.standing_by)
+        return;
+    if (!turns.watched && group.descriptors.is_open()) {
+        turns.watched = true;
+        threads::watch(group, true);
+    }
+    if (group.has_work())
+        threads::request(group);
+    else if (!group.descriptors.put_back())
+        look_again_by(turns, Clock::now() + standby_tick);
+    else if (group.first_due() < turns.due.load())
+        look_again_by(turns, std::max(group.first_due(), Clock::now() + standby_tick));
+}
+
+void unlock(PollGroup &group)
+{
+    do
+        pass_on(group);
+    while (group.turns.lock.fetch_and(~(held | wanted)) != held &&
+           (group.turns.lock.fetch_or(held) & held) == 0);
+}
+
+// A program's thread does at once what needs the lock, if it can.
+void release_and_catch_up(PollGroup &group)
+{
+    lock::release();
+    if (!group.needs_lock.load(std::memory_order_relaxed))
+        return;
+    if (lock::try_take()) {
+        group.run(Clock::now());
+        lock::release();
+    } else {
+        threads::request(group);
+    }
+}
+
+void consider_standby(PollGroup &group, Time now)
+{
+    sched::Turns &turns = group.turns;
+
+    if (turns.streak < polls_to_stand_by || turns.armed != 0 || now < turns.distrusted_until ||
+        !group.descriptors.is_open())
+        return;
+    // A thread that arms a CQ does these two in the other order, so one of us sees the other.
+    turns.standing_by = true;
+    if (turns.armed != 0) {
+        turns.standing_by = false;
+        return;
+    }
+    turns.standby_since = now;
+    if (turns.watched.exchange(false))
+        threads::watch(group, false);
+    look_again_by(turns, now + standby_tick);
+}
+
+void end_standby(sched::Turns &turns, Time now)
+{
+    turns.standing_by = false;
+    if (turns.armed != 0)
+        return;
+    turns.distrust = now - turns.standby_since > least_distrust
+                         ? least_distrust
+                         : std::clamp(2 * turns.distrust, least_distrust, most_distrust);
+    turns.distrusted_until = now + turns.distrust;
+}
+
+// Middleware polls several CQs in turn, and most of them have nothing for long.
+bool can_wait(const sched::Turns &turns, Time now)
+{
+    if (now - turns.last_busy.load(std::memory_order_relaxed) < quiet_time) {
+        polled_busy_group = now;
+        return false;
+    }
+    return now - polled_busy_group < quiet_poll_gap &&
+           now - turns.last_poll.load(std::memory_order_relaxed) < quiet_poll_gap;
+}
+
+void work_as_poller(PollGroup &group, Time now)
+{
+    sched::Turns &turns = group.turns;
+
+    turns.streak = is_polled(turns, now) ? std::min(turns.streak + 1, polls_to_stand_by) : 0;
+    turns.polls++;
+    if (turns.standing_by)
+        group.descriptors.set_busiest_aside();
+    else
+        consider_standby(group, now);
+    if (turns.streak < polls_to_stand_by || !group.descriptors.wake_busiest(turns.polls % direct_polls == 0))
+        group.descriptors.look();
+    group.run(now);
+}
+
+// Returns whether it has found anything.
+bool work_as_thread(PollGroup &group)
+{
+    sched::Turns &turns = group.turns;
     const Time now = Clock::now();
 
-    progress.distrust =
-        now - since > least_distrust ? least_distrust : std::min(2 * progress.distrust, most_distrust);
-    progress.distrusted_until = now + progress.distrust;
-    progress.rest = Rest::awake;
-}
+    if (turns.standing_by && (turns.armed != 0 || !is_polled(turns, now)))
+        end_standby(turns, now);
+    else if (turns.standing_by)
+        look_again_by(turns, now + standby_tick);
 
-// Returns once there may be work.
-void watch(Time now)
-{
-    int milliseconds = -1;
+    const bool found = group.descriptors.look();
 
-    progress.resting_until =
-        std::min(Task::first_due(), descriptors::put_back() ? Time::max() : now + standby_tick);
-    if (progress.resting_until != Time::max())
-        milliseconds = static_cast<int>(
-            std::max(std::chrono::ceil<std::chrono::milliseconds>(progress.resting_until - now), 0ms) / 1ms);
-    if (!Task::any_is_ready())
-        progress.rest = Rest::watching;
-    if (Task::any_is_ready() || Task::any_is_rung())
-        milliseconds = 0;
-    lock::release();
-    // The mutex is not fair, and a busy progress thread would shut the program out.
-    while (milliseconds == 0 && lock::is_wanted())
-        sched_yield();
-
-    const Readiness found(milliseconds);
-
-    progress.rest = Rest::awake;
-    if (found.includes(progress.alarm))
-        clear_alarm();
-    lock::take();
-    found.wake_tasks();
-}
-
-void Thread::serve()
-{
-    lock::take();
-    for (;;) {
-        Task::run_all();
-        if (const Time now = Clock::now(); may_stand_by(now))
-            stand_by();
-        else
-            watch(now);
-    }
+    group.run(now);
+    return !turns.standing_by && (found || group.has_work());
 }
 
 } // namespace
 
-void sched::rouse()
+void sched::poll(PollGroup &group)
 {
-    end_rest(Rest::watching);
+    Turns &turns = group.turns;
+    const Time now = Clock::now();
+
+    // A CQ that has had no QP is still in the control group.
+    if (&group == &PollGroup::control() || can_wait(turns, now))
+        return;
+    // The holder may be waiting for this CPU.
+    if (!lock::try_share())
+        return void(sched_yield());
+    if ((turns.lock.fetch_or(held) & held) != 0) {
+        lock::release();
+        return void(sched_yield());
+    }
+    work_as_poller(group, now);
+    turns.last_poll.store(Clock::now(), std::memory_order_relaxed);
+    unlock(group);
+    release_and_catch_up(group);
 }
 
-uint64_t sched::polls()
+// A poster reads no socket, so it gives way to a progress thread that has been waiting.
+void Task::ring_doorbell()
 {
-    return progress.polls;
+    if (!lock::try_share())
+        return group().note_bell(*this);
+
+    PollGroup &home = group();
+    sched::Turns &turns = home.turns;
+
+    if (unsigned unlocked = 0; !turns.lock.compare_exchange_strong(unlocked, held)) {
+        home.note_bell(*this);
+        return lock::release();
+    }
+    if (!is_on_data_path()) {
+        home.needs_lock = true;
+        wake();
+    } else if (error_of([this] { answer_bell(); }) != 0) {
+        wake();
+    }
+    pass_on(home);
+    if (turns.lock.fetch_and(~held) != held)
+        threads::request(home);
+    release_and_catch_up(home);
+}
+
+// The end of a standby comes before the look for bells, so one of us sees the other.
+void sched::rouse(PollGroup &group)
+{
+    if (!group.turns.standing_by)
+        threads::request(group);
+}
+
+void sched::count_armed(PollGroup &group, int change)
+{
+    group.turns.armed += change;
+    if (change > 0 && group.turns.standing_by)
+        threads::request(group);
+}
+
+bool sched::serve(PollGroup &group, bool may_go_on)
+{
+    if (group.needs_lock || &group == &PollGroup::control()) {
+        const Locked locked;
+
+        group.turns.lock = 0;
+        work_as_thread(group);
+        note_change(group);
+        return false;
+    }
+
+    const Shared shared;
+
+    if ((group.turns.lock.fetch_or(held | wanted) & held) != 0)
+        return false;
+    group.turns.lock = held;
+    if ((work_as_thread(group) && may_go_on) || group.needs_lock) {
+        group.turns.lock = 0;
+        return true;
+    }
+    unlock(group);
+    return false;
+}
+
+// A lock that is held means that a long piece of the work is under way.
+void sched::check_due_groups()
+{
+    const Time now = Clock::now();
+
+    for (PollGroup &group : PollGroup::all()) {
+        Turns &turns = group.turns;
+        const Time due = turns.due;
+
+        if (due > now) {
+            threads::wake_by(due);
+        } else if (turns.standing_by && (is_polled(turns, now) || (turns.lock & held) != 0)) {
+            turns.due = now + standby_tick;
+            threads::wake_by(now + standby_tick);
+        } else {
+            turns.due = Time::max();
+            threads::request(group);
+        }
+    }
+}
+
+void sched::note_change(PollGroup &group)
+{
+    if (lock::is_exclusive() && !std::exchange(group.turns.changed, true))
+        group.turns.next_changed = std::exchange(last_changed, &group);
 }
 
 void sched::pass_on_work()
 {
-    if (progress.rest == Rest::watching &&
-        (Task::any_is_ready() || Task::first_due() < progress.resting_until))
-        end_rest(Rest::watching);
-}
+    while (last_changed != nullptr) {
+        PollGroup &group = *std::exchange(last_changed, last_changed->turns.next_changed);
 
-void sched::count_armed(int change)
-{
-    progress.armed += change;
-    if (progress.armed != 0)
-        end_rest(Rest::standing_by);
-}
-
-void sched::poll()
-{
-    if (!lock::try_take()) {
-        // The holder may be waiting for this CPU.
-        sched_yield();
-        return;
+        group.turns.changed = false;
+        pass_on(group);
     }
-
-    const Time now = Clock::now();
-
-    progress.streak = is_polled(now) ? std::min(progress.streak + 1, polls_to_stand_by) : 0;
-    progress.polls++;
-    if (progress.rest == Rest::standing_by)
-        descriptors::set_busiest_aside();
-    if (progress.started && (progress.polls % direct_polls == 0 || progress.streak < polls_to_stand_by ||
-                             !descriptors::wake_busiest()))
-        Readiness(0).wake_tasks();
-    Task::run_all(now);
-    progress.last_poll.store(Clock::now(), std::memory_order_relaxed);
-    if (may_stand_by(now))
-        end_rest(Rest::watching);
-    lock::release();
 }
 
-void sched::start()
+void sched::retire(PollGroup &group)
 {
-    if (progress.started)
-        return;
-    if (progress.alarm < 0)
-        progress.alarm = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    descriptors::open_set(progress.alarm);
-    start_thread<&Thread::serve>("zwarp", progress);
-    process::claim();
-    progress.started = true;
+    group.descriptors.close();
+    group.turns.watched = group.turns.standing_by = false;
+    group.turns.distrusted_until = {};
+    group.turns.distrust = {};
+    // For a bell that comes late.
+    note_change(group);
 }
 
-void sched::forget_thread()
+void sched::forget_threads()
 {
-    if (progress.alarm >= 0)
-        close(std::exchange(progress.alarm, -1));
-    progress.started = false;
-    progress.rest = Rest::awake;
+    threads::forget();
+    for (PollGroup &group : PollGroup::all()) {
+        group.descriptors.forget();
+        group.turns.watched = group.turns.standing_by = false;
+        group.turns.due = Time::max();
+    }
 }
 
 } // namespace zwarp::user

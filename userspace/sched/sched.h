@@ -1,25 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Who looks at the sockets: a program that polls, or else the progress thread.
+// Who works for a poll group: a thread that posts or polls, or else a progress thread.
 #pragma once
 
-#include <cstdint>
+#include "userspace/sched/task.h"
 
 namespace zwarp::user::sched {
 
-// For a program that has found its CQ empty: does the engine's work, unless another thread is at it.
-void poll();
-// Ends the thread's sleep, unless it has left the work to a poller.
-void rouse();
+// A group's part of that. Only the atomic members are used without its lock.
+struct Turns {
+    std::atomic<unsigned> lock{0};
+    std::atomic<bool> watched{false};     // by the progress threads
+    std::atomic<bool> standing_by{false}; // they leave it to its pollers
+    std::atomic<Time> due{Time::max()};   // for them to look at it
+    std::atomic<Time> last_poll{}, last_busy{};
+    std::atomic<int> armed{0};
 
-// The rest need the lock.
-void start();
-// Before the lock is released: somebody has to do what its holder leaves.
-void pass_on_work();
-// How often a program has polled in vain.
-uint64_t polls();
+    bool changed = false; // by the holder of the engine's lock
+    PollGroup *next_changed = nullptr;
+    uint64_t polls = 0;
+    unsigned streak = 0; // of polls
+    Time standby_since, distrusted_until;
+    Clock::duration distrust{};
+};
+
+// For a program that has found its CQ empty: does the group's work, unless another thread is at it.
+void poll(PollGroup &group);
+// Has a progress thread come, unless the group is left to its pollers.
+void rouse(PollGroup &group);
 // While a CQ is armed, its program may go to sleep at any moment.
-void count_armed(int change);
+void count_armed(PollGroup &group, int change);
+
+// For the progress threads. The first returns whether there may be more to do.
+bool serve(PollGroup &group, bool may_go_on);
+void check_due_groups();
+
+// The group may have new work. It needs its lock.
+void note_change(PollGroup &group);
+// These need the engine's lock alone. Before that is released, somebody has to be found for what is left.
+void pass_on_work();
+// The group has no tasks any more.
+void retire(PollGroup &group);
 // In a forked child.
-void forget_thread();
+void forget_threads();
 
 } // namespace zwarp::user::sched

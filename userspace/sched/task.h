@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Work is cut into tasks, which run in whichever thread holds the lock: a poster, a poller or
-// the progress thread.
+// Work is cut into tasks, which run in whichever thread has locked their poll group: a poster, a
+// poller or a progress thread. A thread that has the engine's lock alone has all groups.
 #pragma once
 
 #include <atomic>
@@ -23,9 +23,12 @@ inline uint64_t core_now()
     return Clock::now().time_since_epoch() / 1ns;
 }
 
-// All but ring() need the lock, and so do making and destroying one.
+class PollGroup;
+
+// Making, joining and destroying one need the engine's lock alone.
 class Task {
 public:
+    // It starts in the control group.
     Task();
     virtual ~Task();
     Task(const Task &) = delete;
@@ -33,33 +36,32 @@ public:
 
     // Does a bounded piece of work. It may be called for no reason.
     virtual void run() = 0;
-    // What ring() does if it gets the lock.
+    // Whether that now touches only its own group. Otherwise it needs the engine's lock alone.
+    [[nodiscard]] virtual bool is_on_data_path() const { return false; }
+    // What ring_doorbell() does if it gets the group.
     virtual void answer_bell() { run(); }
     // Whether an exit could lose an ack that a peer's request waits for.
     [[nodiscard]] virtual bool owes_ack() const { return false; }
+    // Whether its program may be asleep until it has run.
+    [[nodiscard]] virtual bool is_armed() const { return false; }
 
     void wake();
     // Neither sets a timer for Time::max() or ZW_NEVER.
     void wake_by(Time when);
     void wake_by(uint64_t when) { wake_by(Time(1ns * std::min<uint64_t>(when, INT64_MAX))); }
-    // Never waits.
-    void ring();
+    // Needs no lock, and never waits.
+    void ring_doorbell();
 
-    // Runs once each task that is ready, rung or due. Not for a task to call.
-    static void run_all(Time now = Clock::now());
-    static bool any_is_ready();
-    static bool any_is_rung();
-    static bool any_owes_ack();
-    static Time first_due();
+    // From now on the two have one group, and not the control group.
+    void join(Task &other);
+    // Without the engine's lock, it may have another by the time this returns.
+    [[nodiscard]] PollGroup &group() const { return *group_.load(std::memory_order_acquire); }
 
 private:
+    friend class PollGroup;
     using Timers = std::multimap<Time, Task *>;
-    struct Schedule;
 
-    static Schedule &schedule();
-    static void collect_bells();
-    void clear_timer();
-
+    std::atomic<PollGroup *> group_;
     std::list<Task *>::iterator place_; // among the ready or the idle
     bool ready_ = false;
     Timers::node_type spare_timer_; // while none is set, so that setting one needs no memory

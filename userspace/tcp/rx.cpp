@@ -18,7 +18,7 @@ constexpr size_t large_frame = 4096;
 constexpr size_t unchecked_read = 16 << 10;
 
 // The bytes on offer: first those that are already in place, and then the buffer's.
-constinit struct {
+[[gnu::tls_model("initial-exec")]] constinit thread_local struct {
     uint32_t placed = 0;
     const u8 *buffered = nullptr;
 
@@ -48,19 +48,6 @@ std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint3
 
 } // namespace
 
-Input::~Input()
-{
-    give_back();
-}
-
-void Input::give_back()
-{
-    if (spare_ == nullptr)
-        spare_ = buffer_.release();
-    buffer_.reset();
-    start_ = end_ = 0;
-}
-
 // Stops behind the next header if the frame may be large, so that its payload need not be moved.
 size_t Input::worth_reading(const zw_qp &core) const
 {
@@ -89,7 +76,7 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
     std::optional<ssize_t> result;
 
     if (!buffer_)
-        buffer_.reset(spare_ != nullptr ? std::exchange(spare_, nullptr) : new Buffer);
+        buffer_ = Spare<Buffer>::take();
     if (held < large_frame || end_ + wanted > buffer_->size()) {
         memmove(buffer_->data(), buffer_->data() + start_, held);
         start_ = 0;
@@ -142,8 +129,10 @@ void Input::receive(const Socket &socket, zw_qp &core)
             break;
         total += got;
     }
-    if (start_ == end_)
-        give_back();
+    if (start_ == end_) {
+        buffer_.reset();
+        start_ = end_ = 0;
+    }
 }
 
 void Input::resume(zw_qp &core)

@@ -3,17 +3,14 @@
 #pragma once
 
 #include <array>
-#include <memory>
 
+#include "userspace/base/spare.h"
 #include "userspace/net/sock.h"
 
 namespace zwarp::user {
 
 class Input {
 public:
-    Input() = default;
-    ~Input();
-
     // Reads until the socket is empty or a budget is spent.
     void receive(const Socket &socket, zw_qp &core);
     // Offers again the frame that had to wait for a receive.
@@ -28,10 +25,8 @@ private:
     [[nodiscard]] size_t worth_reading(const zw_qp &core) const;
     size_t read_once(const Socket &socket, zw_qp &core);
     void offer(zw_qp &core, uint32_t placed);
-    void give_back();
 
-    static inline Buffer *spare_;
-    std::unique_ptr<Buffer> buffer_; // only while it holds something
+    Spare<Buffer>::Pointer buffer_; // only while it holds something
     size_t start_ = 0, end_ = 0;
     bool in_bulk_ = false; // the latest frame was a large one
 };

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "lib/checkers.h"
+#include "userspace/base/spare.h"
 #include "userspace/mem/mr.h"
 #include "userspace/verbs/qp.h"
 
@@ -24,11 +25,16 @@ constexpr size_t least_piece = 1024;
 // Each batch of aligned frames starts a segment.
 constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
 
-// There is one, since it is filled and emptied under the lock.
+// The one that the core is filling.
+[[gnu::tls_model("initial-exec")]] constinit thread_local Batch *batch;
+
+} // namespace
+
 class Batch {
 public:
     bool fill(const Socket &socket, zw_qp &core)
     {
+        batch = this;
         socket_ = &socket;
         count_ = copied_ = bytes_ = limit_ = 0;
         epoch_.reset();
@@ -136,14 +142,10 @@ private:
     const Socket *socket_ = nullptr;
     size_t count_ = 0, copied_ = 0, bytes_ = 0, limit_ = 0;
     std::optional<uint64_t> epoch_; // of the first reference
-    std::array<iovec, IOV_MAX> pieces_{};
-    std::array<Source, IOV_MAX> sources_{};
-    std::array<u8, 4 * frame_room> copies_{};
+    std::array<iovec, IOV_MAX> pieces_;
+    std::array<Source, IOV_MAX> sources_;
+    std::array<u8, 4 * frame_room> copies_;
 };
-
-constinit Batch batch;
-
-} // namespace
 
 size_t Output::note(ssize_t result)
 {
@@ -171,19 +173,19 @@ bool Output::push(const Socket &socket)
     return true;
 }
 
-void Output::send_batch()
+void Output::send_batch(Batch &filled)
 {
-    if (batch.bytes() == 0 || error != 0)
+    if (filled.bytes() == 0 || error != 0)
         return;
 
-    const size_t sent = unsent() == 0 ? note(batch.send()) : 0;
+    const size_t sent = unsent() == 0 ? note(filled.send()) : 0;
     const size_t held = rest_.size();
 
-    if (sent == batch.bytes() || error != 0)
+    if (sent == filled.bytes() || error != 0)
         return;
-    error = error_of([&] { rest_.resize(held + batch.bytes() - sent); });
+    error = error_of([&] { rest_.resize(held + filled.bytes() - sent); });
     if (error == 0)
-        batch.copy_rest(sent, rest_.data() + held);
+        filled.copy_rest(sent, rest_.data() + held);
 }
 
 bool Output::transmit(const Socket &socket, zw_qp &core)
@@ -191,19 +193,26 @@ bool Output::transmit(const Socket &socket, zw_qp &core)
     if (error != 0 || !push(socket))
         return false;
 
-    const bool more = batch.fill(socket, core);
+    const auto next = Spare<Batch>::take();
+    const bool more = next->fill(socket, core);
 
-    send_batch();
+    send_batch(*next);
     return more && unsent() == 0;
 }
 
 void Output::finish(const Socket &socket, zw_qp &core)
 {
-    // The second is for a Terminate that does not fit in the segment of the ack before it.
-    for (int batches = 0; batches < 2; batches++) {
-        batch.fill(socket, core);
-        send_batch();
-    }
+    const int failure = error_of([&] {
+        const auto next = Spare<Batch>::take();
+
+        // The second is for a Terminate that does not fit in the segment of the ack before it.
+        for (int batches = 0; batches < 2; batches++) {
+            next->fill(socket, core);
+            send_batch(*next);
+        }
+    });
+
+    error = error != 0 ? error : failure;
 }
 
 extern "C" {
@@ -227,15 +236,15 @@ bool zw_host_tx_can_zc(zw_qp *qp)
 
 bool zw_host_tx_begin(zw_qp * /*qp*/, const u8 *header, u32 len, bool /*zc*/)
 {
-    if (!batch.has_room_for_frame())
+    if (!batch->has_room_for_frame())
         return false;
-    batch.copy(header, len);
+    batch->copy(header, len);
     return true;
 }
 
 void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
 {
-    const u8 *copy = batch.copy(from, len);
+    const u8 *copy = batch->copy(from, len);
 
     if (crc != nullptr)
         *crc = zw_host_crc32c(*crc, copy, len);
@@ -245,10 +254,10 @@ void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
     // valgrind would object to a program's padding in a system call, but a copy can be called defined.
     if (len >= least_piece && zw_tx_may_change(qp) && !valgrind::is_watching() &&
-        batch.refer(Mr::from(mr), addr, len, crc))
+        batch->refer(Mr::from(mr), addr, len, crc))
         return;
 
-    u8 *copy = batch.append(len);
+    u8 *copy = batch->append(len);
 
     Mr::from(mr).read(addr, copy, len);
     if (crc != nullptr)
@@ -257,7 +266,7 @@ void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 
 bool zw_host_tx_end(zw_qp * /*qp*/, const u8 *trailer, u32 len)
 {
-    batch.copy(trailer, len);
+    batch->copy(trailer, len);
     return true;
 }
 

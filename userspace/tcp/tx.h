@@ -8,6 +8,8 @@
 
 namespace zwarp::user {
 
+class Batch;
+
 class Output {
 public:
     // Sends one batch, after what is left of the last. Returns whether the core has more at once.
@@ -25,7 +27,7 @@ public:
     int error = 0;
 
 private:
-    void send_batch();
+    void send_batch(Batch &filled);
     size_t note(ssize_t result);
 
     std::vector<u8> rest_; // what TCP had no room for

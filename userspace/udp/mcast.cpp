@@ -10,10 +10,11 @@ namespace {
 // A multicast group, with a socket that has joined its IP group in both families.
 class Group final : public Task {
 public:
-    Group(Device &device, const zw_gid &gid, uint16_t port)
-        : device_(device), gid_(gid), quota_(device.groups), socket_(Socket::for_any_address(SOCK_DGRAM))
+    Group(Qp &first, const zw_gid &gid, uint16_t port)
+        : device_(first.device), gid_(gid), quota_(device_.groups),
+          socket_(Socket::for_any_address(SOCK_DGRAM))
     {
-        const int interface = device.netdev.index;
+        const int interface = device_.netdev.index;
         const ip_mreqn four{to_address(zw_multicast_address(&gid, true)).four.sin_addr, {}, interface};
         const ipv6_mreq six{to_address(zw_multicast_address(&gid, false)).six.sin6_addr, unsigned(interface)};
 
@@ -32,6 +33,7 @@ public:
         if (error != 0)
             refuse(error, text("cannot join %s on UDP port %u: %s", to_address(gid).host_name().c_str(), port,
                                strerror(error)));
+        join(first);
         watch_datagrams(socket_, *this);
     }
 
@@ -55,6 +57,8 @@ public:
         });
     }
 
+    [[nodiscard]] bool is_on_data_path() const override { return true; }
+
     std::map<Qp *, uint16_t> members; // with the LID that each gave
 
 private:
@@ -73,11 +77,12 @@ void attach_group(Qp &qp, const zw_gid &gid, uint16_t lid)
 
     require(qp.core.type == ZW_UD && zw_gid_is_multicast(&gid), EINVAL);
     if (group == Group::all().end())
-        group = Group::all().emplace(group, qp.device, gid, qp.port->range.last);
+        group = Group::all().emplace(group, qp, gid, qp.port->range.last);
     if (group->members.contains(&qp))
         return require(group->members[&qp] == lid, EBUSY);
     if (group->members.size() == ZW_MAX_MEMBERS)
         refuse(ENOMEM, text("a multicast group has at most %d QPs", ZW_MAX_MEMBERS));
+    qp.join(*group);
     group->members.emplace(&qp, lid);
     qp.groups++;
 }

@@ -6,7 +6,7 @@
 #include "lib/settings.h"
 #include "lib/verbs/features.h"
 #include "lib/verbs/object.h"
-#include "userspace/sched/sched.h"
+#include "userspace/sched/threads.h"
 
 namespace zwarp::user {
 namespace {
@@ -59,7 +59,7 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 
 [[gnu::flatten]] int post_send(ibv_qp *qp, ibv_send_wr *requests, ibv_send_wr **bad)
 {
-    return Qp::from(qp).send_ring.post(requests, bad, [qp] { Qp::from(qp).ring(); });
+    return Qp::from(qp).send_ring.post(requests, bad, [qp] { Qp::from(qp).ring_doorbell(); });
 }
 
 [[gnu::flatten]] int post_recv(ibv_qp *qp, ibv_recv_wr *requests, ibv_recv_wr **bad)
@@ -67,7 +67,7 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
     Qp &ours = Qp::from(qp);
 
     if (ours.receives)
-        return ours.receives->producer.post(requests, bad, [&ours] { ours.ring(); });
+        return ours.receives->producer.post(requests, bad, [&ours] { ours.ring_doorbell(); });
     *bad = requests;
     return EINVAL;
 }
@@ -76,13 +76,18 @@ ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 
 Qp::Qp(Pd &pd, const ibv_qp_init_attr &wanted)
     : ibv_qp_ex{}, device(pd.device), cap(wanted.cap), sends(cap.max_send_wr, send_stride(cap)),
-      port(
-          Port::get(device, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports)),
       quota_(device.qps), pd_use_(pd.users), send_cq_use_(Cq::from(wanted.send_cq).users),
       recv_cq_use_(Cq::from(wanted.recv_cq).users), requests_(zeroed<zw_request>(sends.entries())),
       sges_(zeroed<zw_bound_sge>(size_t{sends.entries()} * cap.max_send_sge))
 {
-    sched::start();
+    threads::start();
+    join(Cq::from(wanted.send_cq));
+    join(Cq::from(wanted.recv_cq));
+    if (wanted.srq != nullptr)
+        join(Srq::from(wanted.srq));
+    if (std::optional<MwUsers> &others = pd.root().mw_users)
+        join(*others);
+    port = Port::get(*this, wanted.qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM, Settings::read().ports);
     describe(qp_base, &pd, wanted);
     cap.max_send_wr = sends.entries();
     cap.max_inline_data = std::min<size_t>(send_stride(cap) - sizeof(zw_send_entry), ZW_MAX_INLINE);

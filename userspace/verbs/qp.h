@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// A queue pair. The rings are for any thread; the rest needs the lock.
+// A queue pair. The rings are for any thread; the rest needs its poll group's lock.
 #pragma once
 
 #include "lib/ring/qp_completions.h"
@@ -46,7 +46,6 @@ struct Qp final : ibv_qp_ex, Task {
     [[nodiscard]] uint32_t unseen_requests() const { return zw_send_ring_count(&sends.core, &core); }
     [[nodiscard]] Cq &cq(bool recv) const { return Cq::from(recv ? qp_base.recv_cq : qp_base.send_cq); }
     Receives &receive_queue() { return receives ? *receives : Srq::from(qp_base.srq).receives; }
-    void ring_doorbell() { ring(); }
     void raise(zw_event event);
 
     // qp_state.cpp
@@ -58,6 +57,7 @@ struct Qp final : ibv_qp_ex, Task {
 
     // progress.cpp
     void run() override;
+    [[nodiscard]] bool is_on_data_path() const override;
     void answer_bell() override;
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
