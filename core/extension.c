@@ -78,6 +78,13 @@ bool zw_ext_put_ack(struct zw_qp *qp, bool riding)
 	return true;
 }
 
+bool zw_ext_may_cork(const struct zw_qp *qp)
+{
+	return qp->ext.awaited && qp->ext.peer_lone && zw_ext_may_withhold(qp) &&
+	       !qp->rq.rnr && !zw_tx_is_aligned(qp) && zw_sq_is_drained(qp) &&
+	       zw_responder_is_idle(qp);
+}
+
 void zw_ext_rnr_nak(struct zw_qp *qp)
 {
 	qp->rx.dropped = true;

@@ -77,6 +77,7 @@ static void count_frame(struct zw_qp *qp, u32 size)
 	if (qp->ext.on && (qp->rx.header.control & ZW_DDP_ACK_REQ)) {
 		qp->ext.ack_owed = true;
 		qp->ext.awaited = true;
+		qp->ext.peer_lone = qp->rx.header.control & ZW_DDP_LONE;
 	}
 }
 

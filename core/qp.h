@@ -338,6 +338,32 @@ static inline bool zw_ext_is_withheld(const struct zw_qp *qp)
 	return qp->ext.withheld;
 }
 
+/*
+ * A process may leave an ack corked in its socket, to ride with its answer. If it is killed, the
+ * kernel sends the ack only if nothing is unread. So that takes a lone request, after which the
+ * sender holds the next one back until the ack comes, or for ZW_HOLD_TIME.
+ */
+#define ZW_HOLD_TIME	(3 * ZW_MSEC)
+
+/* Meanwhile a request is lone if it is copied, and no other is outstanding. */
+static inline void zw_ext_offer_lone(struct zw_qp *qp, bool offer)
+{
+	qp->ext.offers_lone = offer && qp->ext.on;
+}
+
+static inline bool zw_ext_holds_back(const struct zw_qp *qp)
+{
+	return qp->ext.lone_end > qp->tx.confirmed;
+}
+
+static inline void zw_ext_stop_holding(struct zw_qp *qp)
+{
+	qp->ext.lone_end = 0;
+}
+
+/* Whether the ack that is owed is for a lone request, and nothing else is due either way. */
+bool zw_ext_may_cork(const struct zw_qp *qp);
+
 /* Whether a request of the peer's waits for an ack that is not yet made. */
 static inline bool zw_ext_ack_is_awaited(const struct zw_qp *qp)
 {

@@ -73,6 +73,7 @@ struct zw_repeat {
 struct zw_extension {
 	struct zw_repeat repeat;
 	u64 ack_end;		/* of the latest that a request was waiting for */
+	u64 lone_end;		/* of our latest lone request */
 	u64 copy_bytes;		/* of requests, before zero-copy resumes */
 	u8 ack_flags;	/* for the next ack */
 	u8 peer_rnr_timer;
@@ -82,6 +83,8 @@ struct zw_extension {
 	bool behind_zc;	/* zero-copy frames went ahead of that at ack_end */
 	bool pages_owed;	/* the next ack gives zero-copy pages back */
 	bool withheld;		/* see zw_ext_may_withhold() */
+	bool offers_lone;	/* see zw_ext_offer_lone() */
+	bool peer_lone;		/* the peer's latest request was lone */
 	bool waiting;		/* our Send got an RNR NAK; no request may leave */
 	bool discarding;	/* we sent an RNR NAK, and drop requests */
 };

@@ -51,7 +51,7 @@ struct zw_request *zw_sq_head(struct zw_qp *qp)
 {
 	struct zw_sq *sq = &qp->sq;
 
-	while (!qp->ext.waiting) {
+	while (!qp->ext.waiting && !zw_ext_holds_back(qp)) {
 		struct zw_request *req = zw_slot(sq, sq->sent);
 
 		if (sq->sent == sq->fetched) {
@@ -90,9 +90,13 @@ bool zw_sq_next(struct zw_qp *qp, struct zw_message *message)
 {
 	struct zw_request *req = zw_sq_head(qp);
 
-	if (req)
-		zw_request_describe(qp, req, message);
-	return req;
+	if (!req)
+		return false;
+	zw_request_describe(qp, req, message);
+	if (qp->ext.offers_lone && message->ack_req && !message->zc &&
+	    qp->sq.retired == qp->sq.sent)
+		message->header.control |= ZW_DDP_LONE;
+	return true;
 }
 
 bool zw_sq_may_go_on(struct zw_qp *qp)
@@ -117,6 +121,8 @@ void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 		return;
 	}
 	req->end = qp->tx.position;
+	if (message->header.control & ZW_DDP_LONE)
+		qp->ext.lone_end = req->end;
 	if (zw_needs_receive(req))
 		sq->send_msn++;
 	if (zw_op_reads(req->op)) {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Runs a QP's core. Each run reads, then sends, and only then shows the program its completions:
-// whatever the program does next, the peer has been sent the acks that it is owed.
+// whatever the program does next, the peer has been sent the acks that it is owed, or TCP has them.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
-#include "userspace/sched/poll_group.h"
+#include "userspace/sched/sched.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 #include <netinet/tcp.h>
@@ -13,38 +13,25 @@ namespace zwarp::user {
 namespace {
 
 constexpr int batches_in_a_pass = 4;
-constexpr unsigned burst_length = 2;
-constexpr auto burst_gap = 5us;
-constexpr unsigned worth_batching = 8;
-constexpr auto batching_gap = 200us;
 
 } // namespace
 
-// A system call for each of a run of small requests would cost more than all the rest. So the
-// third and later ones wait for the program's next poll, or for the progress thread. While that
-// batches many at a time, the first two wait as well.
-void Qp::answer_bell()
+void Qp::answer_bell(Time now)
 {
-    const Time now = Clock::now();
-    const bool follows_closely = burst_.polls == group().turns.polls && now - burst_.last < burst_gap;
-
-    burst_.count = follows_closely ? burst_.count + 1 : 0;
-    burst_.polls = group().turns.polls;
-    if (conn && (burst_.count >= burst_length || now - burst_.batched < batching_gap) &&
-        (sends.core.flags & ZW_RING_DOORBELL) != 0) {
+    if (coalescer_.batches(*this, now)) {
         zw_ring_set_flags(&sends.core, 0);
-        burst_.put_off = true;
         return wake();
     }
     run();
-    burst_.last = Clock::now();
+
+    const Time end = Clock::now();
+
+    coalescer_.note_bell_answered(end);
+    sched::note_posting(group(), now, end);
 }
 
 void Qp::run()
 {
-    if (std::exchange(burst_.put_off, false))
-        burst_.batched = unseen_requests() >= worth_batching ? Clock::now() : Time{};
-
     // Whatever happens, no completion stays hidden.
     const struct Publisher {
         ~Publisher() { qp.publish_completions(); }
@@ -204,9 +191,8 @@ void Qp::receive()
         lose_conn();
     if (zw_rx_position(&core) == position)
         return;
-    group().turns.last_busy.store(Clock::now(), std::memory_order_relaxed);
-    // What follows is an answer, and somebody is waiting for it.
-    burst_.last = {};
+    sched::note_input(group());
+    coalescer_.note_input();
     // A plain peer's requests complete only once we have acknowledged them.
     if (!zw_qp_is_extended(&core))
         conn->socket.set(IPPROTO_TCP, TCP_QUICKACK, 1);
@@ -218,8 +204,12 @@ bool Qp::progress_conn()
     bool more = true;
 
     receive();
+
+    const bool cork = coalescer_.before_sending(*this);
+
     for (int left = batches_in_a_pass; left != 0 && more; left--)
-        more = core.state == ZW_RUNNING && output.transmit(conn->socket, core);
+        more = core.state == ZW_RUNNING && output.transmit(conn->socket, core, cork);
+    more |= coalescer_.after_sending(*this);
     // After the peer's reset, its Terminate may still be waiting to be read.
     if (output.error == EFAULT || output.error == ENOMEM)
         lose_conn();
@@ -260,6 +250,8 @@ void Qp::detach()
     std::array<char, ZW_TEXT_SIZE> words;
 
     conn->output.finish(conn->socket, core);
+    conn->output.uncork(conn->socket);
+    coalescer_ = {};
     linger(*std::exchange(conn, nullptr), zw_ext_ack_end(&core));
     raise(zw_qp_terminate_event(&core));
     if (core.error != ZW_NO_ERROR)

@@ -200,7 +200,7 @@ void Task::ring_doorbell()
     if (!is_on_data_path()) {
         home.needs_lock = true;
         wake();
-    } else if (error_of([this] { answer_bell(); }) != 0) {
+    } else if (error_of([this] { answer_bell(Clock::now()); }) != 0) {
         wake();
     }
     pass_on(home);
@@ -272,6 +272,21 @@ void sched::note_change(PollGroup &group)
 {
     if (lock::is_exclusive() && !std::exchange(group.turns.changed, true))
         group.turns.next_changed = std::exchange(last_changed, &group);
+}
+
+void sched::note_input(PollGroup &group)
+{
+    group.turns.last_busy.store(Clock::now(), std::memory_order_relaxed);
+}
+
+// The time that a poller spends sending is no gap in its polling.
+void sched::note_posting(PollGroup &group, Time start, Time end)
+{
+    Turns &turns = group.turns;
+
+    turns.last_busy.store(end, std::memory_order_relaxed);
+    turns.last_poll.store(turns.last_poll.load(std::memory_order_relaxed) + (end - start),
+                          std::memory_order_relaxed);
 }
 
 void sched::pass_on_work()

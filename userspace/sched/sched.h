@@ -34,8 +34,10 @@ void count_armed(PollGroup &group, int change);
 bool serve(PollGroup &group, bool may_go_on);
 void check_due_groups();
 
-// The group may have new work. It needs its lock.
+// These need the group's lock. With the first, it may have new work.
 void note_change(PollGroup &group);
+void note_input(PollGroup &group);
+void note_posting(PollGroup &group, Time start, Time end);
 // These need the engine's lock alone. Before that is released, somebody has to be found for what is left.
 void pass_on_work();
 // The group has no tasks any more.

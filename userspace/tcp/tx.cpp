@@ -91,18 +91,18 @@ public:
     }
 
     // Sends nothing if another thread has moved registered pages since the batch was begun.
-    ssize_t send()
+    ssize_t send(int flags)
     {
         msghdr message{};
 
         if (!epoch_)
-            return ::send(socket_->fd(), copies_.data(), copied_, send_flags);
+            return ::send(socket_->fd(), copies_.data(), copied_, flags);
 
         const Access access;
 
         message.msg_iov = pieces_.data();
         message.msg_iovlen = count_;
-        return access.epoch() == *epoch_ ? sendmsg(socket_->fd(), &message, send_flags) : 0;
+        return access.epoch() == *epoch_ ? sendmsg(socket_->fd(), &message, flags) : 0;
     }
 
     void copy_rest(size_t sent, u8 *to) const
@@ -173,14 +173,16 @@ bool Output::push(const Socket &socket)
     return true;
 }
 
-void Output::send_batch(Batch &filled)
+void Output::send_batch(Batch &filled, bool cork)
 {
     if (filled.bytes() == 0 || error != 0)
         return;
 
-    const size_t sent = unsent() == 0 ? note(filled.send()) : 0;
+    const size_t sent = unsent() == 0 ? note(filled.send(cork ? MSG_NOSIGNAL | MSG_MORE : send_flags)) : 0;
     const size_t held = rest_.size();
 
+    if (sent != 0)
+        corked_ = cork;
     if (sent == filled.bytes() || error != 0)
         return;
     error = error_of([&] { rest_.resize(held + filled.bytes() - sent); });
@@ -188,7 +190,7 @@ void Output::send_batch(Batch &filled)
         filled.copy_rest(sent, rest_.data() + held);
 }
 
-bool Output::transmit(const Socket &socket, zw_qp &core)
+bool Output::transmit(const Socket &socket, zw_qp &core, bool cork)
 {
     if (error != 0 || !push(socket))
         return false;
@@ -196,8 +198,15 @@ bool Output::transmit(const Socket &socket, zw_qp &core)
     const auto next = Spare<Batch>::take();
     const bool more = next->fill(socket, core);
 
-    send_batch(*next);
+    send_batch(*next, cork);
     return more && unsent() == 0;
+}
+
+// Setting this option sends what is queued.
+void Output::uncork(const Socket &socket)
+{
+    if (std::exchange(corked_, false))
+        socket.set(IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 void Output::finish(const Socket &socket, zw_qp &core)

@@ -13,7 +13,10 @@ class Batch;
 class Output {
 public:
     // Sends one batch, after what is left of the last. Returns whether the core has more at once.
-    bool transmit(const Socket &socket, zw_qp &core);
+    // If it is corked, TCP keeps it until the next batch or uncork(), or until the socket is closed.
+    bool transmit(const Socket &socket, zw_qp &core, bool cork = false);
+    void uncork(const Socket &socket);
+    [[nodiscard]] bool is_corked() const { return corked_; }
     // Queues the last frames of a closing stream.
     void finish(const Socket &socket, zw_qp &core);
     // Returns whether all that was left has gone.
@@ -27,12 +30,13 @@ public:
     int error = 0;
 
 private:
-    void send_batch(Batch &filled);
+    void send_batch(Batch &filled, bool cork = false);
     size_t note(ssize_t result);
 
     std::vector<u8> rest_; // what TCP had no room for
     size_t rest_sent_ = 0;
     uint64_t given_ = 0; // to TCP, in all
+    bool corked_ = false;
 };
 
 } // namespace zwarp::user

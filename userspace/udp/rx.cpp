@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <linux/sock_diag.h>
 
-#include "userspace/sched/poll_group.h"
+#include "userspace/sched/sched.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 
@@ -78,7 +78,7 @@ void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
         qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
         zw_datagram_placed(&qp.core, &datagram);
     }
-    qp.group().turns.last_busy.store(Clock::now(), std::memory_order_relaxed);
+    sched::note_input(qp.group());
     qp.run();
 }
 

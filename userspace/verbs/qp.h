@@ -7,6 +7,7 @@
 #include "userspace/cm/direct.h"
 #include "userspace/queue/cq.h"
 #include "userspace/queue/srq.h"
+#include "userspace/sched/coalesce.h"
 #include "userspace/sched/process.h"
 #include "userspace/tcp/conn.h"
 #include <functional>
@@ -58,7 +59,7 @@ struct Qp final : ibv_qp_ex, Task {
     // progress.cpp
     void run() override;
     [[nodiscard]] bool is_on_data_path() const override;
-    void answer_bell() override;
+    void answer_bell(Time now) override;
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
@@ -129,15 +130,7 @@ private:
     Time attached_;
     bool must_read_ = false;
     bool opening_ = false; // the stream's first frame has yet to pass
-
-    // Doorbells in quick succession
-    struct {
-        unsigned count = 0;
-        uint64_t polls = 0;
-        Time last;
-        bool put_off = false;
-        Time batched; // when putting off last paid
-    } burst_;
+    Coalescer coalescer_;
 };
 
 // Before a call that ends a QP, without the lock. find() has it, and returns the QP or null.

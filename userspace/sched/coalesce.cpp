@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "userspace/sched/coalesce.h"
+
+#include "userspace/sched/poll_group.h"
+#include "userspace/verbs/qp.h"
+
+namespace zwarp::user {
+namespace {
+
+constexpr unsigned burst_length = 2;
+constexpr auto burst_gap = 5us;
+constexpr unsigned worth_batching = 8;
+constexpr auto batching_gap = 200us;
+// Enough for a program that has to be woken first.
+constexpr auto answer_time = 50us;
+
+} // namespace
+
+// The third and later requests of a run wait. While that batches many at a time, so do the first two.
+bool Coalescer::batches(const Qp &qp, Time now)
+{
+    const uint64_t polls = qp.group().turns.polls;
+
+    bells_ = polls_ == polls && now - last_bell_ < burst_gap ? bells_ + 1 : 0;
+    polls_ = polls;
+    if (!qp.conn || (qp.sends.core.flags & ZW_RING_DOORBELL) == 0 ||
+        (bells_ < burst_length && now - batched_ >= batching_gap))
+        return false;
+    put_off_ = true;
+    return true;
+}
+
+// A verb that has the engine's lock alone may end the QP, and what was posted before it has to leave.
+void Coalescer::judge_lone(Qp &qp, uint32_t posted)
+{
+    if (!zw_ext_holds_back(&qp.core)) {
+        holding_until_ = Time::max();
+    } else if (posted != 0) {
+        const Time now = Clock::now();
+
+        if (holding_until_ == Time::max()) {
+            zw_backoff_note(&lone_, false);
+            holding_until_ = now + 1ns * ZW_HOLD_TIME;
+        }
+        if (now >= holding_until_ || lock::is_exclusive()) {
+            zw_ext_stop_holding(&qp.core);
+            holding_until_ = Time::max();
+        }
+    }
+    heard_ |= zw_ext_ack_is_awaited(&qp.core);
+
+    const bool is_lone = posted == 1 && heard_ && zw_sq_is_drained(&qp.core) && zw_backoff_allows(&lone_);
+
+    if (is_lone)
+        zw_backoff_note(&lone_, true);
+    zw_ext_offer_lone(&qp.core, is_lone);
+    heard_ &= posted == 0;
+}
+
+bool Coalescer::judge_answer(Qp &qp, uint32_t posted)
+{
+    if (corked_until_ != Time::max()) {
+        const bool is_in_time = Clock::now() < corked_until_;
+
+        if (posted != 0 || !is_in_time || !qp.conn->output.is_corked() || lock::is_exclusive()) {
+            zw_backoff_note(&answer_, posted != 0 && is_in_time);
+            corked_until_ = Time::max();
+        }
+        return false;
+    }
+    if (posted != 0 || !zw_ext_may_cork(&qp.core) || lock::is_exclusive() || !zw_backoff_allows(&answer_))
+        return false;
+    corked_until_ = Clock::now() + answer_time;
+    return true;
+}
+
+bool Coalescer::before_sending(Qp &qp)
+{
+    const uint32_t posted = qp.unseen_requests();
+
+    if (std::exchange(put_off_, false))
+        batched_ = posted >= worth_batching ? Clock::now() : Time{};
+    judge_lone(qp, posted);
+    return judge_answer(qp, posted);
+}
+
+bool Coalescer::after_sending(Qp &qp)
+{
+    zw_ext_offer_lone(&qp.core, false);
+    if (corked_until_ == Time::max())
+        qp.conn->output.uncork(qp.conn->socket);
+    qp.wake_by(corked_until_);
+    return zw_ext_holds_back(&qp.core) && qp.unseen_requests() != 0;
+}
+
+} // namespace zwarp::user
