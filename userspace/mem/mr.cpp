@@ -235,7 +235,7 @@ bool zw_host_place_last(zw_mr *mr, u64 addr, const u8 *from, u32 len)
         }
     }
     // The next message must not be seen before this one's end.
-    __sync_synchronize();
+    __atomic_thread_fence(__ATOMIC_RELEASE);
     return true;
 }
 

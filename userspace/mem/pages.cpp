@@ -174,9 +174,6 @@ private:
 };
 
 constinit std::atomic<Table *> table; // made by the first registration
-uint64_t remappings;
-// Set from before the access lock is taken until after it is released, for a signal handler to see.
-[[gnu::tls_model("initial-exec")]] thread_local volatile bool accessing;
 
 // A fork cannot wait for our locks, since it goes on to take the allocator's. So the child may
 // find the table half changed, and starts another.
@@ -184,7 +181,7 @@ uint64_t remappings;
 {
     pthread_atfork(nullptr, nullptr, [] {
         editors_mutex.unlock();
-        access_lock.forget_others(accessing, false);
+        access_lock.forget_others(Access::is_mine, false);
         table_mutex.unlock();
         node_pool = {};
         table = nullptr;
@@ -250,23 +247,18 @@ void unmap_unless_registered(Range range)
 } // namespace
 
 // ThreadSanitizer would not see an adapter's accesses either.
-[[gnu::flatten]] Access::Access()
+[[gnu::flatten]] void Access::enter()
 {
-    accessing = true;
+    is_mine = true;
     access_lock.lock_shared();
     tsan::hide_accesses(true);
 }
 
-[[gnu::flatten]] Access::~Access()
+[[gnu::flatten]] void Access::leave()
 {
     tsan::hide_accesses(false);
     access_lock.unlock_shared();
-    accessing = false;
-}
-
-uint64_t Access::epoch() const
-{
-    return remappings;
+    is_mine = false;
 }
 
 MaskedLock::MaskedLock(Futex &mutex) : mutex_(mutex)
@@ -355,7 +347,7 @@ void Pages::write(const Access & /*held*/, uintptr_t address, const uint8_t *fro
 // A signal handler that has interrupted an access cannot wait for it to end.
 bool Remapping::is_needed(Range range)
 {
-    if (table == nullptr || range.empty() || accessing)
+    if (table == nullptr || range.empty() || Access::is_mine)
         return false;
 
     const MaskedLock lock(table_mutex);
@@ -367,7 +359,6 @@ bool Remapping::is_needed(Range range)
 [[gnu::flatten]] Remapping::Remapping(const Claimed &claimed) : lock_(editors_mutex), claimed_(claimed)
 {
     access_lock.lock();
-    remappings++;
 }
 
 [[gnu::flatten]] Remapping::~Remapping()

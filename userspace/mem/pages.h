@@ -18,16 +18,32 @@
 
 namespace zwarp::user {
 
-// Shares the access lock. Meanwhile registered pages stay where and as they are.
+// Shares the access lock. Meanwhile registered pages stay where and as they are. One inside another is cheap.
 class Access {
 public:
-    Access();
-    ~Access();
+    Access()
+    {
+        if (is_outermost_)
+            enter();
+    }
+
+    ~Access()
+    {
+        if (is_outermost_)
+            leave();
+    }
+
     Access(const Access &) = delete;
     Access &operator=(const Access &) = delete;
 
-    // Goes up whenever an address from Pages::find() may have gone stale.
-    [[nodiscard]] uint64_t epoch() const;
+    // Set from before the lock is taken until after it is released, for a signal handler to see.
+    [[gnu::tls_model("initial-exec")]] static constinit inline thread_local volatile bool is_mine = false;
+
+private:
+    static void enter();
+    static void leave();
+
+    bool is_outermost_ = !is_mine;
 };
 
 // Some of a region's pages that lie together, and have one protection.

@@ -17,8 +17,9 @@ constexpr auto answer_time = 50us;
 } // namespace
 
 // The third and later requests of a run wait. While that batches many at a time, so do the first two.
-bool Coalescer::batches(const Qp &qp, Time now)
+bool Coalescer::batches(const Qp &qp)
 {
+    const Time now = qp.group().now;
     const uint64_t polls = qp.group().turns.polls;
 
     bells_ = polls_ == polls && now - last_bell_ < burst_gap ? bells_ + 1 : 0;
@@ -60,7 +61,7 @@ void Coalescer::judge_lone(Qp &qp, uint32_t posted)
 bool Coalescer::judge_answer(Qp &qp, uint32_t posted)
 {
     if (corked_until_ != Time::max()) {
-        const bool is_in_time = Clock::now() < corked_until_;
+        const bool is_in_time = qp.group().now < corked_until_;
 
         if (posted != 0 || !is_in_time || !qp.conn->output.is_corked() || lock::is_exclusive()) {
             zw_backoff_note(&answer_, posted != 0 && is_in_time);
@@ -70,7 +71,7 @@ bool Coalescer::judge_answer(Qp &qp, uint32_t posted)
     }
     if (posted != 0 || !zw_ext_may_cork(&qp.core) || lock::is_exclusive() || !zw_backoff_allows(&answer_))
         return false;
-    corked_until_ = Clock::now() + answer_time;
+    corked_until_ = qp.group().now + answer_time;
     return true;
 }
 
@@ -79,7 +80,7 @@ bool Coalescer::before_sending(Qp &qp)
     const uint32_t posted = qp.unseen_requests();
 
     if (std::exchange(put_off_, false))
-        batched_ = posted >= worth_batching ? Clock::now() : Time{};
+        batched_ = posted >= worth_batching ? qp.group().now : Time{};
     judge_lone(qp, posted);
     return judge_answer(qp, posted);
 }

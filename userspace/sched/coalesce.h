@@ -16,7 +16,7 @@ struct Qp;
 class Coalescer {
 public:
     // At a doorbell: whether the requests are to wait for the next poll, or for a progress thread.
-    bool batches(const Qp &qp, Time now);
+    bool batches(const Qp &qp);
     void note_bell_answered(Time now) { last_bell_ = now; }
     // What follows is an answer, and somebody is waiting for it.
     void note_input() { last_bell_ = {}; }

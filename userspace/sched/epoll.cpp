@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/sched/epoll.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <span>
 #include <utility>
 
+#include "lib/bare_syscall.h"
 #include "userspace/sched/poll_group.h"
 #include "userspace/sched/process.h"
 #include "userspace/sched/threads.h"
@@ -32,6 +34,17 @@ void wake_task(int fd, uint32_t events)
 {
     slots()[fd].seen |= events;
     slots()[fd].task->wake();
+}
+
+// Unlike a read, this does not lock the socket against the packet that is arriving.
+void look_at(int fd)
+{
+    constexpr timespec at_once{};
+    pollfd asked{
+        .fd = fd, .events = static_cast<short>(slots()[fd].wanted & (EPOLLIN | EPOLLOUT)), .revents = 0};
+
+    if (bare_syscall(SYS_ppoll, &asked, 1, &at_once, nullptr, 0) > 0)
+        wake_task(fd, static_cast<uint16_t>(asked.revents));
 }
 
 } // namespace
@@ -99,10 +112,8 @@ void Descriptor::watch(Task &task, uint32_t events) const
             refuse(errno);
         }
         slot.set = &set;
-    } else if (slot.wanted != events) {
-        checked(set.control(fd_ == set.aside_ ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd_, events));
-        // So that one whose events keep changing is not set aside each time.
-        set.forget_habits(fd_);
+    } else if (slot.wanted != events && fd_ != set.aside_) {
+        checked(set.control(EPOLL_CTL_MOD, fd_, events));
     }
     slot.task = &task;
     slot.wanted = events;
@@ -115,7 +126,10 @@ void Descriptor::unwatch() const
     if (EpollSet *set = std::exchange(slots()[fd_].set, nullptr)) {
         set->control(EPOLL_CTL_DEL, fd_, 0);
         set->watched_.erase(fd_);
-        set->forget_habits(fd_);
+        if (fd_ == set->aside_)
+            set->aside_ = -1;
+        if (fd_ == set->busiest_)
+            set->busiest_events_ = 0;
     }
 }
 
@@ -161,14 +175,6 @@ int EpollSet::control(int operation, int fd, uint32_t events) const
     return epoll_ctl(fd_, operation, fd, &event);
 }
 
-void EpollSet::forget_habits(int fd)
-{
-    if (fd == aside_)
-        aside_ = -1;
-    if (fd == busiest_)
-        busiest_events_ = 0;
-}
-
 void EpollSet::absorb(EpollSet &other)
 {
     if (other.watched_.empty())
@@ -198,31 +204,29 @@ bool EpollSet::look()
         busiest_ = fd;
     }
     if (aside_ >= 0)
-        wake_task(aside_, EPOLLIN);
+        look_at(aside_);
     if (aside_ != busiest_)
         put_back();
     return count != 0;
 }
 
-// Reading finds out all that epoll would tell, unless something other than input is waited for.
-bool EpollSet::wake_busiest(bool others_are_due)
+bool EpollSet::look_at_busiest(bool others_are_due)
 {
-    if (busiest_events_ != events_to_be_busiest || (others_are_due && (watched_.size() > 1 || aside_ < 0)))
+    if (busiest_events_ != events_to_be_busiest || (others_are_due && watched_.size() > 1))
         return false;
-    wake_task(busiest_, EPOLLIN);
+    look_at(busiest_);
     return true;
 }
 
 void EpollSet::set_busiest_aside()
 {
-    if (aside_ < 0 && busiest_events_ == events_to_be_busiest && slots()[busiest_].wanted == EPOLLIN &&
-        control(EPOLL_CTL_DEL, busiest_, 0) == 0)
+    if (aside_ < 0 && busiest_events_ == events_to_be_busiest && control(EPOLL_CTL_DEL, busiest_, 0) == 0)
         aside_ = busiest_;
 }
 
 bool EpollSet::put_back()
 {
-    if (aside_ >= 0 && control(EPOLL_CTL_ADD, aside_, EPOLLIN) == 0)
+    if (aside_ >= 0 && control(EPOLL_CTL_ADD, aside_, slots()[aside_].wanted) == 0)
         aside_ = -1;
     return aside_ < 0;
 }

@@ -49,11 +49,11 @@ public:
 
     // Wakes the tasks that have events, and returns whether there were any.
     bool look();
-    // Wakes the task of a descriptor that has had all the recent events. Returns false if there is none,
-    // or if the others are due and there are some.
-    bool wake_busiest(bool others_are_due);
-    // Takes that descriptor out of the set, which spares each of its packets a call into epoll.
-    // Every look at the set then counts it as readable, but none waits for it.
+    // The same for only the descriptor that has had all the recent events. Returns false, and does nothing,
+    // if there is none, or if others are due and there are some.
+    bool look_at_busiest(bool others_are_due);
+    // Takes that descriptor out of the kernel's set, which spares each of its packets a call into epoll.
+    // Every look still includes it, but nobody waits for it.
     void set_busiest_aside();
     // Returns false if the kernel has no room for it, so that it is still aside.
     bool put_back();
@@ -69,7 +69,6 @@ private:
 
     void open();
     int control(int operation, int fd, uint32_t events) const;
-    void forget_habits(int fd);
 
     PollGroup &owner_;
     int fd_ = -1;

@@ -92,10 +92,11 @@ void PollGroup::collect_bells()
     }
 }
 
-void PollGroup::run(Time now)
+bool PollGroup::run(Time time)
 {
     const bool has_all = lock::is_exclusive();
 
+    now = time;
     if (has_all)
         needs_lock = false;
     collect_bells();
@@ -105,6 +106,8 @@ void PollGroup::run(Time now)
         clear_timer(task);
         task.wake();
     }
+    if (ready_.empty())
+        return false;
     for (size_t left = ready_.size(); left != 0 && !ready_.empty(); left--) {
         Task &task = *ready_.front();
 
@@ -118,6 +121,7 @@ void PollGroup::run(Time now)
         if (error_of([&] { task.run(); }) != 0)
             task.wake_by(now + rerun_time);
     }
+    return true;
 }
 
 void PollGroup::run_all()

@@ -29,12 +29,15 @@ public:
     static bool any_owes_ack();
 
     // Runs once each task that is ready, rung or due, as far as the lock allows. Not for a task to call.
-    void run(Time now);
+    // Returns whether there was any.
+    bool run(Time time);
     [[nodiscard]] bool has_work() const { return !ready_.empty() || last_rung_.load() != nullptr; }
     [[nodiscard]] Time first_due() const { return timers_.empty() ? Time::max() : timers_.begin()->first; }
 
     EpollSet descriptors{*this};
     sched::Turns turns;
+    // When the work under way began, which spares small messages several readings of the clock.
+    Time now;
     // A task is ready, and is not on the data path.
     std::atomic<bool> needs_lock{false};
 

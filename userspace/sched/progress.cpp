@@ -3,7 +3,7 @@
 // whatever the program does next, the peer has been sent the acks that it is owed, or TCP has them.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
-#include "userspace/sched/sched.h"
+#include "userspace/sched/poll_group.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
 #include <netinet/tcp.h>
@@ -16,9 +16,9 @@ constexpr int batches_in_a_pass = 4;
 
 } // namespace
 
-void Qp::answer_bell(Time now)
+void Qp::answer_bell()
 {
-    if (coalescer_.batches(*this, now)) {
+    if (coalescer_.batches(*this)) {
         zw_ring_set_flags(&sends.core, 0);
         return wake();
     }
@@ -27,7 +27,7 @@ void Qp::answer_bell(Time now)
     const Time end = Clock::now();
 
     coalescer_.note_bell_answered(end);
-    sched::note_posting(group(), now, end);
+    sched::note_posting(group(), end);
 }
 
 void Qp::run()
@@ -232,7 +232,7 @@ bool Qp::progress_conn()
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);
     if (zw_keepalive_is_active(&conn->peer_watch, &core))
-        wake_by(conn->check_peer(core));
+        wake_by(conn->check_peer(core, lock::is_exclusive() ? Clock::now() : group().now));
     if (overrun)
         zw_qp_fail(&core, ZW_ERR_LOCAL);
     raise(zw_qp_take_event(&core));

@@ -21,11 +21,13 @@ constexpr auto longest_poll_gap = 200us;
 constexpr unsigned polls_to_stand_by = 16;
 constexpr Clock::duration least_distrust = 8ms;
 constexpr Clock::duration most_distrust = 1s;
-// A poller reads a socket that has had all the recent input directly, and asks epoll only this often.
+// A poller looks only at a socket that has had all the recent events, and asks epoll only this often.
 constexpr unsigned direct_polls = 16;
 // A thread that also polls a busy group looks at a quiet one only this often.
 constexpr auto quiet_time = 1ms;
 constexpr auto quiet_poll_gap = 50us;
+constexpr auto thread_poll_time = 50us;
+constexpr auto away_time = 20ms;
 
 // Bits of a group's lock
 constexpr unsigned held = 1;
@@ -37,6 +39,11 @@ PollGroup *last_changed;
 bool is_polled(const sched::Turns &turns, Time now)
 {
     return now - turns.last_poll.load(std::memory_order_relaxed) < longest_poll_gap;
+}
+
+bool is_away(const sched::Turns &turns, Time now)
+{
+    return now - std::max(turns.last_post, turns.last_poll.load(std::memory_order_relaxed)) > away_time;
 }
 
 void look_again_by(sched::Turns &turns, Time when)
@@ -129,7 +136,8 @@ bool can_wait(const sched::Turns &turns, Time now)
            now - turns.last_poll.load(std::memory_order_relaxed) < quiet_poll_gap;
 }
 
-void work_as_poller(PollGroup &group, Time now)
+// Returns whether there was any work.
+bool work_as_poller(PollGroup &group, Time now)
 {
     sched::Turns &turns = group.turns;
 
@@ -139,9 +147,26 @@ void work_as_poller(PollGroup &group, Time now)
         group.descriptors.set_busiest_aside();
     else
         consider_standby(group, now);
-    if (turns.streak < polls_to_stand_by || !group.descriptors.wake_busiest(turns.polls % direct_polls == 0))
+    if (turns.streak < polls_to_stand_by ||
+        !group.descriptors.look_at_busiest(turns.polls % direct_polls == 0))
         group.descriptors.look();
-    group.run(now);
+    return group.run(now);
+}
+
+// Going to sleep and being woken takes longer than the next request often does to come. So a thread polls
+// for a moment, while that pays, unless the program has chosen to sleep, or may need the CPU to answer.
+bool polls_on(sched::Turns &turns, bool found, Time now)
+{
+    const bool was_polling = turns.thread_polls_until != Time{};
+
+    if (!found && now < turns.thread_polls_until)
+        return true;
+    if (was_polling)
+        zw_backoff_note(&turns.thread_polling, found);
+    turns.thread_polls_until = {};
+    if (found && turns.armed == 0 && is_away(turns, now) && zw_backoff_allows(&turns.thread_polling))
+        turns.thread_polls_until = Clock::now() + thread_poll_time;
+    return found;
 }
 
 // Returns whether it has found anything.
@@ -178,8 +203,7 @@ void sched::poll(PollGroup &group)
         lock::release();
         return void(sched_yield());
     }
-    work_as_poller(group, now);
-    turns.last_poll.store(Clock::now(), std::memory_order_relaxed);
+    turns.last_poll.store(work_as_poller(group, now) ? Clock::now() : now, std::memory_order_relaxed);
     unlock(group);
     release_and_catch_up(group);
 }
@@ -197,10 +221,11 @@ void Task::ring_doorbell()
         home.note_bell(*this);
         return lock::release();
     }
+    home.now = Clock::now();
     if (!is_on_data_path()) {
         home.needs_lock = true;
         wake();
-    } else if (error_of([this] { answer_bell(Clock::now()); }) != 0) {
+    } else if (error_of([this] { answer_bell(); }) != 0) {
         wake();
     }
     pass_on(home);
@@ -239,7 +264,10 @@ bool sched::serve(PollGroup &group, bool may_go_on)
     if ((group.turns.lock.fetch_or(held | wanted) & held) != 0)
         return false;
     group.turns.lock = held;
-    if ((work_as_thread(group) && may_go_on) || group.needs_lock) {
+
+    const bool found = work_as_thread(group);
+
+    if ((may_go_on && polls_on(group.turns, found, group.now)) || group.needs_lock) {
         group.turns.lock = 0;
         return true;
     }
@@ -276,16 +304,17 @@ void sched::note_change(PollGroup &group)
 
 void sched::note_input(PollGroup &group)
 {
-    group.turns.last_busy.store(Clock::now(), std::memory_order_relaxed);
+    group.turns.last_busy.store(group.now, std::memory_order_relaxed);
 }
 
 // The time that a poller spends sending is no gap in its polling.
-void sched::note_posting(PollGroup &group, Time start, Time end)
+void sched::note_posting(PollGroup &group, Time end)
 {
     Turns &turns = group.turns;
 
+    turns.last_post = end;
     turns.last_busy.store(end, std::memory_order_relaxed);
-    turns.last_poll.store(turns.last_poll.load(std::memory_order_relaxed) + (end - start),
+    turns.last_poll.store(turns.last_poll.load(std::memory_order_relaxed) + (end - group.now),
                           std::memory_order_relaxed);
 }
 

@@ -2,6 +2,7 @@
 // Who works for a poll group: a thread that posts or polls, or else a progress thread.
 #pragma once
 
+#include "lib/core.h"
 #include "userspace/sched/task.h"
 
 namespace zwarp::user::sched {
@@ -19,8 +20,10 @@ struct Turns {
     PollGroup *next_changed = nullptr;
     uint64_t polls = 0;
     unsigned streak = 0; // of polls
-    Time standby_since, distrusted_until;
+    Time last_post, standby_since, distrusted_until;
     Clock::duration distrust{};
+    zw_backoff thread_polling{};
+    Time thread_polls_until;
 };
 
 // For a program that has found its CQ empty: does the group's work, unless another thread is at it.
@@ -37,7 +40,7 @@ void check_due_groups();
 // These need the group's lock. With the first, it may have new work.
 void note_change(PollGroup &group);
 void note_input(PollGroup &group);
-void note_posting(PollGroup &group, Time start, Time end);
+void note_posting(PollGroup &group, Time end);
 // These need the engine's lock alone. Before that is released, somebody has to be found for what is left.
 void pass_on_work();
 // The group has no tasks any more.

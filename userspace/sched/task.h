@@ -39,7 +39,7 @@ public:
     // Whether that now touches only its own group. Otherwise it needs the engine's lock alone.
     [[nodiscard]] virtual bool is_on_data_path() const { return false; }
     // What ring_doorbell() does if it gets the group.
-    virtual void answer_bell(Time /*now*/) { run(); }
+    virtual void answer_bell() { run(); }
     // Whether an exit could lose an ack that a peer's request waits for.
     [[nodiscard]] virtual bool owes_ack() const { return false; }
     // Whether its program may be asleep until it has run.

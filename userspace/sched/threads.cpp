@@ -19,6 +19,7 @@ namespace {
 // The other events carry a group's index.
 constexpr uint32_t timer_event = PollGroup::limit, request_event = PollGroup::limit + 1;
 constexpr unsigned bits_in_word = 64;
+constexpr auto longest_turn = 200us;
 
 constinit struct Pool {
     [[noreturn]] void serve();
@@ -41,6 +42,25 @@ int control_set(int operation, int fd, uint32_t events, uint32_t name)
     epoll_event event{.events = events, .data = {.u32 = name}};
 
     return epoll_ctl(pool.set, operation, fd, &event);
+}
+
+// Since Linux 6.12, a thread that asks for short time slices preempts one that spins as soon as it is woken.
+void ask_for_short_slices()
+{
+    // The C library has no struct sched_attr.
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes{};
+
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+        attributes.policy == SCHED_OTHER) {
+        attributes.runtime = 100us / 1ns;
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
 }
 
 // Groups take turns, and another thread is woken for the next.
@@ -101,13 +121,16 @@ void Pool::grow()
         cpus = --size;
 }
 
-// A thread keeps a busy group, whose data are in its cache, unless no other would see to the rest.
+// A thread keeps a busy group, whose data are in its cache, while another sees to the rest. With only
+// one group on the data path, the rest can wait for a moment.
 void Pool::serve()
 {
+    ask_for_short_slices();
     for (;;) {
         if (PollGroup *group = next_group()) {
             grow();
-            while (sched::serve(*group, idle != 0)) {
+            for (Time until = Clock::now() + longest_turn;
+                 sched::serve(*group, idle != 0 || (data_groups == 1 && Clock::now() < until));) {
             }
         }
     }

@@ -62,9 +62,9 @@ Conn::Conn(Socket connected, zw_transport transport, unsigned peer_timeout) : so
     socket.set_keepalive(keepalive, peer_watch.keepalive);
 }
 
-Time Conn::check_peer(const zw_qp &core)
+Time Conn::check_peer(const zw_qp &core, Time time)
 {
-    if (const uint64_t now = Clock::now().time_since_epoch() / 1ms; now >= peer_watch.next_check) {
+    if (const uint64_t now = time.time_since_epoch() / 1ms; now >= peer_watch.next_check) {
         const zw_peer_watch before = peer_watch;
         const zw_tcp_status status = socket.status();
 

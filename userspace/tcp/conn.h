@@ -12,7 +12,7 @@ struct Conn {
 
     // These two return when to call again; Time::max() if only after more has been sent.
     // The first sets the output's error once the peer has been silent for too long.
-    Time check_peer(const zw_qp &core);
+    Time check_peer(const zw_qp &core, Time time);
     // For a plain peer: confirms what TCP has had acknowledged.
     Time confirm(zw_qp &core);
 

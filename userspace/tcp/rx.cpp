@@ -110,6 +110,8 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
 
 void Input::offer(zw_qp &core, uint32_t placed)
 {
+    const Access access;
+
     on_offer = {placed, buffer_->data() + start_};
     start_ += zw_rx_run(&core, placed + (end_ - start_)) - placed;
     // The last frame of a large message may be short, and the next message is probably like it.
@@ -160,6 +162,9 @@ bool zw_host_rx_place(zw_qp *qp, u32 at, zw_mr *mr, u64 addr, u32 len)
     if (Mr::from(mr).has_ended())
         return false;
     if (in_place != len) {
+        // A long copy may bypass the cache, and so overtake the end of an earlier message.
+        if (len >= large_frame)
+            __sync_synchronize();
         Mr::from(mr).write(addr + in_place, on_offer.at(at + in_place), len - in_place);
         zw_host_count(qp, ZW_RX_STAGED_BYTES, len - in_place);
     }

@@ -7,8 +7,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 
-#include <optional>
-
 #include "lib/checkers.h"
 #include "userspace/base/spare.h"
 #include "userspace/mem/mr.h"
@@ -30,6 +28,7 @@ constexpr int send_flags = MSG_NOSIGNAL | MSG_EOR;
 
 } // namespace
 
+// It is filled and emptied during one access to registered memory.
 class Batch {
 public:
     bool fill(const Socket &socket, zw_qp &core)
@@ -37,7 +36,7 @@ public:
         batch = this;
         socket_ = &socket;
         count_ = copied_ = bytes_ = limit_ = 0;
-        epoch_.reset();
+        ends_in_copy_ = false;
         return zw_tx_fill(&core);
     }
 
@@ -54,17 +53,13 @@ public:
     // Returns false if the bytes are scattered or protected, and so have to be copied.
     bool refer(const Mr &mr, u64 address, size_t length, u32 *crc)
     {
-        const Access access;
-        const Source source{&mr.pages(), mr.registered(address)};
-        u8 *bytes = source.pages->find(access, source.address, length, PROT_READ);
+        u8 *bytes = mr.pages().find({}, mr.registered(address), length, PROT_READ);
 
         if (bytes == nullptr)
             return false;
-        if (!epoch_)
-            epoch_ = access.epoch();
         if (crc != nullptr)
             *crc = zw_host_crc32c(*crc, bytes, length);
-        sources_[count_] = source;
+        ends_in_copy_ = false;
         pieces_[count_++] = {bytes, length};
         bytes_ += length;
         return true;
@@ -75,10 +70,8 @@ public:
     {
         u8 *place = copies_.data() + copied_;
 
-        if (count_ == 0 || sources_[count_ - 1].pages != nullptr) {
-            sources_[count_] = {};
+        if (!std::exchange(ends_in_copy_, true))
             pieces_[count_++] = {place, 0};
-        }
         pieces_[count_ - 1].iov_len += length;
         copied_ += length;
         bytes_ += length;
@@ -90,46 +83,30 @@ public:
         return static_cast<u8 *>(memcpy(append(length), bytes, length));
     }
 
-    // Sends nothing if another thread has moved registered pages since the batch was begun.
     ssize_t send(int flags)
     {
         msghdr message{};
 
-        if (!epoch_)
+        if (copied_ == bytes_)
             return ::send(socket_->fd(), copies_.data(), copied_, flags);
-
-        const Access access;
-
         message.msg_iov = pieces_.data();
         message.msg_iovlen = count_;
-        return access.epoch() == *epoch_ ? sendmsg(socket_->fd(), &message, flags) : 0;
+        return sendmsg(socket_->fd(), &message, flags);
     }
 
     void copy_rest(size_t sent, u8 *to) const
     {
-        const Access access;
+        for (const iovec &piece : std::span(pieces_.data(), count_)) {
+            const size_t gone = std::min(sent, piece.iov_len);
 
-        for (size_t i = 0; i < count_; i++) {
-            const size_t gone = std::min(sent, pieces_[i].iov_len);
-            const size_t left = pieces_[i].iov_len - gone;
-
-            if (const Source &source = sources_[i]; source.pages != nullptr)
-                source.pages->read(access, source.address + gone, to, left);
-            else
-                memcpy(to, static_cast<const u8 *>(pieces_[i].iov_base) + gone, left);
+            to = std::copy_n(static_cast<const u8 *>(piece.iov_base) + gone, piece.iov_len - gone, to);
             sent -= gone;
-            to += left;
         }
     }
 
     [[nodiscard]] size_t bytes() const { return bytes_; }
 
 private:
-    struct Source {
-        const Pages *pages; // null for a copy
-        uintptr_t address;
-    };
-
     [[nodiscard]] size_t socket_room() const
     {
         const auto memory =
@@ -141,9 +118,8 @@ private:
 
     const Socket *socket_ = nullptr;
     size_t count_ = 0, copied_ = 0, bytes_ = 0, limit_ = 0;
-    std::optional<uint64_t> epoch_; // of the first reference
+    bool ends_in_copy_ = false;
     std::array<iovec, IOV_MAX> pieces_;
-    std::array<Source, IOV_MAX> sources_;
     std::array<u8, 4 * frame_room> copies_;
 };
 
@@ -196,6 +172,7 @@ bool Output::transmit(const Socket &socket, zw_qp &core, bool cork)
         return false;
 
     const auto next = Spare<Batch>::take();
+    const Access access;
     const bool more = next->fill(socket, core);
 
     send_batch(*next, cork);
@@ -213,6 +190,7 @@ void Output::finish(const Socket &socket, zw_qp &core)
 {
     const int failure = error_of([&] {
         const auto next = Spare<Batch>::take();
+        const Access access;
 
         // The second is for a Terminate that does not fit in the segment of the ack before it.
         for (int batches = 0; batches < 2; batches++) {

@@ -59,7 +59,7 @@ struct Qp final : ibv_qp_ex, Task {
     // progress.cpp
     void run() override;
     [[nodiscard]] bool is_on_data_path() const override;
-    void answer_bell(Time now) override;
+    void answer_bell() override;
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();
