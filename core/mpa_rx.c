@@ -78,6 +78,7 @@ static void count_frame(struct zw_qp *qp, u32 size)
 		qp->ext.ack_owed = true;
 		qp->ext.awaited = true;
 		qp->ext.peer_lone = qp->rx.header.control & ZW_DDP_LONE;
+		qp->ext.peer_wrote = qp->rx.header.opcode == ZW_WRITE;
 	}
 }
 

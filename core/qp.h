@@ -364,6 +364,12 @@ static inline void zw_ext_stop_holding(struct zw_qp *qp)
 /* Whether the ack that is owed is for a lone request, and nothing else is due either way. */
 bool zw_ext_may_cork(const struct zw_qp *qp);
 
+/* Whether the peer's latest request was a Write, which a program can see only in its memory. */
+static inline bool zw_ext_peer_wrote(const struct zw_qp *qp)
+{
+	return qp->ext.peer_wrote;
+}
+
 /* Whether a request of the peer's waits for an ack that is not yet made. */
 static inline bool zw_ext_ack_is_awaited(const struct zw_qp *qp)
 {

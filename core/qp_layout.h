@@ -85,6 +85,7 @@ struct zw_extension {
 	bool withheld;		/* see zw_ext_may_withhold() */
 	bool offers_lone;	/* see zw_ext_offer_lone() */
 	bool peer_lone;		/* the peer's latest request was lone */
+	bool peer_wrote;	/* it was a Write */
 	bool waiting;		/* our Send got an RNR NAK; no request may leave */
 	bool discarding;	/* we sent an RNR NAK, and drop requests */
 };

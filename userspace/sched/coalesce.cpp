@@ -12,7 +12,7 @@ constexpr auto burst_gap = 5us;
 constexpr unsigned worth_batching = 8;
 constexpr auto batching_gap = 200us;
 // Enough for a program that has to be woken first.
-constexpr auto answer_time = 50us;
+constexpr auto answer_time = 100us;
 
 } // namespace
 

@@ -201,6 +201,7 @@ void Qp::receive()
 bool Qp::progress_conn()
 {
     Output &output = conn->output;
+    const bool was_drained = zw_sq_is_drained(&core);
     bool more = true;
 
     receive();
@@ -231,6 +232,9 @@ bool Qp::progress_conn()
     if (zw_qp_is_waiting(&core))
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);
+    // The program has what it polled for, and may go on to watch its memory for the peer's next Write.
+    if (!was_drained && zw_sq_is_drained(&core) && zw_ext_peer_wrote(&core) && !output.is_corked())
+        sched::expect_no_polls(group());
     if (zw_keepalive_is_active(&conn->peer_watch, &core))
         wake_by(conn->check_peer(core, lock::is_exclusive() ? Clock::now() : group().now));
     if (overrun)

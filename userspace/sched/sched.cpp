@@ -302,6 +302,13 @@ void sched::note_change(PollGroup &group)
         group.turns.next_changed = std::exchange(last_changed, &group);
 }
 
+void sched::expect_no_polls(PollGroup &group)
+{
+    group.turns.standing_by = false;
+    group.turns.streak = 0;
+    note_change(group);
+}
+
 void sched::note_input(PollGroup &group)
 {
     group.turns.last_busy.store(group.now, std::memory_order_relaxed);

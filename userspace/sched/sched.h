@@ -39,6 +39,7 @@ void check_due_groups();
 
 // These need the group's lock. With the first, it may have new work.
 void note_change(PollGroup &group);
+void expect_no_polls(PollGroup &group);
 void note_input(PollGroup &group);
 void note_posting(PollGroup &group, Time end);
 // These need the engine's lock alone. Before that is released, somebody has to be found for what is left.
