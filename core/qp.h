@@ -341,9 +341,8 @@ static inline bool zw_ext_is_withheld(const struct zw_qp *qp)
 /*
  * A process may leave an ack corked in its socket, to ride with its answer. If it is killed, the
  * kernel sends the ack only if nothing is unread. So that takes a lone request, after which the
- * sender holds the next one back until the ack comes, or for ZW_HOLD_TIME.
+ * sender holds the next one back until the ack comes.
  */
-#define ZW_HOLD_TIME	(3 * ZW_MSEC)
 
 /* Meanwhile a request is lone if it is copied, and no other is outstanding. */
 static inline void zw_ext_offer_lone(struct zw_qp *qp, bool offer)

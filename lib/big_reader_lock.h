@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <climits>
 #include <ctime>
 
@@ -57,24 +59,19 @@ public:
 
     void lock()
     {
-        constexpr long second = 1000000000;
-
         // Readers that are only slow, or wait for a CPU, need more patience each time.
-        for (long long patience = second / 100;; patience *= 2) {
-            const timespec limit{static_cast<time_t>(patience / second),
-                                 static_cast<long>(patience % second)};
-            Stripe *busy = nullptr;
-
-            writers_.lock();
-            closed_ = true;
-            do
-                busy = first_reader();
-            while (busy != nullptr && busy->await(&limit));
-            if (busy == nullptr)
-                return;
-            unlock();
+        for (std::chrono::milliseconds patience = least_patience; Stripe *busy = close(patience);
+             patience *= 2)
             busy->await(nullptr);
-        }
+    }
+
+    // Gives up on a reader that is stuck, and at once if that has kept a writer waiting before.
+    bool lock_unless_stuck()
+    {
+        const auto is_stuck = [](const Stripe &each) { return each.readers > awaited; };
+
+        return std::none_of(stripes_.begin(), stripes_.begin() + stripe::in_use(), is_stuck) &&
+               close(4 * least_patience) == nullptr;
     }
 
     void unlock()
@@ -98,6 +95,7 @@ public:
 
 private:
     static constexpr unsigned awaited = 1U << 31U;
+    static constexpr std::chrono::milliseconds least_patience{10};
 
     struct alignas(stripe::alignment) Stripe {
         [[nodiscard]] bool is_empty() const { return (readers & ~awaited) == 0; }
@@ -120,6 +118,22 @@ private:
 
         std::atomic<unsigned> readers{0};
     };
+
+    // Takes the lock, or returns a stripe whose readers have taken too long.
+    Stripe *close(std::chrono::milliseconds patience)
+    {
+        const timespec limit{patience.count() / 1000, patience.count() % 1000 * 1000000};
+        Stripe *busy = nullptr;
+
+        writers_.lock();
+        closed_ = true;
+        do
+            busy = first_reader();
+        while (busy != nullptr && busy->await(&limit));
+        if (busy != nullptr)
+            unlock();
+        return busy;
+    }
 
     Stripe *first_reader()
     {

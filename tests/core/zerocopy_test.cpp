@@ -167,6 +167,47 @@ TEST_P(Withholding, NorDoesOneFromAnEndWithPagesInFlight)
     EXPECT_EQ(std::tuple(a.ext.ack_owed, zw_ext_may_withhold(&a)), std::tuple(true, false));
 }
 
+TEST_P(Withholding, ALoneRequestHoldsTheNextBackUntilItsAck)
+{
+    settle();
+    zw_ext_offer_lone(&a, true);
+    a.post_write({}, {});
+    a.post_write({}, {});
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(a.sq.sent, zw_ext_may_cork(&b)), std::tuple(1U, true));
+    EXPECT_EQ(output(a), Bytes{});
+
+    zw_ext_offer_lone(&a, false);
+    a.receive(output(b));
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(a.sq.sent, b.ext.ack_owed, zw_ext_may_cork(&b)), std::tuple(2U, true, false));
+}
+
+TEST_P(Withholding, ARequestBehindAnOutstandingOneIsNotLone)
+{
+    settle();
+    zw_ext_offer_lone(&a, true);
+    a.post_write({}, {});
+    a.post_write({}, {});
+    b.receive(output(a));
+    zw_ext_stop_holding(&a);
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(a.sq.sent, zw_ext_holds_back(&a), zw_ext_may_cork(&b)),
+              std::tuple(2U, false, false));
+}
+
+// The peer's ack would be unread if the process died.
+TEST_P(Withholding, AnEndThatAwaitsAnAckCorksNone)
+{
+    settle();
+    b.post_write({}, {});
+    b.transmit_all();
+    zw_ext_offer_lone(&a, true);
+    a.post_write({}, {});
+    b.receive(output(a));
+    EXPECT_EQ(std::tuple(b.ext.peer_lone, zw_ext_may_cork(&b)), std::tuple(true, false));
+}
+
 // A plain peer gets zero-copy frames only without CRC, and cannot tell. There the host waits for its queues
 // to drain.
 struct Poisoning : ModeTest {};

@@ -273,7 +273,7 @@ void Victim::send(const Frame &frame)
 
     // DDP's reserved bits, which the extensions use.
     if (fate % 4 == 1)
-        bytes[0] |= input_.byte() & (ZW_DDP_ACK_REQ | ZW_DDP_ZC | ZW_DDP_IMMEDIATE);
+        bytes[0] |= input_.byte() & (ZW_DDP_ACK_REQ | ZW_DDP_ZC | ZW_DDP_IMMEDIATE | ZW_DDP_LONE);
     if (fate >= 232 && fate < 248)
         damage(bytes);
     if (fate == 248 || fate == 249)

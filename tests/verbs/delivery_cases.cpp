@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // A success means that the data arrived, whatever its sender does next or did meanwhile.
 #include <atomic>
+#include <fstream>
 
 #include "cases.h"
 #include "child.h"
@@ -112,6 +113,104 @@ void last_receive(const Rig &rig, Ending ending)
     end.expect_send(1);
 }
 
+// The child answers each Send, until one that is empty.
+void echo(const Rig &rig, const std::function<void(Endpoint &)> &ending)
+{
+    Endpoint end(rig.options.active, rig.options.passive, rig.options.port, {});
+    const Region buffer(end.pd(), 1);
+
+    end.receive(0, buffer.sges());
+    end.receive(0, buffer.sges());
+    end.connect();
+    expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+    for (bool is_first = true; next_completion(end.recv_cq()).byte_len != 0; is_first = false) {
+        if (!is_first)
+            end.expect_send(0);
+        end.receive(0, buffer.sges());
+        end.post({0, IBV_WR_SEND, buffer.sges()});
+    }
+    ending(end);
+}
+
+struct Pinger {
+    explicit Pinger(const Rig &rig) : end(rig.listener.next_request().id, {})
+    {
+        end.accept();
+        expect_event(end.events(), RDMA_CM_EVENT_ESTABLISHED);
+    }
+
+    void ping(int rounds) const
+    {
+        for (int round = 0; round < rounds; round++) {
+            source.fill(round);
+            end.receive(0, target.sges());
+            end.post({0, IBV_WR_SEND, source.sges()});
+            end.expect_send(0);
+            end.expect_receive(0, 1);
+            target.expect(round);
+        }
+    }
+
+    const Endpoint end;
+    const Region source{end.pd(), 1}, target{end.pd(), 1};
+};
+
+// The ack is waiting for an answer that never comes, and another Send may be on its way.
+void unanswered(const Rig &rig, Ending ending)
+{
+    for (int round = 0; round < 12; round++) {
+        const Child child([&](Line /*parent*/) {
+            echo(rig, [&](Endpoint &end) {
+                for (const auto until = Clock::now() + 60us; Clock::now() < until;) {
+                }
+                ending(end);
+            });
+        });
+        const Pinger pinger(rig);
+
+        pinger.ping(8);
+        pinger.end.post({1, IBV_WR_SEND});
+        for (const auto until = Clock::now() + round * 4us; Clock::now() < until;) {
+        }
+        if (round != 0)
+            pinger.end.post({2, IBV_WR_SEND, pinger.source.sges()});
+        pinger.end.expect_send(1);
+    }
+}
+
+long count_segments_sent()
+{
+    std::ifstream statistics("/proc/net/snmp");
+    std::string line, word;
+
+    for (int found = 0; found < 2 && std::getline(statistics, line);)
+        found += line.starts_with("Tcp:") ? 1 : 0;
+
+    std::istringstream words(line);
+
+    for (int column = 0; column <= 11; column++)
+        words >> word;
+    return std::stol(word);
+}
+
+// A process that loses its CPU is slow to answer, so any attempt will do.
+void ack_rides(const Rig &rig)
+{
+    constexpr int rounds = 10;
+
+    await("a ping-pong of two segments a round", [&] {
+        const Child child([&](Line /*parent*/) { echo(rig, [](Endpoint &) {}); });
+        const Pinger pinger(rig);
+
+        pinger.ping(2 * rounds);
+
+        const long before = count_segments_sent();
+
+        pinger.ping(rounds);
+        return count_segments_sent() - before < 5 * rounds / 2;
+    });
+}
+
 // One word in each page counts up meanwhile. The peer gets some value of each, and all the rest as it is.
 void changing_source(const Rig &rig, ibv_wr_opcode opcode)
 {
@@ -151,7 +250,10 @@ void changing_source(const Rig &rig, ibv_wr_opcode opcode)
 
 Cases delivery_cases()
 {
-    Cases cases{{"arrived/before-success", placed_before_success}};
+    Cases cases{
+        {"arrived/before-success", placed_before_success},
+        {"ack-rides", ack_rides},
+        {"unanswered/stop", [](const Rig &rig) { unanswered(rig, [](Endpoint &) { raise(SIGSTOP); }); }}};
 
     for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND})
         cases.push_back({text("changing-source/", name_of(opcode)),
@@ -161,6 +263,8 @@ Cases delivery_cases()
             {text("last-sends/", ending.first), [=](const Rig &rig) { last_sends(rig, ending.second); }});
         cases.push_back(
             {text("last-receive/", ending.first), [=](const Rig &rig) { last_receive(rig, ending.second); }});
+        cases.push_back(
+            {text("unanswered/", ending.first), [=](const Rig &rig) { unanswered(rig, ending.second); }});
     }
     return cases;
 }

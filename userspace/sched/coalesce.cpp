@@ -34,20 +34,13 @@ bool Coalescer::batches(const Qp &qp)
 // A verb that has the engine's lock alone may end the QP, and what was posted before it has to leave.
 void Coalescer::judge_lone(Qp &qp, uint32_t posted)
 {
-    if (!zw_ext_holds_back(&qp.core)) {
-        holding_until_ = Time::max();
-    } else if (posted != 0) {
-        const Time now = Clock::now();
+    const bool is_holding = zw_ext_holds_back(&qp.core) && posted != 0;
 
-        if (holding_until_ == Time::max()) {
-            zw_backoff_note(&lone_, false);
-            holding_until_ = now + 1ns * ZW_HOLD_TIME;
-        }
-        if (now >= holding_until_ || lock::is_exclusive()) {
-            zw_ext_stop_holding(&qp.core);
-            holding_until_ = Time::max();
-        }
-    }
+    if (is_holding && !was_holding_)
+        zw_backoff_note(&lone_, false);
+    was_holding_ = is_holding;
+    if (is_holding && lock::is_exclusive())
+        zw_ext_stop_holding(&qp.core);
     heard_ |= zw_ext_ack_is_awaited(&qp.core);
 
     const bool is_lone = posted == 1 && heard_ && zw_sq_is_drained(&qp.core) && zw_backoff_allows(&lone_);
@@ -85,13 +78,14 @@ bool Coalescer::before_sending(Qp &qp)
     return judge_answer(qp, posted);
 }
 
-bool Coalescer::after_sending(Qp &qp)
+void Coalescer::after_sending(Qp &qp)
 {
     zw_ext_offer_lone(&qp.core, false);
     if (corked_until_ == Time::max())
         qp.conn->output.uncork(qp.conn->socket);
     qp.wake_by(corked_until_);
-    return zw_ext_holds_back(&qp.core) && qp.unseen_requests() != 0;
+    if (zw_ext_holds_back(&qp.core) && qp.unseen_requests() != 0)
+        qp.group().holds_requests = true;
 }
 
 } // namespace zwarp::user

@@ -21,10 +21,9 @@ public:
     // What follows is an answer, and somebody is waiting for it.
     void note_input() { last_bell_ = {}; }
 
-    // These go round each chance to transmit. The first returns whether to cork what leaves, and
-    // the second whether the QP is to run again at once.
+    // These go round each chance to transmit. The first returns whether to cork what leaves.
     bool before_sending(Qp &qp);
-    bool after_sending(Qp &qp);
+    void after_sending(Qp &qp);
 
 private:
     void judge_lone(Qp &qp, uint32_t posted);
@@ -38,7 +37,7 @@ private:
 
     zw_backoff lone_{}, answer_{};
     bool heard_ = false; // a request has come since our last
-    Time holding_until_ = Time::max();
+    bool was_holding_ = false;
     Time corked_until_ = Time::max();
 };
 

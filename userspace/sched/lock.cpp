@@ -59,6 +59,14 @@ void lock::take()
     enter(true, false);
 }
 
+bool lock::take_unless_stuck()
+{
+    this_thread.holding = engine_lock.lock_unless_stuck();
+    if (this_thread.holding)
+        enter(true, false);
+    return this_thread.holding;
+}
+
 void lock::share()
 {
     this_thread.holding = true;

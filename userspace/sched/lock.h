@@ -12,6 +12,8 @@ namespace zwarp::user {
 namespace lock {
 
 void take();
+// Fails if a thread is stuck on the data path.
+bool take_unless_stuck();
 bool try_take();
 void share();
 bool try_share();

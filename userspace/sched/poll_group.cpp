@@ -55,6 +55,7 @@ void PollGroup::adopt(Task &task)
 void PollGroup::absorb(PollGroup &other)
 {
     descriptors.absorb(other.descriptors);
+    holds_requests |= other.holds_requests;
     while (other.size() != 0)
         adopt(*(other.ready_.empty() ? other.idle_ : other.ready_).front());
     sched::retire(other);
@@ -128,8 +129,12 @@ void PollGroup::run_all()
 {
     const Time now = Clock::now();
 
-    for (PollGroup &group : all())
+    for (PollGroup &group : all()) {
+        for (const bool all_tasks = std::exchange(group.holds_requests, false);
+             all_tasks && !group.idle_.empty();)
+            group.idle_.front()->wake();
         group.run(now);
+    }
 }
 
 bool PollGroup::any_owes_ack()

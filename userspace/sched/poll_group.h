@@ -40,6 +40,8 @@ public:
     Time now;
     // A task is ready, and is not on the data path.
     std::atomic<bool> needs_lock{false};
+    // A QP has held a request back, which run_all() must not overlook.
+    bool holds_requests = false;
 
 private:
     friend class Task;

@@ -210,7 +210,7 @@ bool Qp::progress_conn()
 
     for (int left = batches_in_a_pass; left != 0 && more; left--)
         more = core.state == ZW_RUNNING && output.transmit(conn->socket, core, cork);
-    more |= coalescer_.after_sending(*this);
+    coalescer_.after_sending(*this);
     // After the peer's reset, its Terminate may still be waiting to be read.
     if (output.error == EFAULT || output.error == ENOMEM)
         lose_conn();

@@ -250,12 +250,18 @@ void sched::count_armed(PollGroup &group, int change)
 
 bool sched::serve(PollGroup &group, bool may_go_on)
 {
-    if (group.needs_lock || &group == &PollGroup::control()) {
-        const Locked locked;
+    const bool is_control = &group == &PollGroup::control();
 
+    if ((is_control || group.needs_lock) && lock::take_unless_stuck()) {
         group.turns.lock = 0;
         work_as_thread(group);
         note_change(group);
+        lock::release();
+        return false;
+    }
+    // This thread may be the only one left for the other groups.
+    if (is_control || group.needs_lock) {
+        look_again_by(group.turns, Clock::now() + standby_tick);
         return false;
     }
 
@@ -286,7 +292,8 @@ void sched::check_due_groups()
 
         if (due > now) {
             threads::wake_by(due);
-        } else if (turns.standing_by && (is_polled(turns, now) || (turns.lock & held) != 0)) {
+        } else if (turns.standing_by && !group.needs_lock &&
+                   (is_polled(turns, now) || (turns.lock & held) != 0)) {
             turns.due = now + standby_tick;
             threads::wake_by(now + standby_tick);
         } else {
