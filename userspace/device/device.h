@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// A device for each network interface. Devices last as long as the process. All calls need the lock.
+// A device for each network interface. Devices last as long as the process. The data path may read
+// them, and all else needs the engine's lock alone.
 #pragma once
 
 #include <infiniband/verbs.h>

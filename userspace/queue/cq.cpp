@@ -107,7 +107,11 @@ void Cq::publish()
         return;
     // A thread that arms it then reads the tail, so one of us sees the other.
     memory_.tail().store(tail_, channel != nullptr ? std::memory_order_seq_cst : std::memory_order_release);
-    if (std::exchange(solicited_, false) || (armed_ & ZW_ARM_ANY) != 0)
+
+    const uint32_t wanted = armed_ & (std::exchange(solicited_, false) ? UINT32_MAX : ZW_ARM_ANY);
+
+    // The program may have been quick enough to poll these entries and then arm.
+    if (wanted != 0 && armed_at_ != tail_)
         notify();
 }
 
@@ -143,10 +147,11 @@ void Cq::arm(bool solicited_only)
 {
     if (channel == nullptr)
         return;
-    set_armed(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY);
 
     const uint32_t head = memory_.head();
 
+    armed_at_ = head;
+    set_armed(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY);
     // Programs that poll once for each event would leave the rest of a batch for ever.
     if (!solicited_only && memory_.tail() - head > 1)
         notify();

@@ -44,8 +44,9 @@ private:
     std::optional<Use> channel_use_;
     OwnedRing memory_;
     uint32_t tail_ = 0;
-    std::atomic<uint32_t> armed_{0}; // ZW_ARM_*
-    bool solicited_ = false;         // an unpublished entry is
+    std::atomic<uint32_t> armed_{0};    // ZW_ARM_*
+    std::atomic<uint32_t> armed_at_{0}; // the head, then
+    bool solicited_ = false;            // an unpublished entry is
     bool overrun_ = false;
     bool timestamps_;
 };

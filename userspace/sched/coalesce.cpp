@@ -31,7 +31,6 @@ bool Coalescer::batches(const Qp &qp)
     return true;
 }
 
-// A verb that has the engine's lock alone may end the QP, and what was posted before it has to leave.
 void Coalescer::judge_lone(Qp &qp, uint32_t posted)
 {
     const bool is_holding = zw_ext_holds_back(&qp.core) && posted != 0;
@@ -39,8 +38,6 @@ void Coalescer::judge_lone(Qp &qp, uint32_t posted)
     if (is_holding && !was_holding_)
         zw_backoff_note(&lone_, false);
     was_holding_ = is_holding;
-    if (is_holding && lock::is_exclusive())
-        zw_ext_stop_holding(&qp.core);
     heard_ |= zw_ext_ack_is_awaited(&qp.core);
 
     const bool is_lone = posted == 1 && heard_ && zw_sq_is_drained(&qp.core) && zw_backoff_allows(&lone_);

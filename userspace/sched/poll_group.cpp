@@ -130,10 +130,14 @@ void PollGroup::run_all()
     const Time now = Clock::now();
 
     for (PollGroup &group : all()) {
-        for (const bool all_tasks = std::exchange(group.holds_requests, false);
-             all_tasks && !group.idle_.empty();)
-            group.idle_.front()->wake();
         group.run(now);
+        if (std::exchange(group.holds_requests, false)) {
+            std::ranges::for_each(group.ready_, &Task::stop_holding);
+            // One that wakes leaves the list.
+            for (auto next = group.idle_.begin(); next != group.idle_.end();)
+                (*next++)->stop_holding();
+            group.run(now);
+        }
     }
 }
 

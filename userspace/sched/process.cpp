@@ -6,6 +6,7 @@
 
 #include "lib/core.h"
 #include "userspace/sched/poll_group.h"
+#include "userspace/sched/threads.h"
 
 namespace zwarp::user {
 namespace {
@@ -18,14 +19,18 @@ thread_local bool locked_for_fork;
 void before_fork()
 {
     locked_for_fork = !lock::is_mine();
-    if (locked_for_fork)
+    if (locked_for_fork) {
+        threads::starting.lock();
         lock::take();
+    }
 }
 
 void after_fork()
 {
-    if (locked_for_fork)
+    if (locked_for_fork) {
         lock::release();
+        threads::starting.unlock();
+    }
 }
 
 void start_afresh()

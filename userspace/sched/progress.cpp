@@ -30,6 +30,14 @@ void Qp::answer_bell()
     sched::note_posting(group(), end);
 }
 
+void Qp::stop_holding()
+{
+    if (zw_ext_holds_back(&core) && unseen_requests() != 0) {
+        zw_ext_stop_holding(&core);
+        wake();
+    }
+}
+
 void Qp::run()
 {
     // Whatever happens, no completion stays hidden.
@@ -336,6 +344,7 @@ void send_early_requests(const std::function<Qp *()> &find)
 void Qp::close()
 {
     // What was posted in time still leaves.
+    stop_holding();
     run();
     zw_qp_close(&core);
     run();
@@ -352,6 +361,7 @@ void Qp::hang_up()
     manager = nullptr;
     if (!core.setup.roce)
         return close();
+    stop_holding();
     run();
     zw_qp_lose(&core);
     run();

@@ -59,8 +59,13 @@ void pass_on(PollGroup &group)
 {
     sched::Turns &turns = group.turns;
 
-    if (turns.standing_by)
+    if (turns.standing_by && turns.armed != 0)
+        turns.standing_by = false;
+    if (turns.standing_by) {
+        if (turns.due.load() == Time::max())
+            look_again_by(turns, Clock::now() + standby_tick);
         return;
+    }
     if (!turns.watched && group.descriptors.is_open()) {
         turns.watched = true;
         threads::watch(group, true);
@@ -102,23 +107,17 @@ void consider_standby(PollGroup &group, Time now)
     if (turns.streak < polls_to_stand_by || turns.armed != 0 || now < turns.distrusted_until ||
         !group.descriptors.is_open())
         return;
-    // A thread that arms a CQ does these two in the other order, so one of us sees the other.
+    // A thread that arms a CQ sees this, or else pass_on() sees its count.
     turns.standing_by = true;
-    if (turns.armed != 0) {
-        turns.standing_by = false;
-        return;
-    }
     turns.standby_since = now;
     if (turns.watched.exchange(false))
         threads::watch(group, false);
     look_again_by(turns, now + standby_tick);
 }
 
-void end_standby(sched::Turns &turns, Time now)
+void distrust_pollers(sched::Turns &turns, Time now)
 {
     turns.standing_by = false;
-    if (turns.armed != 0)
-        return;
     turns.distrust = now - turns.standby_since > least_distrust
                          ? least_distrust
                          : std::clamp(2 * turns.distrust, least_distrust, most_distrust);
@@ -175,10 +174,8 @@ bool work_as_thread(PollGroup &group)
     sched::Turns &turns = group.turns;
     const Time now = Clock::now();
 
-    if (turns.standing_by && (turns.armed != 0 || !is_polled(turns, now)))
-        end_standby(turns, now);
-    else if (turns.standing_by)
-        look_again_by(turns, now + standby_tick);
+    if (turns.standing_by && turns.armed == 0 && !is_polled(turns, now))
+        distrust_pollers(turns, now);
 
     const bool found = group.descriptors.look();
 

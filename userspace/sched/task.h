@@ -42,6 +42,8 @@ public:
     virtual void answer_bell() { run(); }
     // Whether an exit could lose an ack that a peer's request waits for.
     [[nodiscard]] virtual bool owes_ack() const { return false; }
+    // What it has held back is to leave in its next run.
+    virtual void stop_holding() {}
     // Whether its program may be asleep until it has run.
     [[nodiscard]] virtual bool is_armed() const { return false; }
 

@@ -109,7 +109,8 @@ PollGroup *Pool::next_group()
     return &group;
 }
 
-// One stays free for the other groups. The lock keeps a fork away meanwhile.
+// One stays free for the other groups. Starting it calls the program's allocator, so not under the engine's
+// lock.
 void Pool::grow()
 {
     int before = size;
@@ -117,7 +118,10 @@ void Pool::grow()
     if (idle != 0 || before >= std::min<int>(cpus, data_groups) ||
         !size.compare_exchange_strong(before, before + 1))
         return;
-    if (locked_verb<Shared>([this] { start_thread<&Pool::serve>("zwarp", *this); }) != 0)
+
+    const std::lock_guard guard(threads::starting);
+
+    if (error_of([this] { start_thread<&Pool::serve>("zwarp", *this); }) != 0)
         cpus = --size;
 }
 

@@ -3,9 +3,13 @@
 // once.
 #pragma once
 
+#include "lib/futex.h"
 #include "userspace/sched/task.h"
 
 namespace zwarp::user::threads {
+
+// Held while one more is started. A fork has to wait for that: see start_thread().
+inline constinit Futex starting;
 
 // These need the engine's lock alone.
 void start();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// A QP's TCP connection, from start-up to its last byte. All calls need the lock.
+// A QP's TCP connection, from start-up to its last byte. All calls need the QP's poll group locked.
 #pragma once
 
 #include "userspace/tcp/rx.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Takes a stream's bytes from TCP, and offers them to the core. All calls need the lock.
+// Takes a stream's bytes from TCP, and offers them to the core. All calls need the QP's poll group locked.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Gives a stream's frames to TCP. All calls need the lock.
+// Gives a stream's frames to TCP. All calls need the QP's poll group locked.
 #pragma once
 
 #include <vector>

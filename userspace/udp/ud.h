@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// UD QPs, over UDP. All calls need the lock.
+// UD QPs, over UDP. All calls need the QP's poll group locked.
 #pragma once
 
 #include "userspace/cm/qpn_port.h"

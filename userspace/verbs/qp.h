@@ -60,6 +60,7 @@ struct Qp final : ibv_qp_ex, Task {
     void run() override;
     [[nodiscard]] bool is_on_data_path() const override;
     void answer_bell() override;
+    void stop_holding() override;
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();

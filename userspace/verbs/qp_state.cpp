@@ -29,6 +29,7 @@ void Qp::modify(const ibv_qp_attr &wanted, int mask)
     zw_qp_attr change{};
 
     zw_copy_qp_attr(&change, &wanted);
+    stop_holding();
     run();
 
     const int move = zw_qp_check_modify(&core, number(), manager != nullptr, &change, mask, why.data());
