@@ -21,7 +21,7 @@ constexpr uint32_t timer_event = PollGroup::limit, request_event = PollGroup::li
 constexpr unsigned bits_in_word = 64;
 constexpr auto longest_turn = 200us;
 
-constinit struct Pool {
+constinit struct ThreadPool {
     [[noreturn]] void serve();
     void grow();
     PollGroup *next_group();
@@ -64,7 +64,7 @@ void ask_for_short_slices()
 }
 
 // Groups take turns, and another thread is woken for the next.
-PollGroup *Pool::take_request()
+PollGroup *ThreadPool::take_request()
 {
     const auto groups = PollGroup::all();
     const unsigned last = last_request;
@@ -84,7 +84,7 @@ PollGroup *Pool::take_request()
     return nullptr;
 }
 
-PollGroup *Pool::next_group()
+PollGroup *ThreadPool::next_group()
 {
     epoll_event event{};
 
@@ -111,7 +111,7 @@ PollGroup *Pool::next_group()
 
 // One stays free for the other groups. Starting it calls the program's allocator, so not under the engine's
 // lock.
-void Pool::grow()
+void ThreadPool::grow()
 {
     int before = size;
 
@@ -121,13 +121,13 @@ void Pool::grow()
 
     const std::lock_guard guard(threads::starting);
 
-    if (error_of([this] { start_thread<&Pool::serve>("zwarp", *this); }) != 0)
+    if (error_of([this] { start_thread<&ThreadPool::serve>("zwarp", *this); }) != 0)
         cpus = --size;
 }
 
 // A thread keeps a busy group, whose data are in its cache, while another sees to the rest. With only
 // one group on the data path, the rest can wait for a moment.
-void Pool::serve()
+void ThreadPool::serve()
 {
     ask_for_short_slices();
     for (;;) {
@@ -160,7 +160,7 @@ void threads::start()
     pool.timer = timer.get();
     pool.alarm = alarm.get();
     pool.size = 1;
-    if (const int error = error_of([] { start_thread<&Pool::serve>("zwarp", pool); })) {
+    if (const int error = error_of([] { start_thread<&ThreadPool::serve>("zwarp", pool); })) {
         pool.size = 0;
         pool.timer = pool.alarm = -1;
         refuse(error);
