@@ -85,15 +85,19 @@ std::shared_ptr<Port> Port::get(Qp &qp, int type, zw_ports range)
         if (!least_used || port.use_count() < least_used.use_count())
             least_used = std::move(port);
     }
-    if (least_used && count >= most) {
-        qp.join(*least_used);
-        return least_used;
+    try {
+        if (count < std::max(most, 1U)) {
+            auto port = std::make_shared<Port>(qp, type, range);
+
+            open_ports().push_back(port);
+            return port;
+        }
+    } catch (const Refusal &) {
+        if (!least_used)
+            throw;
     }
-
-    auto port = std::make_shared<Port>(qp, type, range);
-
-    open_ports().push_back(port);
-    return port;
+    qp.join(*least_used);
+    return least_used;
 }
 
 uint32_t Port::random_qp_number() const

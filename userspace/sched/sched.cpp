@@ -25,7 +25,7 @@ constexpr Clock::duration most_distrust = 1s;
 constexpr unsigned direct_polls = 16;
 // A thread that also polls a busy group looks at a quiet one only this often.
 constexpr auto quiet_time = 1ms;
-constexpr auto quiet_poll_gap = 50us;
+constexpr auto quiet_poll_gap = 20us;
 constexpr auto thread_poll_time = 50us;
 constexpr auto away_time = 20ms;
 
