@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include <map>
+#include <shared_mutex>
 
 #include "sockets/base/per_thread.h"
 
@@ -54,6 +55,8 @@ private:
     void serve(uint32_t events) override;
     void abandon() override;
 
+    // A progress thread may have found the task just before it retired.
+    std::shared_mutex closing_;
     ibv_comp_channel *channel_;
     unsigned users_ = 0;
 };
@@ -89,6 +92,10 @@ void Cq::Channel::leave()
     unwatch(channel_->fd);
     Scheduler::retire(*this);
     all().erase(channel_->context);
+
+    const std::lock_guard closing(closing_);
+
+    ibv_destroy_comp_channel(std::exchange(channel_, nullptr));
 }
 
 // Several threads may be here at once. A CQ cannot be destroyed until its event is acknowledged.
@@ -100,7 +107,8 @@ void Cq::Channel::serve(uint32_t /*events*/)
         ibv_cq *cq = nullptr;
         void *context = nullptr;
 
-        if (ibv_get_cq_event(channel_, &cq, &context) != 0)
+        if (const std::shared_lock open(closing_);
+            channel_ == nullptr || ibv_get_cq_event(channel_, &cq, &context) != 0)
             return;
 
         const auto owner = static_cast<Cq *>(context)->weak_owner_.lock();
