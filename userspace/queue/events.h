@@ -74,7 +74,8 @@ public:
         // The event that was counted may have been withdrawn since.
         while (!found && count_.await()) {
             const int error = locked_verb<Guard>([&] {
-                const std::lock_guard guard(lock_);
+                // With the engine's lock alone, taken() may push.
+                const auto guard = lock::is_exclusive() ? std::unique_lock<Futex>() : std::unique_lock(lock_);
 
                 found = !events_.empty();
                 if (found) {
