@@ -124,4 +124,10 @@ static inline enum zw_event zw_qp_take_event(struct zw_qp *qp)
 	return event;
 }
 
+/* Whether what was posted before such a change has its last chance to leave. */
+static inline bool zw_modify_stops_sending(u32 mask, u32 state)
+{
+	return (mask & ZW_QP_STATE) && (state > ZW_QPS_RTS || state == ZW_QPS_RESET);
+}
+
 #endif

@@ -123,6 +123,19 @@ bool zw_send_ring_fetch(const struct zw_ring *ring, const struct zw_qp *qp, u32 
 	return true;
 }
 
+bool zw_send_ring_names(const struct zw_ring *ring, const struct zw_qp *qp, u32 key)
+{
+	struct zw_bound_sge sges[ZW_MAX_SGE];
+	struct zw_request req = { .sges = sges };
+	u32 index, i;
+
+	for (index = qp->sq.fetched; zw_send_ring_fetch(ring, qp, index, &req); index++)
+		for (i = 0; i < req.num_sge; i++)
+			if (sges[i].key == key)
+				return true;
+	return false;
+}
+
 bool zw_recv_ring_take(struct zw_ring *ring, struct zw_receive *recv)
 {
 	const struct zw_recv_entry *shared = zw_ring_entry(ring, ring->head);

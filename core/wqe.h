@@ -73,6 +73,9 @@ static inline bool zw_send_ring_has_more(const struct zw_ring *ring, const struc
 bool zw_send_ring_fetch(const struct zw_ring *ring, const struct zw_qp *qp, u32 index,
 			struct zw_request *req);
 
+/* Whether a request that the core has not seen has memory with this key. */
+bool zw_send_ring_names(const struct zw_ring *ring, const struct zw_qp *qp, u32 key);
+
 static inline u32 zw_recv_ring_count(const struct zw_ring *ring)
 {
 	return zw_ring_posted(ring, zw_read_once(ring->head));

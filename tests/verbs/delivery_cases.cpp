@@ -167,6 +167,7 @@ void unanswered(const Rig &rig, Ending ending)
             });
         });
         const Pinger pinger(rig);
+        Region unrelated(pinger.end.pd(), 1);
 
         pinger.ping(8);
         pinger.end.post({1, IBV_WR_SEND});
@@ -174,7 +175,34 @@ void unanswered(const Rig &rig, Ending ending)
         }
         if (round != 0)
             pinger.end.post({2, IBV_WR_SEND, pinger.source.sges()});
+        unrelated.deregister();
         pinger.end.expect_send(1);
+    }
+}
+
+// The second Send may be held back when its memory is deregistered, or its QP destroyed.
+void posted_in_time(const Rig &rig)
+{
+    for (int round = 0; round < 10; round++) {
+        Link link(rig);
+        Region source(link.active.pd(), 1);
+        const Region target(link.passive.pd(), 1);
+
+        source.fill(round);
+        link.active.receive(0, {});
+        link.passive.receive(1, {});
+        link.passive.receive(2, target.sges());
+        link.passive.post({0, IBV_WR_SEND});
+        link.active.expect_receive(0, 0);
+        link.active.post({1, IBV_WR_SEND});
+        link.active.post({2, IBV_WR_SEND, source.sges()});
+        if (round % 2 == 0)
+            source.deregister();
+        else
+            link.active.destroy_qp();
+        link.passive.expect_receive(1, 0);
+        link.passive.expect_receive(2, 1);
+        target.expect(round);
     }
 }
 
@@ -253,6 +281,7 @@ Cases delivery_cases()
     Cases cases{
         {"arrived/before-success", placed_before_success},
         {"ack-rides", ack_rides},
+        {"unanswered/posted-in-time", posted_in_time},
         {"unanswered/stop", [](const Rig &rig) { unanswered(rig, [](Endpoint &) { raise(SIGSTOP); }); }}};
 
     for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND})

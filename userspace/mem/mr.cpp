@@ -71,7 +71,7 @@ void check_extent(const Extent &extent)
 void revoke(Mr &mr)
 {
     // A request that was posted in time may not have been looked at yet.
-    PollGroup::run_all();
+    PollGroup::send_requests_with(mr.key);
     mr.ended = true;
     for (const auto &[number, qp] : Qp::all()) {
         if (mr.references == 1)

@@ -81,7 +81,7 @@ void Coalescer::after_sending(Qp &qp)
     if (corked_until_ == Time::max())
         qp.conn->output.uncork(qp.conn->socket);
     qp.wake_by(corked_until_);
-    if (zw_ext_holds_back(&qp.core) && qp.unseen_requests() != 0)
+    if (qp.is_holding())
         qp.group().holds_requests = true;
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "userspace/sched/poll_group.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -11,6 +13,16 @@ namespace {
 constexpr auto rerun_time = 20ms;
 
 std::atomic<unsigned> groups_made{1};
+
+// Their descriptors must not crowd the connections' out.
+unsigned most_groups()
+{
+    constexpr unsigned share_of_descriptors = 16;
+    rlimit files{};
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    return std::min<rlim_t>(files.rlim_max / share_of_descriptors, PollGroup::limit);
+}
 
 } // namespace
 
@@ -28,7 +40,7 @@ PollGroup &PollGroup::least_used()
     const auto others = all().subspan(1);
     const auto least = std::ranges::min_element(others, {}, &PollGroup::size);
 
-    if (least != others.end() && (least->size() == 0 || groups_made == limit))
+    if (least != others.end() && (least->size() == 0 || groups_made >= most_groups()))
         return *least;
 
     auto *fresh = new (others.data() + others.size()) PollGroup;
@@ -129,15 +141,22 @@ void PollGroup::run_all()
 {
     const Time now = Clock::now();
 
-    for (PollGroup &group : all()) {
+    for (PollGroup &group : all())
         group.run(now);
-        if (std::exchange(group.holds_requests, false)) {
-            std::ranges::for_each(group.ready_, &Task::stop_holding);
-            // One that wakes leaves the list.
-            for (auto next = group.idle_.begin(); next != group.idle_.end();)
-                (*next++)->stop_holding();
-            group.run(now);
+}
+
+void PollGroup::send_requests_with(uint32_t key)
+{
+    run_all();
+    for (PollGroup &group : all()) {
+        if (!std::exchange(group.holds_requests, false))
+            continue;
+        for (std::list<Task *> *tasks : {&group.ready_, &group.idle_}) {
+            // One that wakes leaves its list.
+            for (auto next = tasks->begin(); next != tasks->end();)
+                group.holds_requests |= (*next++)->stop_holding_for(key);
         }
+        group.run(Clock::now());
     }
 }
 

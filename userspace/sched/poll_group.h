@@ -26,6 +26,8 @@ public:
 
     // These need the engine's lock alone.
     static void run_all();
+    // Also those that are held back, since their memory is about to go.
+    static void send_requests_with(uint32_t key);
     static bool any_owes_ack();
 
     // Runs once each task that is ready, rung or due, as far as the lock allows. Not for a task to call.
@@ -40,7 +42,7 @@ public:
     Time now;
     // A task is ready, and is not on the data path.
     std::atomic<bool> needs_lock{false};
-    // A QP has held a request back, which run_all() must not overlook.
+    // A QP may be holding a request back.
     bool holds_requests = false;
 
 private:

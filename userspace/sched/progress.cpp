@@ -30,12 +30,13 @@ void Qp::answer_bell()
     sched::note_posting(group(), end);
 }
 
-void Qp::stop_holding()
+bool Qp::stop_holding_for(uint32_t key)
 {
-    if (zw_ext_holds_back(&core) && unseen_requests() != 0) {
+    if (is_holding() && zw_send_ring_names(&sends.core, &core, key)) {
         zw_ext_stop_holding(&core);
         wake();
     }
+    return is_holding();
 }
 
 void Qp::run()
@@ -344,7 +345,7 @@ void send_early_requests(const std::function<Qp *()> &find)
 void Qp::close()
 {
     // What was posted in time still leaves.
-    stop_holding();
+    zw_ext_stop_holding(&core);
     run();
     zw_qp_close(&core);
     run();
@@ -361,7 +362,7 @@ void Qp::hang_up()
     manager = nullptr;
     if (!core.setup.roce)
         return close();
-    stop_holding();
+    zw_ext_stop_holding(&core);
     run();
     zw_qp_lose(&core);
     run();
@@ -383,8 +384,8 @@ void Qp::cut_off()
 // While the socket is full, the ack has not even been made.
 bool Qp::owes_ack() const
 {
-    return conn &&
-           (zw_ext_ack_is_awaited(&core) || conn->output.acknowledged(conn->socket) < zw_ext_ack_end(&core));
+    return conn && (is_holding() || zw_ext_ack_is_awaited(&core) ||
+                    conn->output.acknowledged(conn->socket) < zw_ext_ack_end(&core));
 }
 
 void Qp::let_go_of(const Mr &mr)

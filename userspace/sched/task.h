@@ -40,10 +40,10 @@ public:
     [[nodiscard]] virtual bool is_on_data_path() const { return false; }
     // What ring_doorbell() does if it gets the group.
     virtual void answer_bell() { run(); }
-    // Whether an exit could lose an ack that a peer's request waits for.
+    // Whether an exit could lose an ack that a peer's request waits for, or a request that is held back.
     [[nodiscard]] virtual bool owes_ack() const { return false; }
-    // What it has held back is to leave in its next run.
-    virtual void stop_holding() {}
+    // Sends what it has held back, if that needs this key. Returns whether it still holds anything.
+    virtual bool stop_holding_for(uint32_t /*key*/) { return false; }
     // Whether its program may be asleep until it has run.
     [[nodiscard]] virtual bool is_armed() const { return false; }
 

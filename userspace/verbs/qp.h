@@ -60,7 +60,8 @@ struct Qp final : ibv_qp_ex, Task {
     void run() override;
     [[nodiscard]] bool is_on_data_path() const override;
     void answer_bell() override;
-    void stop_holding() override;
+    bool stop_holding_for(uint32_t key) override;
+    [[nodiscard]] bool is_holding() const { return zw_ext_holds_back(&core) && unseen_requests() != 0; }
     [[nodiscard]] bool owes_ack() const override;
     // Looks at the socket without having been told of anything there.
     void run_on_fresh_input();

@@ -29,7 +29,8 @@ void Qp::modify(const ibv_qp_attr &wanted, int mask)
     zw_qp_attr change{};
 
     zw_copy_qp_attr(&change, &wanted);
-    stop_holding();
+    if (zw_modify_stops_sending(mask, wanted.qp_state))
+        zw_ext_stop_holding(&core);
     run();
 
     const int move = zw_qp_check_modify(&core, number(), manager != nullptr, &change, mask, why.data());
@@ -79,7 +80,7 @@ ibv_qp_attr Qp::query() const
 
 extern "C" int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 {
-    if ((mask & IBV_QP_STATE) != 0 && (attr->qp_state > IBV_QPS_RTS || attr->qp_state == IBV_QPS_RESET))
+    if (zw_modify_stops_sending(mask, attr->qp_state))
         send_early_requests([&] { return &Qp::from(qp); });
     return locked_verb([&] { Qp::from(qp).modify(*attr, mask); });
 }
