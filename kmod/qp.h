@@ -26,6 +26,7 @@ struct zwk_qp {
 	/* Fixed at creation */
 	struct ib_qp *ib;
 	struct zwk_device *device;
+	struct zwk_ucontext *context;	/* unless it is a ULP's */
 	struct zwk_owner owner;
 	struct zwk_port *port;		/* unless it is QP1, or a ULP's on an iWARP link */
 	struct zwk_ud_port *ud;		/* if it is UD or QP1 */

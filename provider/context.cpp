@@ -33,27 +33,15 @@ int open_context(ibv_context *context)
         return error;
     }
 
-    void *page = mmap(nullptr, sizeof(zw_busy_poll), PROT_READ, MAP_SHARED, driver_response.doorbell_fd, 0);
-
-    if (page == MAP_FAILED) {
-        const int error = errno;
-
-        close(driver_response.doorbell_fd);
-        return error;
-    }
     // The library makes the descriptor for events itself.
     context->num_comp_vectors = static_cast<int>(vectors);
     ours.doorbell_fd = driver_response.doorbell_fd;
-    ours.busy_poll = static_cast<zw_busy_poll *>(page);
     return 0;
 }
 
 void close_context(ibv_context *context)
 {
-    const Context &ours = *static_cast<Context *>(context);
-
-    munmap(ours.busy_poll, sizeof(zw_busy_poll));
-    close(ours.doorbell_fd);
+    close(static_cast<Context *>(context)->doorbell_fd);
 }
 
 // A failure is not the poster's to handle: its requests are in the ring and cannot
@@ -134,7 +122,8 @@ int Mapping::map(ibv_context *context, const zw_ring_info &info, size_t entry_si
     if (block == nullptr)
         return errno;
     release(std::exchange(block_, block));
-    ring_ = {static_cast<std::byte *>(block->memory) + info.start, info.entries, info.stride};
+    header_ = reinterpret_cast<zw_ring_header *>(static_cast<std::byte *>(block->memory) + info.start);
+    ring_ = {header_, info.entries, info.stride};
     return 0;
 }
 

@@ -2,8 +2,6 @@
 // An open device: its doorbell, and the module's rings that it has mapped.
 #pragma once
 
-#include <atomic>
-
 #include "lib/ring/completion_ring.h"
 #include "lib/ring/work_ring.h"
 #include "provider/verbs.h"
@@ -14,19 +12,10 @@ struct Block;
 
 struct Context : ibv_context {
     int doorbell_fd;
-    zw_busy_poll *busy_poll; // read-only
     // The ring memory that is mapped.
     Block *blocks;
     SpinLock blocks_lock;
 };
-
-// Whether the module has work for a thread that would only wait.
-inline bool wants_busy_poll(const ibv_context *context)
-{
-    const std::atomic_ref flags(static_cast<const Context *>(context)->busy_poll->flags);
-
-    return (flags.load(std::memory_order_acquire) & ZW_BUSY_POLL_WORK) != 0;
-}
 
 // The doorbell is a ZW_DOORBELL_* request, and the number is its queue's.
 void ring_doorbell(const ibv_context *context, unsigned long doorbell, uint32_t number);
@@ -44,9 +33,11 @@ public:
     int map(ibv_context *context, const zw_ring_info &info, size_t entry_size);
 
     [[nodiscard]] Ring ring() const { return ring_; }
+    [[nodiscard]] zw_ring_header *header() const { return header_; }
 
 private:
     Block *block_ = nullptr;
+    zw_ring_header *header_ = nullptr;
     Ring ring_;
 };
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Completion queues.
+#include <atomic>
 #include <memory>
+#include <mutex>
 
 #include "lib/ring/extended_cq.h"
 #include "lib/verbs/object.h"
@@ -11,33 +13,48 @@
 namespace zwarp {
 namespace {
 
-// A thread that finds nothing does some of the module's work, and looks again. The flag is
-// read first, so that a completion which has only just come is never kept waiting by that.
-template <typename Poll>
-int busy_poll(const ibv_context *context, int nothing, Poll poll)
-{
-    const bool wanted = wants_busy_poll(context);
-    const int result = poll();
-
-    if (result != nothing || !wanted)
-        return result;
-    ring_doorbell(context, ZW_DOORBELL_BUSY_POLL, 0);
-    return poll();
-}
-
 struct Cq : ExtendedCq, Object {
     Cq()
     {
         start_poll = [](ibv_cq_ex *cq, ibv_poll_cq_attr *how) {
-            return busy_poll(cq->context, ENOENT, [=] { return static_cast<Cq *>(cq)->start(how); });
+            Cq &ours = *static_cast<Cq *>(cq);
+
+            return ours.busy_poll(ENOENT, [&] { return ours.start(how); });
         };
     }
 
     // An ibv_cq is the front of an ibv_cq_ex.
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
 
+    // The number of a QP that has work for a thread which would only wait, or 0.
+    uint32_t busy_qp()
+    {
+        const std::lock_guard guard(header_lock);
+
+        return std::atomic_ref(header->busy_poll).load(std::memory_order_acquire);
+    }
+
+    // A thread that finds nothing does some of the module's work, and looks again.
+    template <typename Poll>
+    int busy_poll(int nothing, Poll poll)
+    {
+        int result = poll();
+        const uint32_t number = result == nothing ? busy_qp() : 0;
+
+        if (number == 0)
+            return result;
+        // The work may have come with a completion, which must not wait for it.
+        result = poll();
+        if (result != nothing)
+            return result;
+        ring_doorbell(context, ZW_DOORBELL_BUSY_POLL, number);
+        return poll();
+    }
+
     Mapping mapping;
     zw_ring_header stand_in{}; // an empty ring, for when the module's cannot be mapped
+    zw_ring_header *header = &stand_in;
+    SpinLock header_lock; // held over a resize, outside the ring's lock
 };
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
@@ -82,10 +99,12 @@ int move_to_new_ring(Cq &cq, Ring &ring, int entries)
 
     if (const int error = cq.mapping.map(cq.context, rings.ring, sizeof(zw_completion_entry))) {
         // The old ring's place may be another's by now, and pollers must not wait for ever.
-        ring = {&cq.stand_in, 1, 0};
+        cq.header = &cq.stand_in;
+        ring = {cq.header, 1, 0};
         ring.flags() = ZW_RING_OVERRUN;
         return error;
     }
+    cq.header = cq.mapping.header();
     ring = cq.mapping.ring();
     cq.cqe = static_cast<int>(response.cqe);
     return 0;
@@ -114,6 +133,7 @@ ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
         destroy_in_kernel(*cq, no_events);
         return no_object(error);
     }
+    cq->header = cq->mapping.header();
     cq->ring.attach(cq->mapping.ring());
     return cq.release();
 }
@@ -130,7 +150,9 @@ ibv_cq *create_cq(ibv_context *context, int entries, ibv_comp_channel *channel, 
 
 int poll_cq(ibv_cq *cq, int capacity, ibv_wc *completions)
 {
-    return busy_poll(cq->context, 0, [=] { return Cq::from(cq).ring.poll(capacity, completions); });
+    Cq &ours = Cq::from(cq);
+
+    return ours.busy_poll(0, [&] { return ours.ring.poll(capacity, completions); });
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)
@@ -141,14 +163,17 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
     if (Cq::from(cq).ring.arm(solicited_only != 0) > 1 && solicited_only == 0)
         execute(cq->context, {IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &request});
     // The thread is probably about to sleep.
-    if (wants_busy_poll(cq->context))
-        ring_doorbell(cq->context, ZW_DOORBELL_BUSY_POLL, 0);
+    if (const uint32_t number = Cq::from(cq).busy_qp())
+        ring_doorbell(cq->context, ZW_DOORBELL_BUSY_POLL, number);
     return 0;
 }
 
 int resize_cq(ibv_cq *cq, int entries)
 {
     Cq &ours = Cq::from(cq);
+
+    ours.header_lock.give_way();
+    const std::lock_guard guard(ours.header_lock);
 
     return ours.ring.replace([&](Ring &ring) { return move_to_new_ring(ours, ring, entries); });
 }

@@ -13,7 +13,7 @@
 #include <linux/types.h>
 
 /* Any change in this file raises it. Module and provider must have the same. */
-#define ZW_ABI_VERSION		3
+#define ZW_ABI_VERSION		4
 
 /* Outside the kernel's enum rdma_driver_id, so that it can never clash. */
 #define ZW_DRIVER_ID		0x7a77
@@ -36,19 +36,8 @@ struct zw_context_resp {
 #define ZW_DOORBELL_QP		_IO('z', 0x70)
 /* The same, with an SRQ's number. */
 #define ZW_DOORBELL_SRQ		_IO('z', 0x71)
-/* The same, with 0: do some of the work on the context's busy-poll list. */
+/* The same, with the number in a CQ's busy_poll: do some of that QP's work. */
 #define ZW_DOORBELL_BUSY_POLL	_IO('z', 0x72)
-
-/*
- * The first page of doorbell_fd: map it shared and read-only. The process rings
- * ZW_DOORBELL_BUSY_POLL if it finds ZW_BUSY_POLL_WORK when a CQ is empty, or when it
- * arms one. The module may keep work for that call, for a millisecond at most.
- */
-struct zw_busy_poll {
-	__u32 flags;
-};
-
-#define ZW_BUSY_POLL_WORK		(1U << 0)
 
 /*
  * Where to find a ring: map its block from the uverbs descriptor, shared and writable.
@@ -98,6 +87,9 @@ struct zw_srq_resp {
  * a ZW_ARM_* bit into arm atomically and issues a full barrier; the module
  * clears the word when it raises the event. The uverbs command REQ_NOTIFY_CQ has
  * it raise an event that was asked for at once.
+ *
+ * The process rings ZW_DOORBELL_BUSY_POLL if it finds busy_poll set when the CQ is empty,
+ * or when it arms it. The module may keep work for that call, for a millisecond at most.
  */
 struct zw_ring_header {
 	__u32 tail;
@@ -107,7 +99,8 @@ struct zw_ring_header {
 	__u32 reserved1[14];
 	__u32 flags;		/* written by the module */
 	__u32 dropped;		/* receives that were taken, and will have no completion */
-	__u32 reserved2[14];
+	__u32 busy_poll;	/* of a CQ: 0, or one of its QPs that has work to do */
+	__u32 reserved2[13];
 	__u32 arm;
 	__u32 reserved3[15];
 };

@@ -42,7 +42,8 @@ struct zwk_device {
 
 struct zwk_ucontext {
 	struct ib_ucontext ib;
-	struct zwk_busy_poll *busy_poll;
+	unsigned long doorbell;		/* a number that its doorbell has, and no other */
+	u64 exit_deadline;		/* see exit_deadline() */
 
 	struct mutex lock;		/* guards the rest, and what is used in each block */
 	struct list_head blocks;	/* of ring memory; see queue/ring.c */

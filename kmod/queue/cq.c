@@ -38,6 +38,9 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		goto uncharge;
 	spin_lock_init(&cq->lock);
 	INIT_LIST_HEAD(&cq->spilled);
+	spin_lock_init(&cq->busy_poll.lock);
+	INIT_LIST_HEAD(&cq->busy_poll.nodes);
+	cq->busy_poll.first = &cq->ring.core.header->busy_poll;
 	cq->timestamps = attr->flags;
 	ibcq->cqe = cq->ring.core.entries;
 	err = zwk_respond(udata, &resp, sizeof(resp));
@@ -50,6 +53,14 @@ destroy_ring:
 uncharge:
 	atomic_dec(&device->cqs);
 	return err;
+}
+
+static void move_busy_poll(struct zwk_busy_poll *list, u32 *to)
+{
+	spin_lock_irq(&list->lock);
+	*to = READ_ONCE(*list->first);
+	list->first = to;
+	spin_unlock_irq(&list->lock);
 }
 
 /* Leaves in @ring the one that is not in use. */
@@ -67,6 +78,7 @@ static int move_to(struct zwk_cq *cq, struct zwk_ring *ring, u32 wanted)
 	ring->core.header->tail = cq->tail;
 	ring->core.header->moved_end = READ_ONCE(cq->ring.core.header->moved_end);
 	ring->core.header->arm = READ_ONCE(cq->ring.core.header->arm);
+	move_busy_poll(&cq->busy_poll, &ring->core.header->busy_poll);
 	swap(cq->ring, *ring);
 	cq->ib.cqe = cq->ring.core.entries;
 	return 0;

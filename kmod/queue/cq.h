@@ -5,6 +5,14 @@
 #include "kmod/base/compat.h"
 #include "kmod/queue/ring.h"
 
+/* A CQ's QPs that have work which a thread that polls it could do; see sched/busy_poll.c. */
+struct zwk_busy_poll {
+	spinlock_t lock;	/* guards the next two */
+	struct list_head nodes;
+	u32 *first;		/* in the ring's header: the number of the oldest one's QP */
+	atomic_t pollers;	/* threads that are running one of the CQ's QPs */
+};
+
 struct zwk_cq {
 	struct ib_cq ib;
 	spinlock_t lock;	/* guards the ring and tail */
@@ -12,6 +20,7 @@ struct zwk_cq {
 	u32 tail;
 	bool timestamps;
 	struct list_head spilled;	/* see ulp_poll.c; under the ring's own lock */
+	struct zwk_busy_poll busy_poll;
 };
 
 static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)

@@ -33,7 +33,7 @@ int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
 	if (err)
 		return err;
 	spin_lock_init(&srq->lock);
-	srq->doorbell = udata ? zwk_ucontext_of(udata)->busy_poll : NULL;
+	srq->doorbell = udata ? zwk_ucontext_of(udata)->doorbell : 0;
 	err = zwk_reserve_random(&srqs, &srq->number);
 	if (err)
 		goto uncharge;
@@ -195,7 +195,7 @@ void zwk_srq_wake_waiters(struct zwk_srq *srq)
 	spin_unlock_irqrestore(&srq->lock, flags);
 }
 
-int zwk_srq_doorbell(unsigned long number, const struct zwk_busy_poll *doorbell)
+int zwk_srq_doorbell(unsigned long number, unsigned long doorbell)
 {
 	struct zwk_srq *srq;
 	int err = -EINVAL;

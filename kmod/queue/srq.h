@@ -5,12 +5,11 @@
 #include "core/srq.h"
 #include "kmod/queue/ring.h"
 
-struct zwk_busy_poll;
 struct zwk_qp;
 
 struct zwk_srq {
 	struct ib_srq ib;
-	const struct zwk_busy_poll *doorbell;	/* its context's */
+	unsigned long doorbell;		/* its context's */
 	u32 number;
 
 	spinlock_t lock;		/* guards the rest */
@@ -39,6 +38,6 @@ void zwk_srq_drop(struct zwk_srq *srq);
 void zwk_srq_update(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_forget(struct zwk_srq *srq, struct zwk_qp *qp);
 void zwk_srq_wake_waiters(struct zwk_srq *srq);
-int zwk_srq_doorbell(unsigned long number, const struct zwk_busy_poll *doorbell);
+int zwk_srq_doorbell(unsigned long number, unsigned long doorbell);
 
 #endif

@@ -1,78 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * A thread that spins on an empty CQ has a CPU to spare, and a worker would have to take
- * that CPU from it, or the one that is sending. So a flag in a shared page asks it in.
+ * that CPU from it, or the one that is sending. So a word in the CQ's ring asks it in.
+ * A QP is listed on both its CQs, and QPs that share no CQ share no list.
  *
  * Nothing depends on its coming: an entry has either a worker on its way or a timer. The
  * timer is left to run out, since stopping it for each message would cost more.
  */
-#include <linux/mm.h>
-
 #include "kmod/base/compat.h"
 #include "kmod/qp.h"
+#include "kmod/queue/cq.h"
 #include "kmod/sched/busy_poll.h"
 #include "kmod/sched/wake.h"
 
-struct zwk_busy_poll *zwk_busy_poll_create(void)
-{
-	struct zwk_busy_poll *list = kzalloc(sizeof(*list), GFP_KERNEL_ACCOUNT);
+#define for_each_poll_node(node, entry) \
+	for (struct zwk_poll_node *node = (entry)->nodes; \
+	     node < (entry)->nodes + (entry)->count; node++)
 
-	if (!list)
-		return NULL;
-	list->shared = (void *)get_zeroed_page(GFP_KERNEL_ACCOUNT);
-	if (!list->shared) {
-		kfree(list);
-		return NULL;
+/* They are in the order of their addresses. */
+static unsigned long lock_lists(struct zwk_poll_entry *entry)
+	__acquires(&entry->nodes[0].list->lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&entry->nodes[0].list->lock, flags);
+	if (entry->count > 1) {
+		spin_lock_nested(&entry->nodes[1].list->lock, SINGLE_DEPTH_NESTING);
+		__release(&entry->nodes[1].list->lock);
 	}
-	kref_init(&list->refs);
-	spin_lock_init(&list->lock);
-	INIT_LIST_HEAD(&list->entries);
-	return list;
+	return flags;
 }
 
-static void free_list(struct kref *refs)
+static void unlock_lists(struct zwk_poll_entry *entry, unsigned long flags)
+	__releases(&entry->nodes[0].list->lock)
 {
-	struct zwk_busy_poll *list = container_of(refs, struct zwk_busy_poll, refs);
-
-	/* A mapping holds the page itself. */
-	put_page(virt_to_page(list->shared));
-	kfree(list);
+	if (entry->count > 1) {
+		__acquire(&entry->nodes[1].list->lock);
+		spin_unlock(&entry->nodes[1].list->lock);
+	}
+	spin_unlock_irqrestore(&entry->nodes[0].list->lock, flags);
 }
 
-void zwk_busy_poll_put(struct zwk_busy_poll *list)
+static void show_first(struct zwk_busy_poll *list)
 {
-	kref_put(&list->refs, free_list);
-}
+	struct zwk_poll_node *first = list_first_entry_or_null(&list->nodes, typeof(*first), link);
 
-/* The doorbell is open only for reading, so no shared mapping can write. */
-int zwk_busy_poll_mmap(struct zwk_busy_poll *list, struct vm_area_struct *vma)
-{
-	if (vma->vm_pgoff || vma_pages(vma) != 1 || !(vma->vm_flags & VM_MAYSHARE))
-		return -EINVAL;
-	return vm_insert_page(vma, vma->vm_start, virt_to_page(list->shared));
+	lockdep_assert_held(&list->lock);
+	/* A poller that sees this sees the completions that came before it. */
+	smp_store_release(list->first, first ? first->qp_num : 0);
 }
 
 static void add_entry(struct zwk_poll_entry *entry)
 {
-	struct zwk_busy_poll *list = entry->list;
-
-	lockdep_assert_held(&list->lock);
-	if (entry->disabled || !list_empty(&entry->node))
+	if (entry->disabled || entry->listed)
 		return;
-	list_add_tail(&entry->node, &list->entries);
-	/* A poller that sees this sees the completions that came before it. */
-	smp_store_release(&list->shared->flags, ZW_BUSY_POLL_WORK);
+	WRITE_ONCE(entry->listed, true);
+	for_each_poll_node(node, entry) {
+		list_add_tail(&node->link, &node->list->nodes);
+		show_first(node->list);
+	}
 }
 
-static void remove_entry(struct zwk_poll_entry *entry)
+static bool remove_entry(struct zwk_poll_entry *entry)
 {
-	struct zwk_busy_poll *list = entry->list;
-
-	lockdep_assert_held(&list->lock);
-	list_del_init(&entry->node);
+	if (!entry->listed)
+		return false;
+	WRITE_ONCE(entry->listed, false);
 	entry->due = 0;
-	if (list_empty(&list->entries))
-		WRITE_ONCE(list->shared->flags, 0);
+	for_each_poll_node(node, entry) {
+		list_del(&node->link);
+		show_first(node->list);
+	}
+	return true;
 }
 
 static void start_timer(struct zwk_poll_entry *entry)
@@ -93,16 +92,14 @@ static void add_entry_for(struct zwk_poll_entry *entry, u32 delay)
 static enum hrtimer_restart entry_expired(struct hrtimer *timer)
 {
 	struct zwk_poll_entry *entry = container_of(timer, struct zwk_poll_entry, timer);
-	unsigned long flags;
-	bool overdue;
+	unsigned long flags = lock_lists(entry);
+	bool overdue = entry->due && entry->due <= ktime_get_ns();
 
-	spin_lock_irqsave(&entry->list->lock, flags);
-	overdue = entry->due && entry->due <= ktime_get_ns();
 	if (overdue)
 		entry->due = 0;
 	else if (entry->due)
 		start_timer(entry);
-	spin_unlock_irqrestore(&entry->list->lock, flags);
+	unlock_lists(entry, flags);
 	if (overdue)
 		zwk_wake_for(container_of(entry, struct zwk_qp, sched.poll), ZWK_POLL_TIMEOUT);
 	return HRTIMER_NORESTART;
@@ -110,80 +107,67 @@ static enum hrtimer_restart entry_expired(struct hrtimer *timer)
 
 void zwk_poll_entry_hold(struct zwk_poll_entry *entry, u32 delay)
 {
-	unsigned long flags;
+	unsigned long flags = lock_lists(entry);
 
-	spin_lock_irqsave(&entry->list->lock, flags);
 	add_entry_for(entry, delay);
-	spin_unlock_irqrestore(&entry->list->lock, flags);
+	unlock_lists(entry, flags);
 }
 
 /* Several busy QPs need several CPUs, which only workers can find. */
 bool zwk_poll_entry_offer(struct zwk_poll_entry *entry, u32 delay)
 {
-	struct zwk_busy_poll *list = entry->list;
-	unsigned long flags;
-	bool held;
+	unsigned long flags = lock_lists(entry);
+	bool held = delay;
 
-	spin_lock_irqsave(&list->lock, flags);
 	add_entry(entry);
-	held = delay && list_is_singular(&list->entries) &&
-	       !atomic_read(&list->pollers);
+	for_each_poll_node(node, entry)
+		held &= list_is_singular(&node->list->nodes) && !atomic_read(&node->list->pollers);
 	if (held)
 		add_entry_for(entry, delay);
-	spin_unlock_irqrestore(&list->lock, flags);
+	unlock_lists(entry, flags);
 	return held;
 }
 
-void zwk_poll_entry_remove(struct zwk_poll_entry *entry)
+bool zwk_poll_entry_remove(struct zwk_poll_entry *entry)
 {
 	unsigned long flags;
+	bool listed;
 
 	/* An entry that is listed just now costs a needless poll at worst. */
-	if (list_empty(&entry->node))
-		return;
-	spin_lock_irqsave(&entry->list->lock, flags);
-	remove_entry(entry);
-	spin_unlock_irqrestore(&entry->list->lock, flags);
+	if (!READ_ONCE(entry->listed))
+		return false;
+	flags = lock_lists(entry);
+	listed = remove_entry(entry);
+	unlock_lists(entry, flags);
+	return listed;
 }
 
-struct zwk_qp *zwk_busy_poll_take(struct zwk_busy_poll *list)
+void zwk_poll_entry_count_poller(struct zwk_poll_entry *entry, int change)
 {
-	struct zwk_qp *qp;
-
-	spin_lock_irq(&list->lock);
-	qp = list_first_entry_or_null(&list->entries, struct zwk_qp, sched.poll.node);
-	if (qp) {
-		remove_entry(&qp->sched.poll);
-		if (!refcount_inc_not_zero(&qp->refs))
-			qp = NULL;
-	}
-	spin_unlock_irq(&list->lock);
-	return qp;
+	for_each_poll_node(node, entry)
+		atomic_add(change, &node->list->pollers);
 }
 
-void zwk_poll_entry_init(struct zwk_poll_entry *entry, struct zwk_busy_poll *list)
+void zwk_poll_entry_init(struct zwk_poll_entry *entry, u32 qp_num, struct zwk_cq *one,
+			 struct zwk_cq *other)
 {
-	INIT_LIST_HEAD(&entry->node);
-	if (!list)
-		return;
-	kref_get(&list->refs);
-	entry->list = list;
+	entry->count = one == other ? 1 : 2;
+	entry->nodes[0].list = &min(one, other)->busy_poll;
+	entry->nodes[1].list = &max(one, other)->busy_poll;
+	for_each_poll_node(node, entry)
+		node->qp_num = qp_num;
 	hrtimer_setup(&entry->timer, entry_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 }
 
 void zwk_poll_entry_disable(struct zwk_poll_entry *entry)
 {
-	if (!entry->list)
+	unsigned long flags;
+
+	if (!zwk_poll_entry_is_polled(entry))
 		return;
-	spin_lock_irq(&entry->list->lock);
+	flags = lock_lists(entry);
 	entry->disabled = true;
 	remove_entry(entry);
-	spin_unlock_irq(&entry->list->lock);
+	unlock_lists(entry, flags);
 	hrtimer_cancel(&entry->timer);
-}
-
-void zwk_poll_entry_destroy(struct zwk_poll_entry *entry)
-{
-	if (entry->list)
-		zwk_busy_poll_put(entry->list);
 }

@@ -224,15 +224,18 @@ void zwk_sched_busy_poll(struct zwk_qp *qp)
 {
 	u64 start = ktime_get_ns();
 
+	/* Another thread may have been quicker. */
+	if (!zwk_poll_entry_remove(&qp->sched.poll))
+		return;
 	if (!try_lock_qp(qp))
 		return zwk_wake(qp);
-	atomic_inc(&qp->sched.poll.list->pollers);
+	zwk_poll_entry_count_poller(&qp->sched.poll, 1);
 	lock_conn(qp);
 	run_for_caller(qp, 1);
 	if (qp->conn)
 		zwk_coalesce_polled(qp, start);
 	unlock_conn(qp);
-	atomic_dec(&qp->sched.poll.list->pollers);
+	zwk_poll_entry_count_poller(&qp->sched.poll, -1);
 	unlock_qp(qp);
 }
 
@@ -283,19 +286,19 @@ void zwk_sched_stop_by(struct zwk_qp *qp, unsigned long deadline)
  */
 static unsigned long exit_deadline(struct zwk_qp *first)
 {
-	struct zwk_busy_poll *busy_poll = first->sched.poll.list;
+	struct zwk_ucontext *context = first->context;
 	unsigned long number;
 	struct zwk_qp *qp;
 
-	if (busy_poll->exit_deadline)
-		return busy_poll->exit_deadline;
-	busy_poll->exit_deadline = get_jiffies_64() + ZWK_STOP_TIME;
+	if (context->exit_deadline)
+		return context->exit_deadline;
+	context->exit_deadline = get_jiffies_64() + ZWK_STOP_TIME;
 	zwk_for_each_qp(qp, first->device, number) {
-		if (qp->sched.poll.list == busy_poll)
+		if (qp->context == context)
 			zwk_wake_for(qp, ZWK_DISCARD);
 		cond_resched();
 	}
-	return busy_poll->exit_deadline;
+	return context->exit_deadline;
 }
 
 void zwk_sched_stop(struct zwk_qp *qp)
@@ -358,9 +361,11 @@ static enum hrtimer_restart hrtimer_expired(struct hrtimer *timer)
 	return HRTIMER_NORESTART;
 }
 
-void zwk_sched_init(struct zwk_qp *qp)
+void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *recv_cq)
 {
 	mutex_init(&qp->sched.lock);
+	if (!zwk_qp_is_ulp(qp))
+		zwk_poll_entry_init(&qp->sched.poll, qp->ib->qp_num, send_cq, recv_cq);
 	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
 	INIT_WORK(&qp->sched.work, work);
 	timer_setup(&qp->sched.timer, timer_expired, 0);

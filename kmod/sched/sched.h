@@ -31,7 +31,7 @@ struct zwk_sched {
 	unsigned long connected_at;	/* the jiffies at RTR, and then at attaching */
 };
 
-void zwk_sched_init(struct zwk_qp *qp);
+void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *recv_cq);
 void zwk_sched_destroy(struct zwk_qp *qp);
 
 /* Process context; these lock the QP themselves. */

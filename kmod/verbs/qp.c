@@ -5,6 +5,7 @@
 #include "kmod/cm/qpn_port.h"
 #include "kmod/mem/mw.h"
 #include "kmod/qp.h"
+#include "kmod/queue/cq.h"
 #include "kmod/queue/srq.h"
 #include "kmod/queue/ulp_poll.h"
 #include "kmod/verbs/qp.h"
@@ -72,17 +73,17 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 	return err;
 }
 
-static void publish(struct zwk_qp *qp, enum ib_qp_type type)
+static void publish(struct zwk_qp *qp, const struct ib_qp_init_attr *attr)
 {
 	struct ib_pd *pd = qp->ib->pd;
 
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
-	zwk_proxy_init(qp, type);
+	zwk_proxy_init(qp, attr->qp_type);
 	zw_qp_init(&qp->core, pd, qp->wq.requests, qp->wq.cap.max_send_wr,
 		   qp->wq.sges, qp->wq.cap.max_send_sge);
-	zwk_qp_init_state(qp, type);
-	zwk_sched_init(qp);
+	zwk_qp_init_state(qp, attr->qp_type);
+	zwk_sched_init(qp, zwk_cq(attr->send_cq), zwk_cq(attr->recv_cq));
 
 	zwk_pd_join(pd, &qp->own_pd, qp);
 	if (qp->wq.srq && qp->wq.srq->ib.pd != pd)
@@ -108,6 +109,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 		goto uncharge;
 	qp->ib = ibqp;
 	qp->device = device;
+	qp->context = udata ? zwk_ucontext_of(udata) : NULL;
 	qp->wq.srq = attr->srq ? zwk_srq(attr->srq) : NULL;
 	qp->wq.cap = attr->cap;
 	/* QP1 has no use for the kernel's reserves. */
@@ -119,8 +121,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	attr->cap = qp->wq.cap;
 	qp->wq.send.core.signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
 	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
-	zwk_poll_entry_init(&qp->sched.poll, udata ? zwk_ucontext_of(udata)->busy_poll : NULL);
-	publish(qp, attr->qp_type);
+	publish(qp, attr);
 	return 0;
 
 free:
@@ -162,7 +163,6 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	zwk_ring_quiesce(&qp->wq.recv);
 	/* Only the timers and the work item can still wake it. */
 	zwk_sched_destroy(qp);
-	zwk_poll_entry_destroy(&qp->sched.poll);
 	if (zwk_qp_is_ulp(qp)) {
 		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);
 		zwk_cq_forget(zwk_cq(ibqp->recv_cq), ibqp);

@@ -10,66 +10,45 @@
 #include "kmod/queue/srq.h"
 #include "kmod/verbs/ucontext.h"
 
-static long ring_qp(struct zwk_busy_poll *busy_poll, unsigned long number)
+/* A doorbell may outlive its context, so it knows that only by a number. */
+static atomic_long_t doorbells_made;
+
+static long ring_qp(unsigned long doorbell, unsigned long number, void (*answer)(struct zwk_qp *))
 {
 	struct zwk_qp *qp = zwk_qp_find(number);
 	long err = -EINVAL;
 
 	if (!qp)
 		return err;
-	if (qp->sched.poll.list == busy_poll) {
-		zwk_sched_doorbell(qp);
+	if (qp->context && qp->context->doorbell == doorbell) {
+		answer(qp);
 		err = 0;
 	}
 	zwk_qp_put(qp);
 	return err;
 }
 
-static long poll_once(struct zwk_busy_poll *busy_poll)
-{
-	struct zwk_qp *qp = zwk_busy_poll_take(busy_poll);
-
-	if (qp) {
-		zwk_sched_busy_poll(qp);
-		zwk_qp_put(qp);
-	}
-	return 0;
-}
-
 static long ring_doorbell(struct file *file, unsigned int command,
 			  unsigned long number)
 {
-	struct zwk_busy_poll *busy_poll = file->private_data;
+	unsigned long doorbell = (unsigned long)file->private_data;
 
 	switch (command) {
 	case ZW_DOORBELL_QP:
-		return ring_qp(busy_poll, number);
+		return ring_qp(doorbell, number, zwk_sched_doorbell);
 	case ZW_DOORBELL_SRQ:
-		return zwk_srq_doorbell(number, busy_poll);
+		return zwk_srq_doorbell(number, doorbell);
 	case ZW_DOORBELL_BUSY_POLL:
-		return number ? -EINVAL : poll_once(busy_poll);
+		return ring_qp(doorbell, number, zwk_sched_busy_poll);
 	default:
 		return -ENOTTY;
 	}
-}
-
-static int map_doorbell(struct file *file, struct vm_area_struct *vma)
-{
-	return zwk_busy_poll_mmap(file->private_data, vma);
-}
-
-static int release_doorbell(struct inode *inode, struct file *file)
-{
-	zwk_busy_poll_put(file->private_data);
-	return 0;
 }
 
 static const struct file_operations doorbell_ops = {
 	.owner = THIS_MODULE,
 	.unlocked_ioctl = ring_doorbell,
 	.compat_ioctl = ring_doorbell,
-	.mmap = map_doorbell,
-	.release = release_doorbell,
 };
 
 static int check_request(struct ib_device *ibdev, struct ib_udata *udata)
@@ -89,7 +68,7 @@ static int check_request(struct ib_device *ibdev, struct ib_udata *udata)
 	return err;
 }
 
-static int open_doorbell(struct zwk_busy_poll *busy_poll, struct ib_udata *udata)
+static int open_doorbell(unsigned long doorbell, struct ib_udata *udata)
 {
 	struct zw_context_resp resp = {};
 	struct file *file;
@@ -101,12 +80,11 @@ static int open_doorbell(struct zwk_busy_poll *busy_poll, struct ib_udata *udata
 	err = zwk_respond(udata, &resp, sizeof(resp));
 	if (err)
 		goto put_fd;
-	file = anon_inode_getfile("[zwarp-doorbell]", &doorbell_ops, busy_poll, O_RDONLY);
+	file = anon_inode_getfile("[zwarp-doorbell]", &doorbell_ops, (void *)doorbell, O_RDONLY);
 	if (IS_ERR(file)) {
 		err = PTR_ERR(file);
 		goto put_fd;
 	}
-	kref_get(&busy_poll->refs);
 	fd_install(resp.doorbell_fd, file);
 	return 0;
 
@@ -125,18 +103,13 @@ int zwk_alloc_ucontext(struct ib_ucontext *ibctx, struct ib_udata *udata)
 		return err;
 	mutex_init(&context->lock);
 	INIT_LIST_HEAD(&context->blocks);
-	context->busy_poll = zwk_busy_poll_create();
-	if (!context->busy_poll)
-		return -ENOMEM;
-	err = open_doorbell(context->busy_poll, udata);
-	if (err)
-		zwk_busy_poll_put(context->busy_poll);
-	return err;
+	context->doorbell = atomic_long_inc_return(&doorbells_made);
+	return open_doorbell(context->doorbell, udata);
 }
 
 void zwk_dealloc_ucontext(struct ib_ucontext *ibctx)
 {
-	zwk_busy_poll_put(container_of(ibctx, struct zwk_ucontext, ib)->busy_poll);
+	mutex_destroy(&container_of(ibctx, struct zwk_ucontext, ib)->lock);
 }
 
 /*

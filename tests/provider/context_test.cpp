@@ -35,16 +35,11 @@ struct Contexts : testing::Test {
     Context context{};
 };
 
-TEST_F(Contexts, AModuleOfTheSameVersionSharesItsBusyPollFlag)
+TEST_F(Contexts, AModuleOfTheSameVersionGivesADoorbell)
 {
-    const zw_busy_poll work{ZW_BUSY_POLL_WORK};
-
     kernel.doorbell_fd = memfd_create("doorbell", 0);
-    ASSERT_EQ(ftruncate(kernel.doorbell_fd, sizeof(work)), 0);
     ASSERT_EQ(expect_opening(0), "");
-    EXPECT_FALSE(wants_busy_poll(&context));
-    ASSERT_EQ(write(kernel.doorbell_fd, &work, sizeof(work)), ssize_t{sizeof(work)});
-    EXPECT_TRUE(wants_busy_poll(&context));
+    EXPECT_TRUE(is_doorbell_open());
     close_context(&context);
     EXPECT_FALSE(is_doorbell_open());
 }
@@ -65,13 +60,6 @@ TEST_F(Contexts, OtherFailuresAreNotBlamedOnTheVersion)
 {
     kernel.error = ENOMEM;
     EXPECT_EQ(expect_opening(ENOMEM), "");
-}
-
-TEST_F(Contexts, ADoorbellThatCannotBeMappedIsClosed)
-{
-    kernel.doorbell_fd = open("/dev/null", O_WRONLY);
-    EXPECT_EQ(expect_opening(EACCES), "");
-    EXPECT_FALSE(is_doorbell_open());
 }
 
 } // namespace

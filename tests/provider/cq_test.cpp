@@ -79,11 +79,11 @@ TEST_F(Cqs, CreationRefusesWhatItCannotHonour)
 
 TEST_F(Cqs, AThreadBusyPollsOnlyWhenAskedAndWithNothingElseToDo)
 {
-    const FakeKernel::Doorbells one_call{{ZW_DOORBELL_BUSY_POLL, 0}};
+    const FakeKernel::Doorbells one_call{{ZW_DOORBELL_BUSY_POLL, 77}};
 
     EXPECT_EQ(next(), 0U);
-    busy_poll.flags = ZW_BUSY_POLL_WORK;
     complete(ring(cq_ring), 5);
+    views.at(cq_ring).header()->busy_poll = 77;
     EXPECT_EQ(next(), 5U);
     EXPECT_TRUE(kernel.doorbells.empty());
 

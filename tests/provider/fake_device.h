@@ -21,7 +21,6 @@ struct FakeDevice : testing::Test {
         kernel = {};
         context.cmd_fd = memfd_create("rings", 0);
         ASSERT_EQ(ftruncate(context.cmd_fd, ring_count * ring_bytes), 0);
-        context.busy_poll = &busy_poll;
         pd.context = &context;
         pd.handle = 5;
         cq = create_cq(&context, 4, nullptr, 0);
@@ -57,7 +56,6 @@ struct FakeDevice : testing::Test {
 
     static int failure(const void *object) { return object == nullptr ? errno : 0; }
 
-    zw_busy_poll busy_poll{};
     Context context{};
     ibv_pd pd{};
     ibv_qp_init_attr init{};

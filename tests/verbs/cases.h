@@ -41,6 +41,7 @@ Cases liveness_cases();
 Cases unmapping_cases();
 Cases pinning_cases();
 Cases freeing_cases();
+Cases cpu_cases();
 Cases parallel_cases();
 
 // These are one end only, and have another process as their peer.

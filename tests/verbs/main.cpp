@@ -80,7 +80,7 @@ Cases select(const std::vector<std::string> &prefixes)
           by_hand_cases, operation_cases, memory_cases,     srq_cases,       queue_cases,    unreliable_cases,
           service_cases, removal_cases,   race_cases,       untrusted_cases, cgroup_cases,   allocation_cases,
           process_cases, unmapping_cases, pinning_cases,    freeing_cases,   delivery_cases, liveness_cases,
-          slot_cases,    roce_cases,      parallel_cases}) {
+          slot_cases,    roce_cases,      parallel_cases,   cpu_cases}) {
         for (Case &each : group())
             all.push_back(std::move(each));
     }

@@ -70,8 +70,9 @@ public:
         const auto words = std::span(reinterpret_cast<std::uint32_t *>(ring.data()), ring.size() / 4);
         const std::size_t choice = below(16);
 
-        if (choice < 4) {
-            damage(*std::array{&header.tail, &header.head, &header.flags, &header.arm}.at(choice));
+        if (choice < 5) {
+            damage(*std::array{&header.tail, &header.head, &header.flags, &header.arm, &header.busy_poll}.at(
+                choice));
         } else if (choice < 15) {
             // Most of a ring is zeros that nothing reads, so it looks for a word in use.
             std::size_t at = below(words.size());
@@ -128,7 +129,7 @@ private:
     {
         for (const int doorbell : doorbells_) {
             ioctl(doorbell, ZW_DOORBELL_QP, number);
-            ioctl(doorbell, ZW_DOORBELL_BUSY_POLL, 0);
+            ioctl(doorbell, ZW_DOORBELL_BUSY_POLL, number);
         }
     }
 
@@ -455,24 +456,6 @@ void expect_ring(const zw_ring_info &ring, std::uint32_t entries)
             "a response describes a strange ring");
 }
 
-void expect_read_only_busy_poll_page(int doorbell)
-{
-    const auto try_to_map = [&](std::size_t length, int rights, int flags, off_t offset) {
-        return mmap(nullptr, length, rights, flags, doorbell, offset) == MAP_FAILED ? -1 : 0;
-    };
-    void *const flags_page = mmap(nullptr, page, PROT_READ, MAP_SHARED, doorbell, 0);
-
-    require(flags_page != MAP_FAILED, "the busy-poll page cannot be mapped");
-    expect_zeros({static_cast<std::uint8_t *>(flags_page), page}, "a new busy-poll page");
-    expect_error(mprotect(flags_page, page, PROT_READ | PROT_WRITE), EACCES,
-                 "unprotecting the busy-poll page");
-    munmap(flags_page, page);
-    expect_error(try_to_map(page, PROT_WRITE, MAP_SHARED, 0), EACCES, "a writable busy-poll page");
-    expect_error(try_to_map(page, PROT_WRITE, MAP_PRIVATE, 0), EINVAL, "a private busy-poll page");
-    expect_error(try_to_map(2 * page, PROT_READ, MAP_SHARED, 0), EINVAL, "a long busy-poll page");
-    expect_error(try_to_map(page, PROT_READ, MAP_SHARED, page), EINVAL, "the page after it");
-}
-
 void fresh_responses(const Rig &rig)
 {
     const RawContext raw(Device::of(rig.options.passive));
@@ -482,7 +465,6 @@ void fresh_responses(const Rig &rig)
     const Descriptor doorbell(context.driver.doorbell_fd);
 
     require(context.driver.reserved == 0, "a context's response has stray bits");
-    expect_read_only_busy_poll_page(doorbell.get());
 
     ib_uverbs_create_cq new_cq{};
 
