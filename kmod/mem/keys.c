@@ -6,6 +6,9 @@
  * once a key is gone, locking each QP of the PD finds every lasting reference.
  * A revocable region is invalidated by a QP, which cannot wait for the others; so
  * each access to one holds its lock.
+ *
+ * All of a ULP's queues use its PD's DMA region for every command. So that is not counted,
+ * and is found only by the QPs that it outlives.
  */
 #include "kmod/mem/frmr.h"
 #include "kmod/mem/keys.h"
@@ -22,10 +25,14 @@ static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
 	return xa_untag_pointer(entry);
 }
 
-static struct zwk_region *hold_region(struct zwk_region *region, u32 key)
+static struct zwk_region *hold_region(const struct zw_qp *core, struct zwk_region *region, u32 key)
 {
-	return region && region->key == key && refcount_inc_not_zero(&region->refs) ?
-	       region : NULL;
+	if (!region || region->key != key)
+		return NULL;
+	if (region->dma)
+		return region->core.pd == core->pd || region->core.pd == core->setup.srq_pd ?
+		       region : NULL;
+	return refcount_inc_not_zero(&region->refs) ? region : NULL;
 }
 
 static noinline struct zwk_region *get_from_table(struct zw_qp *core, u32 key)
@@ -35,7 +42,7 @@ static noinline struct zwk_region *get_from_table(struct zw_qp *core, u32 key)
 
 	if (tag == ZWK_FRMR_TAG)
 		return zwk_frmr_get(found, core, key);
-	return hold_region(tag ? zwk_mw_binding(found) : found, key);
+	return hold_region(core, tag ? zwk_mw_binding(found) : found, key);
 }
 
 struct zw_mr *zw_host_mr_get(struct zw_qp *core, u32 key)
@@ -44,7 +51,7 @@ struct zw_mr *zw_host_mr_get(struct zw_qp *core, u32 key)
 	struct zwk_region *region;
 
 	rcu_read_lock();
-	region = hold_region(READ_ONCE(*shortcut), key) ?: get_from_table(core, key);
+	region = hold_region(core, READ_ONCE(*shortcut), key) ?: get_from_table(core, key);
 	rcu_read_unlock();
 	return region ? &region->core : NULL;
 }
@@ -61,7 +68,7 @@ static noinline void last_put(struct zw_mr *core)
 
 void zw_host_mr_put(struct zw_mr *core)
 {
-	if (refcount_dec_and_test(&zwk_region(core)->refs))
+	if (!zwk_region(core)->dma && refcount_dec_and_test(&zwk_region(core)->refs))
 		last_put(core);
 }
 

@@ -28,7 +28,8 @@ struct zwk_region {
 	u64 origin;		/* the address of the first one's first byte */
 	u8 block_shift;
 	u32 key;
-	refcount_t refs;	/* its key's, and one for each get */
+	bool dma;		/* a kernel PD's own, which outlives that PD's QPs */
+	refcount_t refs;	/* its key's, and unless it is that, one for each get */
 	struct rcu_head rcu;
 
 	spinlock_t lock;	/* if revocable: held over each access, guards ended */

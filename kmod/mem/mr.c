@@ -164,7 +164,10 @@ struct ib_mr *zwk_get_dma_mr(struct ib_pd *ibpd, int access)
 {
 	struct zwk_mr *mr = allocate(ibpd, 0, U64_MAX, access & ~IB_ACCESS_MW_BIND, NULL);
 
-	return IS_ERR(mr) ? ERR_CAST(mr) : publish(zwk_device(ibpd->device), mr, 0);
+	if (IS_ERR(mr))
+		return ERR_CAST(mr);
+	mr->region.dma = true;
+	return publish(zwk_device(ibpd->device), mr, 0);
 }
 
 int zwk_mr_forbid_mws(struct zwk_mr *mr)

@@ -228,6 +228,26 @@ static void send_with_another_domains_dma_key(struct rig *rig)
 	ib_dealloc_pd(other);
 }
 
+/* All of a ULP's queues use it, so a count or a lock in it would pass from CPU to CPU. */
+static void write_nothing_in_the_dma_region(struct rig *rig)
+{
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = rig->a.sges, .num_sge = 2 };
+	struct ib_send_wr empty = { .opcode = IB_WR_SEND };
+	const struct ib_mr *region = rig->a.pd->__internal_mr;
+	void *before = kmemdup(region, ksize(region), GFP_KERNEL);
+
+	if (!EXPECT(rig, before))
+		return;
+	/* The second has no receive, and so holds its memory. It leaves with the first. */
+	empty.next = &wr;
+	EXPECT(rig, !end_post_receive(&rig->b, 1, 0) && !end_post(&rig->a, &empty));
+	EXPECT(rig, is(end_await(&rig->b), IB_WC_RECV));
+	EXPECT(rig, !memcmp(before, region, ksize(region)));
+	EXPECT(rig, !end_post_receive(&rig->b, 2, 2) && is(end_await(&rig->b), IB_WC_RECV));
+	EXPECT(rig, match(rig, 0, 2 * PIECE_SIZE));
+	kfree(before);
+}
+
 static void read_with_invalidate(struct rig *rig)
 {
 	struct ib_sge sink = { 0, TOTAL };
@@ -404,6 +424,7 @@ static const struct test {
 	CASE(read_without_the_right, true),
 	CASE(read_with_the_dma_key, true),
 	CASE(send_with_another_domains_dma_key, true),
+	CASE(write_nothing_in_the_dma_region, true),
 	CASE(read_with_invalidate, true),
 	CASE(fetch_and_add, true),
 	CASE(hear_only_when_armed, true),
