@@ -212,7 +212,7 @@ int zwk_gsi_open(struct zwk_device *device)
 		goto close;
 	}
 	device->gsi = gsi;
-	err = zwk_ud_port_start(&gsi->port, device, sock, &gsi_ops);
+	err = zwk_ud_port_start(&gsi->port, device, sock, &gsi_ops, WORK_CPU_UNBOUND);
 	if (!err)
 		return 0;
 	device->gsi = NULL;

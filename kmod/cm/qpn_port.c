@@ -3,6 +3,9 @@
  * A QP's number names a port, which is bound for as long as the QP exists. A TCP
  * port listens only while one of its QPs waits for its peer. It serves all users, since
  * each connection has a socket of its own; a UDP port is its owner's.
+ *
+ * A UDP port's QPs share its socket and its worker, so an owner gets a port for each CPU.
+ * One QP still has one socket, which keeps its datagrams in order and admits no other.
  */
 #include <net/l3mdev.h>
 #include <net/sock.h>
@@ -16,6 +19,8 @@
 #include "kmod/net/sock.h"
 
 #define OPEN_TRIES	8
+/* The rest of the range is kept for owners that have no UDP port yet. */
+#define SPREAD_DIVISOR	4
 
 /* Guards this list, and each port's users. */
 static DEFINE_MUTEX(ports_lock);
@@ -186,18 +191,18 @@ static int open_tcp(struct zwk_port *port)
 	return err ?: bind_uppers(port);
 }
 
-static int open_udp(struct zwk_port *port, const struct zwk_owner *owner)
+static int open_udp(struct zwk_port *port, const struct zwk_owner *owner, int cpu)
 {
 	struct zwk_device *device = port->device;
 
 	port->ud.range = port->range;
 	port->sock = zwk_device_socket(device, SOCK_DGRAM, device->netdev->ifindex, owner);
 	return PTR_ERR_OR_ZERO(port->sock) ?: bind_free_port(port, false) ?:
-	       zwk_ud_port_start(&port->ud, device, port->sock, NULL);
+	       zwk_ud_port_start(&port->ud, device, port->sock, NULL, cpu);
 }
 
 static struct zwk_port *open_port(struct zwk_device *device, int type,
-				  struct zw_ports range, const struct zwk_owner *owner)
+				  struct zw_ports range, const struct zwk_owner *owner, int cpu)
 {
 	struct zwk_port *port = alloc_port(device, range);
 	int err;
@@ -205,7 +210,7 @@ static struct zwk_port *open_port(struct zwk_device *device, int type,
 	if (!port)
 		return ERR_PTR(-ENOMEM);
 	port->vrf = l3mdev_master_ifindex(device->netdev);
-	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner);
+	err = type == SOCK_STREAM ? open_tcp(port) : open_udp(port, owner, cpu);
 	if (err) {
 		free_port(port);
 		return ERR_PTR(err);
@@ -214,26 +219,70 @@ static struct zwk_port *open_port(struct zwk_device *device, int type,
 	return port;
 }
 
-static struct zwk_port *find_or_open(struct zwk_device *device, int type,
-				     const struct zwk_owner *owner)
+static bool has_room_for(const struct zwk_port *port, const struct zwk_device *device, int type,
+			 struct zw_ports range, const struct zwk_owner *owner)
 {
-	struct zw_ports range = zwk_param_ports();
-	int vrf = l3mdev_master_ifindex(device->netdev);
-	struct zwk_port *port;
+	return port->device == device && port->sock->type == type &&
+	       port->vrf == l3mdev_master_ifindex(device->netdev) &&
+	       !memcmp(&port->range, &range, sizeof(range)) &&
+	       port->users < zw_port_capacity(range, port->number) &&
+	       (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock));
+}
+
+/* Of the ports with room, the emptiest; one for @cpu if there is any. Counts those in *@alike. */
+static struct zwk_port *find(const struct zwk_device *device, int type, struct zw_ports range,
+			     const struct zwk_owner *owner, int cpu, u32 *alike)
+{
+	struct zwk_port *port, *best = NULL;
 
 	lockdep_assert_held(&ports_lock);
-	list_for_each_entry(port, &ports, node)
-		if (port->device == device && port->sock->type == type && port->vrf == vrf &&
-		    !memcmp(&port->range, &range, sizeof(range)) &&
-		    port->users < zw_port_capacity(range, port->number) &&
-		    (type == SOCK_STREAM || zwk_owner_is_like(owner, port->sock)))
+	*alike = 0;
+	list_for_each_entry(port, &ports, node) {
+		if (!has_room_for(port, device, type, range, owner))
+			continue;
+		if (type == SOCK_STREAM)
 			return port;
+		if (port->ud.rx.cpu != cpu)
+			best = best ?: port;
+		else if (!(*alike)++ || port->users < best->users)
+			best = port;
+	}
+	return best;
+}
+
+static bool wants_another(const struct zwk_port *found, int cpu, u32 alike)
+{
+	u32 spare = (found->range.last - found->range.first) / SPREAD_DIVISOR;
+	const struct zwk_port *port;
+
+	if (found->sock->type == SOCK_STREAM ||
+	    alike >= (cpu == WORK_CPU_UNBOUND ? num_online_cpus() : 1))
+		return false;
+	list_for_each_entry(port, &ports, node)
+		if (spare && port->sock->type == SOCK_DGRAM &&
+		    net_eq(port->device->net, found->device->net))
+			spare--;
+	return spare;
+}
+
+static struct zwk_port *find_or_open(struct zwk_device *device, int type,
+				     const struct zwk_owner *owner, int cpu)
+{
+	struct zw_ports range = zwk_param_ports();
+	struct zwk_port *port, *found;
+	u32 alike;
+
+	found = find(device, type, range, owner, cpu, &alike);
+	if (found && !wants_another(found, cpu, alike))
+		return found;
 	/* The number that is drawn may be taken on an upper interface. */
 	for (int tries = device->roce ? OPEN_TRIES : 1; tries; tries--) {
-		port = open_port(device, type, range, owner);
+		port = open_port(device, type, range, owner, cpu);
 		if (port != ERR_PTR(-EADDRINUSE))
 			break;
 	}
+	if (IS_ERR(port) && found)
+		return found;
 	if (IS_ERR(port))
 		return zwk_refuse(&device->ib, port,
 				  "cannot bind a port in %u-%u (see the ports parameter): %pe",
@@ -242,12 +291,12 @@ static struct zwk_port *find_or_open(struct zwk_device *device, int type,
 }
 
 struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
-			      const struct zwk_owner *owner)
+			      const struct zwk_owner *owner, int cpu)
 {
 	struct zwk_port *port;
 
 	mutex_lock(&ports_lock);
-	port = find_or_open(device, type, owner);
+	port = find_or_open(device, type, owner, cpu);
 	if (!IS_ERR(port))
 		port->users++;
 	mutex_unlock(&ports_lock);

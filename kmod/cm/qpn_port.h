@@ -28,9 +28,9 @@ struct zwk_port {
 	struct zwk_ud_port ud;
 };
 
-/* Returns a port with room for one more QP. */
+/* Returns a port with room for one more QP, whose workers are to run near @cpu. */
 struct zwk_port *zwk_port_get(struct zwk_device *device, int type,
-			      const struct zwk_owner *owner);
+			      const struct zwk_owner *owner, int cpu);
 void zwk_port_put(struct zwk_port *port);
 u32 zwk_port_random_number(const struct zwk_port *port);
 

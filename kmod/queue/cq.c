@@ -12,6 +12,12 @@ static int check_entries(struct ib_device *ibdev, u32 entries)
 			  ZW_MAX_CQE, entries);
 }
 
+/* Nearly all programs pass 0 for want of a choice, and must not crowd round one CPU. */
+static int cpu_of_vector(u32 vector, bool ulp)
+{
+	return vector || ulp ? cpumask_local_spread(vector, NUMA_NO_NODE) : WORK_CPU_UNBOUND;
+}
+
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		  struct zwk_cq_call *call)
 {
@@ -42,6 +48,7 @@ int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	INIT_LIST_HEAD(&cq->busy_poll.nodes);
 	cq->busy_poll.first = &cq->ring.core.header->busy_poll;
 	cq->timestamps = attr->flags;
+	cq->cpu = cpu_of_vector(attr->comp_vector, !udata);
 	ibcq->cqe = cq->ring.core.entries;
 	err = zwk_respond(udata, &resp, sizeof(resp));
 	if (err)

@@ -19,6 +19,7 @@ struct zwk_cq {
 	struct zwk_ring ring;
 	u32 tail;
 	bool timestamps;
+	int cpu;		/* its vector's, or WORK_CPU_UNBOUND */
 	struct list_head spilled;	/* see ulp_poll.c; under the ring's own lock */
 	struct zwk_busy_poll busy_poll;
 };
@@ -26,6 +27,12 @@ struct zwk_cq {
 static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
 {
 	return container_of(ibcq, struct zwk_cq, ib);
+}
+
+/* Where the workers of a QP with these CQs run. Input is the most of their work. */
+static inline int zwk_cpu_of_cqs(const struct zwk_cq *send_cq, const struct zwk_cq *recv_cq)
+{
+	return recv_cq->cpu != WORK_CPU_UNBOUND ? recv_cq->cpu : send_cq->cpu;
 }
 
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,

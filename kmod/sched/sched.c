@@ -17,6 +17,7 @@
 
 #include "kmod/base/compat.h"
 #include "kmod/base/pools.h"
+#include "kmod/queue/cq.h"
 #include "kmod/queue/events.h"
 #include "kmod/sched/progress.h"
 #include "kmod/sched/sched.h"
@@ -367,6 +368,7 @@ void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *re
 	if (!zwk_qp_is_ulp(qp))
 		zwk_poll_entry_init(&qp->sched.poll, qp->ib->qp_num, send_cq, recv_cq);
 	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
+	qp->sched.cpu = zwk_cpu_of_cqs(send_cq, recv_cq);
 	INIT_WORK(&qp->sched.work, work);
 	timer_setup(&qp->sched.timer, timer_expired, 0);
 	hrtimer_setup(&qp->sched.hrtimer, hrtimer_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);

@@ -16,6 +16,7 @@ struct zwk_conn;
 struct zwk_sched {
 	unsigned long events;		/* bits of enum zwk_event */
 	struct workqueue_struct *queue;
+	int cpu;			/* near which its worker runs, or WORK_CPU_UNBOUND */
 	struct work_struct work;
 	struct timer_list timer;
 	struct hrtimer hrtimer;

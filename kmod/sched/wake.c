@@ -8,7 +8,7 @@ static void queue_qp(struct zwk_qp *qp)
 
 	if (!zwk_poll_entry_is_polled(&sched->poll) || test_bit(ZWK_POLL_TIMEOUT, &sched->events) ||
 	    !zwk_poll_entry_offer(&sched->poll, READ_ONCE(sched->poll_delay)))
-		queue_work(sched->queue, &sched->work);
+		queue_work_on(sched->cpu, sched->queue, &sched->work);
 }
 
 void zwk_wake(struct zwk_qp *qp)

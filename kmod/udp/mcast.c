@@ -130,7 +130,7 @@ static struct group *open_group(struct zwk_device *device, const void *gid)
 
 	mutex_init(&group->lock);
 	xa_init_flags(&group->members, XA_FLAGS_ACCOUNT);
-	zwk_udp_listen(&group->rx, device, sock, &group_ops);
+	zwk_udp_listen(&group->rx, device, sock, &group_ops, WORK_CPU_UNBOUND);
 	list_add(&group->node, &device->groups);
 	return group;
 

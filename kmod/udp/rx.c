@@ -71,6 +71,11 @@ static const struct zw_gid *as_gid(struct destination *destination)
 	return (const void *)&destination->six.ipi6_addr;
 }
 
+static void wake_worker(struct zwk_udp_rx *rx, unsigned long delay)
+{
+	queue_delayed_work_on(rx->base->cpu, zwk_user_wq, &rx->work, delay);
+}
+
 /* Returns false if there was none, or if it has to wait. */
 static bool take_one(struct zwk_udp_rx *rx)
 {
@@ -98,7 +103,7 @@ static bool take_one(struct zwk_udp_rx *rx)
 		err = rx->ops->deliver(rx, &datagram);
 	}
 	if (err == -EAGAIN) {
-		queue_delayed_work(zwk_user_wq, &rx->work, 1);
+		wake_worker(rx, 1);
 		return false;
 	}
 	if (err)
@@ -115,7 +120,7 @@ static void work(struct work_struct *item)
 
 	while (take_one(rx)) {
 		if (!--budget) {
-			queue_delayed_work(zwk_user_wq, &rx->work, 0);
+			wake_worker(rx, 0);
 			return;
 		}
 	}
@@ -125,8 +130,7 @@ static int socket_woke(wait_queue_entry_t *watch, unsigned int mode, int flags,
 		       void *key)
 {
 	if (!key || (key_to_poll(key) & EPOLLIN))
-		queue_delayed_work(zwk_user_wq,
-				   &container_of(watch, struct zwk_udp_rx, watch)->work, 0);
+		wake_worker(container_of(watch, struct zwk_udp_rx, watch), 0);
 	return 0;
 }
 
@@ -142,7 +146,7 @@ void zwk_udp_rx_start(struct zwk_udp_rx *rx, struct zwk_device *device,
 	INIT_DELAYED_WORK(&rx->work, work);
 	init_waitqueue_func_entry(&rx->watch, socket_woke);
 	add_wait_queue(sk_sleep(sock->sk), &rx->watch);
-	queue_delayed_work(zwk_user_wq, &rx->work, 0);
+	wake_worker(rx, 0);
 }
 
 void zwk_udp_rx_stop(struct zwk_udp_rx *rx)

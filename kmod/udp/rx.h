@@ -29,6 +29,7 @@ struct zwk_udp_rx {
 	/* See uppers.c. */
 	struct zwk_udp_rx *base;	/* the one on the device's own interface */
 	struct list_head node, uppers;
+	int cpu;			/* of the base: near which all their workers run */
 };
 
 void zwk_udp_rx_start(struct zwk_udp_rx *rx, struct zwk_device *device,

@@ -240,7 +240,7 @@ static const struct zwk_udp_ops unicast_ops = {
 };
 
 int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
-		      const struct zwk_udp_ops *ops)
+		      const struct zwk_udp_ops *ops, int cpu)
 {
 	struct zwk_owner owner = zwk_owner_of(sock);
 	int err;
@@ -251,7 +251,7 @@ int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struc
 		return PTR_ERR(port->local);
 	/* Nothing reads it. */
 	sock_set_rcvbuf(port->local->sk, 0);
-	err = zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops);
+	err = zwk_udp_listen(&port->rx, device, sock, ops ?: &unicast_ops, cpu);
 	if (err)
 		zwk_ud_port_stop(port);
 	return err;

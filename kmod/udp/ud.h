@@ -40,7 +40,7 @@ void zwk_ud_note_vlan(struct zwk_qp *qp, const struct zw_gid *gid, int ifindex);
 
 /* @sock is bound, and stays the caller's. @ops is NULL but for QP1. */
 int zwk_ud_port_start(struct zwk_ud_port *port, struct zwk_device *device, struct socket *sock,
-		      const struct zwk_udp_ops *ops);
+		      const struct zwk_udp_ops *ops, int cpu);
 void zwk_ud_port_stop(struct zwk_ud_port *port);
 
 extern const struct zwk_transport zwk_ud_transport;

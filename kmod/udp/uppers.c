@@ -84,11 +84,12 @@ static int follow(struct zwk_udp_rx *base)
 }
 
 int zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
-		   const struct zwk_udp_ops *ops)
+		   const struct zwk_udp_ops *ops, int cpu)
 {
 	int err;
 
 	base->base = base;
+	base->cpu = cpu;
 	INIT_LIST_HEAD(&base->uppers);
 	zwk_udp_rx_start(base, device, sock, ops);
 	mutex_lock(&uppers_lock);

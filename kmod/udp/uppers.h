@@ -9,7 +9,7 @@
  * one, it says why, and listens on the others.
  */
 int zwk_udp_listen(struct zwk_udp_rx *base, struct zwk_device *device, struct socket *sock,
-		   const struct zwk_udp_ops *ops);
+		   const struct zwk_udp_ops *ops, int cpu);
 void zwk_udp_unlisten(struct zwk_udp_rx *base);
 void zwk_udp_follow_gids(struct zwk_device *device);
 

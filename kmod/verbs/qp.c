@@ -41,8 +41,10 @@ static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
 	return 0;
 }
 
-static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
+static int reserve_number(struct zwk_qp *qp, const struct ib_qp_init_attr *attr)
 {
+	int cpu = zwk_cpu_of_cqs(zwk_cq(attr->send_cq), zwk_cq(attr->recv_cq));
+	enum ib_qp_type type = attr->qp_type;
 	int err;
 
 	if (type == IB_QPT_GSI) {
@@ -53,7 +55,7 @@ static int reserve_number(struct zwk_qp *qp, enum ib_qp_type type)
 	if (zwk_qp_is_ulp(qp) && !qp->device->roce)
 		return zwk_reserve_random(&zwk_qps, &qp->ib->qp_num);
 	qp->port = zwk_port_get(qp->device, type == IB_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
-				&qp->owner);
+				&qp->owner, cpu);
 	if (IS_ERR(qp->port))
 		return PTR_ERR(qp->port);
 	if (type == IB_QPT_UD)
@@ -114,7 +116,7 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	qp->wq.cap = attr->cap;
 	/* QP1 has no use for the kernel's reserves. */
 	err = attr->qp_type == IB_QPT_GSI ? 0 : zwk_owner_init(&qp->owner, !udata);
-	err = err ?: zwk_wq_create(qp, udata) ?: reserve_number(qp, attr->qp_type);
+	err = err ?: zwk_wq_create(qp, udata) ?: reserve_number(qp, attr);
 	if (err)
 		goto free;
 

@@ -50,7 +50,7 @@ static int make_memory(struct end *end)
 
 static int make_objects(struct end *end)
 {
-	struct ib_cq_init_attr cq_attr = { .cqe = 4 * DEPTH };
+	struct ib_cq_init_attr cq_attr = { .cqe = 4 * DEPTH, .comp_vector = 1 };
 	struct ib_qp_init_attr attr = {
 		.cap = { DEPTH, DEPTH, PIECES, PIECES, 64 },
 		.sq_sig_type = IB_SIGNAL_REQ_WR,

@@ -2,8 +2,10 @@
 // What the module keeps apart for each CQ and each CPU.
 #include <algorithm>
 #include <atomic>
+#include <map>
 
 #include "cases.h"
+#include "datagram.h"
 #include "rings.h"
 
 namespace verbs_test {
@@ -57,12 +59,101 @@ void busy_poll(const Rig &rig)
     sink.expect(1);
 }
 
+// Nobody polls, so workers do the receiving. The test sees where.
+void last_vector(const Rig &rig)
+{
+    ibv_context *const context = rig.passive_context(true);
+    const int vectors = context->num_comp_vectors;
+    const Cq cq(created(ibv_create_cq(context, 16, nullptr, nullptr, vectors - 1), "ibv_create_cq"));
+    const Link link(rig, {.by_hand = true}, {.cq = cq.get()});
+    const Endpoint from = rig.active_by_hand({.type = IBV_QPT_UD});
+    const Endpoint to = rig.passive_by_hand({.cq = cq.get(), .type = IBV_QPT_UD});
+    const Region source(link.active.pd(), 48 * kib);
+    const Region sink(link.passive.pd(), source.size());
+    const Region header(to.pd(), grh_size);
+    const Route route(from, to.address());
+
+    require(vectors == sysconf(_SC_NPROCESSORS_CONF), "there are ", vectors, " vectors");
+    std::cout << "RC " << link.passive.qp()->qp_num << ", UD " << to.qp()->qp_num << ", ";
+    for (std::uint64_t id = 0; id < 20; id++) {
+        source.fill(id);
+        link.passive.receive(id, sink.sges());
+        link.active.post({id, IBV_WR_SEND, source.sges()});
+        link.active.expect_send(id);
+        link.passive.expect_receive(id, source.size());
+        sink.expect(id);
+        to.receive(id, header.sges());
+        from.post(route.datagram(id, {}));
+        from.expect_send(id);
+        to.expect_receive(id, grh_size);
+    }
+}
+
+// As by-hand.md has it.
+std::uint16_t port_of(const Endpoint &end)
+{
+    std::ifstream range("/sys/module/zwarp/parameters/ports");
+    unsigned first = 0;
+    unsigned last = 0;
+    char dash = 0;
+
+    require(static_cast<bool>(range >> first >> dash >> last), "cannot read the range of ports");
+    return first + end.qp()->qp_num % (last - first);
+}
+
+void expect_exclusive(const Host &host, std::uint16_t port)
+{
+    const InNamespace there(host);
+    const sockaddr_storage address = host.socket_address(port);
+    const Descriptor other(socket(address.ss_family, SOCK_DGRAM, 0));
+    const int on = 1;
+
+    for (const int option : {SO_REUSEADDR, SO_REUSEPORT})
+        succeed(setsockopt(other.get(), SOL_SOCKET, option, &on, sizeof(on)), "setsockopt");
+    expect_error(bind(other.get(), reinterpret_cast<const sockaddr *>(&address), sizeof(address)), EADDRINUSE,
+                 "binding a UD QP's port");
+}
+
+void datagram_ports(const Rig &rig)
+{
+    constexpr std::uint32_t burst = 8;
+    const Endpoint from = rig.active_by_hand({.type = IBV_QPT_UD});
+    const Region source(from.pd(), burst);
+    std::map<std::uint16_t, std::size_t> users;
+    std::deque<Endpoint> ends;
+
+    for (std::size_t i = 0; i < 3 * std::size_t{std::thread::hardware_concurrency()}; i++)
+        users[port_of(ends.emplace_back(Device::of(rig.options.passive), Shape{.type = IBV_QPT_UD}))]++;
+    std::cout << users.size() << " ports, ";
+    for (const auto &[port, count] : users) {
+        require(count == ends.size() / users.size(), "port ", port, " has ", count, " QPs");
+        expect_exclusive(rig.options.passive, port);
+    }
+    source.fill(0);
+    for (const Endpoint &to : ends) {
+        const Region sink(to.pd(), grh_size + burst);
+        const Route route(from, to.address());
+
+        for (std::uint32_t id = 1; id <= burst; id++) {
+            to.receive(id, sink.sges());
+            from.post(route.datagram(id, source.sges({{0, id}})));
+        }
+        for (std::uint32_t id = 1; id <= burst; id++) {
+            from.expect_send(id);
+            to.expect_receive(id, grh_size + id);
+        }
+        require(std::ranges::equal(sink.bytes().subspan(grh_size), source.bytes()), "the payload differs");
+    }
+}
+
 } // namespace
 
 Cases cpu_cases()
 {
     return {
         {"cpus/busy-poll", busy_poll},
+        {"cpus/last-vector", last_vector},
+        {"cpus/datagram-ports", datagram_ports},
     };
 }
 
