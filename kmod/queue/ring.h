@@ -24,7 +24,7 @@ int zwk_ring_create(struct zwk_ring *ring, struct ib_udata *udata, u32 entries,
 int zwk_ring_create_recv(struct zwk_ring *ring, struct ib_udata *udata, u32 *max_wr,
 			 u32 max_sge, struct zw_ring_info *info);
 void zwk_ring_destroy(struct zwk_ring *ring);
-/* Waits for a ULP's post that is under way. */
+/* Waits for a ULP's post that is under way, or its doorbell's look at the connection. */
 void zwk_ring_quiesce(struct zwk_ring *ring);
 
 int zwk_ring_mmap(struct ib_ucontext *ibctx, struct vm_area_struct *vma);

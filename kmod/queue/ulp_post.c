@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Posting for ULPs, which may hold spinlocks or have interrupts off. They
- * fill the same rings as the provider does, and their doorbell wakes the worker.
+ * fill the same rings as the provider does.
+ *
+ * A post may not call a ULP's handlers, so it never runs the QP itself. A small request
+ * leaves from a tasklet, as the post returns. Anything else wakes the worker.
  */
 #include "kmod/qp.h"
 #include "kmod/queue/ah.h"
@@ -154,13 +157,32 @@ static int put_request(struct zwk_qp *qp, const struct ib_send_wr *wr)
 	return 0;
 }
 
+static bool is_small(const struct ib_send_wr *wr)
+{
+	u64 bytes = 0;
+
+	for (; wr; wr = wr->next) {
+		/* These have no payload, and perhaps no valid list. */
+		if (wr->opcode == IB_WR_REG_MR || wr->opcode == IB_WR_LOCAL_INV ||
+		    wr->opcode == IB_WR_RDMA_READ || wr->opcode == IB_WR_RDMA_READ_WITH_INV)
+			continue;
+		for (int i = 0; i < min(wr->num_sge, ZW_MAX_SGE); i++)
+			bytes += wr->sg_list[i].length;
+	}
+	return bytes <= ZWK_SOFTIRQ_OUTPUT;
+}
+
 int zwk_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 		  const struct ib_send_wr **bad)
 {
 	struct zwk_qp *qp = zwk_qp(ibqp);
 	unsigned long flags;
 	int err = 0;
+	/* With interrupts off, a tasklet would have to wait for ksoftirqd. */
+	bool at_once = !irqs_disabled() && !in_hardirq() && !qp->ud && is_small(wr);
 
+	if (at_once)
+		local_bh_disable();
 	/* Its completion may let the ULP destroy the QP; see zwk_destroy_qp(). */
 	spin_lock_irqsave(&qp->wq.send.lock, flags);
 	while (wr) {
@@ -175,9 +197,15 @@ int zwk_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 		publish(&qp->wq.send);
 		wr = next;
 	}
-	if (wants_doorbell(&qp->wq.send))
-		zwk_wake(qp);
+	if (wants_doorbell(&qp->wq.send)) {
+		if (at_once)
+			zwk_wake_in_softirq(qp);
+		else
+			zwk_wake(qp);
+	}
 	spin_unlock_irqrestore(&qp->wq.send.lock, flags);
+	if (at_once)
+		local_bh_enable();
 	return err;
 }
 

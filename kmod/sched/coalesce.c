@@ -73,6 +73,18 @@ bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now)
 	return true;
 }
 
+/* A post that comes within a send's time of the last shows a burst, and more will follow. */
+bool zwk_coalesce_ulp_batches(struct zwk_qp *qp, u64 now)
+{
+	struct zwk_coalesce *state = &qp->sched.coalesce;
+	bool lone = now - state->left >= state->delay / WORTH;
+
+	if (!zw_backoff_allows(&state->burst))
+		return true;
+	zw_backoff_note(&state->burst, lone);
+	return !lone;
+}
+
 void zwk_coalesce_rang(struct zwk_qp *qp, u64 start, u64 bytes_sent)
 {
 	struct zwk_coalesce *state = &qp->sched.coalesce;

@@ -24,10 +24,12 @@ struct zwk_coalesce {
 	bool rang;		/* since an ack was last owed */
 };
 
-/* All need the QP locked, and act only on a process's QP. */
+/* All need the QP locked, and but for the second they act only on a process's QP. */
 
 /* At a doorbell: returns true if the requests are left for a busy poll instead. */
 bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now);
+/* Likewise, if a ULP's are left for a worker. */
+bool zwk_coalesce_ulp_batches(struct zwk_qp *qp, u64 now);
 /* After a doorbell or a busy poll that began at @start. */
 void zwk_coalesce_rang(struct zwk_qp *qp, u64 start, u64 bytes_sent);
 void zwk_coalesce_polled(struct zwk_qp *qp, u64 start);

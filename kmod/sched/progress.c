@@ -15,7 +15,7 @@ struct budget {
 	gfp_t gfp;
 };
 
-static const struct budget callback_budget = { SZ_128K, SZ_16K, GFP_ATOMIC };
+static const struct budget softirq_budget = { SZ_128K, ZWK_SOFTIRQ_OUTPUT, GFP_ATOMIC };
 static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
 
 /* This and its like return whether there is more to do at once. */
@@ -121,16 +121,23 @@ static noinline __flatten bool progress(struct zwk_qp *qp, const struct budget *
 	return zwk_wq_publish(qp, zwk_tx_pending(&conn->tx)) || more;
 }
 
-bool zwk_progress_in_callback(struct zwk_qp *qp)
+bool zwk_progress_in_softirq(struct zwk_qp *qp)
 {
 	struct mem_cgroup *memcg = set_active_memcg(qp->owner.memcg);
+	bool more = progress(qp, &softirq_budget);
+
+	set_active_memcg(memcg);
+	return more;
+}
+
+bool zwk_progress_in_callback(struct zwk_qp *qp)
+{
 	bool paused = qp->core.setup.paused, more;
 
 	/* Whoever posts now will ring, and would only wait for us to do the work. */
 	qp->core.setup.paused |= qp->wq.send.core.flags & ZW_RING_DOORBELL;
-	more = progress(qp, &callback_budget);
+	more = zwk_progress_in_softirq(qp);
 	qp->core.setup.paused = paused;
-	set_active_memcg(memcg);
 	return more;
 }
 

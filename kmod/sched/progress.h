@@ -23,6 +23,7 @@ struct zwk_transport {
 
 /* These return whether there is more to do at once. */
 bool zwk_progress(struct zwk_qp *qp);
+bool zwk_progress_in_softirq(struct zwk_qp *qp);
 bool zwk_progress_in_callback(struct zwk_qp *qp);
 
 #endif

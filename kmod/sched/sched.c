@@ -2,9 +2,9 @@
 /*
  * Decides who runs a QP's core, and for how long.
  *
- * Work is done where it turns up: by the poster at the doorbell, and in the
- * socket's receive callback. Each has a budget, and leaves the rest to a worker,
- * which also takes all bulk input.
+ * Work is done where it turns up: by the poster at the doorbell, in a ULP's
+ * tasklet, and in the socket's receive callback. Each has a budget, and leaves the
+ * rest to a worker, which also takes all bulk input.
  *
  * Sending may process the socket's backlog, and so call us back. That needs the
  * socket to be owned by a process, so the callback runs the core only when it is
@@ -114,6 +114,52 @@ static void data_ready(struct sock *sk)
 	if (sock_owned_by_user_nocheck(sk) || qp->core.state != ZW_RUNNING ||
 	    is_worth_a_worker(qp) || zwk_progress_in_callback(qp) ||
 	    qp->core.state != ZW_RUNNING)
+		zwk_wake(qp);
+}
+
+/* Without the mutex, only the ring's lock keeps the connection from being freed. */
+static struct sock *hold_socket(struct zwk_qp *qp)
+{
+	struct zwk_conn *conn;
+	struct sock *sk;
+
+	spin_lock_irq(&qp->wq.send.lock);
+	/* Pairs with zwk_conn_attach(). */
+	conn = smp_load_acquire(&qp->conn);
+	sk = conn ? conn->sk : NULL;
+	if (sk)
+		sock_hold(sk);
+	spin_unlock_irq(&qp->wq.send.lock);
+	return sk;
+}
+
+/* Returns whether nothing is left for a worker. */
+static bool send_for_ulp(struct zwk_qp *qp)
+{
+	u64 start = ktime_get_ns();
+	bool more;
+
+	if (qp->core.state != ZW_RUNNING || zwk_coalesce_ulp_batches(qp, start))
+		return false;
+	more = zwk_progress_in_softirq(qp);
+	zwk_coalesce_rang(qp, start, 0);
+	return !more && qp->core.state == ZW_RUNNING;
+}
+
+static void answer_ulp(struct tasklet_struct *tasklet)
+{
+	struct zwk_qp *qp = container_of(tasklet, struct zwk_qp, sched.tasklet);
+	struct sock *sk = hold_socket(qp);
+	bool done = false;
+
+	if (sk) {
+		bh_lock_sock(sk);
+		done = !sock_owned_by_user_nocheck(sk) && sk->sk_user_data == qp &&
+		       send_for_ulp(qp);
+		bh_unlock_sock(sk);
+		sock_put(sk);
+	}
+	if (!done)
 		zwk_wake(qp);
 }
 
@@ -370,6 +416,7 @@ void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *re
 	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
 	qp->sched.cpu = zwk_cpu_of_cqs(send_cq, recv_cq);
 	INIT_WORK(&qp->sched.work, work);
+	tasklet_setup(&qp->sched.tasklet, answer_ulp);
 	timer_setup(&qp->sched.timer, timer_expired, 0);
 	hrtimer_setup(&qp->sched.hrtimer, hrtimer_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	zwk_wq_publish(qp, false);
@@ -379,6 +426,7 @@ void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *re
 void zwk_sched_destroy(struct zwk_qp *qp)
 {
 	zwk_poll_entry_disable(&qp->sched.poll);
+	tasklet_kill(&qp->sched.tasklet);
 	timer_delete_sync(&qp->sched.timer);
 	hrtimer_cancel(&qp->sched.hrtimer);
 	cancel_work_sync(&qp->sched.work);

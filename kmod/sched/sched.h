@@ -2,6 +2,8 @@
 #ifndef ZWK_SCHED_SCHED_H
 #define ZWK_SCHED_SCHED_H
 
+#include <linux/interrupt.h>
+
 #include "kmod/sched/busy_poll.h"
 #include "kmod/sched/coalesce.h"
 #include "kmod/tcp/close.h"
@@ -18,6 +20,7 @@ struct zwk_sched {
 	struct workqueue_struct *queue;
 	int cpu;			/* near which its worker runs, or WORK_CPU_UNBOUND */
 	struct work_struct work;
+	struct tasklet_struct tasklet;	/* a ULP's doorbell */
 	struct timer_list timer;
 	struct hrtimer hrtimer;
 	struct zwk_poll_entry poll;

@@ -26,6 +26,15 @@ void zwk_wake_for(struct zwk_qp *qp, enum zwk_event event)
 	zwk_wake(qp);
 }
 
+void zwk_wake_in_softirq(struct zwk_qp *qp)
+{
+	/* A worker that is coming anyway sends it with the others. */
+	if (test_bit(ZWK_WOKEN, &qp->sched.events) || mutex_is_locked(&qp->sched.lock))
+		zwk_wake(qp);
+	else
+		tasklet_schedule(&qp->sched.tasklet);
+}
+
 void zwk_wake_by(struct zwk_qp *qp, unsigned long when)
 {
 	timer_reduce(&qp->sched.timer, when);

@@ -6,7 +6,11 @@
 #ifndef ZWK_SCHED_WAKE_H
 #define ZWK_SCHED_WAKE_H
 
+#include <linux/sizes.h>
 #include <linux/types.h>
+
+/* What a QP sends in one softirq. */
+#define ZWK_SOFTIRQ_OUTPUT	SZ_16K
 
 struct zwk_qp;
 
@@ -19,6 +23,11 @@ enum zwk_event {
 
 void zwk_wake(struct zwk_qp *qp);
 void zwk_wake_for(struct zwk_qp *qp, enum zwk_event event);
+/*
+ * For a ULP's small request, with bottom halves off. It is sent when they are next on, which
+ * must be soon.
+ */
+void zwk_wake_in_softirq(struct zwk_qp *qp);
 /* No later than @when, in jiffies; or than the core's @due, which may be ZW_NEVER. */
 void zwk_wake_by(struct zwk_qp *qp, unsigned long when);
 void zwk_wake_at(struct zwk_qp *qp, u64 due);

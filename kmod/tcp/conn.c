@@ -110,7 +110,8 @@ void zwk_conn_attach(struct zwk_qp *qp, struct zwk_conn *conn,
 	zwk_keepalive_init(conn, zw_stream_transport(&qp->core));
 	lock_sock(sk);
 	conn->qp = qp;
-	qp->conn = conn;
+	/* Pairs with hold_socket(). */
+	smp_store_release(&qp->conn, conn);
 	zw_qp_start(&qp->core, negotiated);
 	zwk_history_established(qp);
 	zwk_wq_publish(qp, false);
@@ -143,6 +144,7 @@ void zwk_conn_detach(struct zwk_qp *qp)
 	zwk_framing_free(&conn->framing);
 	__skb_queue_purge(&conn->rx.held);
 	conn->qp = NULL;
-	qp->conn = NULL;
+	WRITE_ONCE(qp->conn, NULL);
+	zwk_ring_quiesce(&qp->wq.send);
 	release_sock(sk);
 }

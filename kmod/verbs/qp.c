@@ -163,7 +163,7 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 		zwk_srq_forget(qp->wq.srq, qp);
 	zwk_ring_quiesce(&qp->wq.send);
 	zwk_ring_quiesce(&qp->wq.recv);
-	/* Only the timers and the work item can still wake it. */
+	/* Only the timers, the tasklet and the work item can still wake it. */
 	zwk_sched_destroy(qp);
 	if (zwk_qp_is_ulp(qp)) {
 		zwk_cq_forget(zwk_cq(ibqp->send_cq), ibqp);

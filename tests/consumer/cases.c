@@ -298,6 +298,47 @@ static void hear_only_when_armed(struct rig *rig)
 	EXPECT(rig, atomic_read(&b->cq_events) == 1);
 }
 
+/* On veth, the peer receives on the back of the task that has sent. */
+static void send_without_a_worker(struct rig *rig)
+{
+	struct ib_sge sge = { rig->a.sges->addr, 100, rig->a.sges->lkey };
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND, .sg_list = &sge, .num_sge = 1 };
+
+	/* The kernel may leave a softirq to its thread now and then. */
+	for (int tries = 100; tries && READ_ONCE(rig->b.interrupted) != current; tries--) {
+		get_random_bytes(rig->a.pieces[0], sge.length);
+		EXPECT(rig, !end_post_receive(&rig->b, 1, 1));
+		ib_req_notify_cq(rig->b.cq, IB_CQ_NEXT_COMP);
+		msleep(20);
+		EXPECT(rig, !ib_post_send(rig->a.id->qp, &wr, NULL));
+		if (!EXPECT(rig, is(end_await(&rig->b), IB_WC_RECV) && match(rig, 0, sge.length)))
+			return;
+	}
+	EXPECT(rig, READ_ONCE(rig->b.interrupted) == current);
+}
+
+/* Nothing may be lost between the tasklet, the worker and the end of the connection. */
+static void post_through_a_disconnect(struct rig *rig)
+{
+	struct ib_rdma_wr wr = { .wr.opcode = IB_WR_RDMA_WRITE, .wr.send_flags = IB_SEND_SIGNALED };
+
+	for (int round = 0; round < 20; round++) {
+		if (round == 10)
+			rdma_disconnect(rig->b.id);
+		if (round == 15)
+			rdma_disconnect(rig->a.id);
+		for (wr.wr.wr_id = 0; wr.wr.wr_id < DEPTH; wr.wr.wr_id++)
+			EXPECT(rig, !ib_post_send(rig->a.id->qp, &wr.wr, NULL));
+		for (int i = 0; i < DEPTH; i++) {
+			struct ib_wc wc = end_await(&rig->a);
+
+			if (!EXPECT(rig, wc.wr_id == i && wc.status != IB_WC_GENERAL_ERR &&
+				    (round >= 10 || !wc.status)))
+				return;
+		}
+	}
+}
+
 /* As ib_drain_qp() does it, behind a full queue of receives. */
 static void drain(struct rig *rig)
 {
@@ -428,6 +469,8 @@ static const struct test {
 	CASE(read_with_invalidate, true),
 	CASE(fetch_and_add, true),
 	CASE(hear_only_when_armed, true),
+	CASE(send_without_a_worker, true),
+	CASE(post_through_a_disconnect, true),
 	CASE(deliver_nothing_after_the_flush, true),
 	CASE(drain, true),
 	CASE(drain, false),

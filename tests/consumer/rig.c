@@ -24,6 +24,7 @@ static void cq_event(struct ib_cq *cq, void *context)
 {
 	struct end *end = context;
 
+	WRITE_ONCE(end->interrupted, current);
 	atomic_inc(&end->cq_events);
 }
 

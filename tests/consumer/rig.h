@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Two kernel QPs, connected through rdma_cm. They post and poll with interrupts off. */
+/* Two kernel QPs, connected through rdma_cm. Here they post and poll with interrupts off. */
 #ifndef CONSUMER_RIG_H
 #define CONSUMER_RIG_H
 
@@ -18,6 +18,7 @@ struct end {
 	struct completion heard;
 	enum rdma_cm_event_type event;
 	atomic_t cq_events;
+	struct task_struct *interrupted;	/* by the last of them */
 	/* Whole pages, in turn from the slab and from the page allocator. */
 	u8 *pieces[PIECES];
 	struct ib_sge sges[PIECES];
