@@ -26,7 +26,8 @@
 
 /* Rounds of progress that one caller makes before it gives way. */
 #define ROUNDS		16
-#define LONGEST_REST	USEC_PER_MSEC
+/* Three times the weight of an ordinary program. */
+#define SHARING_NICE	(-5)
 #define BULK		SZ_32K
 #define BULK_FRAMES	32
 
@@ -368,33 +369,41 @@ void zwk_sched_revoke(struct zwk_qp *qp, const struct zw_mr *region)
 	zwk_qp_unlock(qp);
 }
 
-/*
- * Workers outrank programs, so that one which spins cannot keep its own data waiting. A
- * stream would then starve the programs on this CPU, so its worker rests between rounds.
- * Not for ULPs, on which reclaim may be waiting.
- */
+/* Not for ULPs, on which reclaim may be waiting. */
 static bool should_share_cpu(const struct zwk_qp *qp)
 {
 	return !zwk_qp_is_ulp(qp) && !single_task_running();
 }
 
-static void work(struct work_struct *item)
+/* Returns whether there is more for a worker to do. */
+static bool take_turn(struct zwk_qp *qp)
 {
-	struct zwk_qp *qp = container_of(item, struct zwk_qp, sched.work);
-	ktime_t start;
-
 	/* A polling thread may have been quicker. */
 	if (!test_bit(ZWK_WOKEN, &qp->sched.events) || !try_lock_qp(qp))
-		return;
-	start = ktime_get();
+		return false;
 	lock_conn(qp);
 	run(qp, should_share_cpu(qp) ? 1 : ROUNDS);
 	zwk_qp_unlock(qp);
-	if (test_bit(ZWK_WOKEN, &qp->sched.events) && should_share_cpu(qp)) {
-		u32 rest = min_t(s64, ktime_us_delta(ktime_get(), start) / 2, LONGEST_REST);
+	return test_bit(ZWK_WOKEN, &qp->sched.events);
+}
 
-		usleep_range(rest, rest + 1);
-	}
+/*
+ * Workers outrank programs, so that one which spins cannot keep its own data waiting. A
+ * stream would then starve the programs on this CPU. So after its first round a worker goes
+ * on at a rank that leaves them a share, much as a softirq goes on in ksoftirqd.
+ */
+static void work(struct work_struct *item)
+{
+	struct zwk_qp *qp = container_of(item, struct zwk_qp, sched.work);
+	int nice = task_nice(current), turns = ROUNDS;
+
+	if (!take_turn(qp) || !should_share_cpu(qp))
+		return;
+	set_user_nice(current, max(nice, SHARING_NICE));
+	do
+		cond_resched();
+	while (take_turn(qp) && --turns && should_share_cpu(qp));
+	set_user_nice(current, nice);
 }
 
 static void timer_expired(struct timer_list *timer)

@@ -79,3 +79,34 @@ def test_ud_qps_have_a_port_for_each_cpu_unless_ports_are_scarce(pair, guest, po
     assert count_ports() == qemu.CPUS
     guest.override(f"{drivers.PARAMETERS}/ports", f"{port + 1}-{port + 7}")
     assert count_ports() == 1
+
+
+@pytest.mark.long
+@pytest.mark.kernels("6.12")
+@pytest.mark.uninstrumented
+def test_a_worker_shares_its_cpu_without_sleeping(pair, guest, port):
+    def seconds_on_cpu():
+        return int(guest.read(f"/proc/{spinner.pid}/schedstat").split()[0]) / 1e9
+
+    def uptime():
+        return float(guest.read("/proc/uptime").split()[0])
+
+    def watch(client):
+        first = pair.server.link_bytes()
+        guest.until("stream", lambda: pair.server.link_bytes() > first + 16 * verbs.MIB or None)
+        start, had = uptime(), seconds_on_cpu()
+        guest.until("stream", lambda: pair.server.link_bytes() > first + 200 * verbs.MIB or None,
+                    verbs.TIMEOUT)
+        # The scheduler would give it a hundredth beside a worker of the highest priority.
+        assert seconds_on_cpu() - had > (uptime() - start) / 10
+
+    guest.override(f"{QUEUES}/zwarp/cpumask", 1)
+    spinner = guest.spawn([*ON_FIRST_CPU, "sh", "-c", "while :; do :; done"])
+    trace(guest, "timer/hrtimer_start")
+    # This server does not poll, so the worker receives all of the stream.
+    command = ["taskset", "-c", 1, "ib_write_bw", "-F", "-p", port, "-s", verbs.MIB, "-n", 256]
+    pair.converse([*command, "-d", pair.server.device],
+                  [*command, "-d", pair.client.device, pair.server.ipv4], port, verbs.TIMEOUT,
+                  watch)
+    assert not workers_cpus(guest, "function=hrtimer_wakeup")
+    verbs.run_stream(pair, port + 1, 5)
