@@ -19,26 +19,6 @@
 #define STREAK		2
 /* Requests that make up for the doorbell and the busy poll which batched them. */
 #define BATCH_MIN	4
-#define PENALTY_MIN	8
-#define PENALTY_MAX	8192
-
-static bool may_try(struct zwk_backoff *backoff)
-{
-	if (!backoff->skip)
-		return true;
-	backoff->skip--;
-	return false;
-}
-
-static void note_result(struct zwk_backoff *backoff, bool won)
-{
-	if (won) {
-		backoff->penalty -= DIV_ROUND_UP(backoff->penalty, 32);
-	} else {
-		backoff->penalty = clamp(4 * backoff->penalty, PENALTY_MIN, PENALTY_MAX);
-		backoff->skip = backoff->penalty;
-	}
-}
 
 static u32 delay_for(u64 duration)
 {
@@ -63,7 +43,7 @@ bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now)
 		state->streak++;
 	/* A doorbell may also be for a receive that a Send is waiting for. */
 	if (state->streak < STREAK || core->state != ZW_RUNNING || zw_qp_wants_receive(core) ||
-	    !(qp->wq.send.core.flags & ZW_RING_DOORBELL) || !may_try(&state->burst))
+	    !(qp->wq.send.core.flags & ZW_RING_DOORBELL) || !zw_backoff_allows(&state->burst))
 		return false;
 	state->batching = true;
 	state->timed_out = false;
@@ -103,8 +83,9 @@ void zwk_coalesce_polled(struct zwk_qp *qp, u64 start)
 	if (state->streak == STREAK)
 		state->left = now;
 	if (qp->sched.poll_delay)
-		note_result(&state->poll, true);
-	WRITE_ONCE(qp->sched.poll_delay, may_try(&state->poll) ? delay_for(now - start) : 0);
+		zw_backoff_note(&state->poll, true);
+	WRITE_ONCE(qp->sched.poll_delay,
+		   zw_backoff_allows(&state->poll) ? delay_for(now - start) : 0);
 }
 
 void zwk_coalesce_timed_out(struct zwk_qp *qp)
@@ -113,7 +94,7 @@ void zwk_coalesce_timed_out(struct zwk_qp *qp)
 
 	state->timed_out = true;
 	if (qp->sched.poll_delay)
-		note_result(&state->poll, false);
+		zw_backoff_note(&state->poll, false);
 	WRITE_ONCE(qp->sched.poll_delay, 0);
 }
 
@@ -123,7 +104,7 @@ static void end_batch(struct zwk_qp *qp)
 	u32 count = zw_ring_posted(&qp->wq.send.core, state->first_batched);
 
 	state->batching = false;
-	note_result(&state->burst, count >= (state->timed_out ? WORTH : BATCH_MIN));
+	zw_backoff_note(&state->burst, count >= (state->timed_out ? WORTH : BATCH_MIN));
 }
 
 void zwk_coalesce_before_sending(struct zwk_qp *qp)
@@ -135,9 +116,9 @@ void zwk_coalesce_before_sending(struct zwk_qp *qp)
 		end_batch(qp);
 	if (zw_ext_is_withheld(core)) {
 		zw_ext_withhold(core, false);
-		note_result(&state->answer, zw_send_ring_count(&qp->wq.send.core, core));
+		zw_backoff_note(&state->answer, zw_send_ring_count(&qp->wq.send.core, core));
 	} else if (zw_ext_may_withhold(core)) {
-		zw_ext_withhold(core, state->rang && may_try(&state->answer));
+		zw_ext_withhold(core, state->rang && zw_backoff_allows(&state->answer));
 		state->rang = false;
 	}
 }

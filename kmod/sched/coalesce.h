@@ -2,19 +2,13 @@
 #ifndef ZWK_SCHED_COALESCE_H
 #define ZWK_SCHED_COALESCE_H
 
-#include <linux/types.h>
+#include "core/backoff.h"
 
 struct zwk_qp;
 
-/* A prediction about the program is made less often each time that it proves wrong. */
-struct zwk_backoff {
-	u16 penalty;
-	u16 skip;		/* chances still to be let pass */
-};
-
 /* Times are in nanoseconds. */
 struct zwk_coalesce {
-	struct zwk_backoff burst, answer, poll;
+	struct zw_backoff burst, answer, poll;
 	u64 left;		/* when a thread last went back to the program */
 	u32 delay;		/* for requests and acks */
 	u32 first_batched;
