@@ -12,6 +12,7 @@
  */
 #include "kmod/qp.h"
 #include "kmod/sched/coalesce.h"
+#include "kmod/sched/wake.h"
 
 #define WORTH		16
 #define DELAY_MAX	NSEC_PER_MSEC
@@ -37,6 +38,7 @@ bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now)
 	struct zw_qp *core = &qp->core;
 
 	state->rang = true;
+	state->answer_end = zw_sq_is_drained(core) ? zw_rx_position(core) + ZWK_SOFTIRQ_INPUT : 0;
 	if (!follows_closely(state, now))
 		state->streak = 0;
 	else if (state->streak < STREAK)
@@ -96,6 +98,11 @@ void zwk_coalesce_timed_out(struct zwk_qp *qp)
 	if (qp->sched.poll_delay)
 		zw_backoff_note(&state->poll, false);
 	WRITE_ONCE(qp->sched.poll_delay, 0);
+}
+
+bool zwk_coalesce_is_answer(const struct zwk_qp *qp, u32 bytes)
+{
+	return zw_rx_position(&qp->core) + bytes <= qp->sched.coalesce.answer_end;
 }
 
 static void end_batch(struct zwk_qp *qp)

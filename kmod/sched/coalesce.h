@@ -10,6 +10,7 @@ struct zwk_qp;
 struct zwk_coalesce {
 	struct zw_backoff burst, answer, poll;
 	u64 left;		/* when a thread last went back to the program */
+	u64 answer_end;		/* input up to here may be the answer to a lone request */
 	u32 delay;		/* for requests and acks */
 	u32 first_batched;
 	u8 streak;		/* doorbells in quick succession */
@@ -28,6 +29,9 @@ bool zwk_coalesce_ulp_batches(struct zwk_qp *qp, u64 now);
 void zwk_coalesce_rang(struct zwk_qp *qp, u64 start, u64 bytes_sent);
 void zwk_coalesce_polled(struct zwk_qp *qp, u64 start);
 void zwk_coalesce_timed_out(struct zwk_qp *qp);
+
+/* Whether a program is probably waiting for the @bytes that have come, with no more behind. */
+bool zwk_coalesce_is_answer(const struct zwk_qp *qp, u32 bytes);
 
 /* These go round each chance to transmit. */
 void zwk_coalesce_before_sending(struct zwk_qp *qp);

@@ -15,7 +15,7 @@ struct budget {
 	gfp_t gfp;
 };
 
-static const struct budget softirq_budget = { SZ_128K, ZWK_SOFTIRQ_OUTPUT, GFP_ATOMIC };
+static const struct budget softirq_budget = { ZWK_SOFTIRQ_INPUT, ZWK_SOFTIRQ_OUTPUT, GFP_ATOMIC };
 static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
 
 /* This and its like return whether there is more to do at once. */

@@ -96,6 +96,7 @@ void zwk_qp_unlock(struct zwk_qp *qp)
 /*
  * Placing on another CPU leaves this one to TCP, and to the sender if it is local. Small
  * frames are judged by the last one; if that asked for an ack, its sender is waiting.
+ * A lone answer has nothing to run beside, and is in place before a worker would wake.
  */
 static bool is_worth_a_worker(const struct zwk_qp *qp)
 {
@@ -105,7 +106,7 @@ static bool is_worth_a_worker(const struct zwk_qp *qp)
 
 	return (waiting >= BULK || (waiting >= BULK_FRAMES * (last->length + ZW_HEADER_MAX) &&
 				    !(last->control & ZW_DDP_ACK_REQ))) &&
-	       num_online_cpus() > 1;
+	       !zwk_coalesce_is_answer(qp, waiting) && num_online_cpus() > 1;
 }
 
 static void data_ready(struct sock *sk)

@@ -9,7 +9,8 @@
 #include <linux/sizes.h>
 #include <linux/types.h>
 
-/* What a QP sends in one softirq. */
+/* What a QP takes, and sends, in one softirq. */
+#define ZWK_SOFTIRQ_INPUT	SZ_128K
 #define ZWK_SOFTIRQ_OUTPUT	SZ_16K
 
 struct zwk_qp;
