@@ -79,6 +79,18 @@ struct zwk_device *zwk_device_get(const struct net_device *netdev, bool roce)
 	return found;
 }
 
+bool zwk_has_roce_link(const struct net *net)
+{
+	struct zwk_device *device;
+	bool found = false;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(device, &devices, node)
+		found |= device->roce && net_eq(device->net, net);
+	rcu_read_unlock();
+	return found;
+}
+
 void zwk_devices_remove_in(const struct net *net)
 {
 	struct zwk_device *device;

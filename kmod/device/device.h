@@ -99,6 +99,7 @@ void zwk_device_unlist(struct zwk_device *device);
 /* The netdev's device of this kind, if it has one; drop it with ib_device_put(). */
 struct zwk_device *zwk_device_get(const struct net_device *netdev, bool roce);
 /* Any context. */
+bool zwk_has_roce_link(const struct net *net);
 void zwk_devices_remove_in(const struct net *net);
 /* As zwk_sock_open(), in the netdev's namespace. */
 struct socket *zwk_device_socket(struct zwk_device *device, int type, int ifindex,

@@ -44,6 +44,9 @@ void zwk_outage_above(const struct net_device *netdev)
 	unsigned long number;
 	struct zwk_qp *qp;
 
+	/* No other kind serves an upper interface. */
+	if (!zwk_has_roce_link(dev_net(netdev)))
+		return;
 	zwk_for_each_qp(qp, NULL, number) {
 		if (qp->device->netdev != netdev && net_eq(qp->device->net, dev_net(netdev)) &&
 		    READ_ONCE(qp->direct.local.ifindex) == netdev->ifindex)
