@@ -156,16 +156,32 @@ static void zc_add_page(struct zwk_tx *tx, struct page *page, u32 offset,
 	tx->size.zc_bytes += len;
 }
 
+/* A sum starts slowly, so neighbouring pages have one between them. */
+static u32 sum_pinned(struct zw_mr *region, u64 addr, u32 len, u32 crc)
+{
+	while (len) {
+		u32 piece = len;
+		const void *start = zwk_region_map(region, addr, &piece);
+
+		crc = zw_host_crc32c(crc, start, piece);
+		addr += piece;
+		len -= piece;
+	}
+	return crc;
+}
+
 static noinline void zc_add_pinned(struct zwk_tx *tx, struct zw_mr *region,
 				   u64 addr, u32 len, u32 *crc)
 {
 	u32 offset;
 	struct page **page = zwk_region_pages(region, addr, &offset);
 
+	if (crc)
+		*crc = sum_pinned(region, addr, len, *crc);
 	for (; len && !tx->failed; page++, offset = 0) {
 		u32 piece = min_t(u32, len, PAGE_SIZE - offset);
 
-		zc_add_page(tx, *page, offset, piece, crc);
+		zc_add_page(tx, *page, offset, piece, NULL);
 		len -= piece;
 	}
 }
