@@ -2,6 +2,7 @@
 // What the module keeps apart for each CQ and each CPU.
 #include <algorithm>
 #include <atomic>
+#include <future>
 #include <map>
 
 #include "cases.h"
@@ -36,20 +37,22 @@ void busy_poll(const Rig &rig)
     const Region source(link.active.pd(), mib);
     const Region sink(link.passive.pd(), mib);
     const auto expect_call = [&](zw_ring_header &busy) {
-        await("a call to busy-poll", [&] {
-            bool called = false;
+        // A worker may answer the call before the post returns, so another thread looks for it.
+        auto watcher = std::async(std::launch::async, [&] {
+            const auto deadline = Clock::now() + patience;
+            std::uint32_t number = 0;
 
-            link.active.post({1, IBV_WR_RDMA_WRITE, source.sges(), sink.remote()});
-            await("the Write", [&] {
-                const std::uint32_t number = std::atomic_ref(busy.busy_poll);
-
-                require(std::atomic_ref(quiet.busy_poll) == 0, "another CQ's pollers are called");
-                require(number == 0 || number == link.passive.qp()->qp_num, "the call is for QP ", number);
-                called |= number != 0;
-                return poll_completion(link.active.send_cq()).has_value();
-            });
-            return called;
+            for (std::uint16_t looks = 1; number == 0 && (looks != 0 || Clock::now() < deadline); looks++)
+                number = std::atomic_ref(busy.busy_poll);
+            require(std::atomic_ref(quiet.busy_poll) == 0, "another CQ's pollers are called");
+            return number;
         });
+
+        do {
+            link.active.post({1, IBV_WR_RDMA_WRITE, source.sges(), sink.remote()});
+            link.active.expect_send(1);
+        } while (watcher.wait_for(0s) != std::future_status::ready);
+        require(watcher.get() == link.passive.qp()->qp_num, "the CQ's pollers are not called to its QP");
         await("the end of the call", [&] { return std::atomic_ref(busy.busy_poll) == 0; });
     };
 
