@@ -107,6 +107,7 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 	if (zwk_qp_is_ulp(qp)) {
 		entry.kernel_qp = (uintptr_t)qp->ib;
 		entry.kernel_vlan = qp->wq.vlan;
+		qp->wq.answered |= recv || done->op == ZW_OP_READ;
 	}
 	if (qp->wq.owes_failure && done->status == ZW_FLUSHED) {
 		qp->wq.owes_failure = false;

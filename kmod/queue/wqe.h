@@ -20,6 +20,7 @@ struct zwk_wq {
 	struct zw_srq_waiter srq_waiter;
 	u16 vlan;			/* of the datagram that a ULP is receiving */
 	bool owes_failure;		/* see zwk_qp_cut_off() */
+	bool answered;			/* a ULP has had data since its tasklet last sent */
 	bool overrun;			/* a completion was lost */
 	bool discarding;		/* completions and events are not wanted */
 };

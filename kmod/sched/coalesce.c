@@ -55,11 +55,11 @@ bool zwk_coalesce_batches(struct zwk_qp *qp, u64 now)
 	return true;
 }
 
-/* A post that comes within a send's time of the last shows a burst, and more will follow. */
+/* A request that closely follows one with no answer yet shows a burst, and more will come. */
 bool zwk_coalesce_ulp_batches(struct zwk_qp *qp, u64 now)
 {
 	struct zwk_coalesce *state = &qp->sched.coalesce;
-	bool lone = now - state->left >= state->delay / WORTH;
+	bool lone = qp->wq.answered || now - state->left >= state->delay;
 
 	if (!zw_backoff_allows(&state->burst))
 		return true;

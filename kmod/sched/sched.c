@@ -138,13 +138,17 @@ static struct sock *hold_socket(struct zwk_qp *qp)
 /* Returns whether nothing is left for a worker. */
 static bool send_for_ulp(struct zwk_qp *qp)
 {
-	u64 start = ktime_get_ns();
+	u64 position = zw_tx_position(&qp->core), start = ktime_get_ns();
 	bool more;
 
 	if (qp->core.state != ZW_RUNNING || zwk_coalesce_ulp_batches(qp, start))
 		return false;
 	more = zwk_progress_in_softirq(qp);
-	zwk_coalesce_rang(qp, start, 0);
+	/* A local request expects no answer. */
+	if (zw_tx_position(&qp->core) != position) {
+		qp->wq.answered = false;
+		zwk_coalesce_rang(qp, start, 0);
+	}
 	return !more && qp->core.state == ZW_RUNNING;
 }
 
