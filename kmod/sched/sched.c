@@ -26,8 +26,8 @@
 
 /* Rounds of progress that one caller makes before it gives way. */
 #define ROUNDS		16
-/* Three times the weight of an ordinary program. */
-#define SHARING_NICE	(-5)
+/* Nine times the weight of an ordinary program. */
+#define SHARING_NICE	(-10)
 #define BULK		SZ_32K
 #define BULK_FRAMES	32
 

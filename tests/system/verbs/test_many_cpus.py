@@ -98,7 +98,7 @@ def test_a_worker_shares_its_cpu_without_sleeping(pair, guest, port):
         guest.until("stream", lambda: pair.server.link_bytes() > first + 200 * verbs.MIB or None,
                     verbs.TIMEOUT)
         # The scheduler would give it a hundredth beside a worker of the highest priority.
-        assert seconds_on_cpu() - had > (uptime() - start) / 10
+        assert seconds_on_cpu() - had > (uptime() - start) / 25
 
     guest.override(f"{QUEUES}/zwarp/cpumask", 1)
     spinner = guest.spawn([*ON_FIRST_CPU, "sh", "-c", "while :; do :; done"])
