@@ -255,8 +255,9 @@ void surrender_all(const char *use, bool (*is_chosen)(int fd))
     const Entered entered;
 
     for (int fd = 0; fd < table::end(); fd++) {
-        if (const auto connection = table::lock<Connection>(fd);
-            connection && (is_chosen == nullptr || is_chosen(fd)))
+        if (!table::has(fd) || (is_chosen != nullptr && !is_chosen(fd)))
+            continue;
+        if (const auto connection = table::lock<Connection>(fd))
             connection->surrender(use);
     }
 }

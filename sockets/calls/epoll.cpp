@@ -118,7 +118,7 @@ private:
     void remove(Interest &interest);
     // These take the locks that they need.
     void begin_wait();
-    std::shared_ptr<Interest> take_listed();
+    std::shared_ptr<Interest> take_listed(uint64_t end);
     std::optional<epoll_event> examine(Interest &interest);
     int collect(std::span<epoll_event> into);
     int look(std::span<epoll_event> into, int &fd);
@@ -140,6 +140,7 @@ private:
     int64_t lowest_key_ = 0;
     // Those that may be ready.
     std::deque<std::weak_ptr<Interest>> list_;
+    uint64_t taken_ = 0; // from its front, in all
 };
 
 void EpollSet::signal(bool on)
@@ -297,16 +298,16 @@ void EpollSet::begin_wait()
     }
 }
 
-std::shared_ptr<EpollSet::Interest> EpollSet::take_listed()
+// Stops at `end`, since another waiter may have listed again what this one has reported.
+std::shared_ptr<EpollSet::Interest> EpollSet::take_listed(uint64_t end)
 {
     const std::lock_guard guard(*this);
+    std::shared_ptr<Interest> interest;
 
-    if (list_.empty())
-        return nullptr;
-
-    auto interest = list_.front().lock();
-
-    list_.pop_front();
+    for (; !interest && taken_ < end; taken_++) {
+        interest = list_.front().lock();
+        list_.pop_front();
+    }
     return interest;
 }
 
@@ -338,16 +339,14 @@ std::optional<epoll_event> EpollSet::examine(Interest &interest)
 int EpollSet::collect(std::span<epoll_event> into)
 {
     std::unique_lock guard(*this);
-    size_t left = list_.size();
+    const uint64_t end = taken_ + list_.size();
     size_t count = 0;
 
     if (interests_.empty())
         any_upgraded_ = false;
     guard.unlock();
-    for (; left != 0 && count < into.size(); left--) {
-        const auto interest = take_listed();
-
-        if (const auto event = interest ? examine(*interest) : std::nullopt)
+    for (std::shared_ptr<Interest> interest; count < into.size() && (interest = take_listed(end));) {
+        if (const auto event = examine(*interest))
             into[count++] = *event;
     }
     return static_cast<int>(count);
@@ -378,8 +377,9 @@ int EpollSet::look(std::span<epoll_event> into, int &fd)
         guard.unlock();
         Scheduler::wake_deferred();
     }
-    // A connection may have become plain behind the kernel's turn, and before ours.
-    if (kernel_first ? count == 0 && handed != handed_to_kernel_ : static_cast<size_t>(count) < into.size())
+    // A connection that has become plain meanwhile must be neither missed nor reported twice.
+    guard.lock();
+    if (handed != handed_to_kernel_ ? count == 0 : !kernel_first && static_cast<size_t>(count) < into.size())
         count += std::max(kernel_wait(fd, into.subspan(count), 0), 0);
     return count;
 }
@@ -390,8 +390,11 @@ int EpollSet::wait(std::span<epoll_event> into, Time deadline, const sigset_t *m
 
     begin_wait();
     for (int fd = -1;;) {
-        if (const int count = look(into, fd); count != 0 || has_passed(deadline))
+        if (const int count = look(into, fd))
             return count;
+        // As on TCP, it must see the bytes of a write that has returned.
+        if (has_passed(deadline))
+            return Cq::take_events() ? look(into, fd) : 0;
         if (spin.again(any_upgraded_, deadline, [this] { return Cq::poll_listed() || is_signalled_; }))
             continue;
 
@@ -461,6 +464,8 @@ int wait_on(int fd, epoll_event *events, int capacity, Time deadline, const sigs
 // Returns false if the descriptor is no connection's.
 bool control_connection(int set_fd, int operation, int fd, const epoll_event *event)
 {
+    // A page fault must not come under a lock.
+    const epoll_event copy = event != nullptr && operation != EPOLL_CTL_DEL ? *event : epoll_event{};
     const Entered entered;
 
     if (!table::find_as<Connection>(fd))
@@ -479,7 +484,7 @@ bool control_connection(int set_fd, int operation, int fd, const epoll_event *ev
         return false;
     }
     require(set != nullptr, EINVAL);
-    Locked(set)->control(operation, fd, *connection, event);
+    Locked(set)->control(operation, fd, *connection, event != nullptr ? &copy : nullptr);
     // The set may be waited on only through another one, which cannot claim it.
     connection->use_again(fd);
     return true;

@@ -18,12 +18,16 @@ constexpr size_t short_list = 32;
 constexpr unsigned most_idle_polls = 64;
 
 constinit std::mutex channels_mutex;
+constinit std::atomic<unsigned> channels_made;
 
 } // namespace
 
 struct Cq::List {
     std::vector<std::shared_ptr<Cq>> cqs;
     size_t next = 0;
+    // A copy of all, which spares their lock.
+    std::vector<std::weak_ptr<Channel>> channels;
+    unsigned channels_known = 0;
 };
 
 class Cq::Channel final : public Task {
@@ -41,6 +45,9 @@ public:
 
     static std::shared_ptr<Channel> join(ibv_context *device);
     void leave();
+    static void copy_all(List &list);
+    // Returns whether there were any.
+    bool hand_out_events();
     [[nodiscard]] ibv_comp_channel *get() const { return channel_; }
 
 private:
@@ -52,7 +59,7 @@ private:
         return channels;
     }
 
-    void serve(uint32_t events) override;
+    void serve(uint32_t /*events*/) override { hand_out_events(); }
     void abandon() override;
 
     // A progress thread may have found the task just before it retired.
@@ -73,6 +80,7 @@ std::shared_ptr<Cq::Channel> Cq::Channel::join(ibv_context *device)
         try {
             fresh->watch(fresh->channel_->fd);
             all()[device] = fresh;
+            channels_made++;
         } catch (...) {
             Scheduler::retire(*fresh);
             throw;
@@ -98,8 +106,18 @@ void Cq::Channel::leave()
     ibv_destroy_comp_channel(std::exchange(channel_, nullptr));
 }
 
+void Cq::Channel::copy_all(List &list)
+{
+    const std::lock_guard guard(channels_mutex);
+
+    list.channels.clear();
+    for (const auto &each : all())
+        list.channels.push_back(each.second);
+    list.channels_known = channels_made;
+}
+
 // Several threads may be here at once. A CQ cannot be destroyed until its event is acknowledged.
-void Cq::Channel::serve(uint32_t /*events*/)
+bool Cq::Channel::hand_out_events()
 {
     constexpr int at_once = 32;
 
@@ -109,7 +127,7 @@ void Cq::Channel::serve(uint32_t /*events*/)
 
         if (const std::shared_lock open(closing_);
             channel_ == nullptr || ibv_get_cq_event(channel_, &cq, &context) != 0)
-            return;
+            return count != 0;
 
         const auto owner = static_cast<Cq *>(context)->weak_owner_.lock();
 
@@ -119,6 +137,7 @@ void Cq::Channel::serve(uint32_t /*events*/)
             owner->nudge();
     }
     wake_by(now());
+    return true;
 }
 
 void Cq::Channel::abandon()
@@ -278,6 +297,23 @@ bool Cq::poll_next_listed()
     if (list->next >= list->cqs.size())
         list->next = 0;
     return visit(*list);
+}
+
+bool Cq::take_events()
+{
+    if (SignalsHeld::may_be_in_handler())
+        return false;
+
+    List &list = PerThread<List>::get();
+    bool found = false;
+
+    if (list.channels_known != channels_made)
+        Channel::copy_all(list);
+    for (const auto &each : list.channels) {
+        if (const auto channel = each.lock())
+            found |= channel->hand_out_events();
+    }
+    return found;
 }
 
 void Cq::arm_listed()

@@ -39,6 +39,8 @@ public:
     // These poll this thread's list, or the next on it. They run the owners, and return whether any had work.
     static bool poll_listed();
     static bool poll_next_listed();
+    // Takes the events that no progress thread has come to yet, and returns whether there were any.
+    static bool take_events();
     // The thread is about to sleep.
     static void arm_listed();
 

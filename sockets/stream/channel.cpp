@@ -79,6 +79,12 @@ void Channel::listen()
 {
     if (!qp_)
         return;
+
+    // What came before the end may still be in a CQ that raises no event.
+    const bool was_down = qp_->is_down();
+
+    if (was_down)
+        qp_->cq().poll();
     if (window_ == 0 && qp_->id().has_seen(RDMA_CM_EVENT_ESTABLISHED)) {
         take_private_data();
         committed_ = true;
@@ -95,13 +101,15 @@ void Channel::listen()
     }
     note_placed();
     transfers.retire(*qp_);
-    if ((must_stop_ || qp_->is_down()) && owner_.is_in_background())
-        tend_qp();
+    if (!was_down && qp_->is_down())
+        owner_.wake();
+    else if ((must_stop_ || was_down) && owner_.is_in_background())
+        tend_qp(was_down);
 }
 
-void Channel::tend_qp()
+void Channel::tend_qp(bool is_down)
 {
-    if (!qp_->is_down()) {
+    if (!is_down) {
         must_stop_ = false;
         qp_->stop();
     } else {

@@ -115,7 +115,7 @@ private:
     void hear_notice(const wire::Notice &notice);
     void note_consumed(uint64_t position);
     void note_placed();
-    void tend_qp();
+    void tend_qp(bool is_down);
     void give_notice() const;
     void give_up_ring();
     void speak();
