@@ -17,11 +17,11 @@ Mw *find_mw(zw_qp *qp, uint32_t key)
     return mw != nullptr && Pd::from(mw->pd).identity() == qp->pd ? mw : nullptr;
 }
 
-void gather_qps(Pd &pd)
+void gather_qps(Pd &pd, MwUsers &users)
 {
     for (const auto &[number, qp] : Qp::all()) {
         if (qp->core.pd == pd.identity())
-            qp->join(*pd.mw_users);
+            qp->join(users);
     }
 }
 
@@ -49,8 +49,9 @@ Mw::Mw(Pd &owner, ibv_mw_type kind)
 {
     require(kind == IBV_MW_TYPE_1 || kind == IBV_MW_TYPE_2, EINVAL);
     if (Pd &root = owner.root(); !root.mw_users) {
-        root.mw_users.emplace();
-        if (const int error = error_of([&] { gather_qps(root); })) {
+        MwUsers &users = root.mw_users.emplace();
+
+        if (const int error = error_of([&] { gather_qps(root, users); })) {
             root.mw_users.reset();
             refuse(error);
         }
