@@ -78,12 +78,20 @@ void pass_on(PollGroup &group)
         look_again_by(turns, std::max(group.first_due(), Clock::now() + standby_tick));
 }
 
+// A thread that has come in vain is called again.
 void unlock(PollGroup &group)
 {
-    do
-        pass_on(group);
-    while (group.turns.lock.fetch_and(~(held | wanted)) != held &&
-           (group.turns.lock.fetch_or(held) & held) == 0);
+    pass_on(group);
+    if (group.turns.lock.fetch_and(~held) != held)
+        threads::request(group);
+}
+
+// Whoever has just done all the work has done that thread's too.
+void unlock_after_all_work(PollGroup &group)
+{
+    if (group.turns.lock != held)
+        group.turns.lock = held;
+    unlock(group);
 }
 
 // A program's thread does at once what needs the lock, if it can.
@@ -201,7 +209,7 @@ void sched::poll(PollGroup &group)
         return void(sched_yield());
     }
     turns.last_poll.store(work_as_poller(group, now) ? Clock::now() : now, std::memory_order_relaxed);
-    unlock(group);
+    unlock_after_all_work(group);
     release_and_catch_up(group);
 }
 
@@ -225,9 +233,7 @@ void Task::ring_doorbell()
     } else if (error_of([this] { answer_bell(); }) != 0) {
         wake();
     }
-    pass_on(home);
-    if (turns.lock.fetch_and(~held) != held)
-        threads::request(home);
+    unlock(home);
     release_and_catch_up(home);
 }
 
@@ -274,7 +280,7 @@ bool sched::serve(PollGroup &group, bool may_go_on)
         group.turns.lock = 0;
         return true;
     }
-    unlock(group);
+    unlock_after_all_work(group);
     return false;
 }
 
