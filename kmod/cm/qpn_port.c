@@ -276,7 +276,7 @@ static struct zwk_port *find_or_open(struct zwk_device *device, int type,
 	if (found && !wants_another(found, cpu, alike))
 		return found;
 	/* The number that is drawn may be taken on an upper interface. */
-	for (int tries = device->roce ? OPEN_TRIES : 1; tries; tries--) {
+	for (int tries = device->roce && !found ? OPEN_TRIES : 1; tries; tries--) {
 		port = open_port(device, type, range, owner, cpu);
 		if (port != ERR_PTR(-EADDRINUSE))
 			break;

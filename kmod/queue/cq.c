@@ -15,7 +15,15 @@ static int check_entries(struct ib_device *ibdev, u32 entries)
 /* Nearly all programs pass 0 for want of a choice, and must not crowd round one CPU. */
 static int cpu_of_vector(u32 vector, bool ulp)
 {
-	return vector || ulp ? cpumask_local_spread(vector, NUMA_NO_NODE) : WORK_CPU_UNBOUND;
+	int cpu;
+
+	if (!vector && !ulp)
+		return WORK_CPU_UNBOUND;
+	/* No CPU can go offline meanwhile. */
+	preempt_disable();
+	cpu = cpumask_local_spread(vector, NUMA_NO_NODE);
+	preempt_enable();
+	return cpu;
 }
 
 int zwk_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,

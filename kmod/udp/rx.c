@@ -73,7 +73,8 @@ static const struct zw_gid *as_gid(struct destination *destination)
 
 static void wake_worker(struct zwk_udp_rx *rx, unsigned long delay)
 {
-	queue_delayed_work_on(rx->base->cpu, zwk_user_wq, &rx->work, delay);
+	/* A timer would never fire on a CPU that is offline. */
+	queue_delayed_work_on(delay ? WORK_CPU_UNBOUND : rx->base->cpu, zwk_user_wq, &rx->work, delay);
 }
 
 /* Returns false if there was none, or if it has to wait. */

@@ -91,7 +91,7 @@ int zwk_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 	if (!refcount_inc_not_zero(&qp->refs))
 		return -EINVAL;
 
-	if ((mask & IB_QP_STATE) && (attr->qp_state > IB_QPS_RTS || attr->qp_state == IB_QPS_RESET))
+	if (zw_modify_stops_sending(mask, attr->qp_state))
 		zwk_sched_send_early_requests(qp);
 	zwk_qp_lock(qp);
 	err = modify(qp, attr, mask);
