@@ -221,21 +221,28 @@ long count_segments_sent()
     return std::stol(word);
 }
 
-// A process that loses its CPU is slow to answer, so any attempt will do.
+// One thread plays both ends. If it loses its CPU it is slow to answer, so any attempt will do.
 void ack_rides(const Rig &rig)
 {
-    constexpr int rounds = 10;
+    constexpr int sends = 50;
 
-    await("a ping-pong of two segments a round", [&] {
-        const Child child([&](Line /*parent*/) { echo(rig, [](Endpoint &) {}); });
-        const Pinger pinger(rig);
+    await("a ping-pong of one segment for each Send", [&] {
+        const Link link(rig);
+        long before = 0;
 
-        pinger.ping(2 * rounds);
+        for (int sent = 0; sent < 2 * sends; sent++) {
+            const Endpoint &from = sent % 2 == 0 ? link.active : link.passive;
+            const Endpoint &to = sent % 2 == 0 ? link.passive : link.active;
 
-        const long before = count_segments_sent();
-
-        pinger.ping(rounds);
-        return count_segments_sent() - before < 5 * rounds / 2;
+            if (sent == sends)
+                before = count_segments_sent();
+            to.receive(sent, {});
+            from.post({static_cast<std::uint64_t>(sent), IBV_WR_SEND});
+            to.expect_receive(sent, 0);
+            if (sent != 0)
+                to.expect_send(sent - 1);
+        }
+        return count_segments_sent() - before < 3 * sends / 2;
     });
 }
 
