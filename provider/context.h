@@ -9,12 +9,16 @@
 namespace zwarp {
 
 struct Block;
+class PollWord;
 
 struct Context : ibv_context {
     int doorbell_fd;
     // The ring memory that is mapped.
     Block *blocks;
     SpinLock blocks_lock;
+    // Those of its CQs, in a circle; see PollWord.
+    PollWord *poll_words;
+    SpinLock poll_words_lock;
 };
 
 // The doorbell is a ZW_DOORBELL_* request, and the number is its queue's.

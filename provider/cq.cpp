@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Completion queues.
-#include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "lib/ring/extended_cq.h"
 #include "lib/verbs/object.h"
 #include "provider/command.h"
-#include "provider/context.h"
+#include "provider/poll_word.h"
 #include "provider/verbs.h"
 
 namespace zwarp {
@@ -26,20 +25,18 @@ struct Cq : ExtendedCq, Object {
     // An ibv_cq is the front of an ibv_cq_ex.
     static Cq &from(ibv_cq *cq) { return *static_cast<Cq *>(reinterpret_cast<ibv_cq_ex *>(cq)); }
 
-    // The number of a QP that has work for a thread which would only wait, or 0.
-    uint32_t busy_qp()
-    {
-        const std::lock_guard guard(header_lock);
-
-        return std::atomic_ref(header->busy_poll).load(std::memory_order_acquire);
-    }
-
     // A thread that finds nothing does some of the module's work, and looks again.
     template <typename Poll>
     int busy_poll(int nothing, Poll poll)
     {
         int result = poll();
-        const uint32_t number = result == nothing ? busy_qp() : 0;
+
+        if (result != nothing) {
+            word.note_completion();
+            return result;
+        }
+
+        const uint32_t number = word.find_work();
 
         if (number == 0)
             return result;
@@ -53,8 +50,7 @@ struct Cq : ExtendedCq, Object {
 
     Mapping mapping;
     zw_ring_header stand_in{}; // an empty ring, for when the module's cannot be mapped
-    zw_ring_header *header = &stand_in;
-    SpinLock header_lock; // held over a resize, outside the ring's lock
+    PollWord word;
 };
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
@@ -99,12 +95,12 @@ int move_to_new_ring(Cq &cq, Ring &ring, int entries)
 
     if (const int error = cq.mapping.map(cq.context, rings.ring, sizeof(zw_completion_entry))) {
         // The old ring's place may be another's by now, and pollers must not wait for ever.
-        cq.header = &cq.stand_in;
-        ring = {cq.header, 1, 0};
+        cq.word.header = &cq.stand_in;
+        ring = {cq.word.header, 1, 0};
         ring.flags() = ZW_RING_OVERRUN;
         return error;
     }
-    cq.header = cq.mapping.header();
+    cq.word.header = cq.mapping.header();
     ring = cq.mapping.ring();
     cq.cqe = static_cast<int>(response.cqe);
     return 0;
@@ -133,8 +129,9 @@ ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
         destroy_in_kernel(*cq, no_events);
         return no_object(error);
     }
-    cq->header = cq->mapping.header();
+    cq->word.header = cq->mapping.header();
     cq->ring.attach(cq->mapping.ring());
+    cq->word.enlist(context);
     return cq.release();
 }
 
@@ -163,7 +160,7 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
     if (Cq::from(cq).ring.arm(solicited_only != 0) > 1 && solicited_only == 0)
         execute(cq->context, {IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &request});
     // The thread is probably about to sleep.
-    if (const uint32_t number = Cq::from(cq).busy_qp())
+    if (const uint32_t number = Cq::from(cq).word.read())
         ring_doorbell(cq->context, ZW_DOORBELL_BUSY_POLL, number);
     return 0;
 }
@@ -172,8 +169,8 @@ int resize_cq(ibv_cq *cq, int entries)
 {
     Cq &ours = Cq::from(cq);
 
-    ours.header_lock.give_way();
-    const std::lock_guard guard(ours.header_lock);
+    ours.word.header_lock.give_way();
+    const std::lock_guard guard(ours.word.header_lock);
 
     return ours.ring.replace([&](Ring &ring) { return move_to_new_ring(ours, ring, entries); });
 }
@@ -186,6 +183,7 @@ int destroy_cq(ibv_cq *cq)
     if (const int error = destroy_in_kernel(ours, response))
         return error;
 
+    ours.word.leave();
     await_acknowledgements(ours, ours.comp_events_completed, response.comp_events_reported);
     await_acknowledgements(ours, ours.async_events_completed, response.async_events_reported);
     delete &ours;

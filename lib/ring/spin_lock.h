@@ -20,6 +20,14 @@ public:
         tsan::acquire(this);
     }
 
+    bool try_lock()
+    {
+        if (held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire))
+            return false;
+        tsan::acquire(this);
+        return true;
+    }
+
     void unlock()
     {
         tsan::release(this);

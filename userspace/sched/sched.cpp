@@ -28,12 +28,15 @@ constexpr auto quiet_time = 1ms;
 constexpr auto quiet_poll_gap = 20us;
 constexpr auto thread_poll_time = 50us;
 constexpr auto away_time = 20ms;
+constexpr unsigned rounds_of_a_stream = 32;
 
 // Bits of a group's lock
 constexpr unsigned held = 1;
 constexpr unsigned wanted = 2; // a progress thread has come in vain
 
 PollGroup *last_changed;
+// One that keeps a progress thread busy, since its program does not poll it.
+std::atomic<PollGroup *> unpolled_stream;
 [[gnu::tls_model("initial-exec")]] constinit thread_local Time polled_busy_group;
 
 bool is_polled(const sched::Turns &turns, Time now)
@@ -191,26 +194,44 @@ bool work_as_thread(PollGroup &group)
     return !turns.standing_by && (found || group.has_work());
 }
 
-} // namespace
-
-void sched::poll(PollGroup &group)
+// Returns false if another thread is at it.
+bool try_to_poll(PollGroup &group, Time now)
 {
-    Turns &turns = group.turns;
-    const Time now = Clock::now();
-
-    // A CQ that has had no QP is still in the control group.
-    if (&group == &PollGroup::control() || can_wait(turns, now))
-        return;
-    // The holder may be waiting for this CPU.
     if (!lock::try_share())
-        return void(sched_yield());
-    if ((turns.lock.fetch_or(held) & held) != 0) {
+        return false;
+    if ((group.turns.lock.fetch_or(held) & held) != 0) {
         lock::release();
-        return void(sched_yield());
+        return false;
     }
-    turns.last_poll.store(work_as_poller(group, now) ? Clock::now() : now, std::memory_order_relaxed);
+    group.turns.last_poll.store(work_as_poller(group, now) ? Clock::now() : now, std::memory_order_relaxed);
     unlock_after_all_work(group);
     release_and_catch_up(group);
+    return true;
+}
+
+bool is_idle(const sched::Turns &turns, Time now)
+{
+    return now - turns.last_busy.load(std::memory_order_relaxed) > away_time;
+}
+
+} // namespace
+
+// A thread that spins on an idle group competes for a CPU with the progress thread of a stream, such as a
+// peer's Writes. So it takes that work too.
+void sched::poll(PollGroup &group)
+{
+    const Time now = Clock::now();
+    PollGroup *stream = unpolled_stream.load(std::memory_order_relaxed);
+
+    // A CQ that has had no QP is still in the control group. A lock's holder may be waiting for this CPU.
+    if (&group != &PollGroup::control() && !can_wait(group.turns, now) && !try_to_poll(group, now))
+        sched_yield();
+    if (stream == nullptr || (stream != &group && !is_idle(group.turns, now)))
+        return;
+    if (stream == &group || is_idle(stream->turns, now))
+        unpolled_stream.compare_exchange_strong(stream, nullptr);
+    else if (stream->turns.lock == 0 && !can_wait(stream->turns, now))
+        try_to_poll(*stream, now);
 }
 
 // A poster reads no socket, so it gives way to a progress thread that has been waiting.
@@ -276,6 +297,9 @@ bool sched::serve(PollGroup &group, bool may_go_on)
 
     const bool found = work_as_thread(group);
 
+    if (found && group.turns.armed == 0 && is_away(group.turns, group.now) &&
+        ++group.turns.unpolled_rounds % rounds_of_a_stream == 0 && unpolled_stream == nullptr)
+        unpolled_stream = &group;
     if ((may_go_on && polls_on(group.turns, found, group.now)) || group.needs_lock) {
         group.turns.lock = 0;
         return true;
@@ -363,6 +387,7 @@ void sched::forget_threads()
         group.turns.watched = group.turns.standing_by = false;
         group.turns.due = Time::max();
     }
+    unpolled_stream = nullptr;
 }
 
 } // namespace zwarp::user

@@ -20,6 +20,7 @@ struct Turns {
     PollGroup *next_changed = nullptr;
     uint64_t polls = 0;
     unsigned streak = 0; // of polls
+    unsigned unpolled_rounds = 0;
     Time last_post, standby_since, distrusted_until;
     Clock::duration distrust{};
     zw_backoff thread_polling{};
