@@ -95,6 +95,29 @@ TEST_F(Cqs, AThreadBusyPollsOnlyWhenAskedAndWithNothingElseToDo)
     EXPECT_EQ(kernel.doorbells, one_call);
 }
 
+TEST_F(Cqs, AThreadThatSpinsOnAnIdleCqServesOneThatNobodyPolls)
+{
+    constexpr int long_spin = 10000;
+    ibv_cq *other = create_cq(&context, 4, nullptr, 0);
+
+    kernel.resize = [] { return ring_info(resized_ring); };
+    ASSERT_EQ(resize_cq(other, 4), 0);
+    ring(resized_ring);
+    views.at(resized_ring).header()->busy_poll = 88;
+    for (int polls = 0; polls < long_spin / 10; polls++)
+        next();
+    EXPECT_TRUE(kernel.doorbells.empty());
+
+    for (int polls = 0; polls < long_spin && kernel.doorbells.empty(); polls++)
+        next();
+    EXPECT_EQ(std::exchange(kernel.doorbells, {}), (FakeKernel::Doorbells{{ZW_DOORBELL_BUSY_POLL, 88}}));
+
+    destroy_cq(other);
+    for (int polls = 0; polls < long_spin; polls++)
+        next();
+    EXPECT_TRUE(kernel.doorbells.empty());
+}
+
 TEST_F(Cqs, ABatchReadsEveryField)
 {
     const Ring completions = ring(cq_ring);
