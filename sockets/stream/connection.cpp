@@ -210,7 +210,12 @@ void Connection::tend_channel(uint32_t tcp_events)
         return;
     }
     try {
+        const bool knew_start = channel_->peer_start().has_value();
+
         channel_->listen();
+        // Only now can it be told whether the bytes that TCP has reported are strays.
+        if (!knew_start && channel_->peer_start() && channel_->has_more_on_tcp())
+            tcp_events |= POLLIN;
         if (channel_->has_started() && !std::exchange(announced_, true) && has_qp())
             record(std::string("is upgraded to iWARP on ") +
                    ibv_get_device_name(channel_->qp()->id().get()->verbs->device));

@@ -143,11 +143,20 @@ def case_a_child_reads_what_a_peer_that_has_closed_left():
 
 
 def case_a_write_behind_the_layers_back_resets_it():
-    client, server = pair()
-    with rig.logs("is reset: the program wrote to it in a way that the sockets layer does not see"):
+    def stray():
+        client, server = rig.fresh_pair()
+        rig.upgrade(server, client)
         assert rig.unseen("write", client.fileno(), b"stray", 5) == 5
-    with fails(errno.ECONNRESET):
-        server.recv(10)
+        return server
+
+    # In some, the bytes overtake the message that says where the client's stream moves to iWARP.
+    count = 20
+    with rig.logs("is reset: the program wrote to it in a way that the sockets layer does not see",
+                  count):
+        servers = [stray() for _ in range(count)]
+    for server in servers:
+        with fails(errno.ECONNRESET):
+            server.recv(10)
 
 
 def case_syscall_reads_and_writes():

@@ -172,10 +172,11 @@ def log():
 
 
 @contextmanager
-def logs(words):
+def logs(words, times=1):
     before = log().count(words)
     yield
-    until(lambda: log().count(words) > before, lambda: f"no {words!r} in:\n{log()[-2000:]}")
+    until(lambda: log().count(words) >= before + times,
+          lambda: f"no {words!r} in:\n{log()[-2000:]}")
 
 
 @contextmanager

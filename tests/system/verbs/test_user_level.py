@@ -73,7 +73,7 @@ for _ in range(40000):
     flood.sendto(bytes(4000), ("127.0.0.1", {target}))"""])
     server.kill(signal.SIGCONT)
     pair.server.guest.until("count", lambda: pair.server.counters()["datagrams_dropped"] == 40000)
-    assert "net.core.rmem_max" in server.stderr
+    pair.server.guest.until("notice", lambda: "net.core.rmem_max" in server.stderr)
 
 
 @pytest.mark.parametrize("transport", ["iwarp", stock.long("ib")])
