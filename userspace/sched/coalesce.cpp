@@ -13,6 +13,12 @@ constexpr unsigned worth_batching = 8;
 constexpr auto batching_gap = 200us;
 // Enough for a program that has to be woken first.
 constexpr auto answer_time = 100us;
+// Middleware looks at its other CQs before it answers. One that polls more often has no answer yet.
+constexpr unsigned polls_before_answer = 6;
+constexpr auto answer_check = 5us;
+// What an ack's own segment costs, and how much of that saving may be staked on wrong predictions.
+constexpr Clock::duration segment_time = 3us;
+constexpr Clock::duration most_saved = 16 * segment_time;
 
 } // namespace
 
@@ -31,37 +37,46 @@ bool Coalescer::batches(const Qp &qp)
     return true;
 }
 
+// Accounts for what lone requests save or would save: a request that follows one too soon waits a round trip.
 void Coalescer::judge_lone(Qp &qp, uint32_t posted)
 {
-    const bool is_holding = zw_ext_holds_back(&qp.core) && posted != 0;
+    const Time now = qp.group().now;
+    const bool is_drained = zw_sq_is_drained(&qp.core);
 
-    if (is_holding && !was_holding_)
-        zw_backoff_note(&lone_, false);
-    was_holding_ = is_holding;
+    if (is_drained && sent_alone_ != Time{})
+        round_trip_ = std::min(round_trip_, now - std::exchange(sent_alone_, {}));
     heard_ |= zw_ext_ack_is_awaited(&qp.core);
-
-    const bool is_lone = posted == 1 && heard_ && zw_sq_is_drained(&qp.core) && zw_backoff_allows(&lone_);
-
-    if (is_lone)
-        zw_backoff_note(&lone_, true);
-    zw_ext_offer_lone(&qp.core, is_lone);
-    heard_ &= posted == 0;
+    was_holding_ |= qp.is_holding();
+    if (posted == 0 || qp.is_holding())
+        return;
+    if (posted == 1 && heard_ && is_drained && !was_holding_) {
+        saved_ = std::min(saved_ + segment_time, most_saved);
+        sent_alone_ = now;
+        zw_ext_offer_lone(&qp.core, saved_ > 0s);
+    } else if (round_trip_ != Clock::duration::max()) {
+        saved_ = std::max(saved_, Clock::duration{}) - round_trip_ - answer_check;
+    }
+    heard_ = was_holding_ = false;
 }
 
 bool Coalescer::judge_answer(Qp &qp, uint32_t posted)
 {
-    if (corked_until_ != Time::max()) {
-        const bool is_in_time = qp.group().now < corked_until_;
+    const PollGroup &group = qp.group();
 
-        if (posted != 0 || !is_in_time || !qp.conn->output.is_corked() || lock::is_exclusive()) {
+    if (corked_until_ != Time::max()) {
+        const bool is_in_time = group.now < corked_until_;
+
+        if (posted != 0 || !is_in_time || !qp.conn->output.is_corked() || lock::is_exclusive())
             zw_backoff_note(&answer_, posted != 0 && is_in_time);
-            corked_until_ = Time::max();
-        }
+        else if (group.turns.polls - polls_at_cork_ < polls_before_answer)
+            return false;
+        corked_until_ = Time::max();
         return false;
     }
     if (posted != 0 || !zw_ext_may_cork(&qp.core) || lock::is_exclusive() || !zw_backoff_allows(&answer_))
         return false;
-    corked_until_ = qp.group().now + answer_time;
+    corked_until_ = group.now + answer_time;
+    polls_at_cork_ = group.turns.polls;
     return true;
 }
 
@@ -80,7 +95,8 @@ void Coalescer::after_sending(Qp &qp)
     zw_ext_offer_lone(&qp.core, false);
     if (corked_until_ == Time::max())
         qp.conn->output.uncork(qp.conn->socket);
-    qp.wake_by(corked_until_);
+    else
+        qp.wake_by(qp.group().now + answer_check);
     if (qp.is_holding())
         qp.group().holds_requests = true;
 }

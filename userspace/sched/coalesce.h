@@ -35,10 +35,15 @@ private:
     bool put_off_ = false;
     Time batched_; // when putting off last paid
 
-    zw_backoff lone_{}, answer_{};
     bool heard_ = false; // a request has come since our last
     bool was_holding_ = false;
+    Time sent_alone_;
+    Clock::duration round_trip_ = Clock::duration::max(); // the shortest
+    Clock::duration saved_{};
+
+    zw_backoff answer_{};
     Time corked_until_ = Time::max();
+    uint64_t polls_at_cork_ = 0;
 };
 
 } // namespace zwarp::user
