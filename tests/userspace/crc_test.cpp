@@ -27,6 +27,11 @@ TEST(EngineCrc32c, EveryRoutineAgreesWithTheTableAtEveryLength)
         for (size_t index = 1; index < routines.size(); index++)
             ASSERT_EQ(routines[index](seed, start, length), expected) << index << ", " << length;
         ASSERT_EQ(zw_host_crc32c(seed, start, length), expected) << length;
+
+        std::vector<u8> copy(length + 1, 0x5a);
+
+        ASSERT_EQ(copy_with_crc(seed, copy.data(), start, length), expected) << length;
+        ASSERT_TRUE(std::equal(start, start + length, copy.begin()) && copy.back() == 0x5a) << length;
         seed = expected;
     }
 }

@@ -162,32 +162,56 @@ template <size_t distance>
            later;
 }
 
-// Folds the message down to one block, four at a time to keep the multiplier busy.
-[[gnu::target("avx512f,vpclmulqdq")]] u32 by_folding(u32 crc, const void *data, size_t length)
+template <bool copies>
+[[gnu::target("avx512f")]] __m512i load(const u8 *bytes, u8 *copy, size_t at)
 {
-    constexpr size_t block = sizeof(__m512i);
-    constexpr size_t stride = 4 * block;
+    __m512i block = _mm512_loadu_si512(bytes + at);
 
-    if (length < stride)
-        return by_words(crc, data, length);
+    if constexpr (copies) {
+        // The source may change, so the compiler must not read it a second time.
+        asm("" : "+v"(block));
+        _mm512_storeu_si512(copy + at, block);
+    }
+    return block;
+}
 
-    const auto *bytes = static_cast<const u8 *>(data);
-    __m512i first = _mm512_loadu_si512(bytes) ^ _mm512_maskz_set1_epi64(1, crc);
-    __m512i second = _mm512_loadu_si512(bytes + block);
-    __m512i third = _mm512_loadu_si512(bytes + 2 * block);
-    __m512i last = _mm512_loadu_si512(bytes + 3 * block);
+constexpr size_t block = sizeof(__m512i);
+constexpr size_t stride = 4 * block;
+
+// Folds whole blocks down to one, four at a time to keep the multiplier busy. There are at least four.
+template <bool copies>
+[[gnu::target("avx512f,vpclmulqdq")]] u32 fold_blocks(u32 crc, const u8 *bytes, u8 *copy, size_t length)
+{
+    __m512i first = load<copies>(bytes, copy, 0) ^ _mm512_maskz_set1_epi64(1, crc);
+    __m512i second = load<copies>(bytes, copy, block);
+    __m512i third = load<copies>(bytes, copy, 2 * block);
+    __m512i last = load<copies>(bytes, copy, 3 * block);
     size_t at = stride;
 
     for (; length - at >= stride; at += stride) {
-        first = fold<stride>(first, _mm512_loadu_si512(bytes + at));
-        second = fold<stride>(second, _mm512_loadu_si512(bytes + at + block));
-        third = fold<stride>(third, _mm512_loadu_si512(bytes + at + 2 * block));
-        last = fold<stride>(last, _mm512_loadu_si512(bytes + at + 3 * block));
+        first = fold<stride>(first, load<copies>(bytes, copy, at));
+        second = fold<stride>(second, load<copies>(bytes, copy, at + block));
+        third = fold<stride>(third, load<copies>(bytes, copy, at + 2 * block));
+        last = fold<stride>(last, load<copies>(bytes, copy, at + 3 * block));
     }
     last = fold<3 * block>(first, fold<2 * block>(second, fold<block>(third, last)));
-    for (; length - at >= block; at += block)
-        last = fold<block>(last, _mm512_loadu_si512(bytes + at));
-    return by_words(by_words(0, &last, block), bytes + at, length - at);
+    for (; at != length; at += block)
+        last = fold<block>(last, load<copies>(bytes, copy, at));
+    return by_words(0, &last, block);
+}
+
+size_t foldable(size_t length)
+{
+    return length < stride ? 0 : length - length % block;
+}
+
+u32 by_folding(u32 crc, const void *data, size_t length)
+{
+    const auto *bytes = static_cast<const u8 *>(data);
+    const size_t folded = foldable(length);
+
+    return by_words(folded != 0 ? fold_blocks<false>(crc, bytes, nullptr, folded) : crc, bytes + folded,
+                    length - folded);
 }
 
 #endif
@@ -218,11 +242,28 @@ std::vector<CrcRoutine> crc_routines()
     return routines;
 }
 
+static CrcRoutine fastest()
+{
+    static const CrcRoutine routine = crc_routines().back();
+
+    return routine;
+}
+
+u32 copy_with_crc(u32 crc, u8 *to, const u8 *from, size_t length)
+{
+    size_t done = 0;
+
+#ifdef __x86_64__
+    done = fastest() == by_folding ? foldable(length) : 0;
+    if (done != 0)
+        crc = fold_blocks<true>(crc, from, to, done);
+#endif
+    return fastest()(crc, memcpy(to + done, from + done, length - done), length - done);
+}
+
 extern "C" u32 zw_host_crc32c(u32 crc, const void *data, size_t len)
 {
-    static const CrcRoutine sum = crc_routines().back();
-
-    return sum(crc, data, len);
+    return fastest()(crc, data, len);
 }
 
 } // namespace zwarp::user

@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 
 #include "lib/checkers.h"
+#include "userspace/base/crc.h"
 #include "userspace/base/spare.h"
 #include "userspace/mem/mr.h"
 #include "userspace/verbs/qp.h"
@@ -50,19 +51,11 @@ public:
                copied_ + frame_room <= copies_.size();
     }
 
-    // Returns false if the bytes are scattered or protected, and so have to be copied.
-    bool refer(const Mr &mr, u64 address, size_t length, u32 *crc)
+    void refer(u8 *bytes, size_t length)
     {
-        u8 *bytes = mr.pages().find({}, mr.registered(address), length, PROT_READ);
-
-        if (bytes == nullptr)
-            return false;
-        if (crc != nullptr)
-            *crc = zw_host_crc32c(*crc, bytes, length);
         ends_in_copy_ = false;
         pieces_[count_++] = {bytes, length};
         bytes_ += length;
-        return true;
     }
 
     // Returns the place for a copy of this many bytes.
@@ -239,16 +232,23 @@ void zw_host_tx_bytes(zw_qp * /*qp*/, const u8 *from, u32 len, u32 *crc)
 
 void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
+    const Mr &source = Mr::from(mr);
     // valgrind would object to a program's padding in a system call, but a copy can be called defined.
-    if (len >= least_piece && zw_tx_may_change(qp) && !valgrind::is_watching() &&
-        batch->refer(Mr::from(mr), addr, len, crc))
+    u8 *bytes = len >= least_piece && !valgrind::is_watching()
+                    ? source.pages().find({}, source.registered(addr), len, PROT_READ)
+                    : nullptr;
+
+    if (bytes == nullptr) {
+        bytes = batch->append(len);
+        source.read(addr, bytes, len);
+    } else if (crc == nullptr || zw_tx_may_change(qp)) {
+        batch->refer(bytes, len);
+    } else {
+        *crc = copy_with_crc(*crc, batch->append(len), bytes, len);
         return;
-
-    u8 *copy = batch->append(len);
-
-    Mr::from(mr).read(addr, copy, len);
+    }
     if (crc != nullptr)
-        *crc = zw_host_crc32c(*crc, copy, len);
+        *crc = zw_host_crc32c(*crc, bytes, len);
 }
 
 bool zw_host_tx_end(zw_qp * /*qp*/, const u8 *trailer, u32 len)
