@@ -114,6 +114,14 @@ void start_watcher(void * /*unused*/)
 
 } // namespace
 
+int usable_cpus()
+{
+    cpu_set_t cpus;
+
+    // It fails only if there are more than the set has room for.
+    return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+}
+
 void start_thread(const char *name, void (*serve)(void *), void *owner)
 {
     static pthread_key_t key;

@@ -10,6 +10,9 @@
 
 namespace zwarp {
 
+// Those on which the calling thread may run.
+int usable_cpus();
+
 // The name must be one that thread.cpp knows.
 // Returns once the thread runs. Until then a sanitizer may be allocating for it, under locks that
 // a child of fork() would find taken for ever.

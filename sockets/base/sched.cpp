@@ -57,14 +57,6 @@ void set_alarm()
     timerfd_settime(state->alarm.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-int usable_cpus()
-{
-    cpu_set_t cpus;
-
-    // It fails only if there are more than the set has room for.
-    return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
-}
-
 // A progress thread has been busy since then.
 bool needs_another_thread(Time since)
 {

@@ -151,12 +151,11 @@ void threads::start()
     Fd timer(checked_descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)));
     Fd alarm(checked_descriptor(eventfd(0, EFD_CLOEXEC)));
     const itimerspec at_once{.it_interval = {}, .it_value = {0, 1}};
-    cpu_set_t cpus;
 
     pool.set = set.get();
     checked(control_set(EPOLL_CTL_ADD, timer.get(), EPOLLIN | EPOLLET, timer_event));
     checked(control_set(EPOLL_CTL_ADD, alarm.get(), EPOLLIN | EPOLLET, request_event));
-    pool.cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+    pool.cpus = usable_cpus();
     pool.timer = timer.get();
     pool.alarm = alarm.get();
     pool.size = 1;
