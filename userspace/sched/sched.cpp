@@ -27,6 +27,8 @@ constexpr unsigned direct_polls = 16;
 constexpr auto quiet_time = 1ms;
 constexpr auto quiet_poll_gap = 20us;
 constexpr auto thread_poll_time = 50us;
+// A sender that loses its CPU for a moment is no reason to give that up.
+constexpr unsigned finds_for_a_miss = 4;
 constexpr auto away_time = 20ms;
 constexpr unsigned rounds_of_a_stream = 32;
 
@@ -171,8 +173,14 @@ bool polls_on(sched::Turns &turns, bool found, Time now)
 
     if (!found && now < turns.thread_polls_until)
         return true;
-    if (was_polling)
-        zw_backoff_note(&turns.thread_polling, found);
+    if (was_polling && found) {
+        turns.thread_finds = std::min(turns.thread_finds + 1, 4 * finds_for_a_miss);
+        zw_backoff_note(&turns.thread_polling, true);
+    } else if (was_polling && turns.thread_finds >= finds_for_a_miss) {
+        turns.thread_finds -= finds_for_a_miss;
+    } else if (was_polling) {
+        zw_backoff_note(&turns.thread_polling, false);
+    }
     turns.thread_polls_until = {};
     if (found && turns.armed == 0 && is_away(turns, now) && zw_backoff_allows(&turns.thread_polling))
         turns.thread_polls_until = Clock::now() + thread_poll_time;

@@ -24,6 +24,7 @@ struct Turns {
     Time last_post, standby_since, distrusted_until;
     Clock::duration distrust{};
     zw_backoff thread_polling{};
+    unsigned thread_finds = 0;
     Time thread_polls_until;
 };
 
