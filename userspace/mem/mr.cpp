@@ -22,6 +22,8 @@ static_assert(ZW_LOCAL_WRITE == IBV_ACCESS_LOCAL_WRITE && ZW_REMOTE_WRITE == IBV
 
 constexpr unsigned mr_access = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
+[[gnu::tls_model("initial-exec")]] constinit thread_local SpareReferences *spare;
+
 struct Extent {
     uintptr_t start;
     uint64_t length;
@@ -156,12 +158,67 @@ uint32_t store_if_aligned(u8 *to, const u8 *from, uint32_t length)
     return sizeof(word);
 }
 
+Mr *look_up(zw_qp &qp, uint32_t key)
+{
+    const auto &keys = Qp::from(&qp).device.keys;
+    const auto found = keys.find(key >> ZW_KEY_SHIFT);
+
+    if (found == keys.end())
+        return nullptr;
+
+    const auto [registered, mw] = found->second;
+
+    // Another PD's window belongs to another poll group.
+    return mw != nullptr && Pd::from(mw->pd).identity() == qp.pd ? mw->binding : registered;
+}
+
+void drop_references(zw_mr *mr, int count)
+{
+    while (mr != nullptr && (Mr::from(mr).references -= std::exchange(count, 1)) == 0)
+        delete &Mr::from(std::exchange(mr, mr->parent));
+}
+
 } // namespace
 
 Pd::Pd(Context &owner, Pd *wrapped)
     : ibv_pd{.context = &owner.context, .handle = 0}, device(owner.device), wrapped_(wrapped),
       quota_(owner.device.pds), owner_use_(wrapped != nullptr ? wrapped->users : owner.users)
 {
+}
+
+SpareReferences::SpareReferences()
+{
+    spare = this;
+}
+
+SpareReferences::~SpareReferences()
+{
+    spare = nullptr;
+    turn_to(nullptr);
+}
+
+void SpareReferences::turn_to(Mr *mr)
+{
+    if (mr != mr_)
+        drop_references(std::exchange(mr_, mr), std::exchange(count_, 0));
+}
+
+void SpareReferences::take(Mr &mr)
+{
+    constexpr int at_a_time = 64;
+
+    turn_to(&mr);
+    if (count_ <= 1) {
+        mr.references += at_a_time;
+        count_ += at_a_time;
+    }
+    count_--;
+}
+
+void SpareReferences::give(Mr &mr)
+{
+    turn_to(&mr);
+    count_++;
 }
 
 uint32_t add_key(Device &device, Keyed what)
@@ -184,26 +241,25 @@ extern "C" {
 
 zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
 {
-    const auto &keys = Qp::from(qp).device.keys;
-    const auto found = keys.find(key >> ZW_KEY_SHIFT);
+    Mr *mr = spare != nullptr ? spare->find(key) : nullptr;
 
-    if (found == keys.end())
-        return nullptr;
-
-    const auto [registered, mw] = found->second;
-    // Another PD's window belongs to another poll group.
-    Mr *mr = mw != nullptr && Pd::from(mw->pd).identity() == qp->pd ? mw->binding : registered;
-
+    if (mr == nullptr || mr->has_ended())
+        mr = look_up(*qp, key);
     if (mr == nullptr || mr->key != key || mr->has_ended() || mr->pages().is_inherited())
         return nullptr;
-    mr->references++;
+    if (spare != nullptr)
+        spare->take(*mr);
+    else
+        mr->references++;
     return mr;
 }
 
 void zw_host_mr_put(zw_mr *mr)
 {
-    while (mr != nullptr && --Mr::from(mr).references == 0)
-        delete &Mr::from(std::exchange(mr, mr->parent));
+    if (spare != nullptr && mr != nullptr)
+        spare->give(Mr::from(mr));
+    else
+        drop_references(mr, 1);
 }
 
 bool zw_host_mr_has_ended(zw_mr *mr)

@@ -56,6 +56,27 @@ struct Mr : zw_mr {
     bool ended = false;
 };
 
+// While one lives, its thread takes and drops references to a region many at a time, since other threads
+// may be using the same count. Nothing can be deregistered meanwhile, and the thread runs only one QP.
+class SpareReferences {
+public:
+    SpareReferences();
+    ~SpareReferences();
+    SpareReferences(const SpareReferences &) = delete;
+    SpareReferences &operator=(const SpareReferences &) = delete;
+
+    // The region that they are for, if it has this key.
+    [[nodiscard]] Mr *find(uint32_t key) const { return mr_ != nullptr && mr_->key == key ? mr_ : nullptr; }
+    void take(Mr &mr);
+    void give(Mr &mr);
+
+private:
+    void turn_to(Mr *mr);
+
+    Mr *mr_ = nullptr;
+    int count_ = 0; // at least one, while there is a region
+};
+
 struct Mw : ibv_mw {
     Mw(Pd &owner, ibv_mw_type kind);
     ~Mw();

@@ -3,6 +3,7 @@
 // whatever the program does next, the peer has been sent the acks that it is owed, or TCP has them.
 //
 // TCP copies all that it is given, so a QP can be flushed as soon as its stream ends.
+#include "userspace/mem/mr.h"
 #include "userspace/sched/poll_group.h"
 #include "userspace/udp/ud.h"
 #include "userspace/verbs/qp.h"
@@ -72,11 +73,18 @@ bool Qp::progress()
         if (!is_on_data_path())
             return true;
 
-        const bool more = conn ? progress_conn() : send_datagrams(*this);
+        const SpareReferences references;
+
+        if (conn)
+            return progress_conn() || !is_on_data_path();
+
+        const bool more = send_datagrams(*this);
 
         raise(zw_qp_take_event(&core));
         return more || !is_on_data_path();
     }
+    // A verb may have called.
+    group().now = Clock::now();
     // A forked child must not connect in its parent's name.
     if (generation_ != process::generation())
         zw_qp_close(&core);
@@ -245,7 +253,7 @@ bool Qp::progress_conn()
     if (!was_drained && zw_sq_is_drained(&core) && zw_ext_peer_wrote(&core) && !output.is_corked())
         sched::expect_no_polls(group());
     if (zw_keepalive_is_active(&conn->peer_watch, &core))
-        wake_by(conn->check_peer(core, lock::is_exclusive() ? Clock::now() : group().now));
+        wake_by(conn->check_peer(core, group().now));
     if (overrun)
         zw_qp_fail(&core, ZW_ERR_LOCAL);
     raise(zw_qp_take_event(&core));
