@@ -16,7 +16,7 @@ struct budget {
 };
 
 static const struct budget softirq_budget = { ZWK_SOFTIRQ_INPUT, ZWK_SOFTIRQ_OUTPUT, GFP_ATOMIC };
-static const struct budget process_budget = { SZ_512K, SZ_256K, GFP_NOIO };
+static const struct budget process_budget = { SZ_2M, SZ_256K, GFP_NOIO };
 
 /* This and its like return whether there is more to do at once. */
 static bool receive(struct zwk_qp *qp, u32 budget)
