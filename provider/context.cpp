@@ -122,8 +122,7 @@ int Mapping::map(ibv_context *context, const zw_ring_info &info, size_t entry_si
     if (block == nullptr)
         return errno;
     release(std::exchange(block_, block));
-    header_ = reinterpret_cast<zw_ring_header *>(static_cast<std::byte *>(block->memory) + info.start);
-    ring_ = {header_, info.entries, info.stride};
+    ring_ = {static_cast<std::byte *>(block->memory) + info.start, info.entries, info.stride};
     return 0;
 }
 

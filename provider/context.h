@@ -37,11 +37,9 @@ public:
     int map(ibv_context *context, const zw_ring_info &info, size_t entry_size);
 
     [[nodiscard]] Ring ring() const { return ring_; }
-    [[nodiscard]] zw_ring_header *header() const { return header_; }
 
 private:
     Block *block_ = nullptr;
-    zw_ring_header *header_ = nullptr;
     Ring ring_;
 };
 

@@ -29,7 +29,7 @@ struct Cq : ExtendedCq, Object {
     template <typename Poll>
     int busy_poll(int nothing, Poll poll)
     {
-        int result = poll();
+        const int result = poll();
 
         if (result != nothing) {
             word.note_completion();
@@ -40,17 +40,13 @@ struct Cq : ExtendedCq, Object {
 
         if (number == 0)
             return result;
-        // The work may have come with a completion, which must not wait for it.
-        result = poll();
-        if (result != nothing)
-            return result;
         ring_doorbell(context, ZW_DOORBELL_BUSY_POLL, number);
         return poll();
     }
 
     Mapping mapping;
     zw_ring_header stand_in{}; // an empty ring, for when the module's cannot be mapped
-    PollWord word;
+    PollWord word{ring};
 };
 
 int create_in_kernel(ibv_cq_ex &cq, const ibv_cq_init_attr_ex &attr, zw_cq_resp &rings)
@@ -95,12 +91,10 @@ int move_to_new_ring(Cq &cq, Ring &ring, int entries)
 
     if (const int error = cq.mapping.map(cq.context, rings.ring, sizeof(zw_completion_entry))) {
         // The old ring's place may be another's by now, and pollers must not wait for ever.
-        cq.word.header = &cq.stand_in;
-        ring = {cq.word.header, 1, 0};
+        ring = {&cq.stand_in, 1, 0};
         ring.flags() = ZW_RING_OVERRUN;
         return error;
     }
-    cq.word.header = cq.mapping.header();
     ring = cq.mapping.ring();
     cq.cqe = static_cast<int>(response.cqe);
     return 0;
@@ -129,7 +123,6 @@ ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
         destroy_in_kernel(*cq, no_events);
         return no_object(error);
     }
-    cq->word.header = cq->mapping.header();
     cq->ring.attach(cq->mapping.ring());
     cq->word.enlist(context);
     return cq.release();
@@ -168,9 +161,6 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
 int resize_cq(ibv_cq *cq, int entries)
 {
     Cq &ours = Cq::from(cq);
-
-    ours.word.header_lock.give_way();
-    const std::lock_guard guard(ours.word.header_lock);
 
     return ours.ring.replace([&](Ring &ring) { return move_to_new_ring(ours, ring, entries); });
 }

@@ -37,29 +37,18 @@ void PollWord::leave()
     context_->poll_words = next_ != this ? next_ : nullptr;
 }
 
-uint32_t PollWord::load() const
-{
-    return std::atomic_ref(header->busy_poll).load(std::memory_order_acquire);
-}
-
 uint32_t PollWord::read()
 {
-    const std::lock_guard guard(header_lock);
-
     is_polled_.store(true, std::memory_order_relaxed);
-    return load();
+    return ring_.seen_busy_poll();
 }
 
 // Strangers stay with a CQ for as long as it has work and no poller of its own.
 uint32_t PollWord::read_as_stranger()
 {
     const bool has_poller = is_polled_.exchange(false, std::memory_order_relaxed);
-    uint32_t number = 0;
+    const uint32_t number = has_poller ? 0 : ring_.peek_busy_poll();
 
-    if (!has_poller && header_lock.try_lock()) {
-        number = load();
-        header_lock.unlock();
-    }
     vain_visits_ = number != 0 ? 0 : vain_visits_ + 1;
     if (has_poller || vain_visits_ % most_vain_visits == most_vain_visits - 1)
         context_->poll_words = next_;

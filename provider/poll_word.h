@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #pragma once
 
+#include "lib/ring/completion_ring.h"
 #include "provider/context.h"
 
 namespace zwarp {
@@ -11,21 +12,20 @@ namespace zwarp {
 // such as a peer's Writes. So it takes that work too. It never waits for another CQ's locks.
 class PollWord {
 public:
+    explicit PollWord(CompletionRing &ring) : ring_(ring) {}
+
     void enlist(ibv_context *owner);
     void leave();
 
-    // These return a QP's number, or 0. The second is for a poll that has found nothing.
+    // These return a QP's number, or 0. They follow arming, and a poll that has found nothing.
     uint32_t read();
     uint32_t find_work();
     void note_completion() { vain_polls_.store(0, std::memory_order_relaxed); }
 
-    zw_ring_header *header = nullptr;
-    SpinLock header_lock; // held over a resize, outside the ring's lock
-
 private:
-    [[nodiscard]] uint32_t load() const;
     uint32_t read_as_stranger();
 
+    CompletionRing &ring_;
     Context *context_ = nullptr;
     PollWord *previous_ = this, *next_ = this;
     // Only hints, so threads may miscount.

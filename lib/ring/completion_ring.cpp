@@ -103,10 +103,26 @@ uint32_t CompletionRing::ready(uint32_t head) const
     return count <= ring_.entries() ? count : 0;
 }
 
+void CompletionRing::note_busy_poll()
+{
+    seen_busy_poll_.store(ring_.busy_poll().load(std::memory_order_acquire), std::memory_order_relaxed);
+}
+
+uint32_t CompletionRing::peek_busy_poll()
+{
+    const std::unique_lock guard(lock_, std::try_to_lock);
+
+    return guard ? ring_.busy_poll().load(std::memory_order_relaxed) : 0;
+}
+
 template <typename Completion>
 int CompletionRing::take(int capacity, Completion *completions)
 {
     const std::lock_guard guard(lock_);
+
+    // Before tail: the work may have come with a completion, which must not wait for it.
+    note_busy_poll();
+
     // Read before tail, so that an overrun never hides the entries that led to it.
     const uint32_t flags = ring_.flags().load(std::memory_order_acquire);
     const uint32_t head = ring_.head().load(std::memory_order_relaxed);
@@ -144,6 +160,7 @@ uint32_t CompletionRing::arm(bool solicited_only)
     const std::lock_guard guard(lock_);
 
     ring_.arm().fetch_or(solicited_only ? ZW_ARM_SOLICITED : ZW_ARM_ANY, std::memory_order_seq_cst);
+    note_busy_poll();
     return ready(ring_.head().load(std::memory_order_relaxed));
 }
 

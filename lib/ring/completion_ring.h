@@ -88,6 +88,11 @@ public:
     // Returns how many completions are waiting.
     uint32_t arm(bool solicited_only);
 
+    // The ring's busy-poll word, as the latest poll or arm() found it.
+    [[nodiscard]] uint32_t seen_busy_poll() const { return seen_busy_poll_.load(std::memory_order_relaxed); }
+    // The word as it is now, or 0 if another thread is using the ring.
+    uint32_t peek_busy_poll();
+
     // Drops one QP's completions and keeps the order of the rest. Returns how many were of receives.
     uint32_t discard(uint32_t qp_num);
 
@@ -105,9 +110,11 @@ private:
     template <typename Completion>
     int take(int capacity, Completion *completions);
     [[nodiscard]] uint32_t ready(uint32_t head) const;
+    void note_busy_poll();
 
     Ring ring_;
     QueueTable queues_;
+    std::atomic<uint32_t> seen_busy_poll_{0};
     SpinLock lock_; // guards queues_, ring_, its head, and the entries from there to tail
 };
 

@@ -37,6 +37,7 @@ public:
     [[nodiscard]] auto flags() const { return std::atomic_ref(header_->flags); }
     [[nodiscard]] auto dropped() const { return std::atomic_ref(header_->dropped); }
     [[nodiscard]] auto arm() const { return std::atomic_ref(header_->arm); }
+    [[nodiscard]] auto busy_poll() const { return std::atomic_ref(header_->busy_poll); }
 
     template <typename Entry>
     [[nodiscard]] Entry &at(uint32_t index) const
