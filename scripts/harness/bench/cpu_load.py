@@ -18,16 +18,21 @@ class Ticks(NamedTuple):
     busy: int
     total: int
     cpus: int
+    stolen: int
 
 
 def parse(stat: str) -> Ticks:
     user, nice, system, idle, iowait, irq, softirq, steal = map(int, stat.split()[1:9])
     busy = user + nice + system + irq + softirq
-    return Ticks(busy, busy + idle + iowait + steal, len(re.findall(r"(?m)^cpu\d", stat)))
+    return Ticks(busy, busy + idle + iowait + steal, len(re.findall(r"(?m)^cpu\d", stat)), steal)
 
 
 def busy_cpus(before: Ticks, after: Ticks) -> float:
     return after.cpus * (after.busy - before.busy) / max(after.total - before.total, 1)
+
+
+def stolen_share(before: Ticks, after: Ticks) -> float:
+    return (after.stolen - before.stolen) / max(after.total - before.total, 1)
 
 
 class Meter:

@@ -2,16 +2,20 @@
 """Lets the benchmark's peers take turns."""
 
 import itertools
+from pathlib import Path
 from typing import Iterator, Sequence
 
 from ..cli import progress
 from ..guest import drivers
 from ..guest.process import CommandFailed
-from . import peers, workloads
+from . import cpu_load, peers, workloads
 from .results import Samples
 from .targets import Cell
 from .testbeds import Testbed
-from .turn import Sample, Turn
+from .turn import Sample, Turn, Workload
+
+_MOST_STOLEN = 0.02
+_MOST_TRIES = 3
 
 
 def order(names: Sequence[str], number: int) -> list[str]:
@@ -37,12 +41,29 @@ def run(bed: Testbed, cells: Sequence[Cell], rounds: int, seconds: int) -> Sampl
                     turn = Turn(bed.pair, peer, seconds, ports, peer.slow and bed.shortens_queues,
                                 bed.perftest_env)
                     rows = [row for row in samples if name in samples[row]]
-                    for row, sample in _take(turn, name, rows):
+                    for row, sample in _take(turn, name, rows, min(rounds, _MOST_TRIES)):
                         samples[row][name].append(sample)
     return samples
 
 
-def _take(turn: Turn, name: str, rows: Sequence[str]) -> Iterator[tuple[str, Sample]]:
+def _own_ticks() -> cpu_load.Ticks:
+    return cpu_load.parse(Path("/proc/stat").read_text())
+
+
+def measure_undisturbed(workload: Workload, turn: Turn, tries: int) -> Sample:
+    """Repeat a run from which a hypervisor stole time. The figure has no say in the choice."""
+    runs = []
+    for _ in range(tries):
+        before = _own_ticks()
+        sample = workload.measure(turn)
+        stolen = cpu_load.stolen_share(before, _own_ticks())
+        runs.append((stolen, sample))
+        if stolen <= _MOST_STOLEN:
+            break
+    return min(runs, key=lambda each: each[0])[1]
+
+
+def _take(turn: Turn, name: str, rows: Sequence[str], tries: int) -> Iterator[tuple[str, Sample]]:
     """Yield a sample for each row that works."""
     for guest in turn.pair.guests:
         drivers.set_parameters(guest, **turn.peer.parameters)
@@ -50,7 +71,7 @@ def _take(turn: Turn, name: str, rows: Sequence[str]) -> Iterator[tuple[str, Sam
         for row in rows:
             workload = workloads.get(row)
             try:
-                sample = workload.measure(turn)
+                sample = measure_undisturbed(workload, turn, tries)
                 if not sample.figure > 0:
                     raise CommandFailed("it measured nothing; is the machine too busy?")
             except CommandFailed as error:

@@ -31,6 +31,21 @@ def judge(line, medians):
     return options, samples, [targets.judge(target, samples) for target in options.judged]
 
 
+@pytest.mark.parametrize("stolen, figure, used", [([2, 0, 0], 1, 1), ([9, 1, 0], 2, 2),
+                                                  ([9, 3, 5], 2, 3)])
+def test_a_run_that_lost_its_cpus_is_repeated(monkeypatch, stolen, figure, used):
+    def measure(turn):
+        done.append(stolen[len(done)])
+        return Sample(len(done))
+
+    done = []
+    monkeypatch.setattr(rounds, "_own_ticks",
+                        lambda: cpu_load.Ticks(0, 100 * len(done), 2, sum(done)))
+
+    assert rounds.measure_undisturbed(SimpleNamespace(measure=measure), None, 3).figure == figure
+    assert len(done) == used
+
+
 def test_table_has_median_spread_and_ratio():
     text = results.table(workloads.ALL["write-bw"],
                          {"a": runs(90, 300, 100), "b": runs(50), "c": []})
