@@ -222,27 +222,33 @@ long count_segments_sent()
 }
 
 // One thread plays both ends. If it loses its CPU it is slow to answer, so any attempt will do.
+// Now and then an end sends twice, as one does that goes on to another step of its protocol.
 void ack_rides(const Rig &rig)
 {
-    constexpr int sends = 50;
+    constexpr int turns = 240, turns_between_pairs = 24;
 
-    await("a ping-pong of one segment for each Send", [&] {
+    await("a ping-pong of about one segment for each Send", [&] {
         const Link link(rig);
+        std::uint64_t id = 0, answered = 0;
         long before = 0;
 
-        for (int sent = 0; sent < 2 * sends; sent++) {
-            const Endpoint &from = sent % 2 == 0 ? link.active : link.passive;
-            const Endpoint &to = sent % 2 == 0 ? link.passive : link.active;
+        for (int turn = 0; turn < 2 * turns; turn++) {
+            const Endpoint &from = turn % 2 == 0 ? link.active : link.passive;
+            const Endpoint &to = turn % 2 == 0 ? link.passive : link.active;
+            const std::uint64_t first = id;
 
-            if (sent == sends)
+            if (turn == turns)
                 before = count_segments_sent();
-            to.receive(sent, {});
-            from.post({static_cast<std::uint64_t>(sent), IBV_WR_SEND});
-            to.expect_receive(sent, 0);
-            if (sent != 0)
-                to.expect_send(sent - 1);
+            for (int left = turn % turns_between_pairs == 0 ? 2 : 1; left != 0; left--, id++) {
+                to.receive(id, {});
+                from.post({id, IBV_WR_SEND});
+            }
+            for (std::uint64_t each = first; each != id; each++)
+                to.expect_receive(each, 0);
+            for (; answered != first; answered++)
+                to.expect_send(answered);
         }
-        return count_segments_sent() - before < 3 * sends / 2;
+        return count_segments_sent() - before < 4 * turns / 3;
     });
 }
 
