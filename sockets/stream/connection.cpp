@@ -210,10 +210,13 @@ void Connection::tend_channel(uint32_t tcp_events)
         return;
     }
     try {
+        const bool was_committed = channel_->is_committed();
         const bool knew_start = channel_->peer_start().has_value();
 
         channel_->listen();
-        // Only now can it be told whether the bytes that TCP has reported are strays.
+        // Only now can it be told what TCP's earlier events mean.
+        if (!was_committed && channel_->is_committed())
+            tcp_events |= tcp_->poll() & (POLLHUP | POLLERR);
         if (!knew_start && channel_->peer_start() && channel_->has_more_on_tcp())
             tcp_events |= POLLIN;
         if (channel_->has_started() && !std::exchange(announced_, true) && has_qp())
