@@ -40,6 +40,10 @@ PollGroup *last_changed;
 // One that keeps a progress thread busy, since its program does not poll it.
 std::atomic<PollGroup *> unpolled_stream;
 [[gnu::tls_model("initial-exec")]] constinit thread_local Time polled_busy_group;
+[[gnu::tls_model("initial-exec")]] constinit thread_local struct {
+    Time last;
+    unsigned polls = 0;
+} spin;
 
 bool is_polled(const sched::Turns &turns, Time now)
 {
@@ -222,6 +226,15 @@ bool is_idle(const sched::Turns &turns, Time now)
     return now - turns.last_busy.load(std::memory_order_relaxed) > away_time;
 }
 
+// A thread that polls only now and then would leave a stream waiting.
+bool keeps_spinning(Time now)
+{
+    if (now - std::exchange(spin.last, now) >= longest_poll_gap)
+        spin.polls = 0;
+    spin.polls = std::min(spin.polls + 1, polls_to_stand_by);
+    return spin.polls == polls_to_stand_by;
+}
+
 } // namespace
 
 // A thread that spins on an idle group competes for a CPU with the progress thread of a stream, such as a
@@ -238,8 +251,8 @@ void sched::poll(PollGroup &group)
         return;
     if (stream == &group || is_idle(stream->turns, now))
         unpolled_stream.compare_exchange_strong(stream, nullptr);
-    else if (stream->turns.lock == 0 && !can_wait(stream->turns, now))
-        try_to_poll(*stream, now);
+    else if (keeps_spinning(now) && stream->turns.lock == 0 && !can_wait(stream->turns, now))
+        try_to_poll(*stream, Clock::now());
 }
 
 // A poster reads no socket, so it gives way to a progress thread that has been waiting.
