@@ -37,21 +37,31 @@ bool Coalescer::batches(const Qp &qp)
     return true;
 }
 
+// A local request is never under way. The group's time may have been read long before its lock was taken.
+void Coalescer::time_round_trip(const Qp &qp)
+{
+    if (sent_alone_ == Time{})
+        return;
+    if (!zw_sq_is_drained(&qp.core)) {
+        is_under_way_ = true;
+        return;
+    }
+    if (std::exchange(is_under_way_, false) && qp.group().now - sent_alone_ < round_trip_)
+        round_trip_ = std::min(round_trip_, Clock::now() - sent_alone_);
+    sent_alone_ = {};
+}
+
 // Accounts for what lone requests save or would save: a request that follows one too soon waits a round trip.
 void Coalescer::judge_lone(Qp &qp, uint32_t posted)
 {
-    const Time now = qp.group().now;
-    const bool is_drained = zw_sq_is_drained(&qp.core);
-
-    if (is_drained && sent_alone_ != Time{})
-        round_trip_ = std::min(round_trip_, now - std::exchange(sent_alone_, {}));
+    time_round_trip(qp);
     heard_ |= zw_ext_ack_is_awaited(&qp.core);
     was_holding_ |= qp.is_holding();
     if (posted == 0 || qp.is_holding())
         return;
-    if (posted == 1 && heard_ && is_drained && !was_holding_) {
+    if (posted == 1 && heard_ && zw_sq_is_drained(&qp.core) && !was_holding_) {
         saved_ = std::min(saved_ + segment_time, most_saved);
-        sent_alone_ = now;
+        sent_alone_ = qp.group().now;
         zw_ext_offer_lone(&qp.core, saved_ > 0s);
     } else if (round_trip_ != Clock::duration::max()) {
         saved_ = std::max(saved_, Clock::duration{}) - round_trip_ - answer_check;

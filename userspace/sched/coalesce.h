@@ -24,6 +24,8 @@ public:
     // These go round each chance to transmit. The first returns whether to cork what leaves.
     bool before_sending(Qp &qp);
     void after_sending(Qp &qp);
+    // After requests have been retired.
+    void time_round_trip(const Qp &qp);
 
 private:
     void judge_lone(Qp &qp, uint32_t posted);
@@ -38,6 +40,7 @@ private:
     bool heard_ = false; // a request has come since our last
     bool was_holding_ = false;
     Time sent_alone_;
+    bool is_under_way_ = false;
     Clock::duration round_trip_ = Clock::duration::max(); // the shortest
     Clock::duration saved_{};
 

@@ -249,6 +249,7 @@ bool Qp::progress_conn()
     if (zw_qp_is_waiting(&core))
         wake_by(zw_qp_limit_waits(&core, core_now()));
     zw_sq_retire(&core);
+    coalescer_.time_round_trip(*this);
     // The program has what it polled for, and may go on to watch its memory for the peer's next Write.
     if (!was_drained && zw_sq_is_drained(&core) && zw_ext_peer_wrote(&core) && !output.is_corked())
         sched::expect_no_polls(group());
