@@ -83,7 +83,7 @@ TEST_F(Cqs, AThreadBusyPollsOnlyWhenAskedAndWithNothingElseToDo)
 
     EXPECT_EQ(next(), 0U);
     complete(ring(cq_ring), 5);
-    views.at(cq_ring).header()->busy_poll = 77;
+    views.at(cq_ring).ring().busy_poll() = 77;
     EXPECT_EQ(next(), 5U);
     EXPECT_TRUE(kernel.doorbells.empty());
 
@@ -103,7 +103,7 @@ TEST_F(Cqs, AThreadThatSpinsOnAnIdleCqServesOneThatNobodyPolls)
     kernel.resize = [] { return ring_info(resized_ring); };
     ASSERT_EQ(resize_cq(other, 4), 0);
     ring(resized_ring);
-    views.at(resized_ring).header()->busy_poll = 88;
+    views.at(resized_ring).ring().busy_poll() = 88;
     for (int polls = 0; polls < long_spin / 10; polls++)
         next();
     EXPECT_TRUE(kernel.doorbells.empty());
