@@ -17,8 +17,9 @@ constexpr int places_in_a_block = 256;
 struct Place {
     SpinLock lock;
     std::shared_ptr<Followed> file;
+    ThreadNumber replacer = 0;
     // Threads that use neighbouring descriptors write to different lines, however a block is aligned.
-    std::array<char, 2 * stripe::alignment - 2 * sizeof(file)> padding;
+    std::array<char, 2 * stripe::alignment - 2 * sizeof(file) - sizeof(replacer)> padding;
 };
 
 using Block = std::array<Place, places_in_a_block>;
@@ -41,13 +42,22 @@ Place &place_of(int fd)
     return (*block)[fd % places_in_a_block];
 }
 
+// Once no other thread is replacing its file.
+std::unique_lock<SpinLock> lock_settled(Place &place)
+{
+    for (;; sched_yield()) {
+        if (std::unique_lock guard(place.lock); place.replacer == 0 || place.replacer == this_thread())
+            return guard;
+    }
+}
+
 std::shared_ptr<Followed> file_at(int fd)
 {
     if (!table::has(fd))
         return nullptr;
 
     Place &place = place_of(fd);
-    const std::lock_guard guard(place.lock);
+    const auto guard = lock_settled(place);
 
     return place.file;
 }
@@ -58,7 +68,7 @@ void remove(int fd, Followed &file)
     Place &place = place_of(fd);
     const std::lock_guard guard(place.lock);
 
-    is_followed[fd] = false;
+    is_followed[fd] = place.replacer != 0;
     place.file.reset();
     std::erase(file.fds, fd);
 }
@@ -115,12 +125,32 @@ void table::forget(Followed &file)
 
 std::shared_ptr<Followed> table::find(int fd)
 {
-    std::shared_ptr<Followed> file = file_at(fd);
+    for (;;) {
+        std::shared_ptr<Followed> file = file_at(fd);
 
-    if (!file || file->is_named_by(fd))
-        return file;
-    close(fd, *Locked(file));
-    return nullptr;
+        if (!file || file->is_named_by(fd))
+            return file;
+        if (const Locked locked(file); !file->is_named_by(fd))
+            close(fd, *file);
+    }
+}
+
+table::Replacing::Replacing(int fd) : fd_(fd)
+{
+    Place &place = place_of(fd);
+    const auto guard = lock_settled(place);
+
+    place.replacer = this_thread();
+    is_followed[fd] = true;
+}
+
+table::Replacing::~Replacing()
+{
+    Place &place = place_of(fd_);
+    const std::lock_guard guard(place.lock);
+
+    place.replacer = 0;
+    is_followed[fd_] = place.file != nullptr;
 }
 
 void table::close(int fd)

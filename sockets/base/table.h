@@ -48,6 +48,17 @@ std::vector<std::shared_ptr<Followed>> files();
 // One more than the highest descriptor that has been in it.
 int end();
 
+// For putting another file under a number that stays open. Other threads' calls on it wait meanwhile, or
+// they would reach a socket past the layer. The thread has no lock at first, and does not leave the layer.
+class Replacing : NonCopyable {
+public:
+    explicit Replacing(int fd);
+    ~Replacing();
+
+private:
+    const int fd_;
+};
+
 // A dynamic cast would be much of a small call's time.
 template <typename File>
 std::shared_ptr<File> find_as(int fd)
@@ -65,11 +76,10 @@ std::shared_ptr<File> find_as(int fd)
 template <typename File>
 Locked<File> lock(int fd)
 {
-    Locked file(find_as<File>(fd));
-
-    if (file && !names(fd, *file))
-        file.reset();
-    return file;
+    for (;;) {
+        if (Locked file(find_as<File>(fd)); !file || names(fd, *file))
+            return file;
+    }
 }
 
 } // namespace table

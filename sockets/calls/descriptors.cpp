@@ -7,6 +7,7 @@
 #include <cstdarg>
 #include <map>
 
+#include "lib/bare_syscall.h"
 #include "sockets/calls/calls.h"
 #include "sockets/calls/wait.h"
 
@@ -140,46 +141,92 @@ int accepted(int listener, int fd, const void *caller)
     return fd;
 }
 
-// For a descriptor that is about to be closed.
+// Keeps a file open until the thread has left the layer, since the last close may linger.
+class LastClose : NonCopyable {
+public:
+    ~LastClose()
+    {
+        if (fd_ >= 0)
+            bare_syscall(SYS_close, fd_);
+    }
+
+    void put_off(int fd) { fd_ = ORIGINAL(fcntl)(fd, F_DUPFD_CLOEXEC, lowest_own_fd); }
+
+private:
+    int fd_ = -1;
+};
+
+// For a descriptor that is about to be closed. Until then it names a file on which calls give EBADF.
 int forget(int fd)
 {
-    return if_followed(fd, [fd] { table::close(fd); });
+    LastClose last_close;
+
+    return if_followed(fd, [&] {
+        const table::Replacing replacing(fd);
+
+        if (!table::find(fd))
+            return;
+        table::close(fd);
+
+        const Fd unusable(open("/", O_PATH | O_CLOEXEC));
+
+        last_close.put_off(fd);
+        ORIGINAL(dup3)(unusable.get(), fd, O_CLOEXEC);
+    });
 }
 
 // `target` is the number that the copy will have, if that is known.
 template <typename Call>
 int duplicate(int fd, int target, Call call)
 {
-    if (fd == target || (!table::has(fd) && !table::has(target)))
+    constexpr const char *as_stream = "the program makes it a standard stream";
+
+    if (fd == target || (!table::has(fd) && !table::has(target)) || ORIGINAL(fcntl)(fd, F_GETFD) < 0)
         return call();
     if (Entered::by_this_thread())
         return as_libc(reentered);
-    if (ORIGINAL(fcntl)(fd, F_GETFD) >= 0)
-        forget(target);
+    if (target >= 0 && !can_follow(target))
+        surrender(fd, as_stream);
 
-    const int copy = call();
+    int copy = 0;
 
-    if (copy >= 0 && !can_follow(copy)) {
-        surrender(fd, "the program makes it a standard stream");
-    } else if (copy >= 0) {
+    {
+        LastClose last_close;
         const Entered entered;
+        const std::shared_ptr<Followed> source = table::find(fd);
+        std::optional<table::Replacing> replacing;
 
-        table::close(copy);
-        if (const auto file = table::lock<Followed>(fd))
-            table::add(copy, *file);
+        if (can_follow(target)) {
+            replacing.emplace(target);
+            if (table::find(target))
+                last_close.put_off(target);
+            table::close(target);
+        }
+        copy = outcome_of(call());
+        if (can_follow(copy)) {
+            table::close(copy);
+            if (const Locked file(source); file && table::names(fd, *file))
+                table::add(copy, *file);
+        }
     }
-    return copy;
+    if (copy >= 0 && !can_follow(copy))
+        surrender(fd, as_stream);
+    return as_libc(copy);
 }
 
-void forget_range(unsigned first, unsigned last)
+// If the thread is about to get a table of descriptors to itself, the others' must stay as they are.
+void forget_range(unsigned first, unsigned last, bool unshares = false)
 {
-    if (Entered::by_this_thread() || !table::is_in_use())
+    if (Entered::by_this_thread())
         return;
+    for (unsigned each = first; each <= last && each < static_cast<unsigned>(table::end()); each++) {
+        const int fd = static_cast<int>(each);
 
-    const Entered entered;
-
-    for (unsigned fd = first; fd <= last && fd < static_cast<unsigned>(table::end()); fd++)
-        table::close(static_cast<int>(fd));
+        if (unshares)
+            if_followed(fd, [fd] { table::close(fd); });
+        else
+            forget(fd);
+    }
 }
 
 // Runs the action if the descriptor is a connection's, and returns whether it is.
@@ -337,7 +384,7 @@ EXPORTED int close(int fd)
 EXPORTED int close_range(unsigned first, unsigned last, int flags) noexcept
 {
     if ((flags & CLOSE_RANGE_CLOEXEC) == 0)
-        forget_range(first, last);
+        forget_range(first, last, (flags & CLOSE_RANGE_UNSHARE) != 0);
     return ORIGINAL(close_range)(first, last, flags);
 }
 

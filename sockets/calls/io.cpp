@@ -87,7 +87,8 @@ int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
 
     if (&direction == &outward && cursor.done() != 0)
         wait.await_delivery(*connection, flags);
-    return outcome == handed_over && connection->is_closed() ? -EBADF : outcome;
+    // Another thread may have closed the descriptor, and its number may be another file's by now.
+    return outcome == handed_over && !connection->is_plain_at(fd) ? -EBADF : outcome;
 }
 
 // A call that has bytes to report must leave an error for the next one.

@@ -60,6 +60,7 @@ public:
     void add_watcher(const std::shared_ptr<Watcher> &watcher);
 
     [[nodiscard]] bool is_closed() const { return closed_; }
+    [[nodiscard]] bool is_plain_at(int fd) const { return plain_ && !closed_ && is_named_by(fd); }
     [[nodiscard]] bool is_upgraded() const { return channel_ && channel_->is_carrying(); }
     [[nodiscard]] bool may_upgrade() const
     {

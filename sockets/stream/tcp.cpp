@@ -15,8 +15,6 @@ namespace {
 
 // The C library's header, which names these, has too old a tcp_info.
 constexpr int established = 1, syn_sent = 2, syn_received = 3;
-// Programs that close their standard streams expect to get those numbers back.
-constexpr int lowest_own_fd = 10;
 // SO_BUF_LOCK, of Linux 5.15.
 constexpr int buffer_lock = 72;
 

@@ -14,6 +14,8 @@
 namespace zwarp::sockets {
 
 constexpr linger reset_at_close{1, 0};
+// Programs that close their standard streams expect to get those numbers back.
+constexpr int lowest_own_fd = 10;
 
 class Tcp {
 public:

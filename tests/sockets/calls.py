@@ -3,6 +3,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import select
 import signal
@@ -321,6 +322,31 @@ def case_threads_share_one_connection():
     whole = b"".join(got)
     assert [whole.count(letter) for letter in (b"a", b"b", b"c", b"")] == [
         155400, 155400, 155400, 3 * 155400 + 1]
+
+
+def _write_while(client, server, change):
+    """Another thread changes the writer's descriptor. Exactly the bytes that were taken arrive."""
+    # No other file will get so high a number.
+    fd, sent, got = fcntl.fcntl(client, fcntl.F_DUPFD, 900), [0], []
+    client.close()
+
+    def write():
+        with fails(errno.EBADF):
+            while True:
+                sent[0] += os.write(fd, data(6000, sent[0]))
+
+    with thread(lambda: got.extend(iter(lambda: server.recv(MIB), b""))), thread(write):
+        rig.until(lambda: sent[0] > 100 * KIB)
+        change(fd)
+    assert b"".join(got) == data(sent[0])
+    return fd
+
+
+def case_a_close_in_another_thread_lets_no_write_past_the_layer():
+    with open(os.devnull) as unwritable:
+        for _ in range(12):
+            _write_while(*pair(), os.close)
+            os.close(_write_while(*pair(), lambda fd: os.dup2(unwritable.fileno(), fd)))
 
 
 def case_an_epoll_set_with_more_connections_than_a_thread_polls():
