@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "sockets/base/sched.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -30,10 +31,17 @@ struct Deferred {
 
 constinit std::mutex state_mutex;
 
+int open_unusable()
+{
+    return open("/", O_PATH | O_CLOEXEC);
+}
+
 // Made with the first thread. Timers and descriptors name tasks by number, since one may retire at any time.
 struct State {
     const Fd epoll{checked(epoll_create1(EPOLL_CLOEXEC))};
     const Fd alarm{checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK))};
+    // Kept, since programs close connections when they have run out of descriptors.
+    const Fd unusable{checked(open_unusable())};
     std::map<uint64_t, std::shared_ptr<Task>> tasks;
     std::set<std::pair<Time, uint64_t>> timers;
     uint64_t last_number = 0;
@@ -348,6 +356,14 @@ bool Scheduler::wind_up(Time waited)
         unfinished |= task.is_enlisted() && task.wind_up(waited);
     }
     return unfinished;
+}
+
+void Scheduler::make_unusable(int fd)
+{
+    if (is_running())
+        ORIGINAL(dup3)(state->unusable.get(), fd, O_CLOEXEC);
+    else
+        ORIGINAL(dup3)(Fd(open_unusable()).get(), fd, O_CLOEXEC);
 }
 
 bool Scheduler::is_running()

@@ -135,6 +135,8 @@ public:
     // Whether the threads run, and in this process. It may be called from outside.
     static bool is_running();
     static void restart_in_child();
+    // Puts a file under the number on which calls give EBADF.
+    static void make_unusable(int fd);
 
 private:
     [[noreturn]] static void serve(void * /*unused*/);

@@ -45,7 +45,7 @@ Place &place_of(int fd)
 // Once no other thread is replacing its file.
 std::unique_lock<SpinLock> lock_settled(Place &place)
 {
-    for (;; sched_yield()) {
+    for (;; usleep(20)) {
         if (std::unique_lock guard(place.lock); place.replacer == 0 || place.replacer == this_thread())
             return guard;
     }

@@ -141,7 +141,7 @@ int accepted(int listener, int fd, const void *caller)
     return fd;
 }
 
-// Keeps a file open until the thread has left the layer, since the last close may linger.
+// Keeps a socket whose last close may linger open until the thread has left the layer.
 class LastClose : NonCopyable {
 public:
     ~LastClose()
@@ -150,7 +150,12 @@ public:
             bare_syscall(SYS_close, fd_);
     }
 
-    void put_off(int fd) { fd_ = ORIGINAL(fcntl)(fd, F_DUPFD_CLOEXEC, lowest_own_fd); }
+    void put_off(int fd)
+    {
+        if (const auto wanted = socket_option<linger>(fd, SOL_SOCKET, SO_LINGER);
+            wanted.l_onoff != 0 && wanted.l_linger != 0)
+            fd_ = ORIGINAL(fcntl)(fd, F_DUPFD_CLOEXEC, lowest_own_fd);
+    }
 
 private:
     int fd_ = -1;
@@ -167,12 +172,27 @@ int forget(int fd)
         if (!table::find(fd))
             return;
         table::close(fd);
-
-        const Fd unusable(open("/", O_PATH | O_CLOEXEC));
-
         last_close.put_off(fd);
-        ORIGINAL(dup3)(unusable.get(), fd, O_CLOEXEC);
+        Scheduler::make_unusable(fd);
     });
+}
+
+// Returns the copy, or -EBADF if another thread has closed the connection meanwhile.
+int follow_copy(int copy, const std::shared_ptr<Followed> &source)
+{
+    table::close(copy);
+
+    const Locked file(source);
+
+    if (!file || !file->is_named_by(copy))
+        return copy;
+    if (file->kind == Connection::own_kind && static_cast<Connection &>(*file).is_closed()) {
+        ORIGINAL(close)(copy);
+        return -EBADF;
+    }
+    if (!file->fds.empty())
+        table::add(copy, *file);
+    return copy;
 }
 
 // `target` is the number that the copy will have, if that is known.
@@ -198,16 +218,12 @@ int duplicate(int fd, int target, Call call)
 
         if (can_follow(target)) {
             replacing.emplace(target);
-            if (table::find(target))
-                last_close.put_off(target);
             table::close(target);
         }
+        last_close.put_off(target);
         copy = outcome_of(call());
-        if (can_follow(copy)) {
-            table::close(copy);
-            if (const Locked file(source); file && table::names(fd, *file))
-                table::add(copy, *file);
-        }
+        if (can_follow(copy))
+            copy = follow_copy(copy, source);
     }
     if (copy >= 0 && !can_follow(copy))
         surrender(fd, as_stream);
@@ -383,8 +399,8 @@ EXPORTED int close(int fd)
 
 EXPORTED int close_range(unsigned first, unsigned last, int flags) noexcept
 {
-    if ((flags & CLOSE_RANGE_CLOEXEC) == 0)
-        forget_range(first, last, (flags & CLOSE_RANGE_UNSHARE) != 0);
+    if ((flags & ~CLOSE_RANGE_UNSHARE) == 0)
+        forget_range(first, last, flags != 0);
     return ORIGINAL(close_range)(first, last, flags);
 }
 
@@ -406,7 +422,9 @@ EXPORTED int dup2(int fd, int target) noexcept
 
 EXPORTED int dup3(int fd, int target, int flags) noexcept
 {
-    return duplicate(fd, target, [&] { return ORIGINAL(dup3)(fd, target, flags); });
+    const auto original = [&] { return ORIGINAL(dup3)(fd, target, flags); };
+
+    return (flags & ~O_CLOEXEC) != 0 ? original() : duplicate(fd, target, original);
 }
 
 EXPORTED int fcntl64(int fd, int command, ...)

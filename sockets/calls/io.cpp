@@ -78,12 +78,13 @@ int carry(int fd, Cursor &cursor, int flags, const Direction &direction)
 
     Wait wait;
     const Entered entered;
-    const auto connection = Connection::use(fd);
+    const auto connection = table::lock<Connection>(fd);
 
     if (!connection)
         return handed_over;
 
-    const int outcome = move_all(fd, *connection, cursor, flags, direction, wait);
+    const int outcome =
+        connection->claim(fd) ? move_all(fd, *connection, cursor, flags, direction, wait) : handed_over;
 
     if (&direction == &outward && cursor.done() != 0)
         wait.await_delivery(*connection, flags);
@@ -99,13 +100,27 @@ bool has_error(int fd)
     return poll(&trouble, 1, 0) > 0 && (trouble.revents & POLLERR) != 0;
 }
 
+// For a call that is made of several. Another thread may close the descriptor, and its number be reused.
+bool still_names(int fd, uint64_t cookie)
+{
+    // This waits for one that is in the middle of that.
+    if_followed(fd, [fd] { table::find(fd); });
+    return cookie_of(fd) == cookie;
+}
+
+bool may_go_on(int fd, uint64_t cookie)
+{
+    return !has_error(fd) && still_names(fd, cookie);
+}
+
 template <typename Call>
 int for_each_message(int fd, mmsghdr *messages, unsigned count, Call call)
 {
+    const uint64_t cookie = cookie_of(fd);
     int done = 0;
 
     for (mmsghdr &each : std::span(messages, std::min<unsigned>(count, IOV_MAX))) {
-        const ssize_t moved = done != 0 && has_error(fd) ? -1 : call(each.msg_hdr, done == 0);
+        const ssize_t moved = done != 0 && !may_go_on(fd, cookie) ? -1 : call(each.msg_hdr, done == 0);
 
         if (moved < 0)
             return done != 0 ? done : -1;
@@ -119,7 +134,7 @@ int for_each_message(int fd, mmsghdr *messages, unsigned count, Call call)
 template <typename Call>
 void finish_on_tcp(int fd, Cursor &cursor, Call call)
 {
-    while (cursor.left() != 0 && !has_error(fd)) {
+    for (const uint64_t cookie = cookie_of(fd); cursor.left() != 0 && may_go_on(fd, cookie);) {
         Cursor::Message message(cursor);
         const ssize_t moved = call(message);
 
@@ -201,11 +216,23 @@ int surrender_passed(const msghdr &message)
     return outcome;
 }
 
+// The number may change hands before the layer has looked it up, or while it does.
+ssize_t send_piece(int fd, uint64_t cookie, const iovec &piece, int flags)
+{
+    const auto original = [&] {
+        return cookie_of(fd) == cookie ? ORIGINAL(send)(fd, piece.iov_base, piece.iov_len, flags)
+                                       : as_libc(-EBADF);
+    };
+
+    return still_names(fd, cookie) ? outcome_of(transmit(fd, &piece, 1, flags, original)) : -EBADF;
+}
+
 ssize_t send_file(int fd, int file, off64_t *offset, size_t count)
 {
     constexpr size_t piece = 256 << 10;
     const off64_t start = offset != nullptr ? *offset : lseek64(file, 0, SEEK_CUR);
     const std::unique_ptr<char[]> buffer(new (std::nothrow) char[std::min(count, piece)]);
+    const uint64_t cookie = cookie_of(fd);
     size_t done = 0;
     ssize_t outcome = buffer ? 0 : -ENOMEM;
 
@@ -215,7 +242,9 @@ ssize_t send_file(int fd, int file, off64_t *offset, size_t count)
         const ssize_t got = outcome_of(
             pread64(file, buffer.get(), std::min(count - done, piece), start + static_cast<off64_t>(done)));
 
-        outcome = got <= 0 ? got : outcome_of(send(fd, buffer.get(), got, done != 0 ? MSG_NOSIGNAL : 0));
+        outcome = got <= 0 ? got
+                           : send_piece(fd, cookie, {buffer.get(), static_cast<size_t>(got)},
+                                        done != 0 ? MSG_NOSIGNAL : 0);
         done += std::max<ssize_t>(outcome, 0);
         if (got <= 0 || outcome != got)
             break;

@@ -41,8 +41,10 @@ public:
     explicit Connection(int fd) : Followed(own_kind), cookie_(cookie_of(fd)) {}
 
     // Returns the connection, if the descriptor has one that is not plain, for this process to use.
-    // These two, surrender() and go_back_to_tcp() may release the lock for a while.
+    // These three, surrender() and go_back_to_tcp() may release the lock for a while.
     static Locked<Connection> use(int fd);
+    // The same for one that the caller has locked.
+    bool claim(int fd);
     // Whether the descriptor would still give this one.
     bool use_again(int fd);
     // Takes completions, and does what they call for. Returns whether there was any work.
@@ -100,7 +102,6 @@ private:
     enum class Source { tcp, ring, end, nothing };
     enum class Sink { tcp, ring, nowhere };
 
-    bool claim(int fd);
     void activate(int fd);
     void deactivate();
     void begin_handshake();

@@ -349,6 +349,20 @@ def case_a_close_in_another_thread_lets_no_write_past_the_layer():
             os.close(_write_while(*pair(), lambda fd: os.dup2(unwritable.fileno(), fd)))
 
 
+def case_the_rest_of_a_sendfile_stays_off_the_numbers_next_owner():
+    client, server = pair()
+    other, its_peer = (rig.cleanup.enter_context(each) for each in socket.socketpair())
+    file, sent = os.memfd_create("file"), []
+    rig.cleanup.callback(os.close, file)
+    os.ftruncate(file, 64 * MIB)
+    with thread(lambda: sent.append(os.sendfile(client.fileno(), file, 0, 64 * MIB))):
+        expect(server, bytes(MIB))
+        other.setblocking(False)
+        os.dup2(other.fileno(), client.fileno())
+        got = sum(map(len, iter(lambda: server.recv(MIB), b"")))
+    assert sent == [MIB + got] and rig.unread(its_peer) == 0
+
+
 def case_an_epoll_set_with_more_connections_than_a_thread_polls():
     pairs = [rig.fresh_pair() for _ in range(20)]
     ends = {end.fileno(): end for end in rig.upgrade(*(end for ends in pairs for end in ends))}
