@@ -355,9 +355,12 @@ def test_connection_that_tcp_cannot_make_ends_at_both_ids(pair, port):
     listener = server.spawn([*common, "-s"])
     server.wait_for_listener(port, listener)
     with verbs.expect_in_log(client.guest, "no answer from QP"):
+        caller = client.spawn([*common, "-c"])
         # That is sooner than the first request would fail.
-        for process in (client.spawn([*common, "-c"]), listener):
-            server.guest.until("a disconnect", lambda: "DISCONNECT EVENT" in process.output, 8)
+        client.guest.until("caller's disconnect", lambda: "DISCONNECT EVENT" in caller.output, 8)
+    # The peer hears once the program answers, and rping hangs if the event has come too soon.
+    caller.kill()
+    server.guest.until("listener's disconnect", lambda: "DISCONNECT EVENT" in listener.output, 8)
 
 
 @on_roce_links
