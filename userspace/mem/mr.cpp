@@ -160,16 +160,9 @@ uint32_t store_if_aligned(u8 *to, const u8 *from, uint32_t length)
 
 Mr *look_up(zw_qp &qp, uint32_t key)
 {
-    const auto &keys = Qp::from(&qp).device.keys;
-    const auto found = keys.find(key >> ZW_KEY_SHIFT);
+    const auto [registered, mw] = find_key(qp, key);
 
-    if (found == keys.end())
-        return nullptr;
-
-    const auto [registered, mw] = found->second;
-
-    // Another PD's window belongs to another poll group.
-    return mw != nullptr && Pd::from(mw->pd).identity() == qp.pd ? mw->binding : registered;
+    return mw != nullptr ? mw->binding : registered;
 }
 
 void drop_references(zw_mr *mr, int count)
@@ -219,6 +212,15 @@ void SpareReferences::give(Mr &mr)
 {
     turn_to(&mr);
     count_++;
+}
+
+Keyed find_key(zw_qp &qp, uint32_t key)
+{
+    const auto &keys = Qp::from(&qp).device.keys;
+    const auto found = keys.find(key >> ZW_KEY_SHIFT);
+    const Keyed named = found != keys.end() ? found->second : Keyed{};
+
+    return named.mw == nullptr || Pd::from(named.mw->pd).identity() == qp.pd ? named : Keyed{};
 }
 
 uint32_t add_key(Device &device, Keyed what)

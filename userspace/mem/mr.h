@@ -90,6 +90,8 @@ private:
     uint32_t first_key_ = 0; // the program may change rkey
 };
 
+// Another PD's window is not found, since it belongs to another poll group.
+Keyed find_key(zw_qp &qp, uint32_t key);
 // Returns an unused key, whose place in the device's table now holds this.
 uint32_t add_key(Device &device, Keyed what);
 

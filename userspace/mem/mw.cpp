@@ -8,15 +8,6 @@
 namespace zwarp::user {
 namespace {
 
-Mw *find_mw(zw_qp *qp, uint32_t key)
-{
-    const auto &keys = Qp::from(qp).device.keys;
-    const auto found = keys.find(key >> ZW_KEY_SHIFT);
-    Mw *mw = found != keys.end() ? found->second.mw : nullptr;
-
-    return mw != nullptr && Pd::from(mw->pd).identity() == qp->pd ? mw : nullptr;
-}
-
 void gather_qps(Pd &pd, MwUsers &users)
 {
     for (const auto &[number, qp] : Qp::all()) {
@@ -97,7 +88,7 @@ void install_mw_verbs(verbs_context &verbs)
 
 extern "C" bool zw_host_bind(zw_qp *qp, const zw_request *req)
 {
-    Mw *mw = find_mw(qp, req->remote_key);
+    Mw *mw = find_key(*qp, req->remote_key).mw;
     const bool tied = mw != nullptr && mw->type == IBV_MW_TYPE_2;
     Mr *binding = nullptr;
 
@@ -117,7 +108,7 @@ extern "C" bool zw_host_bind(zw_qp *qp, const zw_request *req)
 // A window of type 1 is shared by its PD's QPs, so only another bind can end it.
 extern "C" bool zw_host_invalidate(zw_qp *qp, u32 key, bool by_peer)
 {
-    Mw *mw = find_mw(qp, key);
+    Mw *mw = find_key(*qp, key).mw;
 
     if (mw == nullptr || mw->type != IBV_MW_TYPE_2)
         return false;
