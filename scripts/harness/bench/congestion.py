@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Gives every peer the congestion control with which plain TCP is fastest."""
 
+import itertools
+import statistics
 from pathlib import Path
 from typing import Sequence
 
 from ..cli import HarnessError, progress
-from . import tcp_tools
+from . import rounds, tcp_tools
 from .testbeds import Testbed
 from .turn import MIB
 
@@ -28,23 +30,32 @@ def _use(bed: Testbed, name: str) -> None:
         node.write(_IN_USE, name)
 
 
-def _fastest(bed: Testbed, names: Sequence[str]) -> str:
-    rates = {}
+def _trial(bed: Testbed, name: str, port: int) -> float:
+    _use(bed, name)
+    with tcp_tools.stream(bed.pair, port, 1, MIB) as (_, client):
+        return tcp_tools.bytes_per_second(client)
+
+
+def _fastest(bed: Testbed, names: Sequence[str], trials: int) -> str:
+    """They take turns, since a host's own speed can change by more than they differ."""
+    rates: dict[str, list[float]] = {name: [] for name in names}
+    ports = itertools.count(_PORT)
     with bed.using(""):
-        for port, name in enumerate(names, _PORT):
-            _use(bed, name)
-            with tcp_tools.stream(bed.pair, port, 1, MIB) as (_, client):
-                rates[name] = tcp_tools.bytes_per_second(client)
-            progress(f"TCP with {name}: {rates[name] / MIB:.1f} MiB/s")
-    return max(rates, key=rates.__getitem__)
+        for number in range(trials):
+            for name in rounds.order(names, number):
+                rates[name].append(_trial(bed, name, next(ports)))
+    medians = {name: statistics.median(rates[name]) for name in names}
+    for name, median in medians.items():
+        progress(f"TCP with {name}: {median / MIB:.1f} MiB/s")
+    return max(medians, key=medians.__getitem__)
 
 
-def choose(bed: Testbed, wanted: str) -> None:
+def choose(bed: Testbed, wanted: str, trials: int) -> None:
     """Set the wanted one, or else the fastest. The testbed must be the benchmark's own."""
     offered = _offered(bed)
     if wanted and wanted not in offered:
         raise HarnessError(f"the congestion control {wanted!r} is not one of {', '.join(offered)}")
-    _use(bed, wanted or _fastest(bed, offered))
+    _use(bed, wanted or _fastest(bed, offered, trials))
 
 
 def note(bed: Testbed) -> None:

@@ -70,7 +70,7 @@ def main() -> int:
     with ExitStack() as stack:
         bed = _set_up(stack, options)
         if not options.hosts:
-            congestion.choose(bed, options.congestion)
+            congestion.choose(bed, options.congestion, options.rounds)
         congestion.note(bed)
         samples = rounds.run(bed, options.cells, options.rounds, options.seconds)
 

@@ -116,7 +116,7 @@ def report(options: argparse.Namespace) -> None:
     ports = itertools.count(20000)
     with ExitStack() as stack:
         bed, names = _set_up(stack, options)
-        congestion.choose(bed, options.congestion)
+        congestion.choose(bed, options.congestion, options.rounds)
         congestion.note(bed)
         figures: Figures = {row: {name: [] for name in names} for row in LATENCIES + BANDWIDTHS}
         for number in range(options.rounds):

@@ -2,12 +2,13 @@
 """scripts/bench without a guest: its options, its reading of reports, and its arithmetic."""
 
 import json
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
-from harness.bench import (command_line, cpu_cost, cpu_load, main, nvme, peers, perftest, plots,
-                           results, rounds, targets, traffic, workloads)
+from harness.bench import (command_line, congestion, cpu_cost, cpu_load, main, nvme, peers,
+                           perftest, plots, results, rounds, targets, traffic, workloads)
 from harness.bench.turn import KIB, MIB, Sample
 from harness.cli import HarnessError
 from harness.guest import remote
@@ -44,6 +45,16 @@ def test_a_run_that_lost_its_cpus_is_repeated(monkeypatch, stolen, figure, used)
 
     assert rounds.measure_undisturbed(SimpleNamespace(measure=measure), None, 3).figure == figure
     assert len(done) == used
+
+
+def test_one_lucky_trial_does_not_choose_the_congestion_control(monkeypatch):
+    rates, used = {"bbr": [9, 3, 3], "reno": [5, 1, 5]}, []
+    monkeypatch.setattr(congestion, "_offered", lambda bed: list(rates))
+    monkeypatch.setattr(congestion, "_trial", lambda bed, name, port: rates[name].pop(0))
+    monkeypatch.setattr(congestion, "_use", lambda bed, name: used.append(name))
+
+    congestion.choose(SimpleNamespace(using=nullcontext), "", 3)
+    assert used == ["reno"]
 
 
 def test_table_has_median_spread_and_ratio():
