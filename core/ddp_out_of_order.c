@@ -77,17 +77,19 @@ static bool find_sink(struct zw_qp *qp, const struct zw_header *header,
 					     header->stag };
 		*sink = (struct zw_cursor) { target, 0 };
 		/* The gap may hold the Send that invalidates a window. */
-		return zw_sge_bind(qp, target, ZW_REMOTE_WRITE) == ZW_ACCESS_OK &&
-		       !(target->mr && target->mr->revocable);
+		return !zw_is_atomic_write(qp, header) &&
+		       zw_sge_bind(qp, target, ZW_REMOTE_WRITE) == ZW_ACCESS_OK &&
+		       !(target->mr && (target->mr->revocable || target->mr->on_demand));
 	}
 	/* With more Reads than one, the gap may hold the end of the oldest. */
 	if (header->opcode == ZW_READ_RESPONSE) {
 		*sink = (struct zw_cursor) { read->sges, header->offset };
 		return qp->sq.reads == 1 && read->op == ZW_OP_READ &&
-		       header->stag == ZW_SINK_STAG && fits(header, read->length);
+		       header->stag == ZW_SINK_STAG && fits(header, read->length) &&
+		       !zw_sges_are_on_demand(read->sges, read->num_sge);
 	}
 	*sink = (struct zw_cursor) { receive->sges, header->offset };
-	return qp->rq.filling && header->msn == qp->rq.msn &&
+	return qp->rq.filling && header->msn == qp->rq.msn && !receive->on_demand &&
 	       fits(header, receive->length);
 }
 
@@ -146,8 +148,9 @@ void zw_rx_early(struct zw_qp *qp, u32 at, u32 len)
 	struct zw_marked frame;
 	u32 end = at + len;
 
+	/* On XRC, the gap may name another SRQ, and so another PD. */
 	if (!qp->negotiated.early || !zw_rx_is_open(qp) || !qp->tx.opened ||
-	    qp->ext.discarding || qp->sq.rtr_read)
+	    qp->ext.discarding || qp->sq.rtr_read || qp->setup.xrc)
 		return;
 	for (frame.at = find_start(qp, at, end); frame.at < end;
 	     frame.at += frame.size) {

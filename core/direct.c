@@ -4,6 +4,13 @@
 #define MAGIC		0x7a777276U
 #define VERSION		2
 
+enum greeting_type {
+	TYPE_RC,
+	TYPE_UC,
+	TYPE_XRC_INITIATOR,
+	TYPE_XRC_TARGET,
+};
+
 /* TCP needs several seconds to get past a few lost packets. */
 #define TIMEOUT_MIN	10000
 #define TIMEOUT_MAX	0x7fffffffU
@@ -58,7 +65,10 @@ void zw_direct_params(struct zw_mpa_params *params,
 		return;
 	zw_put32(buffer, MAGIC);
 	buffer[4] = VERSION;
-	buffer[5] = greeting->transport == ZW_UC;
+	if (greeting->xrc)
+		buffer[5] = greeting->xrc == ZW_XRC_TARGET ? TYPE_XRC_TARGET : TYPE_XRC_INITIATOR;
+	else
+		buffer[5] = greeting->transport == ZW_UC ? TYPE_UC : TYPE_RC;
 	zw_put16(buffer + 6, 0);
 	zw_put32(buffer + 8, greeting->from);
 	zw_put32(buffer + 12, greeting->to);
@@ -75,9 +85,12 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 	const u8 *data = peer->private_data;
 
 	if (!peer->extension || peer->private_length < ZW_GREETING_SIZE ||
-	    zw_get32(data) != MAGIC || data[4] < VERSION || data[5] > 1)
+	    zw_get32(data) != MAGIC || data[4] < VERSION || data[5] > TYPE_XRC_TARGET)
 		return false;
-	greeting->transport = data[5] ? ZW_UC : ZW_RC;
+	greeting->transport = data[5] == TYPE_UC ? ZW_UC : ZW_RC;
+	greeting->xrc = ZW_NOT_XRC;
+	if (data[5] >= TYPE_XRC_INITIATOR)
+		greeting->xrc = data[5] == TYPE_XRC_TARGET ? ZW_XRC_TARGET : ZW_XRC_INITIATOR;
 	greeting->from = zw_get32(data + 8);
 	greeting->to = zw_get32(data + 12);
 	greeting->token = zw_get64(data + 16);
@@ -85,11 +98,12 @@ bool zw_greeting_decode(struct zw_greeting *greeting,
 	return true;
 }
 
-void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport,
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport, enum zw_xrc xrc,
 		      u32 number, u32 peer_number, u64 random)
 {
 	pairing->greeting = (struct zw_greeting) {
 		.transport = transport,
+		.xrc = xrc,
 		.from = number,
 		.to = peer_number,
 		.token = random | 1,
@@ -105,6 +119,12 @@ static bool own_connect_prevails(const struct zw_pairing *pairing)
 	return memcmp(&pairing->local, &pairing->remote, sizeof(struct zw_gid)) > 0;
 }
 
+static bool types_match(const struct zw_greeting *own, const struct zw_greeting *peer)
+{
+	return peer->transport == own->transport &&
+	       (own->xrc ? peer->xrc && peer->xrc != own->xrc : !peer->xrc);
+}
+
 enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 				 const struct zw_greeting *greeting,
 				 const struct zw_gid *from, const struct zw_gid *to,
@@ -113,7 +133,7 @@ enum zw_answer zw_pairing_answer(struct zw_pairing *pairing,
 	struct zw_greeting *own = &pairing->greeting;
 	bool viable = crossed && own->echo == greeting->token;
 
-	if (greeting->transport != own->transport || greeting->from != own->to ||
+	if (!types_match(own, greeting) || greeting->from != own->to ||
 	    !zw_gid_equal(to, &pairing->local))
 		return ZW_REJECT;
 	/* Another interface of this host connects from the address that it wants. */

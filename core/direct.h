@@ -44,6 +44,7 @@ static inline u32 zw_port_capacity(struct zw_ports ports, u16 port)
 /* The active side's private data. */
 struct zw_greeting {
 	enum zw_transport transport;
+	enum zw_xrc xrc;
 	u32 from, to;
 	u64 token;	/* the active side's secret, which only its peer's port is told */
 	u64 echo;	/* what it takes for the passive side's; 0 if it has none */
@@ -73,7 +74,7 @@ enum zw_answer {
 };
 
 /* @random is 64 bits that nobody can guess. */
-void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport,
+void zw_pairing_begin(struct zw_pairing *pairing, enum zw_transport transport, enum zw_xrc xrc,
 		      u32 number, u32 peer_number, u64 random);
 /*
  * For a QP that listens. With @crossed its own attempt has sent its request, and so

@@ -14,6 +14,8 @@
 #define ACK		2
 #define ACK_SIZE	16
 #define REPEAT_SIZE	24	/* an ack with ACK_REPEAT */
+#define SRQ		3
+#define SRQ_SIZE	8
 
 #define ACK_RNR	0x01
 #define ACK_READY	0x02
@@ -37,10 +39,24 @@ bool zw_ext_put_hello(struct zw_qp *qp)
 	return qp->ext.on;
 }
 
+bool zw_ext_put_srq(struct zw_qp *qp, u32 number)
+{
+	u8 body[SRQ_SIZE] = { SRQ };
+
+	zw_put32(body + 4, number);
+	return put_message(qp, body, sizeof(body));
+}
+
 static void owe_ack(struct zw_qp *qp, u8 flags)
 {
 	qp->ext.ack_flags |= flags;
 	qp->ext.ack_owed = true;
+}
+
+void zw_ext_ready(struct zw_qp *qp)
+{
+	qp->rq.rnr = false;
+	owe_ack(qp, ACK_READY);
 }
 
 bool zw_ext_put_ack(struct zw_qp *qp, bool riding)
@@ -48,10 +64,8 @@ bool zw_ext_put_ack(struct zw_qp *qp, bool riding)
 	struct zw_extension *ext = &qp->ext;
 	u8 body[REPEAT_SIZE] = { ACK };
 
-	if (qp->rq.rnr && zw_host_recv_count(qp)) {
-		qp->rq.rnr = false;
-		owe_ack(qp, ACK_READY);
-	}
+	if (qp->rq.rnr && zw_host_recv_count(qp))
+		zw_ext_ready(qp);
 	if (!ext->ack_owed)
 		return true;
 	if (ext->withheld && !riding && zw_ext_may_withhold(qp))
@@ -168,6 +182,10 @@ u32 zw_ext_received(struct zw_qp *qp, const u8 *body, u32 len)
 {
 	if (qp->ext.on && len >= ACK_SIZE && body[0] == ACK)
 		return ack_received(qp, body, len);
+	if (qp->ext.on && len >= SRQ_SIZE && body[0] == SRQ && qp->setup.xrc == ZW_XRC_TARGET) {
+		qp->ext.srq_received = zw_get32(body + 4);
+		return ZW_NO_ERROR;
+	}
 	if (qp->ext.on || qp->negotiated.initiator || len < HELLO_SIZE ||
 	    body[0] != HELLO || !body[1] || body[1] > qp->negotiated.extension)
 		return ZW_ERR_MALFORMED;

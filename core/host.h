@@ -38,6 +38,11 @@ bool zw_host_recv_take(struct zw_qp *qp, struct zw_receive *recv);
 void zw_host_complete(struct zw_qp *qp, const struct zw_completion *done);
 /* Whether the entry that once made that CQ's tail @end has yet to be polled. */
 bool zw_host_cq_holds(struct zw_qp *qp, bool recv, u32 end);
+/*
+ * An XRC target's receives now come from the SRQ with this number, and complete on its CQ.
+ * Returns that SRQ's PD; or NULL if the QP's domain has none, and then it has no receives.
+ */
+const void *zw_host_srq_select(struct zw_qp *qp, u32 number);
 
 /*
  * Start-up. These never wait, and fail with a negative errno: -EAGAIN if TCP is still
@@ -68,11 +73,34 @@ bool zw_host_bind(struct zw_qp *qp, const struct zw_request *req);
 /*
  * A revocable region may be invalidated through another QP at any moment. From then
  * on this and the two functions that place bytes store nothing, and return false.
+ * They also fail while an on-demand region lacks one of the pages.
  */
 bool zw_host_atomic(struct zw_mr *mr, const struct zw_atomic *atomic,
 		    u64 *old);
 /* Nor does a frame that was copied from it after that moment stay in the batch. */
 bool zw_host_mr_has_ended(struct zw_mr *mr);
+
+/*
+ * On-demand regions. The core asks before each access, which must never wait for a page.
+ * If one goes in between, the access fails, or the frame is refused, and the core asks again.
+ */
+bool zw_host_mr_is_present(struct zw_qp *qp, struct zw_mr *mr, u64 addr, u32 len, bool write);
+
+enum zw_fault_status {
+	ZW_FAULT_PENDING,
+	ZW_FAULT_OVER,		/* the pages have come, or are to be asked for again */
+	ZW_FAULT_FAILED,	/* some of the @len bytes cannot be had */
+};
+
+/*
+ * A QP has at most one fault for reading and one for writing. The host brings in the @len
+ * bytes and, if it can, the @ahead bytes behind them, and then runs the QP.
+ */
+void zw_host_fault_begin(struct zw_qp *qp, struct zw_mr *mr, u64 addr, u32 len, u32 ahead,
+			 bool write);
+enum zw_fault_status zw_host_fault_status(struct zw_qp *qp, bool write);
+/* Does not wait for one that is pending. */
+void zw_host_fault_end(struct zw_qp *qp, bool write);
 
 /* Input: @at is an offset from the first byte that the core has not taken. */
 
@@ -129,6 +157,7 @@ enum zw_counter {
 	ZW_RX_EARLY_PLACED_BYTES,
 	ZW_PEER_TIMEOUTS,
 	ZW_RX_CHANGED_FRAMES,
+	ZW_PAGE_FAULTS,
 	ZW_COUNTERS
 };
 

@@ -49,6 +49,11 @@ static inline bool zw_is_request(u8 opcode)
 	return opcode == ZW_WRITE || zw_takes_receive(opcode) || zw_asks_response(opcode);
 }
 
+static inline bool zw_is_atomic_write(const struct zw_qp *qp, const struct zw_header *header)
+{
+	return header->opcode == ZW_WRITE && (header->control & ZW_DDP_ATOMIC) && qp->ext.on;
+}
+
 static inline bool zw_op_is_atomic(u8 op)
 {
 	return op == ZW_OP_COMPARE_SWAP || op == ZW_OP_FETCH_ADD;
@@ -115,6 +120,7 @@ static inline void zw_message_control(struct zw_message *message, u8 opcode,
 	message->length = length;
 	message->sent = 0;
 	message->zc = false;
+	message->on_demand = false;
 	message->ack_req = false;
 }
 
@@ -128,6 +134,28 @@ static inline void zw_message_empty_write(struct zw_message *message)
 
 /* qp.c: as zw_qp_fail(), quoting the frame being received. */
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request);
+/* Before it fails a request: a QP that is connected to itself will read no ack or Terminate. */
+void zw_qp_blame_self(struct zw_qp *qp, u32 error, const struct zw_header *header);
+
+/* odp.c */
+enum zw_presence {
+	ZW_PRESENT,
+	ZW_ABSENT,		/* the host will run the QP again */
+	ZW_HOLE,		/* not mapped, or not for this kind of access */
+};
+
+/* Before the next @len bytes at @cursor are used, of @total that will be. */
+enum zw_presence zw_page_in(struct zw_qp *qp, struct zw_cursor cursor, u32 len, u32 total,
+			    bool write);
+/* The same for input, which stalls while they are absent. */
+enum zw_presence zw_rx_page_in(struct zw_qp *qp, struct zw_cursor sink, u32 len, u32 total);
+void zw_faults_end(struct zw_qp *qp);
+
+/* xrc.c */
+/* Before a request leaves. Returns false if there was no room. */
+bool zw_xrc_name_srq(struct zw_qp *qp);
+/* Before a frame of a request is opened. Returns an enum zw_error. */
+u32 zw_xrc_open(struct zw_qp *qp);
 
 /* mpa_tx.c */
 void zw_frame_new_batch(struct zw_qp *qp);
@@ -150,6 +178,8 @@ u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header);
 void zw_rdmap_open(struct zw_qp *qp);
 void zw_rdmap_control(struct zw_qp *qp, const u8 *body, u32 len);
 void zw_rdmap_placed(struct zw_qp *qp);
+/* The sink cannot be written after all: @error is for a Write. Returns whether to go on. */
+bool zw_rdmap_lose_sink(struct zw_qp *qp, u32 error);
 
 /* rdmap_wr.c */
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req);
@@ -163,11 +193,14 @@ bool zw_request_produced(const struct zw_request *req,
 u32 zw_response_open(struct zw_qp *qp);
 u32 zw_response_placed(struct zw_qp *qp);
 u32 zw_response_atomic(struct zw_qp *qp, const u8 *body);
+void zw_response_lose_sink(struct zw_qp *qp);
 
 /* sq.c */
 bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
 /* Ends the stream if the source of the request in hand has been invalidated. */
 bool zw_sq_may_go_on(struct zw_qp *qp);
+/* A faulty request ends the stream when its turn comes. */
+void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);
 /* The peer dropped everything from this Send on. False if there is none. */
 bool zw_sq_rewind(struct zw_qp *qp, u32 msn);
@@ -199,6 +232,8 @@ static inline bool zw_responder_is_idle(const struct zw_qp *qp)
 u32 zw_responder_read(struct zw_qp *qp, const u8 *body);
 u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body);
 bool zw_responder_next(struct zw_qp *qp, struct zw_message *message);
+/* A Read cannot be answered after all. */
+void zw_responder_fail(struct zw_qp *qp, u32 error);
 /* Fails the QP if the window that is being read has been invalidated. */
 bool zw_responder_may_go_on(struct zw_qp *qp);
 void zw_responder_sent(struct zw_qp *qp, const struct zw_message *message);
@@ -210,7 +245,10 @@ void zw_responder_flush(struct zw_qp *qp);
 bool zw_ext_put_hello(struct zw_qp *qp);
 /* With @riding, other frames are about to leave anyway. */
 bool zw_ext_put_ack(struct zw_qp *qp, bool riding);
+bool zw_ext_put_srq(struct zw_qp *qp, u32 number);
 void zw_ext_rnr_nak(struct zw_qp *qp);
+/* Has the Send that got an RNR NAK come again. */
+void zw_ext_ready(struct zw_qp *qp);
 void zw_ext_ask_repeat(struct zw_qp *qp);
 /* Whether the frame in rx.header is dropped, because it is going to come again. */
 bool zw_ext_discards(const struct zw_qp *qp);

@@ -82,7 +82,8 @@ static void count_frame(struct zw_qp *qp, u32 size)
 	}
 }
 
-static void take_control(struct zw_qp *qp, struct cursor *cursor, u32 size)
+/* This and the other steps return whether to go on. */
+static bool take_control(struct zw_qp *qp, struct cursor *cursor, u32 size)
 {
 	const struct zw_header *header = &qp->rx.header;
 	u32 len = zw_min(header->length, ZW_CONTROL_MAX);
@@ -91,12 +92,14 @@ static void take_control(struct zw_qp *qp, struct cursor *cursor, u32 size)
 	if (!qp->rx.dropped) {
 		zw_host_rx_read(qp, cursor->at + ZW_HEADER_MAX, body, len);
 		zw_rdmap_control(qp, body, len);
+		if (qp->rx.faulting)
+			return false;
 	}
 	advance(cursor, size);
 	count_frame(qp, size);
+	return true;
 }
 
-/* This and continue_frame() return whether to go on. */
 static bool start_frame(struct zw_qp *qp, struct cursor *cursor)
 {
 	u32 copied = zw_min(cursor->left, ZW_HEADER_MAX);
@@ -128,28 +131,32 @@ static bool start_frame(struct zw_qp *qp, struct cursor *cursor)
 
 	if (!admit_frame(qp))
 		return false;
-	if (control) {
-		take_control(qp, cursor, size);
-		return true;
-	}
+	if (control)
+		return take_control(qp, cursor, size);
 	advance(cursor, zw_header_size(rx->header.control));
 	rx->left = rx->header.length;
 	rx->in_frame = true;
 	return true;
 }
 
-/* A window was invalidated in the middle of a Write. Returns whether to go on. */
+/* A window was invalidated in the middle of a Write, or an on-demand page has just gone. */
 static bool sink_has_gone(struct zw_qp *qp)
 {
-	if (qp->setup.transport != ZW_UC) {
-		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
-		return false;
-	}
-	zw_sge_release(&qp->rx.target);
-	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
-	qp->rx.write_lost = true;
-	qp->rx.dropped = true;
-	return true;
+	qp->rx.missed = qp->rx.on_demand && !zw_sges_have_ended(&qp->rx.target, 1);
+	return !qp->rx.missed && zw_rdmap_lose_sink(qp, ZW_ERR_SINK_STAG);
+}
+
+/* Before @len more bytes of a frame are placed, of @total. */
+static bool sink_is_ready(struct zw_qp *qp, u32 len, u32 total)
+{
+	enum zw_presence presence;
+
+	if (!qp->rx.on_demand || qp->rx.dropped || !len)
+		return true;
+	presence = zw_rx_page_in(qp, qp->rx.sink, len, total);
+	if (presence == ZW_HOLE)
+		return zw_rdmap_lose_sink(qp, ZW_ERR_SINK_BOUNDS);
+	return presence == ZW_PRESENT;
 }
 
 static bool place(struct zw_qp *qp, struct cursor *cursor, u32 len)
@@ -219,6 +226,26 @@ static bool continue_frame(struct zw_qp *qp, struct cursor *cursor)
 	return true;
 }
 
+/* After a miss the same bytes are placed again. No program can have taken them for final. */
+static bool continue_on_demand(struct zw_qp *qp, struct cursor *cursor)
+{
+	struct zw_rx *rx = &qp->rx;
+	const struct zw_cursor sink = rx->sink;
+	const struct cursor start = *cursor;
+	const u32 left = rx->left;
+	bool go_on = sink_is_ready(qp, zw_min(left, cursor->left), left) &&
+		     continue_frame(qp, cursor);
+
+	if (!rx->missed)
+		return go_on;
+	rx->missed = false;
+	rx->in_frame = true;
+	rx->sink = sink;
+	rx->left = left;
+	*cursor = start;
+	return true;
+}
+
 static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
 {
 	const struct zw_header *header = &frame->header;
@@ -248,6 +275,7 @@ static void deliver_marked(struct zw_qp *qp, const struct zw_marked *frame)
 static bool take_marked(struct zw_qp *qp, struct cursor *cursor)
 {
 	struct zw_marked frame = { .position = qp->rx.position, .at = cursor->at };
+	struct zw_rx *rx = &qp->rx;
 	u32 error;
 
 	if (!zw_marked_find(qp, &frame, cursor->left))
@@ -257,13 +285,30 @@ static bool take_marked(struct zw_qp *qp, struct cursor *cursor)
 		fail_stream(qp, error ? error : ZW_ERR_MALFORMED);
 		return false;
 	}
-	qp->rx.header = frame.header;
-	memcpy(qp->rx.raw, frame.raw, sizeof(frame.raw));
-
-	if (!admit_frame(qp))
+	/* One that has waited for pages stays as it was admitted. */
+	if (!rx->in_frame) {
+		rx->header = frame.header;
+		memcpy(rx->raw, frame.raw, sizeof(frame.raw));
+		if (!admit_frame(qp))
+			return false;
+		rx->in_frame = true;
+	} else if (memcmp(rx->raw, frame.raw, sizeof(frame.raw))) {
+		fail_stream(qp, ZW_ERR_MALFORMED);
 		return false;
-	if (!qp->rx.dropped)
-		deliver_marked(qp, &frame);
+	}
+	do {
+		const struct zw_cursor sink = rx->sink;
+
+		rx->missed = false;
+		if (!sink_is_ready(qp, frame.header.length, frame.header.length))
+			return false;
+		if (!rx->dropped)
+			deliver_marked(qp, &frame);
+		rx->sink = sink;
+	} while (rx->missed);
+	if (rx->faulting)
+		return false;
+	rx->in_frame = false;
 	advance(cursor, frame.size);
 	count_frame(qp, frame.size);
 	return true;
@@ -273,7 +318,9 @@ static bool step(struct zw_qp *qp, struct cursor *cursor)
 {
 	if (qp->negotiated.markers_in)
 		return take_marked(qp, cursor);
-	return qp->rx.in_frame ? continue_frame(qp, cursor) : start_frame(qp, cursor);
+	if (!qp->rx.in_frame)
+		return start_frame(qp, cursor);
+	return qp->rx.on_demand ? continue_on_demand(qp, cursor) : continue_frame(qp, cursor);
 }
 
 u32 zw_rx_run(struct zw_qp *qp, u32 len)
@@ -292,7 +339,7 @@ u32 zw_rx_unchecked(const struct zw_qp *qp, struct zw_cursor *sink)
 	const struct zw_rx *rx = &qp->rx;
 
 	if (qp->negotiated.crc || zw_rx_left(qp) <= ZW_LAST_BYTES || rx->dropped || rx->halted ||
-	    zw_sges_have_ended(&rx->target, 1))
+	    rx->on_demand || zw_sges_have_ended(&rx->target, 1))
 		return 0;
 	*sink = rx->sink;
 	return rx->left - ZW_LAST_BYTES;

@@ -10,7 +10,7 @@
 /* What a program may pass: the rest is for RFC 6581 and the extensions. */
 #define ZW_PRIVATE_MAX		500
 
-#define ZW_EXTENSION_VERSION	2
+#define ZW_EXTENSION_VERSION	3
 
 /* The message by which an initiator lets the responder speak first. */
 #define ZW_RTR_SEND		0x1

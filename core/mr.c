@@ -27,10 +27,25 @@ bool zw_mw_describe(struct zw_mr *mw, const struct zw_qp *qp,
 		.length = binding->length,
 		.access = binding->access & ZW_REMOTE_ACCESS,
 		.revocable = true,
+		.on_demand = parent->on_demand,
 		.parent = parent,
 		.only = tied ? qp : NULL,
+		.skew = binding->access & ZW_ZERO_BASED ? addr % sizeof(u64) : 0,
 	};
 	return true;
+}
+
+/* The errors are those of ibv_advise_mr(3). */
+int zw_mr_check_prefetch(const struct zw_mr *mr, const void *pd, u64 addr, u32 length,
+			 bool write)
+{
+	if (!mr)
+		return -ENOENT;
+	if (mr->parent || !mr->on_demand)
+		return -EINVAL;
+	if (mr->pd != pd || (write && !(mr->access & ZW_LOCAL_WRITE)))
+		return -EPERM;
+	return covers(mr, addr, length) ? 0 : -EFAULT;
 }
 
 static enum zw_access check(const struct zw_qp *qp, const void *pd,

@@ -14,6 +14,7 @@ struct zw_qp;
 #define ZW_REMOTE_ATOMIC 0x8
 #define ZW_BINDABLE	0x10
 #define ZW_ZERO_BASED	0x20
+#define ZW_ON_DEMAND	0x40
 #define ZW_REMOTE_ACCESS (ZW_REMOTE_WRITE | ZW_REMOTE_READ | ZW_REMOTE_ATOMIC)
 
 /* A key is 24 random bits that index the device's table, and 8 more. */
@@ -26,13 +27,25 @@ struct zw_mr {
 	u64 length;
 	u32 access;
 	bool revocable;		/* it can be invalidated while it is held */
+	bool on_demand;		/* its pages come and go; see odp.c */
 
 	/* Of a window's binding, which only peers can use */
 	struct zw_mr *parent;
 	const struct zw_qp *only;	/* if set, no other QP's peer may */
+	u8 skew;		/* its addresses lie this far below the parent's, modulo 8 */
 
 	u64 alias;		/* if not 0, each address has a second name this much higher */
 };
+
+/* With ZW_ON_DEMAND, this extent registers the whole address space. */
+static inline bool zw_mr_is_implicit(u64 start, u64 length, u64 iova, u32 access)
+{
+	return (access & ZW_ON_DEMAND) && !start && !iova && length == ~0ULL;
+}
+
+/* Returns 0 if that much of @mr, which may be NULL, can be prefetched; or a negative errno. */
+int zw_mr_check_prefetch(const struct zw_mr *mr, const void *pd, u64 addr, u32 length,
+			 bool write);
 
 /* A request to open a window on a region. */
 struct zw_binding {
@@ -85,6 +98,20 @@ void zw_sges_release(struct zw_bound_sge *sges, u32 count);
 bool zw_sges_use(const struct zw_bound_sge *sges, u32 count,
 		 const struct zw_mr *mr);
 bool zw_sges_have_ended(const struct zw_bound_sge *sges, u32 count);
+
+static inline bool zw_sges_are_on_demand(const struct zw_bound_sge *sges, u32 count)
+{
+	while (count--)
+		if (sges[count].mr && sges[count].mr->on_demand)
+			return true;
+	return false;
+}
+
+/* Whether a bound SGE starts at an aligned word of memory. A zero-based window may not. */
+static inline bool zw_sge_is_aligned(const struct zw_bound_sge *sge)
+{
+	return !((sge->addr + sge->mr->skew) % sizeof(u64));
+}
 
 /* A position in a list of SGEs; @offset may lie beyond the first. */
 struct zw_cursor {

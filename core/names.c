@@ -7,11 +7,11 @@ static const struct error_name {
 	u32 errors[3];
 } error_names[] = {
 	{ "bad local request, receive or key", { ZW_ERR_LOCAL } },
-	{ "immediate data or an atomic for a peer that is not zwarp (see the rfc7306 parameter)",
+	{ "the peer lacks Atomic Write, or immediate data and atomics (see the rfc7306 parameter)",
 	  { ZW_ERR_NOT_AGREED } },
 	{ "misaligned atomic, or a fault at the peer", { ZW_ERR_MISALIGNED } },
 	{ "unknown key", { ZW_ERR_SOURCE_STAG, ZW_ERR_SINK_STAG } },
-	{ "outside the region", { ZW_ERR_SOURCE_BOUNDS, ZW_ERR_SINK_BOUNDS } },
+	{ "outside the region, or its memory is not mapped", { ZW_ERR_SOURCE_BOUNDS, ZW_ERR_SINK_BOUNDS } },
 	{ "the region does not allow this access", { ZW_ERR_ACCESS } },
 	{ "key of another protection domain", { ZW_ERR_SOURCE_PD, ZW_ERR_SINK_PD } },
 	{ "address wraps", { ZW_ERR_SOURCE_WRAP, ZW_ERR_SINK_WRAP } },
@@ -20,7 +20,7 @@ static const struct error_name {
 	{ "unexpected opcode, or one that qp_access_flags forbids", { ZW_ERR_OPCODE } },
 	{ "key cannot be invalidated", { ZW_ERR_CANNOT_INVALIDATE } },
 	{ "malformed message", { ZW_ERR_MALFORMED } },
-	{ "unknown queue number", { ZW_ERR_QUEUE } },
+	{ "unknown queue number, or no such SRQ in the XRC domain", { ZW_ERR_QUEUE } },
 	{ "no receive posted, or too many Reads", { ZW_ERR_NO_BUFFER } },
 	{ "message out of sequence", { ZW_ERR_MSN } },
 	{ "bad message offset", { ZW_ERR_MESSAGE_OFFSET } },

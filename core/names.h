@@ -12,6 +12,7 @@ static inline const char *zw_counter_name(u32 counter)
 		"tx_zerocopy_bytes", "tx_copied_bytes", "rx_placed_bytes", "rx_staged_bytes",
 		"crc_errors", "terminates_sent", "terminates_received", "late_receives",
 		"datagrams_dropped", "rx_early_placed_bytes", "peer_timeouts", "rx_changed_frames",
+		"page_faults",
 	};
 
 	return names[counter];

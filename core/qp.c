@@ -48,6 +48,7 @@ bool zw_qp_restart(struct zw_qp *qp)
 	stranded = qp->sq.stranded;
 	zw_sge_release(&qp->rx.target);
 	zw_responder_flush(qp);
+	zw_faults_end(qp);
 	zw_qp_reset(qp);
 	qp->sq.stranded = stranded;
 	return true;
@@ -80,6 +81,7 @@ void zw_qp_close(struct zw_qp *qp)
 		return;
 	qp->state = ZW_CLOSING;
 	qp->rq.rnr = false;
+	qp->rx.faulting = false;
 	/* Tells the peer which of its requests were served before the end. */
 	qp->ext.ack_owed = qp->ext.on;
 }
@@ -113,17 +115,21 @@ void zw_qp_fail(struct zw_qp *qp, u32 error)
 	zw_qp_close(qp);
 }
 
+void zw_qp_blame_self(struct zw_qp *qp, u32 error, const struct zw_header *header)
+{
+	if (!qp->negotiated.looped || !zw_rx_is_open(qp))
+		return;
+	if (!zw_ext_is_discarding(qp))
+		zw_qp_confirm(qp, qp->rx.position);
+	zw_sq_blame(qp, error, header);
+}
+
 void zw_qp_fail_frame(struct zw_qp *qp, u32 error, const u8 *read_request)
 {
 	/* RFC 5040 has a local error quote nothing. */
 	bool quote = error != ZW_ERR_LOCAL;
 
-	/* It will not read its own ack and Terminate. */
-	if (qp->negotiated.looped && zw_rx_is_open(qp)) {
-		if (!zw_ext_is_discarding(qp))
-			zw_qp_confirm(qp, qp->rx.position);
-		zw_sq_blame(qp, error, quote ? &qp->rx.header : NULL);
-	}
+	zw_qp_blame_self(qp, error, quote ? &qp->rx.header : NULL);
 	halt(qp, error, quote ? qp->rx.raw : NULL, read_request);
 	/* On InfiniBand, the Reads before a faulty request still succeed. */
 	if (qp->setup.transport != ZW_RC || zw_responder_is_idle(qp))
@@ -148,7 +154,7 @@ bool zw_qp_revoke(struct zw_qp *qp, const struct zw_mr *mr)
 	else if (zw_mr_within(qp->rx.target.mr, mr))
 		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
 	else if (zw_responder_uses(qp, mr))
-		zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
+		zw_responder_fail(qp, ZW_ERR_SOURCE_STAG);
 	else
 		return false;
 	zw_qp_close(qp);
@@ -159,6 +165,8 @@ void zw_qp_flush(struct zw_qp *qp)
 {
 	qp->state = ZW_CLOSED;
 	qp->rq.rnr = false;
+	qp->rx.faulting = false;
+	zw_faults_end(qp);
 	zw_sge_release(&qp->rx.target);
 	zw_responder_flush(qp);
 	zw_sq_flush(qp);

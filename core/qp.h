@@ -38,6 +38,13 @@ enum zw_transport {
 	ZW_UD,
 };
 
+/* An XRC QP is an RC QP that only requests, or only responds; see xrc.c. */
+enum zw_xrc {
+	ZW_NOT_XRC,
+	ZW_XRC_INITIATOR,
+	ZW_XRC_TARGET,
+};
+
 /* Numbered as verbs numbers them. */
 enum zw_qp_state {
 	ZW_QPS_RESET,
@@ -64,6 +71,7 @@ struct zw_qp_attr {
 /* Set by the host and by qp_state.h. It outlasts streams, and zw_qp_reset() leaves it alone. */
 struct zw_setup {
 	enum zw_transport transport;
+	enum zw_xrc xrc;
 	const void *srq_pd;	/* the SRQ's, if receives are shared */
 	u32 denied;		/* ZW_REMOTE_* that the QP does not grant */
 	u8 rnr_timer;		/* coded as in verbs */
@@ -81,7 +89,7 @@ struct zw_setup {
 
 /* A host may read the first group. */
 struct zw_qp {
-	const void *pd;
+	const void *pd;		/* an XRC target's is that of the SRQ in use, or NULL */
 	struct zw_setup setup;
 	enum zw_transport type;	/* what verbs made it: RC, UC or UD */
 	enum zw_state state;	/* of its stream */
@@ -98,6 +106,7 @@ struct zw_qp {
 	struct zw_extension ext;
 	struct zw_owed owed;
 	struct zw_wait wait;
+	struct zw_fault faults[2];	/* for reading and for writing */
 	struct zw_responder responder;
 };
 
@@ -153,6 +162,12 @@ void zw_qp_reset(struct zw_qp *qp);
  * The region is then put by zw_qp_flush().
  */
 bool zw_qp_revoke(struct zw_qp *qp, const struct zw_mr *mr);
+
+/*
+ * For an XRC target whose SRQ in use is being destroyed. Nothing more is completed for that.
+ * The host then runs the QP.
+ */
+void zw_qp_leave_srq(struct zw_qp *qp);
 
 /* Whether TCP, or a peer's socket on this machine, may still read our pages. */
 static inline bool zw_qp_zc_in_flight(const struct zw_qp *qp)
@@ -216,16 +231,26 @@ void zw_rx_early(struct zw_qp *qp, u32 at, u32 len);
  */
 void zw_rx_reset(struct zw_qp *qp);
 
-/* A plain peer's Send waits for a receive; see waits.h. */
-static inline bool zw_rx_stalled(const struct zw_qp *qp)
+static inline bool zw_rx_is_faulting(const struct zw_qp *qp)
 {
-	return qp->rq.rnr && !qp->ext.on;
+	return qp->rx.faulting;
 }
 
-/* A receive has been posted, and the host is about to offer that Send again. */
-static inline void zw_rx_resume(struct zw_qp *qp)
+/* A frame waits for pages, or a plain peer's Send for a receive; see waits.h. */
+static inline bool zw_rx_stalled(const struct zw_qp *qp)
 {
-	qp->rq.rnr = false;
+	return qp->rx.faulting || (qp->rq.rnr && !qp->ext.on);
+}
+
+/* Ends a stall if what it waits for has come. The host then offers that frame again. */
+static inline bool zw_rx_resume(struct zw_qp *qp)
+{
+	if (qp->rx.faulting) {
+		qp->rx.faulting = zw_host_fault_status(qp, true) == ZW_FAULT_PENDING;
+		return !qp->rx.faulting;
+	}
+	qp->rq.rnr = !zw_host_recv_count(qp);
+	return !qp->rq.rnr;
 }
 
 /* Bytes of whole frames taken so far. */

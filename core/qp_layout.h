@@ -28,6 +28,7 @@ struct zw_rq {
 	struct zw_receive receive;
 	u32 msn;		/* of the Send in progress, or the next */
 	u32 filled;		/* bytes of that Send so far */
+	u32 srq_num;		/* of the XRC SRQ in use, if the QP has its PD */
 	bool filling;		/* whether receive is in use */
 	bool rnr;		/* a Send found no receive */
 	bool skipping;		/* the rest of an unreliable Send is dropped */
@@ -75,6 +76,7 @@ struct zw_extension {
 	u64 ack_end;		/* of the latest that a request was waiting for */
 	u64 lone_end;		/* of our latest lone request */
 	u64 copy_bytes;		/* of requests, before zero-copy resumes */
+	u32 srq_sent, srq_received;	/* the numbers in the latest XRC messages */
 	u8 ack_flags;	/* for the next ack */
 	u8 peer_rnr_timer;
 	bool on;
@@ -98,6 +100,7 @@ struct zw_message {
 	u32 length;
 	u32 sent;
 	bool zc;
+	bool on_demand;			/* some of its SGEs are */
 	bool ack_req;			/* ask for an ack at its end */
 	u8 body[ZW_ATOMIC_REQUEST_SIZE];	/* for bytes to point at */
 };
@@ -141,8 +144,9 @@ struct zw_early {
 struct zw_rx {
 	struct zw_header header;
 	struct zw_cursor sink;	/* where payload goes */
-	struct zw_bound_sge target;	/* of a Write */
+	struct zw_bound_sge target;	/* of a Write or an atomic */
 	u64 position;
+	u64 fault_deadline;	/* see zw_qp_limit_fault(); 0 until the host has asked */
 	u32 left;		/* payload bytes of this frame not yet taken */
 	u32 crc;		/* its CRC field as first read, or 0 with CRC off */
 	u32 written;		/* bytes of the latest Write, for its immediate */
@@ -154,6 +158,9 @@ struct zw_rx {
 	bool reset;		/* see zw_rx_reset() */
 	bool in_frame;
 	bool dropped;		/* the frame is read and ignored */
+	bool on_demand;		/* some of its sink is */
+	bool faulting;		/* it waits for pages */
+	bool missed;		/* a page went just before it was written */
 	u8 raw[ZW_HEADER_MAX];
 	struct zw_early early;
 };
@@ -162,6 +169,13 @@ struct zw_rx {
 struct zw_wait {
 	u64 since;
 	u32 msn;
+	bool begun;
+};
+
+/* The access that the host is bringing pages in for. */
+struct zw_fault {
+	u64 addr;
+	u32 key;
 	bool begun;
 };
 

@@ -59,6 +59,12 @@ static const u32 foreign_attributes[] = {
 	[ZW_UD] = ZW_QP_ACCESS_FLAGS | ZW_QP_PATH_MIG_STATE | PATH | REQUESTING | RESPONDING,
 };
 
+/* The attributes of the half that an XRC QP lacks. Programs pass them, and uverbs drops them. */
+static const u32 ignored_attributes[] = {
+	[ZW_XRC_INITIATOR] = RESPONDING,
+	[ZW_XRC_TARGET] = REQUESTING & ~ZW_QP_TIMEOUT,
+};
+
 static u32 value_of(const struct zw_qp_attr *attr, const struct attribute *attribute)
 {
 	return *(const u32 *)((const u8 *)attr + attribute->offset);
@@ -69,7 +75,7 @@ void zw_qp_init_state(struct zw_qp *qp, enum zw_transport type)
 	qp->type = type;
 	qp->attr = (struct zw_qp_attr) { .qp_state = ZW_QPS_INIT, .port_num = 1, .rnr_retry = 7 };
 	qp->owed.event = ZW_NO_EVENT;
-	qp->setup.transport = type == ZW_RC ? ZW_IWARP : type;
+	qp->setup.transport = type == ZW_RC && !qp->setup.xrc ? ZW_IWARP : type;
 	if (qp->setup.roce) {
 		qp->attr.qp_state = ZW_QPS_RESET;
 		qp->setup.transport = type;
@@ -109,8 +115,9 @@ static int move_iwarp(u32 from, u32 to)
 	return to == ZW_QPS_RTS && from == to ? ZW_MOVE_PLAIN : -EINVAL;
 }
 
-static int move_by_hand(enum zw_transport type, u32 from, u32 to, u32 mask)
+static int move_by_hand(const struct zw_qp *qp, u32 from, u32 to, u32 mask)
 {
+	u32 foreign = foreign_attributes[qp->type] | ignored_attributes[qp->setup.xrc];
 	const struct transition *each = transitions;
 	u32 required, optional;
 
@@ -119,9 +126,9 @@ static int move_by_hand(enum zw_transport type, u32 from, u32 to, u32 mask)
 		return from == ZW_QPS_RESET || mask ? -EINVAL : ZW_MOVE_ERROR;
 	while (each->to && (each->from != from || each->to != to))
 		each++;
-	required = each->required & ~foreign_attributes[type];
-	optional = type == ZW_RC ? each->optional | each->optional_for_rc : each->optional;
-	if (!each->to || (mask & ~(optional & ~foreign_attributes[type])) != required)
+	required = each->required & ~foreign;
+	optional = qp->type == ZW_RC ? each->optional | each->optional_for_rc : each->optional;
+	if (!each->to || (mask & ~(optional & ~foreign)) != required)
 		return -EINVAL;
 	return mask & ZW_QP_AV ? ZW_MOVE_CONNECT : ZW_MOVE_PLAIN;
 }
@@ -136,7 +143,7 @@ static int judge_move(const struct zw_qp *qp, bool managed, u32 to, u32 mask)
 		return ZW_MOVE_PLAIN;
 	if (managed && !qp->setup.roce)
 		return -EINVAL;
-	return move_by_hand(qp->type, visible_state(qp), to, mask);
+	return move_by_hand(qp, visible_state(qp), to, mask);
 }
 
 int zw_qp_check_modify(const struct zw_qp *qp, u32 qp_num, bool managed,
@@ -145,6 +152,7 @@ int zw_qp_check_modify(const struct zw_qp *qp, u32 qp_num, bool managed,
 	u32 to = mask & ZW_QP_STATE ? change->qp_state : visible_state(qp);
 	int move;
 
+	mask &= ~ignored_attributes[qp->setup.xrc];
 	if ((mask & (ZW_QP_ALT_PATH | ZW_QP_CAP)) ||
 	    ((mask & ZW_QP_RATE_LIMIT) && qp->type == ZW_UD)) {
 		snprintf(why, ZW_TEXT_SIZE,
@@ -195,6 +203,7 @@ void zw_qp_modify(struct zw_qp *qp, const struct zw_qp_attr *change, u32 mask)
 		qp->attr.qp_state = ZW_QPS_RESET;
 		return;
 	}
+	mask &= ~ignored_attributes[qp->setup.xrc];
 	if (mask & ZW_QP_AV)
 		qp->setup.transport = qp->type;
 	if (mask & ZW_QP_STATE)
@@ -234,9 +243,11 @@ unsigned long zw_qp_rate(const struct zw_qp *qp, int mbps)
 
 void zw_qp_enter_error(struct zw_qp *qp, u64 now)
 {
+	bool shares = qp->setup.srq_pd || qp->setup.xrc == ZW_XRC_TARGET;
+
 	if (qp->state != ZW_CLOSED) {
 		qp->owed.flushed_at = now;
-		qp->owed.event = qp->setup.srq_pd ? ZW_EVENT_LAST_WQE_REACHED : ZW_NO_EVENT;
+		qp->owed.event = shares ? ZW_EVENT_LAST_WQE_REACHED : ZW_NO_EVENT;
 	}
 	qp->attr.qp_state = ZW_QPS_ERR;
 	zw_qp_flush(qp);

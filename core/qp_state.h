@@ -3,7 +3,7 @@
  * A QP's state and attributes as verbs sees them, and its asynchronous events.
  *
  * On an iWARP port an RC QP is rdma_cm's, and only its connection takes it to RTS, until it
- * is given an address vector. All other QPs follow InfiniBand's rules.
+ * is given an address vector. All other QPs, XRC's among them, follow InfiniBand's rules.
  */
 #ifndef ZW_CORE_QP_STATE_H
 #define ZW_CORE_QP_STATE_H
@@ -72,7 +72,7 @@ enum zw_event {
 	zw_copy_member(to, from, rate_limit);		\
 } while (0)
 
-/* After zw_qp_init(). As on other iWARP devices, a QP there starts in INIT. */
+/* After zw_qp_init() and setup.xrc. As on other iWARP devices, a QP there starts in INIT. */
 void zw_qp_init_state(struct zw_qp *qp, enum zw_transport type);
 
 /* What the host does for a change, before it calls zw_qp_modify(). */

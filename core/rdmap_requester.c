@@ -36,7 +36,32 @@ u32 zw_response_open(struct zw_qp *qp)
 	    (qp->setup.in_order_only && header->offset != sq->read_placed))
 		return ZW_ERR_SINK_BOUNDS;
 	qp->rx.sink = (struct zw_cursor) { req->sges, header->offset };
+	qp->rx.on_demand = zw_sges_are_on_demand(req->sges, req->num_sge);
 	return ZW_NO_ERROR;
+}
+
+void zw_response_lose_sink(struct zw_qp *qp)
+{
+	struct zw_request *req = oldest_read(&qp->sq);
+
+	req->status = ZW_LOCAL_PROTECTION_ERROR;
+	zw_sq_fail_by(qp, req);
+}
+
+/* Returns false if the response has to come by again, or has failed. */
+static bool store_result(struct zw_qp *qp, const struct zw_request *req, u64 old)
+{
+	for (;;) {
+		struct zw_cursor sink = { req->sges, 0 };
+		enum zw_presence presence = zw_rx_page_in(qp, sink, sizeof(old), sizeof(old));
+
+		if (presence == ZW_HOLE)
+			zw_response_lose_sink(qp);
+		if (presence != ZW_PRESENT)
+			return false;
+		if (zw_cursor_store(&sink, (const u8 *)&old, sizeof(old)) || !sink.sge->mr->on_demand)
+			return true;
+	}
 }
 
 u32 zw_response_placed(struct zw_qp *qp)
@@ -64,8 +89,6 @@ u32 zw_response_atomic(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_sq *sq = &qp->sq;
 	const struct zw_request *req = oldest_read(sq);
-	struct zw_cursor sink = { req->sges, 0 };
-	u64 old = zw_get64(body + 4);
 
 	if (sq->rtr_read || !sq->reads || !zw_op_is_atomic(req->op))
 		return ZW_ERR_OPCODE;
@@ -73,8 +96,9 @@ u32 zw_response_atomic(struct zw_qp *qp, const u8 *body)
 		return ZW_ERR_MSN;
 	if (zw_get32(body) != req->msn)
 		return ZW_ERR_MALFORMED;
-	sq->atomic_msn++;
-	zw_cursor_store(&sink, (const u8 *)&old, sizeof(old));
-	answered(sq);
+	if (store_result(qp, req, zw_get64(body + 4))) {
+		sq->atomic_msn++;
+		answered(sq);
+	}
 	return ZW_NO_ERROR;
 }

@@ -40,13 +40,33 @@ u32 zw_responder_read(struct zw_qp *qp, const u8 *body)
 	return error ? error : enqueue(&qp->responder);
 }
 
+/* Does nothing if the word is absent. */
+static u32 perform(struct zw_qp *qp, const struct zw_bound_sge *word,
+		   const struct zw_atomic *atomic, u64 *old)
+{
+	if (!zw_sge_is_aligned(word))
+		return ZW_ERR_MISALIGNED;
+	do {
+		enum zw_presence presence = zw_rx_page_in(qp, (struct zw_cursor) { word, 0 },
+							  word->length, word->length);
+
+		if (presence == ZW_HOLE)
+			return ZW_ERR_SOURCE_BOUNDS;
+		if (presence == ZW_ABSENT || zw_host_atomic(word->mr, atomic, old))
+			return ZW_NO_ERROR;
+	} while (word->mr->on_demand && !zw_sges_have_ended(word, 1));
+	return ZW_ERR_SOURCE_STAG;
+}
+
 u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
 {
 	struct zw_response *response = vacancy(qp);
+	struct zw_bound_sge *target = &qp->rx.target;
 	struct zw_atomic atomic;
-	struct zw_bound_sge target;
 	u32 error;
 
+	/* It is held while it waits for its page, so that deregistration ends the wait. */
+	zw_sge_release(target);
 	if (!response)
 		return ZW_ERR_NO_BUFFER;
 	zw_atomic_decode(&atomic, body);
@@ -54,15 +74,16 @@ u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
 		return ZW_ERR_OPCODE;
 	if (atomic.offset % sizeof(u64))
 		return ZW_ERR_MISALIGNED;
-	target = (struct zw_bound_sge) { atomic.offset, sizeof(u64), atomic.stag };
-	error = zw_source_error(zw_sge_bind(qp, &target, ZW_REMOTE_ATOMIC));
+	*target = (struct zw_bound_sge) { atomic.offset, sizeof(u64), atomic.stag };
+	error = zw_source_error(zw_sge_bind(qp, target, ZW_REMOTE_ATOMIC));
 	if (error)
 		return error;
 
 	*response = (struct zw_response) { .sink_stag = atomic.id, .atomic = true };
-	if (!zw_host_atomic(target.mr, &atomic, &response->sink_offset))
-		error = ZW_ERR_SOURCE_STAG;
-	zw_sge_release(&target);
+	error = perform(qp, target, &atomic, &response->sink_offset);
+	if (qp->rx.faulting)
+		return ZW_NO_ERROR;
+	zw_sge_release(target);
 	return error ? error : enqueue(&qp->responder);
 }
 
@@ -95,19 +116,26 @@ bool zw_responder_next(struct zw_qp *qp, struct zw_message *message)
 	message->sges = &response->source;
 	message->length = response->source.length;
 	message->sent = 0;
+	message->on_demand = zw_sges_are_on_demand(&response->source, 1);
 	/* With CRC, zero-copy needs repeats, which only requests have. */
-	message->zc = !qp->negotiated.crc && !qp->setup.in_order_only &&
+	message->zc = !qp->negotiated.crc && !qp->setup.in_order_only && !message->on_demand &&
 		responder->zc_tail - responder->zc_head < ZW_MAX_READS &&
 		zw_frame_can_zc(qp, message->length);
 	message->ack_req = message->zc;
 	return true;
 }
 
+void zw_responder_fail(struct zw_qp *qp, u32 error)
+{
+	zw_qp_blame_self(qp, error, NULL);
+	zw_qp_fail(qp, error);
+}
+
 bool zw_responder_may_go_on(struct zw_qp *qp)
 {
 	if (!zw_sges_have_ended(&oldest(&qp->responder)->source, 1))
 		return true;
-	zw_qp_fail(qp, ZW_ERR_SOURCE_STAG);
+	zw_responder_fail(qp, ZW_ERR_SOURCE_STAG);
 	return false;
 }
 

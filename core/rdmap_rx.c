@@ -66,6 +66,15 @@ static u32 check_size(const struct zw_header *header)
 	return ZW_NO_ERROR;
 }
 
+static u32 check_atomic_write(const struct zw_qp *qp, const struct zw_header *header)
+{
+	if (qp->setup.transport == ZW_UC)
+		return ZW_ERR_OPCODE;
+	if (header->length != sizeof(u64) || !(header->control & ZW_DDP_LAST))
+		return ZW_ERR_MALFORMED;
+	return header->offset % sizeof(u64) ? ZW_ERR_MISALIGNED : ZW_NO_ERROR;
+}
+
 /* DDP's checks come before RDMAP's. */
 u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header)
 {
@@ -80,7 +89,7 @@ u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header)
 	if (!opcode_fits(header) || (zw_asks_response(header->opcode) &&
 				     qp->setup.transport == ZW_UC))
 		return ZW_ERR_OPCODE;
-	return check_size(header);
+	return zw_is_atomic_write(qp, header) ? check_atomic_write(qp, header) : check_size(header);
 }
 
 static u32 open_write(struct zw_qp *qp)
@@ -102,6 +111,10 @@ static u32 open_write(struct zw_qp *qp)
 	if (!rx->write_lost)
 		error = zw_sink_error(zw_sge_bind(qp, &rx->target,
 						  ZW_REMOTE_WRITE));
+	rx->on_demand = zw_sges_are_on_demand(&rx->target, 1);
+	/* A message's last bytes are stored whole if they are an aligned word. */
+	if (!error && zw_is_atomic_write(qp, &rx->header) && !zw_sge_is_aligned(&rx->target))
+		return ZW_ERR_MISALIGNED;
 	if (qp->setup.transport != ZW_UC)
 		return error;
 	if (error) {
@@ -120,6 +133,7 @@ static u32 open_frame(struct zw_qp *qp)
 
 	if (error)
 		return error;
+	rx->on_demand = false;
 	rx->dropped = (!qp->tx.opened && zw_rtr_received(qp)) ||
 		      (zw_ext_is_discarding(qp) && zw_ext_discards(qp));
 	if (rx->dropped)
@@ -127,6 +141,9 @@ static u32 open_frame(struct zw_qp *qp)
 	if (zw_is_request(opcode)) {
 		qp->ext.discarding = false;
 		rx->taken = rx->header.control & ZW_DDP_LAST ? 0 : rx->taken + rx->header.length;
+		error = qp->setup.xrc ? zw_xrc_open(qp) : ZW_NO_ERROR;
+		if (error)
+			return error;
 	}
 	rx->heard |= opcode != ZW_EXTENSION;
 	if (opcode == ZW_WRITE)
@@ -160,6 +177,26 @@ void zw_rdmap_placed(struct zw_qp *qp)
 		error = zw_rq_send_placed(qp);
 	if (error)
 		zw_qp_fail_frame(qp, error, NULL);
+}
+
+bool zw_rdmap_lose_sink(struct zw_qp *qp, u32 error)
+{
+	struct zw_rx *rx = &qp->rx;
+
+	if (rx->on_demand && rx->header.opcode == ZW_READ_RESPONSE) {
+		zw_response_lose_sink(qp);
+	} else if (rx->on_demand && rx->header.opcode != ZW_WRITE) {
+		qp->rq.receive.status = ZW_LOCAL_PROTECTION_ERROR;
+		zw_qp_fail_frame(qp, ZW_ERR_LOCAL, NULL);
+	} else if (qp->setup.transport != ZW_UC) {
+		zw_qp_fail_frame(qp, error, NULL);
+	} else {
+		zw_sge_release(&rx->target);
+		zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+		rx->write_lost = true;
+		rx->dropped = true;
+	}
+	return rx->dropped;
 }
 
 static void terminated(struct zw_qp *qp, const u8 *body, u32 len)

@@ -38,10 +38,58 @@ static bool put_prompt(struct zw_qp *qp)
 	return !qp->tx.prompt_owed;
 }
 
+/* Whether the next frame of a message with on-demand memory can be made. */
+static bool source_is_present(struct zw_qp *qp)
+{
+	struct zw_request *req = zw_slot(&qp->sq, qp->sq.sent);
+	const struct zw_message *message = &qp->tx.message;
+	u32 left = message->length - message->sent;
+	u32 len = zw_min(left, zw_tx_is_aligned(qp) ? qp->tx.segment : ZW_ULPDU_MAX);
+	bool own = qp->tx.source == ZW_FROM_SQ;
+	enum zw_presence presence = ZW_HOLE;
+
+	if (!own || !req->status)
+		presence = zw_page_in(qp, (struct zw_cursor) { message->sges, message->sent }, len,
+				      left, false);
+	if (presence != ZW_HOLE)
+		return presence == ZW_PRESENT;
+	if (!own) {
+		zw_responder_fail(qp, ZW_ERR_SOURCE_BOUNDS);
+		return false;
+	}
+	/* Earlier requests complete first, unless their acks are no longer read. */
+	req->status = ZW_LOCAL_PROTECTION_ERROR;
+	if (qp->rx.halted)
+		zw_qp_close(qp);
+	return false;
+}
+
+/* Returns whether the message is all in the batch. If not, @more is as zw_tx_fill()'s result. */
+static bool put_frames(struct zw_qp *qp, bool *more)
+{
+	struct zw_message *message = &qp->tx.message;
+	bool own = qp->tx.source == ZW_FROM_SQ;
+
+	*more = own && qp->setup.xrc && !zw_xrc_name_srq(qp);
+	if (*more)
+		return false;
+	do {
+		if ((!own && !zw_responder_may_go_on(qp)) ||
+		    (message->on_demand && !source_is_present(qp)))
+			return false;
+		if (!zw_frame_put(qp, message)) {
+			*more = (!own || zw_sq_may_go_on(qp)) &&
+				(!message->on_demand || source_is_present(qp));
+			return false;
+		}
+	} while (message->sent < message->length);
+	return true;
+}
+
 static bool fill_running(struct zw_qp *qp)
 {
 	struct zw_tx *tx = &qp->tx;
-	bool busy;
+	bool busy, more;
 
 	if (!tx->opened) {
 		if (!zw_rtr_put(qp))
@@ -56,13 +104,8 @@ static bool fill_running(struct zw_qp *qp)
 		return true;
 
 	for (; busy; busy = have_message(qp)) {
-		do {
-			if (tx->source == ZW_FROM_RESPONDER && !zw_responder_may_go_on(qp))
-				return false;
-			if (!zw_frame_put(qp, &tx->message))
-				return tx->source != ZW_FROM_SQ || zw_sq_may_go_on(qp);
-		} while (tx->message.sent < tx->message.length);
-
+		if (!put_frames(qp, &more))
+			return more;
 		if (tx->source == ZW_FROM_SQ)
 			zw_sq_sent(qp, &tx->message);
 		else

@@ -7,6 +7,8 @@
 
 bool zw_request_is_agreed(const struct zw_qp *qp, const struct zw_request *req)
 {
+	if (req->flags & ZW_WORK_ATOMIC)
+		return qp->ext.on && qp->negotiated.extension >= 3;
 	if (zw_stream_transport(qp) != ZW_IWARP || qp->ext.on)
 		return true;
 	if (req->flags & ZW_WORK_IMMEDIATE)
@@ -21,7 +23,7 @@ static bool is_possible(const struct zw_qp *qp, const struct zw_request *req)
 	if (transport == ZW_UD)
 		return req->op == ZW_OP_SEND && !(req->flags & ZW_WORK_INVALIDATE);
 	if (!zw_op_reads(req->op))
-		return true;
+		return transport != ZW_UC || !(req->flags & ZW_WORK_ATOMIC);
 	return !req->inline_data && transport != ZW_UC &&
 	       (transport != ZW_IWARP || qp->negotiated.ord);
 }
@@ -40,8 +42,7 @@ void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
 {
 	if (is_fence(qp, req))
 		req->num_sge = 0;
-	if (!req->status &&
-	    !(is_possible(qp, req) && zw_request_is_agreed(qp, req)))
+	if (!req->status && !is_possible(qp, req))
 		req->status = ZW_LOCAL_OPERATION_ERROR;
 	if (zw_op_is_local(req->op)) {
 		req->num_sge = 0;
@@ -53,7 +54,8 @@ void zw_request_validate(struct zw_qp *qp, struct zw_request *req)
 	}
 	if (req->status)
 		req->num_sge = 0;
-	else if (zw_op_is_atomic(req->op) && req->length != sizeof(u64))
+	else if ((zw_op_is_atomic(req->op) || (req->flags & ZW_WORK_ATOMIC)) &&
+		 req->length != sizeof(u64))
 		req->status = ZW_LOCAL_LENGTH_ERROR;
 }
 
@@ -124,7 +126,9 @@ static void describe_data(struct zw_qp *qp, struct zw_request *req,
 			   req->msn, req->inline_data, req->length);
 	if (!req->inline_data) {
 		message->sges = req->sges;
-		message->zc = !qp->ext.copy_bytes && zw_frame_can_zc(qp, req->length);
+		message->on_demand = zw_sges_are_on_demand(req->sges, req->num_sge);
+		message->zc = !qp->ext.copy_bytes && !message->on_demand &&
+			      zw_frame_can_zc(qp, req->length);
 		req->zc |= message->zc && !qp->setup.tcp_copies;
 	}
 	message->sent = qp->sq.resume_at;
@@ -136,7 +140,7 @@ static void describe_data(struct zw_qp *qp, struct zw_request *req,
 
 	if (req->op == ZW_OP_WRITE) {
 		header->opcode = ZW_WRITE;
-		header->control = ZW_DDP_TAGGED;
+		header->control = ZW_DDP_TAGGED | (req->flags & ZW_WORK_ATOMIC ? ZW_DDP_ATOMIC : 0);
 		header->offset = req->remote_addr;
 		header->stag = req->remote_key;
 		if (!req->length && !header->stag)
@@ -172,6 +176,9 @@ bool zw_request_produced(const struct zw_request *req,
 	u64 start = header->offset - req->remote_addr;
 	bool last = header->control & ZW_DDP_LAST;
 
+	/* An empty Write has no key to get wrong, but it can name a wrong SRQ. */
+	if (header->opcode == ZW_WRITE && !header->length)
+		return req->op == ZW_OP_WRITE && !req->length && !start;
 	if (header->opcode == ZW_WRITE)
 		return req->op == ZW_OP_WRITE && req->remote_key == header->stag &&
 		       start < req->length &&

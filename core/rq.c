@@ -18,6 +18,8 @@ bool zw_rq_take(struct zw_qp *qp)
 		receive->status = zw_sges_bind(qp, shared ? shared : qp->pd,
 					       receive->sges, receive->num_sge,
 					       ZW_LOCAL_WRITE, &receive->length);
+	receive->on_demand = !receive->status &&
+			     zw_sges_are_on_demand(receive->sges, receive->num_sge);
 	return true;
 }
 
@@ -92,6 +94,7 @@ u32 zw_rq_open_send(struct zw_qp *qp)
 		return ZW_ERR_MESSAGE_OFFSET;
 	qp->rq.filled += header->length;
 	qp->rx.sink = (struct zw_cursor) { receive->sges, header->offset };
+	qp->rx.on_demand = receive->on_demand;
 	return ZW_NO_ERROR;
 }
 

@@ -92,6 +92,11 @@ bool zw_sq_next(struct zw_qp *qp, struct zw_message *message)
 
 	if (!req)
 		return false;
+	/* A request may be fetched before the peer is known. */
+	if (!zw_request_is_agreed(qp, req)) {
+		req->status = ZW_LOCAL_OPERATION_ERROR;
+		return false;
+	}
 	zw_request_describe(qp, req, message);
 	if (qp->ext.offers_lone && message->ack_req && !message->zc &&
 	    qp->sq.retired == qp->sq.sent)
@@ -216,7 +221,7 @@ static void complete_oldest(struct zw_qp *qp, u8 status)
 	struct zw_request *req = zw_slot(&qp->sq, qp->sq.retired);
 	struct zw_completion done = {
 		.id = req->id,
-		.op = req->op,
+		.op = req->flags & ZW_WORK_ATOMIC ? ZW_OP_ATOMIC_WRITE : req->op,
 		.status = status,
 		.length = status ? 0 : req->length,
 		.error = status ? qp->error : ZW_NO_ERROR,
@@ -236,8 +241,7 @@ static bool is_done(const struct zw_qp *qp, const struct zw_request *req)
 	return zw_op_reads(req->op) ? !req->reading : req->end <= qp->tx.confirmed;
 }
 
-/* A faulty request ends the stream when its turn comes. */
-static void fail_by(struct zw_qp *qp, const struct zw_request *req)
+void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req)
 {
 	/* On InfiniBand, that is no concern of the peer's. */
 	if (qp->setup.transport != ZW_IWARP)
@@ -272,7 +276,7 @@ void zw_sq_retire(struct zw_qp *qp)
 
 	zw_sq_retire_until(qp, ~0ULL);
 	if (zw_sq_failure(qp))
-		fail_by(qp, zw_slot(sq, sq->retired));
+		zw_sq_fail_by(qp, zw_slot(sq, sq->retired));
 }
 
 bool zw_sq_abandon(struct zw_qp *qp)

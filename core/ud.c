@@ -133,7 +133,7 @@ static bool has_ipv4_header(const struct zw_datagram *datagram, bool roce)
 }
 
 /* By its form, libibverbs knows which type of GID to look for. */
-static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram, bool roce)
+static bool store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram, bool roce)
 {
 	u8 grh[GRH_SIZE] = { 0 };
 
@@ -141,11 +141,11 @@ static void store_grh(struct zw_cursor *sink, const struct zw_datagram *datagram
 		put_ipv4_header(grh + GRH_SIZE - IPV4_SIZE, datagram);
 	else
 		put_ipv6_header(grh, datagram, roce);
-	zw_cursor_store(sink, grh, sizeof(grh));
+	return zw_cursor_store(sink, grh, sizeof(grh));
 }
 
-bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
-		      const struct zw_datagram *datagram, struct zw_cursor *sink)
+/* Returns whether the QP has a receive in hand for it. */
+static bool admit(struct zw_qp *qp, u32 qkey, const struct zw_datagram *datagram)
 {
 	struct zw_receive *receive = &qp->rq.receive;
 
@@ -164,9 +164,63 @@ bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
 		zw_rq_complete(qp, &done);
 		return false;
 	}
-	*sink = (struct zw_cursor) { receive->sges, 0 };
+	return true;
+}
+
+bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
+		      const struct zw_datagram *datagram, struct zw_cursor *sink)
+{
+	if (!admit(qp, qkey, datagram) || qp->rq.receive.on_demand)
+		return false;
+	*sink = (struct zw_cursor) { qp->rq.receive.sges, 0 };
 	store_grh(sink, datagram, qp->setup.roce);
 	return true;
+}
+
+bool zw_datagram_is_to_wait(struct zw_qp *qp, const struct zw_datagram *datagram, u32 waiting)
+{
+	bool wanted = qp->state == ZW_IDLE && datagram->qkey == qp->attr.qkey;
+
+	if (!waiting)
+		return wanted && qp->rq.filling && qp->rq.receive.on_demand;
+	if (wanted && waiting < zw_host_recv_count(qp) + qp->rq.filling)
+		return true;
+	zw_host_count(qp, ZW_DATAGRAMS_DROPPED, 1);
+	return false;
+}
+
+bool zw_datagram_store(struct zw_qp *qp, const struct zw_datagram *datagram, const u8 *payload)
+{
+	u32 len = GRH_SIZE + datagram->length;
+
+	while (admit(qp, qp->attr.qkey, datagram)) {
+		struct zw_cursor sink = { qp->rq.receive.sges, 0 };
+		enum zw_presence presence = zw_page_in(qp, sink, len, len, true);
+
+		if (presence == ZW_ABSENT)
+			return false;
+		if (presence == ZW_HOLE) {
+			qp->rq.receive.status = ZW_LOCAL_PROTECTION_ERROR;
+		} else if (store_grh(&sink, datagram, qp->setup.roce) &&
+			   zw_cursor_store(&sink, payload, datagram->length)) {
+			zw_datagram_placed(qp, datagram);
+			break;
+		}
+	}
+	return true;
+}
+
+bool zw_datagram_may_leave(struct zw_qp *qp, const struct zw_request *req)
+{
+	enum zw_presence presence;
+
+	if (!zw_sges_are_on_demand(req->sges, req->num_sge))
+		return true;
+	presence = zw_page_in(qp, (struct zw_cursor) { req->sges, 0 }, req->length, req->length,
+			      false);
+	if (presence == ZW_HOLE)
+		zw_sq_give_up(qp, ZW_LOCAL_PROTECTION_ERROR);
+	return presence == ZW_PRESENT;
 }
 
 void zw_datagram_placed(struct zw_qp *qp, const struct zw_datagram *datagram)

@@ -33,13 +33,25 @@ struct zw_gid zw_datagram_target(const struct zw_destination *to, bool ipv4);
 bool zw_datagram_decode(struct zw_datagram *datagram, const u8 *from, u32 size,
 			const struct zw_gid *destination);
 
+/* Whether its payload can be read now. If not, it waits for pages, or has failed. */
+bool zw_datagram_may_leave(struct zw_qp *qp, const struct zw_request *req);
+
 /*
- * Returns true if the host is to copy the payload to @sink, and then call
- * zw_datagram_placed(). Otherwise the datagram has been dealt with.
+ * Unless datagrams are waiting. Returns true if the host is to copy the payload to @sink, and
+ * then call zw_datagram_placed().
  */
 bool zw_datagram_open(struct zw_qp *qp, u32 qkey,
 		      const struct zw_datagram *datagram, struct zw_cursor *sink);
 void zw_datagram_placed(struct zw_qp *qp, const struct zw_datagram *datagram);
+
+/*
+ * Other QPs share the socket, so a datagram for on-demand memory cannot wait there. For each
+ * that it has not opened, the host asks whether to queue a copy behind those that are @waiting.
+ * Otherwise that datagram has been dealt with.
+ */
+bool zw_datagram_is_to_wait(struct zw_qp *qp, const struct zw_datagram *datagram, u32 waiting);
+/* Whenever the QP runs, for the oldest of those. Returns false if it has to wait on. */
+bool zw_datagram_store(struct zw_qp *qp, const struct zw_datagram *datagram, const u8 *payload);
 
 /* The IP multicast group that carries the GID @group, in one family. */
 struct zw_gid zw_multicast_address(const struct zw_gid *group, bool ipv4);

@@ -2,7 +2,7 @@
 #include "internal.h"
 #include "waits.h"
 
-/* How long a plain peer's Send waits for a receive. */
+/* How long a plain peer's Send waits for a receive, and a departed peer's frame for pages. */
 #define STALL_TIME		(5000 * ZW_MSEC)
 /* How long the news of a peer's disconnect waits for the program to poll. */
 #define POLL_TIME		(250 * ZW_MSEC)
@@ -30,6 +30,9 @@ u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now)
 	u32 retries = qp->attr.rnr_retry;
 	u64 deadline = ZW_NEVER;
 
+	/* The ack that ends a wait may lie behind that frame. */
+	if (qp->rx.faulting)
+		return ZW_NEVER;
 	if (zw_rx_stalled(qp)) {
 		deadline = wait_start(&qp->wait, qp->rq.msn, now) + STALL_TIME;
 		if (now >= deadline)
@@ -42,6 +45,16 @@ u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now)
 			zw_sq_give_up(qp, ZW_RECEIVER_NOT_READY);
 	}
 	return now < deadline ? deadline : ZW_NEVER;
+}
+
+u64 zw_qp_limit_fault(struct zw_qp *qp, u64 now)
+{
+	if (!qp->rx.fault_deadline)
+		qp->rx.fault_deadline = now + STALL_TIME;
+	if (now < qp->rx.fault_deadline)
+		return qp->rx.fault_deadline;
+	zw_qp_lose(qp);
+	return ZW_NEVER;
 }
 
 u64 zw_qp_prompt_ack(struct zw_qp *qp, u64 now)

@@ -52,6 +52,12 @@ static inline bool zw_qp_is_waiting(const struct zw_qp *qp)
  */
 u64 zw_qp_limit_waits(struct zw_qp *qp, u64 now);
 
+/*
+ * A fault may take any time, unless the peer has closed behind the frame that waits for it.
+ * Then the host calls this, which returns as the above.
+ */
+u64 zw_qp_limit_fault(struct zw_qp *qp, u64 now);
+
 static inline bool zw_qp_may_prompt_ack(const struct zw_qp *qp)
 {
 	return !qp->ext.on && qp->state == ZW_RUNNING && qp->tx.awaited > qp->tx.confirmed;

@@ -24,6 +24,7 @@
 #define ZW_DDP_ACK_REQ		0x20	/* extension: answer with an ack */
 #define ZW_DDP_ZC		0x10	/* extension: may change or be poisoned in flight */
 #define ZW_DDP_IMMEDIATE	0x08	/* extension: a Send's stag is immediate data */
+#define ZW_DDP_ATOMIC		0x08	/* extension: a Write is an Atomic Write */
 #define ZW_DDP_LONE		0x04	/* extension: no request follows before its ack */
 #define ZW_DDP_VERSION_MASK	0x03
 #define ZW_DDP_VERSION		1

@@ -33,6 +33,7 @@ enum zw_op {
 	ZW_OP_FETCH_ADD = 4,
 	ZW_OP_BIND = 5,
 	ZW_OP_INVALIDATE = 6,
+	ZW_OP_ATOMIC_WRITE = 9,	/* only in a completion; see ZW_WORK_ATOMIC */
 	ZW_OP_RECEIVE = 128,
 	ZW_OP_RECEIVE_WRITE = 129,
 };
@@ -44,6 +45,7 @@ enum zw_op {
 #define ZW_WORK_IMMEDIATE	0x10
 #define ZW_WORK_DATAGRAM	0x20
 #define ZW_WORK_IPV4		0x40	/* a datagram whose GRH holds an IPv4 header */
+#define ZW_WORK_ATOMIC		0x80	/* a Write of one aligned word */
 
 /* An IPv6 address, or an IPv4 one mapped into that form. */
 struct zw_gid {
@@ -66,6 +68,7 @@ struct zw_request {
 	u32 length;		/* the host sets it only with inline_data */
 	u32 remote_key;		/* or a window's, one to invalidate, or a Q_Key */
 	u32 immediate;
+	u32 srq_num;		/* on an XRC initiator */
 	union {
 		struct {
 			u64 compare_add;
@@ -93,7 +96,10 @@ struct zw_receive {
 	struct zw_bound_sge sges[ZW_MAX_SGE];
 	u8 num_sge;
 	u8 status;
-	u32 length;		/* the core's */
+
+	/* The rest is the core's. */
+	bool on_demand;		/* some of its memory is */
+	u32 length;
 };
 
 struct zw_completion {

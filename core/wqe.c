@@ -8,7 +8,7 @@ _Static_assert(ZW_SEND_FENCE == ZW_WORK_FENCE && ZW_SEND_SIGNALED == ZW_WORK_SIG
 	       ZW_SEND_SOLICITED == ZW_WORK_SOLICITED, "a request keeps its entry's flags");
 
 /* By enum ib_uverbs_wr_opcode. */
-#define WR_OPCODES	12
+#define WR_OPCODES	16
 
 static const struct wr_opcode {
 	bool known;
@@ -27,6 +27,7 @@ static const struct wr_opcode {
 	{ true, ZW_OP_SEND, ZW_WORK_INVALIDATE },
 	{ false },	/* TSO */
 	{ true, ZW_OP_READ, ZW_WORK_INVALIDATE, true },
+	[15] = { true, ZW_OP_WRITE, ZW_WORK_ATOMIC },
 };
 
 static bool decode_opcode(struct zw_request *req, u8 opcode, bool ulp)
@@ -74,13 +75,12 @@ static bool decode_operands(struct zw_request *req, const struct zw_send_entry *
 	return zw_op_is_atomic(req->op) || !(entry->remote.compare_add | entry->remote.swap);
 }
 
-static bool is_well_formed(const struct zw_send_entry *entry, const struct zw_ring *ring)
+static bool is_well_formed(const struct zw_send_entry *entry, const struct zw_ring *ring,
+			   bool xrc)
 {
-	if ((entry->flags & ~(SEND_FLAGS | ZW_SEND_INLINE)) || entry->reserved)
+	if ((entry->flags & ~(SEND_FLAGS | ZW_SEND_INLINE)) || (entry->srq_num && !xrc))
 		return false;
-	if (entry->flags & ZW_SEND_INLINE)
-		return !entry->num_sge && entry->inline_length <= ring->max_inline;
-	return !entry->inline_length && entry->num_sge <= ring->max_sge;
+	return entry->count <= (entry->flags & ZW_SEND_INLINE ? ring->max_inline : ring->max_sge);
 }
 
 static void copy_shared_sges(struct zw_bound_sge *to, const struct zw_sge *from, u32 count)
@@ -106,19 +106,20 @@ bool zw_send_ring_fetch(const struct zw_ring *ring, const struct zw_qp *qp, u32 
 
 	req->id = entry.wr_id;
 	req->flags = (entry.flags & SEND_FLAGS) | (ring->signal_all ? ZW_WORK_SIGNALED : 0);
+	req->srq_num = entry.srq_num;
 	req->inline_data = NULL;
 	req->num_sge = 0;
 	req->status = ZW_SUCCESS;
 	if (!decode_opcode(req, entry.opcode, ring->ulp) ||
 	    !decode_operands(req, &entry, qp->setup.transport == ZW_UD) ||
-	    !is_well_formed(&entry, ring)) {
+	    !is_well_formed(&entry, ring, qp->setup.xrc)) {
 		req->status = ZW_LOCAL_OPERATION_ERROR;
 	} else if (entry.flags & ZW_SEND_INLINE) {
 		req->inline_data = (const u8 *)(shared + 1);
-		req->length = entry.inline_length;
+		req->length = entry.count;
 	} else {
-		req->num_sge = entry.num_sge;
-		copy_shared_sges(req->sges, (const void *)(shared + 1), entry.num_sge);
+		req->num_sge = entry.count;
+		copy_shared_sges(req->sges, (const void *)(shared + 1), entry.count);
 	}
 	return true;
 }
@@ -197,6 +198,8 @@ void zw_completion_encode(const struct zw_qp *qp, const struct zw_completion *do
 		entry->flags = ZW_COMPLETION_IMMEDIATE;
 		zw_put32((u8 *)&entry->immediate, done->immediate);
 	}
+	if (qp->setup.xrc == ZW_XRC_TARGET)
+		entry->srq_num = qp->rq.srq_num;
 	if (done->flags & ZW_WORK_DATAGRAM) {
 		entry->flags |= ZW_COMPLETION_GRH;
 		entry->source_qp = done->source_qp;

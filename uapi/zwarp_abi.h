@@ -13,7 +13,7 @@
 #include <linux/types.h>
 
 /* Any change in this file raises it. Module and provider must have the same. */
-#define ZW_ABI_VERSION		4
+#define ZW_ABI_VERSION		5
 
 /* Outside the kernel's enum rdma_driver_id, so that it can never clash. */
 #define ZW_DRIVER_ID		0x7a77
@@ -61,7 +61,7 @@ struct zw_cq_resp {
 	struct zw_ring_info ring;
 };
 
-/* With an SRQ, recv is all zeros. */
+/* With an SRQ, and for an XRC initiator, recv is all zeros. An XRC target has no rings. */
 struct zw_qp_resp {
 	struct zw_ring_info send;
 	struct zw_ring_info recv;
@@ -135,16 +135,15 @@ struct zw_address {
 };
 
 /*
- * Followed by num_sge struct zw_sge or, if inline, inline_length bytes. Fields
- * that an opcode has no use for are zero.
+ * Followed by count struct zw_sge or, if inline, count bytes. Fields that an
+ * opcode has no use for are zero.
  */
 struct zw_send_entry {
 	__aligned_u64 wr_id;
 	__u8 opcode;		/* enum ib_uverbs_wr_opcode */
 	__u8 flags;		/* ZW_SEND_* */
-	__u8 num_sge;
-	__u8 reserved;
-	__u32 inline_length;
+	__u16 count;
+	__u32 srq_num;		/* on an XRC initiator */
 	/* Of the target; or the key to invalidate, a window's key, or a Q_Key. */
 	__u32 rkey;
 	__be32 immediate;
@@ -208,7 +207,7 @@ struct zw_completion_entry {
 	union {
 		struct {
 			__u32 send_head;	/* of a request: the index behind it */
-			__u32 reserved;
+			__u32 srq_num;		/* of an XRC SRQ's receive, and otherwise 0 */
 		};
 		__aligned_u64 kernel_qp;	/* never in a process's ring */
 	};
