@@ -26,6 +26,7 @@ static const struct zwk_cache_type cache_types[ZWK_KINDS] __initconst = {
 	[ZWK_BINDING] = { "zwarp_binding", sizeof(struct zwk_region) },
 	[ZWK_CONN] = { "zwarp_conn", sizeof(struct zwk_conn) },
 	[ZWK_ZC] = { "zwarp_zc", sizeof(struct zwk_zc) },
+	[ZWK_FAULT] = { "zwarp_fault", sizeof(struct zwk_odp_fault) },
 };
 
 static int __init add_named(const char *name, bool as_roce)
@@ -83,6 +84,8 @@ static int __init zwk_init(void)
 
 remove_devices:
 	zwk_links_exit();
+	if (ZWK_HAS_ODP)
+		zwk_pagers_exit();
 	zwk_sock_work_exit();
 	zwk_owners_exit();
 leave_netns:
@@ -95,8 +98,10 @@ free_pools:
 
 static void __exit zwk_exit(void)
 {
-	/* Takes every QP and listener with it; only socket work outlives a device. */
+	/* Takes every QP and listener with it; only faults and socket work outlive a device. */
 	zwk_links_exit();
+	if (ZWK_HAS_ODP)
+		zwk_pagers_exit();
 	zwk_sock_work_exit();
 	zwk_owners_exit();
 	zwk_netns_exit();

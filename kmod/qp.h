@@ -20,13 +20,14 @@
 #include "kmod/net/owner.h"
 #include "kmod/queue/wqe.h"
 #include "kmod/sched/sched.h"
+#include "kmod/udp/rx.h"
 #include "kmod/verbs/pd.h"
 
 struct zwk_qp {
 	/* Fixed at creation */
 	struct ib_qp *ib;
 	struct zwk_device *device;
-	struct zwk_ucontext *context;	/* unless it is a ULP's */
+	struct zwk_ucontext *context;	/* unless it is a ULP's, or an XRC target */
 	struct zwk_owner owner;
 	struct zwk_port *port;		/* unless it is QP1, or a ULP's on an iWARP link */
 	struct zwk_ud_port *ud;		/* if it is UD or QP1 */
@@ -49,6 +50,8 @@ struct zwk_qp {
 	/* While it is locked */
 	struct zwk_wq wq;
 	struct zwk_direct direct;
+	struct zwk_odp_fault *faults[2];	/* for reading and for writing */
+	struct zwk_backlog backlog;
 	bool has_mws;
 	struct zw_qp core;
 	struct zwk_history history;

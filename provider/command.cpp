@@ -30,12 +30,21 @@ public:
 
     void add_output(uint16_t id, Part part) { append(describe(id, part)); }
 
-    int send(int fd, uint16_t method)
+    void add_object(uint16_t id, uint32_t handle)
+    {
+        ib_uverbs_attr attribute = describe(id, {});
+
+        attribute.data = handle;
+        std::memcpy(&bytes_[length_], &attribute, sizeof(attribute));
+        length_ += sizeof(attribute);
+    }
+
+    int send(int fd, uint16_t method, uint16_t object = UVERBS_OBJECT_DEVICE)
     {
         ib_uverbs_ioctl_hdr header{};
 
         header.length = length_;
-        header.object_id = UVERBS_OBJECT_DEVICE;
+        header.object_id = object;
         header.method_id = method;
         header.num_attrs = static_cast<uint16_t>((length_ - sizeof(header)) / sizeof(ib_uverbs_attr));
         header.driver_id = ZW_DRIVER_ID;
@@ -95,6 +104,26 @@ int get_context(const ibv_context *context, uint32_t &vectors, Part driver_reque
     message.add_input(UVERBS_ATTR_UHW_IN, driver_request);
     message.add_output(UVERBS_ATTR_UHW_OUT, driver_response);
     return message.send(context->cmd_fd, UVERBS_METHOD_GET_CONTEXT);
+}
+
+int prefetch(const ibv_pd *pd, uint64_t advice, uint32_t flags, std::span<ibv_sge> sges)
+{
+    // An attribute's length has 16 bits.
+    constexpr size_t most = UINT16_MAX / sizeof(ibv_sge);
+
+    for (size_t done = 0; done < sges.size(); done += most) {
+        Part list(&sges[done]);
+        Message message;
+
+        list.size = static_cast<uint16_t>(std::min(most, sges.size() - done) * sizeof(ibv_sge));
+        message.add_object(UVERBS_ATTR_ADVISE_MR_PD_HANDLE, pd->handle);
+        message.add_input(UVERBS_ATTR_ADVISE_MR_ADVICE, &advice);
+        message.add_input(UVERBS_ATTR_ADVISE_MR_FLAGS, &flags);
+        message.add_input(UVERBS_ATTR_ADVISE_MR_SGE_LIST, list);
+        if (const int error = message.send(pd->context->cmd_fd, UVERBS_METHOD_ADVISE_MR, UVERBS_OBJECT_MR))
+            return error;
+    }
+    return 0;
 }
 
 int execute_destroy(const ibv_context *context, const Command &command)

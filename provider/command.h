@@ -46,6 +46,8 @@ int execute(const ibv_context *context, const Command &command);
 
 int get_context(const ibv_context *context, uint32_t &vectors, Part driver_request, Part driver_response);
 
+int prefetch(const ibv_pd *pd, uint64_t advice, uint32_t flags, std::span<ibv_sge> sges);
+
 // Also succeeds if the object has gone with its device. The response is then left as it was.
 int execute_destroy(const ibv_context *context, const Command &command);
 

@@ -73,6 +73,11 @@ int query_device(ibv_context *context, const ibv_query_device_ex_input *input, i
     known.phys_port_cnt_ex = response.base.phys_port_cnt;
     known.completion_timestamp_mask = response.timestamp_mask;
     known.hca_core_clock = response.hca_core_clock;
+    known.odp_caps = {response.odp_caps.general_caps,
+                      {response.odp_caps.per_transport_caps.rc_odp_caps,
+                       response.odp_caps.per_transport_caps.uc_odp_caps,
+                       response.odp_caps.per_transport_caps.ud_odp_caps}};
+    known.xrc_odp_caps = response.xrc_odp_caps;
     // uverbs has no field for these.
     known.packet_pacing_caps = pacing_caps;
     give_sized(attr, attr_size, known);

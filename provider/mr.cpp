@@ -133,6 +133,11 @@ int dereg_mr(ibv_mr *mr)
     return 0;
 }
 
+int advise_mr(ibv_pd *pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge *sges, uint32_t count)
+{
+    return prefetch(pd, advice, flags, {sges, count});
+}
+
 ibv_mw *alloc_mw(ibv_pd *pd, ibv_mw_type type)
 {
     ib_uverbs_alloc_mw request{};

@@ -307,6 +307,11 @@ bool place_copied_verbs(const Table &markers, const verbs_context &more)
            copied("ibv_attach_mcast", ops._compat_attach_mcast, verbs.attach_mcast) &&
            copied("ibv_detach_mcast", ops._compat_detach_mcast, verbs.detach_mcast) &&
            copied("ibv_destroy_qp", ops._compat_destroy_qp, verbs.destroy_qp) &&
+           copied("ibv_advise_mr", more.advise_mr, verbs.advise_mr) &&
+           copied("ibv_open_xrcd", more.open_xrcd, verbs.open_xrcd) &&
+           copied("ibv_close_xrcd", more.close_xrcd, verbs.close_xrcd) &&
+           copied("ibv_get_srq_num", more.get_srq_num, verbs.get_srq_num) &&
+           copied("ibv_open_qp", more.open_qp, verbs.open_qp) &&
            copied("ibv_query_rt_values_ex", more.query_rt_values, verbs.query_rt_values);
 }
 
@@ -410,6 +415,11 @@ bool fill_table(void *library)
 void mark_extended(LibraryQp &qp)
 {
     reinterpret_cast<std::byte *>(&qp)[binding.extended_flag_offset] |= binding.extended_flag;
+}
+
+bool has_room_for_atomic_write()
+{
+    return binding.extended_flag_offset > offsetof(ibv_qp_ex, wr_atomic_write);
 }
 
 bool register_provider(void *library, const Verbs &verbs, size_t context_size, ibv_node_type node_type)

@@ -23,6 +23,8 @@ struct LibraryQp : ibv_qp_ex {
 
 // Makes ibv_qp_to_qp_ex accept this QP. The provider must have been registered.
 void mark_extended(LibraryQp &qp);
+// Whether the library's own ibv_qp_ex has wr_atomic_write.
+bool has_room_for_atomic_write();
 
 // The library answers the rest with EOPNOTSUPP.
 // clang-format off
@@ -33,7 +35,7 @@ void mark_extended(LibraryQp &qp);
     X(resize_cq) X(destroy_cq) X(create_srq) X(create_srq_ex) X(modify_srq) X(query_srq) \
     X(post_srq_recv) X(destroy_srq) X(create_qp) X(create_qp_ex) X(modify_qp) X(limit_qp_rate) \
     X(query_qp) X(query_qp_data_in_order) X(post_send) X(post_recv) X(attach_mcast) X(detach_mcast) \
-    X(destroy_qp)
+    X(destroy_qp) X(advise_mr) X(open_xrcd) X(close_xrcd) X(get_srq_num) X(open_qp)
 // clang-format on
 
 struct Verbs {

@@ -25,7 +25,7 @@ struct Qp : LibraryQp, Object {
 
     SendRing send_ring;
     Mapping send_mapping;
-    // Unused with an SRQ.
+    // Unused with an SRQ, and on XRC.
     RecvRing recv_ring;
     Mapping recv_mapping;
     QpCompletions completions;
@@ -48,16 +48,18 @@ ibv_qp_cap read_capabilities(const Response &response)
     };
 }
 
-int create_in_kernel(ibv_qp &qp, const ibv_qp_init_attr &attr, ibv_qp_cap &granted, zw_qp_resp &rings)
+// The domain is the handle of its PD, or of an XRC target's domain.
+int create_in_kernel(ibv_qp &qp, uint32_t domain, const ibv_qp_init_attr &attr, ibv_qp_cap &granted,
+                     zw_qp_resp &rings)
 {
     ib_uverbs_create_qp request{};
     ib_uverbs_create_qp_resp response{};
 
     // Events carry this back, and the library takes it for the ibv_qp.
     request.user_handle = reinterpret_cast<uintptr_t>(&qp);
-    request.pd_handle = qp.pd->handle;
-    request.send_cq_handle = attr.send_cq->handle;
-    request.recv_cq_handle = attr.recv_cq->handle;
+    request.pd_handle = domain;
+    request.send_cq_handle = attr.send_cq != nullptr ? attr.send_cq->handle : 0;
+    request.recv_cq_handle = attr.recv_cq != nullptr ? attr.recv_cq->handle : 0;
     request.max_send_wr = attr.cap.max_send_wr;
     request.max_send_sge = attr.cap.max_send_sge;
     request.max_inline_data = attr.cap.max_inline_data;
@@ -97,7 +99,7 @@ int map_rings(Qp &qp, const ibv_qp_cap &granted, const zw_qp_resp &rings)
     if (const int error = qp.send_mapping.map(base.context, rings.send, send.entry_size()))
         return error;
     qp.send_ring.attach(qp.send_mapping.ring(), send);
-    if (base.srq != nullptr)
+    if (base.srq != nullptr || is_xrc(base.qp_type))
         return 0;
 
     if (const int error = qp.recv_mapping.map(base.context, rings.recv, recv.entry_size()))
@@ -151,24 +153,39 @@ ibv_ah_attr from_kernel(const ib_uverbs_qp_dest &destination)
     return address;
 }
 
+ibv_qp *create_target(ibv_xrcd *xrcd, ibv_qp_init_attr_ex &wanted)
+{
+    const ibv_qp_init_attr attr = without_unused_queues(basic_part(wanted));
+    zw_qp_resp no_rings{};
+    auto qp = std::make_unique<Qp>();
+
+    if (!qp)
+        return no_object(ENOMEM);
+    describe(qp->qp_base, xrcd->context, nullptr, attr);
+    if (const int error = create_in_kernel(qp->qp_base, handle_of(xrcd), attr, wanted.cap, no_rings))
+        return no_object(error);
+    return &qp.release()->qp_base;
+}
+
 } // namespace
 
-ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
+ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *wanted)
 {
+    const ibv_qp_init_attr attr = without_unused_queues(*wanted);
     ibv_qp_cap granted{};
     zw_qp_resp rings{};
 
-    if (operations_of(attr->qp_type) == 0)
-        return no_object(EOPNOTSUPP);
-    if (!names_queues_of(pd->context, *attr))
+    if (operations_of(attr.qp_type) == 0)
+        return no_object(is_xrc(attr.qp_type) ? EINVAL : EOPNOTSUPP);
+    if (!names_queues_of(pd->context, attr))
         return no_object(EINVAL);
 
     auto qp = std::make_unique<Qp>();
     if (!qp)
         return no_object(ENOMEM);
 
-    describe(qp->qp_base, pd, *attr);
-    if (const int error = create_in_kernel(qp->qp_base, *attr, granted, rings))
+    describe(qp->qp_base, pd->context, pd, attr);
+    if (const int error = create_in_kernel(qp->qp_base, pd->handle, attr, granted, rings))
         return no_object(error);
     if (const int error = map_rings(*qp, granted, rings)) {
         ib_uverbs_destroy_qp_resp no_events{};
@@ -176,31 +193,61 @@ ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr)
         destroy_in_kernel(qp->qp_base, no_events);
         return no_object(error);
     }
-    qp->completions.attach(qp->qp_base.qp_num, qp->send_ring, ring_of(attr->send_cq),
-                           attr->srq != nullptr ? ring_of(attr->srq) : qp->recv_ring, ring_of(attr->recv_cq));
-    attr->cap = granted;
+    qp->completions.attach(qp->qp_base.qp_num, qp->send_ring, ring_of(attr.send_cq),
+                           attr.srq != nullptr ? ring_of(attr.srq) : qp->recv_ring,
+                           ring_of(attr.recv_cq != nullptr ? attr.recv_cq : attr.send_cq));
+    wanted->cap = granted;
     return &qp.release()->qp_base;
 }
 
 ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
 {
+    const bool extended = (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
     ibv_qp_init_attr basic = basic_part(*attr);
 
-    if (!is_supported(*attr))
+    if (!is_supported(*attr) || (extended && (attr->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0 &&
+                                 !has_room_for_atomic_write()))
         return no_object(EOPNOTSUPP);
-    if (!names_pd_of(context, *attr))
+    if (!names_domain_of(context, *attr))
         return no_object(EINVAL);
+    if (attr->qp_type == IBV_QPT_XRC_RECV)
+        return create_target(attr->xrcd, *attr);
 
     ibv_qp *qp = create_qp(attr->pd, &basic);
     if (qp == nullptr)
         return nullptr;
 
     attr->cap = basic.cap;
-    if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
-        ExtendedQp<Qp>::install(Qp::from(qp));
+    if (extended) {
+        ExtendedQp<Qp>::install(Qp::from(qp), attr->send_ops_flags);
         mark_extended(Qp::from(qp));
     }
     return qp;
+}
+
+ibv_qp *open_qp(ibv_context *context, ibv_qp_open_attr *attr)
+{
+    ib_uverbs_open_qp request{};
+    ib_uverbs_create_qp_resp response{};
+
+    if (const int error = check(context, *attr))
+        return no_object(error);
+
+    auto qp = std::make_unique<Qp>();
+    if (!qp)
+        return no_object(ENOMEM);
+
+    describe(qp->qp_base, context, nullptr, basic_part(*attr));
+    request.user_handle = reinterpret_cast<uintptr_t>(&qp->qp_base);
+    request.pd_handle = handle_of(attr->xrcd);
+    request.qpn = attr->qp_num;
+    request.qp_type = static_cast<uint8_t>(attr->qp_type);
+    if (const int error = execute(context, {IB_USER_VERBS_CMD_OPEN_QP, &request, &response}))
+        return no_object(error);
+
+    qp->qp_base.handle = response.qp_handle;
+    qp->qp_base.qp_num = response.qpn;
+    return &qp.release()->qp_base;
 }
 
 int destroy_qp(ibv_qp *qp)
@@ -293,6 +340,10 @@ int query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /
 {
     Qp &ours = Qp::from(qp);
 
+    if (qp->qp_type == IBV_QPT_XRC_RECV) [[unlikely]] {
+        *bad = requests;
+        return EINVAL;
+    }
     return ours.send_ring.post(requests, bad, [&ours] { ours.ring_doorbell(); });
 }
 
@@ -300,7 +351,7 @@ int query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /
 {
     Qp &ours = Qp::from(qp);
 
-    if (qp->srq != nullptr) [[unlikely]] {
+    if (qp->srq != nullptr || is_xrc(qp->qp_type)) [[unlikely]] {
         *bad = requests;
         return EINVAL;
     }
@@ -311,6 +362,8 @@ int bind_mw(ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *how)
 {
     Qp &ours = Qp::from(qp);
 
+    if (qp->qp_type == IBV_QPT_XRC_RECV)
+        return EINVAL;
     return ours.send_ring.bind(*mw, *how, [&ours] { ours.ring_doorbell(); });
 }
 

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Shared receive queues.
 #include <memory>
+#include <optional>
 
+#include "lib/ring/qp_completions.h"
 #include "lib/verbs/object.h"
 #include "provider/command.h"
 #include "provider/context.h"
@@ -14,6 +16,7 @@ struct Srq : ibv_srq, Object {
     RecvRing ring;
     Mapping mapping;
     uint32_t number;
+    std::optional<SrqCompletions> completions; // if it is an XRC SRQ
 };
 
 int destroy_in_kernel(const ibv_srq &srq, ib_uverbs_destroy_srq_resp &response)
@@ -24,9 +27,10 @@ int destroy_in_kernel(const ibv_srq &srq, ib_uverbs_destroy_srq_resp &response)
     return execute_destroy(srq.context, {IB_USER_VERBS_CMD_DESTROY_SRQ, &request, &response});
 }
 
-ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
+// Only an XRC SRQ has a domain and a CQ.
+ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr, const ibv_xrcd *xrcd, ibv_cq *cq)
 {
-    ib_uverbs_create_srq request{};
+    ib_uverbs_create_xsrq request{};
     ib_uverbs_create_srq_resp response{};
     zw_srq_resp rings{};
     auto srq = std::make_unique<Srq>();
@@ -41,8 +45,13 @@ ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
     // srq_limit has no meaning here, and programs leave it unset.
     request.max_wr = attr.max_wr;
     request.max_sge = attr.max_sge;
+    if (xrcd != nullptr) {
+        request.srq_type = IBV_SRQT_XRC;
+        request.xrcd_handle = handle_of(xrcd);
+        request.cq_handle = cq->handle;
+    }
     if (const int error =
-            execute(pd->context, {IB_USER_VERBS_CMD_CREATE_SRQ, &request, &response, {}, &rings}))
+            execute(pd->context, {IB_USER_VERBS_CMD_CREATE_XSRQ, &request, &response, {}, &rings}))
         return no_object(error);
 
     const RecvFormat format{.max_sge = response.max_sge};
@@ -56,6 +65,8 @@ ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
         return no_object(error);
     }
     srq->ring.attach(srq->mapping.ring(), format);
+    if (xrcd != nullptr)
+        srq->completions.emplace(srq->number, srq->ring, ring_of(cq));
     attr.max_wr = response.max_wr;
     attr.max_sge = response.max_sge;
     return srq.release();
@@ -65,16 +76,16 @@ ibv_srq *create(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
 
 ibv_srq *create_srq(ibv_pd *pd, ibv_srq_init_attr *attr)
 {
-    return create(pd, attr->srq_context, attr->attr);
+    return create(pd, attr->srq_context, attr->attr, nullptr, nullptr);
 }
 
 ibv_srq *create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr)
 {
     if (!is_supported(*attr))
         return no_object(EOPNOTSUPP);
-    if (!names_pd_of(context, *attr))
+    if (!names_domains_of(context, *attr))
         return no_object(EINVAL);
-    return create(attr->pd, attr->srq_context, attr->attr);
+    return create(attr->pd, attr->srq_context, attr->attr, is_xrc(*attr) ? attr->xrcd : nullptr, attr->cq);
 }
 
 int modify_srq(ibv_srq *srq, ibv_srq_attr *attr, int mask)
@@ -98,6 +109,16 @@ int query_srq(ibv_srq *srq, ibv_srq_attr *attr)
         return error;
 
     *attr = {.max_wr = response.max_wr, .max_sge = response.max_sge, .srq_limit = response.srq_limit};
+    return 0;
+}
+
+int get_srq_num(ibv_srq *srq, uint32_t *number)
+{
+    const Srq &ours = *static_cast<Srq *>(srq);
+
+    if (!ours.completions)
+        return EOPNOTSUPP;
+    *number = ours.number;
     return 0;
 }
 

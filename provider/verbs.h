@@ -22,6 +22,7 @@ int dealloc_pd(ibv_pd *pd);
 ibv_mr *reg_mr(ibv_pd *pd, void *address, size_t length, uint64_t iova, int access);
 int rereg_mr(ibv_mr *mr, int changes, ibv_pd *pd, void *address, size_t length, int access);
 int dereg_mr(ibv_mr *mr);
+int advise_mr(ibv_pd *pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge *sges, uint32_t count);
 ibv_mw *alloc_mw(ibv_pd *pd, ibv_mw_type type);
 int dealloc_mw(ibv_mw *mw);
 
@@ -39,17 +40,24 @@ int req_notify_cq(ibv_cq *cq, int solicited_only);
 int resize_cq(ibv_cq *cq, int entries);
 int destroy_cq(ibv_cq *cq);
 
+// XRC domains.
+ibv_xrcd *open_xrcd(ibv_context *context, ibv_xrcd_init_attr *attr);
+int close_xrcd(ibv_xrcd *xrcd);
+uint32_t handle_of(const ibv_xrcd *xrcd);
+
 // Shared receive queues.
 ibv_srq *create_srq(ibv_pd *pd, ibv_srq_init_attr *attr);
 ibv_srq *create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr);
 int modify_srq(ibv_srq *srq, ibv_srq_attr *attr, int mask);
 int query_srq(ibv_srq *srq, ibv_srq_attr *attr);
+int get_srq_num(ibv_srq *srq, uint32_t *number);
 int post_srq_recv(ibv_srq *srq, ibv_recv_wr *requests, ibv_recv_wr **bad);
 int destroy_srq(ibv_srq *srq);
 
 // Queue pairs. The module keeps and checks their states and attributes.
 ibv_qp *create_qp(ibv_pd *pd, ibv_qp_init_attr *attr);
 ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr);
+ibv_qp *open_qp(ibv_context *context, ibv_qp_open_attr *attr);
 int destroy_qp(ibv_qp *qp);
 int modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask);
 int limit_qp_rate(ibv_qp *qp, ibv_qp_rate_limit_attr *attr);

@@ -20,6 +20,13 @@
 #define ib_umem_get_va ib_umem_get
 #endif
 
+#ifdef ZWK_HAVE_GUP_VMAS
+#define zwk_get_user_pages(mm, start, count, flags, pages, locked) \
+	get_user_pages_remote(mm, start, count, flags, pages, NULL, locked)
+#else
+#define zwk_get_user_pages get_user_pages_remote
+#endif
+
 /* For the last parameters of reg_user_mr. */
 #ifdef ZWK_HAVE_DMAH
 #define zwk_after_dmah(parameter) struct ib_dmah *dmah, parameter

@@ -2,7 +2,7 @@
 #include "kmod/base/pools.h"
 
 struct kmem_cache *zwk_caches[ZWK_KINDS];
-struct workqueue_struct *zwk_user_wq, *zwk_ulp_wq, *zwk_cm_wq;
+struct workqueue_struct *zwk_user_wq, *zwk_ulp_wq, *zwk_cm_wq, *zwk_paging_wq;
 
 int __init zwk_pools_init(const struct zwk_cache_type *types)
 {
@@ -17,12 +17,13 @@ int __init zwk_pools_init(const struct zwk_cache_type *types)
 	zwk_user_wq = alloc_workqueue("zwarp", flags | WQ_HIGHPRI | WQ_SYSFS, 0);
 	zwk_ulp_wq = alloc_workqueue("zwarp_kernel", flags | WQ_HIGHPRI | WQ_SYSFS, 0);
 	zwk_cm_wq = alloc_workqueue("zwarp_cm", flags, 0);
-	return zwk_user_wq && zwk_ulp_wq && zwk_cm_wq ? 0 : -ENOMEM;
+	zwk_paging_wq = alloc_workqueue("zwarp_paging", WQ_UNBOUND, 0);
+	return zwk_user_wq && zwk_ulp_wq && zwk_cm_wq && zwk_paging_wq ? 0 : -ENOMEM;
 }
 
 void zwk_pools_exit(void)
 {
-	struct workqueue_struct *queues[] = { zwk_cm_wq, zwk_ulp_wq, zwk_user_wq };
+	struct workqueue_struct *queues[] = { zwk_paging_wq, zwk_cm_wq, zwk_ulp_wq, zwk_user_wq };
 
 	for (int i = 0; i < ARRAY_SIZE(queues); i++)
 		if (queues[i])

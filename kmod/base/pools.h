@@ -13,6 +13,7 @@ enum zwk_kind {
 	ZWK_BINDING,
 	ZWK_CONN,
 	ZWK_ZC,
+	ZWK_FAULT,
 	ZWK_KINDS
 };
 
@@ -26,6 +27,8 @@ extern struct kmem_cache *zwk_caches[ZWK_KINDS];
 extern struct workqueue_struct *zwk_user_wq, *zwk_ulp_wq;
 /* For making connections, and other work that is in no hurry. */
 extern struct workqueue_struct *zwk_cm_wq;
+/* Looks after the workers that take page faults, and may have to wait for them. */
+extern struct workqueue_struct *zwk_paging_wq;
 
 int zwk_pools_init(const struct zwk_cache_type *types);
 /* Also after zwk_pools_init() has failed. */

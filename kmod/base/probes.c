@@ -29,6 +29,15 @@ static inline struct ib_mr *probe(const struct ib_device_ops *ops)
 }
 #endif
 
+#ifdef PROBE_GUP_VMAS
+#include <linux/mm.h>
+
+static inline long probe(struct mm_struct *mm)
+{
+	return get_user_pages_remote(mm, 0, 0, 0, NULL, NULL, NULL);
+}
+#endif
+
 #ifdef PROBE_HRTIMER_SETUP
 #include <linux/hrtimer.h>
 

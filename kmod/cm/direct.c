@@ -55,8 +55,8 @@ int zwk_direct_prepare(struct zwk_qp *qp, const struct ib_qp_attr *attr)
 		return err;
 	pairing->local = zwk_gid_of(&direct->local.address);
 	pairing->remote = zwk_gid_of(&direct->remote);
-	zw_pairing_begin(pairing, qp->core.type, qp->ib->qp_num, attr->dest_qp_num,
-			 get_random_u64());
+	zw_pairing_begin(pairing, qp->core.type, qp->core.setup.xrc, qp->ib->qp_num,
+			 attr->dest_qp_num, get_random_u64());
 	direct->caller = zwk_ibcm_pair(qp, attr->rq_psn);
 	err = direct->caller == ZWK_WE_CALL ? 0 : start_listening(qp);
 	if (err)

@@ -31,7 +31,7 @@ struct zwk_device {
 	struct zwk_gsi *gsi;		/* of a RoCE link */
 	struct list_head udp_ports;	/* see udp/uppers.c */
 	struct list_head groups;	/* see udp/mcast.c */
-	atomic_t pds, mrs, cqs, qps, srqs, mws, ahs, group_count;
+	atomic_t pds, mrs, cqs, qps, srqs, xrcds, mws, ahs, group_count;
 	struct delayed_work outage;	/* see verbs/removal.c */
 	atomic_t clients;		/* likewise */
 	pid_t enabler;			/* see zwk_enable_device() */

@@ -15,6 +15,7 @@
 #include "kmod/mem/mr.h"
 #include "kmod/mem/mw.h"
 #include "kmod/qp.h"
+#include "kmod/sched/wake.h"
 
 /* Under RCU. Sets *@tag to what kind of thing it returns. */
 static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
@@ -52,6 +53,23 @@ struct zw_mr *zw_host_mr_get(struct zw_qp *core, u32 key)
 
 	rcu_read_lock();
 	region = hold_region(core, READ_ONCE(*shortcut), key) ?: get_from_table(core, key);
+	rcu_read_unlock();
+	return region ? &region->core : NULL;
+}
+
+struct zw_mr *zwk_region_get(struct zwk_device *device, u32 key)
+{
+	struct zwk_region *region = NULL;
+	void *entry;
+
+	rcu_read_lock();
+	entry = xa_load(&device->regions, key >> ZW_KEY_SHIFT);
+	if (xa_pointer_tag(entry) == ZWK_MW_TAG)
+		region = zwk_mw_binding(xa_untag_pointer(entry));
+	else if (!xa_pointer_tag(entry))
+		region = entry;
+	if (region && (region->key != key || region->dma || !refcount_inc_not_zero(&region->refs)))
+		region = NULL;
 	rcu_read_unlock();
 	return region ? &region->core : NULL;
 }
@@ -104,11 +122,15 @@ bool zw_host_invalidate(struct zw_qp *core, u32 key, bool by_peer)
 	return done;
 }
 
-void *zwk_region_map_kernel(const struct zwk_region *region, u64 addr, u32 *len)
+void *zwk_region_map_unpinned(const struct zwk_region *region, u64 addr, u32 *len)
 {
 	u64 at = addr - region->origin;
 	u32 size = 1U << region->block_shift, offset = at & (size - 1);
 
+	if (zwk_region_is_on_demand(&region->core)) {
+		*len = min_t(u32, *len, PAGE_SIZE - offset_in_page(at));
+		return zwk_odp_map(region->odp, at);
+	}
 	/* In the DMA region, an address is a virtual one. */
 	if (!region->blocks)
 		return (void *)(uintptr_t)addr;
@@ -123,7 +145,7 @@ void zwk_region_end(struct zwk_region *region)
 	spin_unlock(&region->lock);
 }
 
-bool zwk_region_enter(struct zw_mr *core)
+static bool enter_revocable(struct zw_mr *core)
 {
 	struct zwk_region *region = zwk_region(core);
 
@@ -138,7 +160,7 @@ bool zwk_region_enter(struct zw_mr *core)
 	return false;
 }
 
-void zwk_region_leave(struct zw_mr *core)
+static void leave_revocable(struct zw_mr *core)
 {
 	if (core->revocable) {
 		__acquire(&zwk_region(core)->lock);
@@ -146,12 +168,72 @@ void zwk_region_leave(struct zw_mr *core)
 	}
 }
 
+bool zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write)
+{
+	const struct zwk_region *region = zwk_region(core);
+
+	if (!enter_revocable(core))
+		return false;
+	if (likely(!zwk_region_is_on_demand(core)) ||
+	    zwk_odp_enter(region->odp, addr - region->origin, len, write))
+		return true;
+	leave_revocable(core);
+	return false;
+}
+
+void zwk_region_leave(struct zw_mr *core)
+{
+	if (unlikely(zwk_region_is_on_demand(core)))
+		zwk_odp_leave(zwk_region(core)->odp);
+	leave_revocable(core);
+}
+
 bool zw_host_mr_has_ended(struct zw_mr *region)
 {
-	if (!zwk_region_enter(region))
+	if (!enter_revocable(region))
 		return true;
-	zwk_region_leave(region);
+	leave_revocable(region);
 	return false;
+}
+
+bool zw_host_mr_is_present(struct zw_qp *core, struct zw_mr *region, u64 addr, u32 len, bool write)
+{
+	if (!zwk_region_enter(region, addr, len, write))
+		return false;
+	zwk_region_leave(region);
+	return true;
+}
+
+void zw_host_fault_begin(struct zw_qp *core, struct zw_mr *mr, u64 addr, u32 len, u32 ahead,
+			 bool write)
+{
+	const struct zwk_region *region = zwk_region(mr);
+	struct zwk_qp *qp = zwk_qp_of(core);
+
+	if (ZWK_HAS_ODP)
+		qp->faults[write] = zwk_odp_fault(region->odp, qp, addr - region->origin, len,
+						  ahead, write);
+	if (!qp->faults[write])
+		zwk_wake_by(qp, jiffies + 1);
+}
+
+enum zw_fault_status zw_host_fault_status(struct zw_qp *core, bool write)
+{
+	const struct zwk_odp_fault *fault = zwk_qp_of(core)->faults[write];
+	int status = fault ? READ_ONCE(fault->fault.status) : 0;
+
+	if (status == -EINPROGRESS)
+		return ZW_FAULT_PENDING;
+	return status && status != -ECANCELED ? ZW_FAULT_FAILED : ZW_FAULT_OVER;
+}
+
+void zw_host_fault_end(struct zw_qp *core, bool write)
+{
+	struct zwk_qp *qp = zwk_qp_of(core);
+
+	if (ZWK_HAS_ODP && qp->faults[write])
+		zwk_odp_fault_put(qp->faults[write]);
+	qp->faults[write] = NULL;
 }
 
 /* An aligned word goes in one store, so that a poller never sees half of it. */
@@ -177,7 +259,7 @@ static u32 store_word(void *to, const u8 *from, u32 len)
 bool zw_host_place_last(struct zw_mr *region, u64 addr, const u8 *from,
 			u32 len)
 {
-	if (!zwk_region_enter(region))
+	if (!zwk_region_enter(region, addr, len, true))
 		return false;
 	while (len) {
 		u32 piece = 1;
@@ -199,13 +281,17 @@ bool zw_host_place_last(struct zw_mr *region, u64 addr, const u8 *from,
 bool zw_host_atomic(struct zw_mr *region, const struct zw_atomic *atomic,
 		    u64 *old)
 {
-	u32 len = 1;
-	u64 *word = zwk_region_map(region, atomic->offset, &len);
+	u32 len = sizeof(*old);
+	u64 *word;
 
-	/* A zero-based window may start anywhere. */
-	if (!IS_ALIGNED((unsigned long)word, sizeof(*word)) ||
-	    !zwk_region_enter(region))
+	if (!zwk_region_enter(region, atomic->offset, len, true))
 		return false;
+	word = zwk_region_map(region, atomic->offset, &len);
+	/* A ULP's registration can give any address to a word. */
+	if (!IS_ALIGNED((unsigned long)word, sizeof(*word))) {
+		zwk_region_leave(region);
+		return false;
+	}
 	do {
 		*old = READ_ONCE(*word);
 	} while (cmpxchg64(word, *old, zw_atomic_apply(atomic, *old)) != *old);

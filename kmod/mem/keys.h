@@ -11,6 +11,7 @@
 
 #include "core/mr.h"
 #include "kmod/device/device.h"
+#include "kmod/mem/odp.h"
 
 /* The device's table holds regions, and with these tags windows and fast MRs. */
 #define ZWK_MW_TAG	1
@@ -23,7 +24,8 @@ static inline u32 zwk_first_key(u32 index)
 
 struct zwk_region {
 	struct zw_mr core;
-	struct page **pages;	/* a process's */
+	struct page **pages;	/* a process's, if they are pinned */
+	struct zwk_odp *odp;	/* if they are not */
 	void **blocks;		/* a fast registration's */
 	u64 origin;		/* the address of the first one's first byte */
 	u8 block_shift;
@@ -55,6 +57,11 @@ static inline bool zwk_region_is_pinned(struct zw_mr *core)
 	return zwk_region(core)->pages;
 }
 
+static inline bool zwk_region_is_on_demand(const struct zw_mr *core)
+{
+	return ZWK_HAS_ODP && core->on_demand;
+}
+
 /* Of a pinned region: the entry for the page that holds @addr, and the offset there. */
 static inline struct page **zwk_region_pages(struct zw_mr *core, u64 addr,
 					     u32 *offset)
@@ -65,7 +72,7 @@ static inline struct page **zwk_region_pages(struct zw_mr *core, u64 addr,
 	return &region->pages[(addr - region->origin) >> PAGE_SHIFT];
 }
 
-void *zwk_region_map_kernel(const struct zwk_region *region, u64 addr, u32 *len);
+void *zwk_region_map_unpinned(const struct zwk_region *region, u64 addr, u32 *len);
 
 /* Maps @addr, and cuts *@len down to what is contiguous from there. */
 static inline void *zwk_region_map(struct zw_mr *core, u64 addr, u32 *len)
@@ -76,7 +83,7 @@ static inline void *zwk_region_map(struct zw_mr *core, u64 addr, u32 *len)
 
 	BUILD_BUG_ON(IS_ENABLED(CONFIG_HIGHMEM));
 	if (!zwk_region_is_pinned(core))
-		return zwk_region_map_kernel(zwk_region(core), addr, len);
+		return zwk_region_map_unpinned(zwk_region(core), addr, len);
 	page = zwk_region_pages(core, addr, &offset);
 	start = page_address(*page) + offset;
 	run = PAGE_SIZE - offset;
@@ -86,8 +93,11 @@ static inline void *zwk_region_map(struct zw_mr *core, u64 addr, u32 *len)
 	return start;
 }
 
-/* Brackets an access. Returns false, holding nothing, if the region has ended. */
-bool zwk_region_enter(struct zw_mr *core);
+/* Returns a process's region or binding with a reference, or NULL. */
+struct zw_mr *zwk_region_get(struct zwk_device *device, u32 key);
+
+/* Brackets an access. Returns false, holding nothing, if the region has ended or lacks a page. */
+bool zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write);
 void zwk_region_leave(struct zw_mr *core);
 /* With bottom halves off. Waits for an access that is under way. */
 void zwk_region_end(struct zwk_region *region);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Pinned memory regions, and the kernel's DMA region. */
+/* A process's memory regions, and the kernel's DMA region. */
 #include <rdma/ib_umem.h>
 
 #include "kmod/base/pools.h"
@@ -17,6 +17,7 @@ static_assert(ZW_REMOTE_READ == IB_ACCESS_REMOTE_READ);
 static_assert(ZW_REMOTE_ATOMIC == IB_ACCESS_REMOTE_ATOMIC);
 static_assert(ZW_BINDABLE == IB_ACCESS_MW_BIND);
 static_assert(ZW_ZERO_BASED == IB_ZERO_BASED);
+static_assert(ZW_ON_DEMAND == IB_ACCESS_ON_DEMAND);
 
 static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	       u64 length, int access)
@@ -45,12 +46,26 @@ static int pin(struct zwk_mr *mr, struct ib_device *ibdev, u64 start,
 	return 0;
 }
 
+static int follow(struct zwk_mr *mr, struct ib_device *ibdev, u64 start, u64 length)
+{
+	struct zwk_odp *odp = zwk_odp_create(start, length);
+
+	if (IS_ERR(odp))
+		return zwk_refuse(ibdev, PTR_ERR(odp), "cannot page %llu bytes on demand: %pe",
+				  length, odp);
+	mr->region.odp = odp;
+	mr->region.core.on_demand = true;
+	return 0;
+}
+
 static int check_region(struct ib_device *ibdev, u64 start, u64 length,
 			u64 iova, int access)
 {
-	if (access & ~(ACCESS_FLAGS | HARMLESS))
+	if (access & ~(ACCESS_FLAGS | HARMLESS | IB_ACCESS_ON_DEMAND))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "access flags %#x are not supported", access);
+	if (zw_mr_is_implicit(start, length, iova, access))
+		return 0;
 	if (!length || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova ||
 	    offset_in_page(iova) != offset_in_page(start))
 		return zwk_refuse(ibdev, -EINVAL,
@@ -107,6 +122,8 @@ static void free_mr(struct rcu_head *rcu)
 
 void zwk_mr_free(struct zwk_device *device, struct zwk_mr *mr)
 {
+	if (zwk_region_is_on_demand(&mr->region.core))
+		zwk_odp_destroy(mr->region.odp);
 	kvfree(mr->region.pages);
 	ib_umem_release(mr->umem);
 	call_rcu(&mr->region.rcu, free_mr);
@@ -145,7 +162,11 @@ static struct ib_mr *create(struct ib_pd *ibpd, u64 start, u64 length, u64 iova,
 	mr = allocate(ibpd, iova, length, access, udata);
 	if (IS_ERR(mr))
 		return ERR_CAST(mr);
-	err = pin(mr, &device->ib, start, length, access);
+	mr->start = start;
+	if (ZWK_HAS_ODP && (access & IB_ACCESS_ON_DEMAND))
+		err = follow(mr, &device->ib, start, length);
+	else
+		err = pin(mr, &device->ib, start, length, access);
 	if (!err)
 		return publish(device, mr, key);
 	zwk_mr_free(device, mr);
@@ -190,7 +211,7 @@ struct ib_mr *zwk_rereg_mr(struct ib_mr *ibmr, int flags, u64 start, u64 length,
 	if (err)
 		return ERR_PTR(err);
 	if (!(flags & IB_MR_REREG_TRANS)) {
-		start = old->umem->address;
+		start = old->start;
 		length = old->region.core.length;
 		iova = old->region.core.base;
 	}

@@ -9,6 +9,7 @@
 
 struct zwk_pd {
 	struct ib_pd ib;
+	bool has_xrc;		/* it has had an XRC SRQ, so a target may hold its regions */
 	struct mutex lock;	/* guards the rest */
 	struct list_head qps;
 	struct list_head mws;
@@ -19,6 +20,7 @@ struct zwk_mr {
 	struct ib_mr ib;
 	struct zwk_region region;
 	struct ib_umem *umem;
+	u64 start;
 	int access;
 	atomic_t mws;	/* bound to it; -1 once it may get no more */
 	struct completion unused;

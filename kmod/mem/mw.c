@@ -69,6 +69,7 @@ static struct zwk_region *make_binding(struct zw_qp *core,
 	    !atomic_inc_unless_negative(&zwk_mr_of(parent)->mws))
 		goto free;
 	binding->pages = zwk_region(parent)->pages;
+	binding->odp = zwk_region(parent)->odp;
 	binding->origin = zwk_region(parent)->origin -
 			  (req->remote_addr - binding->core.base);
 	binding->key = mw->index << ZW_KEY_SHIFT | req->binding.key;

@@ -29,9 +29,11 @@ static inline struct zwk_cq *zwk_cq(struct ib_cq *ibcq)
 	return container_of(ibcq, struct zwk_cq, ib);
 }
 
-/* Where the workers of a QP with these CQs run. Input is the most of their work. */
+/* Where the workers of a QP with these CQs, or with none, run. Input is the most of their work. */
 static inline int zwk_cpu_of_cqs(const struct zwk_cq *send_cq, const struct zwk_cq *recv_cq)
 {
+	if (!recv_cq)
+		return WORK_CPU_UNBOUND;
 	return recv_cq->cpu != WORK_CPU_UNBOUND ? recv_cq->cpu : send_cq->cpu;
 }
 

@@ -9,8 +9,9 @@ static DEFINE_XARRAY_FLAGS(srqs, XA_FLAGS_ACCOUNT);
 
 static int check_attr(struct ib_device *ibdev, const struct ib_srq_init_attr *init)
 {
-	if (init->srq_type != IB_SRQT_BASIC)
-		return zwk_refuse(ibdev, -EOPNOTSUPP, "only basic SRQs are supported");
+	if (init->srq_type != IB_SRQT_BASIC &&
+	    (init->srq_type != IB_SRQT_XRC || !init->ext.xrc.xrcd))
+		return zwk_refuse(ibdev, -EOPNOTSUPP, "only basic and XRC SRQs are supported");
 	if (!init->attr.max_wr || init->attr.max_wr > ZW_MAX_WR ||
 	    init->attr.max_sge > ZW_MAX_SGE)
 		return zwk_refuse(ibdev, -EINVAL,
@@ -19,11 +20,9 @@ static int check_attr(struct ib_device *ibdev, const struct ib_srq_init_attr *in
 	return 0;
 }
 
-int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
-		   struct ib_udata *udata)
+int zwk_srq_init(struct zwk_srq *srq, struct ib_srq_init_attr *init, struct ib_udata *udata)
 {
-	struct zwk_device *device = zwk_device(ibsrq->device);
-	struct zwk_srq *srq = zwk_srq(ibsrq);
+	struct zwk_device *device = zwk_device(srq->ib.device);
 	struct zw_srq_resp resp = {};
 	int err;
 
@@ -85,15 +84,12 @@ int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr)
 	return 0;
 }
 
-int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata)
+void zwk_srq_free(struct zwk_srq *srq)
 {
-	struct zwk_srq *srq = zwk_srq(ibsrq);
-
 	xa_erase(&srqs, srq->number);
 	zwk_ring_quiesce(&srq->rq);
 	zwk_ring_destroy(&srq->rq);
-	atomic_dec(&zwk_device(ibsrq->device)->srqs);
-	return 0;
+	atomic_dec(&zwk_device(srq->ib.device)->srqs);
 }
 
 static u32 available(const struct zwk_srq *srq, const struct zwk_qp *qp)

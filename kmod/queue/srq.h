@@ -11,6 +11,7 @@ struct zwk_srq {
 	struct ib_srq ib;
 	unsigned long doorbell;		/* its context's */
 	u32 number;
+	struct list_head targets;	/* that have selected it; see xrc.c */
 
 	spinlock_t lock;		/* guards the rest */
 	struct zwk_ring rq;
@@ -23,12 +24,11 @@ static inline struct zwk_srq *zwk_srq(struct ib_srq *ibsrq)
 	return container_of(ibsrq, struct zwk_srq, ib);
 }
 
-int zwk_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *init,
-		   struct ib_udata *udata);
+int zwk_srq_init(struct zwk_srq *srq, struct ib_srq_init_attr *init, struct ib_udata *udata);
 int zwk_modify_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr,
 		   enum ib_srq_attr_mask mask, struct ib_udata *udata);
 int zwk_query_srq(struct ib_srq *ibsrq, struct ib_srq_attr *attr);
-int zwk_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata);
+void zwk_srq_free(struct zwk_srq *srq);
 
 /* The receives that @qp may take. */
 u32 zwk_srq_count(struct zwk_srq *srq, struct zwk_qp *qp);

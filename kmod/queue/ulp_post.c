@@ -120,11 +120,11 @@ static int copy_inline(struct zw_send_entry *entry, const struct ib_send_wr *wr,
 	for (int i = 0; i < wr->num_sge; i++) {
 		const struct ib_sge *sge = &wr->sg_list[i];
 
-		if (sge->length > room - entry->inline_length)
+		if (sge->length > room - entry->count)
 			return -EINVAL;
-		memcpy(data + entry->inline_length, (void *)(uintptr_t)sge->addr,
+		memcpy(data + entry->count, (void *)(uintptr_t)sge->addr,
 		       sge->length);
-		entry->inline_length += sge->length;
+		entry->count += sge->length;
 	}
 	entry->flags |= ZW_SEND_INLINE;
 	return 0;
@@ -152,7 +152,7 @@ static int put_request(struct zwk_qp *qp, const struct ib_send_wr *wr)
 		return copy_inline(entry, wr, qp->wq.cap.max_inline_data);
 	if ((u32)wr->num_sge > qp->wq.cap.max_send_sge)
 		return -EINVAL;
-	entry->num_sge = wr->num_sge;
+	entry->count = wr->num_sge;
 	copy_sges((struct zw_sge *)(entry + 1), wr->sg_list, wr->num_sge);
 	return 0;
 }

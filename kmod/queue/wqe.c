@@ -9,6 +9,7 @@
 
 int zwk_wq_create(struct zwk_qp *qp, struct ib_udata *udata)
 {
+	bool initiator = qp->ib->qp_type == IB_QPT_XRC_INI;
 	struct ib_qp_cap *cap = &qp->wq.cap;
 	struct zw_qp_resp resp = {};
 	u32 stride;
@@ -28,10 +29,13 @@ int zwk_wq_create(struct zwk_qp *qp, struct ib_udata *udata)
 	qp->wq.send.core.max_inline = cap->max_inline_data;
 
 	if (!qp->wq.srq)
-		err = zwk_ring_create_recv(&qp->wq.recv, udata, &cap->max_recv_wr,
-					   cap->max_recv_sge, &resp.recv);
+		err = zwk_ring_create_recv(&qp->wq.recv, initiator ? NULL : udata,
+					   &cap->max_recv_wr, cap->max_recv_sge, &resp.recv);
 	if (err)
 		return err;
+	/* An XRC QP's unused rings are not mapped, and stay empty. */
+	if (initiator)
+		cap->max_recv_wr = 0;
 
 	qp->wq.requests = kvcalloc(cap->max_send_wr, sizeof(*qp->wq.requests),
 				   GFP_KERNEL_ACCOUNT);
@@ -93,6 +97,8 @@ static noinline void drop_completion(struct zwk_qp *qp, const struct zw_completi
 
 static struct zwk_cq *cq_of(const struct zwk_qp *qp, bool recv)
 {
+	if (recv && qp->wq.xrcd)
+		return zwk_cq(qp->wq.srq->ib.ext.cq);
 	return zwk_cq(recv ? qp->ib->recv_cq : qp->ib->send_cq);
 }
 
@@ -126,12 +132,16 @@ void zw_host_complete(struct zw_qp *core, const struct zw_completion *done)
 	drop_completion(qp, done);
 }
 
-/* A ULP drains its QP before it destroys it, so nothing need wait for its poll. */
+/*
+ * A ULP drains its QP before it destroys it, and an XRC target's completions outlast it. So
+ * nothing need wait for their polls.
+ */
 bool zw_host_cq_holds(struct zw_qp *core, bool recv, u32 end)
 {
 	struct zwk_qp *qp = zwk_qp_of(core);
 
-	return !zwk_qp_is_ulp(qp) && zwk_cq_holds(cq_of(qp, recv), end);
+	return !zwk_qp_is_ulp(qp) && !qp->wq.xrcd && !(recv && core->setup.xrc) &&
+	       zwk_cq_holds(cq_of(qp, recv), end);
 }
 
 bool zwk_wq_publish(struct zwk_qp *qp, bool congested)

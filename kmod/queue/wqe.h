@@ -13,8 +13,10 @@ struct zwk_wq {
 	struct ib_qp_cap cap;
 	struct zw_request *requests;
 	struct zw_bound_sge *sges;
-	struct zwk_srq *srq;
+	struct zwk_xrcd *xrcd;		/* of an XRC target */
 
+	struct zwk_srq *srq;		/* fixed too, but for an XRC target */
+	struct list_head srq_node;	/* see xrc.c */
 	struct zwk_ring send;
 	struct zwk_ring recv;		/* unless it has an SRQ */
 	struct zw_srq_waiter srq_waiter;

@@ -44,8 +44,12 @@ static bool receive(struct zwk_qp *qp, u32 budget)
 		zwk_rx_early(qp);
 	if (broken)
 		zwk_keepalive_check_error(qp);
-	/* Even after a reset: a Send that TCP has acknowledged has succeeded at the peer. */
-	if ((sk->sk_shutdown & RCV_SHUTDOWN) && !zw_rx_stalled(core))
+	if (!(sk->sk_shutdown & RCV_SHUTDOWN))
+		return false;
+	/* A stall outlasts a reset: what TCP has acknowledged has succeeded at a plain peer. */
+	if (zw_rx_is_faulting(core))
+		zwk_wake_at(qp, zw_qp_limit_fault(core, ktime_get_ns()));
+	else if (!zw_rx_stalled(core))
 		zw_qp_lose(core);
 	return false;
 }

@@ -356,7 +356,7 @@ static unsigned long exit_deadline(struct zwk_qp *first)
 
 void zwk_sched_stop(struct zwk_qp *qp)
 {
-	bool exits = (current->flags & PF_EXITING) && !zwk_qp_is_ulp(qp);
+	bool exits = (current->flags & PF_EXITING) && qp->context;
 
 	zwk_sched_stop_by(qp, exits && zw_qp_zc_in_flight(&qp->core) ? exit_deadline(qp) :
 			  jiffies + ZWK_STOP_TIME);
@@ -425,7 +425,7 @@ static enum hrtimer_restart hrtimer_expired(struct hrtimer *timer)
 void zwk_sched_init(struct zwk_qp *qp, struct zwk_cq *send_cq, struct zwk_cq *recv_cq)
 {
 	mutex_init(&qp->sched.lock);
-	if (!zwk_qp_is_ulp(qp))
+	if (qp->context)
 		zwk_poll_entry_init(&qp->sched.poll, qp->ib->qp_num, send_cq, recv_cq);
 	qp->sched.queue = zwk_qp_is_ulp(qp) ? zwk_ulp_wq : zwk_user_wq;
 	qp->sched.cpu = zwk_cpu_of_cqs(send_cq, recv_cq);

@@ -164,7 +164,7 @@ u32 zw_host_rx_crc(struct zw_qp *core, u32 at, u32 len, u32 crc)
 bool zw_host_rx_place(struct zw_qp *core, u32 at, struct zw_mr *region,
 		      u64 addr, u32 len)
 {
-	if (!zwk_region_enter(region))
+	if (!zwk_region_enter(region, addr, len, true))
 		return false;
 	while (len) {
 		u32 piece = len;
@@ -286,9 +286,8 @@ enum zwk_rx_result zwk_rx_run(struct zwk_qp *qp, u32 budget)
 	struct sock *sk = qp->conn->sk;
 
 	if (zw_rx_stalled(&qp->core)) {
-		if (!zw_host_recv_count(&qp->core))
+		if (!zw_rx_resume(&qp->core))
 			return ZWK_RX_DONE;
-		zw_rx_resume(&qp->core);
 		offer(qp, 0);
 	}
 	if (skb_queue_empty(&sk->sk_receive_queue))

@@ -115,7 +115,7 @@ static void copy_region(struct zwk_conn *conn, struct zw_mr *region, u64 addr,
 		void *to = find_room(conn, &piece);
 		const void *from;
 
-		if (!to || !zwk_region_enter(region)) {
+		if (!to || !zwk_region_enter(region, addr, piece, false)) {
 			conn->tx.failed = true;
 			return;
 		}
@@ -208,7 +208,7 @@ static noinline void zc_add_kernel(struct zwk_conn *conn, struct zw_mr *region,
 		struct page *page;
 
 		piece = min_t(u32, piece, PAGE_SIZE - offset_in_page(start));
-		if (!zwk_region_enter(region)) {
+		if (!zwk_region_enter(region, addr, piece, false)) {
 			tx->failed = true;
 			return;
 		}

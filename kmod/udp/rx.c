@@ -23,6 +23,43 @@ bool zwk_udp_rx_peek(struct zwk_udp_rx *rx, struct kvec *pieces, u32 count, u32 
 			      MSG_DONTWAIT | MSG_PEEK) == bytes;
 }
 
+/* A datagram that waits for on-demand memory. */
+struct copy {
+	struct list_head node;
+	struct zw_datagram datagram;
+	u8 bytes[];		/* with the header */
+};
+
+static void queue_copy(struct zwk_udp_rx *rx, struct zwk_qp *qp, const struct zw_datagram *datagram)
+{
+	u32 size = ZW_DATAGRAM_HEADER + datagram->length;
+	struct copy *copy = kmalloc(struct_size(copy, bytes, size), GFP_KERNEL_ACCOUNT);
+
+	if (!copy || !zwk_udp_rx_peek(rx, &(struct kvec){ copy->bytes, size }, 1, size)) {
+		kfree(copy);
+		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
+		return;
+	}
+	copy->datagram = *datagram;
+	list_add_tail(&copy->node, &qp->backlog.datagrams);
+	qp->backlog.count++;
+	zwk_count(qp->device, ZW_RX_STAGED_BYTES, datagram->length);
+}
+
+void zwk_udp_rx_store_backlog(struct zwk_qp *qp)
+{
+	struct copy *copy, *next;
+
+	list_for_each_entry_safe(copy, next, &qp->backlog.datagrams, node) {
+		if (!zw_datagram_store(&qp->core, &copy->datagram, copy->bytes + ZW_DATAGRAM_HEADER))
+			return;
+		list_del(&copy->node);
+		qp->backlog.count--;
+		kfree(copy);
+		cond_resched();
+	}
+}
+
 void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 			const struct zw_datagram *datagram)
 {
@@ -35,11 +72,15 @@ void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 		zwk_ud_note_vlan(qp, &datagram->to.gid, rx->sock->sk->sk_bound_dev_if);
 	if (qp->core.attr.qp_state < ZW_QPS_RTR) {
 		zwk_count(qp->device, ZW_DATAGRAMS_DROPPED, 1);
-	} else if (zw_datagram_open(&qp->core, qp->core.attr.qkey, datagram, &sink)) {
+	} else if (!qp->backlog.count &&
+		   zw_datagram_open(&qp->core, qp->core.attr.qkey, datagram, &sink)) {
 		zwk_vector_init(&vector, header);
 		zwk_vector_add(&vector, sink, datagram->length);
 		if (zwk_udp_rx_peek(rx, vector.pieces, vector.count, vector.bytes))
 			zw_datagram_placed(&qp->core, datagram);
+	} else if (zw_datagram_is_to_wait(&qp->core, datagram, qp->backlog.count)) {
+		queue_copy(rx, qp, datagram);
+		zwk_udp_rx_store_backlog(qp);
 	}
 	if (qp->core.state != ZW_IDLE || qp->wq.overrun)
 		zwk_sched_run(qp);

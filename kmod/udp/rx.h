@@ -12,6 +12,12 @@ struct zwk_device;
 struct zwk_udp_rx;
 struct zwk_qp;
 
+/* Copies of a QP's datagrams that wait for on-demand memory, oldest first. */
+struct zwk_backlog {
+	struct list_head datagrams;
+	u32 count;
+};
+
 struct zwk_udp_ops {
 	/* Returns 0, -ENOENT if the datagram was for nobody, or -EAGAIN to be given it again. */
 	int (*deliver)(struct zwk_udp_rx *rx, const struct zw_datagram *datagram);
@@ -40,5 +46,7 @@ void zwk_udp_rx_deliver(struct zwk_udp_rx *rx, struct zwk_qp *qp,
 			const struct zw_datagram *datagram);
 /* Likewise: copies it, header and all. */
 bool zwk_udp_rx_peek(struct zwk_udp_rx *rx, struct kvec *pieces, u32 count, u32 bytes);
+/* With the QP locked. One that has stopped drops them all. */
+void zwk_udp_rx_store_backlog(struct zwk_qp *qp);
 
 #endif

@@ -179,6 +179,8 @@ bool zwk_ud_send(struct zwk_qp *qp, bool (*send)(struct zwk_qp *qp, const struct
 
 		if (req && req->length > ib_mtu_enum_to_int(zwk_device_mtu(qp->device))) {
 			zw_sq_give_up(&qp->core, ZW_LOCAL_LENGTH_ERROR);
+		} else if (req && !zw_datagram_may_leave(&qp->core, req)) {
+			req = NULL;
 		} else if (req) {
 			if (!send(qp, req)) {
 				zwk_wake_by(qp, jiffies + 1);
@@ -193,17 +195,58 @@ bool zwk_ud_send(struct zwk_qp *qp, bool (*send)(struct zwk_qp *qp, const struct
 	return true;
 }
 
+static bool read_region(struct zw_cursor cursor, u8 *to, u32 len)
+{
+	while (len) {
+		u64 addr;
+		u32 piece = zw_cursor_next(&cursor, len, &addr);
+		struct zw_mr *region = cursor.sge->mr;
+
+		if (!zwk_region_enter(region, addr, piece, false))
+			return false;
+		for (u32 part; piece; piece -= part, len -= part, addr += part, to += part) {
+			const void *from;
+
+			part = piece;
+			from = zwk_region_map(region, addr, &part);
+			memcpy(to, from, part);
+		}
+		zwk_region_leave(region);
+	}
+	return true;
+}
+
+/* Sending may sleep, which no access to on-demand memory may. */
+static bool send_copy(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
+		      struct zwk_vector *vector)
+{
+	u8 *copy = kmalloc(req->length, GFP_KERNEL_ACCOUNT);
+	bool sent = false;
+
+	if (copy && read_region((struct zw_cursor) { req->sges, 0 }, copy, req->length)) {
+		zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
+		zwk_vector_init(vector, header);
+		zwk_vector_add_piece(vector, copy, req->length);
+		sent = zwk_ud_transmit(qp, &req->destination, vector);
+	}
+	kfree(copy);
+	return sent;
+}
+
 static bool send_one(struct zwk_qp *qp, const struct zw_request *req)
 {
 	u8 header[ZW_DATAGRAM_HEADER];
 	struct zwk_vector vector;
 
+	if (zw_sges_are_on_demand(req->sges, req->num_sge))
+		return send_copy(qp, req, header, &vector);
 	zwk_ud_gather(qp, req, header, &vector);
 	return zwk_ud_transmit(qp, &req->destination, &vector);
 }
 
 static bool advance(struct zwk_qp *qp)
 {
+	zwk_udp_rx_store_backlog(qp);
 	return zwk_ud_send(qp, send_one);
 }
 

@@ -14,12 +14,14 @@
 #include "kmod/queue/srq.h"
 #include "kmod/queue/ulp_poll.h"
 #include "kmod/queue/ulp_post.h"
+#include "kmod/queue/xrc.h"
 #include "kmod/udp/mcast.h"
 #include "kmod/verbs/ops.h"
 #include "kmod/verbs/qp.h"
 #include "kmod/verbs/qp_state.h"
 #include "kmod/verbs/restrack.h"
 #include "kmod/verbs/ucontext.h"
+#include "kmod/verbs/xrcd.h"
 
 static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 			struct ib_udata *udata)
@@ -33,7 +35,9 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 				    IB_DEVICE_RC_RNR_NAK_GEN |
 				    IB_DEVICE_MEM_MGT_EXTENSIONS |
 				    IB_DEVICE_MEM_WINDOW |
-				    IB_DEVICE_MEM_WINDOW_TYPE_2B,
+				    IB_DEVICE_MEM_WINDOW_TYPE_2B |
+				    IB_DEVICE_XRC |
+				    ZW_DEVICE_ATOMIC_WRITE,
 		.kernel_cap_flags = IBK_ALLOW_USER_UNREG,
 		.max_mr_size = ZW_MAX_MR_SIZE,
 		.page_size_cap = PAGE_SIZE,
@@ -63,6 +67,12 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.hca_core_clock = USEC_PER_SEC,
 		.max_pkeys = 1,
 	};
+	if (ZWK_HAS_ODP) {
+		attr->kernel_cap_flags |= IBK_ON_DEMAND_PAGING;
+		attr->odp_caps = (struct ib_odp_caps) {
+			ZW_ODP_GENERAL, { ZW_ODP_RC, ZW_ODP_UC, ZW_ODP_UD, ZW_ODP_XRC }
+		};
+	}
 	return 0;
 }
 
@@ -171,6 +181,9 @@ static const struct ib_device_ops device_ops = {
 	.reg_user_mr = zwk_reg_mr,
 	.rereg_user_mr = zwk_rereg_mr,
 	.dereg_mr = zwk_dereg_mr,
+	.advise_mr = ZWK_HAS_ODP ? zwk_advise_mr : NULL,
+	.alloc_xrcd = zwk_alloc_xrcd,
+	.dealloc_xrcd = zwk_dealloc_xrcd,
 	.alloc_mw = zwk_alloc_mw,
 	.dealloc_mw = zwk_dealloc_mw,
 	.create_user_ah = zwk_create_ah,
@@ -203,6 +216,7 @@ static const struct ib_device_ops device_ops = {
 	INIT_RDMA_OBJ_SIZE(ib_cq, zwk_cq, ib),
 	INIT_RDMA_OBJ_SIZE(ib_qp, zwk_qp_handle, ib),
 	INIT_RDMA_OBJ_SIZE(ib_srq, zwk_srq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_xrcd, zwk_xrcd, ib),
 	INIT_RDMA_OBJ_SIZE(ib_mw, zwk_mw_handle, ib),
 	INIT_RDMA_OBJ_SIZE(ib_ah, zwk_ah, ib),
 };

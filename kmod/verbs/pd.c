@@ -3,7 +3,7 @@
 #include "kmod/mem/frmr.h"
 #include "kmod/mem/mr.h"
 #include "kmod/mem/mw.h"
-#include "kmod/sched/sched.h"
+#include "kmod/qp.h"
 #include "kmod/verbs/pd.h"
 
 int zwk_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
@@ -67,6 +67,19 @@ static void stop_if_dead(struct zwk_pd *pd)
 	mutex_unlock(&pd->lock);
 }
 
+/* A target belongs to no PD. One that is being destroyed is not found, but lets go by itself. */
+static void recall_from_targets(struct zwk_mr *mr)
+{
+	unsigned long number;
+	struct zwk_qp *qp;
+
+	zwk_for_each_qp(qp, zwk_device(mr->ib.device), number) {
+		if (qp->wq.xrcd && refcount_read(&mr->region.refs))
+			zwk_sched_revoke(qp, &mr->region.core);
+		cond_resched();
+	}
+}
+
 static void recall(struct zwk_mr *mr)
 {
 	struct zwk_pd *pd = zwk_pd(mr->ib.pd);
@@ -79,6 +92,8 @@ static void recall(struct zwk_mr *mr)
 		zwk_sched_revoke(user->qp, &mr->region.core);
 	}
 	mutex_unlock(&pd->lock);
+	if (READ_ONCE(pd->has_xrc) && refcount_read(&mr->region.refs))
+		recall_from_targets(mr);
 }
 
 int zwk_dereg_mr(struct ib_mr *ibmr, struct ib_udata *udata)

@@ -8,29 +8,41 @@
 #include "kmod/queue/cq.h"
 #include "kmod/queue/srq.h"
 #include "kmod/queue/ulp_poll.h"
+#include "kmod/queue/xrc.h"
 #include "kmod/verbs/qp.h"
 #include "kmod/verbs/qp_state.h"
 
 #define NUMBER_TRIES	256
 
+static bool type_exists(enum ib_qp_type type, bool kernel)
+{
+	if (type == IB_QPT_XRC_INI || type == IB_QPT_XRC_TGT)
+		return !kernel;
+	return type == IB_QPT_RC || type == IB_QPT_UC || type == IB_QPT_UD ||
+	       (type == IB_QPT_GSI && kernel);
+}
+
 static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
 		      bool kernel)
 {
+	bool initiator = attr->qp_type == IB_QPT_XRC_INI, target = attr->qp_type == IB_QPT_XRC_TGT;
 	struct ib_qp_cap *cap = &attr->cap;
 
-	if (attr->srq) {
+	if (target)
+		*cap = (struct ib_qp_cap) {};
+	if (attr->srq || initiator) {
 		cap->max_recv_wr = 0;
 		cap->max_recv_sge = 0;
 	}
-	if ((attr->qp_type != IB_QPT_RC && attr->qp_type != IB_QPT_UC &&
-	     attr->qp_type != IB_QPT_UD && (attr->qp_type != IB_QPT_GSI || !kernel)) ||
-	    attr->create_flags)
+	if (!type_exists(attr->qp_type, kernel) || attr->create_flags)
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
-				  "only RC, UC and UD QPs without flags are supported");
+				  "only RC, UC, UD and XRC QPs without flags are supported");
+	if ((initiator || target) && (attr->srq || (target && (attr->send_cq || attr->recv_cq))))
+		return zwk_refuse(ibdev, -EINVAL, "an XRC QP is given a queue that it cannot use");
 	if (kernel && attr->qp_type != IB_QPT_RC && !zwk_device(ibdev)->roce)
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "on an iWARP link, the kernel can have only RC QPs");
-	if (!attr->send_cq || !attr->recv_cq)
+	if (!target && (!attr->send_cq || (!initiator && !attr->recv_cq)))
 		return zwk_refuse(ibdev, -EINVAL, "a QP needs both CQs");
 	if (max(cap->max_send_wr, cap->max_recv_wr) > ZW_MAX_WR ||
 	    max(cap->max_send_sge, cap->max_recv_sge) > ZW_MAX_SGE ||
@@ -41,9 +53,17 @@ static int check_attr(struct ib_device *ibdev, struct ib_qp_init_attr *attr,
 	return 0;
 }
 
+/* An XRC initiator has only a send CQ, and a target has none. */
+static struct zwk_cq *cq_of(const struct ib_qp_init_attr *attr, bool recv)
+{
+	if (!attr->send_cq)
+		return NULL;
+	return zwk_cq(recv && attr->qp_type != IB_QPT_XRC_INI ? attr->recv_cq : attr->send_cq);
+}
+
 static int reserve_number(struct zwk_qp *qp, const struct ib_qp_init_attr *attr)
 {
-	int cpu = zwk_cpu_of_cqs(zwk_cq(attr->send_cq), zwk_cq(attr->recv_cq));
+	int cpu = zwk_cpu_of_cqs(cq_of(attr, false), cq_of(attr, true));
 	enum ib_qp_type type = attr->qp_type;
 	int err;
 
@@ -77,17 +97,19 @@ static int reserve_number(struct zwk_qp *qp, const struct ib_qp_init_attr *attr)
 
 static void publish(struct zwk_qp *qp, const struct ib_qp_init_attr *attr)
 {
-	struct ib_pd *pd = qp->ib->pd;
+	struct ib_pd *pd = qp->wq.xrcd ? NULL : qp->ib->pd;
 
 	refcount_set(&qp->refs, 1);
 	init_completion(&qp->unused);
 	zwk_proxy_init(qp, attr->qp_type);
-	zw_qp_init(&qp->core, pd, qp->wq.requests, qp->wq.cap.max_send_wr,
+	zw_qp_init(&qp->core, pd, qp->wq.requests, qp->wq.send.core.entries,
 		   qp->wq.sges, qp->wq.cap.max_send_sge);
 	zwk_qp_init_state(qp, attr->qp_type);
-	zwk_sched_init(qp, zwk_cq(attr->send_cq), zwk_cq(attr->recv_cq));
+	INIT_LIST_HEAD(&qp->backlog.datagrams);
+	zwk_sched_init(qp, cq_of(attr, false), cq_of(attr, true));
 
-	zwk_pd_join(pd, &qp->own_pd, qp);
+	if (pd)
+		zwk_pd_join(pd, &qp->own_pd, qp);
 	if (qp->wq.srq && qp->wq.srq->ib.pd != pd)
 		zwk_pd_join(qp->wq.srq->ib.pd, &qp->srq_pd, qp);
 	xa_store(&zwk_qps, zwk_qp_index(qp->ib), qp, GFP_KERNEL);
@@ -97,12 +119,14 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 		  struct ib_udata *udata)
 {
 	struct zwk_device *device = zwk_device(ibqp->device);
+	/* ib_core makes an XRC target as if for itself, but only at a process's call. */
+	bool target = attr->qp_type == IB_QPT_XRC_TGT && attr->xrcd, kernel = !udata && !target;
 	struct zwk_qp *qp;
 	int err;
 
 	err = zwk_check_udata(&device->ib, udata, 0) ?:
-	      check_attr(&device->ib, attr, !udata) ?:
-	      zwk_device_charge(&device->ib, &device->qps, ZW_MAX_QP, "QPs", !udata);
+	      check_attr(&device->ib, attr, kernel) ?:
+	      zwk_device_charge(&device->ib, &device->qps, ZW_MAX_QP, "QPs", kernel);
 	if (err)
 		return err;
 	err = -ENOMEM;
@@ -113,13 +137,16 @@ int zwk_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	qp->device = device;
 	qp->context = udata ? zwk_ucontext_of(udata) : NULL;
 	qp->wq.srq = attr->srq ? zwk_srq(attr->srq) : NULL;
+	qp->wq.xrcd = target ? zwk_xrcd(attr->xrcd) : NULL;
 	qp->wq.cap = attr->cap;
 	/* QP1 has no use for the kernel's reserves. */
-	err = attr->qp_type == IB_QPT_GSI ? 0 : zwk_owner_init(&qp->owner, !udata);
+	err = attr->qp_type == IB_QPT_GSI ? 0 : zwk_owner_init(&qp->owner, kernel);
 	err = err ?: zwk_wq_create(qp, udata) ?: reserve_number(qp, attr);
 	if (err)
 		goto free;
 
+	if (target)
+		qp->wq.cap = attr->cap;
 	attr->cap = qp->wq.cap;
 	qp->wq.send.core.signal_all = attr->sq_sig_type == IB_SIGNAL_ALL_WR;
 	container_of(ibqp, struct zwk_qp_handle, ib)->qp = qp;
@@ -146,10 +173,13 @@ int zwk_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
 	zwk_qp_lock(qp);
 	qp->wq.discarding = true;
 	zwk_sched_stop(qp);
+	if (qp->wq.xrcd)
+		zwk_xrc_leave_srq(qp);
 	zwk_qp_unlock(qp);
 
 	/* Deregistration reaches it only through these lists. */
-	zwk_pd_leave(ibqp->pd, &qp->own_pd);
+	if (qp->own_pd.qp)
+		zwk_pd_leave(ibqp->pd, &qp->own_pd);
 	if (qp->srq_pd.qp)
 		zwk_pd_leave(qp->wq.srq->ib.pd, &qp->srq_pd);
 	zwk_mw_invalidate_for_qp(qp);

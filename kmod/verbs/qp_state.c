@@ -26,6 +26,10 @@ void zwk_qp_init_state(struct zwk_qp *qp, enum ib_qp_type type)
 	qp->core.setup.srq_pd = qp->wq.srq ? qp->wq.srq->ib.pd : NULL;
 	qp->core.setup.in_order_only = zwk_qp_is_ulp(qp);
 	qp->core.setup.roce = qp->device->roce;
+	if (type == IB_QPT_XRC_INI || type == IB_QPT_XRC_TGT) {
+		qp->core.setup.xrc = type == IB_QPT_XRC_TGT ? ZW_XRC_TARGET : ZW_XRC_INITIATOR;
+		type = IB_QPT_RC;
+	}
 	zw_qp_init_state(&qp->core, type == IB_QPT_RC ? ZW_RC : type == IB_QPT_UC ? ZW_UC : ZW_UD);
 	choose_transport(qp);
 }

@@ -43,7 +43,7 @@ void QueueTable::add(Queue &queue)
 
 void QueueTable::remove(const Queue &queue)
 {
-    Queue **place = &bucket(queue.qp_num);
+    Queue **place = &bucket(queue.number);
 
     while (*place != &queue)
         place = &(*place)->next;
@@ -53,7 +53,7 @@ void QueueTable::remove(const Queue &queue)
 
 void QueueTable::link(Queue &queue)
 {
-    queue.next = std::exchange(bucket(queue.qp_num), &queue);
+    queue.next = std::exchange(bucket(queue.number), &queue);
 }
 
 // Without memory, the chains only get longer.
@@ -164,7 +164,7 @@ uint32_t CompletionRing::arm(bool solicited_only)
     return ready(ring_.head().load(std::memory_order_relaxed));
 }
 
-uint32_t CompletionRing::discard(uint32_t qp_num)
+uint32_t CompletionRing::discard(uint32_t number)
 {
     const std::lock_guard guard(lock_);
     const uint32_t head = ring_.head().load(std::memory_order_relaxed);
@@ -176,7 +176,7 @@ uint32_t CompletionRing::discard(uint32_t qp_num)
     for (uint32_t index = tail; index != head; index--) {
         const auto &entry = ring_.at<zw_completion_entry>(index - 1);
 
-        if (entry.qp_num != qp_num)
+        if (queue_number(entry) != number)
             ring_.at<zw_completion_entry>(--first_kept) = entry;
         else if (is_receive(entry))
             receives++;

@@ -18,12 +18,24 @@ inline bool is_receive(const zw_completion_entry &entry)
     return (entry.opcode & IBV_WC_RECV) != 0;
 }
 
+// What an XRC SRQ goes by among QPs' numbers.
+constexpr uint32_t srq_queue_number(uint32_t srq_num)
+{
+    return 1U << 24U | srq_num;
+}
+
+// An XRC target may be another process's, so its completions are their SRQs'.
+inline uint32_t queue_number(const zw_completion_entry &entry)
+{
+    return entry.srq_num != 0 ? srq_queue_number(entry.srq_num) : entry.qp_num;
+}
+
 // The work queues that complete into a CQ, so that polling can free their slots.
 // A hash table of entries that their QPs own, so adding one cannot fail. It has no lock.
 class QueueTable {
 public:
     struct Queue {
-        uint32_t qp_num = 0;
+        uint32_t number = 0; // see queue_number()
         bool receives = false;
         std::atomic<uint32_t> *polled = nullptr; // its WorkRing's
         Queue *next = nullptr;
@@ -41,9 +53,10 @@ public:
     void free_slots(const zw_completion_entry &entry) const
     {
         const bool receives = is_receive(entry);
-        const Queue *queue = bucket(entry.qp_num);
+        const uint32_t number = queue_number(entry);
+        const Queue *queue = bucket(number);
 
-        while (queue != nullptr && (queue->qp_num != entry.qp_num || queue->receives != receives))
+        while (queue != nullptr && (queue->number != number || queue->receives != receives))
             queue = queue->next;
         if (queue == nullptr) [[unlikely]]
             return;
@@ -55,11 +68,11 @@ public:
 
 private:
     // The numbers of QPs that share a port may agree in their low bits.
-    [[nodiscard]] Queue *&bucket(uint32_t qp_num) const
+    [[nodiscard]] Queue *&bucket(uint32_t number) const
     {
         constexpr uint32_t golden_ratio = 0x9e3779b9;
 
-        return buckets_[uint64_t{uint32_t{qp_num * golden_ratio}} * size_ >> 32U];
+        return buckets_[uint64_t{uint32_t{number * golden_ratio}} * size_ >> 32U];
     }
 
     void link(Queue &queue);
@@ -93,8 +106,9 @@ public:
     // The word as it is now, or 0 if another thread is using the ring.
     uint32_t peek_busy_poll();
 
-    // Drops one QP's completions and keeps the order of the rest. Returns how many were of receives.
-    uint32_t discard(uint32_t qp_num);
+    // Drops the completions with this queue number, and keeps the order of the rest. Returns how many were
+    // of receives.
+    uint32_t discard(uint32_t number);
 
     // Calls change(Ring &) while no other thread touches the ring's memory, and returns its result.
     template <typename Change>

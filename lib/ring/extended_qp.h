@@ -10,9 +10,11 @@ namespace zwarp {
 template <typename Qp>
 class ExtendedQp {
 public:
-    // Sets nothing past wr_abort: in some releases libibverbs keeps its own data there.
-    static void install(ibv_qp_ex &qp)
+    // Sets nothing past wr_abort unasked: in some releases libibverbs keeps its own data there.
+    static void install(ibv_qp_ex &qp, uint64_t send_ops_flags)
     {
+        if ((send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0)
+            qp.wr_atomic_write = add_atomic_write;
         qp.wr_start = [](ibv_qp_ex *qp) { ring(qp).start(); };
         qp.wr_abort = [](ibv_qp_ex *qp) { ring(qp).abort(); };
         qp.wr_complete = [](ibv_qp_ex *qp) {
@@ -53,6 +55,14 @@ private:
         add(qp, Opcode, [=](ibv_send_wr &request) {
             request.wr.atomic = {.remote_addr = address, .compare_add = operand, .swap = swap, .rkey = rkey};
         });
+    }
+
+    static void add_atomic_write(ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *word)
+    {
+        const ibv_data_buf piece{.addr = const_cast<void *>(word), .length = sizeof(uint64_t)};
+
+        add_rdma<IBV_WR_ATOMIC_WRITE>(qp, rkey, address, 0);
+        ring(qp).set_inline({&piece, 1});
     }
 
     template <ibv_wr_opcode Opcode>
@@ -109,7 +119,7 @@ private:
         qp.wr_set_ud_addr = [](ibv_qp_ex *qp, ibv_ah *handle, uint32_t qp_num, uint32_t qkey) {
             ring(qp).set_destination(handle, qp_num, qkey);
         };
-        qp.wr_set_xrc_srqn = [](ibv_qp_ex *qp, uint32_t) { ring(qp).fail(EOPNOTSUPP); };
+        qp.wr_set_xrc_srqn = [](ibv_qp_ex *qp, uint32_t number) { ring(qp).set_srq(number); };
     }
 };
 

@@ -15,14 +15,15 @@
 namespace zwarp {
 
 // Which operations a QP can post, as sets with one bit for each ibv_wr_opcode.
-// ibv_create_qp_ex takes such a set.
+// ibv_create_qp_ex takes such a set, but with another bit for Atomic Write.
 static_assert(IBV_QP_EX_WITH_RDMA_WRITE == 1U << IBV_WR_RDMA_WRITE &&
               IBV_QP_EX_WITH_SEND_WITH_INV == 1U << IBV_WR_SEND_WITH_INV);
 
 constexpr uint32_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
 constexpr uint32_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 constexpr uint32_t local_operations = IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
-constexpr uint32_t inline_operations = sends | writes | IBV_QP_EX_WITH_SEND_WITH_INV;
+constexpr uint32_t atomic_write = 1U << IBV_WR_ATOMIC_WRITE;
+constexpr uint32_t inline_operations = sends | writes | IBV_QP_EX_WITH_SEND_WITH_INV | atomic_write;
 constexpr uint32_t all_operations = inline_operations | local_operations | IBV_QP_EX_WITH_RDMA_READ |
                                     IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
 
@@ -31,11 +32,12 @@ constexpr bool includes(uint32_t operations, uint32_t opcode)
     return opcode < 32 && (operations >> opcode & 1U) != 0;
 }
 
-// As InfiniBand allows. Empty for a type that zwarp lacks.
+// As InfiniBand allows. Empty for an XRC target, and for a type that zwarp lacks.
 constexpr uint32_t operations_of(ibv_qp_type type)
 {
     switch (type) {
     case IBV_QPT_RC:
+    case IBV_QPT_XRC_SEND:
         return all_operations;
     case IBV_QPT_UC:
         return sends | writes | local_operations;
@@ -45,6 +47,22 @@ constexpr uint32_t operations_of(ibv_qp_type type)
         return 0;
     }
 }
+
+constexpr uint64_t send_ops_flags_of(ibv_qp_type type)
+{
+    const uint32_t operations = operations_of(type);
+
+    return (operations & ~atomic_write) |
+           ((operations & atomic_write) != 0 ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
+}
+
+constexpr bool is_xrc(ibv_qp_type type)
+{
+    return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+}
+
+// As on an adapter, the fields for these have 24 bits: some programs write -1 for multicast.
+constexpr uint32_t queue_number_mask = 0xffffff;
 
 // What an ibv_ah in a work request points at. Each datagram's entry gets a copy of the address.
 struct AddressHandle : ibv_ah {
@@ -99,6 +117,8 @@ struct SendFormat {
 
             if (const int error = write_destination(entry, to.ah, to.remote_qpn, to.remote_qkey)) [[unlikely]]
                 return error;
+        } else if (type == IBV_QPT_XRC_SEND) {
+            entry.srq_num = request.qp_type.xrc.remote_srqn & queue_number_mask;
         }
 
         // Adapters ignore the list of these, so programs leave an earlier request's in place.
@@ -135,14 +155,11 @@ struct SendFormat {
 
     static int write_destination(Entry &entry, const ibv_ah *handle, uint32_t qp_num, uint32_t qkey)
     {
-        constexpr uint32_t qp_num_mask = 0xffffff;
-
         if (handle == nullptr) [[unlikely]]
             return EINVAL;
 
         entry.datagram.address = static_cast<const AddressHandle *>(handle)->address;
-        // As on an adapter, whose field has 24 bits: some programs write -1 for multicast.
-        entry.datagram.qp_num = qp_num & qp_num_mask;
+        entry.datagram.qp_num = qp_num & queue_number_mask;
         entry.rkey = qkey;
         return 0;
     }
@@ -152,7 +169,7 @@ struct SendFormat {
         if (sges.size() > max_sge) [[unlikely]]
             return EINVAL;
 
-        entry.num_sge = static_cast<uint8_t>(sges.size());
+        entry.count = static_cast<uint16_t>(sges.size());
         write_sges(&entry + 1, sges);
         return 0;
     }
@@ -176,7 +193,7 @@ struct SendFormat {
             length += static_cast<uint32_t>(piece.length);
         }
         entry.flags |= ZW_SEND_INLINE;
-        entry.inline_length = length;
+        entry.count = static_cast<uint16_t>(length);
         return 0;
     }
 
@@ -189,6 +206,7 @@ private:
             [[fallthrough]];
         case IBV_WR_RDMA_WRITE:
         case IBV_WR_RDMA_READ:
+        case IBV_WR_ATOMIC_WRITE:
             entry.remote.addr = request.wr.rdma.remote_addr;
             entry.rkey = request.wr.rdma.rkey;
             break;

@@ -132,9 +132,10 @@ public:
             return;
 
         batch_.entry = &slot(batch_.tail++);
-        batch_.lacks_destination = format().type == IBV_QPT_UD;
         batch_.error = format().write_operation(*batch_.entry, request, mw_type);
         batch_.lacks_data = !includes(local_operations, request.opcode);
+        batch_.lacks_destination =
+            format().type == IBV_QPT_UD || (format().type == IBV_QPT_XRC_SEND && batch_.lacks_data);
     }
 
     void set_list(std::span<const ibv_sge> sges)
@@ -151,8 +152,20 @@ public:
 
     void set_destination(const ibv_ah *handle, uint32_t qp_num, uint32_t qkey)
     {
+        if (format().type != IBV_QPT_UD) [[unlikely]]
+            fail(EINVAL);
         if (take(batch_.lacks_destination)) [[likely]]
             batch_.error = SendFormat::write_destination(*batch_.entry, handle, qp_num, qkey);
+    }
+
+    // A local operation needs none, and may have one.
+    void set_srq(uint32_t number)
+    {
+        batch_.lacks_destination = false;
+        if (format().type != IBV_QPT_XRC_SEND || batch_.entry == nullptr) [[unlikely]]
+            fail(EINVAL);
+        else
+            batch_.entry->srq_num = number & queue_number_mask;
     }
 
     void fail(int error)

@@ -55,19 +55,74 @@ bool belongs_to(const ibv_context *context, const Member *member)
     return member != nullptr && member->context == context;
 }
 
-inline bool names_pd_of(const ibv_context *context, const ibv_srq_init_attr_ex &attr)
+inline bool is_xrc(const ibv_srq_init_attr_ex &attr)
 {
-    return (attr.comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0 && belongs_to(context, attr.pd);
+    return (attr.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr.srq_type == IBV_SRQT_XRC;
 }
 
-inline bool names_pd_of(const ibv_context *context, const ibv_qp_init_attr_ex &attr)
+// An XRC SRQ also has a CQ.
+inline bool names_domains_of(const ibv_context *context, const ibv_srq_init_attr_ex &attr)
 {
+    constexpr uint32_t for_xrc = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+
+    return (attr.comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0 && belongs_to(context, attr.pd) &&
+           (!is_xrc(attr) || ((attr.comp_mask & for_xrc) == for_xrc && belongs_to(context, attr.xrcd) &&
+                              belongs_to(context, attr.cq)));
+}
+
+inline bool names_domain_of(const ibv_context *context, const ibv_qp_init_attr_ex &attr)
+{
+    if (attr.qp_type == IBV_QPT_XRC_RECV)
+        return (attr.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 && belongs_to(context, attr.xrcd);
     return (attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && belongs_to(context, attr.pd);
+}
+
+// Each of these returns 0 or an errno value.
+inline int check(const ibv_xrcd_init_attr &attr)
+{
+    constexpr uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+
+    if ((attr.comp_mask & ~needed) != 0)
+        return EOPNOTSUPP;
+    return attr.comp_mask == needed ? 0 : EINVAL;
+}
+
+inline int check(const ibv_context *context, const ibv_qp_open_attr &attr)
+{
+    constexpr uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+
+    if (attr.comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
+        return EOPNOTSUPP;
+    return (attr.comp_mask & needed) == needed && belongs_to(context, attr.xrcd) &&
+                   attr.qp_type == IBV_QPT_XRC_RECV
+               ? 0
+               : EINVAL;
+}
+
+// An XRC QP has no use for some queues, and programs leave anything there.
+inline ibv_qp_init_attr without_unused_queues(ibv_qp_init_attr attr)
+{
+    if (attr.qp_type == IBV_QPT_XRC_RECV)
+        return {.qp_context = attr.qp_context,
+                .send_cq = nullptr,
+                .recv_cq = nullptr,
+                .srq = nullptr,
+                .cap = {},
+                .qp_type = attr.qp_type,
+                .sq_sig_all = 0};
+    if (attr.qp_type == IBV_QPT_XRC_SEND) {
+        attr.recv_cq = nullptr;
+        attr.srq = nullptr;
+    }
+    if (attr.qp_type == IBV_QPT_XRC_SEND || attr.srq != nullptr)
+        attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
+    return attr;
 }
 
 inline bool names_queues_of(const ibv_context *context, const ibv_qp_init_attr &attr)
 {
-    return belongs_to(context, attr.send_cq) && belongs_to(context, attr.recv_cq) &&
+    return belongs_to(context, attr.send_cq) &&
+           (attr.qp_type == IBV_QPT_XRC_SEND || belongs_to(context, attr.recv_cq)) &&
            (attr.srq == nullptr || belongs_to(context, attr.srq));
 }
 
@@ -94,18 +149,21 @@ inline bool is_supported(const ibv_parent_domain_init_attr &attr)
 // The known fields that are ignored here belong to the other types.
 inline bool is_supported(const ibv_srq_init_attr_ex &attr)
 {
-    return attr.comp_mask < IBV_SRQ_INIT_ATTR_RESERVED &&
-           ((attr.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0 || attr.srq_type == IBV_SRQT_BASIC);
+    return attr.comp_mask < IBV_SRQ_INIT_ATTR_RESERVED && ((attr.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0 ||
+                                                           attr.srq_type == IBV_SRQT_BASIC || is_xrc(attr));
 }
 
 // An extension that is named but asks for nothing is accepted.
 inline bool is_supported(const ibv_qp_init_attr_ex &attr)
 {
-    constexpr uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+    constexpr uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
                                IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     const auto names = [&attr](uint32_t field) { return (attr.comp_mask & field) != 0; };
-    const uint64_t operations = operations_of(attr.qp_type);
+    const uint64_t operations = send_ops_flags_of(attr.qp_type);
 
+    // A program may give all its QPs the same operations.
+    if (attr.qp_type == IBV_QPT_XRC_RECV)
+        return !names(~known) && !(names(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0);
     return operations != 0 && !names(~known) &&
            !(names(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) &&
            !(names(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && attr.max_tso_header != 0) &&
@@ -125,10 +183,19 @@ inline ibv_qp_init_attr basic_part(const ibv_qp_init_attr_ex &attr)
     };
 }
 
-// The library leaves all of an ibv_qp to its provider.
-inline void describe(ibv_qp &qp, ibv_pd *pd, const ibv_qp_init_attr &attr)
+inline ibv_qp_init_attr basic_part(const ibv_qp_open_attr &attr)
 {
-    qp.context = pd->context;
+    ibv_qp_init_attr basic{};
+
+    basic.qp_context = (attr.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr.qp_context : nullptr;
+    basic.qp_type = attr.qp_type;
+    return basic;
+}
+
+// The library leaves all of an ibv_qp to its provider. An XRC target has no PD.
+inline void describe(ibv_qp &qp, ibv_context *context, ibv_pd *pd, const ibv_qp_init_attr &attr)
+{
+    qp.context = context;
     qp.qp_context = attr.qp_context;
     qp.pd = pd;
     qp.send_cq = attr.send_cq;

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef ZWK_MEM_PAGER_H
+#define ZWK_MEM_PAGER_H
+
+#include <linux/kref.h>
+#include <linux/workqueue.h>
+
+struct zwk_pager;
+struct zwk_qp;
+
+/* Work on a process's memory that may block for ever. Its maker sets the first group. */
+struct zwk_fault {
+	/* Returns 0 or an errno, and soon if a fatal signal is pending. */
+	int (*run)(struct zwk_fault *fault);
+	/* Once, in a worker that no longer holds the address space. */
+	void (*finish)(struct zwk_fault *fault);
+
+	struct work_struct work;
+	struct zwk_pager *pager;
+	struct list_head running;	/* under the pager's lock */
+	struct completion done;
+
+	spinlock_t lock;		/* guards the rest */
+	struct task_struct *worker;
+	struct zwk_qp *qp;		/* to wake */
+	int status;			/* -EINPROGRESS, -ECANCELED, or what run() returned */
+};
+
+/* That of the calling process, or NULL. */
+struct zwk_pager *zwk_pager_get(void);
+void zwk_pager_put(struct zwk_pager *pager);
+void zwk_pagers_exit(void);
+
+/* These two work in any context. @qp may be NULL. What nobody waits for goes in the @background. */
+void zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zwk_qp *qp,
+		     bool background);
+/* Does not wait for the worker. Afterwards the fault wakes no QP. */
+void zwk_fault_cancel(struct zwk_fault *fault);
+
+/* Count the faults in the background. The first fails if there are too many. */
+bool zwk_pager_admit(struct zwk_pager *pager);
+void zwk_pager_dismiss(struct zwk_pager *pager);
+
+#endif
