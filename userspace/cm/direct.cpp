@@ -9,7 +9,7 @@ namespace zwarp::user {
 Direct::Direct(Qp &qp, const Path &path, uint32_t peer_number, uint8_t traffic_class)
     : qp_(qp), pairing_{{}, path.local, path.remote}, traffic_class_(traffic_class)
 {
-    zw_pairing_begin(&pairing_, qp.core.type, qp.number(), peer_number, random_bits());
+    zw_pairing_begin(&pairing_, qp.core.type, qp.core.setup.xrc, qp.number(), peer_number, random_bits());
     start_listening();
     connect();
 }

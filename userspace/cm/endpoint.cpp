@@ -42,7 +42,8 @@ struct OwnCq {
 void destroy_own_cqs(rdma_cm_id &id)
 {
     OwnCq{id.send_cq, id.send_cq_channel}.destroy();
-    OwnCq{id.recv_cq, id.recv_cq_channel}.destroy();
+    if (id.srq == nullptr || !Srq::from(id.srq).xrc)
+        OwnCq{id.recv_cq, id.recv_cq_channel}.destroy();
 }
 
 void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
@@ -53,9 +54,9 @@ void create_id_qp(rdma_cm_id &id, ibv_qp_init_attr_ex &attr)
     }
     if (attr.srq == nullptr)
         attr.srq = id.srq;
-    if (attr.send_cq == nullptr)
+    if (attr.send_cq == nullptr && attr.qp_type != IBV_QPT_XRC_RECV)
         attr.send_cq = OwnCq{id.send_cq, id.send_cq_channel}.create(id, attr.cap.max_send_wr);
-    if (attr.recv_cq == nullptr) {
+    if (attr.recv_cq == nullptr && !is_xrc(attr.qp_type)) {
         const uint32_t shared = attr.srq != nullptr ? Srq::from(attr.srq).receives.ring.entries() : 0;
 
         attr.recv_cq =
@@ -179,6 +180,10 @@ int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr)
             attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
             attr->pd = id->pd;
         }
+        if (is_xrc(*attr) && ((attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) == 0 || attr->cq == nullptr)) {
+            attr->comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
+            attr->cq = OwnCq{id->recv_cq, id->recv_cq_channel}.create(*id, attr->attr.max_wr);
+        }
         id->srq = made(verbs_get_ctx(id->verbs)->create_srq_ex(id->verbs, attr));
         id->pd = attr->pd;
     });
@@ -203,6 +208,8 @@ void rdma_destroy_srq(rdma_cm_id *id)
 {
     if (id->srq != nullptr)
         ibv_destroy_srq(std::exchange(id->srq, nullptr));
+    if (id->qp == nullptr)
+        destroy_own_cqs(*id);
 }
 
 int rdma_getaddrinfo(const char *node, const char *service, const rdma_addrinfo *given,

@@ -100,7 +100,7 @@ struct Device : ibv_device {
     std::unordered_map<uint32_t, Keyed> keys;
     Quota pds{"PDs", ZW_MAX_PD}, cqs{"CQs", ZW_MAX_CQ}, qps{"QPs", ZW_MAX_QP}, srqs{"SRQs", ZW_MAX_SRQ};
     Quota mrs{"MRs", ZW_MAX_MR}, mws{"memory windows", ZW_MAX_MW}, ahs{"address handles", ZW_MAX_AH};
-    Quota groups{"multicast groups", ZW_MAX_GROUPS};
+    Quota groups{"multicast groups", ZW_MAX_GROUPS}, xrcds{"XRC domains", ZW_MAX_XRCD};
 
     // What rdma_cm's ids share.
     ibv_context *cm_context = nullptr;

@@ -6,6 +6,7 @@
 #include "lib/checkers.h"
 #include "lib/verbs/features.h"
 #include "userspace/base/random.h"
+#include "userspace/mem/odp.h"
 #include "userspace/mem/unmap_hooks.h"
 #include "userspace/sched/poll_group.h"
 #include "userspace/verbs/qp.h"
@@ -18,7 +19,8 @@ namespace {
 
 static_assert(ZW_LOCAL_WRITE == IBV_ACCESS_LOCAL_WRITE && ZW_REMOTE_WRITE == IBV_ACCESS_REMOTE_WRITE &&
               ZW_REMOTE_READ == IBV_ACCESS_REMOTE_READ && ZW_REMOTE_ATOMIC == IBV_ACCESS_REMOTE_ATOMIC &&
-              ZW_BINDABLE == IBV_ACCESS_MW_BIND && ZW_ZERO_BASED == IBV_ACCESS_ZERO_BASED);
+              ZW_BINDABLE == IBV_ACCESS_MW_BIND && ZW_ZERO_BASED == IBV_ACCESS_ZERO_BASED &&
+              ZW_ON_DEMAND == IBV_ACCESS_ON_DEMAND);
 
 constexpr unsigned mr_access = ZW_LOCAL_WRITE | ZW_REMOTE_ACCESS | ZW_BINDABLE;
 
@@ -34,19 +36,11 @@ struct Extent {
 // Faults the pages in, as pinning would, which also shows that they can be used.
 bool is_usable(const Extent &extent)
 {
-    constexpr int populate_read = 22, populate_write = 23; // since Linux 5.14
-    static const bool can_populate = [] {
-        const auto stack = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+    const Range pages = Range::pages_of(extent.start, extent.length);
 
-        return madvise(reinterpret_cast<void *>(stack - stack % getpagesize()), 1, populate_read) == 0;
-    }();
-    const uintptr_t offset = extent.start % getpagesize();
-    void *first = reinterpret_cast<void *>(extent.start - offset);
-    const int advice = (extent.access & ZW_LOCAL_WRITE) != 0 ? populate_write : populate_read;
-
-    if (can_populate)
-        return madvise(first, offset + extent.length, advice) == 0;
-    return msync(first, offset + extent.length, MS_ASYNC) == 0;
+    if (can_populate())
+        return populate(pages, (extent.access & ZW_LOCAL_WRITE) != 0);
+    return msync(reinterpret_cast<void *>(pages.start), pages.size(), MS_ASYNC) == 0;
 }
 
 // It may take long, so it runs without the lock.
@@ -57,14 +51,18 @@ void check_extent(const Extent &extent)
     const auto [start, length, iova, access] = extent;
 
     require((access & ~defined) == 0, EINVAL, "unknown access flags");
-    if ((access & ~(mr_access | hints)) != 0)
+    if ((access & ~(mr_access | hints | ZW_ON_DEMAND)) != 0)
         refuse(EOPNOTSUPP, text("access flags %#x are not supported", access));
     require((access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)) == 0 || (access & ZW_LOCAL_WRITE) != 0, EINVAL,
             "a region that peers may change needs IBV_ACCESS_LOCAL_WRITE");
-    if (length == 0 || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova || start + length < start ||
-        (iova - start) % getpagesize() != 0)
+    if (!zw_mr_is_implicit(start, length, iova, access) &&
+        (length == 0 || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova || start + length < start ||
+         (iova - start) % getpagesize() != 0))
         refuse(EINVAL, text("a region of %zu bytes at %#zx is not possible", size_t{length}, size_t{iova}));
-    require(is_usable(extent), EFAULT);
+    if ((access & ZW_ON_DEMAND) != 0)
+        prepare_paging();
+    else
+        require(is_usable(extent), EFAULT);
     if (static std::atomic_flag warned; !sees_unmapping() && !warned.test_and_set())
         notice("the C library cannot be patched, so memory must be deregistered before it is freed");
 }
@@ -104,7 +102,14 @@ public:
         fresh->length = wanted.length;
         fresh->access = wanted.access & mr_access;
         fresh->start = wanted.start;
-        fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length));
+        fresh->on_demand = (wanted.access & ZW_ON_DEMAND) != 0;
+        if (fresh->on_demand) {
+            fresh->own_pages =
+                std::make_unique<Pages>(Range{wanted.start, wanted.start + wanted.length}, true);
+            fresh->prefetches = std::make_shared<int>();
+        } else {
+            fresh->own_pages = std::make_unique<Pages>(Range::pages_of(wanted.start, wanted.length), false);
+        }
         fresh->key = keep_key ? lkey : add_key(device_, {});
         if (mr_ != nullptr)
             release(!keep_key);
@@ -302,8 +307,7 @@ bool zw_host_atomic(zw_mr *mr, const zw_atomic *atomic, u64 *old)
     const Mr &target = Mr::from(mr);
     const uintptr_t address = target.registered(atomic->offset);
 
-    // A zero-based window may start anywhere.
-    if (address % sizeof(u64) != 0 || target.has_ended())
+    if (target.has_ended())
         return false;
 
     const Access access;

@@ -22,10 +22,12 @@ struct Pd : ibv_pd {
     // A parent domain is a second name for the PD that it wraps.
     Pd &root() { return wrapped_ != nullptr ? wrapped_->root() : *this; }
     const void *identity() { return &root(); }
+    // Of a root. An XRC SRQ joins them at once, on behalf of its targets.
+    MwUsers &gather_mw_users();
 
     Device &device;
     int users = 0;
-    std::optional<MwUsers> mw_users; // once it has had a window
+    std::optional<MwUsers> mw_users; // once it has had a window or an XRC SRQ
 
 private:
     Pd *wrapped_;
@@ -49,6 +51,7 @@ struct Mr : zw_mr {
     }
 
     std::unique_ptr<Pages> own_pages; // a binding has its parent's
+    std::shared_ptr<int> prefetches;  // they end with this, if it is on demand
     uintptr_t start = 0;              // where its base lay in this process when it was registered
     uint32_t key = 0;
     std::atomic<int> references{1};

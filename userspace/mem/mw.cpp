@@ -34,19 +34,26 @@ Mr *make_binding(zw_qp *qp, const zw_request &request, bool tied)
 
 } // namespace
 
+MwUsers &Pd::gather_mw_users()
+{
+    if (mw_users)
+        return *mw_users;
+
+    MwUsers &made = mw_users.emplace();
+
+    if (const int error = error_of([&] { gather_qps(*this, made); })) {
+        mw_users.reset();
+        refuse(error);
+    }
+    return made;
+}
+
 Mw::Mw(Pd &owner, ibv_mw_type kind)
     : ibv_mw{.context = owner.context, .pd = &owner, .rkey = 0, .handle = 0, .type = kind},
       quota_(owner.device.mws), pd_use_(owner.users)
 {
     require(kind == IBV_MW_TYPE_1 || kind == IBV_MW_TYPE_2, EINVAL);
-    if (Pd &root = owner.root(); !root.mw_users) {
-        MwUsers &users = root.mw_users.emplace();
-
-        if (const int error = error_of([&] { gather_qps(root, users); })) {
-            root.mw_users.reset();
-            refuse(error);
-        }
-    }
+    owner.root().gather_mw_users();
     rkey = first_key_ = add_key(owner.device, {.mw = this});
 }
 
@@ -82,6 +89,8 @@ void install_mw_verbs(verbs_context &verbs)
     };
     ops.dealloc_mw = [](ibv_mw *mw) { return locked_verb([&] { delete static_cast<Mw *>(mw); }); };
     ops.bind_mw = [](ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *how) {
+        if (qp->qp_type == IBV_QPT_XRC_RECV)
+            return EINVAL;
         return Qp::from(qp).send_ring.bind(*mw, *how, [qp] { Qp::from(qp).ring_doorbell(); });
     };
 }

@@ -175,6 +175,18 @@ private:
 
 constinit std::atomic<Table *> table; // made by the first registration
 
+// These change under the editors' lock, and the last also under the access lock.
+constinit size_t on_demand_regions;
+constinit std::atomic<uintptr_t> on_demand_start{UINTPTR_MAX}, on_demand_end{0}; // around all of them
+constinit Unmapping *unmappings;
+
+void forget_on_demand_regions()
+{
+    on_demand_regions = 0;
+    on_demand_start = UINTPTR_MAX;
+    on_demand_end = 0;
+}
+
 // A fork cannot wait for our locks, since it goes on to take the allocator's. So the child may
 // find the table half changed, and starts another.
 [[gnu::constructor]] void forget_pages_after_forks()
@@ -185,6 +197,8 @@ constinit std::atomic<Table *> table; // made by the first registration
         table_mutex.unlock();
         node_pool = {};
         table = nullptr;
+        unmappings = nullptr;
+        forget_on_demand_regions();
     });
 }
 
@@ -250,6 +264,7 @@ void unmap_unless_registered(Range range)
 [[gnu::flatten]] void Access::enter()
 {
     is_mine = true;
+    serial++;
     access_lock.lock_shared();
     tsan::hide_accesses(true);
 }
@@ -275,7 +290,7 @@ MaskedLock::~MaskedLock()
     bare_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &signals_, 0, sizeof(signals_));
 }
 
-Pages::Pages(Range range)
+Pages::Pages(Range range, bool on_demand) : on_demand_(on_demand)
 {
     if (const MaskedLock lock(editors_mutex); node_pool.reserve(4)) {
         if (table == nullptr)
@@ -284,7 +299,13 @@ Pages::Pages(Range range)
         runs_ = new (Pooled<Runs>().allocate(1)) Runs;
         // Registration has shown that the pages allow whatever the region's access flags need.
         runs_->emplace(range.start, Run{range, PROT_READ | PROT_WRITE, false});
-        table.load()->add({runs_, runs_->begin()});
+        if (on_demand) {
+            on_demand_regions++;
+            on_demand_start = std::min(on_demand_start.load(), range.start);
+            on_demand_end = std::max(on_demand_end.load(), range.end);
+        } else {
+            table.load()->add({runs_, runs_->begin()});
+        }
         return;
     }
     throw std::bad_alloc();
@@ -297,6 +318,11 @@ Pages::~Pages()
 
     const MaskedLock lock(editors_mutex);
 
+    if (on_demand_) {
+        runs_->clear();
+        if (--on_demand_regions == 0)
+            forget_on_demand_regions();
+    }
     for (const auto &[registered, run] : *runs_) {
         table.load()->remove(run);
         if (run.aside)
@@ -460,6 +486,42 @@ void Remapping::note_protection(Range range, int protection, bool certain)
     table.load()->for_each(range, [&](Table::Entry entry) {
         entry.run().protection = certain ? protection : protection & entry.run().protection;
     });
+}
+
+Unmapping::Unmapping(Range range)
+{
+    if (range.empty() || range.start >= on_demand_end || range.end <= on_demand_start || Access::is_mine)
+        return;
+
+    const Remapping exclusive(Claimed{});
+
+    range_ = range;
+    next_ = std::exchange(unmappings, this);
+}
+
+// A signal handler may have forked meanwhile, and then the list has lost it.
+Unmapping::~Unmapping()
+{
+    if (range_.empty() || table == nullptr)
+        return;
+
+    const Remapping exclusive(Claimed{});
+
+    for (Unmapping **place = &unmappings; *place != nullptr; place = &(*place)->next_) {
+        if (*place == this) {
+            *place = next_;
+            break;
+        }
+    }
+}
+
+bool Unmapping::concerns(const Access & /*held*/, Range pages)
+{
+    for (const Unmapping *each = unmappings; each != nullptr; each = each->next_) {
+        if (each->range_.start < pages.end && pages.start < each->range_.end)
+            return true;
+    }
+    return false;
 }
 
 } // namespace zwarp::user

@@ -38,6 +38,8 @@ public:
 
     // Set from before the lock is taken until after it is released, for a signal handler to see.
     [[gnu::tls_model("initial-exec")]] static constinit inline thread_local volatile bool is_mine = false;
+    // How many the thread has begun.
+    [[gnu::tls_model("initial-exec")]] static constinit inline thread_local uint64_t serial = 0;
 
 private:
     static void enter();
@@ -59,7 +61,8 @@ using Runs = std::map<uintptr_t, Run, std::less<>, Pooled<std::pair<const uintpt
 // A region's pages. The addresses given to it are those of the time of registration.
 class Pages {
 public:
-    explicit Pages(Range range);
+    // Those of an on-demand region are whichever lie in the range. See odp.cpp before using them.
+    Pages(Range range, bool on_demand);
     ~Pages();
     Pages(const Pages &) = delete;
     Pages &operator=(const Pages &) = delete;
@@ -75,6 +78,7 @@ public:
 private:
     Runs *runs_;
     const void *table_;
+    bool on_demand_;
 };
 
 // Holds the editors' or the table's lock. A signal handler may unmap or protect memory, so signals have to
@@ -131,6 +135,22 @@ private:
     MaskedLock lock_;
     Claimed claimed_;
     std::forward_list<Step, Pooled<Step>> steps_;
+};
+
+// Brackets one system call that may take pages from on-demand regions. No access to them is under way
+// meanwhile. The call may sleep for long, so no lock is held over it.
+class Unmapping {
+public:
+    explicit Unmapping(Range range);
+    ~Unmapping();
+    Unmapping(const Unmapping &) = delete;
+    Unmapping &operator=(const Unmapping &) = delete;
+
+    static bool concerns(const Access &held, Range pages);
+
+private:
+    Range range_; // empty unless it is listed
+    Unmapping *next_ = nullptr;
 };
 
 } // namespace zwarp::user

@@ -47,6 +47,7 @@ long take_away(const Call &call, Range range)
 {
     // Each move adds a mapping, of which a process may have about 65,000. Copies merge into one.
     constexpr size_t most_moved = 4096;
+    const Unmapping unmapping(range);
 
     if (!Remapping::is_needed(range))
         return call.make();
@@ -79,7 +80,12 @@ long advise(const Call &call)
     const auto advice = static_cast<int>(call.given[2]);
     const bool discards = advice == MADV_DONTNEED || advice == dontneed_locked || advice == guard_install;
 
-    if ((!discards && advice != MADV_REMOVE && advice != MADV_FREE) || !Remapping::is_needed(range))
+    if (!discards && advice != MADV_REMOVE && advice != MADV_FREE)
+        return call.make();
+
+    const Unmapping unmapping(range);
+
+    if (!Remapping::is_needed(range))
         return call.make();
 
     Remapping remapping(Claimed{range});
@@ -100,6 +106,7 @@ long advise(const Call &call)
 long protect(const Call &call)
 {
     const Range range = named_range(call.given[0], call.given[1]);
+    const Unmapping unmapping(range);
 
     if (!Remapping::is_needed(range))
         return call.make();
@@ -123,6 +130,7 @@ long remap(const Call &call)
     const Range old = named_range(start, old_size);
     const Range kept{old.start, std::min(old.end, named_range(start, new_size).end)};
     const Range replaced = (flags & MREMAP_FIXED) != 0 ? named_range(target, new_size) : Range{};
+    const Unmapping source(old), destination(replaced);
 
     if (new_size == 0 || kept.end < kept.start ||
         (!Remapping::is_needed(old) && !Remapping::is_needed(replaced)))
@@ -151,6 +159,7 @@ long move_break(const Call &call)
     const long wanted = call.given[0];
     const long present = bare_syscall(SYS_brk, 0);
     const Range range{Range::pages_of(wanted, 0).end, Range::pages_of(present, 0).end};
+    const Unmapping unmapping(wanted != 0 ? range : Range{});
 
     if (wanted == 0 || !Remapping::is_needed(range))
         return call.make();
@@ -202,9 +211,11 @@ std::vector<Range> mappings_of_segment(uintptr_t address)
 // No allocator calls this, so it may allocate until it locks.
 long detach_segment(const Call &call)
 {
+    const Range beyond{static_cast<uintptr_t>(call.given[0]), UINTPTR_MAX};
+    const Unmapping unmapping(beyond);
     std::vector<Range> mappings;
 
-    if (!Remapping::is_needed({static_cast<uintptr_t>(call.given[0]), UINTPTR_MAX}))
+    if (!Remapping::is_needed(beyond))
         return call.make();
     if (error_of([&] { mappings = mappings_of_segment(call.given[0]); }) != 0)
         return -ENOMEM;

@@ -103,7 +103,7 @@ bool Cq::add(const zw_completion_entry &entry, bool solicited)
 
 void Cq::publish()
 {
-    if (memory_.tail().load(std::memory_order_relaxed) == tail_)
+    if (!has_unpublished())
         return;
     // A thread that arms it then reads the tail, so one of us sees the other.
     memory_.tail().store(tail_, channel != nullptr ? std::memory_order_seq_cst : std::memory_order_release);

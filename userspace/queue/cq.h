@@ -20,6 +20,10 @@ public:
     // The program sees the entry only after publish(). Returns false if the CQ has overrun.
     bool add(const zw_completion_entry &entry, bool solicited);
     void publish();
+    [[nodiscard]] bool has_unpublished() const
+    {
+        return memory_.tail().load(std::memory_order_relaxed) != tail_;
+    }
     [[nodiscard]] uint32_t tail() const { return tail_; }
     // Whether the entry that once made the tail `end` has yet to be polled.
     [[nodiscard]] bool holds(uint32_t end) const;

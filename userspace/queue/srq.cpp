@@ -3,17 +3,18 @@
 
 #include "lib/verbs/features.h"
 #include "lib/verbs/object.h"
+#include "userspace/base/random.h"
 #include "userspace/verbs/qp.h"
 
 namespace zwarp::user {
 namespace {
 
-ibv_srq *create_srq(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
+std::unique_ptr<Srq> create_srq(ibv_pd *pd, void *srq_context, ibv_srq_attr &attr)
 {
     if (attr.max_wr == 0 || attr.max_wr > ZW_MAX_WR || attr.max_sge > ZW_MAX_SGE)
         refuse(EINVAL, text("an SRQ has 1 to %d requests of at most %d SGEs", ZW_MAX_WR, ZW_MAX_SGE));
 
-    auto *srq = new Srq(Pd::from(pd), srq_context, attr);
+    auto srq = std::make_unique<Srq>(Pd::from(pd), srq_context, attr);
 
     attr.max_wr = srq->receives.ring.entries();
     return srq;
@@ -25,6 +26,33 @@ Srq::Srq(Pd &owner, void *srq_context, const ibv_srq_attr &attr)
     : ibv_srq{}, receives(attr.max_wr, attr.max_sge), quota_(owner.device.srqs), pd_use_(owner.users)
 {
     describe(*this, &owner, srq_context);
+}
+
+void Srq::enter(Xrcd &xrcd, Cq &cq)
+{
+    XrcDomain &domain = *xrcd.domain;
+    uint32_t number = 0;
+
+    join(domain);
+    join(cq);
+    join(Pd::from(pd).root().gather_mw_users());
+    do
+        number = 1 + random_below(queue_number_mask);
+    while (!domain.srqs.emplace(number, this).second);
+    xrc.emplace(xrcd, cq, number, receives.producer);
+}
+
+void Srq::leave_domain()
+{
+    if (!xrc || xrc->domain.srqs.erase(xrc->number) == 0)
+        return;
+    for (const auto &[number, target] : xrc->domain.targets) {
+        if (target->srq != this)
+            continue;
+        zw_qp_leave_srq(&target->core);
+        target->select_srq(0);
+        target->wake();
+    }
 }
 
 uint32_t Srq::available(const Qp &qp) const
@@ -72,11 +100,23 @@ void Srq::run()
 void install_srq_verbs(verbs_context &verbs)
 {
     verbs.create_srq_ex = [](ibv_context *context, ibv_srq_init_attr_ex *attr) {
-        return locked_maker([&] {
+        return locked_maker([&]() -> ibv_srq * {
             require(is_supported(*attr), EOPNOTSUPP);
-            require(names_pd_of(context, *attr), EINVAL);
-            return create_srq(attr->pd, attr->srq_context, attr->attr);
+            require(names_domains_of(context, *attr), EINVAL);
+
+            auto srq = create_srq(attr->pd, attr->srq_context, attr->attr);
+
+            if (is_xrc(*attr))
+                srq->enter(Xrcd::from(attr->xrcd), Cq::from(attr->cq));
+            return srq.release();
         });
+    };
+    verbs.get_srq_num = [](ibv_srq *srq, uint32_t *number) {
+        const auto &xrc = Srq::from(srq).xrc;
+
+        if (xrc)
+            *number = xrc->number;
+        return xrc ? 0 : EOPNOTSUPP;
     };
     verbs.context.ops.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *requests, ibv_recv_wr **bad) {
         return Srq::from(srq).receives.producer.post(requests, bad,
@@ -88,7 +128,8 @@ extern "C" {
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *attr)
 {
-    return locked_maker([&] { return create_srq(pd, attr->srq_context, attr->attr); });
+    return locked_maker(
+        [&]() -> ibv_srq * { return create_srq(pd, attr->srq_context, attr->attr).release(); });
 }
 
 int ibv_modify_srq(ibv_srq *srq, ibv_srq_attr *attr, int mask)
@@ -118,6 +159,7 @@ int ibv_destroy_srq(ibv_srq *srq)
 
     if (const int error = locked_verb([&] {
             require(ours.users == 0, EBUSY);
+            ours.leave_domain();
             Context::from(srq->context).withdraw_events(ours.async_events);
         }))
         return error;

@@ -2,12 +2,13 @@
 // Shared receive queues.
 #pragma once
 
+#include "lib/ring/qp_completions.h"
 #include "userspace/mem/mr.h"
+#include "userspace/queue/cq.h"
 #include "userspace/queue/ring.h"
+#include "userspace/verbs/xrcd.h"
 
 namespace zwarp::user {
-
-struct Qp;
 
 struct SrqWaiter : zw_srq_waiter {
     Task *qp;
@@ -17,6 +18,11 @@ struct Srq final : ibv_srq, Task {
     Srq(Pd &owner, void *srq_context, const ibv_srq_attr &attr);
 
     static Srq &from(ibv_srq *srq) { return *static_cast<Srq *>(srq); }
+
+    // Makes it an XRC SRQ.
+    void enter(Xrcd &xrcd, Cq &cq);
+    // Afterwards no target uses it.
+    void leave_domain();
 
     [[nodiscard]] uint32_t available(const Qp &qp) const;
     bool take(Qp &qp, zw_receive &receive);
@@ -30,6 +36,23 @@ struct Srq final : ibv_srq, Task {
     uint32_t limit = 0;
     uint32_t async_events = 0;
     int users = 0;
+
+    struct Xrc {
+        Xrc(Xrcd &owner, Cq &queue, uint32_t srq_num, RecvRing &ring)
+            : domain(*owner.domain), cq(queue), number(srq_num), xrcd_use(owner.users), cq_use(queue.users),
+              completions(srq_num, ring, queue.ring)
+        {
+        }
+
+        XrcDomain &domain;
+        Cq &cq;
+        uint32_t number;
+        Use xrcd_use, cq_use;
+        SrqCompletions completions;
+        // In the list of those whose CQs the running target has to publish.
+        std::optional<Srq *> next_used;
+    };
+    std::optional<Xrc> xrc;
 
 private:
     zw_srq_waiters waiters_{};

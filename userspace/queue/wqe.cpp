@@ -16,23 +16,30 @@ void zw_host_send_retire(zw_qp *core, u32 index)
 
 u32 zw_host_recv_count(zw_qp *core)
 {
-    const Qp &qp = Qp::from(core);
+    Qp &qp = Qp::from(core);
 
-    return qp.receives ? qp.receives->count() : Srq::from(qp.qp_base.srq).available(qp);
+    return qp.srq != nullptr ? qp.srq->available(qp) : qp.receive_queue().count();
 }
 
 bool zw_host_recv_take(zw_qp *core, zw_receive *recv)
 {
     Qp &qp = Qp::from(core);
 
-    return qp.receives ? zw_recv_ring_take(&qp.receives->ring.core, recv)
-                       : Srq::from(qp.qp_base.srq).take(qp, *recv);
+    return qp.srq != nullptr ? qp.srq->take(qp, *recv)
+                             : zw_recv_ring_take(&qp.receive_queue().ring.core, recv);
+}
+
+const void *zw_host_srq_select(zw_qp *core, u32 number)
+{
+    const Srq *srq = Qp::from(core).select_srq(number);
+
+    return srq != nullptr ? Pd::from(srq->pd).identity() : nullptr;
 }
 
 void zw_host_complete(zw_qp *core, const zw_completion *done)
 {
     Qp &qp = Qp::from(core);
-    Cq &cq = qp.cq(zw_completion_is_recv(done));
+    Cq &cq = *qp.cq(zw_completion_is_recv(done));
     zw_completion_entry entry;
 
     zw_completion_encode(core, done, qp.number(), &entry);
@@ -45,7 +52,10 @@ void zw_host_complete(zw_qp *core, const zw_completion *done)
 
 bool zw_host_cq_holds(zw_qp *core, bool recv, u32 end)
 {
-    return Qp::from(core).cq(recv).holds(end);
+    const Cq *cq = Qp::from(core).cq(recv);
+
+    // An XRC target's completions outlast it.
+    return cq != nullptr && core->setup.xrc != ZW_XRC_TARGET && cq->holds(end);
 }
 
 void zw_host_count(zw_qp *core, zw_counter counter, u32 amount)

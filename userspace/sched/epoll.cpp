@@ -40,8 +40,9 @@ void wake_task(int fd, uint32_t events)
 void look_at(int fd)
 {
     constexpr timespec at_once{};
-    pollfd asked{
-        .fd = fd, .events = static_cast<short>(slots()[fd].wanted & (EPOLLIN | EPOLLOUT)), .revents = 0};
+    pollfd asked{.fd = fd,
+                 .events = static_cast<short>(slots()[fd].wanted & (EPOLLIN | EPOLLOUT | EPOLLRDHUP)),
+                 .revents = 0};
 
     if (bare_syscall(SYS_ppoll, &asked, 1, &at_once, nullptr, 0) > 0)
         wake_task(fd, static_cast<uint16_t>(asked.revents));

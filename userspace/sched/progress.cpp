@@ -45,7 +45,7 @@ void Qp::run()
     // Whatever happens, no completion stays hidden.
     const struct Publisher {
         ~Publisher() { qp.publish_completions(); }
-        const Qp &qp;
+        Qp &qp;
     } publisher{*this};
 
     if (progress())
@@ -78,7 +78,7 @@ bool Qp::progress()
         if (conn)
             return progress_conn() || !is_on_data_path();
 
-        const bool more = send_datagrams(*this);
+        const bool more = advance_datagrams(*this);
 
         raise(zw_qp_take_event(&core));
         return more || !is_on_data_path();
@@ -121,7 +121,7 @@ bool Qp::progress()
 bool Qp::progress_unconnected()
 {
     if (core.setup.transport == ZW_UD)
-        return send_datagrams(*this);
+        return advance_datagrams(*this);
     if (direct)
         return direct->advance();
     if (active)
@@ -199,13 +199,19 @@ void Qp::receive()
     const bool broken = (events & (EPOLLHUP | EPOLLERR)) != 0 || conn->output.error != 0;
     const u64 position = zw_rx_position(&core);
 
-    if (zw_rx_stalled(&core))
+    // What came during a stall has not been announced.
+    if (zw_rx_stalled(&core) && zw_rx_resume(&core)) {
         conn->input.resume(core);
+        must_read_ = true;
+    }
     if (std::exchange(must_read_, false) || broken || (events & EPOLLIN) != 0)
         conn->input.receive(conn->socket, core);
     // A stalled Send outlasts a reset: TCP has acknowledged it, so it has succeeded at the peer.
     if (conn->input.ended || conn->output.error == ETIMEDOUT)
         lose_conn();
+    conn->peer_closed |= broken || (events & EPOLLRDHUP) != 0;
+    if (conn->peer_closed && zw_rx_is_faulting(&core))
+        wake_by(zw_qp_limit_fault(&core, core_now()));
     if (zw_rx_position(&core) == position)
         return;
     sched::note_input(group());
@@ -260,7 +266,8 @@ bool Qp::progress_conn()
     raise(zw_qp_take_event(&core));
 
     const bool reads = !zw_rx_stalled(&core);
-    const uint32_t events = (reads ? EPOLLIN : 0U) | (output.unsent() != 0 ? EPOLLOUT : 0U);
+    const uint32_t events = (reads ? EPOLLIN : 0U) | (output.unsent() != 0 ? EPOLLOUT : 0U) |
+                            (zw_rx_is_faulting(&core) && !conn->peer_closed ? EPOLLRDHUP : 0U);
 
     // epoll reports a reset unasked, and this way only once.
     conn->socket.watch(*this, events != 0 ? events : EPOLLET);
@@ -278,6 +285,8 @@ void Qp::detach()
     raise(zw_qp_terminate_event(&core));
     if (core.error != ZW_NO_ERROR)
         report(zw_terminate_text(words.data(), core.error, core.peer_terminated));
+    if (core.error == ZW_ERR_QUEUE && domain != nullptr && !core.peer_terminated)
+        report("reaching an SRQ of another process needs the module");
 }
 
 void Qp::enter_error()
@@ -311,20 +320,29 @@ void Qp::tell_manager()
         std::exchange(manager, nullptr)->closed();
 }
 
-void Qp::publish_completions() const
+void Qp::publish_completions()
 {
-    cq(false).publish();
-    cq(true).publish();
+    for (Cq *each : cqs_) {
+        if (each != nullptr)
+            each->publish();
+    }
+    while (last_used_srq_ != nullptr) {
+        Srq::Xrc &used = *last_used_srq_->xrc;
+
+        used.cq.publish();
+        last_used_srq_ = *std::exchange(used.next_used, {});
+    }
 }
 
 void Qp::publish()
 {
     const bool congested = conn && conn->output.unsent() != 0;
 
-    if (zw_rings_publish(&core, &sends.core, receives ? &receives->ring.core : nullptr, congested, false))
+    if (zw_rings_publish(&core, &sends.core, srq == nullptr ? &receives.ring.core : nullptr, congested,
+                         false))
         wake();
-    if (!receives)
-        Srq::from(qp_base.srq).attend(*this);
+    if (srq != nullptr)
+        srq->attend(*this);
 }
 
 void Qp::report(const char *what) const

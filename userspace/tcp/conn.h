@@ -20,6 +20,7 @@ struct Conn {
     Input input;
     Output output;
     zw_peer_watch peer_watch{};
+    bool peer_closed = false; // as far as epoll has told, whatever is still unread
 
 private:
     Time unconfirmed_since_ = Time::max();

@@ -70,16 +70,30 @@ void deliver(Qp &qp, const zw_datagram &datagram, const u8 *payload)
 
     if (qp.core.attr.qp_state < ZW_QPS_RTR) {
         qp.device.counters.add(ZW_DATAGRAMS_DROPPED);
-    } else if (zw_datagram_open(&qp.core, qp.core.attr.qkey, &datagram, &sink)) {
+    } else if (qp.backlog.empty() && zw_datagram_open(&qp.core, qp.core.attr.qkey, &datagram, &sink)) {
         for_each_piece(sink, datagram.length, [&](const Mr &mr, u64 address, u32 size) {
             mr.write(address, payload, size);
             payload += size;
         });
         qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
         zw_datagram_placed(&qp.core, &datagram);
+    } else if (zw_datagram_is_to_wait(&qp.core, &datagram, qp.backlog.size())) {
+        qp.backlog.push_back({datagram, {payload, payload + datagram.length}});
+        qp.device.counters.add(ZW_RX_STAGED_BYTES, datagram.length);
     }
     sched::note_input(qp.group());
     qp.run();
+}
+
+void store_backlog(Qp &qp)
+{
+    for (; !qp.backlog.empty(); qp.backlog.pop_front()) {
+        const auto &[datagram, payload] = qp.backlog.front();
+        const Access access;
+
+        if (!zw_datagram_store(&qp.core, &datagram, payload.data()))
+            return;
+    }
 }
 
 void watch_datagrams(const Socket &socket, Task &task)

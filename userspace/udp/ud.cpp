@@ -78,31 +78,45 @@ int transmit(const Qp &qp, const zw_destination &to, iovec datagram)
     return sendmsg(socket.fd(), &message, 0) < 0 ? errno : 0;
 }
 
-// Returns false if it is to be tried again later.
+// Returns false if it waits for pages, or has failed.
+bool gather(Qp &qp, const zw_request &request, u8 *payload)
+{
+    if (request.length > 128U << qp.device.mtu()) {
+        zw_sq_give_up(&qp.core, ZW_LOCAL_LENGTH_ERROR);
+        return false;
+    }
+    if (request.inline_data != nullptr) {
+        memcpy(payload, request.inline_data, request.length);
+        return true;
+    }
+
+    const Access access;
+
+    if (!zw_datagram_may_leave(&qp.core, &request))
+        return false;
+    for_each_piece({request.sges, 0}, request.length, [&](const Mr &mr, u64 address, u32 size) {
+        mr.read(address, payload, size);
+        payload += size;
+    });
+    return true;
+}
+
+// Returns whether the next may follow at once.
 bool send_one(Qp &qp, const zw_request &request)
 {
     std::array<u8, ZW_DATAGRAM_HEADER + ZW_DATAGRAM_MAX> bytes;
-    u8 *payload = bytes.data() + ZW_DATAGRAM_HEADER;
 
-    if (request.length > 128U << qp.device.mtu()) {
-        zw_sq_give_up(&qp.core, ZW_LOCAL_LENGTH_ERROR);
-        return true;
-    }
+    if (!gather(qp, request, bytes.data() + ZW_DATAGRAM_HEADER))
+        return false;
     zw_datagram_encode(&request, qp.number(), qp.core.attr.qkey, bytes.data());
-    if (request.inline_data != nullptr) {
-        memcpy(payload, request.inline_data, request.length);
-    } else {
-        for_each_piece({request.sges, 0}, request.length, [&](const Mr &mr, u64 address, u32 size) {
-            mr.read(address, payload, size);
-            payload += size;
-        });
-    }
 
     const int error =
         transmit(qp, request.destination, {bytes.data(), ZW_DATAGRAM_HEADER + size_t{request.length}});
 
-    if (error == EAGAIN)
+    if (error == EAGAIN) {
+        qp.wake_by(Clock::now() + 1ms);
         return false;
+    }
     zw_sq_skip(&qp.core);
     if (error == 0) {
         qp.device.counters.add(ZW_TX_COPIED_BYTES, request.length);
@@ -130,19 +144,17 @@ std::pair<Path, ibv_global_route> parse_grh(const ibv_grh &grh)
 
 } // namespace
 
-bool send_datagrams(Qp &qp)
+bool advance_datagrams(Qp &qp)
 {
+    store_backlog(qp);
     if (qp.core.attr.qp_state < ZW_QPS_RTS || qp.core.state != ZW_IDLE)
         return false;
     for (int left = datagram_budget; left != 0; left--) {
         const zw_request *request = zw_sq_head(&qp.core);
+        const bool sent = request != nullptr && send_one(qp, *request);
 
-        if (request != nullptr && !send_one(qp, *request)) {
-            qp.wake_by(Clock::now() + 1ms);
-            return false;
-        }
         zw_sq_retire(&qp.core);
-        if (request == nullptr)
+        if (!sent)
             return false;
     }
     return true;

@@ -11,8 +11,15 @@ struct Qp;
 // In one run.
 constexpr int datagram_budget = 64;
 
-// Returns whether there is more to do at once.
-bool send_datagrams(Qp &qp);
+// One for on-demand memory, or behind such a one.
+struct WaitingDatagram {
+    zw_datagram datagram;
+    std::vector<u8> payload;
+};
+
+// Sends, and stores those that wait. Returns whether there is more to do at once.
+bool advance_datagrams(Qp &qp);
+void store_backlog(Qp &qp);
 
 // Returns whether the datagram was wanted.
 using DatagramHandler = std::function<bool(const zw_datagram &datagram, const u8 *payload)>;

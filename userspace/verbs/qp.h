@@ -5,11 +5,13 @@
 #include "lib/ring/qp_completions.h"
 #include "userspace/cm/active.h"
 #include "userspace/cm/direct.h"
+#include "userspace/mem/pager.h"
 #include "userspace/queue/cq.h"
 #include "userspace/queue/srq.h"
 #include "userspace/sched/coalesce.h"
 #include "userspace/sched/process.h"
 #include "userspace/tcp/conn.h"
+#include "userspace/udp/ud.h"
 #include <functional>
 
 namespace zwarp::user {
@@ -34,19 +36,30 @@ protected:
 
 struct Qp final : ibv_qp_ex, Task {
     // qp.cpp
-    Qp(Pd &pd, const ibv_qp_init_attr &wanted);
+    // An XRC target has a domain in place of a PD.
+    Qp(Device &owner, Pd *pd, XrcDomain *xrc_domain, const ibv_qp_init_attr &wanted);
     ~Qp() override;
 
     // An ibv_qp is the first member of an ibv_qp_ex.
-    static Qp &from(ibv_qp *qp) { return *static_cast<Qp *>(reinterpret_cast<ibv_qp_ex *>(qp)); }
+    static Qp &from(ibv_qp *qp)
+    {
+        if (qp->qp_type == IBV_QPT_XRC_RECV) [[unlikely]]
+            return static_cast<TargetHandle *>(qp)->target;
+        return *static_cast<Qp *>(reinterpret_cast<ibv_qp_ex *>(qp));
+    }
     static Qp &from(zw_qp *core) { return *static_cast<Core *>(core)->qp; }
     static std::unordered_map<uint32_t, Qp *> &all() { return forever<std::unordered_map<uint32_t, Qp *>>(); }
     static Qp *find(uint32_t number);
 
     [[nodiscard]] uint32_t number() const { return qp_base.qp_num; }
     [[nodiscard]] uint32_t unseen_requests() const { return zw_send_ring_count(&sends.core, &core); }
-    [[nodiscard]] Cq &cq(bool recv) const { return Cq::from(recv ? qp_base.recv_cq : qp_base.send_cq); }
-    Receives &receive_queue() { return receives ? *receives : Srq::from(qp_base.srq).receives; }
+    // An XRC initiator has only a send CQ, and a target only that of its SRQ.
+    [[nodiscard]] Cq *cq(bool recv) const { return cqs_[recv ? 1 : 0]; }
+    Receives &receive_queue() { return srq != nullptr ? srq->receives : receives; }
+    // For an XRC target. Returns null if there is no such SRQ.
+    Srq *select_srq(uint32_t srq_num);
+    // Whether no other context has a handle on it.
+    [[nodiscard]] bool is_only_of(const ibv_context *context) const;
     void raise(zw_event event);
 
     // qp_state.cpp
@@ -85,7 +98,10 @@ struct Qp final : ibv_qp_ex, Task {
     bool extended = false; // it has the ibv_wr_* calls
     OwnedRing sends;
     SendRing send_ring;
-    std::optional<Receives> receives; // unless it has an SRQ
+    Receives receives; // empty with an SRQ, and on XRC
+    Srq *srq = nullptr;
+    XrcDomain *domain;                 // of an XRC target
+    std::list<TargetHandle *> handles; // likewise
     SrqWaiter srq_waiter{{}, this};
     QpCompletions completions;
     std::shared_ptr<Port> port;
@@ -96,6 +112,9 @@ struct Qp final : ibv_qp_ex, Task {
     std::unique_ptr<Active> active;
     std::optional<Direct> direct;
     std::unique_ptr<Conn> conn;
+
+    std::array<std::shared_ptr<Fault>, 2> faults; // the latest for reading and for writing
+    std::list<WaitingDatagram> backlog;
 
     int groups = 0;
     uint32_t async_events = 0;
@@ -118,12 +137,16 @@ private:
     void enter_error();
     void outlive_conn();
     void tell_manager();
-    void publish_completions() const;
+    void publish_completions();
     void publish();
     void report(const char *what) const;
+    void use_queues(Pd &pd, const ibv_qp_init_attr &wanted);
 
-    Use quota_, pd_use_, send_cq_use_, recv_cq_use_;
-    std::optional<Use> srq_use_;
+    Use quota_;
+    std::optional<Use> pd_use_, srq_use_;
+    std::array<std::optional<Use>, 2> cq_uses_;
+    std::array<Cq *, 2> cqs_{};
+    Srq *last_used_srq_ = nullptr; // see Srq::Xrc
     decltype(zeroed<zw_request>(0)) requests_;
     decltype(zeroed<zw_bound_sge>(0)) sges_;
 

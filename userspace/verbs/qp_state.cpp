@@ -82,7 +82,12 @@ extern "C" int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask)
 {
     if (zw_modify_stops_sending(mask, attr->qp_state))
         send_early_requests([&] { return &Qp::from(qp); });
-    return locked_verb([&] { Qp::from(qp).modify(*attr, mask); });
+    return locked_verb([&] {
+        Qp::from(qp).modify(*attr, mask);
+        // An XRC target's handle has a record of its own.
+        if ((mask & IBV_QP_STATE) != 0)
+            qp->state = attr->qp_state;
+    });
 }
 
 extern "C" int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *initial)

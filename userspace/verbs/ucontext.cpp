@@ -30,7 +30,11 @@ int query_device_ex(ibv_context *context, const ibv_query_device_ex_input *input
     if (input != nullptr && input->comp_mask != 0)
         return EINVAL;
     known.orig_attr = describe_device(device_of(context));
-    known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
+    known.device_cap_flags_ex = known.orig_attr.device_cap_flags | ZW_DEVICE_ATOMIC_WRITE;
+    if (can_populate()) {
+        known.odp_caps = {ZW_ODP_GENERAL, {ZW_ODP_RC, ZW_ODP_UC, ZW_ODP_UD}};
+        known.xrc_odp_caps = ZW_ODP_XRC;
+    }
     known.phys_port_cnt_ex = 1;
     known.completion_timestamp_mask = UINT64_MAX;
     known.hca_core_clock = nanosecond_clock_khz;
@@ -75,7 +79,7 @@ ibv_device_attr describe_device(const Device &device)
     attr.vendor_part_id = ZW_DRIVER_ID;
     attr.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
                             IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_XRC;
     attr.max_mr_size = ZW_MAX_MR_SIZE;
     attr.page_size_cap = getpagesize();
     attr.max_pd = device.pds.limit;
@@ -130,8 +134,8 @@ Context::Context(Device &device) : verbs_context{}, device(device)
     query_port = query_port_sized;
     query_device_ex = user::query_device_ex;
     query_rt_values = zwarp::query_rt_values;
-    for (const auto install :
-         {install_mr_verbs, install_mw_verbs, install_cq_verbs, install_srq_verbs, install_qp_verbs})
+    for (const auto install : {install_mr_verbs, install_mw_verbs, install_cq_verbs, install_srq_verbs,
+                               install_qp_verbs, install_xrcd_verbs, install_odp_verbs})
         install(*this);
     // From now on, changes to the interface are events.
     Device::refresh();
@@ -197,7 +201,7 @@ int ibv_close_device(ibv_context *context)
             return;
         }
         for (const auto &[number, qp] : Qp::all()) {
-            if (qp->qp_base.context == context)
+            if (qp->is_only_of(context))
                 qp->discard();
         }
     });

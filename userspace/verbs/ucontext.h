@@ -26,7 +26,7 @@ struct Context : verbs_context {
 
     Device &device;
     EventQueue<AsyncEvent> events;
-    int users = 0; // its PDs, CQs and channels
+    int users = 0; // its PDs, XRC domains, CQs and channels
 };
 
 Context &open_context(Device &device);
@@ -39,5 +39,7 @@ void install_mw_verbs(verbs_context &verbs);
 void install_cq_verbs(verbs_context &verbs);
 void install_srq_verbs(verbs_context &verbs);
 void install_qp_verbs(verbs_context &verbs);
+void install_xrcd_verbs(verbs_context &verbs);
+void install_odp_verbs(verbs_context &verbs);
 
 } // namespace zwarp::user
