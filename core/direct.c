@@ -206,13 +206,15 @@ enum zw_retry_step zw_direct_step(struct zw_retry *retry, struct zw_qp *qp,
 		qp->sq.stranded |= retry->peer_gone && qp->setup.transport != ZW_UC;
 	} else if (failed && retry->peer_gone && !qp->sq.stranded) {
 		return give_up(retry, qp);
+	} else if (retry->heard) {
+		/* The clock stops, but does not start anew: a peer may refuse every attempt. */
+		retry->since += now - retry->heard_at;
 	}
 	if (deferred)
 		retry->next_attempt = now + PAUSE_MAX;
 
 	retry->heard = connect && connect->requested && !qp->sq.stranded;
-	if (retry->heard)
-		retry->since = now;
+	retry->heard_at = now;
 	if (qp->sq.stranded)
 		timeout = TIMEOUT_STRANDED;
 	retry->deadline = timeout ? retry->since + timeout * ZW_MSEC :
@@ -232,7 +234,7 @@ u64 zw_retry_due(const struct zw_retry *retry, const struct zw_qp *qp,
 	if (retry->idle || !retry->needed)
 		return ZW_NEVER;
 	if (retry->heard)
-		return retry->since + PAUSE_MAX;
+		return retry->heard_at + PAUSE_MAX;
 	if (connecting || qp->sq.stranded || retry->deadline < retry->next_attempt)
 		return retry->deadline;
 	return retry->next_attempt;

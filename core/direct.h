@@ -98,6 +98,7 @@ u32 zw_qp_timeout(const struct zw_qp *qp);
  */
 struct zw_retry {
 	u64 since;		/* when a request began to wait */
+	u64 heard_at;		/* when heard was last looked at */
 	u64 deadline;
 	u64 next_attempt;
 	u32 pause;		/* after the next attempt */
