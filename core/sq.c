@@ -243,13 +243,12 @@ static bool is_done(const struct zw_qp *qp, const struct zw_request *req)
 
 void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req)
 {
-	/* On InfiniBand, that is no concern of the peer's. */
-	if (qp->setup.transport != ZW_IWARP)
-		zw_qp_close(qp);
-	else if (!zw_request_is_agreed(qp, req))
+	if (req->status == ZW_LOCAL_OPERATION_ERROR && !zw_request_is_agreed(qp, req))
 		zw_qp_fail(qp, ZW_ERR_NOT_AGREED);
-	else
+	else if (qp->setup.transport == ZW_IWARP)
 		zw_qp_fail(qp, ZW_ERR_LOCAL);
+	else	/* On InfiniBand, that is no concern of the peer's. */
+		zw_qp_close(qp);
 }
 
 void zw_sq_retire_until(struct zw_qp *qp, u64 position)
