@@ -36,11 +36,25 @@ bool contains(Range outer, Range inner)
     return outer.start <= inner.start && inner.end <= outer.end;
 }
 
-bool has_just_come(const Fault *fault, Range pages)
+bool have_just_come(const Faults &faults, Range pages)
 {
-    return fault != nullptr && fault->status == Fault::done &&
-           contains({fault->pages.start, fault->reached}, pages) &&
-           Clock::now() - fault->done_at < trust_time;
+    return std::ranges::any_of(faults, [pages](const std::shared_ptr<Fault> &fault) {
+        return fault && fault->status == Fault::done &&
+               contains({fault->pages.start, fault->reached}, pages) &&
+               Clock::now() - fault->done_at < trust_time;
+    });
+}
+
+Faults &faults_of(zw_qp *qp, bool write)
+{
+    return Qp::from(qp).faults[write ? 1 : 0];
+}
+
+Fault *latest_fault(zw_qp *qp, bool write)
+{
+    const Faults &faults = faults_of(qp, write);
+
+    return faults.empty() ? nullptr : faults.back().get();
 }
 
 bool is_resident(Range pages, bool write, bool trusted)
@@ -137,8 +151,7 @@ bool zw_host_mr_is_present(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, bool write)
     if (checked.access == Access::serial && checked.write == write && contains(checked.pages, pages))
         return true;
     if (Unmapping::concerns(access, pages) ||
-        !is_resident(pages, write, has_just_come(Qp::from(qp).faults[write ? 1 : 0].get(), pages)) ||
-        !populate(pages, write))
+        !is_resident(pages, write, have_just_come(faults_of(qp, write), pages)) || !populate(pages, write))
         return false;
     checked = {Access::serial, pages, write};
     return true;
@@ -148,27 +161,32 @@ void zw_host_fault_begin(zw_qp *core, zw_mr *mr, u64 addr, u32 len, u32 ahead, b
 {
     Qp &qp = Qp::from(core);
     const uintptr_t start = Mr::from(mr).registered(addr);
-    std::shared_ptr<Fault> &own = qp.faults[write ? 1 : 0];
+    Faults &faults = faults_of(core, write);
 
-    own.reset();
-    error_of([&] {
+    if (faults.size() > ZW_MAX_SGE)
+        faults.erase(faults.begin());
+
+    const int error = error_of([&] {
         auto fault = std::make_shared<Fault>();
 
         fault->pages = Range::pages_of(start, len);
         fault->wanted_end = Range::pages_of(start, size_t{len} + ahead).end;
         fault->write = write;
         fault->task = &qp;
-        pager::submit(fault);
-        own = std::move(fault);
+        faults.push_back(fault);
+        pager::submit(std::move(fault));
     });
-    if (!own)
+
+    if (error != 0) {
+        faults.clear();
         qp.wake_by(Clock::now() + 1ms);
+    }
 }
 
 zw_fault_status zw_host_fault_status(zw_qp *core, bool write)
 {
-    const std::shared_ptr<Fault> &own = Qp::from(core).faults[write ? 1 : 0];
-    const Fault::Status status = own ? own->status.load() : Fault::done;
+    const Fault *own = latest_fault(core, write);
+    const Fault::Status status = own != nullptr ? own->status.load() : Fault::done;
 
     if (status == Fault::pending)
         return ZW_FAULT_PENDING;
@@ -177,7 +195,7 @@ zw_fault_status zw_host_fault_status(zw_qp *core, bool write)
 
 void zw_host_fault_end(zw_qp *core, bool write)
 {
-    if (const std::shared_ptr<Fault> &own = Qp::from(core).faults[write ? 1 : 0])
+    if (Fault *own = latest_fault(core, write))
         own->task = nullptr;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "userspace/mem/protection.h"
 #include "userspace/sched/task.h"
@@ -30,6 +31,9 @@ struct Fault {
     uintptr_t reached = 0;
     Time done_at;
 };
+
+// The latest of a QP's, the oldest first. One frame may need a fault for each SGE.
+using Faults = std::vector<std::shared_ptr<Fault>>;
 
 namespace pager {
 

@@ -113,7 +113,7 @@ struct Qp final : ibv_qp_ex, Task {
     std::optional<Direct> direct;
     std::unique_ptr<Conn> conn;
 
-    std::array<std::shared_ptr<Fault>, 2> faults; // the latest for reading and for writing
+    std::array<Faults, 2> faults; // for reading and for writing
     std::list<WaitingDatagram> backlog;
 
     int groups = 0;
