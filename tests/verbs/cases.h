@@ -43,6 +43,11 @@ Cases pinning_cases();
 Cases freeing_cases();
 Cases cpu_cases();
 Cases parallel_cases();
+Cases paging_cases();
+Cases paging_race_cases();
+Cases slow_fault_cases();
+Cases xrc_cases();
+Cases atomic_write_cases();
 
 // These are one end only, and have another process as their peer.
 void run_stream(const Options &options);

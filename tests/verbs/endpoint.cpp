@@ -108,9 +108,13 @@ void Endpoint::create_qp()
     wanted.qp_type = shape_.type;
     wanted.pd = pd();
     wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
-    if (shape_.wr_calls) {
+    if (shape_.xrcd != nullptr) {
+        wanted.xrcd = shape_.xrcd;
+        wanted.comp_mask = IBV_QP_INIT_ATTR_XRCD;
+    } else if (shape_.wr_calls) {
         wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-        wanted.send_ops_flags = wr_calls_of(shape_.type);
+        wanted.send_ops_flags =
+            wr_calls_of(shape_.type) | (shape_.atomic_write ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
     }
     if (by_hand()) {
         own_qp_.reset(created(ibv_create_qp_ex(context(), &wanted), "ibv_create_qp_ex"));
@@ -210,7 +214,7 @@ Change Endpoint::to_rtr(const QpAddress &peer) const
 
     if (shape_.type != IBV_QPT_UD)
         change.mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    if (shape_.type == IBV_QPT_RC)
+    if (shape_.type == IBV_QPT_RC || shape_.type == IBV_QPT_XRC_RECV)
         change.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     change.values.qp_state = IBV_QPS_RTR;
     change.values.ah_attr = device_->address_vector(peer.gid);
@@ -227,7 +231,9 @@ Change Endpoint::to_rts() const
 {
     Change change{{}, IBV_QP_STATE | IBV_QP_SQ_PSN};
 
-    if (shape_.type == IBV_QPT_RC)
+    if (shape_.type == IBV_QPT_XRC_RECV)
+        change.mask |= IBV_QP_TIMEOUT;
+    if (shape_.type == IBV_QPT_RC || shape_.type == IBV_QPT_XRC_SEND)
         change.mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
     change.values.qp_state = IBV_QPS_RTS;
     change.values.timeout = shape_.timeout;

@@ -17,12 +17,14 @@ struct Shape {
     std::uint32_t inline_bytes = 0;
     std::uint8_t reads = 8; // outstanding, in each direction
     std::uint8_t traffic_class = 0;
-    bool wr_calls = false; // post with ibv_wr_*
+    bool wr_calls = false;     // post with ibv_wr_*
+    bool atomic_write = false; // among those calls
 
     // To use in place of the QP's own.
     ibv_pd *pd = nullptr;
     ibv_cq *cq = nullptr;
     ibv_srq *srq = nullptr;
+    ibv_xrcd *xrcd = nullptr; // of an XRC target
 
     // rdma_cm has no say in the rest.
     bool by_hand = false;

@@ -30,6 +30,7 @@ A HOST is ADDRESS or ADDRESS@NETNS.
   --greet           start each connection with a Send from the active host
   --by-hand         connect with ibv_modify_qp wherever a case leaves the choice
   --wr-calls        post with ibv_wr_* in place of ibv_post_send
+  --on-demand       register with on-demand paging, and unmap the pages after each change
 )";
 
 // Returns the words that follow the options.
@@ -63,6 +64,8 @@ std::vector<std::string> parse(std::deque<std::string> words, Options &options)
             options.by_hand = true;
         else if (option == "--wr-calls")
             options.wr_calls = true;
+        else if (option == "--on-demand")
+            Region::paging = Paging::evicted;
         else
             fail(usage);
     }
@@ -76,11 +79,13 @@ Cases select(const std::vector<std::string> &prefixes)
     Cases chosen;
 
     for (const auto group :
-         {data_cases,    request_cases,   connection_cases, limit_cases,     fault_cases,    zero_copy_cases,
-          by_hand_cases, operation_cases, memory_cases,     srq_cases,       queue_cases,    unreliable_cases,
-          service_cases, removal_cases,   race_cases,       untrusted_cases, cgroup_cases,   allocation_cases,
-          process_cases, unmapping_cases, pinning_cases,    freeing_cases,   delivery_cases, liveness_cases,
-          slot_cases,    roce_cases,      parallel_cases,   cpu_cases}) {
+         {data_cases,       request_cases,    connection_cases,  limit_cases,    fault_cases,
+          zero_copy_cases,  by_hand_cases,    operation_cases,   memory_cases,   srq_cases,
+          queue_cases,      unreliable_cases, service_cases,     removal_cases,  race_cases,
+          untrusted_cases,  cgroup_cases,     allocation_cases,  process_cases,  unmapping_cases,
+          pinning_cases,    freeing_cases,    delivery_cases,    liveness_cases, slot_cases,
+          roce_cases,       parallel_cases,   cpu_cases,         paging_cases,   paging_race_cases,
+          slow_fault_cases, xrc_cases,        atomic_write_cases}) {
         for (Case &each : group())
             all.push_back(std::move(each));
     }

@@ -30,9 +30,13 @@ struct Destroy {
     }
 };
 
-// ibv_dealloc_mw() is static, and so cannot be part of a type that files share.
+// These two verbs are static, and so cannot be part of a type that files share.
 struct DestroyMw {
     void operator()(ibv_mw *window) const { Destroy<ibv_dealloc_mw>()(window); }
+};
+
+struct DestroyXrcd {
+    void operator()(ibv_xrcd *domain) const { Destroy<ibv_close_xrcd>()(domain); }
 };
 
 using Context = std::unique_ptr<ibv_context, Destroy<ibv_close_device>>;
@@ -41,6 +45,7 @@ using Mr = std::unique_ptr<ibv_mr, Destroy<ibv_dereg_mr>>;
 using Mw = std::unique_ptr<ibv_mw, DestroyMw>;
 using Ah = std::unique_ptr<ibv_ah, Destroy<ibv_destroy_ah>>;
 using Srq = std::unique_ptr<ibv_srq, Destroy<ibv_destroy_srq>>;
+using Xrcd = std::unique_ptr<ibv_xrcd, DestroyXrcd>;
 using Cq = std::unique_ptr<ibv_cq, Destroy<ibv_destroy_cq>>;
 using Qp = std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>>;
 using CqChannel = std::unique_ptr<ibv_comp_channel, Destroy<ibv_destroy_comp_channel>>;

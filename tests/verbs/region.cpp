@@ -13,13 +13,16 @@ namespace verbs_test {
 Region::Region(ibv_pd *pd, std::size_t size, unsigned rights, std::size_t page_offset)
 {
     const std::size_t length = page + page_offset + size + page;
+    const int sharing = paging_ == Paging::evicted ? MAP_SHARED : MAP_PRIVATE;
     void *start =
-        mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        mmap(nullptr, length, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 
     succeed(start == MAP_FAILED ? -1 : 0, "mmap");
     mapping_ = {static_cast<std::uint8_t *>(start), Unmap{length}};
     std::memset(start, blank_byte, length);
     bytes_ = Bytes(mapping_.get(), length).subspan(page + page_offset, size);
+    rights |= paging_ == Paging::pinned ? 0 : IBV_ACCESS_ON_DEMAND;
+    evict();
     // The core refuses an empty region.
     mr_.reset(created(ibv_reg_mr(pd, bytes_.data(), std::max<std::size_t>(size, 1), rights), "ibv_reg_mr"));
 }
@@ -27,6 +30,12 @@ Region::Region(ibv_pd *pd, std::size_t size, unsigned rights, std::size_t page_o
 void Region::Unmap::operator()(std::uint8_t *start) const
 {
     munmap(start, length);
+}
+
+void Region::evict() const
+{
+    if (paging_ == Paging::evicted)
+        succeed(madvise(mapping().data(), mapping().size(), MADV_DONTNEED), "madvise");
 }
 
 Sges Region::sges() const
@@ -54,11 +63,13 @@ void Region::fill(const Pieces &pieces, std::size_t phase) const
         write_pattern(bytes_.subspan(offset, length), phase);
         phase += length;
     }
+    evict();
 }
 
 void Region::blank() const
 {
     std::memset(bytes_.data(), blank_byte, size());
+    evict();
 }
 
 void Region::scribble() const
@@ -99,7 +110,7 @@ void Region::expect_gap(std::size_t from, std::size_t to) const
 
 void Region::expect_guards() const
 {
-    const Bytes all(mapping_.get(), mapping_.get_deleter().length);
+    const Bytes all = mapping();
     const Bytes before = all.first(all.size() - size() - page);
 
     require(match_byte(before, blank_byte) == before.size(), "the guard before a region was written");

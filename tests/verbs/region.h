@@ -29,12 +29,24 @@ struct Remote {
     std::uint32_t key = 0;
 };
 
+enum class Paging {
+    pinned,
+    on_demand,
+    // On demand too. The memory is shared, so it keeps its data when it is unmapped after each change.
+    evicted,
+};
+
 class Region {
 public:
+    // Of the regions that are made from now on.
+    static inline Paging paging = Paging::pinned;
+
     // Starts blank, page_offset bytes into a page.
     Region(ibv_pd *pd, std::size_t size, unsigned rights = all_rights, std::size_t page_offset = 0);
 
     [[nodiscard]] Bytes bytes() const { return bytes_; }
+    // With the guards.
+    [[nodiscard]] Bytes mapping() const { return {mapping_.get(), mapping_.get_deleter().length}; }
     [[nodiscard]] std::size_t size() const { return bytes_.size(); }
     [[nodiscard]] Sges sges() const;
     [[nodiscard]] Sges sges(const Pieces &pieces) const;
@@ -42,7 +54,7 @@ public:
     [[nodiscard]] ibv_mr *mr() const { return mr_.get(); }
     void deregister() { mr_.reset(); }
 
-    void fill(std::size_t phase) const { write_pattern(bytes_, phase); }
+    void fill(std::size_t phase) const { fill({{0, size()}}, phase); }
     void fill(const Pieces &pieces, std::size_t phase) const;
     void blank() const;
     void scribble() const;
@@ -60,7 +72,9 @@ private:
     };
 
     void expect_gap(std::size_t from, std::size_t to) const;
+    void evict() const;
 
+    Paging paging_ = paging;
     std::unique_ptr<std::uint8_t, Unmap> mapping_;
     Bytes bytes_;
     Mr mr_;

@@ -19,6 +19,7 @@ ibv_send_wr list_entry(Request &request)
     else
         entry.invalidate_rkey = key;
 
+    entry.qp_type.xrc.remote_srqn = request.srq_num;
     if (request.route != nullptr)
         entry.wr.ud = {request.route, request.qp_num, key};
     else if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
@@ -45,6 +46,8 @@ void call_operation(ibv_qp_ex *qp, const Request &request)
         return ibv_wr_atomic_fetch_add(qp, key, address, request.operand);
     case IBV_WR_ATOMIC_CMP_AND_SWP:
         return ibv_wr_atomic_cmp_swp(qp, key, address, request.operand, request.swap);
+    case IBV_WR_ATOMIC_WRITE:
+        return ibv_wr_atomic_write(qp, key, address, reinterpret_cast<void *>(request.local.at(0).addr));
     case IBV_WR_BIND_MW:
         return ibv_wr_bind_mw(qp, request.window, key, &request.binding);
     case IBV_WR_LOCAL_INV:
@@ -62,6 +65,8 @@ void call_data_setter(ibv_qp_ex *qp, const Request &request)
 {
     const Sges &sges = request.local;
 
+    if (request.opcode == IBV_WR_ATOMIC_WRITE)
+        return;
     if ((request.flags & IBV_SEND_INLINE) != 0) {
         std::vector<ibv_data_buf> buffers;
 
@@ -92,6 +97,8 @@ const char *name_of(ibv_wr_opcode opcode)
         return "fetch-and-add";
     case IBV_WR_ATOMIC_CMP_AND_SWP:
         return "compare-and-swap";
+    case IBV_WR_ATOMIC_WRITE:
+        return "atomic-write";
     default:
         return "send";
     }
@@ -132,6 +139,8 @@ int post_by_wr_calls(ibv_qp *qp, const Requests &requests)
         call_operation(extended, request);
         if (request.route != nullptr)
             ibv_wr_set_ud_addr(extended, request.route, request.qp_num, request.remote.key);
+        if (qp->qp_type == IBV_QPT_XRC_SEND)
+            ibv_wr_set_xrc_srqn(extended, request.srq_num);
         call_data_setter(extended, request);
     }
     return ibv_wr_complete(extended);
@@ -143,7 +152,7 @@ std::uint64_t wr_calls_of(ibv_qp_type type)
 
     if (type != IBV_QPT_UD)
         calls |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-    if (type == IBV_QPT_RC)
+    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND)
         calls |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
                  IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV |
                  IBV_QP_EX_WITH_SEND_WITH_INV;

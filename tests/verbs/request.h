@@ -21,6 +21,7 @@ struct Request {
     ibv_mw_bind_info binding{};
     ibv_ah *route = nullptr;
     std::uint32_t qp_num = 0;
+    std::uint32_t srq_num = 0;
 };
 
 using Requests = std::vector<Request>;

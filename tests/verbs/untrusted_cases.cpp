@@ -375,7 +375,7 @@ void fresh_completions(const Rig &rig)
             if (entry.qp_num != link.active.qp()->qp_num && entry.qp_num != link.passive.qp()->qp_num)
                 break;
             require((entry.status | entry.flags | entry.invalidated_rkey | entry.vendor_error |
-                     entry.source_qp | entry.timestamp | entry.reserved) == 0 &&
+                     entry.source_qp | entry.timestamp | entry.srq_num) == 0 &&
                         entry.length <= 1001 && entry.send_head <= 64,
                     "a completion has stray bits");
             found++;

@@ -17,6 +17,7 @@ HERE = Path(__file__).parent
 RUNNER = HERE.parent / "support/pyverbs_runner.py"
 SUITE = "usr/share/doc/rdma-core/tests"
 FOR_ONE_VENDOR = ("test_mlx5", "test_efa", "test_cuda")
+IMPORT = "test_shared_pd.SharedPDTestCase.test_imported_rc_ex_rdma_write"
 # When one side of these has failed, the other waits for it for 15 s or more.
 SLOW_FAILURES = [f"test_rdmacm.CMTestCase.test_rdmacm_async_{name}"
                  for name in ("udp_traffic", "traffic_external_qp")]
@@ -38,7 +39,7 @@ def run_suite(node, left_out):
     root = host.cached(host.CACHE / "pyverbs", unpack)
     path = [root / SUITE, (root / SUITE).parent, root / "usr/lib/python3/dist-packages"]
     gid = 3 if node.has_roce_link else 0  # the IPv4 address
-    runner = node.run([sys.executable, RUNNER, node.device, gid, node.netdev, *left_out],
+    runner = node.run(["env", sys.executable, RUNNER, node.device, gid, node.netdev, *left_out],
                       env={"PYTHONPATH": ":".join(map(str, path))}, timeout=900)
     rows = [json.loads(line) for line in runner.stdout.splitlines() if line.startswith('["')]
     return runner, {name: (outcome, message) for name, outcome, message in rows}
@@ -56,7 +57,8 @@ def listed():
 
 
 def check_suite(pair, expected, left_out, passes):
-    pair.server.sysctl("vm.nr_hugepages", 8)
+    if not pair.native:
+        pair.server.sysctl("vm.nr_hugepages", 8)
     runner, results = run_suite(pair.server, left_out)
     print(runner.stderr)
 
@@ -74,11 +76,22 @@ def check_suite(pair, expected, left_out, passes):
 @pytest.mark.parametrize("left_out", [SLOW_FAILURES, stock.long([])], ids=["quick", "all"])
 @pytest.mark.long_in_guests
 def test_general_tests(pair, left_out):
-    check_suite(pair, listed(), left_out, 100)
+    check_suite(pair, listed(), left_out, 124)
+
+
+def skipped():
+    return {name: entry for name, entry in listed().items() if entry[0] == "skip"}
 
 
 @pytest.mark.roce(only=True)
 @pytest.mark.networks("side_by_side")
 def test_none_fails_on_a_roce_link(pair):
-    skipped = {name: entry for name, entry in listed().items() if entry[0] == "skip"}
-    check_suite(pair, skipped, [], 106)
+    check_suite(pair, skipped(), [], 130)
+
+
+@pytest.mark.kernels()
+@pytest.mark.user_level("side_by_side")
+def test_user_level_engine(pair):
+    """Two tests need huge pages, which the machine may lack. One needs the kernel's descriptor."""
+    huge = [f"test_odp.OdpTestCase.test_odp_rc_huge_{name}traffic" for name in ("", "user_addr_")]
+    check_suite(pair, {**skipped(), IMPORT: ("fail", "Bad file descriptor")}, huge, 128)

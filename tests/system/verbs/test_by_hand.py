@@ -21,11 +21,12 @@ def test_connections_and_faults(pair, port, link_type):
     # These do nothing but wait, so they go on meanwhile.
     absent = verbs.start_cases(pair, "absent/peer", options=["--port", port])
     absent_uc = verbs.start_cases(pair, "absent/uc-peer", options=["--port", port + 1])
+    refusing = verbs.start_cases(pair, "absent/xrc-initiator", options=["--port", port + 2])
     # On a RoCE link, ib_core refuses a missing GID before the module sees it.
     with (contextlib.nullcontext() if link_type == "zwarp_roce" else
           verbs.expect_in_log(pair.server.guest, "pass a GID index")):
         verbs.run_cases(pair, "by-hand/", "faults/", options=["--by-hand"])
-    for process in (absent, absent_uc):
+    for process in (absent, absent_uc, refusing):
         verbs.expect_all_passed(process.wait(verbs.TIMEOUT))
 
 

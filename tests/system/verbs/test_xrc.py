@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""XRC and Atomic Write."""
+
+import pytest
+
+from support import verbs
+
+
+@verbs.both_engines
+@pytest.mark.parametrize("options", [[], ["--wr-calls"]], ids=["post_send", "wr_calls"])
+@pytest.mark.roce
+@pytest.mark.delayed
+def test_xrc(pair, options):
+    verbs.run_cases(pair, "xrc/", options=options)
+
+
+@pytest.mark.roce
+@pytest.mark.delayed
+@pytest.mark.lean
+@pytest.mark.every_kernel
+def test_domain_shared_between_processes(pair):
+    verbs.run_cases(pair, "shared-xrc/", "xrc/opened-qp", "xrc/srq-destroyed")
+
+
+@verbs.both_engines
+@pytest.mark.roce
+@pytest.mark.delayed
+def test_atomic_write(pair):
+    verbs.run_cases(pair, "atomic-write/")
+
+
+@verbs.both_engines
+def test_atomic_write_to_a_plain_peer(pair):
+    verbs.use_large_plain_frames(pair)
+    with verbs.expect_in_log(pair.client.guest, "the peer lacks Atomic Write"):
+        verbs.run_cases(pair, "plain-atomic-write")
