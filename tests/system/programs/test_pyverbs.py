@@ -92,6 +92,7 @@ def test_none_fails_on_a_roce_link(pair):
 @pytest.mark.kernels()
 @pytest.mark.user_level("side_by_side")
 def test_user_level_engine(pair):
-    """Two tests need huge pages, which the machine may lack. One needs the kernel's descriptor."""
+    """Three tests need huge pages, which the machine may lack. One needs the kernel's descriptor."""
     huge = [f"test_odp.OdpTestCase.test_odp_rc_huge_{name}traffic" for name in ("", "user_addr_")]
-    check_suite(pair, {**skipped(), IMPORT: ("fail", "Bad file descriptor")}, huge, 128)
+    huge.append("test_parent_domain.ParentDomainTrafficTest.test_huge_page_traffic")
+    check_suite(pair, {**skipped(), IMPORT: ("fail", "Bad file descriptor")}, huge, 127)

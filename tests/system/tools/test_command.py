@@ -195,7 +195,7 @@ def test_counters_of_an_earlier_release_are_kept(tmp_path):
     (tmp_path / "zwarp0.counters").write_bytes(struct.pack("11Q", *range(1, 12)))
     before = zwarp("counters", tmp_path).stdout
     assert before.startswith("link zwarp0/1 tx_zerocopy_bytes 1 tx_copied_bytes 2 ")
-    assert before.endswith(" peer_timeouts 11 rx_changed_frames 0\n")
+    assert before.endswith(" peer_timeouts 11 rx_changed_frames 0 page_faults 0\n")
     assert zwarp(*USER, "ibv_devinfo", ZWARP_NETDEV="lo", ZWARP_COUNTERS=tmp_path).returncode == 0
     assert zwarp("counters", tmp_path).stdout == before
 

@@ -2,11 +2,11 @@
 """On-demand paging."""
 
 import re
-import statistics
 
 import pytest
 
-from harness.guest import drivers, qemu
+from harness.guest import drivers, network, qemu
+from harness.guest.guest import Guest
 from support import user_level, verbs
 
 EVERY_OPERATION = ["data/", "requests/", "immediate/", "atomics/", "windows/", "srq/", "uc/", "ud/",
@@ -90,3 +90,16 @@ def test_removal_during_a_fault(pair, guest, source):
     drivers.unload(guest, "zwarp")
     process.close_input()
     process.wait().expect(r"\[intact\]")
+
+
+@pytest.mark.long
+@pytest.mark.uninstrumented
+def test_region_larger_than_memory(kernel, test_programs):
+    with Guest(qemu.Machine(kernel, memory_mib=1024)) as guest:
+        pair = network.namespaces(guest)
+        guest.run(["modprobe", drivers.PREREQUISITE])
+        drivers.insert(guest, "zwarp")
+        for node in pair:
+            drivers.attach(node, "zwarp")
+        verbs.run_cases(pair, "paging/sparse")
+        guest.check_kernel()
