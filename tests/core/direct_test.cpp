@@ -88,8 +88,9 @@ struct Arrival {
 
 TEST(Greeting, NamesTheTransportAndBothEndsWhateverTheSettings)
 {
-    for (const u8 type : {0, 1}) {
-        const zw_greeting sent{type ? ZW_UC : ZW_RC, 0x123456, 0xabcdef, 0x0102030405060708, 9};
+    for (const u8 type : {0, 1, 2, 3}) {
+        const zw_xrc xrc = std::array{ZW_NOT_XRC, ZW_NOT_XRC, ZW_XRC_INITIATOR, ZW_XRC_TARGET}[type];
+        const zw_greeting sent{type == 1 ? ZW_UC : ZW_RC, xrc, 0x123456, 0xabcdef, 0x0102030405060708, 9};
         const bool crc = type;
         const Arrival attempt(crc ? 0x55 : 0x15,
                               join({hex("7a777276 02"),
@@ -104,7 +105,7 @@ TEST(Greeting, NamesTheTransportAndBothEndsWhateverTheSettings)
         EXPECT_EQ(frame, attempt.frame);
         ASSERT_TRUE(zw_greeting_decode(&heard, &attempt.peer));
         EXPECT_TRUE(heard.transport == sent.transport && heard.from == sent.from && heard.to == sent.to);
-        EXPECT_TRUE(heard.token == sent.token && heard.echo == sent.echo);
+        EXPECT_TRUE(heard.xrc == xrc && heard.token == sent.token && heard.echo == sent.echo);
     }
 }
 
@@ -117,7 +118,7 @@ TEST(Greeting, IsAnsweredWithExtensionsAndNoPrivateData)
 
     zw_direct_params(&params, nullptr, nullptr);
     reply.resize(zw_startup_accept(&attempt.peer, &params, &negotiated, reply.data()));
-    EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 02080000"));
+    EXPECT_EQ(reply, hex("4d504120 49442052 65702046 72616d65 5202000c 8080 8080 7a777270 03080000"));
 }
 
 TEST(Greeting, MayBeOfALaterVersionButNothingElse)
@@ -133,7 +134,7 @@ TEST(Greeting, MayBeOfALaterVersionButNothingElse)
         {"other magic", 0x55, "7a777277 02000000 00000002 00000003 00000000 00000001 00000000 00000001",
          false},
         {"version 1", 0x55, "7a777276 01000000 00000002 00000003 00000000 00000001 00000000 00000001", false},
-        {"unknown transport", 0x55, "7a777276 02020000 00000002 00000003 00000000 00000001 00000000 00000001",
+        {"unknown transport", 0x55, "7a777276 02040000 00000002 00000003 00000000 00000001 00000000 00000001",
          false},
     };
 
@@ -149,7 +150,7 @@ struct Party : zw_pairing {
     Party(u32 number, const zw_gid &local, u32 peer_number, const zw_gid &remote)
         : zw_pairing{{}, local, remote}
     {
-        zw_pairing_begin(this, ZW_RC, number, peer_number, u64{number} << 8 | local.raw[0]);
+        zw_pairing_begin(this, ZW_RC, ZW_NOT_XRC, number, peer_number, u64{number} << 8 | local.raw[0]);
     }
 
     zw_answer answer(const zw_greeting &attempt, bool crossed = false)
@@ -174,7 +175,7 @@ TEST_F(Direct, TheFirstAttemptIsReturnedAndThatOneIsAccepted)
 TEST_F(Direct, WhoeverHasNotBeenToldTheTokenIsNeverAccepted)
 {
     for (const u64 guess : {u64{0}, u64{77}, one.greeting.token ^ 2})
-        EXPECT_EQ(one.answer({ZW_RC, 3, 2, 77, guess}), ZW_CONNECT_BACK);
+        EXPECT_EQ(one.answer({ZW_RC, ZW_NOT_XRC, 3, 2, 77, guess}), ZW_CONNECT_BACK);
     // The attempt that this causes brings the two together all the same.
     EXPECT_EQ(other.answer(one.greeting), ZW_CONNECT_BACK);
     EXPECT_EQ(one.answer(other.greeting, true), ZW_ACCEPT);
@@ -193,7 +194,7 @@ TEST_F(Direct, OfTwoCrossingAttemptsTheHigherNumberPrevailsAndThenTheHigherGid)
     for (const auto &ours : rising) {
         for (const auto &theirs : rising) {
             Party here(ours.first, *ours.second, theirs.first, *theirs.second);
-            const zw_greeting attempt{ZW_RC, theirs.first, ours.first, 77, here.greeting.token};
+            const zw_greeting attempt{ZW_RC, ZW_NOT_XRC, theirs.first, ours.first, 77, here.greeting.token};
 
             EXPECT_EQ(here.answer(attempt), ZW_ACCEPT);
             EXPECT_EQ(here.answer(attempt, true), &ours <= &theirs ? ZW_ACCEPT : ZW_DEFER);
@@ -205,7 +206,7 @@ TEST_F(Direct, OnlyTheNamedPeerIsAnswered)
 {
     const zw_gid third{{9}};
     const auto answer = [&](zw_transport transport, u32 number, const zw_gid &from, const zw_gid &to) {
-        const zw_greeting attempt{transport, number, 2, 77, one.greeting.token};
+        const zw_greeting attempt{transport, ZW_NOT_XRC, number, 2, 77, one.greeting.token};
 
         return zw_pairing_answer(&one, &attempt, &from, &to, false);
     };
@@ -217,6 +218,20 @@ TEST_F(Direct, OnlyTheNamedPeerIsAnswered)
     EXPECT_EQ(one.greeting.echo, 0U);
     EXPECT_EQ(answer(ZW_RC, 3, high, low), ZW_ACCEPT);
     EXPECT_EQ(answer(ZW_RC, 3, low, low), ZW_ACCEPT);
+}
+
+TEST_F(Direct, AnXrcQpPairsOnlyWithItsOtherHalf)
+{
+    const std::set<std::pair<zw_xrc, zw_xrc>> pairs{
+        {ZW_NOT_XRC, ZW_NOT_XRC}, {ZW_XRC_INITIATOR, ZW_XRC_TARGET}, {ZW_XRC_TARGET, ZW_XRC_INITIATOR}};
+
+    for (const zw_xrc ours : {ZW_NOT_XRC, ZW_XRC_INITIATOR, ZW_XRC_TARGET}) {
+        for (const zw_xrc theirs : {ZW_NOT_XRC, ZW_XRC_INITIATOR, ZW_XRC_TARGET}) {
+            zw_pairing_begin(&one, ZW_RC, ours, 2, 3, 5);
+            EXPECT_EQ(one.answer({ZW_RC, theirs, 3, 2, 77, one.greeting.token}),
+                      pairs.contains({ours, theirs}) ? ZW_ACCEPT : ZW_REJECT);
+        }
+    }
 }
 
 TEST_F(Direct, TheTimeOutIsInfinibandsButAtLeastTenSeconds)

@@ -33,7 +33,7 @@ TEST(MwRules, AllowOnlyPartOfABindableRegionOfTheSamePd)
 
     for (const auto &one : cases) {
         SCOPED_TRACE(one.what);
-        zw_mr parent{end.pd, 1000, 100, one.region_rights, false, nullptr, nullptr, 0};
+        zw_mr parent{end.pd, 1000, 100, one.region_rights, false, false, nullptr, nullptr, 0, 0};
         const zw_binding binding{one.length, 0, one.access, 0};
 
         EXPECT_EQ(zw_mw_describe(&mw, &end, &parent, one.addr, &binding, false), one.untied);
@@ -47,7 +47,7 @@ TEST(MwRules, GiveAWindowNoLocalAccessAndNoWindowsOfItsOwn)
 {
     const Endpoint end(0x100);
     const zw_binding binding{10, 0, all_access, 0};
-    zw_mr parent{end.pd, 1000, 100, all_access, false, nullptr, nullptr, 0}, mw, second;
+    zw_mr parent{end.pd, 1000, 100, all_access, false, false, nullptr, nullptr, 0, 0}, mw, second;
 
     ASSERT_TRUE(zw_mw_describe(&mw, &end, &parent, 1010, &binding, false));
     EXPECT_EQ(mw.access, u32{ZW_REMOTE_ACCESS});

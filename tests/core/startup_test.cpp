@@ -105,7 +105,7 @@ TEST_F(Startup, EachRequestGetsItsReply)
         {"Read or Send", "50 02 0004 c010 4003", "50 02 0004 8008 4004", 4, ZW_RTR_READ, 0},
         {"Send only", "50 02 0004 c010 0003", "50 02 0004 c008 0004", 4, ZW_RTR_SEND, 0},
         {"no RTR named", "50 02 0004 8010 0003", "50 02 0004 8008 8004", 4, ZW_RTR_WRITE, 0},
-        {"the offer", "55 02 0004 8010 c003", "52 02 000c 8008 8004 7a777270 02 08 0000", 4, ZW_RTR_WRITE, 2},
+        {"the offer", "55 02 0004 8010 c003", "52 02 000c 8008 8004 7a777270 03 08 0000", 4, ZW_RTR_WRITE, 3},
         {"another pattern", "5d 02 0004 8010 c003", "50 02 0004 8008 8004", 4, ZW_RTR_WRITE, 0},
     };
 
@@ -158,7 +158,7 @@ TEST_F(Startup, OnlyTheExactAnswerTurnsExtensionsOn)
         const char *private_data;
     } cases[] = {
         {"the answer", "52 02 000d 8008 8004 7a777270 01080000 ee", 1, "ee"},
-        {"a later version", "52 02 000f 8008 8004 7a777270 070a0000 0000 ee", 2, "ee"},
+        {"a later version", "52 02 000f 8008 8004 7a777270 070a0000 0000 ee", 3, "ee"},
         {"an echo", "55 02 000c 8008 8004 7a777270 01080000", 0, "7a777270 01080000"},
         {"no block", "52 02 0005 8008 8004 ee", 0, "ee"},
         {"wrong magic", "52 02 000c 8008 8004 7a777271 01080000", 0, "7a777271 01080000"},
@@ -309,7 +309,7 @@ TEST_F(Startup, WithoutAHelloTheOfferWasAnAccident)
 
 TEST_F(Startup, ABadHelloEndsTheStream)
 {
-    for (const char *hello : {"01000000", "01030000", "010100", "02000000 00000000 00000001 00000001"}) {
+    for (const char *hello : {"01000000", "01040000", "010100", "02000000 00000000 00000001 00000001"}) {
         Responder side;
 
         side.accept(initiator.ask());
@@ -327,7 +327,7 @@ TEST_F(Startup, TheFirstFrameWaitsForRoom)
         first.conclude(Responder().accept(first.ask()));
         EXPECT_TRUE(first.end.transmit(19));
         EXPECT_EQ(output(first.end),
-                  (strict ? write_frame(read_sink, {}) : extension_frame(hex("01020000"))).encode());
+                  (strict ? write_frame(read_sink, {}) : extension_frame(hex("01030000"))).encode());
     }
 }
 

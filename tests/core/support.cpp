@@ -50,6 +50,7 @@ void PrintTo(const Mode &mode, std::ostream *out)
         *out << (mode.extended ? "Extended" : "Plain");
     else
         *out << (mode.transport == ZW_RC ? "Reliable" : "Unreliable");
+    *out << (mode.xrc ? "Xrc" : "") << (mode.b_asks == Asks::nothing ? "" : "WithMarkers");
     *out << (mode.rfc7306 ? "WithRfc7306" : "") << (mode.crc ? "" : "WithoutCrc");
 }
 

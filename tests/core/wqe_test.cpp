@@ -76,6 +76,7 @@ TEST_F(Wqe, EachOpcodeHasItsOperationAndNoOtherIsKnown)
         {IBV_WR_ATOMIC_FETCH_AND_ADD, {ZW_OP_FETCH_ADD, 0}},
         {IBV_WR_LOCAL_INV, {ZW_OP_INVALIDATE, 0}},
         {IBV_WR_BIND_MW, {ZW_OP_BIND, 0}},
+        {IBV_WR_ATOMIC_WRITE, {ZW_OP_WRITE, ZW_WORK_ATOMIC}},
     };
 
     for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
@@ -100,7 +101,7 @@ TEST_F(Wqe, ARequestHasItsEntrysOperandsAndListOrInlineData)
 
     entry.wr_id = 99;
     entry.flags = ZW_SEND_FENCE;
-    entry.num_sge = 2;
+    entry.count = 2;
     entry.rkey = 5;
     entry.remote = {0x3000, 1, 2};
     send.signal_all = true;
@@ -114,7 +115,7 @@ TEST_F(Wqe, ARequestHasItsEntrysOperandsAndListOrInlineData)
 
     entry = entry_for(IBV_WR_SEND_WITH_IMM);
     entry.flags = ZW_SEND_INLINE;
-    entry.inline_length = send.max_inline;
+    entry.count = send.max_inline;
     entry.immediate = htobe32(0x01020304);
     request = fetch(entry);
     EXPECT_EQ(std::tuple(request.inline_data, request.length, request.immediate),
@@ -143,12 +144,9 @@ TEST_F(Wqe, AMalformedEntryFailsItsRequestAndNamesNoMemory)
     using Entry = zw_send_entry;
     const std::pair<const char *, void (*)(Entry &)> cases[] = {
         {"unknown flag", [](Entry &entry) { entry.flags = 0x10; }},
-        {"reserved byte", [](Entry &entry) { entry.reserved = 1; }},
-        {"long list", [](Entry &entry) { entry.num_sge = 3; }},
-        {"inline length without the flag", [](Entry &entry) { entry.inline_length = 1; }},
-        {"inline data and a list", [](Entry &entry) { entry.flags = ZW_SEND_INLINE; }},
-        {"long inline data",
-         [](Entry &entry) { entry.flags = ZW_SEND_INLINE, entry.num_sge = 0, entry.inline_length = 33; }},
+        {"an SRQ number without XRC", [](Entry &entry) { entry.srq_num = 1; }},
+        {"long list", [](Entry &entry) { entry.count = 3; }},
+        {"long inline data", [](Entry &entry) { entry.flags = ZW_SEND_INLINE, entry.count = 33; }},
         {"an atomic's operand", [](Entry &entry) { entry.remote.swap = 1; }},
         {"a bind's reserved bytes",
          [](Entry &entry) { entry.opcode = IBV_WR_BIND_MW, entry.bind.reserved = 1; }},
@@ -157,7 +155,7 @@ TEST_F(Wqe, AMalformedEntryFailsItsRequestAndNamesNoMemory)
     for (const auto &[what, damage] : cases) {
         Entry entry = entry_for(IBV_WR_SEND);
 
-        entry.num_sge = 1;
+        entry.count = 1;
         damage(entry);
 
         const zw_request request = fetch(entry);
@@ -166,6 +164,24 @@ TEST_F(Wqe, AMalformedEntryFailsItsRequestAndNamesNoMemory)
                   std::tuple(ZW_LOCAL_OPERATION_ERROR, 0, nullptr))
             << what;
     }
+}
+
+TEST_F(Wqe, XrcRequestsAndReceivesHaveTheirSrqsNumber)
+{
+    const zw_completion done{7, 100, 0, 0, 0, 0, ZW_OP_RECEIVE, ZW_SUCCESS, 0};
+    zw_send_entry entry = entry_for(IBV_WR_SEND);
+    zw_completion_entry completion;
+
+    entry.srq_num = 5;
+    end.setup.xrc = ZW_XRC_INITIATOR;
+
+    const zw_request request = fetch(entry);
+
+    EXPECT_EQ(std::tuple(request.status, request.srq_num), std::tuple(ZW_SUCCESS, 5U));
+    end.setup.xrc = ZW_XRC_TARGET;
+    end.rq.srq_num = 6;
+    zw_completion_encode(&end, &done, 42, &completion);
+    EXPECT_EQ(completion.srq_num, 6U);
 }
 
 TEST_F(Wqe, ATailThatCannotBeRightPostsNothing)

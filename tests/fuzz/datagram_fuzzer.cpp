@@ -45,8 +45,13 @@ void check_number(Input &input, u32 number)
 
 void greet(Input &input)
 {
-    const zw_greeting sent{input.flag() ? ZW_RC : ZW_UC, u32(input.number(4)), u32(input.number(4)),
-                           input.number(8), input.number(8)};
+    const zw_xrc xrc = input.one_of({ZW_NOT_XRC, ZW_NOT_XRC, ZW_XRC_INITIATOR, ZW_XRC_TARGET});
+    const zw_greeting sent{xrc || input.flag() ? ZW_RC : ZW_UC,
+                           xrc,
+                           u32(input.number(4)),
+                           u32(input.number(4)),
+                           input.number(8),
+                           input.number(8)};
     const Bytes clean = attempt(sent);
     Bytes frame = clean;
     zw_greeting greeting;
@@ -66,7 +71,9 @@ void greet(Input &input)
     const zw_gid ours{{1}}, theirs{{input.one_of<u8>({0, 2})}};
     zw_pairing here{{}, ours, theirs}, there{greeting, theirs, ours};
 
-    zw_pairing_begin(&here, greeting.transport, greeting.to, greeting.from, input.number(8));
+    const zw_xrc other_half = std::array{ZW_NOT_XRC, ZW_XRC_TARGET, ZW_XRC_INITIATOR}.at(greeting.xrc);
+
+    zw_pairing_begin(&here, greeting.transport, other_half, greeting.to, greeting.from, input.number(8));
     require((zw_pairing_answer(&here, &greeting, &theirs, &ours, false) == ZW_ACCEPT) ==
                 (greeting.echo == here.greeting.token),
             "an attempt needs the token");

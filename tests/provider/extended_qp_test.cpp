@@ -16,7 +16,7 @@ struct PlainQp : ibv_qp_ex {
     explicit PlainQp(ibv_qp_type type) : ibv_qp_ex{}
     {
         send_ring.attach(memory, {.max_sge = 2, .max_inline = 8, .type = type});
-        ExtendedQp<PlainQp>::install(*this);
+        ExtendedQp<PlainQp>::install(*this, send_ops_flags_of(IBV_QPT_RC));
     }
 
     void ring_doorbell() { doorbells++; }
@@ -61,7 +61,8 @@ struct Batches : testing::Test {
 
         const zw_send_entry &built = qp.take();
         const zw_send_entry &posted = qp.take();
-        const size_t size = sizeof(posted) + posted.num_sge * sizeof(zw_sge) + posted.inline_length;
+        const size_t size =
+            sizeof(posted) + posted.count * ((posted.flags & ZW_SEND_INLINE) != 0 ? 1 : sizeof(zw_sge));
 
         EXPECT_EQ(std::memcmp(&built, &posted, size), 0) << "opcode " << request.opcode;
     }

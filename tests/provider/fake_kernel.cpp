@@ -35,7 +35,7 @@ void answer_creation(void *response, void *driver_response)
         as<ib_uverbs_create_qp_resp>(response).max_inline_data = 64;
         as<zw_qp_resp>(driver_response) = kernel.qp_rings;
         break;
-    case IB_USER_VERBS_CMD_CREATE_SRQ:
+    case IB_USER_VERBS_CMD_CREATE_XSRQ:
         as<ib_uverbs_create_srq_resp>(response).srq_handle = FakeKernel::handle;
         as<ib_uverbs_create_srq_resp>(response).max_wr = 4;
         as<ib_uverbs_create_srq_resp>(response).max_sge = 2;

@@ -156,6 +156,17 @@ TEST_F(Bound, DeviceAndMemoryVerbsReachTheirFunctions)
     EXPECT_REACHES(dealloc_mw, ibv_dealloc_mw(&mw));
 }
 
+TEST_F(Bound, XrcAndPagingVerbsReachTheirFunctions)
+{
+    ibv_xrcd domain{context};
+
+    EXPECT_REACHES(open_xrcd, ibv_open_xrcd(context, nullptr));
+    EXPECT_REACHES(close_xrcd, ibv_close_xrcd(&domain));
+    EXPECT_REACHES(get_srq_num, ibv_get_srq_num(&srq, nullptr));
+    EXPECT_REACHES(open_qp, ibv_open_qp(context, nullptr));
+    EXPECT_REACHES(advise_mr, ibv_advise_mr(&pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, nullptr, 0));
+}
+
 TEST_F(Bound, CqVerbsReachTheirFunctions)
 {
     ibv_cq_init_attr_ex extended{};
@@ -218,10 +229,8 @@ TEST_F(Bound, OnlyAMarkedQpIsExtended)
 TEST_F(Bound, OtherVerbsAreNotSupported)
 {
     const auto failure = [](const void *object) { return object == nullptr ? std::exchange(errno, 0) : 0; };
-    ibv_xrcd_init_attr domain{};
     ibv_flow_attr flow{};
 
-    EXPECT_EQ(failure(ibv_open_xrcd(context, &domain)), EOPNOTSUPP);
     EXPECT_EQ(failure(ibv_create_flow(&qp, &flow)), EOPNOTSUPP);
     EXPECT_EQ(failure(ibv_alloc_null_mr(&pd)), EOPNOTSUPP);
 }

@@ -193,13 +193,13 @@ TEST_F(QpLife, WithAnSrqReceivesGoOnlyThere)
     destroy_srq(init.srq);
 }
 
-TEST_F(QpLife, AnSrqMustBeBasicAndHaveAUsableRing)
+TEST_F(QpLife, AnSrqMustNotMatchTagsAndMustHaveAUsableRing)
 {
     ibv_srq_init_attr_ex attr{};
 
     attr.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ;
     attr.pd = &pd;
-    attr.srq_type = IBV_SRQT_XRC;
+    attr.srq_type = IBV_SRQT_TM;
     EXPECT_EQ(failure(create_srq_ex(&context, &attr)), EOPNOTSUPP);
     attr.srq_type = IBV_SRQT_BASIC;
     kernel.shared_ring.stride = 40;

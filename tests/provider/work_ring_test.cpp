@@ -135,7 +135,10 @@ TYPED_TEST(Posting, CopiesTheSges)
     request.sg_list = sges.data();
     request.num_sge = 2;
     ASSERT_EQ(this->post(request), 0);
-    EXPECT_EQ(this->entry(0).num_sge, 2U);
+    if constexpr (std::is_same_v<TypeParam, SendFormat>)
+        EXPECT_EQ(this->entry(0).count, 2U);
+    else
+        EXPECT_EQ(this->entry(0).num_sge, 2U);
     EXPECT_EQ(std::memcmp(&this->entry(0) + 1, sges.data(), sizeof(sges)), 0);
 }
 
@@ -301,12 +304,12 @@ TEST_F(Sending, GathersInlineDataUpToTheLimit)
 
     expected.opcode = IB_UVERBS_WR_SEND;
     expected.flags = ZW_SEND_INLINE;
-    expected.inline_length = 40;
+    expected.count = 40;
     expect_entry(request(IBV_WR_SEND, IBV_SEND_INLINE, sges), expected);
     EXPECT_EQ(std::string(reinterpret_cast<const char *>(&entry(0) + 1), 40), first + second);
 
     sges = {};
-    expected.inline_length = 0;
+    expected.count = 0;
     expect_entry(request(IBV_WR_SEND, IBV_SEND_INLINE, sges), expected);
 }
 

@@ -41,6 +41,12 @@ zw_startup_result feed(zw_startup &peer, View bytes, size_t step)
 
 Connection::Connection(const Mode &mode)
 {
+    a.paged = b.paged = mode.paged;
+    if (mode.xrc) {
+        a.setup.xrc = ZW_XRC_INITIATOR;
+        b.setup.xrc = ZW_XRC_TARGET;
+        b.pd = nullptr;
+    }
     open(mode);
 }
 
@@ -99,6 +105,11 @@ void Connection::settle()
     for (bool moved = true; moved;) {
         moved = false;
         for (Endpoint *end : {&a, &b}) {
+            if (end->has_fault_to_serve()) {
+                end->serve_faults();
+                end->receive();
+                moved = true;
+            }
             end->transmit_all();
 
             const u64 retired = end->requests_retired;
@@ -108,6 +119,7 @@ void Connection::settle()
             // TCP's acknowledgement of earlier bytes may have made room for more requests.
             moved |= end->requests_retired != retired;
         }
+        moved |= a.has_fault_to_serve() || b.has_fault_to_serve();
     }
     if (a.state != ZW_RUNNING || b.state != ZW_RUNNING) {
         a.hang_up();
@@ -127,8 +139,11 @@ Loop::Loop(bool crc, u16 reads) : Endpoint(0xc000)
 
 void Loop::settle()
 {
-    for (transmit_all(); !wire.empty(); transmit_all())
+    for (transmit_all(); !wire.empty() || has_fault_to_serve(); transmit_all()) {
+        if (has_fault_to_serve())
+            serve_faults();
         receive(wire.take());
+    }
     if (state != ZW_RUNNING)
         hang_up();
 }

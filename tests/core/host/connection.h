@@ -15,6 +15,8 @@ struct Mode {
     zw_transport transport = ZW_IWARP;
     bool rfc7306 = false; // whether a plain peer is known to have it
     Asks a_asks = Asks::nothing, b_asks = Asks::nothing;
+    bool paged = false;
+    bool xrc = false; // with b as the target
 };
 
 // Feeds a start-up frame in the pieces that the core asks for, of at most step bytes.

@@ -30,7 +30,7 @@ bool store(zw_mr *target, u64 addr, View bytes)
     auto *mr = static_cast<Mr *>(target);
 
     require(mr->access & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE), "a read-only region is not written");
-    if (has_ended(*mr))
+    if (has_ended(*mr) || !mr->reach(addr, bytes.size()))
         return false;
     std::ranges::copy(bytes, mr->touch(addr, bytes.size()).begin());
     return true;
@@ -67,6 +67,7 @@ bool zw_host_send_fetch(zw_qp *qp, u32 index, zw_request *req)
     req->remote_addr = request.remote.addr;
     req->remote_key = request.remote.key;
     req->immediate = request.immediate;
+    req->srq_num = request.srq_num;
     if (qp->setup.transport == ZW_UD)
         req->destination = request.destination;
     else if (request.op == ZW_OP_BIND)
@@ -96,19 +97,19 @@ void zw_host_send_retire(zw_qp *qp, u32 index)
 
 u32 zw_host_recv_count(zw_qp *qp)
 {
-    return host(qp).receives_owner().receives.size();
+    return host(qp).receive_queue().size();
 }
 
 bool zw_host_recv_take(zw_qp *qp, zw_receive *recv)
 {
-    Endpoint &end = host(qp).receives_owner();
+    std::deque<Receive> &receives = host(qp).receive_queue();
 
-    if (end.receives.empty())
+    if (receives.empty())
         return false;
-    recv->id = ++end.receives_taken;
-    recv->status = end.receives.front().status;
-    recv->num_sge = copy_sges(end.receives.front().sges, recv->sges);
-    end.receives.pop_front();
+    recv->id = ++host(qp).receives_owner().receives_taken;
+    recv->status = receives.front().status;
+    recv->num_sge = copy_sges(receives.front().sges, recv->sges);
+    receives.pop_front();
     return true;
 }
 
@@ -119,6 +120,10 @@ void zw_host_complete(zw_qp *qp, const zw_completion *done)
 
     require(queue.empty() || queue.back().id < done->id, "completions come once, and in order");
     queue.push_back(*done);
+    if (is_receive(*done) && qp->setup.xrc == ZW_XRC_TARGET) {
+        require(end.srq_in_use == &end.srqs.at(qp->rq.srq_num), "a receive completes on its own SRQ");
+        end.srq_in_use->done.push_back(*done);
+    }
     if (end.on_completion)
         end.on_completion(*done);
 }
@@ -126,6 +131,16 @@ void zw_host_complete(zw_qp *qp, const zw_completion *done)
 bool zw_host_cq_holds(zw_qp *qp, bool recv, u32 end)
 {
     return end > host(qp).polled.at(recv);
+}
+
+const void *zw_host_srq_select(zw_qp *qp, u32 number)
+{
+    Endpoint &end = host(qp);
+    const auto found = end.srqs.find(number);
+
+    require(qp->setup.xrc == ZW_XRC_TARGET && !qp->rq.filling, "only a target with no receive changes SRQs");
+    end.srq_in_use = found != end.srqs.end() ? &found->second : nullptr;
+    return end.srq_in_use ? end.srq_in_use->pd : nullptr;
 }
 
 zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
@@ -161,8 +176,8 @@ bool zw_host_atomic(zw_mr *target, const zw_atomic *atomic, u64 *old)
     auto *mr = static_cast<Mr *>(target);
 
     require(mr->access & ZW_REMOTE_ATOMIC, "an atomic has the right");
-    require(atomic->offset % sizeof(u64) == 0, "an atomic is aligned");
-    if (has_ended(*mr))
+    require((atomic->offset + mr->skew) % sizeof(u64) == 0, "an atomic is aligned");
+    if (has_ended(*mr) || !mr->reach(atomic->offset, sizeof(u64)))
         return false;
     u8 *word = mr->touch(atomic->offset, sizeof(u64)).data();
 
@@ -175,6 +190,42 @@ bool zw_host_atomic(zw_mr *target, const zw_atomic *atomic, u64 *old)
 bool zw_host_mr_has_ended(zw_mr *mr)
 {
     return has_ended(*static_cast<Mr *>(mr));
+}
+
+bool zw_host_mr_is_present(zw_qp *, zw_mr *target, u64 addr, u32 len, bool)
+{
+    auto *mr = static_cast<Mr *>(target);
+    const std::span<Page> pages = mr->pages(addr, len);
+
+    require(mr->on_demand && mr->holders > 0 && len > 0, "only a held on-demand region is asked about");
+    std::ranges::replace(pages, Page::gone, Page::absent);
+    return std::ranges::all_of(pages, [](Page page) { return page == Page::present || page == Page::going; });
+}
+
+void zw_host_fault_begin(zw_qp *qp, zw_mr *target, u64 addr, u32 len, u32 ahead, bool write)
+{
+    auto *mr = static_cast<Mr *>(target);
+
+    require(!host(qp).host_faults.at(write), "a fault ends before the next of its kind begins");
+    require(mr->holders > 0 && !mr->pages(addr, len + ahead).empty(),
+            "a fault is in a held on-demand region");
+    require(!write || (mr->access & (ZW_LOCAL_WRITE | ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)),
+            "a read-only region is not made writable");
+    host(qp).host_faults.at(write) = Fault{mr, addr, len, ahead};
+}
+
+zw_fault_status zw_host_fault_status(zw_qp *qp, bool write)
+{
+    const std::optional<Fault> &fault = host(qp).host_faults.at(write);
+
+    require(fault.has_value(), "only a fault that has begun has a status");
+    return fault ? fault->status : ZW_FAULT_OVER;
+}
+
+void zw_host_fault_end(zw_qp *qp, bool write)
+{
+    require(host(qp).host_faults.at(write).has_value(), "only a fault that has begun is ended");
+    host(qp).host_faults.at(write).reset();
 }
 
 void zw_host_rx_read(zw_qp *qp, u32 at, void *to, u32 len)
@@ -228,10 +279,11 @@ void zw_host_tx_bytes(zw_qp *qp, const u8 *from, u32 len, u32 *crc)
 
 void zw_host_tx_mr(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, u32 *crc)
 {
-    if (zw_host_mr_has_ended(mr))
+    if (zw_host_mr_has_ended(mr) || !static_cast<Mr *>(mr)->reach(addr, len))
         host(qp).wire.open_batch(0);
     else
         add_payload(qp, static_cast<Mr *>(mr)->touch(addr, len), true, crc);
+    require(!mr->on_demand || !qp->tx.message.zc, "on-demand payload is copied");
 }
 
 bool zw_host_tx_end(zw_qp *qp, const u8 *trailer, u32 len)

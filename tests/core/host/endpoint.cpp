@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "tests/core/host/endpoint.h"
 
+#include <algorithm>
+
 namespace zwarp::model {
 
 Request with_immediate(Request request, u32 immediate)
@@ -8,6 +10,17 @@ Request with_immediate(Request request, u32 immediate)
     request.flags |= ZW_WORK_IMMEDIATE;
     request.immediate = immediate;
     return request;
+}
+
+Request with_srq(Request request, u32 number)
+{
+    request.srq_num = number;
+    return request;
+}
+
+Request atomic_write(const Sges &value, Remote word)
+{
+    return {ZW_OP_WRITE, value, word, ZW_WORK_SIGNALED | ZW_WORK_ATOMIC};
 }
 
 Request fetch_add(const Sges &result, Remote word, u64 addend)
@@ -47,9 +60,18 @@ Mr &Endpoint::add_mr(u32 length, u32 access)
     const u32 key = next_key_++;
     // Unaligned, and too large for 32 bits.
     const u64 base = u64{key} << 32 | (0x1008 - first_word);
+    zw_mr attributes{};
 
-    return mrs.try_emplace(key, zw_mr{pd, base, length, access, false, nullptr, nullptr, 0}, key)
-        .first->second;
+    attributes.pd = setup.xrc == ZW_XRC_TARGET ? this : pd;
+    attributes.base = base;
+    attributes.length = length;
+    attributes.access = access;
+
+    Mr &mr = mrs.try_emplace(key, attributes, key).first->second;
+
+    if (paged)
+        mr.set_pages(Page::absent);
+    return mr;
 }
 
 Mr &Endpoint::add_fast_mr(u32 length)
@@ -132,14 +154,41 @@ void Endpoint::share(Endpoint &other)
     shared_ = other.shared_ = true;
 }
 
+void Endpoint::destroy_srq(u32 number)
+{
+    if (srq_in_use == &srqs.at(number)) {
+        zw_qp_leave_srq(this);
+        srq_in_use = nullptr;
+    }
+    srqs.erase(number);
+}
+
+bool Endpoint::has_fault_to_serve() const
+{
+    return !slow_faults && std::ranges::any_of(host_faults, [](const std::optional<Fault> &fault) {
+        return fault && fault->status == ZW_FAULT_PENDING;
+    });
+}
+
+void Endpoint::serve_faults(bool with_ahead)
+{
+    for (std::optional<Fault> &fault : host_faults) {
+        if (!fault || fault->status != ZW_FAULT_PENDING)
+            continue;
+        const std::span<Page> needed = fault->mr->pages(fault->addr, fault->length);
+
+        fault->status = std::ranges::count(needed, Page::hole) ? ZW_FAULT_FAILED : ZW_FAULT_OVER;
+        for (Page &page : fault->mr->pages(fault->addr, fault->length + (with_ahead ? fault->ahead : 0)))
+            if (page == Page::absent || page == Page::gone)
+                page = Page::present;
+    }
+}
+
 void Endpoint::receive(View bytes)
 {
     append(input, bytes);
-    if (zw_rx_stalled(this)) {
-        if (receives_owner().receives.empty())
-            return;
-        zw_rx_resume(this);
-    }
+    if (zw_rx_stalled(this) && !zw_rx_resume(this))
+        return;
     const u32 taken = zw_rx_run(this, input.size());
 
     require(taken <= input.size(), "no more is taken than was offered");
@@ -203,6 +252,7 @@ void Endpoint::hang_up()
     if (zw_qp_zc_in_flight(this))
         wire.poison();
     if (zw_qp_restart(this)) {
+        require(!host_faults[0] && !host_faults[1], "a restart ends every fault");
         if (!sq.stranded)
             return;
         // This host has no clock to wait by.
@@ -213,6 +263,7 @@ void Endpoint::hang_up()
     for (size_t flushes = 1 + requests.size() / depth; flushes; flushes--)
         zw_qp_flush(this);
     require(requests.empty() && (receives.empty() || setup.srq_pd), "a flush empties the queues");
+    require(!host_faults[0] && !host_faults[1], "a flush ends every fault");
     for (const auto &[key, mr] : mrs)
         require(mr.holders == 0 || shared_, "a flush puts every region");
 }

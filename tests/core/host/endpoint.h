@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 
 #include "tests/core/host/mr.h"
 #include "tests/core/host/wire.h"
@@ -34,9 +35,12 @@ struct Request { // NOLINT(clang-analyzer-optin.performance.Padding)
     u64 compare_add = 0, swap = 0;
     zw_binding binding{};
     zw_destination destination{};
+    u32 srq_num = 0;
 };
 
 Request with_immediate(Request request, u32 immediate);
+Request with_srq(Request request, u32 number);
+Request atomic_write(const Sges &value, Remote word);
 Request fetch_add(const Sges &result, Remote word, u64 addend);
 Request compare_swap(const Sges &result, Remote word, u64 compare, u64 swap);
 // The window's new key is to be the one given.
@@ -54,6 +58,19 @@ inline bool is_receive(const zw_completion &done)
 {
     return done.op == ZW_OP_RECEIVE || done.op == ZW_OP_RECEIVE_WRITE;
 }
+
+struct XrcSrq {
+    const void *pd;
+    std::deque<Receive> receives{};
+    Completions done{}; // they are among their target's too
+};
+
+struct Fault {
+    Mr *mr;
+    u64 addr;
+    u32 length, ahead;
+    zw_fault_status status = ZW_FAULT_PENDING;
+};
 
 // A queue pair with all that a host keeps for it. Requests and receives each get the ids 1, 2, 3...
 // contract.cpp is its other half: the functions that the core calls.
@@ -79,6 +96,9 @@ struct Endpoint : zw_qp {
     // From now on uses the PD, regions and windows of the other, which must live longer.
     // With setup.srq_pd, also its receives.
     void share(Endpoint &other);
+    // In this XRC target's domain, with the PD of its regions.
+    XrcSrq &add_srq(u32 number) { return srqs.try_emplace(number, XrcSrq{this}).first->second; }
+    void destroy_srq(u32 number);
     void post(Request request) { requests.push_back(std::move(request)); }
     void post_send(const Sges &sges) { post({ZW_OP_SEND, sges}); }
     void post_write(const Sges &sges, Remote to) { post({ZW_OP_WRITE, sges, to}); }
@@ -89,6 +109,9 @@ struct Endpoint : zw_qp {
     void receive(View bytes = {});
     // Shows the core bytes that lie this far behind those that have arrived, and forgets them again.
     void receive_early(size_t gap, View bytes);
+    // Brings in the pages of the faults that are pending.
+    void serve_faults(bool with_ahead = true);
+    bool has_fault_to_serve() const;
     // Lets the time of a plain peer's waiting Send run out.
     void give_up_stall() { zw_qp_limit_waits(this, zw_qp_limit_waits(this, 0)); }
     // Puts one batch on the wire, and returns whether there is more.
@@ -103,9 +126,15 @@ struct Endpoint : zw_qp {
 
     Mr *find_mr(u32 key);
     Endpoint &receives_owner() { return setup.srq_pd ? *owner_ : *this; }
+    std::deque<Receive> &receive_queue()
+    {
+        return srq_in_use ? srq_in_use->receives : receives_owner().receives;
+    }
 
     u32 mss = 1448;
     bool can_zc = true;
+    bool paged = false;       // new regions are on demand, and absent
+    bool slow_faults = false; // settling does not serve them
     std::function<void(const zw_completion &)> on_completion;
     // Called after payload is placed, to act in the middle of zw_rx_run().
     std::function<void()> on_placement;
@@ -123,7 +152,10 @@ struct Endpoint : zw_qp {
     std::map<u32, Mr> mrs;
     std::deque<Request> requests; // those not yet retired
     std::deque<Receive> receives;
-    u32 first_request = 0; // the core's index of requests.front()
+    std::map<u32, XrcSrq> srqs;
+    XrcSrq *srq_in_use = nullptr;
+    std::array<std::optional<Fault>, 2> host_faults; // for reading and for writing
+    u32 first_request = 0;                           // the core's index of requests.front()
     u64 requests_retired = 0, receives_taken = 0;
     u32 local_operations = 0; // how often the core has asked for a request's bind or invalidation
 

@@ -83,6 +83,37 @@ void Mr::invert()
         storage_[at] ^= 0xff;
 }
 
+void Mr::set_pages(Page state, u32 offset, u32 size)
+{
+    on_demand = true;
+    pages_.resize(length / page_size + 1);
+    std::ranges::fill(pages(base + offset, std::min<u64>(size, length - offset)), state);
+}
+
+std::span<Page> Mr::pages(u64 addr, u32 size)
+{
+    const u64 offset = addr - base, first = offset / page_size;
+
+    require(offset <= length && size <= length - offset, "pages are asked for inside their region");
+    if (parent)
+        return static_cast<Mr *>(parent)->pages(parent_addr_ + offset, size);
+    if (!on_demand || !size)
+        return {};
+    return std::span(pages_).subspan(first, (offset + size - 1) / page_size + 1 - first);
+}
+
+bool Mr::reach(u64 addr, u32 size)
+{
+    for (Page &page : pages(addr, size)) {
+        require(page != Page::absent && page != Page::hole, "pages are asked for before each access");
+        if (page == Page::going)
+            page = Page::gone;
+        if (page != Page::present)
+            return false;
+    }
+    return true;
+}
+
 std::span<u8> Mr::touch(u64 addr, u32 size)
 {
     const u64 offset = addr - base;

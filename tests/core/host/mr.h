@@ -12,6 +12,17 @@ constexpr u32 first_word = 5;
 
 using Sges = std::vector<zw_bound_sge>;
 
+// Pages are counted from a region's start, and are small so that short messages span several.
+constexpr u32 page_size = 1024;
+
+enum class Page : u8 {
+    present,
+    absent,
+    hole,
+    going, // present when the core asks, but not when it makes the access
+    gone,  // absent, and the core has yet to be told
+};
+
 Bytes noise(size_t size, u64 seed);
 
 // Registered memory between guard bytes. It starts out as noise of its own, so any region serves as a
@@ -38,6 +49,13 @@ public:
     // Changes a byte in every thousand; twice is not at all.
     void invert();
 
+    // Makes it an on-demand region, if it is not one yet.
+    void set_pages(Page state, u32 offset = 0, u32 size = UINT32_MAX);
+    // Those that hold these addresses. There are none unless it is on demand.
+    std::span<Page> pages(u64 addr, u32 size);
+    // Whether an access by the core finds all its pages.
+    bool reach(u64 addr, u32 size);
+
     // For the core, which must hold the region and stay inside it.
     std::span<u8> touch(u64 addr, u32 size);
     // Takes or drops a reference, and for a binding one to its parent too.
@@ -50,6 +68,7 @@ public:
 
 private:
     Bytes storage_;
+    std::vector<Page> pages_;
     u64 parent_addr_ = 0;
 };
 
