@@ -199,6 +199,8 @@ void zw_response_lose_sink(struct zw_qp *qp);
 bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
 /* Ends the stream if the source of the request in hand has been invalidated. */
 bool zw_sq_may_go_on(struct zw_qp *qp);
+/* The rest of the request in hand cannot be read. */
+void zw_sq_break_off(struct zw_qp *qp);
 /* A faulty request ends the stream when its turn comes. */
 void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);

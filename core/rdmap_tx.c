@@ -41,26 +41,18 @@ static bool put_prompt(struct zw_qp *qp)
 /* Whether the next frame of a message with on-demand memory can be made. */
 static bool source_is_present(struct zw_qp *qp)
 {
-	struct zw_request *req = zw_slot(&qp->sq, qp->sq.sent);
 	const struct zw_message *message = &qp->tx.message;
 	u32 left = message->length - message->sent;
 	u32 len = zw_min(left, zw_tx_is_aligned(qp) ? qp->tx.segment : ZW_ULPDU_MAX);
-	bool own = qp->tx.source == ZW_FROM_SQ;
-	enum zw_presence presence = ZW_HOLE;
+	struct zw_cursor source = { message->sges, message->sent };
+	enum zw_presence presence = zw_page_in(qp, source, len, left, false);
 
-	if (!own || !req->status)
-		presence = zw_page_in(qp, (struct zw_cursor) { message->sges, message->sent }, len,
-				      left, false);
 	if (presence != ZW_HOLE)
 		return presence == ZW_PRESENT;
-	if (!own) {
+	if (qp->tx.source == ZW_FROM_SQ)
+		zw_sq_break_off(qp);
+	else
 		zw_responder_fail(qp, ZW_ERR_SOURCE_BOUNDS);
-		return false;
-	}
-	/* Earlier requests complete first, unless their acks are no longer read. */
-	req->status = ZW_LOCAL_PROTECTION_ERROR;
-	if (qp->rx.halted)
-		zw_qp_close(qp);
 	return false;
 }
 
@@ -105,7 +97,7 @@ static bool fill_running(struct zw_qp *qp)
 
 	for (; busy; busy = have_message(qp)) {
 		if (!put_frames(qp, &more))
-			return more;
+			return more || tx->source == ZW_FROM_NONE;
 		if (tx->source == ZW_FROM_SQ)
 			zw_sq_sent(qp, &tx->message);
 		else

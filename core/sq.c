@@ -115,6 +115,17 @@ bool zw_sq_may_go_on(struct zw_qp *qp)
 	return false;
 }
 
+/* It fails after earlier requests, which may need our Read Responses to pass meanwhile. */
+void zw_sq_break_off(struct zw_qp *qp)
+{
+	struct zw_request *req = zw_slot(&qp->sq, qp->sq.sent);
+
+	req->status = ZW_LOCAL_PROTECTION_ERROR;
+	/* It still counts as started, since an RNR NAK may name it. */
+	req->performed = true;
+	qp->tx.source = ZW_FROM_NONE;
+}
+
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message)
 {
 	struct zw_sq *sq = &qp->sq;
