@@ -300,9 +300,9 @@ bool zw_sq_abandon(struct zw_qp *qp)
 		return false;
 	end = end_of_started(qp);
 	if (qp->setup.transport == ZW_UC) {
-		sq->sent = end;
-		while (sq->retired != end)
+		while (sq->retired != end && !zw_sq_failure(qp))
 			complete_oldest(qp, ZW_SUCCESS);
+		sq->sent = sq->retired;
 	}
 	for (index = sq->retired; index != end; index++)
 		if (zw_slot(sq, index)->status)
