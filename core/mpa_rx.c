@@ -153,7 +153,7 @@ static bool sink_is_ready(struct zw_qp *qp, u32 len, u32 total)
 
 	if (!qp->rx.on_demand || qp->rx.dropped || !len)
 		return true;
-	presence = zw_rx_page_in(qp, qp->rx.sink, len, total);
+	presence = zw_rx_page_in(qp, qp->rx.sink, len, total + qp->rx.beyond);
 	if (presence == ZW_HOLE)
 		return zw_rdmap_lose_sink(qp, ZW_ERR_SINK_BOUNDS);
 	return presence == ZW_PRESENT;

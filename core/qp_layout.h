@@ -148,6 +148,7 @@ struct zw_rx {
 	u64 position;
 	u64 fault_deadline;	/* see zw_qp_limit_fault(); 0 until the host has asked */
 	u32 left;		/* payload bytes of this frame not yet taken */
+	u32 beyond;		/* those of its message behind it, if that is known */
 	u32 crc;		/* its CRC field as first read, or 0 with CRC off */
 	u32 written;		/* bytes of the latest Write, for its immediate */
 	u32 taken;		/* bytes of an unfinished Write or Send */

@@ -37,6 +37,7 @@ u32 zw_response_open(struct zw_qp *qp)
 		return ZW_ERR_SINK_BOUNDS;
 	qp->rx.sink = (struct zw_cursor) { req->sges, header->offset };
 	qp->rx.on_demand = zw_sges_are_on_demand(req->sges, req->num_sge);
+	qp->rx.beyond = req->length - header->offset - header->length;
 	return ZW_NO_ERROR;
 }
 

@@ -134,6 +134,7 @@ static u32 open_frame(struct zw_qp *qp)
 	if (error)
 		return error;
 	rx->on_demand = false;
+	rx->beyond = 0;
 	rx->dropped = (!qp->tx.opened && zw_rtr_received(qp)) ||
 		      (zw_ext_is_discarding(qp) && zw_ext_discards(qp));
 	if (rx->dropped)
