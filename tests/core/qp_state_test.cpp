@@ -269,5 +269,24 @@ TEST_F(QpState, ATerminatesEventDependsOnItsErrorItsSenderAndTheTransport)
     }
 }
 
+TEST_F(QpState, AnXrcQpNeedsOnlyTheAttributesOfItsHalfAndIgnoresTheOthers)
+{
+    wanted.min_rnr_timer = wanted.rnr_retry = 3;
+    for (const zw_xrc half : {ZW_XRC_INITIATOR, ZW_XRC_TARGET}) {
+        const bool target = half == ZW_XRC_TARGET;
+
+        a.setup.xrc = half;
+        bring_to(ZW_RC, IBV_QPS_RTS);
+        EXPECT_EQ(std::tuple(query().min_rnr_timer, query().rnr_retry == 3),
+                  std::tuple(target ? 3 : 0, !target));
+
+        bring_to(ZW_RC, IBV_QPS_INIT);
+        EXPECT_EQ(move(IBV_QPS_RTR, path | (target ? responding : 0)), ZW_MOVE_CONNECT);
+        EXPECT_EQ(move(IBV_QPS_RTS, IBV_QP_SQ_PSN), -EINVAL);
+        EXPECT_EQ(move(IBV_QPS_RTS, IBV_QP_SQ_PSN | (target ? u32{IBV_QP_TIMEOUT} : requesting)),
+                  ZW_MOVE_PLAIN);
+    }
+}
+
 } // namespace
 } // namespace zwarp::model
