@@ -58,7 +58,7 @@ struct Scene : Connection {
     {
         for (Endpoint *end : {&a, &b}) {
             end->mss = random_mss();
-            end->setup.srq_pd = random.one_in(3) ? end->pd : nullptr;
+            end->setup.srq_pd = random.one_in(3) && !mode.xrc ? end->pd : nullptr;
         }
     }
 
@@ -233,6 +233,39 @@ TEST(Property, RandomTrafficEndsWithTheRightDataInTheRightOrder)
     });
 }
 
+TEST(Property, PagesThatComeAndGoAndSrqsThatChangeDisturbNothing)
+{
+    u64 faults = 0;
+
+    for_seeds(160, [&](u64 seed) {
+        Mode mode = mode_of(seed);
+
+        mode.xrc = mode.transport == ZW_RC && seed & 64;
+        mode.paged = !mode.xrc || seed & 4;
+        mode.a_asks = mode.b_asks = seed % 5 ? Asks::nothing : Asks::markers;
+
+        Scene scene(mode, seed, 30, 17);
+        Random &random = scene.random;
+
+        scene.check_completions();
+        for (int step = 0; step < 1500; step++) {
+            Endpoint &end = random.one_in(2) ? scene.a : scene.b;
+
+            scene.random_step();
+            if (random.one_in(3))
+                end.serve_faults(random.one_in(2));
+            if (random.one_in(30))
+                end.evict_pages(random);
+        }
+        scene.post_all();
+        scene.settle();
+        scene.forth.expect_finished();
+        scene.back.expect_finished();
+        faults += scene.b.counters[ZW_PAGE_FAULTS];
+    });
+    EXPECT_GT(faults, 0U);
+}
+
 TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
 {
     for_seeds(160, [](u64 seed) {
@@ -260,7 +293,8 @@ TEST(Property, WhateverSucceedsBeforeASuddenEndHasTheRightData)
 TEST(Property, AReliableFaultComesBackOnItsRequestAndDividesTheQueue)
 {
     for_seeds(120, [](u64 seed) {
-        Scene scene({.crc = bool(seed & 1), .transport = ZW_RC}, seed, 20, 17);
+        Scene scene({.crc = bool(seed & 1), .transport = ZW_RC, .paged = seed % 3 == 0, .xrc = seed % 5 == 0},
+                    seed, 20, 17);
 
         if (!scene.forth.plant_fault(scene.random))
             return;

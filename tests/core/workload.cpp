@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "tests/core/workload.h"
 
+#include <utility>
+
 namespace zwarp::model {
 namespace {
 
 constexpr u32 gap = 3;
+constexpr u32 srq_count = 3;
 
 // A new region, and SGEs in it of this total size, with gaps between them.
 Mr &lay_out(Endpoint &end, Random &random, u32 size, u32 access, u32 count, Sges &sges)
@@ -42,6 +45,11 @@ Workload::Workload(Endpoint &from, Endpoint &to, Random &random, u32 count, u32 
     : from_(from), to_(to), word_(to.add_mr(first_word + sizeof(u64), ZW_REMOTE_ATOMIC)),
       word_value_(word_.word(first_word)), window_(from.add_mw(true))
 {
+    // An XRC target makes no requests.
+    if (from.setup.xrc == ZW_XRC_TARGET)
+        return;
+    for (u32 number = 1; to.setup.xrc && number <= srq_count; number++)
+        to.add_srq(number);
     while (jobs_.size() < count) {
         jobs_.push_back(plan(random, size_bits));
         if (jobs_.back().request.op == ZW_OP_SEND || (jobs_.back().request.flags & ZW_WORK_IMMEDIATE))
@@ -57,7 +65,7 @@ Workload::Job Workload::plan(Random &random, u32 size_bits)
 {
     const u32 size = random.one_in(8) ? random.below(1U << size_bits) : random.size(size_bits);
     const bool may_fetch = from_.setup.transport != ZW_UC;
-    const u32 kind = random.below(9);
+    const u32 kind = random.below(10);
     Job job;
 
     if (kind == 0) {
@@ -66,6 +74,8 @@ Workload::Job Workload::plan(Random &random, u32 size_bits)
         plan_read(job, random, size);
     } else if (kind < 5 && may_fetch && has_rfc7306(from_)) {
         plan_atomic(job, random);
+    } else if (kind == 9 && may_fetch && from_.ext.on) {
+        plan_atomic_write(job, random);
     } else {
         plan_payload(job, random, size);
         if (kind % 2)
@@ -76,14 +86,19 @@ Workload::Job Workload::plan(Random &random, u32 size_bits)
     if (random.one_in(2))
         job.request.flags &= ~ZW_WORK_SIGNALED;
     job.request.flags |= random.one_in(8) ? ZW_WORK_FENCE : 0;
+    if (to_.setup.xrc)
+        job.request.srq_num = 1 + random.below(srq_count);
     return job;
 }
 
 Remote Workload::open_mw(const zw_bound_sge &range, u8 access)
 {
     const u32 key = to_.add_mw(true);
+    // An XRC target has no PD of its own.
+    const void *pd = std::exchange(to_.pd, to_.find_mr(range.key)->pd);
 
     EXPECT_TRUE(to_.bind(bind_mw(key, range, access)));
+    to_.pd = pd;
     return {access & ZW_ZERO_BASED ? 0 : range.addr, key};
 }
 
@@ -121,6 +136,16 @@ void Workload::plan_atomic(Job &job, Random &random)
         job.request = compare_swap(job.sink_sges, word, word_value_, operand);
         word_value_ = operand;
     }
+}
+
+void Workload::plan_atomic_write(Job &job, Random &random)
+{
+    plan_payload(job, random, sizeof(u64));
+    job.sink = &to_.add_mr(first_word + sizeof(u64) + gap, ZW_REMOTE_WRITE);
+    job.sink_sges = {job.sink->sge(first_word, sizeof(u64))};
+    job.request.op = ZW_OP_WRITE;
+    job.request.flags |= ZW_WORK_ATOMIC;
+    job.request.remote = remote(*job.sink, first_word);
 }
 
 void Workload::plan_local(Job &job)
@@ -185,8 +210,9 @@ bool Workload::post_receive()
     if (receives_posted_ == sends_.size())
         return false;
     const Job &job = jobs_[sends_[receives_posted_++]];
+    std::deque<Receive> &queue = to_.setup.xrc ? to_.srqs.at(job.request.srq_num).receives : to_.receives;
 
-    to_.post_receive(job.request.op == ZW_OP_SEND ? job.sink_sges : Sges());
+    queue.push_back({job.request.op == ZW_OP_SEND ? job.sink_sges : Sges()});
     return true;
 }
 

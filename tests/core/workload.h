@@ -7,7 +7,7 @@ namespace zwarp::model {
 
 // Random requests from one end to the other, each with regions of its own that have the least access
 // needed. It acts as a program may: it checks data at each completion, and then reuses the buffers.
-// It uses every operation that the running stream has.
+// It uses every operation that the running stream has, and on XRC several SRQs.
 class Workload {
 public:
     // Sizes are below 2^size_bits.
@@ -39,6 +39,7 @@ private:
     Job plan(Random &random, u32 size_bits);
     void plan_read(Job &job, Random &random, u32 size);
     void plan_atomic(Job &job, Random &random);
+    void plan_atomic_write(Job &job, Random &random);
     void plan_local(Job &job);
     void plan_payload(Job &job, Random &random, u32 size);
     void plan_write(Job &job, Random &random);

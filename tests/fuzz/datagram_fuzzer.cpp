@@ -87,12 +87,21 @@ void greet(Input &input)
 
 class Receiver : Endpoint {
 public:
-    Receiver() : Endpoint(0xb000) { setup.transport = ZW_UD; }
+    Receiver() : Endpoint(0xb000)
+    {
+        setup.transport = ZW_UD;
+        attr.qkey = qkey;
+    }
 
     void post(Input &input);
     void deliver(View bytes);
+    void serve();
 
 private:
+    void store_waiting();
+    void check_arrival(const zw_datagram &datagram, View payload);
+
+    std::deque<std::pair<zw_datagram, Bytes>> waiting_;
     std::vector<Sges> posted_;
 };
 
@@ -103,8 +112,11 @@ void Receiver::post(Input &input)
 
     for (u32 count = input.size(3); count; count--) {
         const u32 size = input.size(13);
-        zw_bound_sge &sge = sges.emplace_back(add_mr(size, input.rarely() ? 0 : ZW_LOCAL_WRITE).whole());
+        Mr &mr = add_mr(size, input.rarely() ? 0 : ZW_LOCAL_WRITE);
+        zw_bound_sge &sge = sges.emplace_back(mr.whole());
 
+        if (input.below(4) == 3)
+            mr.set_pages(input.one_of({Page::absent, Page::going, Page::present, Page::absent, Page::hole}));
         if (input.rarely())
             sge.addr += int8_t(input.byte());
     }
@@ -125,14 +137,14 @@ void Receiver::deliver(View bytes)
 
     require(datagram.length == payload.size() && datagram.length <= ZW_DATAGRAM_MAX, "the length is right");
     zw_multicast_address(&datagram.to.gid, datagram.flags & ZW_WORK_SOLICITED);
-    if (!zw_datagram_open(this, qkey, &datagram, &sink)) {
-        if (state == ZW_CLOSING) {
-            require(rq.receive.status, "only a bad receive ends a datagram QP");
-            finish();
-        }
+    if (!waiting_.empty() || !zw_datagram_open(this, qkey, &datagram, &sink)) {
+        if (zw_datagram_is_to_wait(this, &datagram, waiting_.size()))
+            waiting_.emplace_back(datagram, Bytes(payload.begin(), payload.end()));
+        require(waiting_.size() <= posted_.size() - receives_done.size(),
+                "no more wait than there are receives");
+        store_waiting();
         return;
     }
-    require(datagram.qkey == qkey, "a datagram needs the Q_Key");
     for (View rest = payload; !rest.empty();) {
         u64 addr;
         const u32 piece = zw_cursor_next(&sink, rest.size(), &addr);
@@ -141,10 +153,38 @@ void Receiver::deliver(View bytes)
         rest = rest.subspan(piece);
     }
     zw_datagram_placed(this, &datagram);
+    check_arrival(datagram, payload);
+}
 
+void Receiver::store_waiting()
+{
+    for (; !waiting_.empty(); waiting_.pop_front()) {
+        const auto &[datagram, payload] = waiting_.front();
+        const size_t completed = receives_done.size();
+
+        if (!zw_datagram_store(this, &datagram, payload.data()))
+            return;
+        if (receives_done.size() > completed && receives_done.back().status == ZW_SUCCESS)
+            check_arrival(datagram, payload);
+    }
+    if (state == ZW_CLOSING) {
+        require(rq.receive.status, "only a bad receive ends a datagram QP");
+        finish();
+    }
+}
+
+void Receiver::serve()
+{
+    serve_faults();
+    store_waiting();
+}
+
+void Receiver::check_arrival(const zw_datagram &datagram, View payload)
+{
     const zw_completion &done = receives_done.back();
     Bytes stored;
 
+    require(datagram.qkey == qkey, "a datagram needs the Q_Key");
     for (const zw_bound_sge &sge : posted_.at(done.id - 1))
         append(stored, mrs.at(sge.key).bytes());
     require(done.status == ZW_SUCCESS && done.length == grh_size + payload.size() &&
@@ -176,6 +216,8 @@ void fuzz(Input &input)
     for (int step = 0; step < 32 && !input.empty(); step++) {
         if (input.flag())
             receiver.post(input);
+        else if (input.below(4) == 3)
+            receiver.serve();
         else if (input.rarely())
             receiver.deliver(input.bytes(input.byte()));
         else

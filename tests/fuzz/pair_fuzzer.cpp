@@ -17,6 +17,8 @@ Mode choose_mode(Input &input)
 
     mode.a_asks = input.one_of({Asks::nothing, Asks::markers, most});
     mode.b_asks = input.one_of({Asks::nothing, Asks::markers, most});
+    mode.paged = (bits & 0x60) == 0x60;
+    mode.xrc = mode.transport == ZW_RC && (bits & 0x80);
     return mode;
 }
 
@@ -53,7 +55,7 @@ Pair::Pair(Input &input)
     if (input.flag())
         age(-4 * (1 + input.below(128)));
     for (Endpoint *end : {&a, &b}) {
-        end->setup.srq_pd = input.rarely() ? end->pd : nullptr;
+        end->setup.srq_pd = input.rarely() && !end->setup.xrc ? end->pd : nullptr;
         end->setup.in_order_only =
             !end->negotiated.early && end->setup.transport == ZW_IWARP && input.rarely();
         end->on_completion = [this, end](const zw_completion &done) {
@@ -79,7 +81,7 @@ void Pair::step()
     const u8 choice = input_.byte();
     Endpoint &end = choice & 1 ? a : b;
 
-    switch (choice / 2 % 10) {
+    switch (choice / 2 % 12) {
     case 0:
         for (u32 count = 1 + input_.size(4); count; count--)
             load(end).post_request();
@@ -106,6 +108,12 @@ void Pair::step()
     case 6:
     case 7:
         show_early(end);
+        break;
+    case 8:
+        end.serve_faults(input_.flag());
+        break;
+    case 9:
+        end.evict_pages(random_);
         break;
     default:
         peer_of(end).receive(end.wire.take(input_.size(18)));

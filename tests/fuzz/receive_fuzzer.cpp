@@ -49,6 +49,7 @@ private:
     Frame choose_send();
     Frame choose_response();
     Frame choose_ack();
+    Frame choose_extension();
     Frame choose_frame();
     void damage(Bytes &bytes);
     void send(const Frame &frame);
@@ -57,6 +58,7 @@ private:
     void show_early();
     void drain(size_t most);
     void disturb();
+    void page();
 
     Input &input_;
     Peer peer_;
@@ -71,6 +73,8 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
     setup.srq_pd = input.rarely() ? pd : nullptr;
     setup.denied = input.rarely() ? input.byte() & ZW_REMOTE_ACCESS : 0;
     can_zc = input.rarely();
+    if (setup.transport == ZW_RC && !setup.srq_pd)
+        setup.xrc = input.one_of({ZW_NOT_XRC, ZW_NOT_XRC, ZW_XRC_TARGET, ZW_XRC_TARGET, ZW_XRC_INITIATOR});
 
     add_mr(can_zc ? 2 * ZW_ZC_MIN : 4096);
     add_mr(2048).peer_may_invalidate = true;
@@ -78,6 +82,9 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
     const Mr &read_only = add_mr(600, ZW_REMOTE_READ);
     Mr &foreign = add_mr(64);
 
+    if (input.below(3) == 2)
+        for (auto &[key, mr] : mrs)
+            mr.set_pages(input.one_of({Page::absent, Page::present, Page::going}));
     foreign.pd = &foreign;
     frozen_ = {{read_only.key, read_only.bytes()}, {foreign.key, foreign.bytes()}};
     for (const bool tied : {false, true}) {
@@ -91,6 +98,12 @@ Victim::Victim(Input &input) : Endpoint(first_key), input_(input)
                 invalidate(mw_keys_[1]);
         };
     }
+    if (setup.xrc == ZW_XRC_TARGET) {
+        pd = nullptr;
+        add_srq(1);
+        add_srq(2);
+        add_srq(3).pd = &mw_keys_;
+    }
     start();
 }
 
@@ -101,7 +114,8 @@ void Victim::start()
 
     agreed.initiator = bits & 1;
     agreed.crc = bits & 2;
-    agreed.extension = (bits & 4) || setup.transport != ZW_IWARP;
+    if ((bits & 4) || setup.transport != ZW_IWARP)
+        agreed.extension = input_.one_of({ZW_EXTENSION_VERSION, 1, 2});
     agreed.markers_in = bits & 8;
     agreed.early = (bits & 8) && (bits & 0x30) && setup.transport == ZW_IWARP;
     setup.in_order_only = !agreed.early && setup.transport == ZW_IWARP && input_.rarely();
@@ -118,7 +132,9 @@ void Victim::start()
     zw_qp_start(this, &agreed);
     transmit_all();
     if (agreed.extension && !agreed.initiator && !input_.rarely())
-        send(extension_frame({1, 1, 0, 0}));
+        send(extension_frame({1, agreed.extension, 0, 0}));
+    if (setup.xrc == ZW_XRC_TARGET && !input_.rarely())
+        send(extension_frame(hex("03000000 00000001")));
 }
 
 Mr &Victim::choose_mr()
@@ -162,7 +178,10 @@ Request Victim::choose_request()
     if (op == ZW_OP_INVALIDATE)
         return invalidate_mw(mw_keys_[input_.flag()]);
     request.flags = input_.byte() & (ZW_WORK_FENCE | ZW_WORK_SIGNALED | ZW_WORK_SOLICITED);
-    if (op == ZW_OP_FETCH_ADD || op == ZW_OP_COMPARE_SWAP) {
+    request.srq_num = setup.xrc ? input_.below(3) : 0;
+    if (op == ZW_OP_WRITE && input_.below(8) == 7)
+        request.flags |= ZW_WORK_ATOMIC;
+    if (op == ZW_OP_FETCH_ADD || op == ZW_OP_COMPARE_SWAP || (request.flags & ZW_WORK_ATOMIC)) {
         request.sges = {choose_mr().sge(0, sizeof(u64))};
         return request;
     }
@@ -219,6 +238,22 @@ Frame Victim::choose_ack()
         {{2, flags, timer, 0}, big_endian(wire.last_taken(), 4), big_endian(limit, 4), big_endian(msn, 4)}));
 }
 
+// What only zwarp sends: an Atomic Write, an SRQ's number or an ack.
+Frame Victim::choose_extension()
+{
+    const u8 choice = input_.byte();
+
+    if (choice % 4 == 3) {
+        Frame frame = write_frame(choose_remote(sizeof(u64)), noise(sizeof(u64), peer_.position));
+
+        frame.control |= ZW_DDP_ATOMIC << 8;
+        return frame;
+    }
+    if (setup.xrc == ZW_XRC_TARGET ? choice % 4 != 0 : input_.rarely())
+        return extension_frame({3, 0, 0, 0, 0, 0, 0, input_.one_of<u8>({1, 2, 1, 2, 3, 0, 4})});
+    return choose_ack();
+}
+
 Frame Victim::choose_frame()
 {
     const u32 kind = input_.below(16);
@@ -247,7 +282,7 @@ Frame Victim::choose_frame()
     if (kind == 12)
         return immediate_frame(peer_.send_msn++, Bytes(ZW_IMMEDIATE_SIZE, 7));
     if (kind < 15 || !input_.rarely())
-        return negotiated.extension ? choose_ack() : write_frame({}, {});
+        return negotiated.extension ? choose_extension() : write_frame({}, {});
 
     // It quotes the first frame that we sent, or whatever the input has.
     Bytes body = big_endian(input_.number(4), 4);
@@ -342,7 +377,9 @@ void Victim::disturb()
         bind(bind_mw(mw_keys_[1], choose_sge(11)));
         break;
     case 3:
-        if (zw_rx_stalled(this))
+        if (zw_rx_is_faulting(this))
+            zw_qp_limit_fault(this, zw_qp_limit_fault(this, 1));
+        else if (zw_rx_stalled(this))
             give_up_stall();
         break;
     case 4:
@@ -351,14 +388,32 @@ void Victim::disturb()
             zw_qp_reset(this);
         start();
         break;
+    case 5:
+        if (const u32 number = 1 + input_.below(3); srqs.contains(number))
+            destroy_srq(number);
+        break;
     default:
         mss = input_.size(16);
     }
 }
 
+void Victim::page()
+{
+    Mr &mr = choose_mr();
+
+    if (input_.below(4) != 3) {
+        serve_faults(input_.flag());
+        receive();
+    } else if (mr.on_demand) {
+        const Page state = input_.one_of({Page::absent, Page::going, Page::going, Page::hole});
+
+        mr.set_pages(state, input_.below(mr.length), 1);
+    }
+}
+
 void Victim::step()
 {
-    const u32 choice = input_.below(32);
+    const u32 choice = input_.below(36);
 
     if (choice < 12) {
         send(choose_frame());
@@ -367,9 +422,16 @@ void Victim::step()
     } else if (choice < 19) {
         show_early();
     } else if (choice < 22) {
-        post_receive({choose_sge(8), choice == 19 ? choose_sge(11) : mrs.at(first_key).whole()});
+        const auto srq = srqs.find(setup.xrc ? 1 + input_.below(3) : 0);
+        const Receive wanted{{choose_sge(8), choice == 19 ? choose_sge(11) : mrs.at(first_key).whole()}};
+
+        if (srq != srqs.end())
+            srq->second.receives.push_back(wanted);
+        else if (!setup.xrc)
+            receives.push_back(wanted);
     } else if (choice < 25) {
-        post(choose_request());
+        if (setup.xrc != ZW_XRC_TARGET)
+            post(choose_request());
         transmit_all();
     } else if (choice < 27) {
         transmit(input_.size(17));
@@ -378,6 +440,8 @@ void Victim::step()
         drain(choice == 27 ? input_.size(17) : unlimited);
     } else if (choice == 30) {
         disturb();
+    } else if (choice > 31) {
+        page();
     } else if (input_.rarely()) {
         const View raw = input_.bytes(input_.byte());
 
@@ -390,7 +454,10 @@ void Victim::step()
 void Victim::check_and_finish()
 {
     deliver(unlimited);
-    transmit_all();
+    for (transmit_all(); has_fault_to_serve(); transmit_all()) {
+        serve_faults();
+        receive();
+    }
     finish();
     for (const auto &[key, bytes] : frozen_)
         require(mrs.at(key).bytes() == bytes, "memory without a right to write stays as it is");

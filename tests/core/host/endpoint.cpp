@@ -69,7 +69,7 @@ Mr &Endpoint::add_mr(u32 length, u32 access)
 
     Mr &mr = mrs.try_emplace(key, attributes, key).first->second;
 
-    if (paged)
+    if (paged && key % 4)
         mr.set_pages(Page::absent);
     return mr;
 }
@@ -182,6 +182,14 @@ void Endpoint::serve_faults(bool with_ahead)
             if (page == Page::absent || page == Page::gone)
                 page = Page::present;
     }
+}
+
+void Endpoint::evict_pages(Random &random)
+{
+    for (auto &[key, mr] : mrs)
+        for (Page &page : mr.pages(mr.base, mr.length))
+            if (page == Page::present && random.one_in(4))
+                page = random.one_in(2) ? Page::absent : Page::going;
 }
 
 void Endpoint::receive(View bytes)

@@ -112,6 +112,8 @@ struct Endpoint : zw_qp {
     // Brings in the pages of the faults that are pending.
     void serve_faults(bool with_ahead = true);
     bool has_fault_to_serve() const;
+    // Some of the pages that are present become absent, or are about to.
+    void evict_pages(Random &random);
     // Lets the time of a plain peer's waiting Send run out.
     void give_up_stall() { zw_qp_limit_waits(this, zw_qp_limit_waits(this, 0)); }
     // Puts one batch on the wire, and returns whether there is more.
@@ -133,7 +135,7 @@ struct Endpoint : zw_qp {
 
     u32 mss = 1448;
     bool can_zc = true;
-    bool paged = false;       // new regions are on demand, and absent
+    bool paged = false;       // most new regions are on demand, and absent
     bool slow_faults = false; // settling does not serve them
     std::function<void(const zw_completion &)> on_completion;
     // Called after payload is placed, to act in the middle of zw_rx_run().
