@@ -16,7 +16,7 @@ struct PlainQp : ibv_qp_ex {
     explicit PlainQp(ibv_qp_type type) : ibv_qp_ex{}
     {
         send_ring.attach(memory, {.max_sge = 2, .max_inline = 8, .type = type});
-        ExtendedQp<PlainQp>::install(*this, send_ops_flags_of(IBV_QPT_RC));
+        ExtendedQp<PlainQp>::install(*this, send_ops_flags_of(type));
     }
 
     void ring_doorbell() { doorbells++; }
@@ -81,6 +81,7 @@ struct Batches : testing::Test {
 
     PlainQp rc{IBV_QPT_RC};
     PlainQp ud{IBV_QPT_UD};
+    PlainQp xrc{IBV_QPT_XRC_SEND};
     ibv_send_wr request{};
     std::array<ibv_sge, 3> sges{{{10, 11, 12}, {20, 21, 22}, {}}};
     std::string text = "123456789";
@@ -132,6 +133,39 @@ TEST_F(Batches, EachSetterMatchesItsRequest)
     expect_like(rc, IBV_WR_SEND, [&] { ibv_wr_send(&rc), ibv_wr_set_inline_data(&rc, text.data(), 8); });
     expect_like(rc, IBV_WR_SEND,
                 [&] { ibv_wr_send(&rc), ibv_wr_set_inline_data_list(&rc, 3, pieces.data()); });
+}
+
+TEST_F(Batches, AnAtomicWriteCopiesItsWordAndExistsOnlyIfAskedFor)
+{
+    sges[0] = {reinterpret_cast<uintptr_t>(text.data()), 8, 0};
+    request.sg_list = sges.data();
+    request.num_sge = 1;
+    request.send_flags = IBV_SEND_INLINE;
+    request.wr.rdma = {.remote_addr = 16, .rkey = 1};
+    expect_like(rc, IBV_WR_ATOMIC_WRITE, [&] { ibv_wr_atomic_write(&rc, 1, 16, text.data()); });
+    EXPECT_EQ(refusal([&] { ibv_wr_atomic_write(&rc, 1, 16, text.data()), ibv_wr_set_sge(&rc, 1, 2, 8); }),
+              EINVAL);
+    EXPECT_EQ(PlainQp(IBV_QPT_UC).wr_atomic_write, nullptr);
+}
+
+TEST_F(Batches, OnXrcEachRequestForThePeerNamesAnSrq)
+{
+    AddressHandle handle{};
+
+    request.qp_type.xrc.remote_srqn = 5;
+    expect_like(xrc, IBV_WR_SEND, [&] { ibv_wr_send(&xrc), ibv_wr_set_xrc_srqn(&xrc, 5); });
+    EXPECT_EQ(xrc.post([&] { ibv_wr_local_inv(&xrc, 1); }), 0);
+
+    const std::vector errors{
+        xrc.post([&] { ibv_wr_send(&xrc); }),
+        xrc.post([&] { ibv_wr_set_xrc_srqn(&xrc, 5); }),
+        xrc.post([&] { ibv_wr_send(&xrc), ibv_wr_set_ud_addr(&xrc, &handle, 1, 2); }),
+        ud.post([&] { ibv_wr_send(&ud), ibv_wr_set_xrc_srqn(&ud, 5); }),
+        refusal([&] { ibv_wr_set_xrc_srqn(&rc, 5); }),
+    };
+
+    EXPECT_EQ(errors, std::vector(errors.size(), EINVAL));
+    EXPECT_EQ(xrc.memory.used(), 1U);
 }
 
 TEST_F(Batches, NothingShowsUntilCompleteAndAbortDropsAll)

@@ -29,6 +29,10 @@ void answer_creation(void *response, void *driver_response)
     case extended(IB_USER_VERBS_EX_CMD_CREATE_CQ):
         as<zw_cq_resp>(driver_response).ring = ring_info(cq_ring);
         break;
+    case IB_USER_VERBS_CMD_OPEN_XRCD:
+        as<ib_uverbs_open_xrcd_resp>(response).xrcd_handle = FakeKernel::xrcd_handle;
+        break;
+    case IB_USER_VERBS_CMD_OPEN_QP:
     case IB_USER_VERBS_CMD_CREATE_QP:
         as<ib_uverbs_create_qp_resp>(response).qp_handle = FakeKernel::handle;
         as<ib_uverbs_create_qp_resp>(response).qpn = FakeKernel::qp_num;
@@ -89,6 +93,24 @@ int open_context(const ib_uverbs_ioctl_hdr &header)
     return errno == 0 ? 0 : -1;
 }
 
+void advise(const ib_uverbs_ioctl_hdr &header)
+{
+    Advice &given = kernel.advice.emplace_back();
+
+    for (const ib_uverbs_attr &attribute : std::span(&header.attrs[0], header.num_attrs)) {
+        if (attribute.attr_id == UVERBS_ATTR_ADVISE_MR_PD_HANDLE && attribute.len == 0) {
+            given.pd_handle = attribute.data;
+        } else if (attribute.attr_id == UVERBS_ATTR_ADVISE_MR_ADVICE) {
+            given.advice = attribute.data;
+        } else if (attribute.attr_id == UVERBS_ATTR_ADVISE_MR_FLAGS) {
+            given.flags = attribute.data;
+        } else if (attribute.attr_id == UVERBS_ATTR_ADVISE_MR_SGE_LIST) {
+            given.sges = reinterpret_cast<const ibv_sge *>(attribute.data);
+            given.count = attribute.len / sizeof(ibv_sge);
+        }
+    }
+}
+
 void receive(const ib_uverbs_ioctl_hdr &header)
 {
     // What the caller left no room for is thrown away.
@@ -126,6 +148,8 @@ extern "C" int __wrap_ioctl(int /*fd*/, unsigned long request, void *argument)
 
     if (request != RDMA_VERBS_IOCTL)
         kernel.doorbells.emplace_back(request, reinterpret_cast<uintptr_t>(argument));
+    else if (as<ib_uverbs_ioctl_hdr>(argument).object_id == UVERBS_OBJECT_MR)
+        advise(as<ib_uverbs_ioctl_hdr>(argument));
     else if (as<ib_uverbs_ioctl_hdr>(argument).method_id == UVERBS_METHOD_GET_CONTEXT)
         return open_context(as<ib_uverbs_ioctl_hdr>(argument));
     else

@@ -28,10 +28,19 @@ constexpr zw_ring_info ring_info(RingNumber number)
             .stride = 128};
 }
 
+struct Advice {
+    uint64_t pd_handle, advice, flags;
+    const ibv_sge *sges;
+    size_t count;
+
+    bool operator==(const Advice &) const = default;
+};
+
 struct FakeKernel {
     static constexpr uint32_t qp_num = 77;
     static constexpr uint32_t srq_num = 78;
-    static constexpr uint32_t handle = 79; // of every object
+    static constexpr uint32_t xrcd_handle = 80;
+    static constexpr uint32_t handle = 79; // of every other object
     static constexpr uint32_t key = 0x123456ff;
 
     using Doorbells = std::vector<std::pair<unsigned long, uintptr_t>>;
@@ -54,6 +63,7 @@ struct FakeKernel {
     uint64_t command = 0;
     std::vector<std::byte> request_bytes;
     Doorbells doorbells;
+    std::vector<Advice> advice;
 };
 
 extern FakeKernel kernel;

@@ -49,6 +49,19 @@ TEST_F(Memory, ReregistrationBringsNewKeysAndRefusesAForeignPd)
     dereg_mr(mr);
 }
 
+TEST_F(Memory, AdviceReachesTheKernelInListsThatFitAnAttribute)
+{
+    constexpr auto advice = IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+    constexpr uint32_t flags = IBV_ADVISE_MR_FLAG_FLUSH;
+    std::vector<ibv_sge> sges(4096);
+
+    EXPECT_EQ(advise_mr(&pd, advice, flags, sges.data(), sges.size()), 0);
+    EXPECT_EQ(kernel.advice, (std::vector<Advice>{{pd.handle, advice, flags, sges.data(), 4095},
+                                                  {pd.handle, advice, flags, &sges.back(), 1}}));
+    kernel.error = EFAULT;
+    EXPECT_EQ(advise_mr(&pd, advice, flags, sges.data(), 1), EFAULT);
+}
+
 TEST_F(Memory, AWindowGetsItsNextKeyOnlyFromABindThatIsPosted)
 {
     const Ring sends = ring(send_ring);

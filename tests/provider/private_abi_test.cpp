@@ -224,6 +224,8 @@ TEST_F(Bound, OnlyAMarkedQpIsExtended)
     EXPECT_EQ(ibv_qp_to_qp_ex(&qp), nullptr);
     mark_extended(whole_qp);
     EXPECT_EQ(ibv_qp_to_qp_ex(&qp), &whole_qp);
+    // The mark lies clear of the last function that this release's header declares.
+    EXPECT_TRUE(has_room_for_atomic_write() && whole_qp.wr_atomic_write == nullptr);
 }
 
 TEST_F(Bound, OtherVerbsAreNotSupported)
