@@ -61,7 +61,8 @@ enum zw_presence zw_page_in(struct zw_qp *qp, struct zw_cursor cursor, u32 len, 
 		/* The access will say so itself. */
 		if (zw_sges_have_ended(sge, 1))
 			break;
-		return fault(qp, sge, addr, piece, zw_min(total, sge->length - cursor.offset), write);
+		total = zw_min(total, sge->length - cursor.offset);
+		return fault(qp, sge, addr, piece, total, write);
 	}
 	end_fault(qp, write);
 	return ZW_PRESENT;

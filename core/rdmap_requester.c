@@ -60,7 +60,8 @@ static bool store_result(struct zw_qp *qp, const struct zw_request *req, u64 old
 			zw_response_lose_sink(qp);
 		if (presence != ZW_PRESENT)
 			return false;
-		if (zw_cursor_store(&sink, (const u8 *)&old, sizeof(old)) || !sink.sge->mr->on_demand)
+		if (zw_cursor_store(&sink, (const u8 *)&old, sizeof(old)) ||
+		    !sink.sge->mr->on_demand)
 			return true;
 	}
 }
