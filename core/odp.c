@@ -37,10 +37,11 @@ static enum zw_presence fault(struct zw_qp *qp, const struct zw_bound_sge *sge, 
 	if (status == ZW_FAULT_PENDING)
 		return ZW_ABSENT;
 	end_fault(qp, write);
-	if (status == ZW_FAULT_FAILED)
+	/* After an RNR NAK, a shorter access may come first that the hole lies behind. */
+	if (status == ZW_FAULT_FAILED && len >= own->len)
 		return ZW_HOLE;
 
-	*own = (struct zw_fault) { .addr = addr, .key = sge->key, .begun = true };
+	*own = (struct zw_fault) { .addr = addr, .len = len, .key = sge->key, .begun = true };
 	zw_host_count(qp, ZW_PAGE_FAULTS, 1);
 	zw_host_fault_begin(qp, sge->mr, addr, len, zw_min(ahead, AHEAD_MAX), write);
 	return ZW_ABSENT;

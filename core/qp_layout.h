@@ -176,6 +176,7 @@ struct zw_wait {
 /* The access that the host is bringing pages in for. */
 struct zw_fault {
 	u64 addr;
+	u32 len;
 	u32 key;
 	bool begun;
 };

@@ -313,6 +313,23 @@ TEST_P(Holes, InASendThatHasBegunStillLetAnRnrNakNameIt)
     EXPECT_EQ(outcomes(*this), "1 ok, 2 local protection; ");
 }
 
+TEST_P(Holes, AreNotHeldAgainstAShorterRequestAtTheSameAddress)
+{
+    a.post_send({here.sge(large - 3000, 100)});
+    a.post_send({here.sge(large - 3000, 3000)});
+    a.transmit_all();
+    a.serve_faults(false);
+    a.transmit_all();
+    // The RNR NAK comes before the verdict on the second request is heard.
+    deliver(a);
+    a.receive(output(b));
+    a.serve_faults();
+    here.set_pages(Page::absent, large - 3000, 100);
+    b.receives = {{{pinned_there.whole()}}, {{pinned_there.whole()}}};
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 ok, 2 local protection");
+}
+
 TEST(LoopedHole, InASendComesAfterTheReadBeforeIt)
 {
     Loop end;
