@@ -147,7 +147,8 @@ TEST_P(Odp, AWindowThatEndsDuringAFaultIsNotWritten)
     a.post_write({pinned_here.sge(0, 100)}, {there.base, key});
     settle();
     ASSERT_TRUE(b.invalidate(key));
-    hold_faults(false);
+    b.serve_faults();
+    there.set_pages(Page::absent);
     settle();
     EXPECT_EQ(std::tuple(there.unchanged(), b.error), std::tuple(true, ZW_ERR_SINK_STAG));
 }
@@ -441,6 +442,21 @@ TEST(OdpEarly, NothingIsPlacedOutOfOrder)
         conn.settle();
         EXPECT_EQ(sink.bytes(), source.bytes());
     }
+}
+
+TEST(OdpMarkers, AFrameThatChangesWhileItWaitsEndsTheStream)
+{
+    Connection conn({.crc = false, .b_asks = Asks::markers});
+    const Mr &sink = on_demand(conn.b, 100);
+
+    conn.b.slow_faults = true;
+    conn.a.post_write({conn.a.add_mr(100).whole()}, remote(sink));
+    conn.settle();
+    // Its length shrinks by one, which leaves its size as it is.
+    conn.b.input.at(1)--;
+    conn.b.slow_faults = false;
+    conn.settle();
+    EXPECT_EQ(std::tuple(conn.b.error, sink.unchanged()), std::tuple(ZW_ERR_MALFORMED, true));
 }
 
 TEST(Prefetch, IsRefusedWithTheErrorsOfVerbs)
