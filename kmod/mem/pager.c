@@ -10,6 +10,7 @@
  * would cancel the fault. So a timer looks whether the workers are its last users.
  */
 #include <linux/cred.h>
+#include <linux/delay.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
@@ -40,7 +41,6 @@ struct zwk_pager {
 
 static DEFINE_MUTEX(pagers_lock);
 static LIST_HEAD(pagers);
-static DECLARE_WAIT_QUEUE_HEAD(none_left);
 
 static void interrupt_worker(struct zwk_fault *fault)
 {
@@ -249,16 +249,26 @@ void zwk_pager_put(struct zwk_pager *pager)
 {
 	mutex_lock(&pagers_lock);
 	if (!--pager->users) {
-		queue_work(zwk_paging_wq, &pager->end);
 		list_del(&pager->node);
-		wake_up(&none_left);
+		queue_work(zwk_paging_wq, &pager->end);
 	}
 	mutex_unlock(&pagers_lock);
+}
+
+static bool has_pagers(void)
+{
+	bool any;
+
+	mutex_lock(&pagers_lock);
+	any = !list_empty(&pagers);
+	mutex_unlock(&pagers_lock);
+	return any;
 }
 
 /* The regions have gone, but a worker may be finishing a fault that was cancelled. */
 void zwk_pagers_exit(void)
 {
-	wait_event(none_left, list_empty_careful(&pagers));
+	while (has_pagers())
+		msleep(20);
 	flush_workqueue(zwk_paging_wq);
 }
