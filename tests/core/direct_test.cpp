@@ -351,7 +351,22 @@ TEST_F(Retry, AnAttemptInProgressIsAwaitedAndWithoutATimeOutForEver)
     EXPECT_EQ(next(failed), ZW_RETRY_CONNECT);
 }
 
-TEST_F(Retry, TheTimeOutCountsFromWhenThePeersKernelLastHeldARequest)
+TEST_F(Retry, APeerThatRefusesEveryAttemptIsGivenUp)
+{
+    const u64 start = now;
+    zw_retry_step step = ZW_RETRY_WAIT;
+
+    end.post({});
+    while (step != ZW_RETRY_GIVEN_UP && now - start < 60000 * millisecond) {
+        step = next(none);
+        if (step == ZW_RETRY_CONNECT)
+            step = next(heard) == ZW_RETRY_WAIT ? next(failed) : ZW_RETRY_GIVEN_UP;
+        now += millisecond;
+    }
+    EXPECT_LT(now - start, 11000 * millisecond);
+}
+
+TEST_F(Retry, TheTimeOutStopsWhileThePeersKernelHoldsARequest)
 {
     end.post({});
     EXPECT_EQ(next(none), ZW_RETRY_CONNECT);

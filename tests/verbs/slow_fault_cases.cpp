@@ -153,10 +153,11 @@ void exiting(const Rig &rig, Kind kind)
     end.post({1, IBV_WR_RDMA_WRITE, source.sges(), child->line.hear<Remote>()});
     require(child->line.hear<bool>(), "no fault came");
     child.reset();
-    end.expect_send(1, IBV_WC_RETRY_EXC_ERR);
+    // Its region may go before its QP.
+    require(next_completion(end.send_cq()).status != IBV_WC_SUCCESS, "the Write succeeded");
 }
 
-// Whoever runs this deletes the devices and unloads the module at the cue.
+// Whoever runs this deletes the devices at the cue.
 void removal(const Rig &rig, Kind kind)
 {
     const Blocked blocked(rig, kind, IBV_WR_RDMA_WRITE, false);

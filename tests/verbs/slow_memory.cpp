@@ -110,6 +110,8 @@ public:
 
         const Descriptor file(open(path.c_str(), O_RDONLY));
 
+        // Until it is asked, the kernel takes the file to be empty.
+        require(lseek(file.get(), 0, SEEK_END) == size, "the file has the wrong size");
         succeed(umount2(path.c_str(), MNT_DETACH), "umount");
         succeed(unlink(path.c_str()), "unlink");
         memory_.emplace(size, MAP_PRIVATE, file.get());

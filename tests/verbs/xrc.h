@@ -20,11 +20,10 @@ inline Xrcd open_xrcd(ibv_context *context, int file = -1, int flags = O_CREAT)
     return Xrcd(created(try_open_xrcd(context, file, flags), "ibv_open_xrcd"));
 }
 
-inline ibv_qp *try_open_qp(ibv_xrcd *domain, std::uint32_t number, Mailbox *mailbox = nullptr)
+inline ibv_qp *try_open_qp(ibv_xrcd *domain, std::uint32_t number)
 {
-    ibv_qp_open_attr wanted{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_CONTEXT |
-                                IBV_QP_OPEN_ATTR_TYPE,
-                            number, domain, mailbox, IBV_QPT_XRC_RECV};
+    ibv_qp_open_attr wanted{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, number,
+                            domain, nullptr, IBV_QPT_XRC_RECV};
 
     return ibv_open_qp(domain->context, &wanted);
 }

@@ -101,6 +101,8 @@ void out_of_reach(const Rig &rig)
 
         source.fill(1);
         link.expect_refusal(to(srq, {1, opcode, source.sges(), remote}), status);
+        link.passive.expect_async_event(status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
+                                                                        : IBV_EVENT_QP_REQ_ERR);
     };
 
     other.first.receive(1);
@@ -138,8 +140,7 @@ void opened_qp(const Rig &rig)
     const Domain other(rig);
     Link link(rig, initiator, target_in(domain.xrcd));
     const std::uint32_t number = link.passive.qp()->qp_num;
-    Mailbox mailbox;
-    Qp opened(created(try_open_qp(domain.xrcd.get(), number, &mailbox), "ibv_open_qp"));
+    Qp opened(created(try_open_qp(domain.xrcd.get(), number), "ibv_open_qp"));
 
     require(try_open_qp(other.xrcd.get(), number) == nullptr, "a QP was opened in another domain");
     link.passive.destroy_qp();
@@ -149,7 +150,13 @@ void opened_qp(const Rig &rig)
 
     link.active.post(to(0, {2, IBV_WR_SEND}));
     link.active.expect_send(2, IBV_WC_REM_INV_REQ_ERR);
-    mailbox.expect(domain.xrcd->context, IBV_EVENT_QP_REQ_ERR);
+    await("the target to be in error", [&] {
+        ibv_qp_attr now{};
+        ibv_qp_init_attr initial{};
+
+        succeed(ibv_query_qp(opened.get(), &now, IBV_QP_STATE, &initial), "ibv_query_qp");
+        return now.qp_state == IBV_QPS_ERR;
+    });
     opened.reset();
     require(try_open_qp(domain.xrcd.get(), number) == nullptr, "a QP outlived its last user");
 }

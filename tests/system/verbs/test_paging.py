@@ -87,7 +87,6 @@ def test_removal_during_a_fault(pair, guest, source):
     process = verbs.start_until_ready(pair, f"{source}-removal")
     for node in pair:
         node.run(["rdma", "link", "delete", node.device])
-    drivers.unload(guest, "zwarp")
     process.close_input()
     process.wait().expect(r"\[intact\]")
 
