@@ -76,7 +76,8 @@ void to_a_plain_peer(const Rig &rig)
     const std::uint64_t value = 1;
 
     link.active.post(atomic_write(value, target.remote()));
-    link.active.expect_send(2, IBV_WC_LOC_QP_OP_ERR);
+    require(link.active.expect_send(2, IBV_WC_LOC_QP_OP_ERR).vendor_err == 0x1'0001,
+            "the cause is not named");
     link.passive.await_disconnection();
     target.expect_blank();
 }

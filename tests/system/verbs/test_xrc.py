@@ -32,5 +32,4 @@ def test_atomic_write(pair):
 @verbs.both_engines
 def test_atomic_write_to_a_plain_peer(pair):
     verbs.use_large_plain_frames(pair)
-    with verbs.expect_in_log(pair.client.guest, "the peer lacks Atomic Write"):
-        verbs.run_cases(pair, "plain-atomic-write")
+    verbs.run_cases(pair, "plain-atomic-write")
