@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Atomic Write: eight bytes that are seen whole, and after all that came before them.
 #include <atomic>
+#include <cstring>
 
 #include "cases.h"
 #include "paged.h"
@@ -33,7 +34,7 @@ void after_data(const Rig &rig)
         source.fill(round);
         link.active.post(
             {{1, IBV_WR_RDMA_WRITE, source.sges(), target.remote(), 0}, atomic_write(value, flag.remote())});
-        value = 0;
+        explicit_bzero(&value, sizeof(value));
         await("the flag", [&] { return (now = seen) != before; });
         require(now == round * 0x0101'0101'0101'0101, "the flag is 0x", std::hex, now);
         target.expect(round);

@@ -83,7 +83,8 @@ Range check_prefetch(Pd &pd, const ibv_sge &sge, bool write, std::weak_ptr<int> 
 
     if (mr != nullptr && (mr->key != sge.lkey || mr->pages().is_inherited()))
         mr = nullptr;
-    if (const int error = -zw_mr_check_prefetch(mr, pd.identity(), sge.addr, sge.length, write))
+    if (const int error = -zw_mr_check_prefetch(mr, pd.identity(), sge.addr, sge.length, write);
+        error != 0 || mr == nullptr)
         refuse(error, text("cannot prefetch %u bytes: %s", sge.length, strerror(error)));
     owner = mr->prefetches;
     return Range::pages_of(mr->registered(sge.addr), sge.length);

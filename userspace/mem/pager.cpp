@@ -45,9 +45,9 @@ std::atomic<Pager *> own_pager;
     pthread_atfork(nullptr, nullptr, [] { own_pager = nullptr; });
 }
 
-void prefetch(const Fault &fault)
+void prefetch(const Fault &fault, const std::weak_ptr<int> &owner)
 {
-    for (uintptr_t at = fault.pages.start; at < fault.pages.end && !fault.owner->expired();) {
+    for (uintptr_t at = fault.pages.start; at < fault.pages.end && !owner.expired();) {
         const size_t size = std::min(prefetch_step, fault.pages.end - at);
 
         if (!populate({at, at + size}, fault.write))
@@ -124,7 +124,7 @@ void Pager::serve()
 
         grow();
         if (fault.owner)
-            prefetch(fault);
+            prefetch(fault, *fault.owner);
         else
             resolve(fault);
 

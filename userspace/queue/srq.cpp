@@ -39,7 +39,7 @@ void Srq::enter(Xrcd &xrcd, Cq &cq)
     do
         number = 1 + random_below(queue_number_mask);
     while (!domain.srqs.emplace(number, this).second);
-    xrc.emplace(xrcd, cq, number, receives.producer);
+    xrc = std::make_unique<Xrc>(xrcd, cq, number, receives.producer);
 }
 
 void Srq::leave_domain()

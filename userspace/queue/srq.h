@@ -50,9 +50,10 @@ struct Srq final : ibv_srq, Task {
         Use xrcd_use, cq_use;
         SrqCompletions completions;
         // In the list of those whose CQs the running target has to publish.
-        std::optional<Srq *> next_used;
+        bool is_listed = false;
+        Srq *next_used = nullptr;
     };
-    std::optional<Xrc> xrc;
+    std::unique_ptr<Xrc> xrc;
 
 private:
     zw_srq_waiters waiters_{};

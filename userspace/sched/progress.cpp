@@ -330,7 +330,8 @@ void Qp::publish_completions()
         Srq::Xrc &used = *last_used_srq_->xrc;
 
         used.cq.publish();
-        last_used_srq_ = *std::exchange(used.next_used, {});
+        used.is_listed = false;
+        last_used_srq_ = used.next_used;
     }
 }
 

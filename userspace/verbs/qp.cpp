@@ -168,7 +168,7 @@ Srq *Qp::select_srq(uint32_t srq_num)
 
         srq->forget(*this);
         // Its completions are shown only when this run has sent their acks.
-        if (!old.next_used && old.cq.has_unpublished())
+        if (old.cq.has_unpublished() && !std::exchange(old.is_listed, true))
             old.next_used = std::exchange(last_used_srq_, srq);
     }
     srq = found != domain->srqs.end() ? found->second : nullptr;

@@ -6,6 +6,7 @@ import copy
 import pytest
 
 from support import stock
+from support.stock import only_long_but
 
 pytestmark = [stock.both_engines, pytest.mark.roce]
 
@@ -36,21 +37,21 @@ def test_pingpong_with_paging(pair, port, arguments):
 
 
 @pytest.mark.long_in_guests
-@pytest.mark.parametrize("tool", stock.only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.ATOMIC))
+@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.ATOMIC))
 @pytest.mark.parametrize("rdma_cm", [stock.long(True), False], ids=["rdma_cm", "by_hand"])
 def test_perftest_with_paging(pair, port, tool, rdma_cm):
     stock.check_perftest(with_little_locked_memory(pair), port, tool, ["--odp"], rdma_cm=rdma_cm)
 
 
 @pytest.mark.long_in_guests
-@pytest.mark.parametrize("tool", stock.only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.LATENCY))
+@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.LATENCY))
 def test_perftest_with_xrc(pair, port, tool):
     stock.check_perftest(pair, port, tool, ["-c", "XRC"], rdma_cm=False)
 
 
 def test_xsrq_pingpong(pair, port):
-    server, client = (["ibv_xsrq_pingpong", "-g", gid_of(pair), "-n", 20, "-p", port, "-d", node.device]
-                      for node in pair)
+    common = ["ibv_xsrq_pingpong", "-g", gid_of(pair), "-n", 20, "-p", port]
+    server, client = ([*common, "-d", node.device] for node in pair)
     with stock.placing(pair, 2 * 4096 * 20):
         sides = pair.converse(server, [*client, pair.server.ipv4], port)
     for side in sides:

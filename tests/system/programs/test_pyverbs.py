@@ -92,7 +92,7 @@ def test_none_fails_on_a_roce_link(pair):
 @pytest.mark.kernels()
 @pytest.mark.user_level("side_by_side")
 def test_user_level_engine(pair):
-    """Three tests need huge pages, which the machine may lack. One needs the kernel's descriptor."""
+    """The machine may lack huge pages. Importing needs the kernel's descriptor."""
     huge = [f"test_odp.OdpTestCase.test_odp_rc_huge_{name}traffic" for name in ("", "user_addr_")]
     huge.append("test_parent_domain.ParentDomainTrafficTest.test_huge_page_traffic")
     check_suite(pair, {**skipped(), IMPORT: ("fail", "Bad file descriptor")}, huge, 127)
