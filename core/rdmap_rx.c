@@ -131,6 +131,8 @@ static u32 open_frame(struct zw_qp *qp)
 	u32 error = zw_rdmap_check(qp, &rx->header);
 	u8 opcode = rx->header.opcode;
 
+	/* An atomic that waited is read again, and a local peer may have made it something else. */
+	zw_sge_release(&rx->target);
 	if (error)
 		return error;
 	rx->on_demand = false;

@@ -368,6 +368,19 @@ TEST_P(OdpAtomics, HappenOnceWhateverTheirPagesDo)
               std::tuple("1 ok, 2 ok; ", 101, 102));
 }
 
+// A peer on this machine may still own the pages that the frame lies in.
+TEST_P(OdpAtomics, ThatTurnIntoAWriteMeanwhileLetTheirRegionGo)
+{
+    hold_faults(true);
+    a.post(fetch_add({pinned_here.sge(0, 8)}, remote(there, first_word), 1));
+    settle();
+    ASSERT_EQ(there.holders, 1);
+    b.input = write_frame(remote(pinned_there), Bytes(b.input.size() - 20)).encode();
+    hold_faults(false);
+    settle();
+    EXPECT_EQ(there.holders, 0);
+}
+
 TEST_P(OdpAtomics, ThatWaitAreEndedByDeregistration)
 {
     hold_faults(true);
