@@ -21,9 +21,9 @@
 /* Keeps the module's table of pages within what kvmalloc() gives. */
 #define ZW_MAX_MR_SIZE	(1ULL << 39)
 #define ZW_GIDS		32
-/* Page faults of one process that are served at once, and prefetches that may wait. */
+/* Page faults that are served at once; and how many of them, or prefetches, may be queued. */
 #define ZW_MAX_FAULTS	256
-#define ZW_MAX_PREFETCHES 65536
+#define ZW_MAX_QUEUED_FAULTS 65536
 
 /* Older headers have no names for Atomic Write's bits. */
 #define ZW_DEVICE_ATOMIC_WRITE	(1ULL << 40)

@@ -4,6 +4,7 @@
  * which holds none of them. A fault fills it, in a worker (pager.c). Before the kernel unmaps,
  * moves, shares or cleans a page, a notifier takes it out, and so waits for any access.
  */
+#include <linux/cred.h>
 #include <linux/mmu_notifier.h>
 #include <linux/sched/signal.h>
 
@@ -19,14 +20,31 @@ struct zwk_odp {
 	struct kref refs;		/* the region's, and each fault's */
 	struct mmu_interval_notifier notifier;
 	struct zwk_pager *pager;
+	const struct cred *cred;
 	unsigned long start, count;	/* its first page's address, and how many it can have */
 
 	rwlock_t lock;			/* read over each access, and written to change pages */
+	atomic_t writers;
 	struct xarray pages;
 
 	spinlock_t faults_lock;
 	struct list_head faults;
 };
+
+/* With bottom halves off, the rwlock's readers pass a waiting writer, and could for ever. */
+static void lock_to_change(struct zwk_odp *odp) __acquires(&odp->lock)
+{
+	local_bh_disable();
+	atomic_inc(&odp->writers);
+	write_lock(&odp->lock);
+}
+
+static void unlock_changed(struct zwk_odp *odp) __releases(&odp->lock)
+{
+	write_unlock(&odp->lock);
+	atomic_dec(&odp->writers);
+	local_bh_enable();
+}
 
 /* Returns whether any are left. A page is good until the notifier returns. */
 static bool forget_some(struct zwk_odp *odp, unsigned long *index, unsigned long last)
@@ -47,11 +65,11 @@ static bool invalidate(struct mmu_interval_notifier *notifier,
 	bool more;
 
 	do {
-		write_lock_bh(&odp->lock);
+		lock_to_change(odp);
 		mmu_interval_set_seq(notifier, sequence);
 		more = forget_some(odp, &index, PFN_DOWN(range->end - 1 - odp->start));
-		write_unlock_bh(&odp->lock);
-		if (more && mmu_notifier_range_blockable(range))
+		unlock_changed(odp);
+		if (mmu_notifier_range_blockable(range))
 			cond_resched();
 	} while (more);
 	return true;
@@ -85,8 +103,10 @@ struct zwk_odp *zwk_odp_create(unsigned long start, u64 length)
 		goto free;
 	err = mmu_interval_notifier_insert(&odp->notifier, current->mm, odp->start,
 					   odp->count << PAGE_SHIFT, &notifier_ops);
-	if (!err)
+	if (!err) {
+		odp->cred = get_current_cred();
 		return odp;
+	}
 
 	zwk_pager_put(odp->pager);
 free:
@@ -100,6 +120,7 @@ static void free_odp(struct kref *refs)
 
 	mmu_interval_notifier_remove(&odp->notifier);
 	xa_destroy(&odp->pages);
+	put_cred(odp->cred);
 	zwk_pager_put(odp->pager);
 	kfree(odp);
 }
@@ -124,6 +145,7 @@ static bool has_page(struct zwk_odp *odp, unsigned long index, bool write)
 
 bool zwk_odp_enter(struct zwk_odp *odp, u64 offset, u32 len, bool write)
 {
+	atomic_cond_read_relaxed(&odp->writers, !VAL);
 	read_lock_bh(&odp->lock);
 	for (u64 index = PFN_DOWN(offset); index <= PFN_DOWN(offset + len - 1); index++) {
 		if (!has_page(odp, index, write)) {
@@ -187,10 +209,10 @@ static long fault_batch(struct zwk_odp *odp, unsigned long first, long count, un
 	if (count <= 0)
 		return count ?: -EFAULT;
 
-	write_lock_bh(&odp->lock);
+	lock_to_change(odp);
 	if (!mmu_interval_read_retry(&odp->notifier, sequence))
 		noted = note_pages(odp, first, pages, count, flags & FOLL_WRITE);
-	write_unlock_bh(&odp->lock);
+	unlock_changed(odp);
 	while (count--)
 		put_page(pages[count]);
 	return noted < 0 ? xa_reserve_bh(&odp->pages, first, GFP_KERNEL) : noted;
@@ -240,8 +262,6 @@ static void retire_fault(struct zwk_fault *base)
 	spin_lock_bh(&odp->faults_lock);
 	list_del(&fault->node);
 	spin_unlock_bh(&odp->faults_lock);
-	if (fault->background)
-		zwk_pager_dismiss(odp->pager);
 	kref_put(&fault->refs, free_fault);
 	kref_put(&odp->refs, free_odp);
 }
@@ -259,6 +279,7 @@ static struct zwk_odp_fault *new_fault(struct zwk_odp *odp, u64 offset, u32 len,
 		return NULL;
 	fault->fault.run = run_fault;
 	fault->fault.finish = retire_fault;
+	fault->fault.cred = odp->cred;
 	kref_init(&fault->refs);
 	fault->odp = odp;
 	fault->first = PFN_DOWN(offset);
@@ -267,18 +288,25 @@ static struct zwk_odp_fault *new_fault(struct zwk_odp *odp, u64 offset, u32 len,
 	return fault;
 }
 
-/* The caller holds the region, so that it cannot be destroyed meanwhile. */
-static void start_fault(struct zwk_odp_fault *fault, struct zwk_qp *qp)
+/* The caller holds the region, so that it cannot be destroyed meanwhile. Failure frees @fault. */
+static bool start_fault(struct zwk_odp_fault *fault, struct zwk_qp *qp)
 {
 	struct zwk_odp *odp = fault->odp;
+	bool started;
 
-	kref_get(&odp->refs);
-	if (!fault->background)
-		kref_get(&fault->refs);
+	/* The worker takes this lock before it drops its references. */
 	spin_lock_bh(&odp->faults_lock);
-	list_add(&fault->node, &odp->faults);
-	zwk_fault_start(&fault->fault, odp->pager, qp, fault->background);
+	started = zwk_fault_start(&fault->fault, odp->pager, qp);
+	if (started) {
+		kref_get(&odp->refs);
+		if (!fault->fault.background)
+			kref_get(&fault->refs);
+		list_add(&fault->node, &odp->faults);
+	}
 	spin_unlock_bh(&odp->faults_lock);
+	if (!started)
+		kref_put(&fault->refs, free_fault);
+	return started;
 }
 
 struct zwk_odp_fault *zwk_odp_fault(struct zwk_odp *odp, struct zwk_qp *qp, u64 offset, u32 len,
@@ -290,8 +318,7 @@ struct zwk_odp_fault *zwk_odp_fault(struct zwk_odp *odp, struct zwk_qp *qp, u64 
 		return NULL;
 	fault->wanted = pages_spanned(offset, (u64)len + ahead);
 	fault->flags = write ? FOLL_WRITE : 0;
-	start_fault(fault, qp);
-	return fault;
+	return start_fault(fault, qp) ? fault : NULL;
 }
 
 void zwk_odp_fault_put(struct zwk_odp_fault *fault)
@@ -312,13 +339,10 @@ static struct zwk_odp_fault *start_prefetch(struct zwk_region *region, const str
 	fault = new_fault(odp, sge->addr - region->origin, sge->length, GFP_KERNEL);
 	if (!fault)
 		return ERR_PTR(-ENOMEM);
-	if (background && !zwk_pager_admit(odp->pager)) {
-		kref_put(&fault->refs, free_fault);
-		return ERR_PTR(-ENOMEM);
-	}
 	fault->flags = flags;
-	fault->background = background;
-	start_fault(fault, NULL);
+	fault->fault.background = background;
+	if (!start_fault(fault, NULL))
+		return ERR_PTR(-ENOMEM);
 	return background ? NULL : fault;
 }
 

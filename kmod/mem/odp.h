@@ -19,7 +19,6 @@ struct zwk_odp_fault {
 	struct list_head node;		/* in the region's list */
 	unsigned long first, needed, wanted;	/* in pages, from the region's first */
 	unsigned int flags;		/* FOLL_* */
-	bool background;
 };
 
 /* For the calling process's memory, from the page of @start. */
@@ -32,7 +31,7 @@ bool zwk_odp_enter(struct zwk_odp *odp, u64 offset, u32 len, bool write);
 void *zwk_odp_map(struct zwk_odp *odp, u64 offset);
 void zwk_odp_leave(struct zwk_odp *odp);
 
-/* Returns NULL if there is no memory. */
+/* Returns NULL if there is no memory, or too many are queued. */
 struct zwk_odp_fault *zwk_odp_fault(struct zwk_odp *odp, struct zwk_qp *qp, u64 offset, u32 len,
 				    u32 ahead, bool write);
 /* Cancels it if it is still pending. */

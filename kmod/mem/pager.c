@@ -2,9 +2,8 @@
 /*
  * Workers that take page faults for a process.
  *
- * A fault may never end: userfaultfd and FUSE wait for a program. So each address space has
- * workqueues of its own, nothing waits for a worker, and one that is no longer wanted is sent
- * SIGKILL, which ends such a wait.
+ * A fault may never end: userfaultfd and FUSE wait for a program. So nothing waits for a worker,
+ * and one that is no longer wanted is sent SIGKILL, which ends such a wait.
  *
  * A worker holds the address space. That holds the mapped rings, and they the QPs whose end
  * would cancel the fault. So a timer looks whether the workers are its last users.
@@ -16,21 +15,18 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 
-#include "core/caps.h"
 #include "kmod/base/pools.h"
+#include "kmod/mem/fault_queue.h"
 #include "kmod/mem/pager.h"
 #include "kmod/sched/wake.h"
 
-#define BACKGROUND_WORKERS	4
-#define WATCH_TIME		(HZ / 20)
+#define WATCH_TIME	(HZ / 20)
 
 struct zwk_pager {
 	struct list_head node;
 	unsigned int users;		/* under pagers_lock */
 	struct mm_struct *mm;
-	const struct cred *cred;	/* FUSE asks who is calling */
-	struct workqueue_struct *faults, *background;
-	atomic_t in_background;
+	struct zwk_fault_queues *queues;
 	struct delayed_work watch;
 	struct work_struct end;
 
@@ -124,7 +120,7 @@ static int run_as_owner(struct zwk_fault *fault)
 {
 	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(fault->pager->mm);
 	struct mem_cgroup *own_memcg = set_active_memcg(memcg);
-	const struct cred *own_cred = override_creds(fault->pager->cred);
+	const struct cred *own_cred = override_creds(fault->cred);
 	int status = -ECANCELED;
 
 	allow_kernel_signal(SIGKILL);
@@ -158,11 +154,11 @@ static void serve(struct work_struct *item)
 			wait_for_completion_timeout(&fault->done, HZ);
 		conclude(fault, -EFAULT);
 	}
+	zwk_fault_queue_done(fault->pager->queues, fault->background);
 	fault->finish(fault);
 }
 
-void zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zwk_qp *qp,
-		     bool background)
+bool zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zwk_qp *qp)
 {
 	INIT_WORK(&fault->work, serve);
 	init_completion(&fault->done);
@@ -171,17 +167,7 @@ void zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zw
 	fault->worker = NULL;
 	fault->qp = qp;
 	fault->status = -EINPROGRESS;
-	queue_work(background ? pager->background : pager->faults, &fault->work);
-}
-
-bool zwk_pager_admit(struct zwk_pager *pager)
-{
-	return atomic_add_unless(&pager->in_background, 1, ZW_MAX_PREFETCHES);
-}
-
-void zwk_pager_dismiss(struct zwk_pager *pager)
-{
-	atomic_dec(&pager->in_background);
+	return zwk_fault_queue_add(pager->queues, &fault->work, fault->background);
 }
 
 /* Not in one of its own workers, which may have been its last user. */
@@ -189,12 +175,8 @@ static void destroy(struct work_struct *item)
 {
 	struct zwk_pager *pager = container_of(item, struct zwk_pager, end);
 
-	if (pager->faults)
-		destroy_workqueue(pager->faults);
-	if (pager->background)
-		destroy_workqueue(pager->background);
+	zwk_fault_queues_put(pager->queues);
 	cancel_delayed_work_sync(&pager->watch);
-	put_cred(pager->cred);
 	mmdrop(pager->mm);
 	kfree(pager);
 }
@@ -205,19 +187,17 @@ static struct zwk_pager *create(void)
 
 	if (!pager)
 		return NULL;
+	pager->queues = zwk_fault_queues_get();
+	if (!pager->queues) {
+		kfree(pager);
+		return NULL;
+	}
 	mmgrab(current->mm);
 	pager->mm = current->mm;
-	pager->cred = get_current_cred();
 	INIT_DELAYED_WORK(&pager->watch, watch);
 	INIT_WORK(&pager->end, destroy);
 	spin_lock_init(&pager->lock);
 	INIT_LIST_HEAD(&pager->running);
-	pager->faults = alloc_workqueue("zwarp_fault", WQ_UNBOUND, ZW_MAX_FAULTS);
-	pager->background = alloc_workqueue("zwarp_prefetch", WQ_UNBOUND, BACKGROUND_WORKERS);
-	if (!pager->faults || !pager->background) {
-		destroy(&pager->end);
-		return NULL;
-	}
 	list_add(&pager->node, &pagers);
 	return pager;
 }

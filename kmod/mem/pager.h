@@ -14,6 +14,8 @@ struct zwk_fault {
 	int (*run)(struct zwk_fault *fault);
 	/* Once, in a worker that no longer holds the address space. */
 	void (*finish)(struct zwk_fault *fault);
+	const struct cred *cred;	/* FUSE and quotas ask who is calling */
+	bool background;		/* nobody waits for it */
 
 	struct work_struct work;
 	struct zwk_pager *pager;
@@ -31,14 +33,9 @@ struct zwk_pager *zwk_pager_get(void);
 void zwk_pager_put(struct zwk_pager *pager);
 void zwk_pagers_exit(void);
 
-/* These two work in any context. @qp may be NULL. What nobody waits for goes in the @background. */
-void zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zwk_qp *qp,
-		     bool background);
+/* These two work in any context. @qp may be NULL. This fails if too many are queued. */
+bool zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zwk_qp *qp);
 /* Does not wait for the worker. Afterwards the fault wakes no QP. */
 void zwk_fault_cancel(struct zwk_fault *fault);
-
-/* Count the faults in the background. The first fails if there are too many. */
-bool zwk_pager_admit(struct zwk_pager *pager);
-void zwk_pager_dismiss(struct zwk_pager *pager);
 
 #endif

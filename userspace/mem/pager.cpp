@@ -137,15 +137,11 @@ void Pager::serve()
 
 void Pager::submit(Queue one)
 {
-    bool refused = false;
+    Queue &queue = one.front()->owner ? prefetches_ : faults_;
 
-    if (const std::lock_guard guard(mutex_); !one.front()->owner)
-        faults_.splice(faults_.end(), one);
-    else if (prefetches_.size() < ZW_MAX_PREFETCHES)
-        prefetches_.splice(prefetches_.end(), one);
-    else
-        refused = true;
-    require(!refused, ENOMEM, "too many prefetches are waiting");
+    if (const std::lock_guard guard(mutex_); queue.size() < ZW_MAX_QUEUED_FAULTS)
+        queue.splice(queue.end(), one);
+    require(one.empty(), ENOMEM, "too many page faults or prefetches are waiting");
     submissions_++;
     bare_syscall(SYS_futex, &submissions_, FUTEX_WAKE_PRIVATE, 1);
 }

@@ -39,7 +39,7 @@ namespace pager {
 
 // Before the first fault, and without the engine's lock.
 void start();
-// Refuses a prefetch if too many are waiting.
+// Refuses it if too many of its kind are waiting.
 void submit(std::shared_ptr<Fault> fault);
 
 } // namespace pager
