@@ -11,13 +11,14 @@
 //   register      registers it
 //   reach         writes to places all over it, and reads them back
 //   unmap
+//   page BYTES    1,000 times: registers so much untouched memory on demand, and deregisters it
 #include <algorithm>
 
 #include <sys/resource.h>
 
 #include "check.h"
 #include "endurance.h"
-#include "transfer.h"
+#include "paged.h"
 
 namespace verbs_test {
 namespace {
@@ -234,6 +235,17 @@ private:
     Mr mr_;
 };
 
+void register_on_demand(const Rig &rig, std::size_t length)
+{
+    const Pd pd = make_pd(rig.passive_context());
+    const Mapping memory(length, anonymous | MAP_NORESERVE);
+    // So that what a process needs only once is not made each time.
+    const Paged first(pd.get(), memory);
+
+    for (int turn = 1; turn < 1000; turn++)
+        const Paged region(pd.get(), memory);
+}
+
 class Session {
 public:
     explicit Session(const Options &options) : rig_{options} {}
@@ -253,6 +265,8 @@ public:
         } else if (command == "disconnect") {
             for (Crowd &crowd : crowds_)
                 crowd.disconnect();
+        } else if (command == "page") {
+            register_on_demand(rig_, number);
         } else if (command == "map") {
             expanse_ = std::make_unique<Expanse>(rig_, number);
         } else if (command == "register" && expanse_) {

@@ -18,6 +18,7 @@ from .turn import KIB, MIB
 # Of connections, and so of QPs on each device.
 _COUNTS = (400, 4000)
 _MEBIBYTES = (100, 1024)
+_PAGED_MEBIBYTES = (400, 4096)
 
 
 class Sample(NamedTuple):
@@ -51,6 +52,17 @@ def _register(pair: Pair, port: int, mebibytes: int) -> Sample:
     program.do("reach")
     program.finish()
     return sample
+
+
+def _page(pair: Pair, port: int, rounds: int) -> str:
+    """Return a table. A command does it 1,000 times, so its seconds are one's milliseconds."""
+    program = Crowd(pair, port)
+    program.do("page", MIB)
+    runs = [[program.do("page", size * MIB) for size in _PAGED_MEBIBYTES] for _ in range(rounds)]
+    program.finish()
+    return "\n".join(["To register an on-demand region and deregister it, ms", *(
+        f"  of {size} MiB: {median(times):.3f} ({min(times):.3f} to {max(times):.3f})"
+        for size, times in zip(_PAGED_MEBIBYTES, zip(*runs)))])
 
 
 def table(unit: str, samples: dict[int, list[Sample]]) -> str:
@@ -89,7 +101,8 @@ def report(kernel: Kernel, rounds: int) -> None:
                 runs.append(_register(pair, 20000, size))
             for count, runs in connections.items():
                 runs.append(_connect(pair, 20000, count))
+        paged = _page(pair, 20000, 5 * rounds)
         guest.check_kernel()
     print(f"Linux {kernel.release}, {'KVM' if guest.kvm else 'emulated'}, {qemu.CPUS} CPUs, "
           f"medians and ranges, rounds: {rounds}",
-          table("connection", connections), table("MiB registered", regions), sep="\n\n")
+          table("connection", connections), table("MiB registered", regions), paged, sep="\n\n")

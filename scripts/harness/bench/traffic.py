@@ -54,8 +54,11 @@ def _perftest(turn: Turn, tool: str, arguments: Sequence[Argument], **options: A
 @dataclass(frozen=True)
 class Stream(Workload):
     tool: str = "ib_write_bw"
+    on_demand: bool = False
 
     def suits(self, peer: Peer) -> bool:
+        if self.on_demand:
+            return peer.kind == "rdma" and not peer.driver.startswith(("siw", "rxe"))
         return peer.kind in ("rdma", "tcp", "libfabric") or (
             peer.kind == "ceiling" and self.size == MIB)
 
@@ -76,7 +79,8 @@ class Stream(Workload):
         depth, margin = queue(self.size, turn.slow)
         meter = cpu_load.Meter(pair, perftest.RUN_STARTS, seconds, margin)
         row = _perftest(turn, self.tool, ["-s", self.size, "-t", depth,
-                                          "-D", seconds + 2 * margin, "-f", margin],
+                                          "-D", seconds + 2 * margin, "-f", margin,
+                                          *(["--odp"] if self.on_demand else [])],
                         watch=meter.watch)
         # Each column has too few digits at one end of the range of sizes.
         rate = (row.mib_per_second * MIB if self.unit == "MiB/s" and self.size > KIB

@@ -32,6 +32,7 @@ ALL: dict[str, Workload] = {
     **CPU,
     **ON_UCX,
     "write-64k-lat": PingPong("Lone 64 KiB Write", 64 * KIB, "us"),
+    "write-odp": Stream("1 MiB Write, paged on demand", MIB, "MiB/s", on_demand=True),
     "sockets-64k": socket_stream.Sends("64 KiB send()", 64 * KIB, "MiB/s"),
     "sockets-1m": socket_stream.Sends("1 MiB send()", MIB, "MiB/s"),
     # perftest gives each QP two buffers at each end: 2.5 GiB for 640 QPs with 1 MiB messages.
