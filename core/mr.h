@@ -37,11 +37,8 @@ struct zw_mr {
 	u64 alias;		/* if not 0, each address has a second name this much higher */
 };
 
-/* With ZW_ON_DEMAND, this extent registers the whole address space. */
-static inline bool zw_mr_is_implicit(u64 start, u64 length, u64 iova, u32 access)
-{
-	return (access & ZW_ON_DEMAND) && !start && !iova && length == ~0ULL;
-}
+/* Whether a process may register this extent. On demand, that may be the whole address space. */
+bool zw_mr_is_possible(u64 start, u64 length, u64 iova, u32 access, u32 page_size);
 
 /* Returns 0 if that much of @mr, which may be NULL, can be prefetched; or a negative errno. */
 int zw_mr_check_prefetch(const struct zw_mr *mr, const void *pd, u64 addr, u32 length,

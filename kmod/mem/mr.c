@@ -64,10 +64,7 @@ static int check_region(struct ib_device *ibdev, u64 start, u64 length,
 	if (access & ~(ACCESS_FLAGS | HARMLESS | IB_ACCESS_ON_DEMAND))
 		return zwk_refuse(ibdev, -EOPNOTSUPP,
 				  "access flags %#x are not supported", access);
-	if (zw_mr_is_implicit(start, length, iova, access))
-		return 0;
-	if (!length || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova ||
-	    offset_in_page(iova) != offset_in_page(start))
+	if (!zw_mr_is_possible(start, length, iova, access, PAGE_SIZE))
 		return zwk_refuse(ibdev, -EINVAL,
 				  "a region of %llu bytes at %#llx is not possible",
 				  length, iova);

@@ -244,6 +244,18 @@ void sparse(const Rig &rig)
     require(resident_pages(memory) == 64, resident_pages(memory), " pages are in memory, not 64");
 }
 
+// Larger than any pinned region may be.
+void vast(const Rig &rig)
+{
+    constexpr std::size_t length = std::size_t{1} << 40U;
+    const Link link(rig);
+    const Mapping memory(size);
+    const Paged region(link.passive.pd(), {memory.data(), length});
+
+    write_to(link, region.remote(memory), size, 1);
+    expect_pattern(memory, 1);
+}
+
 int advise(const Endpoint &end, ibv_advise_mr_advice advice, Sges sges,
            std::uint32_t flags = IBV_ADVISE_MR_FLAG_FLUSH)
 {
@@ -336,6 +348,7 @@ Cases paging_cases()
     Cases cases{{"paging/registered-before-mapped", registered_before_mapped},
                 {"paging/shared-file", shared_file},
                 {"paging/sparse", sparse},
+                {"paging/vast", vast},
                 {"paging/faults-are-counted", faults_are_counted},
                 {"paging/bad-advice", bad_advice},
                 {"paging/zero-based-window", zero_based_window}};

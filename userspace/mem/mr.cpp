@@ -55,9 +55,7 @@ void check_extent(const Extent &extent)
         refuse(EOPNOTSUPP, text("access flags %#x are not supported", access));
     require((access & (ZW_REMOTE_WRITE | ZW_REMOTE_ATOMIC)) == 0 || (access & ZW_LOCAL_WRITE) != 0, EINVAL,
             "a region that peers may change needs IBV_ACCESS_LOCAL_WRITE");
-    if (!zw_mr_is_implicit(start, length, iova, access) &&
-        (length == 0 || length > ZW_MAX_MR_SIZE || iova + (length - 1) < iova || start + length < start ||
-         (iova - start) % getpagesize() != 0))
+    if (!zw_mr_is_possible(start, length, iova, access, getpagesize()))
         refuse(EINVAL, text("a region of %zu bytes at %#zx is not possible", size_t{length}, size_t{iova}));
     if ((access & ZW_ON_DEMAND) != 0)
         prepare_paging();
