@@ -340,13 +340,11 @@ void refusals(const Rig &rig)
     const Endpoint end = rig.active_by_hand();
     const auto error_of = [](const void *object) { return object == nullptr ? -1 : 0; };
     void *unwritable = mmap(nullptr, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ibv_xrcd_init_attr domain{};
     ibv_qp_init_attr raw{};
 
     raw.send_cq = raw.recv_cq = end.send_cq();
     raw.qp_type = IBV_QPT_RAW_PACKET;
     expect_error(error_of(ibv_create_qp(end.pd(), &raw)), EOPNOTSUPP, "a raw QP");
-    expect_error(error_of(ibv_open_xrcd(end.context(), &domain)), EOPNOTSUPP, "an XRC domain");
     expect_error(error_of(ibv_reg_dmabuf_mr(end.pd(), 0, page, 0, -1, 0)), EOPNOTSUPP, "a dma-buf");
     expect_error(error_of(ibv_reg_mr(end.pd(), unwritable, page, all_rights)), EFAULT, "read-only memory");
     munmap(unwritable, page);

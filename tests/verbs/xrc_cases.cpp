@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // XRC: one connection reaches every SRQ of its target's domain, and no other.
+#include <future>
+
 #include "cases.h"
 #include "child.h"
 #include "paged.h"
@@ -188,6 +190,67 @@ void wrong_peer(const Rig &rig)
     require(!poll_completion(domain.first.cq.get()), "an RC QP reached an XRC target");
 }
 
+// Only rdma_create_ep() can give an id another type than RC.
+CmId synchronous_id(const Rig &rig, ibv_qp_type type)
+{
+    rdma_addrinfo hints{};
+    rdma_addrinfo *found = nullptr;
+    rdma_cm_id *id = nullptr;
+
+    hints.ai_flags = type == IBV_QPT_XRC_RECV ? RAI_PASSIVE : 0;
+    hints.ai_port_space = RDMA_PS_IB;
+    hints.ai_qp_type = type;
+    succeed(rdma_getaddrinfo(rig.options.passive.address.c_str(), text(rig.options.port + 1).c_str(), &hints,
+                             &found),
+            "rdma_getaddrinfo");
+
+    const int result = rdma_create_ep(&id, found, nullptr, nullptr);
+
+    rdma_freeaddrinfo(found);
+    succeed(result, "rdma_create_ep");
+    return CmId(id);
+}
+
+void through_rdma_cm(const Rig &rig)
+{
+    const CmId listener = synchronous_id(rig, IBV_QPT_XRC_RECV);
+    const CmId caller = synchronous_id(rig, IBV_QPT_XRC_SEND);
+    const Xrcd domain = open_xrcd(listener->verbs);
+    const XrcSrq srq(domain.get(), size);
+    const Region source(caller->pd, size);
+    ibv_qp_init_attr_ex wanted{};
+    rdma_cm_id *request = nullptr;
+
+    wanted.qp_type = IBV_QPT_XRC_SEND;
+    wanted.cap = {1, 0, 1, 0, 0};
+    succeed(rdma_create_qp_ex(caller.get(), &wanted), "rdma_create_qp_ex");
+    succeed(rdma_listen(listener.get(), 1), "rdma_listen");
+
+    const CmQp sender(caller.get());
+    auto connected =
+        std::async(std::launch::async, [&] { succeed(rdma_connect(caller.get(), nullptr), "rdma_connect"); });
+
+    succeed(rdma_get_request(listener.get(), &request), "rdma_get_request");
+
+    const CmId callee(request);
+
+    wanted = {};
+    wanted.qp_type = IBV_QPT_XRC_RECV;
+    wanted.comp_mask = IBV_QP_INIT_ATTR_XRCD;
+    wanted.xrcd = domain.get();
+    succeed(rdma_create_qp_ex(request, &wanted), "rdma_create_qp_ex");
+
+    const CmQp target(request);
+
+    succeed(rdma_accept(request, nullptr), "rdma_accept");
+    connected.get();
+    source.fill(1);
+    srq.receive(1);
+    succeed(post_as_list(caller->qp, {to(srq.number, {1, IBV_WR_SEND, source.sges()})}), "ibv_post_send");
+    srq.expect(1, request->qp->qp_num);
+    require(next_completion(caller->send_cq).status == IBV_WC_SUCCESS, "the Send failed");
+}
+
 // One process makes the target and is killed. Another has the SRQ, and has opened the target.
 void between_processes(const Rig &rig)
 {
@@ -264,6 +327,7 @@ Cases xrc_cases()
             {"xrc/opened-qp", opened_qp},
             {"xrc/domain-by-file", domain_by_file},
             {"absent/xrc-initiator", wrong_peer},
+            {"cm-xrc", through_rdma_cm},
             {"shared-xrc/between-processes", between_processes},
             {"shared-xrc/srq-owner-killed", srq_owner_killed}};
 }

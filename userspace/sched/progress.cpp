@@ -286,7 +286,7 @@ void Qp::detach()
     if (core.error != ZW_NO_ERROR)
         report(zw_terminate_text(words.data(), core.error, core.peer_terminated));
     if (core.error == ZW_ERR_QUEUE && domain != nullptr && !core.peer_terminated)
-        report("reaching an SRQ of another process needs the module");
+        report("if that SRQ is in another process, reaching it needs the module");
 }
 
 void Qp::enter_error()

@@ -160,6 +160,17 @@ class Sandbox(_UnderEngine, Guest):
             raise NoNamespaces("cannot make user and network namespaces as an ordinary user:\n"
                                + self.console()) from None
 
+    def hide_temporary_files(self) -> None:
+        """Give it a /tmp of its own, for programs that use fixed names there."""
+        kept = {f"/run/kept{index}": folder
+                for index, folder in enumerate([self._folder, self.checkout])}
+        steps: list[list[host.Argument]] = [
+            *(["mount", "--rbind", "--mkdir", folder, spare] for spare, folder in kept.items()),
+            ["mount", "-t", "tmpfs", "tmp", "/tmp"],
+            *(["mount", "--rbind", "--mkdir", spare, folder] for spare, folder in kept.items())]
+        for step in steps:
+            Shell.spawn(self, step).wait()
+
     def launcher(self) -> list[str]:
         """Return the words that go before a program's own."""
         powerless = ["prlimit", "--memlock=0", "setpriv", "--inh-caps=-all",

@@ -24,6 +24,12 @@ def with_little_locked_memory(pair):
                                                   client=limit(pair.client))
 
 
+@pytest.fixture
+def own_domain_files(pair):
+    if pair.native:
+        pair.server.guest.hide_temporary_files()
+
+
 def gid_of(pair):
     return 3 if pair.server.has_roce_link else 0
 
@@ -45,11 +51,11 @@ def test_perftest_with_paging(pair, port, tool, rdma_cm):
 
 @pytest.mark.long_in_guests
 @pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.LATENCY))
-def test_perftest_with_xrc(pair, port, tool):
+def test_perftest_with_xrc(pair, port, own_domain_files, tool):
     stock.check_perftest(pair, port, tool, ["-c", "XRC"], rdma_cm=False)
 
 
-def test_xsrq_pingpong(pair, port):
+def test_xsrq_pingpong(pair, port, own_domain_files):
     common = ["ibv_xsrq_pingpong", "-g", gid_of(pair), "-n", 20, "-p", port]
     server, client = ([*common, "-d", node.device] for node in pair)
     with stock.placing(pair, 2 * 4096 * 20):

@@ -14,6 +14,18 @@ def test_xrc(pair, options):
     verbs.run_cases(pair, "xrc/", options=options)
 
 
+@pytest.mark.networks("side_by_side")
+@pytest.mark.roce(only=True, quick=True)
+def test_rdma_cm_on_a_roce_link(pair):
+    verbs.run_cases(pair, "cm-xrc")
+
+
+@verbs.both_engines
+@pytest.mark.kernels()
+def test_rdma_cm_on_the_user_level_engine(pair):
+    verbs.run_cases(pair, "cm-xrc")
+
+
 @pytest.mark.roce
 @pytest.mark.delayed
 @pytest.mark.lean
