@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "caps.h"
 #include "qp.h"
 
 static bool covers(const struct zw_mr *mr, u64 addr, u64 length)
