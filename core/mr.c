@@ -36,7 +36,6 @@ bool zw_mw_describe(struct zw_mr *mw, const struct zw_qp *qp,
 	return true;
 }
 
-/* The errors are those of ibv_advise_mr(3). */
 bool zw_mr_is_possible(u64 start, u64 length, u64 iova, u32 access, u32 page_size)
 {
 	return length && (length <= ZW_MAX_MR_SIZE || (access & ZW_ON_DEMAND)) &&
@@ -44,6 +43,7 @@ bool zw_mr_is_possible(u64 start, u64 length, u64 iova, u32 access, u32 page_siz
 	       !((iova - start) & (page_size - 1));
 }
 
+/* The errors are those of ibv_advise_mr(3). */
 int zw_mr_check_prefetch(const struct zw_mr *mr, const void *pd, u64 addr, u32 length,
 			 bool write)
 {

@@ -168,22 +168,22 @@ static void leave_revocable(struct zw_mr *core)
 	}
 }
 
-bool zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write)
+noinline bool __zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write)
 {
 	const struct zwk_region *region = zwk_region(core);
 
 	if (!enter_revocable(core))
 		return false;
-	if (likely(!zwk_region_is_on_demand(core)) ||
+	if (!zwk_region_is_on_demand(core) ||
 	    zwk_odp_enter(region->odp, addr - region->origin, len, write))
 		return true;
 	leave_revocable(core);
 	return false;
 }
 
-void zwk_region_leave(struct zw_mr *core)
+noinline void __zwk_region_leave(struct zw_mr *core)
 {
-	if (unlikely(zwk_region_is_on_demand(core)))
+	if (zwk_region_is_on_demand(core))
 		zwk_odp_leave(zwk_region(core)->odp);
 	leave_revocable(core);
 }

@@ -96,9 +96,26 @@ static inline void *zwk_region_map(struct zw_mr *core, u64 addr, u32 *len)
 /* Returns a process's region or binding with a reference, or NULL. */
 struct zw_mr *zwk_region_get(struct zwk_device *device, u32 key);
 
+bool __zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write);
+void __zwk_region_leave(struct zw_mr *core);
+
+static inline bool zwk_region_needs_no_lock(const struct zw_mr *core)
+{
+	return likely(!(core->revocable | core->on_demand));
+}
+
 /* Brackets an access. Returns false, holding nothing, if the region has ended or lacks a page. */
-bool zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write);
-void zwk_region_leave(struct zw_mr *core);
+static inline bool zwk_region_enter(struct zw_mr *core, u64 addr, u32 len, bool write)
+{
+	return zwk_region_needs_no_lock(core) || __zwk_region_enter(core, addr, len, write);
+}
+
+static inline void zwk_region_leave(struct zw_mr *core)
+{
+	if (!zwk_region_needs_no_lock(core))
+		__zwk_region_leave(core);
+}
+
 /* With bottom halves off. Waits for an access that is under way. */
 void zwk_region_end(struct zwk_region *region);
 
