@@ -51,7 +51,7 @@ static inline bool zw_is_request(u8 opcode)
 
 static inline bool zw_is_atomic_write(const struct zw_qp *qp, const struct zw_header *header)
 {
-	return header->opcode == ZW_WRITE && (header->control & ZW_DDP_ATOMIC) && qp->ext.on;
+	return (header->control & ZW_DDP_ATOMIC) && header->opcode == ZW_WRITE && qp->ext.on;
 }
 
 static inline bool zw_op_is_atomic(u8 op)
@@ -269,7 +269,7 @@ static inline bool zw_repeat_is_agreed(const struct zw_qp *qp)
 
 /* The frame in rx.header has a wrong sum in @field. Returns whether that is survived. */
 bool zw_repeat_ask(struct zw_qp *qp, u32 field);
-/* The frame at @at has a right sum. Returns false if it is a repeat, but of another. */
+/* A repeat is due, and the frame at @at has a right sum. False if it repeats another. */
 bool zw_repeat_check(struct zw_qp *qp, u32 at);
 /* The peer asks for the frame at @position. Returns false if there is none. */
 bool zw_repeat_answer(struct zw_qp *qp, u64 position, u32 offset);

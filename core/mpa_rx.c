@@ -61,7 +61,8 @@ static bool check_crc(struct zw_qp *qp, u32 at, u32 copied, u32 size, bool valid
 		zw_qp_lose(qp);
 		return false;
 	}
-	if (right ? !valid || zw_repeat_check(qp, at) : valid && zw_repeat_ask(qp, qp->rx.crc))
+	if (right ? !valid || qp->ext.repeat.state != ZW_REPEAT_NEXT || zw_repeat_check(qp, at) :
+		    valid && zw_repeat_ask(qp, qp->rx.crc))
 		return true;
 	fail_stream(qp, ZW_ERR_CRC);
 	return false;

@@ -95,7 +95,8 @@ u32 zw_rdmap_check(const struct zw_qp *qp, const struct zw_header *header)
 static u32 open_write(struct zw_qp *qp)
 {
 	struct zw_rx *rx = &qp->rx;
-	u32 error = ZW_NO_ERROR;
+	enum zw_access verdict;
+	u32 error;
 
 	if (rx->write_ended) {
 		rx->written = 0;
@@ -108,9 +109,8 @@ static u32 open_write(struct zw_qp *qp)
 	rx->target.length = rx->header.length;
 	rx->target.key = rx->header.stag;
 	rx->sink = (struct zw_cursor) { &rx->target, 0 };
-	if (!rx->write_lost)
-		error = zw_sink_error(zw_sge_bind(qp, &rx->target,
-						  ZW_REMOTE_WRITE));
+	verdict = rx->write_lost ? ZW_ACCESS_OK : zw_sge_bind(qp, &rx->target, ZW_REMOTE_WRITE);
+	error = verdict == ZW_ACCESS_OK ? ZW_NO_ERROR : zw_sink_error(verdict);
 	rx->on_demand = zw_sges_are_on_demand(&rx->target, 1);
 	/* A message's last bytes are stored whole if they are an aligned word. */
 	if (!error && zw_is_atomic_write(qp, &rx->header) && !zw_sge_is_aligned(&rx->target))

@@ -42,7 +42,7 @@ bool zw_repeat_check(struct zw_qp *qp, u32 at)
 	u8 header[ZW_HEADER_MAX];
 	u32 size, crc;
 
-	if (repeat->state != ZW_REPEAT_NEXT || !zw_is_request(qp->rx.header.opcode))
+	if (!zw_is_request(qp->rx.header.opcode))
 		return true;
 	repeat->state = ZW_REPEAT_NONE;
 	size = zw_header_size(qp->rx.header.control);
