@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // On-demand regions follow the address space. With --on-demand, other cases cover the operations.
 #include <algorithm>
+#include <fstream>
 
 #include "cases.h"
 #include "datagram.h"
@@ -297,6 +298,29 @@ void faults_are_counted(const Rig &rig)
     require(faults() > before, "a fault was not counted");
 }
 
+// The user-level engine reads the page map for each piece of a frame that it places.
+void few_pieces(const Rig &rig)
+{
+    constexpr std::size_t length = 4 * mib;
+    const Link link(rig);
+    const Mapping memory(length);
+    const Paged region(link.passive.pd(), memory);
+    const auto reads = [] {
+        std::ifstream figures("/proc/self/io");
+        std::string name;
+        std::size_t value = 0;
+
+        while (name != "syscr:")
+            require(static_cast<bool>(figures >> name >> value), "reads are not counted");
+        return value;
+    };
+    const std::size_t before = reads();
+
+    write_to(link, region.remote(memory), length, 1);
+    expect_pattern(memory, 1);
+    require(reads() - before < length / page, "it took ", reads() - before, " reads");
+}
+
 void bad_advice(const Rig &rig)
 {
     const Endpoint end = rig.passive_by_hand();
@@ -349,6 +373,7 @@ Cases paging_cases()
                 {"paging/shared-file", shared_file},
                 {"paging/sparse", sparse},
                 {"paging/vast", vast},
+                {"few-pieces", few_pieces},
                 {"paging/faults-are-counted", faults_are_counted},
                 {"paging/bad-advice", bad_advice},
                 {"paging/zero-based-window", zero_based_window}};

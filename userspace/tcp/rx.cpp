@@ -75,6 +75,9 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
     size_t wanted = worth_reading(core);
     std::optional<ssize_t> result;
 
+    // The rest of a frame that is dropped, or is for on-demand memory.
+    if (direct == 0)
+        wanted = std::max<size_t>(wanted, zw_rx_left(&core) > held ? zw_rx_left(&core) - held : 0);
     if (!buffer_)
         buffer_ = Spare<Buffer>::take();
     if (held < large_frame || end_ + wanted > buffer_->size()) {

@@ -33,6 +33,13 @@ def test_every_operation(pair, crc, options):
 
 
 @verbs.both_engines
+@pytest.mark.kernels()
+def test_frames_without_crc_are_read_in_large_pieces(pair):
+    drivers.set_parameters(pair.server.guest, crc=0)
+    verbs.run_cases(pair, "few-pieces")
+
+
+@verbs.both_engines
 def test_between_plain_peers(pair):
     verbs.use_large_plain_frames(pair)
     verbs.run_cases(pair, "data/", options=["--on-demand", "--max-size", verbs.MIB])
