@@ -229,7 +229,8 @@ void sparse(const Rig &rig)
     const Link link(rig);
     const Mapping memory(length, anonymous | MAP_NORESERVE);
 
-    succeed(madvise(memory.data(), length, MADV_NOHUGEPAGE), "madvise");
+    // This fails only on a kernel that has no huge pages.
+    madvise(memory.data(), length, MADV_NOHUGEPAGE);
 
     const Paged region(link.passive.pd(), memory);
     const auto piece = [&](std::size_t index) {

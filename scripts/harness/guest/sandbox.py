@@ -162,14 +162,12 @@ class Sandbox(_UnderEngine, Guest):
 
     def hide_temporary_files(self) -> None:
         """Give it a /tmp of its own, for programs that use fixed names there."""
-        kept = {f"/run/kept{index}": folder
-                for index, folder in enumerate([self._folder, self.checkout])}
-        steps: list[list[host.Argument]] = [
-            *(["mount", "--rbind", "--mkdir", folder, spare] for spare, folder in kept.items()),
-            ["mount", "-t", "tmpfs", "tmp", "/tmp"],
-            *(["mount", "--rbind", "--mkdir", spare, folder] for spare, folder in kept.items())]
-        for step in steps:
-            Shell.spawn(self, step).wait()
+        script = """
+            mount --rbind --mkdir "$1" /run/folder && mount --rbind --mkdir "$2" /run/checkout &&
+            mount -t tmpfs tmp /tmp &&
+            mount --rbind --mkdir /run/folder "$1" && mount --rbind --mkdir /run/checkout "$2"
+        """
+        Shell.spawn(self, ["sh", "-c", script, "sh", self._folder, self.checkout]).wait()
 
     def launcher(self) -> list[str]:
         """Return the words that go before a program's own."""

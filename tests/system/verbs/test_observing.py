@@ -20,7 +20,7 @@ from wire.peer import agent
 TRACING = "/sys/kernel/tracing"
 DUMP = ["rdma", "-dd", "resource", "show", "qp"]
 PARAMETERS = {"crc": 1, "markers": 0, "early_placement": 0, "strict": 0, "rfc7306": 0}
-TERMS = {"crc": 1, "markers_in": 0, "markers_out": 0, "early_placement": 0, "extensions": 2,
+TERMS = {"crc": 1, "markers_in": 0, "markers_out": 0, "early_placement": 0, "extensions": 3,
          "rfc7306": 0, "frame_size": 61464, "ird": 8, "ord": 8}
 # The MTU, less the headers of IPv4 and of TCP with timestamps.
 SEGMENT = 1500 - 20 - 32
@@ -177,12 +177,12 @@ def test_a_fault_is_traced_and_remembered(pair, guest, ends, port, trace):
     client.post(agent.WR_READ, near, far.address + 1, far.key)
     client.expect_completion("send", near, agent.REM_ACCESS_ERR)
 
-    fault = "Terminate 0/1/0x01: outside the region"
+    fault = "Terminate 0/1/0x01: outside the region, or its memory is not mapped"
     called, caller = shown(pair, *({"connection": "failed", "last_error": f"{verb} {fault}",
                                     **TERMS} for verb in ("sent", "received")))
     here, there = f"{pair.client.ipv4}:{caller['local_port']}", f"{pair.server.ipv4}:{port}"
-    established = "established crc=1 markers_in=0 markers_out=0 extensions=2 ird=8 ord=8"
-    terminate = "layer=0 type=1 code=0x01 cause=outside the region"
+    established = "established crc=1 markers_in=0 markers_out=0 extensions=3 ird=8 ord=8"
+    terminate = "layer=0 type=1 code=0x01 cause=outside the region, or its memory is not mapped"
 
     def request(region, op, length, address):
         return (f"request wr_id={region.number:#x} op={op} length={length} "
