@@ -43,7 +43,7 @@ def test_pingpong_with_paging(pair, port, arguments):
 
 
 @pytest.mark.long_in_guests
-@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], stock.BANDWIDTH + stock.ATOMIC))
+@pytest.mark.parametrize("tool", only_long_but(["ib_write_bw"], stock.BANDWIDTH))
 @pytest.mark.parametrize("rdma_cm", [stock.long(True), False], ids=["rdma_cm", "by_hand"])
 def test_perftest_with_paging(pair, port, tool, rdma_cm):
     stock.check_perftest(with_little_locked_memory(pair), port, tool, ["--odp"], rdma_cm=rdma_cm)
