@@ -278,8 +278,10 @@ def test_something_else_listens(pair, ends, port, answer, error):
 def test_nobody_accepts(pair, ends, port):
     ends[1].call("connect", pair.server.ipv4, port, b"")
     shown(pair, {"connection": "connecting"})
-    shown(pair, {"connection": "failed",
-                 "last_error": "timed out: no answer to the connection request"}, seconds=60)
+    # The listener gives the request up after the same time, and either timer may be first.
+    [qp] = shown(pair, {"connection": "failed"}, seconds=60)
+    assert qp["last_error"] in ("timed out: no answer to the connection request",
+                                "rejected by the peer")
 
 
 @pytest.mark.long
