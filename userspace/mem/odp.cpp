@@ -29,7 +29,7 @@ constinit std::atomic<int> page_map{-1};
     uint64_t access = 0;
     Range pages;
     bool write = false;
-} checked;
+} found_present;
 
 bool contains(Range outer, Range inner)
 {
@@ -149,12 +149,13 @@ bool zw_host_mr_is_present(zw_qp *qp, zw_mr *mr, u64 addr, u32 len, bool write)
 
     if (pages.empty() || Mr::from(mr).has_ended())
         return false;
-    if (checked.access == Access::serial && checked.write == write && contains(checked.pages, pages))
+    if (found_present.access == Access::serial && found_present.write == write &&
+        contains(found_present.pages, pages))
         return true;
     if (Unmapping::concerns(access, pages) ||
         !is_resident(pages, write, have_just_come(faults_of(qp, write), pages)) || !populate(pages, write))
         return false;
-    checked = {Access::serial, pages, write};
+    found_present = {Access::serial, pages, write};
     return true;
 }
 
