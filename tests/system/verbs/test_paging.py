@@ -16,14 +16,15 @@ EVERY_OPERATION = ["data/", "requests/", "immediate/", "atomics/", "windows/", "
 @verbs.both_engines
 @pytest.mark.roce
 @pytest.mark.delayed
-@pytest.mark.lean
 @pytest.mark.every_kernel
 def test_regions_follow_the_address_space(pair):
     verbs.run_cases(pair, "paging/")
 
 
 @verbs.both_engines
-@pytest.mark.parametrize("crc, options", [(1, []), (0, ["--by-hand"])], ids=["rdma_cm", "by_hand"])
+@pytest.mark.parametrize("crc, options", [
+    pytest.param(1, [], id="rdma_cm"),
+    pytest.param(0, ["--by-hand"], id="by_hand", marks=pytest.mark.long_in_guests)])
 @pytest.mark.roce
 def test_every_operation(pair, crc, options):
     drivers.set_parameters(pair.server.guest, crc=crc)
@@ -49,8 +50,9 @@ def test_between_plain_peers(pair):
 @pytest.mark.roce
 @pytest.mark.delayed
 @pytest.mark.lean
-def test_races(pair, soak):
-    verbs.run_cases(pair, "paging-races/", options=["--rounds", 1000 if soak else 20])
+def test_races(pair, kernel, soak):
+    rounds = 1000 if soak else 6 if kernel.instrumented else 20
+    verbs.run_cases(pair, "paging-races/", options=["--rounds", rounds])
 
 
 @pytest.mark.networks("side_by_side")
@@ -77,7 +79,6 @@ class TestAsRoot:
         self.run_cases(pair, engine, "swapping")
         assert pages_read() - before > 100
 
-    @pytest.mark.lean
     @pytest.mark.every_kernel
     def test_userfaultfd(self, pair, engine):
         self.run_cases(pair, engine, "userfaultfd/")

@@ -7,7 +7,9 @@ from support import verbs
 
 
 @verbs.both_engines
-@pytest.mark.parametrize("options", [[], ["--wr-calls"]], ids=["post_send", "wr_calls"])
+@pytest.mark.parametrize("options", [
+    pytest.param([], id="post_send"),
+    pytest.param(["--wr-calls"], id="wr_calls", marks=pytest.mark.long_in_guests)])
 @pytest.mark.roce
 @pytest.mark.delayed
 def test_xrc(pair, options):
