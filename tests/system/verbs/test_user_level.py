@@ -171,7 +171,8 @@ def test_needs_no_privilege(pair):
 
 def device_addresses(node, **env):
     listing = node.run("for each in $(ibv_devices | grep -o 'zwarp[0-9]*'); do "
-                       "ibv_devinfo -v -d $each | grep -o -m 1 'ffff:[0-9a-f.:]*'; done", env=env)
+                       "ibv_devinfo -v -d $each | grep 'GID\\[' | "
+                       "grep -o -m 1 'ffff:[0-9a-f.:]*'; done", env=env)
     return listing.stdout.split()
 
 
