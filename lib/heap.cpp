@@ -33,7 +33,8 @@ constexpr size_t slab_size = 64 << 10, largest_kept = 256 << 10;
 constexpr int most_kept = 16;
 
 struct alignas(stripe::alignment) Arena {
-    std::atomic<Block *> &list_for(size_t size) { return free_lists[std::countr_zero(size)]; }
+    // With std::countr_zero, gcc 14 objects to the index for a size of 0.
+    std::atomic<Block *> &list_for(size_t size) { return free_lists[__builtin_ctzl(size)]; }
     void give_back(Block *block);
     Block *take(size_t size);
 
