@@ -65,7 +65,10 @@ u32 zw_responder_atomic(struct zw_qp *qp, const u8 *body)
 	struct zw_atomic atomic;
 	u32 error;
 
-	/* It is held while it waits for its page, so that deregistration ends the wait. */
+	/*
+	 * It is held while it waits for its page, so that deregistration ends the wait.
+	 * With markers, the frame then comes back here without being opened again.
+	 */
 	zw_sge_release(target);
 	if (!response)
 		return ZW_ERR_NO_BUFFER;

@@ -18,9 +18,9 @@
 #include "kmod/sched/wake.h"
 
 /* Under RCU. Sets *@tag to what kind of thing it returns. */
-static void *look_up(struct zw_qp *core, u32 key, unsigned int *tag)
+static void *look_up(struct zwk_device *device, u32 key, unsigned int *tag)
 {
-	void *entry = xa_load(&zwk_qp_of(core)->device->regions, key >> ZW_KEY_SHIFT);
+	void *entry = xa_load(&device->regions, key >> ZW_KEY_SHIFT);
 
 	*tag = xa_pointer_tag(entry);
 	return xa_untag_pointer(entry);
@@ -39,7 +39,7 @@ static struct zwk_region *hold_region(const struct zw_qp *core, struct zwk_regio
 static noinline struct zwk_region *get_from_table(struct zw_qp *core, u32 key)
 {
 	unsigned int tag;
-	void *found = look_up(core, key, &tag);
+	void *found = look_up(zwk_qp_of(core)->device, key, &tag);
 
 	if (tag == ZWK_FRMR_TAG)
 		return zwk_frmr_get(found, core, key);
@@ -60,14 +60,13 @@ struct zw_mr *zw_host_mr_get(struct zw_qp *core, u32 key)
 struct zw_mr *zwk_region_get(struct zwk_device *device, u32 key)
 {
 	struct zwk_region *region = NULL;
-	void *entry;
+	unsigned int tag;
+	void *found;
 
 	rcu_read_lock();
-	entry = xa_load(&device->regions, key >> ZW_KEY_SHIFT);
-	if (xa_pointer_tag(entry) == ZWK_MW_TAG)
-		region = zwk_mw_binding(xa_untag_pointer(entry));
-	else if (!xa_pointer_tag(entry))
-		region = entry;
+	found = look_up(device, key, &tag);
+	if (tag != ZWK_FRMR_TAG)
+		region = tag ? zwk_mw_binding(found) : found;
 	if (region && (region->key != key || region->dma || !refcount_inc_not_zero(&region->refs)))
 		region = NULL;
 	rcu_read_unlock();
@@ -97,7 +96,7 @@ bool zw_host_bind(struct zw_qp *core, const struct zw_request *req)
 	bool done;
 
 	rcu_read_lock();
-	found = look_up(core, req->remote_key, &tag);
+	found = look_up(zwk_qp_of(core)->device, req->remote_key, &tag);
 	if (tag == ZWK_FRMR_TAG)
 		done = zwk_frmr_bind(found, core, req);
 	else
@@ -113,7 +112,7 @@ bool zw_host_invalidate(struct zw_qp *core, u32 key, bool by_peer)
 	bool done;
 
 	rcu_read_lock();
-	found = look_up(core, key, &tag);
+	found = look_up(zwk_qp_of(core)->device, key, &tag);
 	if (tag == ZWK_FRMR_TAG)
 		done = zwk_frmr_invalidate(found, core, key, by_peer);
 	else

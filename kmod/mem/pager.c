@@ -164,7 +164,6 @@ bool zwk_fault_start(struct zwk_fault *fault, struct zwk_pager *pager, struct zw
 	init_completion(&fault->done);
 	spin_lock_init(&fault->lock);
 	fault->pager = pager;
-	fault->worker = NULL;
 	fault->qp = qp;
 	fault->status = -EINPROGRESS;
 	return zwk_fault_queue_add(pager->queues, &fault->work, fault->background);

@@ -8,7 +8,7 @@
 struct zwk_pager;
 struct zwk_qp;
 
-/* Work on a process's memory that may block for ever. Its maker sets the first group. */
+/* Work on a process's memory that may block for ever. It starts zeroed but for the first group. */
 struct zwk_fault {
 	/* Returns 0 or an errno, and soon if a fatal signal is pending. */
 	int (*run)(struct zwk_fault *fault);

@@ -157,11 +157,17 @@ bool zwk_ud_transmit(struct zwk_qp *qp, const struct zw_destination *to,
 	return true;
 }
 
-void zwk_ud_gather(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
-		   struct zwk_vector *vector)
+static void start_datagram(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
+			   struct zwk_vector *vector)
 {
 	zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
 	zwk_vector_init(vector, header);
+}
+
+void zwk_ud_gather(struct zwk_qp *qp, const struct zw_request *req, u8 *header,
+		   struct zwk_vector *vector)
+{
+	start_datagram(qp, req, header, vector);
 	if (req->inline_data)
 		zwk_vector_add_piece(vector, req->inline_data, req->length);
 	else
@@ -224,8 +230,7 @@ static bool send_copy(struct zwk_qp *qp, const struct zw_request *req, u8 *heade
 	bool sent = false;
 
 	if (copy && read_region((struct zw_cursor) { req->sges, 0 }, copy, req->length)) {
-		zw_datagram_encode(req, qp->ib->qp_num, qp->core.attr.qkey, header);
-		zwk_vector_init(vector, header);
+		start_datagram(qp, req, header, vector);
 		zwk_vector_add_piece(vector, copy, req->length);
 		sent = zwk_ud_transmit(qp, &req->destination, vector);
 	}

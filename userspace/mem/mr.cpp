@@ -161,13 +161,6 @@ uint32_t store_if_aligned(u8 *to, const u8 *from, uint32_t length)
     return sizeof(word);
 }
 
-Mr *look_up(zw_qp &qp, uint32_t key)
-{
-    const auto [registered, mw] = find_key(qp, key);
-
-    return mw != nullptr ? mw->binding : registered;
-}
-
 void drop_references(zw_mr *mr, int count)
 {
     while (mr != nullptr && (Mr::from(mr).references -= std::exchange(count, 1)) == 0)
@@ -217,11 +210,21 @@ void SpareReferences::give(Mr &mr)
     count_++;
 }
 
+Mr *region_of(Keyed named)
+{
+    return named.mw != nullptr ? named.mw->binding : named.mr;
+}
+
+Keyed find_key(const Device &device, uint32_t key)
+{
+    const auto found = device.keys.find(key >> ZW_KEY_SHIFT);
+
+    return found != device.keys.end() ? found->second : Keyed{};
+}
+
 Keyed find_key(zw_qp &qp, uint32_t key)
 {
-    const auto &keys = Qp::from(&qp).device.keys;
-    const auto found = keys.find(key >> ZW_KEY_SHIFT);
-    const Keyed named = found != keys.end() ? found->second : Keyed{};
+    const Keyed named = find_key(Qp::from(&qp).device, key);
 
     return named.mw == nullptr || Pd::from(named.mw->pd).identity() == qp.pd ? named : Keyed{};
 }
@@ -249,7 +252,7 @@ zw_mr *zw_host_mr_get(zw_qp *qp, u32 key)
     Mr *mr = spare != nullptr ? spare->find(key) : nullptr;
 
     if (mr == nullptr || mr->has_ended())
-        mr = look_up(*qp, key);
+        mr = region_of(find_key(*qp, key));
     if (mr == nullptr || mr->key != key || mr->has_ended() || mr->pages().is_inherited())
         return nullptr;
     if (spare != nullptr)

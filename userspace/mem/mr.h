@@ -93,6 +93,8 @@ private:
     uint32_t first_key_ = 0; // the program may change rkey
 };
 
+Mr *region_of(Keyed named);
+Keyed find_key(const Device &device, uint32_t key);
 // Another PD's window is not found, since it belongs to another poll group.
 Keyed find_key(zw_qp &qp, uint32_t key);
 // Returns an unused key, whose place in the device's table now holds this.

@@ -39,8 +39,7 @@ bool contains(Range outer, Range inner)
 bool have_just_come(const Faults &faults, Range pages)
 {
     return std::ranges::any_of(faults, [pages](const std::shared_ptr<Fault> &fault) {
-        return fault && fault->status == Fault::done &&
-               contains({fault->pages.start, fault->reached}, pages) &&
+        return fault->status == Fault::done && contains({fault->pages.start, fault->reached}, pages) &&
                Clock::now() - fault->done_at < trust_time;
     });
 }
@@ -77,9 +76,7 @@ bool is_resident(Range pages, bool write, bool trusted)
 Range check_prefetch(Pd &pd, const ibv_sge &sge, bool write, std::weak_ptr<int> &owner)
 {
     const Locked locked;
-    const auto found = pd.device.keys.find(sge.lkey >> ZW_KEY_SHIFT);
-    const auto [registered, mw] = found != pd.device.keys.end() ? found->second : Keyed{};
-    const Mr *mr = mw != nullptr ? mw->binding : registered;
+    const Mr *mr = region_of(find_key(pd.device, sge.lkey));
 
     if (mr != nullptr && (mr->key != sge.lkey || mr->pages().is_inherited()))
         mr = nullptr;

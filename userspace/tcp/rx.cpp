@@ -49,14 +49,18 @@ std::optional<ssize_t> read_directly(const Socket &socket, zw_cursor sink, uint3
 } // namespace
 
 // Stops behind the next header if the frame may be large, so that its payload need not be moved.
-size_t Input::worth_reading(const zw_qp &core) const
+size_t Input::worth_reading(const zw_qp &core, uint32_t direct) const
 {
     const size_t held = end_ - start_;
 
     if (core.negotiated.markers_in)
         return largest_frame;
-    if (!core.negotiated.crc)
-        return in_bulk_ ? ZW_LAST_BYTES + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read;
+    if (!core.negotiated.crc) {
+        // The rest of a frame that is dropped, or is for on-demand memory, goes through the buffer.
+        const size_t rest = direct == 0 && zw_rx_left(&core) > held ? zw_rx_left(&core) - held : 0;
+
+        return std::max(rest, in_bulk_ ? ZW_LAST_BYTES + ZW_TRAILER_MAX + ZW_HEADER_MAX : unchecked_read);
+    }
     if (held >= ZW_LENGTH_SIZE) {
         const size_t size = zw_frame_size(buffer_->data() + start_);
 
@@ -72,12 +76,9 @@ size_t Input::read_once(const Socket &socket, zw_qp &core)
     const size_t held = end_ - start_;
     zw_cursor sink{};
     uint32_t direct = held == 0 ? zw_rx_unchecked(&core, &sink) : 0;
-    size_t wanted = worth_reading(core);
+    size_t wanted = worth_reading(core, direct);
     std::optional<ssize_t> result;
 
-    // The rest of a frame that is dropped, or is for on-demand memory.
-    if (direct == 0)
-        wanted = std::max<size_t>(wanted, zw_rx_left(&core) > held ? zw_rx_left(&core) - held : 0);
     if (!buffer_)
         buffer_ = Spare<Buffer>::take();
     if (held < large_frame || end_ + wanted > buffer_->size()) {

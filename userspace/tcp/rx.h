@@ -22,7 +22,7 @@ public:
 private:
     using Buffer = std::array<u8, 144 << 10>;
 
-    [[nodiscard]] size_t worth_reading(const zw_qp &core) const;
+    [[nodiscard]] size_t worth_reading(const zw_qp &core, uint32_t direct) const;
     size_t read_once(const Socket &socket, zw_qp &core);
     void offer(zw_qp &core, uint32_t placed);
 
