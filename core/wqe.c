@@ -158,20 +158,23 @@ bool zw_recv_ring_take(struct zw_ring *ring, struct zw_receive *recv)
 	return true;
 }
 
-static u32 ring_flags(bool closed, bool wanted)
+static u32 ring_flags(bool gone, bool closed, bool wanted)
 {
+	/* A post that had already found the ring open is still owed its flush. */
+	if (gone)
+		return ZW_RING_CLOSED | ZW_RING_DOORBELL;
 	if (closed)
 		return ZW_RING_CLOSED;
 	return wanted ? ZW_RING_DOORBELL : 0;
 }
 
 bool zw_rings_publish(const struct zw_qp *qp, struct zw_ring *send, struct zw_ring *recv,
-		      bool congested, bool closed)
+		      bool congested, bool gone)
 {
 	u32 state = qp->attr.qp_state;
-	u32 for_sends = ring_flags(closed || state < ZW_QPS_RTS,
+	u32 for_sends = ring_flags(gone, state < ZW_QPS_RTS,
 				   zw_qp_wants_request(qp) && !congested);
-	u32 for_receives = ring_flags(closed || state == ZW_QPS_RESET, zw_qp_wants_receive(qp));
+	u32 for_receives = ring_flags(gone, state == ZW_QPS_RESET, zw_qp_wants_receive(qp));
 	bool missed = zw_ring_set_flags(send, for_sends) && zw_send_ring_count(send, qp);
 
 	return (recv && zw_ring_set_flags(recv, for_receives) && zw_recv_ring_count(recv)) ||

@@ -91,11 +91,11 @@ static inline void zw_recv_ring_drop(struct zw_ring *ring)
 
 /*
  * Tells the program whether it may post, and when to ring. @recv is NULL with an SRQ. With
- * @congested, the host will look at the send ring again unasked; with @closed, the device
+ * @congested, the host will look at the send ring again unasked; with @gone, the device
  * takes no more work. Returns true if something was posted that nobody will ring for.
  */
 bool zw_rings_publish(const struct zw_qp *qp, struct zw_ring *send, struct zw_ring *recv,
-		      bool congested, bool closed);
+		      bool congested, bool gone);
 
 static inline bool zw_completion_is_recv(const struct zw_completion *done)
 {

@@ -148,9 +148,9 @@ bool zwk_wq_publish(struct zwk_qp *qp, bool congested)
 {
 	struct zwk_wq *wq = &qp->wq;
 	/* A ULP posts to the end, in order to drain. */
-	bool closed = READ_ONCE(qp->device->gone) && !zwk_qp_is_ulp(qp);
+	bool gone = READ_ONCE(qp->device->gone) && !zwk_qp_is_ulp(qp);
 	bool missed = zw_rings_publish(&qp->core, &wq->send.core, wq->srq ? NULL : &wq->recv.core,
-				       congested, closed);
+				       congested, gone);
 
 	if (wq->srq)
 		zwk_srq_update(wq->srq, qp);

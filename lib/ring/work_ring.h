@@ -85,9 +85,14 @@ protected:
             doorbell();
     }
 
+    [[nodiscard]] bool is_closed() const
+    {
+        return (ring_.flags().load(std::memory_order_relaxed) & ZW_RING_CLOSED) != 0;
+    }
+
     [[nodiscard]] int check_room(uint32_t index) const
     {
-        if ((ring_.flags().load(std::memory_order_relaxed) & ZW_RING_CLOSED) != 0) [[unlikely]]
+        if (is_closed()) [[unlikely]]
             return EINVAL;
 
         const uint32_t first_in_use =
@@ -177,7 +182,8 @@ public:
     template <typename Doorbell>
     int complete(Doorbell doorbell)
     {
-        if (batch_.lacks_destination) [[unlikely]]
+        // The program may have kept the batch open while the device went.
+        if (batch_.lacks_destination || (batch_.entry != nullptr && is_closed())) [[unlikely]]
             fail(EINVAL);
         if (const int error = batch_.error) [[unlikely]] {
             abort();

@@ -222,10 +222,10 @@ TEST_F(Wqe, ReceivesAreTakenInOrderWhateverTheSharedHeadSays)
 
 TEST_F(Wqe, TheFlagsFollowTheStateAndAMissedDoorbellIsNoticedOnce)
 {
-    const auto publish = [&](zw_qp_state state, bool congested = false, bool closed = false) {
+    const auto publish = [&](zw_qp_state state, bool congested = false, bool gone = false) {
         end.attr.qp_state = state;
 
-        const bool missed = zw_rings_publish(&end, &send, &recv, congested, closed);
+        const bool missed = zw_rings_publish(&end, &send, &recv, congested, gone);
 
         return std::tuple(send.header->flags, recv.header->flags, missed);
     };
@@ -240,7 +240,10 @@ TEST_F(Wqe, TheFlagsFollowTheStateAndAMissedDoorbellIsNoticedOnce)
     recv.post(zw_recv_entry{});
     zw_qp_flush(&end);
     EXPECT_EQ(publish(ZW_QPS_ERR), std::tuple(ZW_RING_DOORBELL, ZW_RING_DOORBELL, true));
-    EXPECT_EQ(publish(ZW_QPS_ERR, false, true), std::tuple(ZW_RING_CLOSED, ZW_RING_CLOSED, false));
+
+    constexpr unsigned closed_but_flushing = ZW_RING_CLOSED | ZW_RING_DOORBELL;
+
+    EXPECT_EQ(publish(ZW_QPS_ERR, false, true), std::tuple(closed_but_flushing, closed_but_flushing, false));
 }
 
 TEST_F(Wqe, ACompletionSaysOnlyWhatItsKindHas)

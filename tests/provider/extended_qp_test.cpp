@@ -215,6 +215,12 @@ TEST_F(Batches, OneMistakeDropsTheWholeBatch)
     EXPECT_EQ(rc.post([&] { ibv_wr_send(&rc); }), 0);
 }
 
+TEST_F(Batches, AreRefusedIfTheRingClosesMeanwhile)
+{
+    EXPECT_EQ(rc.post([&] { ibv_wr_send(&rc), rc.memory.flags() = ZW_RING_CLOSED; }), EINVAL);
+    EXPECT_EQ(rc.memory.used(), 0U);
+}
+
 TEST_F(Batches, StayTogetherAmongThreads)
 {
     constexpr uint64_t each = 500;
