@@ -54,6 +54,8 @@ def test_what_hinders_only_iwarp_is_left_out(pair, guest, user, port):
 def stack(node, kind, *addresses):
     """Put an interface above the node's, and return its name."""
     name = f"upper{node.index}"
+    # Otherwise the interface below a macvlan may be the first to answer for its address.
+    node.sysctl("net.ipv4.conf.all.arp_ignore", 1)
     node.ip(f"link add {name} link {node.netdev} type {kind}", f"link set {name} up",
             *(f"address add {address}/24 dev {name}" for address in addresses))
     node.guest.undo.callback(node.ip, f"link delete {name}")
