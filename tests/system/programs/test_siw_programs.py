@@ -7,7 +7,8 @@ from harness.guest import drivers
 from support import stock
 
 # In one guest, siw would answer a wildcard listen that was meant for the other namespace.
-pytestmark = [pytest.mark.long, pytest.mark.kernels("6.12"), pytest.mark.networks("two_guests")]
+pytestmark = [pytest.mark.long, pytest.mark.kernels("6.12"), pytest.mark.networks("two_guests"),
+              stock.uses_siw]
 
 
 @pytest.fixture(params=["client", "server"], ids=["siw_initiates", "siw_responds"])

@@ -57,8 +57,8 @@ def test_nvme_with_shared_receive_queues(pair, serve, guest, soak):
 
 @pytest.mark.kernels("6.12")
 @pytest.mark.parametrize("end", [
-    pytest.param("client", id="siw_initiates"),
-    pytest.param("server", id="siw_responds", marks=[pytest.mark.long, stock.siw_responds])])
+    pytest.param("client", id="siw_initiates"), stock.long("server", id="siw_responds")])
+@stock.uses_siw
 @pytest.mark.long_in_guests
 def test_nvme_against_siw(pair, serve, soak, end):
     drivers.attach(getattr(pair, end), "siw")

@@ -130,7 +130,7 @@ def test_the_module_with_the_user_level_engine(pair, port, role):
 
 
 @stock.long_in_a_guest
-@stock.siw_responds
+@stock.uses_siw
 @pytest.mark.networks("side_by_side")
 def test_another_rdma_device(bare_pair, port):
     for node in bare_pair:

@@ -56,8 +56,8 @@ both_engines = pytest.mark.user_level("loopback", "namespaces")
 engine_alone = [both_engines, pytest.mark.kernels()]
 # Without --long, only the user-level engine runs it.
 long_in_guests = pytest.mark.long_in_guests
-# As a responder, siw takes its own socket's callback lock in a way that lockdep reports.
-siw_responds = pytest.mark.uninstrumented
+# siw takes its socket's callback lock in a way that lockdep reports, at once or in a later test.
+uses_siw = pytest.mark.uninstrumented
 
 
 def give_libfabric_an_interface(node):

@@ -45,9 +45,8 @@ def test_with_the_module(pair, port, role):
 @pytest.mark.kernels("6.12")
 @either_role
 @pytest.mark.long_in_guests
-@pytest.mark.uninstrumented
+@stock.uses_siw
 def test_with_siw(pair, port, role):
-    """lockdep faults siw's own locking."""
     mixed, other = with_user_level(pair, role)
     drivers.attach(other, "siw")
     stock.rping(mixed, port, pair.server.ipv4, wildcard=pair.server.ipv4)

@@ -58,6 +58,7 @@ def test_towards_a_plain_peer(pair, pluggable, prefixes):
 
 
 @stock.long_in_a_guest
+@stock.uses_siw
 def test_a_driver_that_copies_fails(bare_pair, pluggable):
     for node in bare_pair:
         drivers.attach(node, "siw-gso")

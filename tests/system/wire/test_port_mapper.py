@@ -122,7 +122,7 @@ def test_a_listener_is_reached_through_a_firewall_that_admits_only_its_port(pair
 # iw_cm uses a host's iwpmd for every device, so zwarp needs a guest of its own.
 @stock.long_in_a_guest
 @pytest.mark.networks("two_guests")
-@stock.siw_responds
+@stock.uses_siw
 @either_engine
 def test_calling_a_host_with_iwpmd(pair, port, engine):
     server = pair.server
@@ -136,6 +136,7 @@ def test_calling_a_host_with_iwpmd(pair, port, engine):
 
 @stock.long_in_a_guest
 @pytest.mark.networks("two_guests")
+@stock.uses_siw
 @either_engine
 def test_a_call_from_a_host_with_iwpmd(pair, port, engine):
     server, client = pair

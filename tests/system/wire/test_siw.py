@@ -6,12 +6,11 @@ import pytest
 from harness.guest import drivers
 from support import stock, verbs
 
-pytestmark = pytest.mark.kernels("6.12")
+pytestmark = [pytest.mark.kernels("6.12"), stock.uses_siw]
 
 
 @stock.either_crc(without=pytest.mark.long)
-@pytest.mark.parametrize("role", ["client", pytest.param("server", marks=stock.siw_responds)],
-                         ids=["siw_initiates", "siw_responds"])
+@pytest.mark.parametrize("role", ["client", "server"], ids=["siw_initiates", "siw_responds"])
 def test_verified_traffic(pair, role, crc):
     siw = getattr(pair, role)
     zwarp, = (node for node in pair if node is not siw)
