@@ -201,6 +201,8 @@ bool zw_sq_next(struct zw_qp *qp, struct zw_message *message);
 bool zw_sq_may_go_on(struct zw_qp *qp);
 /* The rest of the request in hand cannot be read. */
 void zw_sq_break_off(struct zw_qp *qp);
+/* Ends the stream for a request that has a local error as its status. */
+void zw_sq_fail_locally(struct zw_qp *qp);
 /* A faulty request ends the stream when its turn comes. */
 void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req);
 void zw_sq_sent(struct zw_qp *qp, const struct zw_message *message);

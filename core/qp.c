@@ -149,12 +149,14 @@ bool zw_qp_revoke(struct zw_qp *qp, const struct zw_mr *mr)
 	bool requested = zw_sq_revoke(qp, mr);
 	bool receiving = zw_rq_revoke(qp, mr);
 
-	if (requested || receiving)
+	if (receiving)
 		zw_qp_fail(qp, ZW_ERR_LOCAL);
 	else if (zw_mr_within(qp->rx.target.mr, mr))
 		zw_qp_fail_frame(qp, ZW_ERR_SINK_STAG, NULL);
 	else if (zw_responder_uses(qp, mr))
 		zw_responder_fail(qp, ZW_ERR_SOURCE_STAG);
+	else if (requested)
+		zw_sq_fail_locally(qp);
 	else
 		return false;
 	zw_qp_close(qp);

@@ -111,7 +111,7 @@ bool zw_sq_may_go_on(struct zw_qp *qp)
 	if (!zw_sges_have_ended(req->sges, req->num_sge))
 		return true;
 	req->status = ZW_LOCAL_PROTECTION_ERROR;
-	zw_qp_fail(qp, ZW_ERR_LOCAL);
+	zw_sq_fail_locally(qp);
 	return false;
 }
 
@@ -252,14 +252,20 @@ static bool is_done(const struct zw_qp *qp, const struct zw_request *req)
 	return zw_op_reads(req->op) ? !req->reading : req->end <= qp->tx.confirmed;
 }
 
+void zw_sq_fail_locally(struct zw_qp *qp)
+{
+	if (qp->setup.transport == ZW_IWARP)
+		zw_qp_fail(qp, ZW_ERR_LOCAL);
+	else	/* On InfiniBand, that is no concern of the peer's. */
+		zw_qp_close(qp);
+}
+
 void zw_sq_fail_by(struct zw_qp *qp, const struct zw_request *req)
 {
 	if (req->status == ZW_LOCAL_OPERATION_ERROR && !zw_request_is_agreed(qp, req))
 		zw_qp_fail(qp, ZW_ERR_NOT_AGREED);
-	else if (qp->setup.transport == ZW_IWARP)
-		zw_qp_fail(qp, ZW_ERR_LOCAL);
-	else	/* On InfiniBand, that is no concern of the peer's. */
-		zw_qp_close(qp);
+	else
+		zw_sq_fail_locally(qp);
 }
 
 void zw_sq_retire_until(struct zw_qp *qp, u64 position)

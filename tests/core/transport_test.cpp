@@ -145,6 +145,19 @@ TEST_P(Reliable, ALocalFaultIsNoConcernOfThePeers)
     EXPECT_TRUE(a.counters[ZW_TERMINATES_SENT] == 0 && b.state == ZW_IDLE && b.receives.size() == 1);
 }
 
+TEST_P(Reliable, ASourceRevokedInMidSendIsNoConcernOfThePeers)
+{
+    b.post_receive({far.whole()});
+    a.post_send({near.whole()});
+    a.transmit(large / 2);
+    EXPECT_TRUE(a.deregister(near));
+    b.post_write({}, {});
+    settle();
+    EXPECT_EQ(outcomes(a.requests_done), "1 local protection");
+    EXPECT_EQ(outcomes(b.requests_done), "1 no answer");
+    EXPECT_EQ(a.counters[ZW_TERMINATES_SENT], 0U);
+}
+
 TEST_P(Reliable, GivingUpAfterAnRnrNakLeavesTheReceiverAlone)
 {
     a.post_read({near.whole()}, remote(far));
