@@ -103,10 +103,16 @@ def test_no_device(pair, cure):
 
 
 def restore_link(node):
-    """Without a link-local address, rdma_cm could not ask for an IPv6 neighbour."""
+    """Without a link-local address, rdma_cm could not ask for an IPv6 neighbour.
+
+    It is the one that Linux would give it, so that later tests find no extra GID.
+    """
+    mac = bytes.fromhex(node.run(f"ip -brief link show {node.netdev}").stdout.split()[2]
+                        .replace(":", ""))
+    eui64 = bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]
     node.ip(f"link set {node.netdev} up", f"address replace {node.ipv4}/24 dev {node.netdev}",
             *(f"address replace {address}/64 dev {node.netdev} nodad"
-              for address in (node.ipv6, f"fe80::{node.index + 1}")))
+              for address in (node.ipv6, f"fe80::{eui64.hex(':', 2)}")))
 
 
 @pytest.mark.parametrize("command, id, words", [
