@@ -7,7 +7,7 @@
 #   make install-user [DESTDIR=dir] [PREFIX=/usr]
 #   make uninstall, uninstall-user [DESTDIR=dir] [PREFIX=/usr]
 #   make deb                  Debian packages, under build/deb/
-#   make test-programs, unit-tests, fuzzers, coverage-test, consumer    what scripts/test runs
+#   make test-programs, unit-tests, fuzzers, coverage-test, consumer, stall    what scripts/test runs
 #   make clean
 #
 # KDIR names the kernel headers, and KBUILD_FLAGS reaches Kbuild ("W=1 C=2").

@@ -69,11 +69,10 @@ def test_deleting_the_device(pair, link_type, end):
 
 
 @pytest.mark.uninstrumented
-def test_gid_that_rdma_cm_drops_late(pair, guest, port, tmp_path):
+def test_gid_that_rdma_cm_drops_late(pair, guest, port):
     """The kernel would otherwise warn of a leak, free the GID table, and then crash in it."""
-    folder = shutil.copytree(host.REPO / "tests/stall", tmp_path / "stall")
-    build.make("-C", guest.kernel.headers, f"M={folder}", "CONFIG_DEBUG_INFO_BTF_MODULES=",
-               "modules", lock=folder)
+    build.make("stall", *build.for_kernel(guest.kernel))
+    folder = host.BUILD / "stall" / guest.kernel.release
     server = pair.server
     server.wait_for_listener(port, server.spawn(["rping", "-s", "-a", server.ipv4, "-p", port]))
     guest.run(["insmod", shutil.copy(folder / "stall.ko", guest.shared)])
