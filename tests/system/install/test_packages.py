@@ -93,6 +93,7 @@ def test_the_manual_is_shipped(installed):
     for pattern in ("*.md", "man/*", "examples/*"):
         wanted = {path.name for path in (host.REPO / "Documentation").glob(pattern)}
         assert wanted and wanted <= shipped
+    assert "CHANGELOG.md" in shipped
 
 
 def test_adding_a_link_loads_all_that_it_needs(installed):
