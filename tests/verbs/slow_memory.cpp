@@ -5,6 +5,7 @@
 #include <linux/fuse.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -24,6 +25,8 @@ public:
 
         succeed(ioctl(faults_.get(), UFFDIO_API, &api), "userfaultfd");
         succeed(ioctl(faults_.get(), UFFDIO_REGISTER, &range), "UFFDIO_REGISTER");
+        // A fault that outlived the last owner of these addresses may have brought pages in.
+        succeed(madvise(Bytes(memory_).data(), size, MADV_DONTNEED), "madvise");
     }
 
     [[nodiscard]] Bytes bytes() const override { return memory_; }
